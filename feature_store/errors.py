@@ -1,0 +1,27 @@
+"""Errors that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave. The message says what, where and how to fix it."""
+
+
+class UnusableAudioError(InputError):
+    """A clip that has no meaningful features. The message is the reason."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a name that isn't among the valid ones."""
+    by_folded = {choice.casefold(): choice for choice in sorted(valid)}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
+    hint = f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+    return InputError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(by_folded.values()) or 'none'}.")
+
+
+def require_format(what: str, found: int, supported: int) -> None:
+    if found > supported:
+        raise InputError(
+            f"{what} has format version {found}, and this release reads up to {supported}. Upgrade cry-experiments."
+        )
