@@ -1,0 +1,28 @@
+PYTHON ?= python3
+ENTRY ?= tabnet
+INSTALLED := .venv/.installed
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export MLFLOW_DISABLE_TELEMETRY := true
+
+.PHONY: run ui test lint
+
+run: $(INSTALLED)
+	.venv/bin/mlflow run . -e $(ENTRY) --env-manager local $(ARGS)
+
+ui: $(INSTALLED)
+	.venv/bin/cry ui
+
+test: lint
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,130 @@
+"""What a run is asked to do: a preset, then a config file, then options, each overriding the last."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from cry_experiments.text import folded, read_text
+from feature_store.errors import InputError, require_format, unknown
+
+FORMAT_VERSION = 1
+PRESETS = Path(__file__).with_name("presets")
+
+
+def _split_commas(value: object) -> object:
+    if isinstance(value, str | int | float):
+        return [item.strip() for item in str(value).strip("[]()").split(",") if item.strip()]
+    return value
+
+
+CommaSeparated = BeforeValidator(_split_commas)
+
+
+class Settings(BaseModel):
+    """Named values that refuse a misspelt key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(cls.spelt(values))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            subject = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
+            raise InputError(f"{subject}{problem['msg'].removeprefix('Value error, ')}.") from error
+
+    @classmethod
+    def spelt(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values under their fields' names, however the keys were typed."""
+        names = {folded(name): name for name in cls.model_fields}
+        named = {}
+        for key, value in values.items():
+            name = names.get(folded(str(key)).replace("-", "_"))
+            if name is None:
+                raise unknown("setting", str(key), cls.model_fields)
+            named[name] = value
+        return named
+
+
+class Config(Settings):
+    format_version: int = FORMAT_VERSION
+    model: str = "tabnet"
+    data: str = "demo"
+    features: str | None = None
+    label: str = "label"
+    classes: Annotated[tuple[str, ...], CommaSeparated] = ()
+    subject_pattern: str | None = None
+    split: Literal["subject", "clip"] = "subject"
+    folds: int = Field(5, ge=1)
+    test_size: float | None = Field(None, gt=0, lt=1)
+    seed: int = Field(0, ge=0, lt=2**32)
+    settings: dict[str, Any] = {}
+
+    @field_validator("subject_pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError(r"put the subject's part in brackets, as in '^(baby\d+)'")
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from error
+        return pattern
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True)
+
+
+def resolve_config(
+    model: str | None = None,
+    *,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    select: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Config:
+    from_file = _read(Path(config)) if config else {}
+    if model and from_file.get("model", model) != model:
+        raise InputError(f"{config} is for {from_file['model']}, not {model}. Train that model, or edit the file.")
+    model = model or from_file.get("model", Config().model)
+    given = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+    given |= {"model": model, "settings": {**(settings or {}), **({"select": select} if select else {})}}
+
+    merged: dict[str, Any] = {}
+    for layer in (_read(_preset_file(model, preset)) if preset else {}, from_file, _without_blanks(given)):
+        merged |= {**layer, "settings": merged.get("settings", {}) | layer.get("settings", {})}
+    return Config.parse(merged)
+
+
+def _preset_file(model: str, preset: str) -> Path:
+    files = {path.stem: path for path in (PRESETS / model).glob("*.yaml")}
+    if preset not in files:
+        raise unknown(f"{model} preset", preset, files)
+    return files[preset]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        # Every value stays text until its field converts it, so the class 010 doesn't become the number 8.
+        values = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} should hold lines of the form `key: value`, as a run's config.yaml does.")
+    try:
+        if str(version := values.get("format_version")).isdecimal():
+            require_format("The file", int(str(version)), FORMAT_VERSION)
+        values = _without_blanks(Config.spelt(values))
+        Config.parse(values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return values
+
+
+def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, "", "null", "~")}

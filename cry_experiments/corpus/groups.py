@@ -1,0 +1,27 @@
+"""Which clips must stay on one side of a split."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from cry_experiments.text import folded
+
+
+def subject_key(subject: str) -> str:
+    """`Baby_03` and `baby3` may be one infant. Keeping two infants together costs little; parting one leaks."""
+    return re.sub(r"(?<!\d)0+(?=\d)|(?<!\d)[ _-]|[ _-](?!\d)", "", folded(subject))
+
+
+def linked(audio: pd.Series, *ties: pd.Series) -> pd.Series:
+    """Joins clips that share their audio or any tie's value, directly or through other clips.
+
+    A group is named after its audio, so the name doesn't depend on order, file names or location.
+    """
+    rows = np.arange(len(audio))
+    firsts = [pd.Series(rows).groupby(tie.to_numpy()).transform("first").to_numpy() for tie in (audio, *ties)]
+    edges = (np.tile(rows, len(firsts)), np.concatenate(firsts))
+    _, component = connected_components(coo_array((np.ones(len(edges[0])), edges)), directed=False)
+    return audio.groupby(component).transform("min").str[:12]

@@ -1,0 +1,15 @@
+"""Corpus layouts. Each public file here defines `accepts(path)` and `read(path)`; no two accept the same path."""
+
+from pathlib import Path
+
+from cry_experiments.corpus.listing import Listing
+from feature_store.errors import InputError
+from feature_store.plugins import load_plugin, plugin_names
+
+
+def read_listing(path: Path) -> Listing:
+    for name in plugin_names(__name__):
+        reader = load_plugin(__name__, "reader", name)
+        if reader.accepts(path):
+            return reader.read(path)
+    raise InputError(f"{path} is not a corpus. Give a folder of class folders, or a CSV manifest.")

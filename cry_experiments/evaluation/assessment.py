@@ -1,0 +1,73 @@
+"""What a table of predictions lets a run claim."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import pandas as pd
+
+from cry_experiments.corpus.splits import SplitKind
+from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.predictions import PARTS, part_of
+from cry_experiments.evaluation.scores import Scores
+from cry_experiments.text import count
+
+Verdict = Literal["above_chance", "chance", "unverified", "leaky"]
+
+MEANINGS: dict[Verdict, str] = {
+    "above_chance": "above chance on unseen subjects",
+    "chance": "not shown to be above chance on unseen subjects",
+    "unverified": "unverified, because without subjects one infant may be on both sides",
+    "leaky": "inflated, because the same subjects are on both sides",
+}
+
+
+@dataclass(frozen=True)
+class Assessment:
+    predictions: pd.DataFrame
+    split: SplitKind
+    corrected: Estimate | None = None
+    """The cross-validated UAR corrected for selection, if this is the best of many."""
+
+    @cached_property
+    def parts(self) -> dict[str, Scores]:
+        present = set(self.predictions["part"])
+        return {part: Scores(part_of(self.predictions, part)) for part in PARTS if part in present}
+
+    @property
+    def headline_part(self) -> str:
+        return "test" if "test" in self.parts else "cv"
+
+    @property
+    def headline(self) -> Scores:
+        return self.parts[self.headline_part]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.split != "subject":
+            return "leaky" if self.predictions["subject"].any() else "unverified"
+        deciding = self.corrected if self.corrected and self.headline_part == "cv" else self.headline.uar
+        return "above_chance" if deciding.low > self.headline.chance else "chance"
+
+    def metrics(self) -> dict[str, float]:
+        metrics = self.corrected.metrics("corrected_uar") if self.corrected else {}
+        for part, scores in self.parts.items():
+            if part in ("cv", "test"):
+                metrics |= scores.metrics(part)
+            else:
+                metrics |= {f"{part}_uar": scores.uar.value, f"{part}_accuracy": scores.accuracy}
+        return metrics | {"chance_uar": self.headline.chance, "majority_accuracy": self.headline.majority_accuracy}
+
+    def sentence(self, model: str, corpus: str) -> str:
+        scores = self.headline
+        clips = count(len(scores.predictions), "test clip" if self.headline_part == "test" else "clip")
+        subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
+        corrected = f", cross-validated and corrected for selection {self.corrected}" if self.corrected else ""
+        return (
+            f"On {clips}{subjects} of {corpus}, {model} has a UAR of {scores.uar}{corrected}, "
+            f"where chance is {scores.chance:.3f}: {MEANINGS[self.verdict]}."
+        )
+
+    def notes(self) -> list[str]:
+        answer = self.headline.only_answer
+        return [f"The model answers a single class, '{answer}', for every clip."] if answer else []

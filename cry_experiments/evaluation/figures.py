@@ -1,0 +1,44 @@
+"""What every plot shares: its style, and text that any class name can pass through."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import matplotlib as mpl
+from anyascii import anyascii
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREY = "#1f66a8", "#d9731a", "#8a8f98"
+
+
+@contextmanager
+def canvas(width: float, height: float) -> Iterator[Figure]:
+    style = {
+        "text.parse_math": False,
+        "font.family": "DejaVu Sans",
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+    }
+    with mpl.rc_context(style):  # type: ignore[arg-type]
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120)
+    return buffer.getvalue()
+
+
+def drawable(name: str, longest: int = 32) -> str:
+    """A name in a script that the plots' font lacks is transliterated, so that it isn't a row of boxes."""
+    name = name if set(map(ord, name)) <= _glyphs() else anyascii(name)
+    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"
+
+
+@cache
+def _glyphs() -> set[int]:
+    return set(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())

@@ -1,0 +1,19 @@
+"""HTML pages that stand alone: no scripts, and nothing fetched."""
+
+from base64 import b64encode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_templates = Environment(
+    loader=PackageLoader("cry_experiments.evaluation"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["inline"] = lambda image: f"data:image/png;base64,{b64encode(image).decode()}"
+_templates.filters["cell"] = lambda value: f"{value:.3f}" if isinstance(value, float) else value
+
+
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(f"{template}.html.j2").render(values)

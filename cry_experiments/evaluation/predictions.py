@@ -1,0 +1,31 @@
+"""The table of predictions: one row for each clip that a predictor answered."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+PARTS = ("cv", "test", "train", "validation")
+
+
+def prediction_rows(
+    clips: pd.DataFrame, part: str | np.ndarray, probabilities: np.ndarray, known: Sequence[str], classes: Sequence[str]
+) -> pd.DataFrame:
+    """`probabilities` has a column for each class `known` to the predictor. The corpus's other `classes` get 0."""
+    by_class = pd.DataFrame(probabilities, clips.index, list(known)).reindex(columns=classes, fill_value=0.0)
+    rows = clips[["clip", "subject", "group"]].assign(
+        part=part,
+        fold=clips["fold"].astype("Int64"),
+        label=clips["label"],
+        predicted=np.asarray(known)[probabilities.argmax(axis=1)],
+    )
+    rows["fold"] = rows["fold"].where(rows["part"] == "cv")
+    return rows.join(by_class.add_prefix("p_"))
+
+
+def classes_of(predictions: pd.DataFrame) -> list[str]:
+    return [column.removeprefix("p_") for column in predictions.columns if column.startswith("p_")]
+
+
+def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:
+    return predictions[predictions["part"] == part]

@@ -1,0 +1,92 @@
+"""The scores of one part of the predictions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.evaluation.intervals import Estimate, Tally, uar_interval
+from cry_experiments.evaluation.predictions import classes_of
+
+
+@dataclass(frozen=True)
+class Scores:
+    predictions: pd.DataFrame
+
+    @cached_property
+    def confusion(self) -> pd.DataFrame:
+        """A row for each scored class, and a column for each class that could be answered."""
+        classes = classes_of(self.predictions)
+        counts = pd.crosstab(self.predictions["label"].to_numpy(), self.predictions["predicted"].to_numpy())
+        scored = [name for name in classes if name in counts.index]
+        return counts.reindex(index=scored, columns=classes, fill_value=0)
+
+    @property
+    def normalised_confusion(self) -> pd.DataFrame:
+        return self.confusion.div(self.confusion.sum(axis=1), axis=0)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.confusion.index)
+
+    @cached_property
+    def uar(self) -> Estimate:
+        return uar_interval(Tally.of(self.predictions))
+
+    @property
+    def chance(self) -> float:
+        return 1 / len(self.classes)
+
+    @property
+    def accuracy(self) -> float:
+        return float((self.predictions["label"] == self.predictions["predicted"]).mean())
+
+    @property
+    def majority_accuracy(self) -> float:
+        return float(self.confusion.sum(axis=1).max() / len(self.predictions))
+
+    @property
+    def subjects(self) -> int:
+        return len(set(self.predictions["subject"]) - {""})
+
+    @property
+    def only_answer(self) -> str | None:
+        answers = self.predictions["predicted"].unique()
+        return answers[0] if len(answers) == 1 else None
+
+    @cached_property
+    def per_class(self) -> pd.DataFrame:
+        hits = pd.Series({name: self.confusion.loc[name, name] for name in self.classes})
+        clips, answered = self.confusion.sum(axis=1), self.confusion.sum(axis=0)[self.classes]
+        named = self.predictions[self.predictions["subject"] != ""]
+        columns = {
+            "clips": clips,
+            "subjects": named.groupby("label")["subject"].nunique().reindex(self.classes, fill_value=0),
+            "recall": hits / clips,
+            "precision": (hits / answered).fillna(0),
+            "f1": 2 * hits / (clips + answered),
+            "auc": pd.Series({name: np.trapezoid(*self.roc(name)[::-1]) for name in self.classes}),
+        }
+        return pd.DataFrame(columns, index=self.classes)
+
+    def roc(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """False and true positive rates of one class against the rest, as the threshold falls."""
+        positive = self.predictions["label"] == name
+        counts = pd.DataFrame({"false": ~positive, "true": positive}).groupby(-self.predictions[f"p_{name}"]).sum()
+        rates = np.vstack([[0, 0], counts.cumsum() / counts.sum().clip(lower=1)])
+        return rates[:, 0], rates[:, 1]
+
+    def metrics(self, part: str) -> dict[str, float]:
+        overall = {
+            **self.uar.metrics("uar"),
+            "accuracy": self.accuracy,
+            "macro_f1": self.per_class["f1"].mean(),
+            "auc": self.per_class["auc"].mean(),
+        }
+        by_class = {
+            f"{measure}/{name}": value
+            for measure in ("recall", "precision", "f1")
+            for name, value in self.per_class[measure].items()
+        }
+        return {f"{part}_{name}": float(value) for name, value in (overall | by_class).items()}

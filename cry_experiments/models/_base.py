@@ -1,0 +1,67 @@
+"""The interface that every model has."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from cry_experiments.config import Settings
+from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.selection import load_selector
+
+Weights = dict[str, np.ndarray]
+"""All that a model learns. Plain arrays cross processes, and are stored without pickle."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Preprocessed rows to learn from."""
+
+    train: Rows
+    validation: Rows | None
+    class_weights: np.ndarray
+
+
+class Model(Settings):
+    """A model's settings and its code. It has no state: `fit` returns weights, and the other methods take them."""
+
+    requirements: ClassVar[tuple[str, ...]] = ()
+    """The packages that this file imports, for a stored model to list."""
+
+    class_weight: Literal["balanced", "none"] = "balanced"
+    scale: Literal["standard", "none"] = "standard"
+    clip: float = Field(3, ge=0, description="Scaled features are clipped at this many deviations; 0 for no limit")
+    select: str = "none"
+    keep: int = Field(1024, ge=1, description="The most features that `select` keeps")
+
+    @field_validator("select")
+    @classmethod
+    def _exists(cls, name: str) -> str:
+        load_selector(name)
+        return name
+
+    @property
+    def name(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def held_back(self) -> float:
+        """The share of training subjects to set aside as `Task.validation`."""
+        return 0
+
+    def device(self, asked: str) -> str:
+        """Where it will train, given `--device`."""
+        return "cpu"
+
+    @abstractmethod
+    def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights: ...
+
+    @abstractmethod
+    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        """A score for each row and class, whose softmax is the probabilities."""
+
+    def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
+        """How far each feature moves the scores of these rows, if the model can tell."""
+        return None

@@ -1,0 +1,91 @@
+"""What the neural networks share: their training settings, and the way from weights to scores."""
+
+import math
+from abc import abstractmethod
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from cry_experiments.corpus.rows import Job
+from cry_experiments.models._base import Model, Task, Weights
+from feature_store.errors import InputError
+
+_ROWS_AT_ONCE = 512
+
+
+class Network(Model):
+    requirements = ("torch",)
+
+    epochs: PositiveInt | Literal["auto"] = Field("auto", description="auto: enough for `steps`, and at least 10")
+    steps: PositiveInt = 200
+    batch_size: int = Field(128, ge=2)
+    learning_rate: float = Field(1e-3, gt=0)
+    schedule: Literal["one_cycle", "constant", "step"] = "one_cycle"
+    decay: float = Field(0.95, gt=0, le=1, description="What the `step` schedule multiplies the rate by")
+    decay_epochs: PositiveInt = 20
+    weight_decay: float = Field(0, ge=0)
+    mixup: float = Field(0, ge=0, description="Both parameters of the beta distribution; 0 for no mixup")
+    input_noise: float = Field(0, ge=0)
+    validation_share: float = Field(0, ge=0, lt=1)
+    patience: int = Field(0, ge=0, description="Epochs without a better `monitor` before stopping; 0 never stops")
+    monitor: Literal["val_uar", "val_accuracy", "val_loss"] = "val_uar"
+
+    @model_validator(mode="after")
+    def _patience_has_something_to_watch(self) -> Self:
+        if self.patience and not self.validation_share:
+            raise ValueError("patience needs rows to validate on: also set validation_share, to 0.15 say")
+        return self
+
+    @abstractmethod
+    def build(self, n_features: int, n_classes: int) -> nn.Module: ...
+
+    def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The logits, and any penalty to add to the loss."""
+        return network(features), 0.0
+
+    @property
+    def held_back(self) -> float:
+        return self.validation_share
+
+    def device(self, asked: str) -> str:
+        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        devices = [name for name, present in available.items() if present]
+        devices += [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+        if asked not in ("auto", *devices):
+            raise InputError(f"--device {asked} is not available here. Available: auto, {', '.join(devices)}.")
+        return devices[0] if asked == "auto" else asked
+
+    def epochs_for(self, batches: int) -> int:
+        return max(10, math.ceil(self.steps / batches)) if self.epochs == "auto" else self.epochs
+
+    def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:
+        from cry_experiments.models._lightning import train  # a model that only predicts needs no Lightning
+
+        shape = (task.train.features.shape[1], len(task.train.classes))
+        with torch.random.fork_rng():
+            torch.manual_seed(job.seed)
+            network = self.restore(start) if start else self.build(*shape)
+            train(self, network, task, job)
+        return {"shape": np.array(shape)} | {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+
+    def restore(self, weights: Weights) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            network = self.build(*weights["shape"].tolist())
+        network.load_state_dict({name: torch.tensor(value) for name, value in weights.items() if name != "shape"})
+        return network
+
+    @torch.no_grad()
+    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        network = self.restore(weights).eval()
+        batches = torch.from_numpy(features).split(_ROWS_AT_ONCE)
+        return torch.cat([self.forward(network, batch)[0] for batch in batches]).numpy()
+
+    def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        """Gradient times input, for the score of each row's answer."""
+        rows = torch.tensor(features, requires_grad=True)
+        logits, _ = self.forward(self.restore(weights).eval(), rows)
+        (gradient,) = torch.autograd.grad(logits.amax(dim=1).sum(), rows)
+        return np.abs(gradient.numpy() * (features - features.mean(axis=0))).mean(axis=0)

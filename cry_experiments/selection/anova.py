@@ -1,0 +1,10 @@
+"""The features with the highest one-way ANOVA F."""
+
+import numpy as np
+
+from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.selection._scores import best, fisher_ratios
+
+
+def select(rows: Rows, keep: int, job: Job) -> np.ndarray:
+    return best(fisher_ratios(rows), keep)

@@ -1,0 +1,54 @@
+"""Users' text on its way in and out."""
+
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from charset_normalizer import from_bytes
+
+from feature_store.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def read_text(path: Path) -> str:
+    try:
+        decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    if decoded is None:
+        raise InputError(f"{path} isn't text in a known encoding. Save it as UTF-8.")
+    return str(decoded)
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces, and with accents in one spelling."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """What is compared when two names differ only in how they were typed."""
+    return tidy(text).casefold()
+
+
+def some(names: Iterable[object], shown: int = 3) -> str:
+    """'a, b, c and 4 more'."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:shown]) + (f" and {len(texts) - shown} more" if len(texts) > shown else "")
+
+
+def count(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def spreadsheet_csv(table: "pd.DataFrame") -> str:
+    """CSV in which no text cell would run as a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    texts = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    return table.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\n")

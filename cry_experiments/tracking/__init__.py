@@ -1,0 +1,5 @@
+"""Runs, the registry and the served model: the only code that imports MLflow."""
+
+import os
+
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -1,0 +1,66 @@
+"""What a scored run records."""
+
+import json
+from collections.abc import Mapping
+
+import pandas as pd
+
+from cry_experiments.config import Config
+from cry_experiments.corpus.listing import Skipped
+from cry_experiments.corpus.rows import Epoch
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.report import Report
+from cry_experiments.text import spreadsheet_csv
+from cry_experiments.tracking.runs import Run
+from cry_experiments.training.folds import FINAL
+
+
+def log_config(run: Run, config: Config) -> None:
+    run.log_params(config.model_dump(exclude={"format_version", "settings"}) | config.settings)
+    run.log_files({"config.yaml": config.to_yaml()})
+    run.set_tags({"cry.model": config.model})
+
+
+def log_epoch(run: Run, fold: int, epoch: Epoch) -> None:
+    prefix = "" if fold == FINAL else f"fold{fold}/"
+    run.log_metrics({prefix + name: value for name, value in epoch.metrics.items()}, epoch.number)
+
+
+def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
+    run.log_params({f"class_weight/{name}": f"{weight:.6g}" for name, weight in weights.items()})
+    run.log_files({"class_weights.json": as_json(weights)})
+
+
+def log_skipped(run: Run, skipped: list[Skipped]) -> None:
+    if skipped:
+        run.log_files({"skipped.csv": spreadsheet_csv(pd.DataFrame(skipped))})
+
+
+def log_predictions(run: Run, assessment: Assessment, confusion_plot: bytes) -> None:
+    scores = assessment.headline
+    confusion = {
+        "part": assessment.headline_part,
+        "true": scores.classes,
+        "predicted": list(scores.confusion.columns),
+        "counts": scores.confusion.to_numpy().tolist(),
+        "normalised": scores.normalised_confusion.to_numpy().tolist(),
+    }
+    files = {
+        "predictions.parquet": assessment.predictions.to_parquet(index=False),
+        "confusion_matrix.json": as_json(confusion),
+        "confusion_matrix.png": confusion_plot,
+    }
+    run.log_files(files)
+
+
+def log_report(run: Run, report: Report) -> None:
+    assessment = report.assessment
+    log_predictions(run, assessment, report.confusion_plots[assessment.headline_part])
+    run.log_files({"report.html": report.html()})
+    run.log_metrics(assessment.metrics())
+    run.set_tags({"cry.split": assessment.split, "cry.verdict": assessment.verdict})
+    run.describe(report.sentence)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,0 +1,108 @@
+"""Opening a run and logging to it."""
+
+import json
+import math
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.tracking.context.registry import resolve_tags
+
+from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.tracking.client import connect, experiment_id
+from cry_experiments.tracking.keys import safe_key
+from feature_store.errors import InputError
+
+_SECONDS_BETWEEN_BATCHES = 2
+_GENERATED_NAME = re.compile(r"[a-z]+-[a-z]+-\d+")
+
+
+class Run:
+    def __init__(self, client: MlflowClient, run_id: str) -> None:
+        self.client, self.id = client, run_id
+        self._pending: list[Metric] = []
+        self._last_sent = time.monotonic()
+
+    def log_params(self, params: Mapping[str, object]) -> None:
+        # `mlflow run` has logged its -P values as they were typed, and another spelling of one would be refused.
+        logged = self.client.get_run(self.id).data.params
+        texts = {safe_key(key): _as_typed(value) for key, value in params.items()}
+        self.client.log_batch(self.id, params=[Param(key, text) for key, text in texts.items() if key not in logged])
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        """Sent in batches, which is some forty times faster."""
+        now = int(time.time() * 1000)
+        finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
+        self._pending += [Metric(safe_key(key), float(value), now, step) for key, value in finite.items()]
+        if time.monotonic() - self._last_sent > _SECONDS_BETWEEN_BATCHES:
+            self.flush()
+
+    def flush(self) -> None:
+        self.client.log_batch(self.id, metrics=self._pending)
+        self._pending, self._last_sent = [], time.monotonic()
+
+    def set_tags(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
+
+    def describe(self, sentence: str) -> None:
+        self.set_tags({"mlflow.note.content": plain_markdown(sentence)})
+
+    def log_files(self, files: Mapping[str, str | bytes]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in files.items():
+                Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
+            self.client.log_artifacts(self.id, folder)
+
+    def log_corpus(self, corpus: Corpus, context: str) -> None:
+        profile = {"num_rows": len(corpus.clips), "classes": corpus.clips["label"].value_counts().to_dict()}
+        source = json.dumps({"uri": str(corpus.source.path)})
+        dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
+        self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])])
+        self.set_tags({"cry.corpus": corpus.fingerprint, "cry.synthetic": str(corpus.source.synthetic).lower()})
+
+    def end(self, status: str) -> None:
+        self.flush()
+        self.client.set_terminated(self.id, status)
+
+    @contextmanager
+    def ending(self) -> Iterator["Run"]:
+        """Ends the run as FINISHED only if the block does."""
+        try:
+            yield self
+            self.flush()
+        except BaseException as error:
+            self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        self.end("FINISHED")
+
+
+def new_run(name: str, kind: str, experiment: str | None = None, tags: Mapping[str, str] | None = None) -> Run:
+    """The first run of a process under `mlflow run` is the one that MLflow has already made for it."""
+    client = connect()
+    # Taken out of the environment, or a child process would join the run and end it.
+    if given := os.environ.pop("MLFLOW_RUN_ID", None):
+        info = client.get_run(given).info
+        if experiment and client.get_experiment(info.experiment_id).name != experiment:
+            raise InputError("Under `mlflow run`, choose the experiment with its --experiment-name.")
+    else:
+        info = client.create_run(experiment_id(client, experiment), tags=resolve_tags()).info
+    run = Run(client, info.run_id)
+    if _GENERATED_NAME.fullmatch(info.run_name):
+        client.update_run(run.id, name=f"{name} {run.id[:4]}")
+    run.set_tags({"cry.kind": kind, **(tags or {})})
+    return run
+
+
+def plain_markdown(text: str) -> str:
+    """MLflow shows descriptions as Markdown, in which a corpus's name could become a link or an image."""
+    return re.sub(r"[\\`*\[\]<>|]|\b_|_\b", r"\\\g<0>", text)
+
+
+def _as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -1,0 +1,37 @@
+"""The MLflow UI on the local store, light and on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import mlflow
+
+from cry_experiments.tracking.client import connect
+from feature_store.errors import InputError
+
+HOST = "127.0.0.1"
+
+
+def check_servable(port: int) -> None:
+    if mlflow.get_tracking_uri().startswith("http"):
+        raise InputError("MLFLOW_TRACKING_URI names a server, which has a UI already. Open that address in a browser.")
+    with socket.socket() as probe:
+        if probe.connect_ex((HOST, port)) == 0:
+            raise InputError(f"Port {port} is in use, perhaps by an open UI. Choose another with --port.")
+
+
+def serve(port: int) -> int:
+    """Runs until it is interrupted, and returns the exit status."""
+    # A store that the server creates keeps artifacts behind that server, where direct runs can't write them.
+    connect()
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    # The URI may hold a password, which a command line would show to other users.
+    settings = {"MLFLOW_BACKEND_STORE_URI": mlflow.get_tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    server = subprocess.Popen([*command, "--no-serve-artifacts"], env=os.environ | settings, stdout=subprocess.DEVNULL)
+    try:
+        return server.wait()
+    except KeyboardInterrupt:
+        server.terminate()
+        server.wait()
+        return 0

@@ -1,0 +1,1 @@
+"""Fitting predictors, and scoring them fold by fold."""

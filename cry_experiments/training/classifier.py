@@ -1,0 +1,73 @@
+"""A predictor with the feature set that feeds it, and its stored form: JSON and safetensors, no pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import load_file, save_file
+
+from cry_experiments.models import load_model
+from cry_experiments.training.predictor import Predictor
+from cry_experiments.training.preprocessing import Preprocessor
+from feature_store.audio import decode
+from feature_store.errors import require_format
+from feature_store.extractors import load_extractor, measure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Classifier:
+    predictor: Predictor
+    feature_set: str
+    extractor_settings: Mapping[str, Any]
+    feature_names: list[str]
+    seen_subjects: list[str]
+    seen_audio: list[str]
+    synthetic: bool
+
+    def measure(self, audio: Path | bytes) -> np.ndarray:
+        return measure(load_extractor(self.feature_set), decode(audio).samples)
+
+    def classify(self, features: np.ndarray) -> pd.DataFrame:
+        """`label`, and `p_<class>` for each class."""
+        probabilities = pd.DataFrame(self.predictor.probabilities(features), columns=self.predictor.classes)
+        return pd.concat([probabilities.idxmax(axis=1).rename("label"), probabilities.add_prefix("p_")], axis=1)
+
+    def save(self, folder: Path) -> None:
+        predictor = self.predictor
+        description = {
+            "format_version": FORMAT_VERSION,
+            "model": predictor.model.name,
+            "settings": predictor.model.model_dump(mode="json"),
+            "classes": predictor.classes,
+            "temperature": predictor.temperature,
+            **{name: getattr(self, name) for name in self._described()},
+        }
+        folder.mkdir(parents=True)
+        (folder / "classifier.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
+        for name, arrays in {"preprocessor": vars(predictor.preprocessor), "weights": predictor.weights}.items():
+            save_file(
+                {key: np.array(array, order="C") for key, array in arrays.items()}, folder / f"{name}.safetensors"
+            )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        description = json.loads((folder / "classifier.json").read_text(encoding="utf-8"))
+        require_format("The model", description["format_version"], FORMAT_VERSION)
+        predictor = Predictor(
+            load_model(description["model"], description["settings"]),
+            Preprocessor(**load_file(folder / "preprocessor.safetensors")),
+            load_file(folder / "weights.safetensors"),
+            tuple(description["classes"]),
+            description["temperature"],
+        )
+        return cls(predictor, **{name: description[name] for name in cls._described()})
+
+    @classmethod
+    def _described(cls) -> list[str]:
+        return [field.name for field in fields(cls) if field.name != "predictor"]

@@ -1,0 +1,36 @@
+"""The fitted predictor. The same class is scored, stored and served."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from cry_experiments.models import Model, Weights
+from cry_experiments.training.preprocessing import Preprocessor
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    preprocessor: Preprocessor
+    weights: Weights
+    classes: tuple[str, ...]
+    temperature: float = 1.0
+
+    def probabilities(self, features: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """For the given `rows` of `features`, or all of them."""
+        rows = np.arange(len(features)) if rows is None else rows
+        pieces = (features[piece] for piece in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)))
+        logits = np.concatenate([self.model.logits(self.weights, self.preprocessor(piece)) for piece in pieces])
+        return softmax(logits.astype(np.float64) / self.temperature, axis=1)
+
+    def importances(self, features: np.ndarray) -> np.ndarray | None:
+        """Each input feature's share of the influence on these rows' scores."""
+        of_kept = self.model.importances(self.weights, self.preprocessor(features))
+        if of_kept is None or not of_kept.any():
+            return None
+        shares = np.zeros(features.shape[1])
+        shares[self.preprocessor.columns] = of_kept / of_kept.sum()
+        return shares

@@ -1,0 +1,19 @@
+"""A scored run in a few lines."""
+
+from cry_experiments.evaluation.report import PART_TITLES, Report
+from cry_experiments.terminal import results, table
+
+
+def show_summary(report: Report) -> None:
+    assessment = report.assessment
+    results.print(f"\n{report.sentence}\n", style="bold")
+    for part in report.confusion_plots:
+        scores = assessment.parts[part]
+        results.print(PART_TITLES[part])
+        results.print(f"  UAR       {scores.uar} against chance {scores.chance:.3f}")
+        results.print(f"  Accuracy  {scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}")
+    per_class = assessment.headline.per_class[["clips", "subjects", "recall"]]
+    results.print(table(["Class", "Clips", "Subjects", "Recall"], per_class.itertuples()))
+    for note in report.notes:
+        results.print(note)
+    results.print(f"Verdict: {assessment.verdict}")

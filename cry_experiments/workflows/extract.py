@@ -1,0 +1,33 @@
+"""`cry extract`: fills the feature store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cry_experiments.config import resolve_config
+from cry_experiments.corpus.loading import measure_clips
+from cry_experiments.corpus.readers import read_listing
+from cry_experiments.corpus.sources import locate
+from cry_experiments.terminal import results
+from cry_experiments.workflows._outcome import Outcome
+from feature_store.workers import worker_count
+
+
+@dataclass(frozen=True)
+class Extraction(Outcome):
+    extracted: int
+    cached: int
+    skipped: int
+    reasons: dict[str, str]
+
+    def show(self) -> None:
+        for clip, reason in self.reasons.items():
+            results.print(f"Left out {clip}: {reason}", soft_wrap=True)
+        results.print(f"{self.extracted:,} extracted, {self.cached:,} already stored, {self.skipped:,} left out.")
+
+
+def extract(*, jobs: int | None = None, **options: Any) -> Extraction:
+    """Extracts every clip, labelled or not."""
+    config = resolve_config(**options)
+    measured = measure_clips(read_listing(locate(config.data).path), config.features, worker_count(jobs))
+    cached = len(measured.clips) - measured.extracted
+    return Extraction(measured.extracted, cached, len(measured.skipped), dict(measured.skipped))

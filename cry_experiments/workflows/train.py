@@ -1,0 +1,117 @@
+"""`cry train`: scores a model, fits it on all development data, and logs one run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from cry_experiments.config import resolve_config
+from cry_experiments.corpus.rows import Epoch
+from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.report import Report
+from cry_experiments.terminal import progress_bar, results
+from cry_experiments.tracking.models import log_classifier
+from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_report, log_skipped
+from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.training.classifier import Classifier
+from cry_experiments.training.cross_validation import Trained, cross_validate
+from cry_experiments.training.pool import open_pool
+from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows._setup import Setup
+from cry_experiments.workflows._summary import show_summary
+from feature_store.extractors import load_extractor
+
+_ROWS_FOR_IMPORTANCES = 1000
+
+
+@dataclass(frozen=True)
+class Training(Outcome):
+    run_id: str
+    model_uri: str
+    verdict: Verdict
+    metrics: dict[str, float]
+    report: Report = field(repr=False)
+
+    def show(self) -> None:
+        show_summary(self.report)
+        results.print(f"\nRun {self.run_id}. Next:")
+        results.print("  cry ui      to see its curves, confusion matrix and report")
+        results.print(f"  mlflow.pyfunc.load_model('{self.model_uri}')", soft_wrap=True)
+
+
+def train(
+    model: str | None = None,
+    *,
+    jobs: int | None = None,
+    device: str = "auto",
+    experiment: str | None = None,
+    **options: Any,
+) -> Training:
+    """`options` are those of the command line, and `settings` a dictionary in place of `--set`."""
+    setup = Setup.of(resolve_config(model, **options), jobs, device)
+    name = " ".join(filter(None, [setup.model.name, options.get("preset"), setup.corpus.source.name]))
+    with new_run(name, "train", experiment).ending() as run:
+        return train_in(run, setup)
+
+
+def train_in(run: Run, setup: Setup, corrected: Estimate | None = None) -> Training:
+    log_config(run, setup.config)
+    run.log_params({"device": setup.device})
+    run.log_corpus(setup.corpus, "training")
+    run.set_tags({"cry.folds": setup.split.fingerprint})
+    log_skipped(run, setup.skipped)
+
+    trained = _cross_validate(run, setup)
+    report = _report(setup, trained, corrected)
+    timing = {"fit_seconds": trained.final.seconds}
+    run.log_metrics(timing)
+    log_class_weights(run, trained.final.class_weights)
+    log_report(run, report)
+    model_uri = log_classifier(run, _classifier(setup, trained))
+    return Training(run.id, model_uri, report.assessment.verdict, report.assessment.metrics() | timing, report)
+
+
+def _cross_validate(run: Run, setup: Setup) -> Trained:
+    fits = len(setup.split.folds) + 1
+    progress: dict[int, float] = {}
+
+    def observe(fold: int, epoch: Epoch) -> None:
+        log_epoch(run, fold, epoch)
+        progress[fold] = epoch.number / epoch.of
+        advance(sum(progress.values()), fits)
+
+    with (
+        open_pool(setup.corpus.features, min(setup.parallel_fits, fits)) as pool,
+        progress_bar(f"Training {setup.model.name} on {setup.device}") as advance,
+    ):
+        advance(0, fits)
+        trained = cross_validate(setup.model, setup.split, pool, setup.job, observe)
+        advance(fits, fits)
+    return trained
+
+
+def _report(setup: Setup, trained: Trained, corrected: Estimate | None) -> Report:
+    assessment = Assessment(trained.predictions, setup.split.kind, corrected)
+    notes = setup.notes + assessment.notes()
+    curves = trained.final.curves
+    if "converged" in curves and not curves["converged"].iloc[-1]:
+        notes.append("The final fit stopped at max_iter before it converged.")
+    sample = setup.corpus.features[setup.split.development.index[:_ROWS_FOR_IMPORTANCES]]
+    shares = trained.final.predictor.importances(sample)
+    importances = None if shares is None else pd.Series(shares, setup.corpus.feature_names)
+    model, corpus, config = setup.model.name, setup.corpus.source.title, setup.config.to_yaml()
+    return Report(model, corpus, assessment, notes, config, curves, trained.fold_curves, importances)
+
+
+def _classifier(setup: Setup, trained: Trained) -> Classifier:
+    corpus, seen = setup.corpus, setup.split.development
+    return Classifier(
+        predictor=trained.calibrated,
+        feature_set=corpus.feature_set,
+        extractor_settings=load_extractor(corpus.feature_set).settings,
+        feature_names=corpus.feature_names,
+        seen_subjects=sorted(set(seen["subject"]) - {""}),
+        seen_audio=sorted(set(seen["audio"])),
+        synthetic=corpus.source.synthetic,
+    )

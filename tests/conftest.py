@@ -1,0 +1,70 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from cry_experiments.corpus.synthetic import generate
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+SHAPE = {"hunger": (48, 16), "pain": (36, 14), "tiredness": (18, 9)}
+
+
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder that all test processes share, so that audio is generated and extracted once."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_stores(common, tmp_path_factory):
+    workplace = tmp_path_factory.mktemp("workplace")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("MLFLOW_", "CRY_OPTUNA"))]:
+            patch.delenv(name)
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("CRY_HOME", str(common / "home"))
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workplace.as_posix()}/mlflow.db")
+        patch.chdir(workplace)
+        yield
+
+
+def _generated(folder, **options):
+    with FileLock(folder.with_suffix(".lock")):
+        return folder if folder.exists() else generate(folder, SHAPE, infants=20, **options)
+
+
+@pytest.fixture(scope="session")
+def cries(common):
+    """102 synthetic clips whose classes can be learnt."""
+    return _generated(common / "cries")
+
+
+@pytest.fixture(scope="session")
+def cueless_cries(common):
+    return _generated(common / "cueless", cue=0, seed=1)
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    if not os.environ.get("CRY_TEST_CORPORA"):
+        pytest.skip("CRY_TEST_CORPORA is not set")
+    return Path(os.environ["CRY_TEST_CORPORA"])
+
+
+@pytest.fixture(scope="session")
+def client():
+    from cry_experiments.tracking.client import connect
+
+    return connect()
+
+
+@pytest.fixture
+def experiment():
+    return f"test-{uuid.uuid4().hex[:8]}"

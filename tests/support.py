@@ -1,0 +1,64 @@
+"""Helpers that several test files use."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.config import Config
+from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.corpus.sources import locate
+
+ROOT = Path(__file__).parents[1]
+CRY = [sys.executable, "-m", "cry_experiments"]
+
+
+def run_cry(*arguments, **options):
+    return subprocess.run([*CRY, *map(str, arguments)], capture_output=True, encoding="utf-8", **options)
+
+
+def load_corpus(data, **options):
+    config = Config.parse({"data": str(data), **options})
+    source = locate(config.data)
+    return build_corpus(source, measure_clips(list_clips(source, config), config.features, jobs=1))
+
+
+def class_folders(cries, target):
+    """A copy of a generated corpus without its manifest."""
+    return Path(shutil.copytree(cries, target, ignore=shutil.ignore_patterns("manifest.csv")))
+
+
+def clip_table(rows, **columns):
+    """A corpus's table from (subject, label) pairs, each with audio of its own."""
+    table = pd.DataFrame(rows, columns=["subject", "label"])
+    audio = [np.random.default_rng(row).bytes(16).hex() for row in table.index]
+    defaults = {"clip": [f"{row}.wav" for row in table.index], "audio": audio, "partition": "development", "fold": ""}
+    return table.assign(**defaults | columns)
+
+
+def artifact(client, run_id, name):
+    return Path(client.download_artifacts(run_id, name))
+
+
+def runs_in(client, experiment, query=""):
+    found = client.get_experiment_by_name(experiment)
+    return client.search_runs([found.experiment_id], query) if found else []
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

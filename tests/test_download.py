@@ -1,0 +1,55 @@
+import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
+
+import pytest
+
+from cry_experiments.corpus.donateacry import AUDIO_FINGERPRINT, CLEANED_FOLDER, COMMIT, audio_fingerprint, download
+from feature_store.errors import InputError
+
+
+@pytest.fixture
+def github(cries, tmp_path):
+    """A local server with an archive laid out as GitHub's."""
+    repository = tmp_path / "repository" / f"donateacry-corpus-{COMMIT}"
+    shutil.copytree(cries, repository / CLEANED_FOLDER, ignore=shutil.ignore_patterns("*.csv", "*.txt"))
+    shutil.copytree(cries / "pain", repository / "donateacry-ios-upload-bucket")
+    shutil.make_archive(tmp_path / "served" / "corpus", "zip", repository.parent)
+    (tmp_path / "served" / "page.zip").write_text("<html>Sign in</html>")
+    requests = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            requests.append(self.path)
+
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests)
+        server.shutdown()
+
+
+def test_the_cleaned_folder_is_downloaded_once_and_checked_each_time(github, cries, tmp_path):
+    fetch = partial(download, tmp_path / "corpus", f"{github.url}/corpus.zip", audio_fingerprint(cries))
+    assert fetch() == fetch()
+    assert len(github.requests) == 1
+    assert {path.name for path in fetch().iterdir()} == {"hunger", "pain", "tiredness"}
+    next(fetch().glob("*/*.wav")).write_bytes(b"altered")
+    with pytest.raises(InputError, match="has changed"):
+        fetch()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("corpus", "not the expected"), ("missing", "Couldn't download"), ("page", "Couldn't download")],
+)
+def test_a_bad_download_leaves_nothing(github, tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        download(tmp_path / "home" / "corpus", f"{github.url}/{name}.zip")
+    assert not list((tmp_path / "home").glob("*/"))
+
+
+@pytest.mark.corpora
+def test_the_expected_fingerprint_is_that_of_the_real_corpus(corpora):
+    assert audio_fingerprint(corpora / "donateacry") == AUDIO_FINGERPRINT

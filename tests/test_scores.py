@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn import metrics
+
+from benchmarks.false_verdicts import SKEWED, TWO, Shape, above_chance
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.calibration import fit_temperature
+from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.scores import Scores
+
+CLASSES = ["a", "b", "c"]
+
+
+def predictions(labels, probabilities, subjects=None):
+    subjects = np.arange(len(labels)).astype(str) if subjects is None else subjects
+    clips = pd.DataFrame({"clip": "", "subject": subjects, "group": subjects, "label": np.array(CLASSES)[labels]})
+    return prediction_rows(clips.assign(fold=1), "cv", probabilities, CLASSES, CLASSES)
+
+
+def noisy(rows, seed=0, sharpness=1.0):
+    """Labels of unequal frequency, and probabilities that are exactly right for equal frequencies at sharpness 1."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(3, rows, p=[0.7, 0.2, 0.1])
+    return labels, softmax(sharpness * (np.eye(3)[labels] + rng.normal(size=(rows, 3))), axis=1)
+
+
+def test_scores_are_those_of_scikit_learn():
+    labels, probabilities = noisy(300)
+    probabilities = probabilities.round(1)
+    found, answers = Scores(predictions(labels, probabilities)).metrics("cv"), probabilities.argmax(axis=1)
+    expected = {
+        "cv_uar": metrics.balanced_accuracy_score(labels, answers),
+        "cv_accuracy": metrics.accuracy_score(labels, answers),
+        "cv_macro_f1": metrics.f1_score(labels, answers, average="macro"),
+        "cv_auc": metrics.roc_auc_score(np.eye(3)[labels], probabilities),
+        "cv_precision/b": metrics.precision_score(labels, answers, average=None)[1],
+        "cv_recall/c": metrics.recall_score(labels, answers, average=None)[2],
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_more_clips_of_the_same_subjects_do_not_narrow_the_interval():
+    table = predictions(*noisy(60))
+    assert Scores(pd.concat([table] * 20)).uar == pytest.approx(Scores(table).uar)
+
+
+def test_the_interval_covers_the_truth_and_narrows_with_subjects():
+    truth = Scores(predictions(*noisy(20_000))).uar
+    intervals = [Scores(predictions(*noisy(80, seed))).uar for seed in range(60)]
+    assert np.mean([low <= truth.value <= high for _, low, high in intervals]) >= 0.95
+    assert truth.high - truth.low < 0.04
+
+
+def test_answering_an_unscored_class_is_wrong_and_does_not_change_chance():
+    scores = Scores(predictions([0, 0, 1, 1], np.eye(3)[[0, 2, 1, 1]]))
+    assert (scores.uar.value, scores.chance, scores.confusion.shape) == (0.75, 0.5, (2, 3))
+
+
+@pytest.mark.parametrize("shape", [Shape(6, TWO), Shape(40, SKEWED)], ids=str)
+def test_random_labels_are_rarely_above_chance(shape):
+    assert np.mean([above_chance(shape, seed)[0] for seed in range(40)]) <= 0.05
+
+
+def test_the_same_corpora_look_above_chance_when_split_by_clip():
+    assert np.mean([above_chance(Shape(20, TWO, split="clip"), seed)[0] for seed in range(10)]) >= 0.5
+
+
+def test_a_single_answer_is_said():
+    assessment = Assessment(predictions([0, 1, 2], np.eye(3)[[1, 1, 1]]), "subject")
+    assert assessment.verdict == "chance"
+    assert "single class, 'b'" in assessment.notes()[0]
+
+
+@pytest.mark.parametrize("sharpness", [0.2, 1, 5])
+def test_the_temperature_undoes_too_much_or_too_little_confidence(sharpness):
+    assert fit_temperature(predictions(*noisy(5000, sharpness=sharpness))) == pytest.approx(sharpness, rel=0.08)
