@@ -7,9 +7,15 @@ from importlib import import_module
 from typing import Any
 
 _WORKFLOWS = {
+    "baselines": "baselines",
+    "compare": "compare",
+    "evaluate": "evaluate",
     "extract": "extract",
+    "predict": "predict",
+    "register": "register",
     "store_export": "store",
     "store_list": "store",
+    "sweep": "sweep",
     "train": "train",
     "ui": "ui",
 }

@@ -41,14 +41,20 @@ class Settings(BaseModel):
     @classmethod
     def spelt(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """The values under their fields' names, however the keys were typed."""
-        names = {folded(name): name for name in cls.model_fields}
         named = {}
         for key, value in values.items():
-            name = names.get(folded(str(key)).replace("-", "_"))
+            name = cls.field_named(str(key))
             if name is None:
                 raise unknown("setting", str(key), cls.model_fields)
             named[name] = value
         return named
+
+    @classmethod
+    def field_named(cls, key: str) -> str | None:
+        return next((name for name in cls.model_fields if folded(name) == folded(key).replace("-", "_")), None)
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        return self.parse({**self.model_dump(), **values})
 
 
 class Config(Settings):
@@ -64,6 +70,8 @@ class Config(Settings):
     test_size: float | None = Field(None, gt=0, lt=1)
     seed: int = Field(0, ge=0, lt=2**32)
     settings: dict[str, Any] = {}
+    search_space: dict[str, Any] = {}
+    grid: dict[str, list[Any]] | list[dict[str, Any]] = []
 
     @field_validator("subject_pattern")
     @classmethod
@@ -76,7 +84,8 @@ class Config(Settings):
         return pattern
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True)
+        values = self.model_dump(mode="json", exclude_none=True, exclude={"search_space", "grid"})
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def resolve_config(

@@ -60,8 +60,7 @@ def decode(source: Path | bytes) -> Audio:
     """Raises UnusableAudioError for a clip that is corrupt, empty, silent, too short or too long."""
     try:
         with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-            if not file.read(1):
-                raise UnusableAudioError("empty: the file has no bytes")
+            _check_size(file.read(8), file.seek(0, io.SEEK_END))
             file.seek(0)
             with av.open(file, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore") as container:
                 return _read(container)
@@ -69,6 +68,15 @@ def decode(source: Path | bytes) -> Audio:
         raise UnusableAudioError(f"corrupt, or not a supported audio format ({error.strerror})") from error
     except OSError as error:
         raise UnusableAudioError(f"unreadable: {error.strerror}") from error
+
+
+def _check_size(header: bytes, size: int) -> None:
+    if not size:
+        raise UnusableAudioError("empty: the file has no bytes")
+    # FFmpeg takes a cut-off WAV file for a shorter one. Recorders that stream declare 2 GiB or more.
+    declared = int.from_bytes(header[4:], "little") if header.startswith(b"RIFF") else 0
+    if size < 0.95 * declared < 0.9 * 2**31:
+        raise UnusableAudioError(f"corrupt: cut off after {size:,} of its {declared + 8:,} bytes")
 
 
 def _read(container: InputContainer) -> Audio:

@@ -4,9 +4,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future
+from functools import partial
+from typing import Any
 
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
@@ -24,27 +25,39 @@ def worker_count(jobs: int | None) -> int:
     return jobs
 
 
-@contextmanager
-def workers(count: int) -> Iterator[Executor]:
-    """An executor with `count` single-threaded processes. For one, work runs in this process as it is submitted."""
-    if count <= 1:
-        yield _InlineExecutor()
-        return
-    executor = ProcessPoolExecutor(count, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
-    try:
-        yield executor
-    finally:
-        executor.shutdown(kill_workers=True)
+def workers(count: int) -> Executor:
+    """`count` single-threaded processes, to use in a `with` block. For one, work runs here as it is submitted."""
+    return _Processes(count) if count > 1 else _Inline()
 
 
-class _InlineExecutor(Executor):
-    def submit(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> Future:  # type: ignore[type-arg]
-        future: Future[object] = Future()
+class _Inline(Executor):
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
         try:
             future.set_result(function(*args, **kwargs))
         except Exception as error:
             future.set_exception(error)
         return future
+
+
+class _Processes(Executor):
+    """A crashed process fails the work in hand. Later work gets new processes."""
+
+    def __init__(self, count: int) -> None:
+        self._start = partial(
+            ProcessPoolExecutor, count, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+        self._pool = self._start()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        try:
+            return self._pool.submit(function, *args, **kwargs)
+        except BrokenExecutor:
+            self._pool = self._start()
+            return self._pool.submit(function, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.shutdown(kill_workers=True)
 
 
 def _follow_parent(parent: int) -> None:

@@ -6,11 +6,24 @@ import sys
 from cry_experiments.cli.commands import app
 from feature_store.errors import InputError
 
+_FLAGS = ("--json", "--csv", "--force", "--distinct-subjects")
+
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="cry")
+        app(_without_flag_values(sys.argv[1:]), prog_name="cry")
     except (InputError, PermissionError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _without_flag_values(arguments: list[str]) -> list[str]:
+    """`mlflow run` can only pass a flag with a value: `-P force=true` arrives as `--force true`."""
+    kept: list[str] = []
+    for argument in arguments:
+        if not (kept and kept[-1].replace("_", "-") in _FLAGS and argument.lower() in ("true", "false")):
+            kept.append(argument)
+        elif argument.lower() == "false":
+            kept.pop()
+    return kept

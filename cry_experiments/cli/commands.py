@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import cry_experiments as cry
-from cry_experiments.cli.options import CORPUS, TRAINING, command
+from cry_experiments.cli.options import CORPUS, RUN, SPLIT, TRAINING, command
 
 app = typer.Typer(
     help="Classify why a newborn cries, with scores that hold on unseen infants. A research tool, no medical device.",
@@ -21,6 +21,7 @@ store = typer.Typer(help="Look after the feature store.", no_args_is_help=True)
 app.add_typer(store, name="store")
 
 ModelName = Annotated[str | None, typer.Argument(help="tabnet (the default), mlp, linear_svc or majority.")]
+ModelUri = Annotated[str, typer.Argument(help="Such as models:/cry-classifier@champion.")]
 
 
 @command(app, "data", "features", "jobs")
@@ -33,6 +34,68 @@ def extract(**options: Any) -> Any:
 def train(model: ModelName = None, **options: Any) -> Any:
     """Score a model, fit it on all development data, and log one run."""
     return cry.train(model, **options)
+
+
+@command(app, *TRAINING)
+def sweep(
+    model: ModelName = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="The study's total. Default: 30, or a whole grid.")] = None,
+    study: Annotated[str | None, typer.Option(help="Its name, to resume it by. Default: MODEL-CORPUS.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Start no trial after this many seconds.")] = None,
+    **options: Any,
+) -> Any:
+    """Tune a model with Optuna, and refit the winner. The same command resumes a study."""
+    return cry.sweep(model, trials=trials, study=study, timeout=timeout, **options)
+
+
+@command(app, *CORPUS, "features", *SPLIT, "select", "set", *RUN)
+def baselines(**options: Any) -> Any:
+    """Train tabnet, mlp and linear_svc, and compare them."""
+    return cry.baselines(**options)
+
+
+@command(app, "experiment")
+def compare(
+    runs: Annotated[list[str] | None, typer.Argument(help="Run ids. Default: all runs of the experiment.")] = None,
+    **options: Any,
+) -> Any:
+    """Rank the runs that share a corpus and folds."""
+    return cry.compare(*" ".join(runs or []).replace(",", " ").split(), **options)
+
+
+@command(app, "experiment")
+def register(
+    run: Annotated[str | None, typer.Argument(help="A run id. Default: the best run by cv_uar.")] = None,
+    name: Annotated[str | None, typer.Option(help="Default: cry-classifier, or cry-demo for synthetic data.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Make it the champion whatever its scores.")] = False,
+    **options: Any,
+) -> Any:
+    """Register a run's model, and make it the champion if it has earned that."""
+    return cry.register(run or None, name=name, force=force, **options)
+
+
+@command(app, "jobs")
+def predict(
+    model_uri: ModelUri,
+    paths: Annotated[list[Path], typer.Argument(help="Audio files, or folders of them.")],
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    **options: Any,
+) -> Any:
+    """Give each recording a label and probabilities."""
+    predictions = cry.predict(model_uri, *paths, **options)
+    return predictions.shown_as_csv() if csv else predictions
+
+
+@command(app, *CORPUS, "jobs", "experiment")
+def evaluate(
+    model_uri: ModelUri,
+    distinct_subjects: Annotated[
+        bool, typer.Option("--distinct-subjects", help="Ids equal to the model's training subjects are other infants.")
+    ] = False,
+    **options: Any,
+) -> Any:
+    """Score a stored model on another corpus, leaving out whatever it was trained on."""
+    return cry.evaluate(model_uri, distinct_subjects=distinct_subjects, **options)
 
 
 @app.command()

@@ -23,5 +23,5 @@ def linked(audio: pd.Series, *ties: pd.Series) -> pd.Series:
     rows = np.arange(len(audio))
     firsts = [pd.Series(rows).groupby(tie.to_numpy()).transform("first").to_numpy() for tie in (audio, *ties)]
     edges = (np.tile(rows, len(firsts)), np.concatenate(firsts))
-    _, component = connected_components(coo_array((np.ones(len(edges[0])), edges)), directed=False)
+    _, component = connected_components(coo_array((np.ones(len(edges[0])), edges), (len(rows),) * 2), directed=False)
     return audio.groupby(component).transform("min").str[:12]

@@ -45,7 +45,7 @@ class Assessment:
     @property
     def verdict(self) -> Verdict:
         if self.split != "subject":
-            return "leaky" if self.predictions["subject"].any() else "unverified"
+            return "leaky" if self.split == "clip" and self.predictions["subject"].any() else "unverified"
         deciding = self.corrected if self.corrected and self.headline_part == "cv" else self.headline.uar
         return "above_chance" if deciding.low > self.headline.chance else "chance"
 

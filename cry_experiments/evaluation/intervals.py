@@ -1,14 +1,16 @@
-"""UAR with a 95% interval that resamples subjects."""
+"""95% intervals that resample subjects: for a UAR, a difference of two, and the best of many."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri, stdtrit
 
 DRAWS = 2000
 # Folds share training rows, so their errors are correlated. Set with benchmarks/false_verdicts.py.
-WIDENING = 1.2
+WIDENING = 1.3
 
 
 class Estimate(NamedTuple):
@@ -53,6 +55,35 @@ def uar_interval(tally: Tally) -> Estimate:
     low = np.quantile((hits / (clips + imaginary)).mean(axis=1), 0.025)
     high = np.quantile(((hits + imaginary) / (clips + imaginary)).mean(axis=1), 0.975)
     return _widened(tally.uar, low, high, floor=0)
+
+
+def difference_interval(tally: Tally, reference: Tally) -> Estimate:
+    """One run's UAR less another's on the same clips. Each draw weights the subjects alike for both."""
+    clips, gained, _ = _draw(tally.clips, tally.hits - reference.hits)
+    difference = tally.uar - reference.uar
+    # The bootstrap's spread is too small for few subjects, by about the ratio of Student's t to the normal.
+    freedom = max(len(tally.clips) - 1, 1)
+    few = stdtrit(freedom, 0.975) / ndtri(0.975) * np.sqrt((freedom + 2) / freedom)
+    low, high = difference + few * (np.quantile((gained / clips).mean(axis=1), [0.025, 0.975]) - difference)
+    return _widened(difference, low, high, floor=-1)
+
+
+def corrected_interval(chosen: Tally, rivals: Sequence[Tally]) -> Estimate:
+    """The UAR of `chosen`, less the optimism of having picked it over the rivals that it beat.
+
+    Bootstrap bias correction (Tsamardinos et al., 2018): draw subjects, pick the best candidate on them, and score it
+    on the others. Those scores are pooled over the draws, so that draws which lack a rare class don't drop it.
+    """
+    hits = np.stack([tally.hits for tally in (chosen, *rivals) if tally.uar <= chosen.uar])
+    subjects = len(chosen.clips)
+    drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), DRAWS).astype(float)
+    drawn_clips = np.maximum(drawn @ chosen.clips, 1)
+    winners = np.argmax([(drawn @ candidate / drawn_clips).sum(axis=1) for candidate in hits], axis=0)
+    left_out = drawn == 0
+    wins = np.stack([left_out[winners == candidate].sum(axis=0) for candidate in range(len(hits))])
+    expected_hits = np.einsum("ks,ksc->sc", wins / wins.sum(axis=0), hits)
+    optimism = max(chosen.uar - Tally(chosen.clips, expected_hits).uar, 0)
+    return Estimate(*(max(end - optimism, 0) for end in uar_interval(chosen)))
 
 
 def _draw(clips: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cry_experiments.models._base import Model, Task, Weights
+from cry_experiments.models._base import Model, Range, Task, Weights
 from feature_store.plugins import load_plugin
 
-__all__ = ["Model", "Task", "Weights", "load_model"]
+__all__ = ["Model", "Range", "Task", "Weights", "load_model"]
 
 
 def load_model(name: str, settings: Mapping[str, Any]) -> Model:

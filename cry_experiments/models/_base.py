@@ -1,8 +1,9 @@
 """The interface that every model has."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -24,11 +25,20 @@ class Task:
     class_weights: np.ndarray
 
 
+class Range(Settings):
+    low: float
+    high: float
+    log: bool = False
+
+
 class Model(Settings):
     """A model's settings and its code. It has no state: `fit` returns weights, and the other methods take them."""
 
     requirements: ClassVar[tuple[str, ...]] = ()
     """The packages that this file imports, for a stored model to list."""
+
+    search_space: ClassVar[Mapping[str, Range | list[Any]]] = {}
+    """For each setting that a sweep tunes, its range or its choices."""
 
     class_weight: Literal["balanced", "none"] = "balanced"
     scale: Literal["standard", "none"] = "standard"

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 512
 
 
 class Network(Model):
-    requirements = ("torch",)
+    requirements: ClassVar[tuple[str, ...]] = ("torch",)
 
     epochs: PositiveInt | Literal["auto"] = Field("auto", description="auto: enough for `steps`, and at least 10")
     steps: PositiveInt = 200

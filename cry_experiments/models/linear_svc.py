@@ -1,6 +1,7 @@
 """A linear support vector machine, one class against the rest."""
 
 import warnings
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -8,11 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from cry_experiments.corpus.rows import Epoch, Job
-from cry_experiments.models._base import Model, Task, Weights
+from cry_experiments.models._base import Model, Range, Task, Weights
 
 
 class LinearSvc(Model):
     requirements = ("scikit-learn",)
+    search_space: ClassVar = {"C": Range(low=1e-5, high=0.1, log=True), "clip": Range(low=1, high=5)}
 
     C: float = Field(1e-4, gt=0)
     max_iter: int = Field(1000, ge=1)

@@ -1,18 +1,29 @@
 """A multilayer perceptron."""
 
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 from torch import nn
 
 from cry_experiments.config import CommaSeparated
+from cry_experiments.models._base import Range
 from cry_experiments.models._network import Network
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Mlp(Network):
+    search_space: ClassVar = {
+        "hidden": ["128", "512", "128,128", "256,256", "512,256"],
+        "dropout": ["0", "0.1", "0.3", "0.5"],
+        "learning_rate": Range(low=1e-4, high=5e-3, log=True),
+        "batch_size": [64, 128, 256],
+        "weight_decay": Range(low=1e-3, high=1, log=True),
+        "mixup": Range(low=0, high=1),
+        "input_noise": Range(low=0, high=2),
+    }
+
     hidden: Annotated[tuple[PositiveInt, ...], CommaSeparated] = (256, 256)
     dropout: Annotated[tuple[Rate, ...], CommaSeparated] = Field(
         (0.3,), min_length=1, description="After each hidden layer; the last value serves for any further ones"

@@ -3,19 +3,36 @@
 The defaults suit corpora of hundreds of clips, where sparse masks lock onto a few features before anything is learnt.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 from pytorch_tabnet.tab_network import TabNetNoEmbeddings
 from torch import Tensor, nn
 
 from cry_experiments.models import _tabnet_forward
+from cry_experiments.models._base import Range
 from cry_experiments.models._network import Network
 
 
 class TabNet(Network):
     requirements = ("torch", "pytorch-tabnet")
+    search_space: ClassVar = {
+        "n_d": Range(low=16, high=96, log=True),
+        "n_a": Range(low=4, high=16, log=True),
+        "n_steps": Range(low=1, high=4),
+        "gamma": Range(low=1, high=2),
+        "lambda_sparse": [0, 1e-4, 1e-3],
+        "mask_type": ["sparsemax", "entmax"],
+        "mask_gain": Range(low=1e-4, high=1e-2, log=True),
+        "learning_rate": Range(low=3e-3, high=5e-2, log=True),
+        "batch_size": [64, 128],
+        "virtual_batch_size": [64, 128],
+        "weight_decay": Range(low=0, high=0.5),
+        "mixup": Range(low=0, high=1),
+        "input_noise": Range(low=0.5, high=2),
+        "keep": Range(low=512, high=4096, log=True),
+    }
 
     select: str = "anova"
     n_d: PositiveInt = 32
@@ -23,7 +40,7 @@ class TabNet(Network):
     n_steps: PositiveInt = 3
     gamma: float = Field(1.3, ge=1)
     n_independent: int = Field(2, ge=0)
-    n_shared: PositiveInt = 2
+    n_shared: int = Field(2, ge=0)
     lambda_sparse: float = Field(0, ge=0)
     mask_type: Literal["sparsemax", "entmax"] = "sparsemax"
     mask_gain: float | Literal["learnt"] = Field(
@@ -34,6 +51,12 @@ class TabNet(Network):
     learning_rate: float = Field(0.02, gt=0)
     mixup: float = Field(0.4, ge=0)
     input_noise: float = Field(1, ge=0)
+
+    @model_validator(mode="after")
+    def _has_a_layer(self) -> Self:
+        if not self.n_shared + self.n_independent:
+            raise ValueError("n_shared and n_independent can't both be 0")
+        return self
 
     def build(self, n_features: int, n_classes: int) -> nn.Module:
         network = TabNetNoEmbeddings(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import mlflow
@@ -18,11 +18,15 @@ def local_database() -> Path | None:
     return Path(make_url(uri).database or "").absolute() if uri.startswith("sqlite:") else None
 
 
+def exclusively() -> AbstractContextManager[object]:
+    """One process at a time, where the store is local."""
+    database = local_database()
+    return FileLock(f"{database}.lock") if database else nullcontext()
+
+
 def connect() -> MlflowClient:
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
-    database = local_database()
-    # Two processes that create one database at the same time leave it unusable.
-    with FileLock(f"{database}.lock") if database else nullcontext():
+    with exclusively():  # two processes that create one database at the same time leave it unusable
         return MlflowClient()
 
 

@@ -7,14 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 import mlflow
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
 import cry_experiments
 import feature_store
 from cry_experiments.tracking import served
+from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.classifier import FORMAT_VERSION, Classifier
+from feature_store.errors import InputError
 
 _FOLDER = "classifier"
 _REQUIREMENTS = (
@@ -45,7 +48,24 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
             signature=ModelSignature(Schema([ColSpec("binary", "audio")]), Schema(outputs)),  # type: ignore[arg-type]
             metadata={"cry_format_version": FORMAT_VERSION},
         )
+    run.set_tags({"cry.model_id": str(logged.model_id)})
     return logged.model_uri
+
+
+def load_classifier(uri: str) -> Classifier:
+    """Reads the stored data with this release's code. The code that the model carries is not run."""
+    connect()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch), "data", _FOLDER)
+        except (MlflowException, OSError) as error:
+            raise InputError(
+                f"Can't open the model {uri}: {str(error).rstrip('.')}. Give a URI that `cry train` or `cry register` "
+                "printed, from the folder or MLFLOW_TRACKING_URI that they used."
+            ) from error
+        if not folder.is_dir():
+            raise InputError(f"{uri} is not a model that cry-experiments made.")
+        return Classifier.load(folder)
 
 
 def _copy_code(scratch: Path) -> list[str]:

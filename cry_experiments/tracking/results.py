@@ -16,7 +16,7 @@ from cry_experiments.training.folds import FINAL
 
 
 def log_config(run: Run, config: Config) -> None:
-    run.log_params(config.model_dump(exclude={"format_version", "settings"}) | config.settings)
+    run.log_params(config.model_dump(exclude={"format_version", "settings", "search_space", "grid"}) | config.settings)
     run.log_files({"config.yaml": config.to_yaml()})
     run.set_tags({"cry.model": config.model})
 

@@ -8,10 +8,11 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
 from mlflow.tracking.context.registry import resolve_tags
 
 from cry_experiments.corpus.corpus import Corpus
@@ -28,6 +29,10 @@ class Run:
         self.client, self.id = client, run_id
         self._pending: list[Metric] = []
         self._last_sent = time.monotonic()
+
+    @cached_property
+    def experiment_id(self) -> str:
+        return self.client.get_run(self.id).info.experiment_id
 
     def log_params(self, params: Mapping[str, object]) -> None:
         # `mlflow run` has logged its -P values as they were typed, and another spelling of one would be refused.
@@ -64,7 +69,22 @@ class Run:
         source = json.dumps({"uri": str(corpus.source.path)})
         dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
         self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])])
-        self.set_tags({"cry.corpus": corpus.fingerprint, "cry.synthetic": str(corpus.source.synthetic).lower()})
+        self.set_tags({"cry.corpus": corpus.fingerprint, "cry.corpus_name": corpus.source.name})
+        self.set_tags({"cry.synthetic": str(corpus.source.synthetic).lower()})
+
+    def reopen(self) -> "Run":
+        self.client.update_run(self.id, status="RUNNING")
+        return self
+
+    def child(self, name: str, kind: str, tags: Mapping[str, str]) -> "Run":
+        all_tags = resolve_tags({**tags, "cry.kind": kind, "mlflow.parentRunId": self.id})
+        return Run(self.client, self.client.create_run(self.experiment_id, tags=all_tags, run_name=name).info.run_id)
+
+    def sibling(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
+        """A new run in the same experiment."""
+        return _named(
+            self.client, self.client.create_run(self.experiment_id, tags=resolve_tags()).info, name, kind, tags
+        )
 
     def end(self, status: str) -> None:
         self.flush()
@@ -82,6 +102,10 @@ class Run:
         self.end("FINISHED")
 
 
+def launched_by_mlflow() -> bool:
+    return "MLFLOW_RUN_ID" in os.environ
+
+
 def new_run(name: str, kind: str, experiment: str | None = None, tags: Mapping[str, str] | None = None) -> Run:
     """The first run of a process under `mlflow run` is the one that MLflow has already made for it."""
     client = connect()
@@ -92,6 +116,16 @@ def new_run(name: str, kind: str, experiment: str | None = None, tags: Mapping[s
             raise InputError("Under `mlflow run`, choose the experiment with its --experiment-name.")
     else:
         info = client.create_run(experiment_id(client, experiment), tags=resolve_tags()).info
+    return _named(client, info, name, kind, tags)
+
+
+def name_launcher(command: str) -> None:
+    """For a command that logs no run of its own: under `mlflow run` there is one all the same."""
+    if launched_by_mlflow():
+        new_run(command, command)
+
+
+def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: Mapping[str, str] | None) -> Run:
     run = Run(client, info.run_id)
     if _GENERATED_NAME.fullmatch(info.run_name):
         client.update_run(run.id, name=f"{name} {run.id[:4]}")

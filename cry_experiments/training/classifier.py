@@ -35,7 +35,8 @@ class Classifier:
 
     def classify(self, features: np.ndarray) -> pd.DataFrame:
         """`label`, and `p_<class>` for each class."""
-        probabilities = pd.DataFrame(self.predictor.probabilities(features), columns=self.predictor.classes)
+        values = self.predictor.probabilities(features) if len(features) else None
+        probabilities = pd.DataFrame(values, columns=self.predictor.classes, dtype=float)
         return pd.concat([probabilities.idxmax(axis=1).rename("label"), probabilities.add_prefix("p_")], axis=1)
 
     def save(self, folder: Path) -> None:

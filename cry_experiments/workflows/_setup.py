@@ -23,13 +23,14 @@ class Setup:
     model: Model
     corpus: Corpus
     split: Split
-    device: str
+    asked_device: str
     jobs: int
 
     @classmethod
     def of(cls, config: Config, jobs: int | None, device: str) -> Self:
         model = load_model(config.model, config.settings)
-        device, jobs = model.device(device), worker_count(jobs)
+        model.device(device)
+        jobs = worker_count(jobs)
         source = locate(config.data)
         listing = list_clips(source, config)
         split_kind(listing.clips, config)
@@ -41,6 +42,13 @@ class Setup:
     def with_model(self, model: Model) -> Self:
         config = self.config.model_copy(update={"model": model.name, "settings": model.model_dump(mode="json")})
         return replace(self, config=config, model=model)
+
+    def run_name(self, variant: str | None = None) -> str:
+        return " ".join(filter(None, [self.model.name, variant, self.corpus.source.name]))
+
+    @property
+    def device(self) -> str:
+        return self.model.device(self.asked_device)
 
     @property
     def job(self) -> Job:

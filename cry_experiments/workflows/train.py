@@ -36,8 +36,10 @@ class Training(Outcome):
     def show(self) -> None:
         show_summary(self.report)
         results.print(f"\nRun {self.run_id}. Next:")
-        results.print("  cry ui      to see its curves, confusion matrix and report")
-        results.print(f"  mlflow.pyfunc.load_model('{self.model_uri}')", soft_wrap=True)
+        results.print("  cry ui          see its curves, confusion matrix and report")
+        results.print("  cry compare     rank it against other runs on these folds")
+        results.print("  cry register    register the best of them")
+        results.print(f"  cry predict {self.model_uri} AUDIO", soft_wrap=True)
 
 
 def train(
@@ -50,8 +52,7 @@ def train(
 ) -> Training:
     """`options` are those of the command line, and `settings` a dictionary in place of `--set`."""
     setup = Setup.of(resolve_config(model, **options), jobs, device)
-    name = " ".join(filter(None, [setup.model.name, options.get("preset"), setup.corpus.source.name]))
-    with new_run(name, "train", experiment).ending() as run:
+    with new_run(setup.run_name(options.get("preset")), "train", experiment).ending() as run:
         return train_in(run, setup)
 
 

@@ -1,0 +1,128 @@
+"""Reading earlier runs."""
+
+import io
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+from mlflow import MlflowClient, entities
+from mlflow.exceptions import MlflowException
+
+from cry_experiments.evaluation.intervals import Estimate, Tally, corrected_interval
+from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.tracking.client import connect, experiment_id
+from feature_store.errors import InputError
+
+
+@dataclass(frozen=True)
+class PastRun:
+    client: MlflowClient
+    _run: entities.Run
+
+    @property
+    def id(self) -> str:
+        return self._run.info.run_id
+
+    @property
+    def name(self) -> str:
+        return self._run.info.run_name
+
+    @property
+    def experiment_id(self) -> str:
+        return self._run.info.experiment_id
+
+    @property
+    def status(self) -> str:
+        return self._run.info.status if self._run.info.lifecycle_stage == "active" else "DELETED"
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self._run.data.tags
+
+    @property
+    def params(self) -> dict[str, str]:
+        return self._run.data.params
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self._run.data.metrics
+
+    @property
+    def corpus_name(self) -> str:
+        return self.tags["cry.corpus_name"]
+
+    @property
+    def model_id(self) -> str:
+        return self.tags["cry.model_id"]
+
+    @property
+    def footing(self) -> tuple[str, str]:
+        """Runs that share it have the same corpus and folds."""
+        return self.tags["cry.corpus"], self.tags["cry.folds"]
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                path = Path(self.client.download_artifacts(self.id, "predictions.parquet", scratch))
+            except (MlflowException, OSError) as error:
+                raise InputError(
+                    f"The predictions of run {self.id} are not in {self._run.info.artifact_uri}. "
+                    "Put its artifacts back there, or delete the run."
+                ) from error
+            return pd.read_parquet(io.BytesIO(path.read_bytes()))
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.of(part_of(self.predictions, "cv"))
+
+    def corrected(self) -> tuple[Estimate, int]:
+        """Its cv_uar corrected for selection, and how many runs and trials of its experiment were on these folds."""
+        same_folds = search(self.client, self.experiment_id, f"tags.`cry.folds` = '{self.tags['cry.folds']}'")
+        candidates = [run for run in same_folds if run.status == "FINISHED" and "cv_uar" in run.metrics]
+        return corrected_interval(self.tally, [run.tally for run in candidates if run.id != self.id]), len(candidates)
+
+
+def search(client: MlflowClient, experiment: str, query: str) -> Iterator[PastRun]:
+    """Newest first."""
+    token = None
+    while True:
+        page = client.search_runs([experiment], query, page_token=token)
+        yield from (PastRun(client, run) for run in page)
+        if not (token := page.token):
+            return
+
+
+def past_run(run_id: str) -> PastRun:
+    client = connect()
+    try:
+        return PastRun(client, client.get_run(run_id))
+    except MlflowException as error:
+        raise InputError(f"There is no run '{run_id}' in this tracking store. `cry compare` lists run ids.") from error
+
+
+def trained_run(run_id: str) -> PastRun:
+    run = past_run(run_id)
+    if run.status != "FINISHED":
+        raise InputError(f"Run {run_id} is {run.status}, and only a finished run has scores and a model.")
+    if run.tags.get("cry.kind") != "train":
+        winner = f" Its winner is run {run.tags['cry.winner']}." if "cry.winner" in run.tags else ""
+        raise InputError(f"Run {run_id} is of the kind '{run.tags.get('cry.kind')}', and has no model.{winner}")
+    return run
+
+
+def trained_runs(experiment: str | None) -> list[PastRun]:
+    """The experiment's finished training runs, newest first."""
+    client = connect()
+    exists = experiment is None or client.get_experiment_by_name(experiment)
+    query = "tags.`cry.kind` = 'train' and attributes.status = 'FINISHED'"
+    runs = list(search(client, experiment_id(client, experiment), query)) if exists else []
+    if not runs:
+        raise InputError(
+            f"There is no finished training run in the experiment{f' {experiment!r}' if experiment else ''}. "
+            "Run `cry train`, or check --experiment and the folder: the default store is mlflow.db in the current one."
+        )
+    return runs

@@ -1,0 +1,53 @@
+"""What someone should know before they use a registered model, as Markdown."""
+
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.predictions import classes_of
+from cry_experiments.evaluation.report import PART_TITLES
+from cry_experiments.text import count, some
+from cry_experiments.tracking.history import PastRun
+from cry_experiments.tracking.runs import plain_markdown
+
+_PROTOCOLS = {
+    "subject": "No subject and no identical audio was on both sides of a split.",
+    "given": "The corpus's own partition was used. It names no subjects, so one infant may be on both sides.",
+    "clip": "Clips were split without regard to subjects, so the scores may not hold on unseen infants.",
+}
+
+
+def model_card(run: PastRun, assessment: Assessment, candidates: int) -> str:
+    corpus, cv = plain_markdown(run.corpus_name), assessment.parts["cv"]
+    synthetic = " **They are synthetic, so this model says nothing about real cries.**"
+    scores = "\n".join(
+        f"- {PART_TITLES[part]}: UAR {scored.uar}, chance {scored.chance:.3f}; "
+        f"accuracy {scored.accuracy:.3f}, majority class {scored.majority_accuracy:.3f}."
+        for part, scored in assessment.parts.items()
+        if part in ("cv", "test")
+    )
+    recalls = some((f"{name} {recall:.2f}" for name, recall in assessment.headline.per_class["recall"].items()), 20)
+    return f"""\
+{assessment.sentence(run.tags["cry.model"], corpus)}
+
+### Data
+{count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
+(fingerprint {run.tags["cry.corpus"]}).{synthetic if run.tags["cry.synthetic"] == "true" else ""} \
+Classes: {plain_markdown(some(classes_of(run.predictions), 20))}. Features: {run.params["features"]}.
+
+### Protocol
+Cross-validation over {count(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
+{_PROTOCOLS[assessment.split]} \
+The correction allows for the {count(candidates, "run")}, trials included, on these folds.
+
+### Scores
+{scores}
+- Corrected for selection: UAR {assessment.corrected}.
+- Recall: {plain_markdown(recalls)}.
+- Verdict: `{assessment.verdict}`.
+
+### Limits
+A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \
+It gives any sound one of its classes, cry or not. Its probabilities assume that the classes are equally likely.
+
+### Licence
+openSMILE's licence covers its features and models made with them, and allows non-commercial use only. \
+The corpus's own terms also apply.
+"""

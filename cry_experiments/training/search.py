@@ -1,0 +1,94 @@
+"""What a sweep searches: the model's own space as a config file changes it, or a grid."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Self
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from cry_experiments.config import Config
+from cry_experiments.models import Model, Range
+from feature_store.errors import InputError
+
+Point = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Search:
+    start: Model
+    """The first trial, and the source of every setting that isn't searched."""
+    space: dict[str, BaseDistribution]
+    grid: list[Point]
+
+    @classmethod
+    def of(cls, start: Model, config: Config, fixed: Collection[str]) -> Self:
+        if config.grid:
+            return cls._of_grid(start, config.grid)
+        declared = {**start.search_space, **start.spelt(config.search_space)}
+        held = start.spelt(dict.fromkeys(fixed))
+        space = {
+            name: _distribution(start, name, values)
+            for name, values in declared.items()
+            if name not in held and values not in (None, "", "null", "~", "fixed")
+        }
+        if not space:
+            raise InputError(f"There is nothing to tune in {start.name}. Give --config a file with a `search_space`.")
+        return cls(start, space, [])
+
+    @classmethod
+    def _of_grid(cls, start: Model, grid: Mapping[str, list[Any]] | list[Point]) -> Self:
+        if isinstance(grid, Mapping):
+            grid = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+        names = list(dict.fromkeys(name for point in grid for name in start.spelt(point)))
+        if not names:
+            raise InputError("The grid is empty. Give each of its settings at least one value.")
+        points = [_point(start.changed(point), names) for point in grid]
+        space = {name: CategoricalDistribution(list(dict.fromkeys(point[name] for point in points))) for name in names}
+        return cls(start, dict(space), points)
+
+    @property
+    def first_points(self) -> list[Point]:
+        """The trials that no sampler chooses. Where the start lies outside the space, Optuna can't be told of it."""
+        start = _point(self.start, self.space)
+        return self.grid or [{name: value for name, value in start.items() if _holds(self.space[name], value)}]
+
+    def describe(self) -> dict[str, str]:
+        """Flat, so that the difference between two searches can be named."""
+        fixed = {f"setting {name}": str(value) for name, value in self.start.model_dump().items()}
+        searched = {f"search space of {name}": _describe(values) for name, values in self.space.items()}
+        return fixed | searched | ({"grid": str(self.grid)} if self.grid else {})
+
+
+def _point(model: Model, names: Collection[str]) -> Point:
+    values = {name: getattr(model, name) for name in names}
+    return {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def _distribution(start: Model, name: str, values: object) -> BaseDistribution:
+    def typed(value: object) -> Any:
+        return _point(start.changed({name: value}), [name])[name]
+
+    try:
+        if isinstance(values, list):
+            return CategoricalDistribution([typed(value) for value in values])
+        if not isinstance(values, Range | Mapping):
+            raise InputError("give a list of choices, or {low: ..., high: ..., log: true}, or `fixed`.")
+        span = values if isinstance(values, Range) else Range.parse(values)
+        low, high = typed(span.low), typed(span.high)
+        kind = IntDistribution if isinstance(low, int) else FloatDistribution
+        return kind(low, high, log=span.log)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The search space of {name}: {error}") from error
+
+
+def _holds(distribution: Any, value: object) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    return isinstance(value, int | float) and distribution.low <= value <= distribution.high
+
+
+def _describe(distribution: Any) -> str:
+    if isinstance(distribution, CategoricalDistribution):
+        return " | ".join(map(str, distribution.choices))
+    return f"{distribution.low} to {distribution.high}{', logarithmic' if distribution.log else ''}"

@@ -1,0 +1,108 @@
+"""Runs a study's trials side by side, each one fold at a time so that it can be pruned."""
+
+import time
+import warnings
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import pandas as pd
+from optuna.trial import Trial, TrialState
+
+from cry_experiments.corpus.rows import Job
+from cry_experiments.corpus.splits import Split
+from cry_experiments.evaluation.intervals import Tally
+from cry_experiments.models import Model
+from cry_experiments.training.folds import Fit
+from cry_experiments.training.pool import Pool
+from cry_experiments.training.studies import Study
+
+
+@dataclass
+class Attempt:
+    trial: Trial
+    model: Model | None = None
+    fits: dict[int, Fit] = field(default_factory=dict)
+    state: TrialState = TrialState.RUNNING
+    error: str = ""
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return pd.concat([fit.predictions for fit in self.fits.values()], ignore_index=True)
+
+    @property
+    def uar(self) -> float:
+        return Tally.of(self.predictions).uar if any(len(fit.predictions) for fit in self.fits.values()) else 0.0
+
+    def mean_loss(self) -> pd.Series:
+        """By epoch, over the folds so far."""
+        losses = {fold: fit.curves["train_loss"] for fold, fit in self.fits.items() if "train_loss" in fit.curves}
+        return pd.DataFrame(losses).mean(axis=1)
+
+
+class TrialObserver(Protocol):
+    def started(self, attempt: Attempt) -> None: ...
+
+    def ended(self, attempt: Attempt) -> None:
+        """Called before the study is told, so that a trial which counts as finished always has its records."""
+
+
+@dataclass
+class TrialRunner:
+    study: Study
+    split: Split
+    pool: Pool
+    job: Job
+    observer: TrialObserver
+    _running: dict[Future[Fit], Attempt] = field(default_factory=dict)
+
+    def run(self, total: int, timeout: float | None) -> None:
+        """Until the study has `total` finished trials. After `timeout` seconds no new one starts."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        try:
+            while True:
+                wanted = len(self.study.finished) + len(self._running) < total
+                in_time = time.monotonic() < deadline or not (self._running or self.study.finished)
+                if wanted and in_time and len(self._running) < self.pool.size:
+                    self._start(Attempt(self.study.ask()))
+                elif self._running:
+                    for future in self.pool.wait(self._running):
+                        self._take(self._running.pop(future), future)
+                else:
+                    return
+        finally:
+            self.study.requeue_running()
+
+    def _start(self, attempt: Attempt) -> None:
+        try:
+            attempt.model = self.study.search.start.changed(attempt.trial.params)
+        except ValueError as error:
+            attempt.error = str(error)
+        self.observer.started(attempt)
+        self._advance(attempt)
+
+    def _take(self, attempt: Attempt, future: Future[Fit]) -> None:
+        if error := future.exception():
+            attempt.error = f"{type(error).__name__}: {error}"
+        else:
+            attempt.fits[self.split.folds[len(attempt.fits)]] = future.result()
+            with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
+                attempt.trial.report(attempt.uar, len(attempt.fits))
+        self._advance(attempt)
+
+    def _advance(self, attempt: Attempt) -> None:
+        if attempt.error or attempt.model is None:
+            self._end(attempt, TrialState.FAIL)
+        elif len(attempt.fits) == len(self.split.folds):
+            self._end(attempt, TrialState.COMPLETE)
+        elif attempt.fits and attempt.trial.should_prune():
+            self._end(attempt, TrialState.PRUNED)
+        else:
+            development = replace(self.split, clips=self.split.development)
+            fold = self.split.folds[len(attempt.fits)]
+            self._running[self.pool.submit(attempt.model, development, fold, self.job)] = attempt
+
+    def _end(self, attempt: Attempt, state: TrialState) -> None:
+        attempt.state = state
+        self.observer.ended(attempt)
+        self.study.tell(attempt.trial, state, attempt.uar)

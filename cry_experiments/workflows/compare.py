@@ -1,0 +1,95 @@
+"""`cry compare`: a leaderboard of the runs that share a corpus and folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from cry_experiments.evaluation.leaderboard import leaderboard_plot, standings
+from cry_experiments.terminal import results, table
+from cry_experiments.text import count, spreadsheet_csv
+from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.workflows._outcome import Outcome
+from feature_store.errors import InputError
+
+
+@dataclass(frozen=True)
+class Comparison(Outcome):
+    run_id: str
+    runs: list[dict[str, Any]]
+    title: str = field(repr=False)
+    notes: list[str] = field(repr=False)
+
+    def show(self) -> None:
+        results.print(f"\n{self.title}", style="bold")
+        rows = [
+            (
+                f"{run['name']}\n{run['run_id']}",
+                "{cv_uar:.3f}\n{cv_uar_low:.2f} to {cv_uar_high:.2f}".format(**run),
+                "{difference:+.3f}\n{difference_low:+.2f} to {difference_high:+.2f}".format(**run) if rank else "best",
+                f"{run['fit_seconds']:.1f} s",
+            )
+            for rank, run in enumerate(self.runs)
+        ]
+        results.print(table(["Run", "cv_uar", "From the best", "Fit"], rows))
+        results.print("Intervals are 95%. A difference whose interval includes 0 may be luck.")
+        for note in self.notes:
+            results.print(note)
+
+
+def compare(*run_ids: str, experiment: str | None = None) -> Comparison:
+    """Without ids: the experiment's runs that are comparable with its latest one."""
+    notes: list[str] = []
+    if run_ids:
+        runs = [trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
+        for run in runs:
+            if run.footing != runs[0].footing:
+                what = "folds" if run.footing[0] == runs[0].footing[0] else "corpora"
+                raise InputError(f"Runs {runs[0].id} and {run.id} have different {what}, so they can't be ranked.")
+    else:
+        runs, notes = comparable_with_latest(trained_runs(experiment))
+    with new_run(f"compare {runs[0].corpus_name}", "compare", experiment).ending() as comparison:
+        return compare_in(comparison, runs, notes)
+
+
+def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[str]]:
+    latest = runs[0]
+    comparable = [run for run in runs if run.footing == latest.footing]
+    note = (
+        f"Using the corpus and folds of the latest run, '{latest.name}'. "
+        f"{count(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
+    )
+    return comparable, [note] if len(comparable) < len(runs) else []
+
+
+def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
+    runs = sorted(runs, key=lambda past: -past.metrics["cv_uar"])
+    best = runs[0]
+    ranked = standings([past.name for past in runs], [past.tally for past in runs])
+    rows = [
+        {
+            "run_id": past.id,
+            "name": past.name,
+            "model": past.tags["cry.model"],
+            "verdict": past.tags["cry.verdict"],
+            **standing.uar.metrics("cv_uar"),
+            **standing.difference.metrics("difference"),
+            "fit_seconds": past.metrics["fit_seconds"],
+        }
+        for past, standing in zip(runs, ranked, strict=True)
+    ]
+    chance = 1 / best.tally.clips.shape[1]
+    synthetic = " (synthetic)" if best.tags["cry.synthetic"] == "true" else ""
+    title = f"{count(len(runs), 'run')} on {best.corpus_name}{synthetic}, split by {best.tags['cry.split']}"
+    notes = [*notes, f"Chance is {chance:.3f}, and the best run's verdict is {best.tags['cry.verdict']}."]
+    notes += [
+        f"'{past.name}' won a sweep, so its cv_uar is optimistic: corrected, it is {past.metrics['corrected_uar']:.3f}."
+        for past in runs
+        if "corrected_uar" in past.metrics
+    ]
+    plot = leaderboard_plot(ranked, chance, title)
+    run.log_files({"leaderboard.png": plot, "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows))})
+    run.describe(f"{title}. The best is {best.name}, with a UAR of {ranked[0].uar}.")
+    return Comparison(run.id, rows, title, notes)

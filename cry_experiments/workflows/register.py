@@ -1,0 +1,88 @@
+"""`cry register`: makes a version of a run's model, and the champion if it has earned that."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from cry_experiments.corpus.splits import SplitKind
+from cry_experiments.evaluation.assessment import MEANINGS, Assessment, Verdict
+from cry_experiments.terminal import results, say
+from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.model_card import model_card
+from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
+from cry_experiments.tracking.runs import name_launcher
+from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows.compare import comparable_with_latest
+from feature_store.errors import InputError
+
+
+@dataclass(frozen=True)
+class Registration(Outcome):
+    name: str
+    version: int
+    run_id: str
+    aliases: list[str]
+    verdict: Verdict
+    metrics: dict[str, float]
+    objection: str | None
+    """Why it isn't the champion, or wouldn't be without force."""
+
+    def show(self) -> None:
+        results.print(f"Run {self.run_id} is version {self.version} of {self.name}.", soft_wrap=True)
+        results.print(
+            "cv_uar {cv_uar:.3f}; corrected for selection {corrected_uar:.3f} "
+            "(95% interval {corrected_uar_low:.3f} to {corrected_uar_high:.3f}).".format(**self.metrics)
+        )
+        if CHAMPION in self.aliases:
+            results.print(f"It is the champion{f', although {self.objection}' if self.objection else ''}.")
+        else:
+            results.print(f"It is not the champion, because {self.objection}. --force overrides this.")
+        suffix = f"@{CHAMPION}" if CHAMPION in self.aliases else f"/{self.version}"
+        results.print(f"Next: cry predict models:/{self.name}{suffix} AUDIO", soft_wrap=True)
+
+
+def register(
+    run_id: str | None = None, *, name: str | None = None, force: bool = False, experiment: str | None = None
+) -> Registration:
+    name_launcher("register")
+    run = trained_run(run_id) if run_id else _best(experiment)
+    if run.tags["cry.verdict"] == "leaky" and not force:
+        raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
+    corrected, candidates = run.corrected()
+    assessment = Assessment(run.predictions, cast(SplitKind, run.tags["cry.split"]), corrected)
+    metrics = {"cv_uar": run.metrics["cv_uar"], **corrected.metrics("corrected_uar")}
+    tags = {key: run.tags[key] for key in ("cry.model", "cry.corpus", "cry.folds")}
+    tags |= {"cry.verdict": assessment.verdict} | {key: str(value) for key, value in metrics.items()}
+
+    registered = RegisteredModel(name or ("cry-demo" if run.tags["cry.synthetic"] == "true" else "cry-classifier"))
+    version = registered.version_of(run, model_card(run, assessment, candidates), tags)
+    objection = _objection(run, assessment, registered.champion())
+    if force or objection is None:
+        version = registered.crown(version)
+    return Registration(
+        registered.name, version.number, run.id, version.aliases, assessment.verdict, metrics, objection
+    )
+
+
+def _best(experiment: str | None) -> PastRun:
+    sound = [run for run in trained_runs(experiment) if run.tags["cry.verdict"] != "leaky"]
+    if not sound:
+        raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
+    runs, notes = comparable_with_latest(sound)
+    for note in notes:
+        say(note)
+    return max(reversed(runs), key=lambda run: run.metrics["cv_uar"])  # of equals, the oldest, so that it stays chosen
+
+
+def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:
+    chance = assessment.parts["cv"].chance
+    if assessment.verdict != "above_chance":
+        return f"its score is {MEANINGS[assessment.verdict]} (chance is {assessment.headline.chance:.3f})"
+    if assessment.corrected and assessment.corrected.low <= chance:
+        return f"after correction its cross-validated score doesn't clear chance, {chance:.3f}"
+    if champion is None:
+        return None
+    if (champion.tags.get("cry.corpus"), champion.tags.get("cry.folds")) != run.footing:
+        return f"the champion, version {champion.number}, was scored on another corpus or other folds"
+    if (to_beat := float(champion.tags["cv_uar"])) > run.metrics["cv_uar"]:
+        return f"the champion, version {champion.number}, is better, with a cv_uar of {to_beat:.3f}"
+    return None

@@ -1,0 +1,67 @@
+"""The fast forward pass against pytorch-tabnet's own, in float64."""
+
+import numpy as np
+import pytest
+import torch
+from pytorch_tabnet.tab_network import TabNet
+
+from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.models import _tabnet_forward, load_model
+from cry_experiments.training.fitting import fit, prepare
+
+WIDTH = 900
+SHAPE = {"n_d": 6, "n_a": 5, "n_steps": 3, "gamma": 1.4, "virtual_batch_size": 16, "momentum": 0.1}
+
+
+def stock_network(state, **settings):
+    stock = TabNet(WIDTH, 3, group_attention_matrix=torch.eye(WIDTH, dtype=torch.float64), **settings).double()
+    stock.tabnet.load_state_dict(state)
+    return stock.tabnet
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [16, 47], ids=["one ghost batch", "uneven ghost batches"])
+@pytest.mark.parametrize("layers", [{}, {"n_shared": 0, "n_independent": 1}], ids=["shared", "unshared"])
+@pytest.mark.parametrize("mask_type", ["sparsemax", "entmax"])
+@pytest.mark.parametrize(
+    ("gains", "sparse"),
+    [((6, 6, 6), [True] * 3), ((0.002,) * 3, [False] * 3), ((6, 0.01, 6), [True, False, True])],
+    ids=["sparse", "flat", "mixed"],
+)
+def test_outputs_gradients_and_statistics_are_the_librarys(rows, layers, mask_type, gains, sparse, monkeypatch):
+    torch.manual_seed(0)
+    settings = SHAPE | layers | {"mask_type": mask_type}
+    ours = load_model("tabnet", settings | {"mask_gain": "learnt"}).build(WIDTH, 3).double()
+    with torch.no_grad():
+        for parameter in ours.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+        for attention, gain in zip(ours.encoder.att_transformers, gains, strict=True):
+            for parameter in attention.bn.parameters():
+                parameter *= gain
+    stock = stock_network(ours.state_dict(), **settings)
+    project, taken = _tabnet_forward._project, []
+    monkeypatch.setattr(_tabnet_forward, "_project", lambda mask, *rest: taken.append(mask) or project(mask, *rest))
+
+    for training in (True, True, False):
+        features = 3 * torch.randn(rows, WIDTH, dtype=torch.float64) + 1
+        outputs = _tabnet_forward.forward(ours.train(training), features), stock.train(training)(features)
+        close(*outputs)
+        for logits, entropy in outputs:
+            (logits.square().mean() - entropy).backward()
+        close(*({name: value.grad for name, value in network.named_parameters()} for network in (ours, stock)))
+        close(ours.state_dict(), stock.state_dict())
+    assert [mask.columns is not None for mask in taken[:3]] == sparse
+
+
+@pytest.mark.parametrize("mask_gain", [0.002, "learnt"])
+def test_trained_weights_load_into_the_stock_network_and_predict_the_same(mask_gain):
+    features = np.random.default_rng(0).normal(size=(60, WIDTH)).astype(np.float32)
+    model = load_model("tabnet", SHAPE | {"epochs": 20, "mask_gain": mask_gain})
+    rows = Rows.of(features, np.array(list("abc") * 20), np.arange(60))
+    weights = fit(model, prepare(model, rows, Job()), Job()).weights
+    stock = stock_network(model.restore(weights).state_dict(), **SHAPE).eval()
+    expected, _ = stock(torch.tensor(features, dtype=torch.float64))
+    np.testing.assert_allclose(model.logits(weights, features), expected.detach(), atol=1e-3)
