@@ -15,6 +15,7 @@ dependencies:
       - matplotlib==3.11.2
       - mlflow==3.19.0
       - numpy==2.4.6
+      - openpyxl==3.1.5
       - opensmile==2.6.0
       - optuna==5.1.0
       - pandas==3.1.2

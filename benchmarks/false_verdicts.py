@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.rows import Job
 from cry_experiments.corpus.splits import split_clips
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import WIDENING
 from cry_experiments.models import load_model
 from cry_experiments.terminal import results, table
-from cry_experiments.training.folds import FINAL, fit_fold
+from cry_experiments.training.folds import FINAL, Plan, fit_fold
 from feature_store.errors import InputError
 from feature_store.workers import worker_count, workers
 
@@ -53,7 +52,13 @@ def random_corpus(shape: Shape, rng: np.random.Generator) -> tuple[pd.DataFrame,
     label = rng.choice(len(shape.class_shares), shape.subjects, p=shape.class_shares)[subject]
     features = rng.normal(size=(shape.subjects, 8))[subject] + 0.3 * rng.normal(size=(len(subject), 8))
     names = [rng.bytes(8).hex() for _ in subject]
-    clips = {"clip": names, "audio": names, "subject": subject.astype(str), "label": label.astype(str)}
+    clips = {
+        "clip": names,
+        "audio": names,
+        "recording": names,
+        "subject": subject.astype(str),
+        "label": label.astype(str),
+    }
     return pd.DataFrame(clips).assign(partition="development", fold=""), features.astype(np.float32)
 
 
@@ -70,7 +75,7 @@ def above_chance(shape: Shape, seed: int) -> tuple[bool, bool]:
         except InputError:
             continue
         model = load_model("linear_svc", {"C": 0.1})
-        fits = [fit_fold(model, features, split, fold, Job()) for fold in ([FINAL] if shape.test_size else split.folds)]
+        fits = [fit_fold(Plan(model, split, fold), features) for fold in ([FINAL] if shape.test_size else split.folds)]
         scores = Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), split.kind).headline
         uar, low, _ = scores.uar
         return low > scores.chance, uar - (uar - low) / WIDENING > scores.chance

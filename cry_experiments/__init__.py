@@ -7,12 +7,15 @@ from importlib import import_module
 from typing import Any
 
 _WORKFLOWS = {
+    "audit": "audit",
     "baselines": "baselines",
     "compare": "compare",
     "evaluate": "evaluate",
     "extract": "extract",
+    "pairwise": "pairwise",
     "predict": "predict",
     "register": "register",
+    "reproduce": "reproduce",
     "store_export": "store",
     "store_list": "store",
     "sweep": "sweep",

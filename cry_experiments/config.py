@@ -68,6 +68,7 @@ class Config(Settings):
     split: Literal["subject", "clip"] = "subject"
     folds: int = Field(5, ge=1)
     test_size: float | None = Field(None, gt=0, lt=1)
+    from_model: str | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     settings: dict[str, Any] = {}
     search_space: dict[str, Any] = {}
@@ -106,6 +107,8 @@ def resolve_config(
 
     merged: dict[str, Any] = {}
     for layer in (_read(_preset_file(model, preset)) if preset else {}, from_file, _without_blanks(given)):
+        if "search_space" in layer:
+            merged.pop("grid", None)
         merged |= {**layer, "settings": merged.get("settings", {}) | layer.get("settings", {})}
     return Config.parse(merged)
 

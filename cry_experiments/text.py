@@ -33,6 +33,10 @@ def folded(text: str) -> str:
     return tidy(text).casefold()
 
 
+def is_blank(cell: str) -> bool:
+    return folded(cell) in ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
+
+
 def some(names: Iterable[object], shown: int = 3) -> str:
     """'a, b, c and 4 more'."""
     texts = [str(name) for name in names]

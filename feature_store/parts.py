@@ -45,7 +45,9 @@ def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> None:
         "feature_names": part.feature_names,
     }
     # One list column: thousands of plain columns are some 25 times slower to write and to read.
-    features = pa.FixedSizeListArray.from_arrays(np.concatenate(values), len(part.feature_names))
+    features = pa.FixedSizeListArray.from_arrays(np.concatenate(values).ravel(), len(part.feature_names))
+    if values[0].ndim == 2:
+        features = pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)]), features)
     table = pa.Table.from_pylist([asdict(recording) for recording in part.recordings])
     table = table.append_column("features", features).replace_schema_metadata({"cry": json.dumps(header)})
     folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +57,7 @@ def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> None:
         )
 
 
-def read_part(path: Path) -> tuple[Part, np.ndarray] | None:
+def read_part(path: Path) -> tuple[Part, list[np.ndarray]] | None:
     """A part and its values, or None if it is damaged."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
@@ -63,8 +65,9 @@ def read_part(path: Path) -> tuple[Part, np.ndarray] | None:
             require_format(str(path), header["format_version"], FORMAT_VERSION)
             table = file.read(use_threads=False)
         recordings = [Recording(**row) for row in table.drop_columns("features").to_pylist()]
-        values = table["features"].combine_chunks().flatten().to_numpy()
+        features = table["features"].combine_chunks()
         part = Part(header["extractor"], header["settings"], header["feature_names"], recordings)
     except (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
         return None
-    return part, values.reshape(len(recordings), -1)
+    values = features.flatten(recursive=True).to_numpy().reshape(-1, len(part.feature_names))
+    return part, np.split(values, features.offsets[1:-1].tolist()) if pa.types.is_list(features.type) else list(values)

@@ -12,7 +12,7 @@ import numpy as np
 
 from feature_store.audio import decode
 from feature_store.errors import UnusableAudioError
-from feature_store.extractors import Extractor, load_extractor, measure
+from feature_store.extractors import Extractor, measure
 from feature_store.files import file_digest, fingerprint
 from feature_store.parts import Part, Recording, read_part, write_part
 from feature_store.workers import workers
@@ -31,6 +31,7 @@ class Features:
     paths: list[Path]
     recordings: list[Recording]
     values: np.ndarray
+    """A matrix or, for a framewise extractor, a vector of matrices."""
     names: list[str]
     unusable: dict[Path, str]
     extracted: int
@@ -49,11 +50,11 @@ class FeatureStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def folder(self, extractor: str) -> Path:
-        return self.root / f"{extractor}-{fingerprint(dict(load_extractor(extractor).settings))}"
+    def folder(self, extractor: Extractor) -> Path:
+        return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
 
     def features(
-        self, paths: Sequence[Path], extractor: str, jobs: int = 1, progress: Progress = lambda done, total: None
+        self, paths: Sequence[Path], extractor: Extractor, jobs: int = 1, progress: Progress = lambda done, total: None
     ) -> Features:
         unusable: dict[Path, str] = {}
         rows_of: dict[str, list[int]] = defaultdict(list)
@@ -65,13 +66,15 @@ class FeatureStore:
 
         recordings: dict[int, Recording] = {}
         names: list[str] = []
-        values = np.empty((len(paths), 0), np.float32)
+        values: np.ndarray = np.empty((len(paths), 0), np.float32)
 
-        def take(part: Part, part_values: np.ndarray) -> None:
+        def take(part: Part, part_values: list[np.ndarray]) -> None:
             nonlocal names, values
             if not names:
                 names = part.feature_names
-                values = np.empty((len(paths), len(names)), np.float32)
+                values = (
+                    np.empty(len(paths), object) if extractor.framewise else np.empty((len(paths), len(names)), "f")
+                )
             for recording, vector in zip(part.recordings, part_values, strict=True):
                 for row in rows_of.pop(recording.file_sha256, ()):
                     recordings[row], values[row] = recording, vector
@@ -105,10 +108,9 @@ class FeatureStore:
         return found
 
     def _extract(
-        self, files: dict[str, Path], name: str, jobs: int, progress: Progress, reasons: dict[str, str]
-    ) -> Iterator[tuple[Part, np.ndarray]]:
+        self, files: dict[str, Path], extractor: Extractor, jobs: int, progress: Progress, reasons: dict[str, str]
+    ) -> Iterator[tuple[Part, list[np.ndarray]]]:
         """Writes a part every few seconds, so a killed extraction loses little. Refusals go into `reasons`."""
-        extractor = load_extractor(name)
         pending: list[tuple[Recording, np.ndarray]] = []
         last_written = time.monotonic()
         for done, (digest, outcome) in enumerate(_measure_all(files, extractor, jobs), start=1):
@@ -118,14 +120,16 @@ class FeatureStore:
                 reasons[digest] = str(error)
             progress(done, len(files))
             if pending and (done == len(files) or time.monotonic() - last_written > _SECONDS_BETWEEN_PARTS):
-                part = Part(name, extractor.settings, extractor.feature_names(), [entry[0] for entry in pending])
+                part = Part(
+                    extractor.name, extractor.settings, extractor.feature_names(), [entry[0] for entry in pending]
+                )
                 vectors = [entry[1] for entry in pending]
-                write_part(self.folder(name), part, vectors)
-                yield part, np.stack(vectors)
+                write_part(self.folder(extractor), part, vectors)
+                yield part, vectors
                 pending, last_written = [], time.monotonic()
 
 
-def _read_parts(folder: Path) -> Iterator[tuple[Part, np.ndarray]]:
+def _read_parts(folder: Path) -> Iterator[tuple[Part, list[np.ndarray]]]:
     """Damaged parts are passed over, so their rows count as missing and are extracted again."""
     return filter(None, map(read_part, sorted(folder.glob("part-*.parquet"))))
 

@@ -38,7 +38,8 @@ def clip_table(rows, **columns):
     table = pd.DataFrame(rows, columns=["subject", "label"])
     audio = [np.random.default_rng(row).bytes(16).hex() for row in table.index]
     defaults = {"clip": [f"{row}.wav" for row in table.index], "audio": audio, "partition": "development", "fold": ""}
-    return table.assign(**defaults | columns)
+    table = table.assign(**defaults | columns)
+    return table.assign(recording=table["audio"])
 
 
 def artifact(client, run_id, name):

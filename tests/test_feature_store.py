@@ -19,6 +19,8 @@ from feature_store.plugins import plugin_names
 from feature_store.store import FeatureStore
 from tests.support import CRY, load_corpus, wait_until
 
+COMPARE13, EGEMAPS = load_extractor("compare13"), load_extractor("egemaps")
+
 
 @pytest.fixture
 def clips(cries, tmp_path):
@@ -45,49 +47,49 @@ def test_every_extractor_gives_a_finite_value_for_each_name_even_on_the_shortest
 )
 def test_stored_values_are_those_of_plain_opensmile(store, clips, name, feature_set):
     expected = opensmile.Smile(opensmile.FeatureSet[feature_set]).process_files(list(map(str, clips)))
-    store.features(clips, name)
-    found = store.features(clips, name)
+    store.features(clips, load_extractor(name))
+    found = store.features(clips, load_extractor(name))
     assert (found.extracted, found.names) == (0, list(expected.columns))
     np.testing.assert_array_equal(found.values, expected)
 
 
 def test_renaming_and_reordering_extract_nothing_and_one_change_extracts_one(store, clips):
-    first = store.features(clips, "egemaps")
+    first = store.features(clips, EGEMAPS)
     moved = [clip.rename(clip.with_name(f"new {clip.name}")) for clip in reversed(clips)]
-    again = store.features(moved, "egemaps")
+    again = store.features(moved, EGEMAPS)
     assert (first.extracted, again.extracted) == (4, 0)
     np.testing.assert_array_equal(again.values, first.values[::-1])
 
     write_wav(moved[0], decode(moved[0]).samples[500:])
-    assert store.features(moved, "egemaps").extracted == 1
-    assert store.features(moved, "compare13").extracted == 4
+    assert store.features(moved, EGEMAPS).extracted == 1
+    assert store.features(moved, COMPARE13).extracted == 4
 
 
 def test_an_unusable_clip_has_a_reason_and_no_row(store, clips):
-    expected = store.features(clips[2:], "egemaps").values
+    expected = store.features(clips[2:], EGEMAPS).values
     write_wav(clips[0], np.zeros(8000))
     clips[1].unlink()
-    found = store.features(clips, "egemaps")
+    found = store.features(clips, EGEMAPS)
     assert [found.unusable[clip].split(":")[0] for clip in clips[:2]] == ["silent", "unreadable"]
     assert found.paths == clips[2:]
     np.testing.assert_array_equal(found.values, expected)
 
 
 def test_plain_pandas_and_pyarrow_read_the_store(store, clips):
-    found = store.features(clips, "egemaps")
-    table = pd.read_parquet(store.folder("egemaps")).set_index("file_sha256")
+    found = store.features(clips, EGEMAPS)
+    table = pd.read_parquet(store.folder(EGEMAPS)).set_index("file_sha256")
     rows = table.loc[[recording.file_sha256 for recording in found.recordings], "features"]
     np.testing.assert_array_equal(np.stack(rows), found.values)
-    header = json.loads(pq.read_table(store.folder("egemaps")).schema.metadata[b"cry"])
+    header = json.loads(pq.read_table(store.folder(EGEMAPS)).schema.metadata[b"cry"])
     assert (header["format_version"], header["feature_names"]) == (1, found.names)
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:1500] + b"\x55" * 8 + data[1508:]])
 def test_a_damaged_part_is_extracted_again(store, clips, damage):
-    expected = store.features(clips, "egemaps").values
-    for part in store.folder("egemaps").iterdir():
+    expected = store.features(clips, EGEMAPS).values
+    for part in store.folder(EGEMAPS).iterdir():
         part.write_bytes(damage(part.read_bytes()))
-    again = store.features(clips, "egemaps")
+    again = store.features(clips, EGEMAPS)
     assert again.extracted == 4
     np.testing.assert_array_equal(again.values, expected)
 
@@ -95,9 +97,9 @@ def test_a_damaged_part_is_extracted_again(store, clips, damage):
 def test_a_newer_format_is_refused(store, clips, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(parts, "FORMAT_VERSION", 99)
-        store.features(clips, "egemaps")
+        store.features(clips, EGEMAPS)
     with pytest.raises(InputError, match="format version 99"):
-        store.features(clips, "egemaps")
+        store.features(clips, EGEMAPS)
 
 
 def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_cries, tmp_path):
@@ -113,7 +115,7 @@ def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_c
     for counts in [json.loads(rival.communicate()[0]) for rival in rivals]:
         assert counts["cached"] > 0
         assert counts["cached"] + counts["extracted"] == 204
-    found = FeatureStore(tmp_path / "features").features(find_audio(cries), "compare13")
+    found = FeatureStore(tmp_path / "features").features(find_audio(cries), COMPARE13)
     assert found.extracted == 0
     np.testing.assert_array_equal(found.values[-1], load_extractor("compare13")(decode(found.paths[-1]).samples))
 

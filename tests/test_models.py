@@ -1,19 +1,21 @@
 """The contract that every model and selector keeps."""
 
 import pickle
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cry_experiments.config import Config
+from cry_experiments.corpus.exposure import Exposure
 from cry_experiments.corpus.rows import Job, Rows
 from cry_experiments.corpus.splits import TEST, split_clips
 from cry_experiments.models import load_model
 from cry_experiments.selection import load_selector
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.fitting import fit, prepare
-from cry_experiments.training.folds import fit_fold
+from cry_experiments.training.folds import Plan, fit_fold
 from feature_store.errors import InputError
 from feature_store.plugins import plugin_names
 from tests.support import clip_table
@@ -37,7 +39,7 @@ def quick(name, **settings):
 
 
 def fitted(model, rows, job=None):
-    return fit(model, prepare(model, rows, job or Job()), job or Job())
+    return fit(model, prepare(model, deepcopy(rows), job or Job()), job or Job())
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -58,7 +60,7 @@ def test_corrupting_held_out_rows_leaves_the_predictor_unchanged(name, fold):
     model = quick(name, select="anova", keep=10, validation_share=0.2, patience=1)
 
     def learnt(features, split):
-        predictor = fit_fold(model, features, split, fold, Job()).predictor
+        predictor = fit_fold(Plan(model, split, fold), features).predictor
         return pickle.dumps((vars(predictor.preprocessor), predictor.weights, predictor.classes))
 
     def corrupted(chosen):
@@ -75,7 +77,7 @@ def test_corrupting_held_out_rows_leaves_the_predictor_unchanged(name, fold):
 def test_a_stored_model_predicts_the_same_and_holds_no_pickle(name, tmp_path):
     rows = blobs(60)
     predictor = replace(fitted(quick(name), rows), temperature=2.0)
-    Classifier(predictor, "egemaps", {}, [], [], [], synthetic=True).save(tmp_path / "model")
+    Classifier(predictor, "egemaps", {}, [], Exposure(), synthetic=True).save(tmp_path / "model")
     restored = Classifier.load(tmp_path / "model").predictor
     np.testing.assert_array_equal(restored.probabilities(rows.features), predictor.probabilities(rows.features))
     np.testing.assert_allclose(
@@ -108,7 +110,7 @@ class TestNetworks:
     def test_early_stopping_validates_on_other_subjects_and_keeps_the_best_epoch(self, name):
         rows, epochs = blobs(120), []
         model = quick(name, epochs=200, validation_share=0.25, patience=3, schedule="constant")
-        prepared = prepare(model, rows, Job())
+        prepared = prepare(model, deepcopy(rows), Job())
         predictor = fit(model, prepared, Job(observer=epochs.append))
         assert set(prepared.train.units).isdisjoint(prepared.validation.units)
         assert len(epochs) == epochs[-1].metrics["best_epoch"] + 3

@@ -78,7 +78,7 @@ def test_a_test_part_of_only_training_subjects_stops_the_run():
 
 def test_a_test_part_without_subjects_is_taken_as_given_less_its_copies():
     clips = clip_table([("", label) for _, label in BALANCED], partition=["development"] * 14 + ["test"] * 6)
-    clips.loc[14, "audio"] = clips.loc[0, "audio"]
+    clips.loc[14, "recording"] = clips.loc[0, "recording"]
     made = split(clips)
     assert (made.kind, list(made.held_out(TEST).index)) == ("given", [15, 16, 17, 18, 19])
 

@@ -30,7 +30,13 @@ def extract(**options: Any) -> Any:
     return cry.extract(**options)
 
 
-@command(app, *TRAINING)
+@command(app, *CORPUS, "features", "jobs", "experiment")
+def audit(**options: Any) -> Any:
+    """Say whether a corpus can support a claim."""
+    return cry.audit(**options)
+
+
+@command(app, *TRAINING, "from_model")
 def train(model: ModelName = None, **options: Any) -> Any:
     """Score a model, fit it on all development data, and log one run."""
     return cry.train(model, **options)
@@ -52,6 +58,18 @@ def sweep(
 def baselines(**options: Any) -> Any:
     """Train tabnet, mlp and linear_svc, and compare them."""
     return cry.baselines(**options)
+
+
+@command(app, *TRAINING)
+def pairwise(model: Annotated[str, typer.Argument()] = "linear_svc", **options: Any) -> Any:
+    """Score a model on every pair of classes, and on growing sets of classes."""
+    return cry.pairwise(model, **options)
+
+
+@command(app, *CORPUS, "features", *SPLIT, "set", *RUN)
+def reproduce(**options: Any) -> Any:
+    """Run the cry study of Deleanu (2020) on a corpus, and write one report."""
+    return cry.reproduce(**options)
 
 
 @command(app, "experiment")
@@ -77,7 +95,7 @@ def register(
 @command(app, "jobs")
 def predict(
     model_uri: ModelUri,
-    paths: Annotated[list[Path], typer.Argument(help="Audio files, or folders of them.")],
+    paths: Annotated[list[Path], typer.Argument(help="Audio files or folders; tables, for a model trained on one.")],
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     **options: Any,
 ) -> Any:

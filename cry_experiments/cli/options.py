@@ -18,7 +18,7 @@ def _option(kind: type, description: str, metavar: str | None = None) -> Any:
 
 
 _OPTIONS = {
-    "data": _option(str, "A folder, a manifest, `donateacry` or `demo` (the default).", "PATH"),
+    "data": _option(str, "A folder, a manifest, a feature table, `donateacry` or `demo` (the default).", "PATH"),
     "features": _option(str, "compare13 (the default), compare16 or egemaps.", "SET"),
     "label": _option(str, "The column to predict. Default: label.", "COLUMN"),
     "classes": _option(str, "Keep only these classes.", "A,B"),
@@ -30,6 +30,7 @@ _OPTIONS = {
     "preset": _option(str, "A named recipe for the model.", "NAME"),
     "config": _option(str, "A YAML file of options and settings, such as a run's config.yaml.", "FILE"),
     "set": _option(list[str], "A model setting, such as epochs=50. `--epochs 50` does the same.", "KEY=VALUE"),
+    "from_model": _option(str, "A stored network to train further.", "URI"),
     "seed": _option(int, "Default: 0. It doesn't change the folds.", "N"),
     "jobs": _option(int, "Processes to use. Default: all cores.", "N"),
     "device": _option(str, "auto (the default), cpu, cuda, cuda:N or mps.", "NAME"),

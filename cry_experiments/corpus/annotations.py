@@ -2,37 +2,41 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import PurePosixPath
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus import donateacry
 from cry_experiments.corpus.listing import PARTITIONS, Listing, Skipped
-from cry_experiments.text import count, folded, some, tidy
+from cry_experiments.text import count, folded, is_blank, some, tidy
 from feature_store.errors import InputError, unknown
 
 _COLUMNS = ["label", "subject", "partition", "fold"]
-_NO_VALUE = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "null"})
 _LIKELY_PATTERNS = (r"^([A-Za-z]+[_-]?\d+)[_ .-]", r"^(\d+)[^\d.]", r"^([^_]+)_", r"^([^-]+)-", r"([^/]+)/[^/]+$")
 
 
 def annotate(listing: Listing, config: Config) -> Listing:
     """The labelled clips of the chosen classes."""
     clips = _with_donateacry_annotations(listing.clips)
-    label = folded(config.label)
-    if label not in clips or label == "path":
-        raise unknown("label column", config.label, clips.columns.difference(["clip", "path"]))
+    own = ["clip", "path" if listing.features is None else "position"]
+    label, offered = folded(config.label), clips.columns.difference(own)
+    if label not in offered:
+        raise InputError(f"{unknown('label column', config.label, offered)} Choose one with --label.")
     if config.subject_pattern:
         clips["subject"] = _subjects(clips["clip"], config.subject_pattern)
     clips["label"] = clips[label]
-    clips = clips.reindex(columns=["clip", "path", *_COLUMNS], fill_value="")
+    clips = clips.reindex(columns=[*own, *_COLUMNS], fill_value="").reset_index(names="row")
     clips[_COLUMNS] = clips[_COLUMNS].apply(_one_spelling)
-    clips["partition"] = _partitions(clips)
 
     unlabelled = clips["label"] == ""
-    skipped = [Skipped(clip, f"unlabelled: it has no {label}") for clip in clips["clip"][unlabelled]]
-    return Listing(_of_classes(clips[~unlabelled], config.classes), listing.skipped + skipped)
+    place = " (row {})" if listing.clips.index.name == "row" else ""
+    reason = f"unlabelled: it has no {label}"
+    skipped = [Skipped(clip.clip, reason + place.format(clip.row)) for clip in clips[unlabelled].itertuples()]
+    clips = _of_classes(clips[~unlabelled], config.classes).drop(columns="row")
+    return replace(listing, clips=clips.assign(partition=_partitions(clips)), skipped=listing.skipped + skipped)
 
 
 def suggest_subject_pattern(clips: pd.DataFrame) -> str | None:
@@ -46,9 +50,12 @@ def suggest_subject_pattern(clips: pd.DataFrame) -> str | None:
 
 
 def _with_donateacry_annotations(clips: pd.DataFrame) -> pd.DataFrame:
+    """The names fill in what the corpus doesn't say. A table's empty label is left empty: it may be meant so."""
     named = pd.DataFrame([donateacry.annotations(clip) for clip in clips["clip"]], index=clips.index).fillna("")
+    if clips.index.name == "row" and "label" in clips:
+        named = named.drop(columns="label", errors="ignore")
     given = clips.reindex(columns=named.columns, fill_value="")
-    return clips.assign(**{column: given[column].mask(given[column] == "", named[column]) for column in named})
+    return clips.assign(**{name: np.where(given[name] == "", named[name], given[name]) for name in named})
 
 
 def _subject(clip: str, pattern: str) -> str:
@@ -69,7 +76,7 @@ def _one_spelling(values: pd.Series) -> pd.Series:
     """Names that differ in case or spacing become their commonest spelling."""
     uses = Counter(map(tidy, values))
     spelling = {folded(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return values.map(lambda value: "" if folded(value) in _NO_VALUE else spelling[folded(value)])
+    return values.map(lambda value: "" if is_blank(value) else spelling[folded(value)])
 
 
 def _partitions(clips: pd.DataFrame) -> pd.Series:

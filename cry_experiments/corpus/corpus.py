@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cry_experiments.corpus.groups import subject_key
 from cry_experiments.corpus.listing import Skipped
 from cry_experiments.corpus.sources import Source
 from cry_experiments.text import folded
@@ -15,14 +16,19 @@ from feature_store.files import fingerprint
 class Corpus:
     source: Source
     clips: pd.DataFrame
-    """`clip`, `label`, `subject`, `partition`, `fold` and `audio` (a digest), in an order that only content decides.
+    """`clip`, `label`, `subject`, `partition`, `fold`, `audio` (a digest) and `recording` (shared by near-copies).
 
-    The index gives each clip's row in `features`.
+    Only content decides the order. The index gives each clip's row in `features`.
     """
+    conflicting: pd.DataFrame
+    """Clips that are left out because the same audio has another label."""
     features: np.ndarray
     feature_names: list[str]
     feature_set: str
+    peaks: pd.Series
+    """For each clip that has audio, what its near-copies are recognised by."""
     skipped: list[Skipped]
+    notes: list[str]
 
     @property
     def classes(self) -> list[str]:
@@ -34,7 +40,8 @@ class Corpus:
 
     @property
     def fingerprint(self) -> str:
-        described = zip(*(self.clips[column].map(folded) for column in ("audio", "label", "subject")), strict=True)
+        clips = self.clips
+        described = zip(clips["audio"], clips["label"].map(folded), clips["subject"].map(subject_key), strict=True)
         return fingerprint(sorted(described))
 
     def census(self) -> pd.DataFrame:

@@ -12,10 +12,16 @@ from cry_experiments.text import folded
 
 def subject_key(subject: str) -> str:
     """`Baby_03` and `baby3` may be one infant. Keeping two infants together costs little; parting one leaks."""
-    return re.sub(r"(?<!\d)0+(?=\d)|(?<!\d)[ _-]|[ _-](?!\d)", "", folded(subject))
+    return re.sub(r"(?<=\d)\.0$|(?<!\d)0+(?=\d)|(?<!\d)[ _-]|[ _-](?!\d)", "", folded(subject))
 
 
-def linked(audio: pd.Series, *ties: pd.Series) -> pd.Series:
+def with_groups(clips: pd.DataFrame) -> pd.DataFrame:
+    """Adds `group`: a subject, joined with any other that has a copy of one of its recordings."""
+    subjects = clips["subject"].map(subject_key).where(clips["subject"] != "", clips["recording"])
+    return clips.assign(group=_linked(clips["recording"], subjects))
+
+
+def _linked(audio: pd.Series, *ties: pd.Series) -> pd.Series:
     """Joins clips that share their audio or any tie's value, directly or through other clips.
 
     A group is named after its audio, so the name doesn't depend on order, file names or location.

@@ -1,16 +1,16 @@
 """Which clips are tested, which fold each other clip is in, and what that lets a score claim."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
-import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.annotations import suggest_subject_pattern
 from cry_experiments.corpus.dealing import deal_folds, hold_out
-from cry_experiments.corpus.groups import linked, subject_key
-from cry_experiments.corpus.listing import Skipped
+from cry_experiments.corpus.groups import subject_key, with_groups
+from cry_experiments.corpus.listing import Skipped, leave_out, tally_reasons
 from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
 from feature_store.files import fingerprint
@@ -18,6 +18,7 @@ from feature_store.files import fingerprint
 SplitKind = Literal["subject", "given", "clip"]
 TEST = 0
 """The `fold` of test clips."""
+NEVER_HELD_OUT = -1
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Split:
         return self.clips[self.clips["fold"] != TEST]
 
     @property
+    def has_test(self) -> bool:
+        return bool((self.clips["fold"] == TEST).any())
+
+    @property
     def classes(self) -> list[str]:
         return sorted(set(self.clips["label"]), key=folded)
 
@@ -48,6 +53,9 @@ class Split:
         clips = self.development
         described = zip(clips["audio"], clips["label"].map(folded), clips["group"], clips["fold"].tolist(), strict=True)
         return fingerprint([self.kind, self.folds, sorted(described)])
+
+    def only(self, classes: Collection[str]) -> Self:
+        return replace(self, clips=self.clips[self.clips["label"].isin(classes)])
 
     def training(self, fold: int) -> pd.DataFrame:
         return self.development[self.development["fold"] != fold]
@@ -76,39 +84,41 @@ def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
     )
 
 
-def split_clips(clips: pd.DataFrame, config: Config) -> Split:
+def split_clips(clips: pd.DataFrame, config: Config, seen: pd.Series | None = None) -> Split:
+    """`seen` marks the clips that the starting model was trained on. They, and their subjects, are never held out."""
     kind = split_kind(clips, config)
     clips = with_groups(clips)
-    clips["unit"] = clips["group"] if kind == "subject" else linked(clips["audio"])
+    clips["unit"] = clips["group"] if kind == "subject" else clips["recording"]
     clips["tested"] = _tested(clips, config.test_size)
-    reasons = _reasons_to_leave_out(clips)
-    skipped = [Skipped(clip, reason) for clip, reason in zip(clips["clip"], reasons, strict=True) if reason]
-    if clips["tested"].any() and clips["label"][clips["tested"] & (reasons == "")].nunique() < 2:
+    clips["seen"] = False if seen is None else clips["group"].isin(clips["group"][seen])
+    has_test_part = clips["tested"].any()
+    clips, skipped = leave_out(clips, _reasons_to_leave_out(clips))
+    if has_test_part and clips["label"][clips["tested"]].nunique() < 2:
         raise InputError(_nothing_to_test(skipped))
-    clips = clips[reasons == ""]
 
-    development = clips[~clips["tested"]]
-    folds, notes = _folds(development, config.folds)
-    clips = clips.assign(fold=folds.reindex(clips.index, fill_value=TEST))
-    stranded = sorted(label for label, spread in folds.groupby(development["label"]).nunique().items() if spread < 2)
+    unseen = clips[~clips["tested"] & ~clips["seen"]]
+    folds, notes = _folds(unseen, config) if len(unseen) else (pd.Series(dtype=int), [])
+    clips["fold"] = folds.reindex(clips.index, fill_value=NEVER_HELD_OUT).mask(clips["tested"], TEST)
+    spread = folds.groupby(unseen["label"]).nunique()
+    stranded = list(spread.index[spread < 2]) if seen is None else []
     clips["scored"] = clips["tested"] | ~clips["label"].isin(stranded)
     for label in stranded:
-        single = development["unit"][development["label"] == label].nunique() == 1
+        single = unseen["unit"][unseen["label"] == label].nunique() == 1
         cause = f"has one {'subject' if kind == 'subject' else 'clip'}" if single else "lies in one fold"
         notes.append(f"Class '{label}' {cause}, so it is trained on but left out of the cross-validated score.")
+    if clips["seen"].any():
+        notes.append(
+            f"The starting model knows the subjects of {count(clips['seen'].sum(), 'clip')}: those only train."
+        )
 
     scored_folds = sorted(set(folds.tolist()))[: 1 if config.folds == 1 else None]
-    if clips["label"][clips["fold"].isin(scored_folds) & clips["scored"]].nunique() < 2:
+    scorable = clips["label"][clips["fold"].isin(scored_folds) & clips["scored"]].nunique() >= 2
+    if not (scorable or clips["seen"].any()):
         raise InputError(
             f"Fewer than two classes can be scored, of {some(sorted(set(clips['label'])), 8)}. "
             "Each needs clips from two subjects or more. Check the labels and the subjects."
         )
-    return Split(kind, clips.drop(columns="tested"), scored_folds, skipped, notes)
-
-
-def with_groups(clips: pd.DataFrame) -> pd.DataFrame:
-    subjects = clips["subject"].map(subject_key).where(clips["subject"] != "", clips["audio"])
-    return clips.assign(group=linked(clips["audio"], subjects))
+    return Split(kind, clips.drop(columns=["tested", "seen"]), scored_folds if scorable else [], skipped, notes)
 
 
 def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
@@ -125,42 +135,44 @@ def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
     return pd.Series(held, index=clips.index)
 
 
-def _reasons_to_leave_out(clips: pd.DataFrame) -> pd.Series:
+def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
     development = clips[~clips["tested"]]
-    first_fold = development.groupby("audio")["fold"].transform("min").reindex(clips.index)
-    reasons = {
-        "seen in training: the same audio is in the training part": clips["audio"].isin(development["audio"]),
-        "seen in training: its subject is in the training part": clips["unit"].isin(development["unit"]),
-        "unknown class: the training part has no clip of it": ~clips["label"].isin(development["label"]),
+    in_development = {name: clips[name].isin(development[name]) for name in ("recording", "unit", "label")}
+    untestable = {
+        "seen in training: its audio, or a near-copy, is in the training part": in_development["recording"],
+        "seen in training: its subject is in the training part": in_development["unit"],
+        "seen in training: the starting model knows it or its subject": clips["seen"],
+        "unknown class: the training part has no clip of it": ~in_development["label"],
     }
-    reasons = {reason: applies & clips["tested"] for reason, applies in reasons.items()}
-    reasons["copy: the same audio is in another fold"] = ~clips["tested"] & (clips["fold"] != first_fold)
-    return pd.Series(np.select(list(reasons.values()), list(reasons), ""), index=clips.index)
+    first_fold = development.groupby("recording")["fold"].transform("min").reindex(clips.index)
+    return {reason: applies & clips["tested"] for reason, applies in untestable.items()} | {
+        "copy: its audio, or a near-copy, is in another fold": ~clips["tested"] & (clips["fold"] != first_fold)
+    }
 
 
 def _nothing_to_test(skipped: list[Skipped]) -> str:
-    causes = pd.Series([reason for _, reason in skipped]).value_counts()
-    left_out = "".join(f" {count(number, 'clip')} left out, {reason}." for reason, number in causes.items())
     return (
-        f"The test part has fewer than two classes that can be scored.{left_out} "
+        f"The test part has fewer than two classes that can be scored.{tally_reasons(skipped)}\n"
         "Test on more subjects that are not in training, or drop the partition and use cross-validation."
     )
 
 
-def _folds(clips: pd.DataFrame, asked: int) -> tuple[pd.Series, list[str]]:
-    usual = Config().folds if asked == 1 else asked
+def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
+    usual = Config().folds if config.folds == 1 else config.folds
     if (clips["fold"] != "").any():
-        folds = _given_folds(clips)
+        folds = _given_folds(clips, config.split == "subject")
         return folds, [f"The corpus's own {folds.nunique()} folds are used."]
     possible = min(usual, clips["unit"].nunique())
     folds = pd.Series(deal_folds(clips["label"].map(folded), clips["unit"], possible) + 1, index=clips.index)
     return folds, [f"There are only enough subjects for {count(possible, 'fold')}."] if possible < usual else []
 
 
-def _given_folds(clips: pd.DataFrame) -> pd.Series:
+def _given_folds(clips: pd.DataFrame, by_subject: bool) -> pd.Series:
     if (missing := clips["clip"][clips["fold"] == ""]).any():
         raise InputError(f"These clips have no fold: {some(missing)}. Fill the `fold` column, or remove it.")
-    parted = clips[clips.groupby("unit")["fold"].transform("nunique") > 1]
+    # By name and not by unit: a copy that joined two subjects across folds has been left out.
+    named = clips[clips["subject"] != ""] if by_subject else clips[:0]
+    parted = named[named.groupby(named["subject"].map(subject_key))["fold"].transform("nunique") > 1]
     if not parted.empty:
         raise InputError(
             f"The `fold` column puts a subject in several folds: {some(sorted(set(parted['subject'])))}. "

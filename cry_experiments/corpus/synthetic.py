@@ -73,7 +73,8 @@ class Infant:
         seconds = np.arange(len(along)) / SAMPLE_RATE
         melody = 0.08 * np.sin(np.pi * along) + 0.08 * manner.slope * (along - 0.5)
         tremor = 0.012 * np.exp(0.55 * manner.tremor) * np.sin(2 * np.pi * rng.uniform(8, 11) * seconds)
-        pitch = 400 * np.exp(0.055 * manner.pitch + melody + tremor)
+        pitch_wander, level_wander = (np.interp(along, np.linspace(0, 1, 12), rng.normal(size=12)) for _ in range(2))
+        pitch = 400 * np.exp(0.055 * manner.pitch + melody + tremor + 0.02 * pitch_wander)
 
         harmonics = np.arange(1, int(0.5 * SAMPLE_RATE / pitch.max()) + 1)
         resonance = (1 / (1 + ((harmonics[:, None] * pitch.mean() - self.formants) / 400) ** 2)).sum(axis=1)
@@ -81,7 +82,8 @@ class Infant:
         voiced = levels @ np.sin(np.outer(harmonics, 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE))
         voice = voiced / voiced.std() + 0.08 * np.exp(0.5 * manner.breath) * rng.normal(size=len(along))
 
-        heard = np.convolve(np.pad(voice * np.sin(np.pi * along).clip(0) ** 0.4, (800, 0)), self.room)
+        envelope = np.sin(np.pi * along).clip(0) ** 0.4 * np.exp(0.3 * level_wander)
+        heard = np.convolve(np.pad(voice * envelope, (800, 0)), self.room)
         return self.gain * heard / heard.std() + self.hum * rng.normal(size=len(heard))
 
 
@@ -109,7 +111,7 @@ def demo(folder: Path) -> Path:
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".demo-") as scratch:
-                generate(Path(scratch, "demo"), cue=0.65).rename(folder)
+                generate(Path(scratch, "demo"), cue=0.75).rename(folder)
     return folder
 
 

@@ -36,7 +36,8 @@ class Assessment:
 
     @property
     def headline_part(self) -> str:
-        return "test" if "test" in self.parts else "cv"
+        """`train` only where a model is trained further on subjects that it knows, so that none can be held out."""
+        return next(part for part in ("test", "cv", "train") if part in self.parts)
 
     @property
     def headline(self) -> Scores:
@@ -44,7 +45,7 @@ class Assessment:
 
     @property
     def verdict(self) -> Verdict:
-        if self.split != "subject":
+        if self.split != "subject" or self.headline_part == "train":
             return "leaky" if self.split == "clip" and self.predictions["subject"].any() else "unverified"
         deciding = self.corrected if self.corrected and self.headline_part == "cv" else self.headline.uar
         return "above_chance" if deciding.low > self.headline.chance else "chance"
@@ -56,10 +57,13 @@ class Assessment:
                 metrics |= scores.metrics(part)
             else:
                 metrics |= {f"{part}_uar": scores.uar.value, f"{part}_accuracy": scores.accuracy}
+                metrics[f"{part}_log_loss"] = scores.log_loss
         return metrics | {"chance_uar": self.headline.chance, "majority_accuracy": self.headline.majority_accuracy}
 
     def sentence(self, model: str, corpus: str) -> str:
         scores = self.headline
+        if self.headline_part == "train":
+            return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
         clips = count(len(scores.predictions), "test clip" if self.headline_part == "test" else "clip")
         subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
         corrected = f", cross-validated and corrected for selection {self.corrected}" if self.corrected else ""
@@ -67,6 +71,18 @@ class Assessment:
             f"On {clips}{subjects} of {corpus}, {model} has a UAR of {scores.uar}{corrected}, "
             f"where chance is {scores.chance:.3f}: {MEANINGS[self.verdict]}."
         )
+
+    def summary(self) -> dict[str, object]:
+        """The headline as a row of a report's table."""
+        scores = self.headline
+        row = {
+            "UAR": f"{scores.uar.value:.3f} ({scores.uar.low:.2f} to {scores.uar.high:.2f})",
+            "Chance": scores.chance,
+            "Accuracy": scores.accuracy,
+            "Majority class": scores.majority_accuracy,
+            "Classes answered": scores.predictions["predicted"].nunique(),
+        }
+        return row | ({"Train accuracy": self.parts["train"].accuracy} if "train" in self.parts else {})
 
     def notes(self) -> list[str]:
         answer = self.headline.only_answer

@@ -1,7 +1,10 @@
 """HTML pages that stand alone: no scripts, and nothing fetched."""
 
 from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 _templates = Environment(
@@ -17,3 +20,15 @@ _templates.filters["cell"] = lambda value: f"{value:.3f}" if isinstance(value, f
 
 def render(template: str, **values: object) -> str:
     return _templates.get_template(f"{template}.html.j2").render(values)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    table: pd.DataFrame | None = None
+    images: Sequence[bytes] = ()
+
+
+def sectioned_page(title: str, sentence: str, notes: Sequence[str], sections: Sequence[Section]) -> str:
+    return render("tables", title=title, sentence=sentence, notes=notes, sections=sections)

@@ -15,21 +15,27 @@ def confusion_plot(scores: Scores, title: str) -> bytes:
     side = min(2.4 + 0.42 * len(scores.confusion.columns), 14)
     with canvas(2 * side, side) as figure:
         counts, shares = figure.subplots(1, 2)
-        _matrix(counts, scores.confusion, scores.normalised_confusion, "{:d}", "Clips")
-        _matrix(shares, scores.normalised_confusion, scores.normalised_confusion, "{:.2f}", "Share of each true class")
+        draw_matrix(counts, scores.confusion, scores.normalised_confusion, "{:d}", "Clips")
+        draw_matrix(
+            shares, scores.normalised_confusion, scores.normalised_confusion, "{:.2f}", "Share of each true class"
+        )
+        for axes in (counts, shares):
+            axes.set(xlabel="Predicted", ylabel="True")
         figure.suptitle(drawable(title, 120))
         return png(figure)
 
 
-def _matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template: str, title: str) -> None:
+def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template: str, title: str) -> None:
     axes.imshow(shades, cmap="Blues", vmin=0, vmax=1)
     axes.set_xticks(range(shown.shape[1]), map(drawable, shown.columns), rotation=40, ha="right")
     axes.set_yticks(range(shown.shape[0]), map(drawable, shown.index))
-    axes.set(xlabel="Predicted", ylabel="True", title=title)
+    axes.set(title=title)
     if len(shown) <= 30:
         for (row, column), value in np.ndenumerate(shown.to_numpy()):
             colour = "white" if shades.iloc[row, column] > 0.55 else "black"
-            axes.text(column, row, template.format(value), ha="center", va="center", color=colour)
+            axes.text(
+                column, row, "" if np.isnan(value) else template.format(value), ha="center", va="center", color=colour
+            )
 
 
 def roc_plot(scores: Scores) -> bytes:

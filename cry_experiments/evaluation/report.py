@@ -37,7 +37,7 @@ class Report:
         """For each held-out part, the headline first."""
         return {
             part: confusion_plot(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
-            for part in ("test", "cv")
+            for part in dict.fromkeys((self.assessment.headline_part, "test", "cv"))
             if part in self.assessment.parts
         }
 

@@ -47,6 +47,11 @@ class Scores:
         return float(self.confusion.sum(axis=1).max() / len(self.predictions))
 
     @property
+    def log_loss(self) -> float:
+        given = pd.concat([rows[f"p_{name}"] for name, rows in self.predictions.groupby("label")])
+        return float(-np.log(given.clip(lower=1e-300)).mean())
+
+    @property
     def subjects(self) -> int:
         return len(set(self.predictions["subject"]) - {""})
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from cry_experiments.config import Settings
 from cry_experiments.corpus.rows import Job, Rows
 from cry_experiments.selection import load_selector
+from feature_store.errors import InputError
 
 Weights = dict[str, np.ndarray]
 """All that a model learns. Plain arrays cross processes, and are stored without pickle."""
@@ -40,6 +41,9 @@ class Model(Settings):
     search_space: ClassVar[Mapping[str, Range | list[Any]]] = {}
     """For each setting that a sweep tunes, its range or its choices."""
 
+    convex: ClassVar[bool] = False
+    """Whether any starting weights lead to the same solution, so that a sweep may start from its last."""
+
     class_weight: Literal["balanced", "none"] = "balanced"
     scale: Literal["standard", "none"] = "standard"
     clip: float = Field(3, ge=0, description="Scaled features are clipped at this many deviations; 0 for no limit")
@@ -61,9 +65,25 @@ class Model(Settings):
         """The share of training subjects to set aside as `Task.validation`."""
         return 0
 
+    @property
+    def preparation(self) -> tuple[object, ...]:
+        """The settings that decide how rows are preprocessed."""
+        return self.scale, self.clip, self.select, self.select != "none" and self.keep, self.held_back
+
     def device(self, asked: str) -> str:
         """Where it will train, given `--device`."""
         return "cpu"
+
+    def continued(self, settings: Mapping[str, Any]) -> Self:
+        """This model with other settings, for training its stored weights further."""
+        raise InputError(f"A {self.name} can't be trained further; only networks can. Leave out --from-model.")
+
+    def lengths(self, rows: int) -> tuple[int, int]:
+        """How many epochs or iterations a fit on so many rows is likely to take, and the most that it may."""
+        return 1, 1
+
+    def shortened(self, length: int) -> Self:
+        return self
 
     @abstractmethod
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights: ...

@@ -25,7 +25,7 @@ from feature_store.errors import InputError
 
 def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
     """Trains `network` in place. With patience, it ends with the weights of its best epoch."""
-    batches = Batches(task.train, model.batch_size, job.device)
+    batches = Batches(task.train, model.batches(len(task.train)), job.device)
     learner = Learner(model, network.train(), task, job, len(batches))
     accelerator, _, number = job.device.partition(":")
     with _quietly_and_interruptibly():
@@ -34,6 +34,7 @@ def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
             accelerator=accelerator,
             devices=[int(number)] if number else 1,
             barebones=True,
+            gradient_clip_val=model.gradient_clip or None,
             plugins=[LightningEnvironment()],  # inside a SLURM job, Lightning would take over its signals and tasks
         ).fit(learner, batches)
     if learner.best_state:
@@ -41,18 +42,16 @@ def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
 
 
 class Batches:
-    """Shuffled batches of near-equal size, so none is left with the single row that batch norm refuses."""
-
-    def __init__(self, rows: Rows, size: int, device: str = "cpu") -> None:
+    def __init__(self, rows: Rows, sizes: list[int], device: str) -> None:
         self.features = torch.from_numpy(rows.features).to(device)
         self.labels = torch.from_numpy(rows.labels).to(device)
-        self.count = max(1, min(math.ceil(len(rows) / size), len(rows) // 2))
+        self.sizes = sizes
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.sizes)
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for chosen in torch.randperm(len(self.labels)).to(self.labels.device).tensor_split(self.count):
+        for chosen in torch.randperm(len(self.labels)).to(self.labels.device).split(self.sizes):
             yield self.features.index_select(0, chosen), self.labels[chosen]
 
 
@@ -62,7 +61,7 @@ class Learner(pl.LightningModule):
     def __init__(self, model: Network, network: nn.Module, task: Task, job: Job, batches: int) -> None:
         super().__init__()
         self.model, self.network, self.task, self.job, self.batches = model, network, task, job, batches
-        self.epochs = model.epochs_for(batches)
+        _, self.epochs = model.lengths(len(task.train))
         self.register_buffer("class_weights", torch.tensor(task.class_weights, dtype=torch.float32))
         self.rng = np.random.default_rng(job.seed)
         self.batch_scores: list[Tensor] = []

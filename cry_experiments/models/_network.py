@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -18,15 +19,19 @@ _ROWS_AT_ONCE = 512
 
 class Network(Model):
     requirements: ClassVar[tuple[str, ...]] = ("torch",)
+    architecture: ClassVar[tuple[str, ...]]
+    """The settings that decide what the weights mean."""
 
     epochs: PositiveInt | Literal["auto"] = Field("auto", description="auto: enough for `steps`, and at least 10")
     steps: PositiveInt = 200
     batch_size: int = Field(128, ge=2)
+    last_batch: Literal["even", "short"] = Field("even", description="even: all batches of near-equal size")
     learning_rate: float = Field(1e-3, gt=0)
     schedule: Literal["one_cycle", "constant", "step"] = "one_cycle"
     decay: float = Field(0.95, gt=0, le=1, description="What the `step` schedule multiplies the rate by")
     decay_epochs: PositiveInt = 20
     weight_decay: float = Field(0, ge=0)
+    gradient_clip: float = Field(0, ge=0, description="The largest norm of a gradient; 0 for no limit")
     mixup: float = Field(0, ge=0, description="Both parameters of the beta distribution; 0 for no mixup")
     input_noise: float = Field(0, ge=0)
     validation_share: float = Field(0, ge=0, lt=1)
@@ -58,8 +63,27 @@ class Network(Model):
             raise InputError(f"--device {asked} is not available here. Available: auto, {', '.join(devices)}.")
         return devices[0] if asked == "auto" else asked
 
-    def epochs_for(self, batches: int) -> int:
-        return max(10, math.ceil(self.steps / batches)) if self.epochs == "auto" else self.epochs
+    def batches(self, rows: int) -> list[int]:
+        """Their sizes. None has a single row, which batch norm refuses."""
+        count = max(1, min(math.ceil(rows / self.batch_size), rows // 2))
+        if self.last_batch == "even":
+            return [rows // count + (batch < rows % count) for batch in range(count)]
+        full = max(rows - 2, 0) // self.batch_size
+        return [self.batch_size] * full + [rows - full * self.batch_size]
+
+    def lengths(self, rows: int) -> tuple[int, int]:
+        most = max(10, math.ceil(self.steps / len(self.batches(rows)))) if self.epochs == "auto" else self.epochs
+        return min(3 * self.patience, most) or most, most
+
+    def shortened(self, length: int) -> Self:
+        return self.changed({"epochs": length})
+
+    def continued(self, settings: Mapping[str, Any]) -> Self:
+        changed = self.changed(settings)
+        for name in ("scale", "clip", "select", "keep", *self.architecture):
+            if getattr(changed, name) != getattr(self, name):
+                raise InputError(f"The stored weights need {name} = {getattr(self, name)}. Leave that setting out.")
+        return changed
 
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:
         from cry_experiments.models._lightning import train  # a model that only predicts needs no Lightning

@@ -1,42 +1,56 @@
 """A linear support vector machine, one class against the rest."""
 
 import warnings
-from typing import ClassVar
+from typing import ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from cry_experiments.corpus.rows import Epoch, Job
 from cry_experiments.models._base import Model, Range, Task, Weights
+from cry_experiments.models._squared_hinge import SquaredHingeSVC
 
 
 class LinearSvc(Model):
     requirements = ("scikit-learn",)
-    search_space: ClassVar = {"C": Range(low=1e-5, high=0.1, log=True), "clip": Range(low=1, high=5)}
+    search_space: ClassVar = {"C": Range(low=1e-5, high=1, log=True)}
+    convex = True
 
-    C: float = Field(1e-4, gt=0)
+    C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 0.5 over the number of features")
+    solver: Literal["lbfgs", "liblinear"] = Field("lbfgs", description="liblinear: its dual solver")
     max_iter: int = Field(1000, ge=1)
     tol: float = Field(1e-4, gt=0)
 
+    def lengths(self, rows: int) -> tuple[int, int]:
+        # With more rows than that, liblinear seldom converges on ComParE.
+        return self.max_iter if rows > 3000 else min(self.max_iter, rows // 3), self.max_iter
+
+    def shortened(self, length: int) -> Self:
+        return self.changed({"max_iter": length})
+
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:
-        estimator = LinearSVC(
-            C=self.C,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            class_weight=dict(enumerate(task.class_weights)),
-            random_state=job.seed,
-        )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            estimator.fit(task.train.features, task.train.labels)
-        weights = {"coef": estimator.coef_, "intercept": estimator.intercept_}
-        if len(task.train.classes) == 2:
-            weights = {name: np.concatenate([-values, values]) for name, values in weights.items()}
-        signs = 2 * np.eye(len(task.train.classes))[task.train.labels] - 1
-        hinge = (1 - signs * self.logits(weights, task.train.features)).clip(min=0) ** 2
-        loss = np.average(hinge.mean(axis=1), weights=task.class_weights[task.train.labels])
-        converged = estimator.n_iter_ < self.max_iter
+        features, labels, binary = task.train.features, task.train.labels, len(task.train.classes) == 2
+        strength = 0.5 / features.shape[1] if self.C == "auto" else self.C
+        class_weight = dict(enumerate(task.class_weights))
+        if self.solver == "liblinear":
+            estimator = LinearSVC(C=strength, class_weight=class_weight, tol=self.tol, max_iter=self.max_iter)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                estimator.set_params(dual=True, random_state=job.seed).fit(features, labels)
+            converged = estimator.n_iter_ < self.max_iter
+        else:
+            solution = np.column_stack([start["coef"], start["intercept"]])[int(binary) :] if start else None
+            estimator = SquaredHingeSVC(strength, class_weight, self.tol, self.max_iter).fit(features, labels, solution)
+            converged = estimator.converged_
+
+        learnt = {"coef": estimator.coef_, "intercept": estimator.intercept_}
+        weights = {
+            name: np.concatenate([-rows, rows] if binary else [rows], dtype="f") for name, rows in learnt.items()
+        }
+        signs = 2 * np.eye(len(task.train.classes))[labels] - 1
+        hinge = (1 - signs * self.logits(weights, features)).clip(min=0) ** 2
+        loss = np.average(hinge.mean(axis=1), weights=task.class_weights[labels])
         job.observer(Epoch(1, 1, {"train_loss": loss, "iterations": estimator.n_iter_, "converged": float(converged)}))
         return weights
 

@@ -14,6 +14,7 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Mlp(Network):
+    architecture = ("hidden",)
     search_space: ClassVar = {
         "hidden": ["128", "512", "128,128", "256,256", "512,256"],
         "dropout": ["0", "0.1", "0.3", "0.5"],

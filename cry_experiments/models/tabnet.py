@@ -17,6 +17,7 @@ from cry_experiments.models._network import Network
 
 class TabNet(Network):
     requirements = ("torch", "pytorch-tabnet")
+    architecture = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared", "mask_type", "mask_gain")
     search_space: ClassVar = {
         "n_d": Range(low=16, high=96, log=True),
         "n_a": Range(low=4, high=16, log=True),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Rows
+from cry_experiments.corpus.rows import Rows, in_blocks
 
 
 def best(scores: np.ndarray, keep: int) -> np.ndarray:
@@ -11,12 +11,12 @@ def best(scores: np.ndarray, keep: int) -> np.ndarray:
 
 def fisher_ratios(rows: Rows) -> np.ndarray:
     """For each feature, the sum of squares between classes over the sum within them."""
-    overall = rows.features.mean(axis=0, dtype=np.float64)
-    between, within = np.zeros((2, len(overall)))
-    for label in np.unique(rows.labels):
-        members = rows.features[rows.labels == label]
-        mean = members.mean(axis=0, dtype=np.float64)
-        between += len(members) * (mean - overall) ** 2
-        members -= mean.astype(members.dtype)
-        within += np.einsum("ij,ij->j", members, members, dtype=np.float64)
-    return between / np.maximum(within, 1e-30)
+    membership = np.eye(len(rows.classes))[:, rows.labels]
+    origin = rows.features[0].astype(np.float64)
+    sums, squares = np.zeros((len(membership), len(origin))), np.zeros(len(origin))
+    for block in in_blocks(len(rows)):
+        piece = rows.features[block] - origin
+        sums += membership[:, block] @ piece
+        squares += np.einsum("ij,ij->j", piece, piece)
+    explained = (sums**2 / np.maximum(rows.counts(), 1)[:, None]).sum(axis=0)
+    return (explained - sums.sum(axis=0) ** 2 / len(rows)) / np.maximum(squares - explained, 1e-30)

@@ -111,6 +111,11 @@ def trained_run(run_id: str) -> PastRun:
     if run.tags.get("cry.kind") != "train":
         winner = f" Its winner is run {run.tags['cry.winner']}." if "cry.winner" in run.tags else ""
         raise InputError(f"Run {run_id} is of the kind '{run.tags.get('cry.kind')}', and has no model.{winner}")
+    if "cv_uar" not in run.metrics:
+        raise InputError(
+            f"Run {run_id} was trained further on subjects that it knew, so it has no cv_uar to be ranked by. "
+            "Train it further on a corpus with new subjects, or use its model by its URI."
+        )
     return run
 
 
@@ -118,7 +123,7 @@ def trained_runs(experiment: str | None) -> list[PastRun]:
     """The experiment's finished training runs, newest first."""
     client = connect()
     exists = experiment is None or client.get_experiment_by_name(experiment)
-    query = "tags.`cry.kind` = 'train' and attributes.status = 'FINISHED'"
+    query = "tags.`cry.kind` = 'train' and attributes.status = 'FINISHED' and metrics.cv_uar >= 0"
     runs = list(search(client, experiment_id(client, experiment), query)) if exists else []
     if not runs:
         raise InputError(

@@ -13,6 +13,7 @@ from mlflow.types import ColSpec, Schema
 
 import cry_experiments
 import feature_store
+from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.tracking import served
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.runs import Run
@@ -30,6 +31,8 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     """Returns the model's URI."""
     predictor = classifier.predictor
     outputs = [ColSpec("string", "label"), *(ColSpec("double", f"p_{name}") for name in predictor.classes)]
+    # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
+    inputs = None if classifier.feature_set == TABLE else Schema([ColSpec("binary", "audio")])
     # A local version such as `+cpu` is on no package index.
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *predictor.model.requirements)]
     run.flush()
@@ -45,7 +48,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
             data_path=str(Path(scratch, _FOLDER)),
             code_paths=_copy_code(Path(scratch)),
             pip_requirements=pins,
-            signature=ModelSignature(Schema([ColSpec("binary", "audio")]), Schema(outputs)),  # type: ignore[arg-type]
+            signature=ModelSignature(inputs, Schema(outputs)),  # type: ignore[arg-type]
             metadata={"cry_format_version": FORMAT_VERSION},
         )
     run.set_tags({"cry.model_id": str(logged.model_id)})

@@ -34,6 +34,10 @@ class Run:
     def experiment_id(self) -> str:
         return self.client.get_run(self.id).info.experiment_id
 
+    @property
+    def experiment_name(self) -> str:
+        return self.client.get_experiment(self.experiment_id).name
+
     def log_params(self, params: Mapping[str, object]) -> None:
         # `mlflow run` has logged its -P values as they were typed, and another spelling of one would be refused.
         logged = self.client.get_run(self.id).data.params

@@ -10,6 +10,8 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
+from cry_experiments.corpus.table_features import NO_AUDIO, TABLE
+from cry_experiments.text import some
 from cry_experiments.training.classifier import Classifier
 from feature_store.errors import InputError
 
@@ -32,6 +34,8 @@ class ServedModel:
         self.classifier = classifier
 
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        if self.classifier.feature_set == TABLE:
+            return self.classifier.classify(self._features(model_input))
         clips = list(model_input.iloc[:, 0])
         if not 1 <= len(clips) <= MAX_REQUEST_CLIPS:
             raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} clips, and this one {len(clips):,}.")
@@ -40,6 +44,19 @@ class ServedModel:
         if sum(map(len, clips)) > MAX_REQUEST_BYTES:
             raise BadRequestError(f"The audio in one request is limited to {MAX_REQUEST_BYTES // 2**20} MiB.")
         return self.classifier.classify(np.stack([self._measure(row, clip) for row, clip in enumerate(clips)]))
+
+    def _features(self, model_input: object) -> np.ndarray:
+        try:
+            features = pd.DataFrame(model_input)[self.classifier.feature_names].to_numpy(np.float32, copy=True)
+        except (KeyError, TypeError, ValueError) as error:
+            columns = some(self.classifier.feature_names)
+            raise BadRequestError(f"{NO_AUDIO} Give it numbers in the columns {columns}.") from error
+        if not 1 <= len(features) <= MAX_REQUEST_CLIPS:
+            raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} rows, and this one {len(features):,}.")
+        features[~np.isfinite(features)] = np.nan
+        if np.isnan(features).all(axis=1).any():
+            raise BadRequestError("A row has no values.")
+        return features
 
     def _measure(self, row: int, clip: bytes | bytearray | str) -> np.ndarray:
         try:

@@ -1,6 +1,7 @@
 """A study as one parent run, and each of its trials as a child."""
 
 from dataclasses import dataclass
+from statistics import fmean
 
 from optuna.trial import TrialState
 
@@ -51,6 +52,7 @@ class TrialLog:
             run.log_metrics({"train_loss": loss}, number)
         log_class_weights(run, next(iter(attempt.fits.values())).class_weights)
         run.log_metrics({"running_uar": attempt.uar, "folds_scored": len(attempt.fits)})
+        run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in attempt.fits.values())})
         assessment = Assessment(attempt.predictions, self.split.kind)
         title = f"Trial {attempt.trial.number}, {len(attempt.fits)} of {len(self.split.folds)} folds"
         log_predictions(run, assessment, confusion_plot(assessment.headline, title))

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save_file
 
+from cry_experiments.corpus.exposure import Exposure
 from cry_experiments.models import load_model
+from cry_experiments.text import folded
 from cry_experiments.training.predictor import Predictor
 from cry_experiments.training.preprocessing import Preprocessor
 from feature_store.audio import decode
@@ -26,12 +28,15 @@ class Classifier:
     feature_set: str
     extractor_settings: Mapping[str, Any]
     feature_names: list[str]
-    seen_subjects: list[str]
-    seen_audio: list[str]
+    exposure: Exposure
     synthetic: bool
 
     def measure(self, audio: Path | bytes) -> np.ndarray:
         return measure(load_extractor(self.feature_set), decode(audio).samples)
+
+    def own_labels(self, labels: pd.Series) -> pd.Series:
+        """In the model's spelling, and missing where it has no such class."""
+        return labels.map(folded).map({folded(name): name for name in self.predictor.classes})
 
     def classify(self, features: np.ndarray) -> pd.DataFrame:
         """`label`, and `p_<class>` for each class."""
@@ -47,11 +52,18 @@ class Classifier:
             "settings": predictor.model.model_dump(mode="json"),
             "classes": predictor.classes,
             "temperature": predictor.temperature,
+            "seen_subjects": self.exposure.subjects,
+            "seen_audio": self.exposure.audio,
             **{name: getattr(self, name) for name in self._described()},
         }
         folder.mkdir(parents=True)
         (folder / "classifier.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
-        for name, arrays in {"preprocessor": vars(predictor.preprocessor), "weights": predictor.weights}.items():
+        files = {
+            "preprocessor": vars(predictor.preprocessor),
+            "weights": predictor.weights,
+            "seen": self.exposure.peaks,
+        }
+        for name, arrays in files.items():
             save_file(
                 {key: np.array(array, order="C") for key, array in arrays.items()}, folder / f"{name}.safetensors"
             )
@@ -67,8 +79,9 @@ class Classifier:
             tuple(description["classes"]),
             description["temperature"],
         )
-        return cls(predictor, **{name: description[name] for name in cls._described()})
+        seen = Exposure(description["seen_subjects"], description["seen_audio"], load_file(folder / "seen.safetensors"))
+        return cls(predictor, exposure=seen, **{name: description[name] for name in cls._described()})
 
     @classmethod
     def _described(cls) -> list[str]:
-        return [field.name for field in fields(cls) if field.name != "predictor"]
+        return [field.name for field in fields(cls) if field.name not in ("predictor", "exposure")]

@@ -1,18 +1,15 @@
 """Scores a model on every fold, and fits it on all development clips."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import pandas as pd
 
-from cry_experiments.corpus.rows import Epoch, Job, ignore
-from cry_experiments.corpus.splits import Split
+from cry_experiments.corpus.rows import Epoch, ignore
 from cry_experiments.evaluation.calibration import fit_temperature
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.models import Model
-from cry_experiments.training.folds import FINAL, Fit
+from cry_experiments.training.folds import FINAL, Fit, Plan
 from cry_experiments.training.pool import Pool
 from cry_experiments.training.predictor import Predictor
 
@@ -29,20 +26,21 @@ class Trained:
     def predictions(self) -> pd.DataFrame:
         return pd.concat([*self.fold_predictions, self.final.predictions], ignore_index=True)
 
-    @property
-    def calibrated(self) -> Predictor:
-        return replace(self.final.predictor, temperature=fit_temperature(part_of(self.predictions, "cv")))
+    def calibrated(self, otherwise: float) -> Predictor:
+        """With the temperature `otherwise` if no clip could be held out."""
+        out_of_fold = part_of(self.predictions, "cv")
+        return replace(
+            self.final.predictor, temperature=fit_temperature(out_of_fold) if len(out_of_fold) else otherwise
+        )
 
 
-def cross_validate(model: Model, split: Split, pool: Pool, job: Job, observer: FoldObserver = ignore) -> Trained:
-    waiting = [*reversed(split.folds), FINAL]  # the final fit is the longest, so it starts first
-    running: dict[Future[Fit], int] = {}
-    fits: dict[int, Fit] = {}
-    while waiting or running:
-        while waiting and len(running) < pool.size:
-            fold = waiting.pop()
-            running[pool.submit(model, split, fold, replace(job, observer=partial(observer, fold)))] = fold
-        fits |= {running.pop(future): future.result() for future in pool.wait(running)}
-    return Trained(
-        fits[FINAL], [fits[fold].predictions for fold in split.folds], {fold: fits[fold].curves for fold in split.folds}
-    )
+def cross_validate(plan: Plan, pool: Pool, observer: FoldObserver = ignore) -> Trained:
+    folds = plan.split.folds
+    plans = [replace(plan, fold=fold).observed_by(partial(observer, fold)) for fold in (FINAL, *folds)]
+    fits = pool.run(plans)  # the final fit is the longest, so it starts first
+    final = next(fits)
+    predictions, curves = [], {}
+    for fold, fit in zip(folds, fits, strict=True):
+        predictions.append(fit.predictions)
+        curves[fold] = fit.curves
+    return Trained(final, predictions, curves)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cry_experiments.corpus.dealing import hold_out
 from cry_experiments.corpus.rows import Job, Rows
-from cry_experiments.models import Model, Task, Weights
+from cry_experiments.models import Model, Task
 from cry_experiments.training.predictor import Predictor
 from cry_experiments.training.preprocessing import Preprocessor
 
@@ -20,13 +20,16 @@ class Prepared:
     """Which of the given rows went to `validation`."""
 
 
-def prepare(model: Model, rows: Rows, job: Job) -> Prepared:
+def prepare(model: Model, rows: Rows, job: Job, known: Preprocessor | None = None) -> Prepared:
+    """Overwrites `rows.features`, so that a fit holds one copy of them. A `known` preprocessor is used as it is."""
     validating = hold_out(rows.labels, rows.units, model.held_back) if model.held_back else np.zeros(len(rows), bool)
-    if not validating.any():
-        return Prepared(*Preprocessor.fit_transform(model, rows, job), None, validating)
-    preprocessor, train = Preprocessor.fit_transform(model, rows[~validating], job)
-    validation = rows[validating]
-    return Prepared(preprocessor, train, replace(validation, features=preprocessor(validation.features)), validating)
+    train, validation = _parted_in_place(rows, validating) if validating.any() else (rows, None)
+    if known:
+        preprocessor, features = known, known.overwriting(train.features)
+    else:
+        preprocessor, features = Preprocessor.fit_overwriting(model, train, job)
+    validation = validation and replace(validation, features=preprocessor.overwriting(validation.features))
+    return Prepared(preprocessor, replace(train, features=features), validation, validating)
 
 
 def fit(model: Model, prepared: Prepared, job: Job, start: Weights | None = None) -> Predictor:
@@ -35,6 +38,17 @@ def fit(model: Model, prepared: Prepared, job: Job, start: Weights | None = None
 
 
 def class_weights(model: Model, rows: Rows) -> np.ndarray:
+    counts = rows.counts()
     if model.class_weight == "none":
-        return np.ones(len(rows.classes))
-    return len(rows) / (len(rows.classes) * rows.counts())
+        return np.ones(len(counts))
+    return np.divide(len(rows) / np.count_nonzero(counts), counts, out=np.ones(len(counts)), where=counts > 0)
+
+
+def _parted_in_place(rows: Rows, to_second: np.ndarray) -> tuple[Rows, Rows]:
+    """Swaps rows until those marked are at the end."""
+    boundary = np.count_nonzero(~to_second)
+    early, late = np.flatnonzero(to_second[:boundary]), boundary + np.flatnonzero(~to_second[boundary:])
+    rows = replace(rows, labels=rows.labels.copy(), units=rows.units.copy())
+    for values in (rows.features, rows.labels, rows.units):
+        values[early], values[late] = values[late], values[early]
+    return rows[:boundary], rows[boundary:]

@@ -2,19 +2,17 @@
 
 import json
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import dataclass
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Epoch, Job, Observer
-from cry_experiments.corpus.splits import Split
-from cry_experiments.models import Model
-from cry_experiments.training.folds import Fit, fit_fold
+from cry_experiments.corpus.rows import Epoch, Observer
+from cry_experiments.training.folds import Fit, Plan, fit_fold
 from feature_store.workers import workers
 
 
@@ -24,18 +22,29 @@ class Pool:
         self._executor, self._features, self._scratch = executor, features, scratch
         self._relays: dict[Future[Fit], _Relay] = {}
         self._numbers = count()
+        self._stored = _StoredRows(scratch / "features", features.shape[1])
         if size > 1:
-            np.save(scratch / "features.npy", features)
+            features.astype(np.float32, copy=False).tofile(self._stored.path)
 
-    def submit(self, model: Model, split: Split, fold: int, job: Job) -> Future[Fit]:
+    def submit(self, plan: Plan) -> Future[Fit]:
         if self.size == 1:
-            return self._executor.submit(fit_fold, model, self._features, split, fold, job)
+            return self._executor.submit(fit_fold, plan, self._features)
         log = _EpochLog(self._scratch / f"{next(self._numbers)}.jsonl")
         log.path.touch()
-        stored = self._scratch / "features.npy"
-        future = self._executor.submit(_fit_in_worker, model, stored, split, fold, replace(job, observer=log))
-        self._relays[future] = _Relay(log.path, job.observer)
+        future = self._executor.submit(fit_fold, plan.observed_by(log), self._stored)
+        self._relays[future] = _Relay(log.path, plan.job.observer)
         return future
+
+    def run(self, plans: Sequence[Plan]) -> Iterator[Fit]:
+        """Their fits, in order."""
+        waiting = iter(enumerate(plans))
+        running: dict[Future[Fit], int] = {}
+        ready: dict[int, Fit] = {}
+        for wanted in range(len(plans)):
+            while wanted not in ready:
+                running |= {self.submit(plan): place for place, plan in islice(waiting, self.size - len(running))}
+                ready |= {running.pop(future): future.result() for future in self.wait(running)}
+            yield ready.pop(wanted)
 
     def wait(self, futures: Collection[Future[Fit]]) -> set[Future[Fit]]:
         """The first fits to end. Observers are called meanwhile."""
@@ -54,8 +63,20 @@ def open_pool(features: np.ndarray, size: int) -> Iterator[Pool]:
         yield Pool(executor, size, features, Path(scratch))
 
 
-def _fit_in_worker(model: Model, features: Path, split: Split, fold: int, job: Job) -> Fit:
-    return fit_fold(model, np.asarray(np.load(features, mmap_mode="r")), split, fold, job)
+@dataclass(frozen=True)
+class _StoredRows:
+    """Reads just the rows asked for, so that a worker never holds the whole table beside its copy of them."""
+
+    path: Path
+    width: int
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        features = np.empty((len(rows), self.width), np.float32)
+        with self.path.open("rb") as file:
+            for row, values in zip(rows.tolist(), features, strict=True):
+                file.seek(row * values.nbytes)
+                file.readinto(values)
+        return features
 
 
 @dataclass(frozen=True)

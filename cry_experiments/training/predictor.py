@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from cry_experiments.corpus.rows import FeatureRows, in_blocks
 from cry_experiments.models import Model, Weights
 from cry_experiments.training.preprocessing import Preprocessor
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,12 @@ class Predictor:
     classes: tuple[str, ...]
     temperature: float = 1.0
 
-    def probabilities(self, features: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        """For the given `rows` of `features`, or all of them."""
-        rows = np.arange(len(features)) if rows is None else rows
-        pieces = (features[piece] for piece in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)))
-        logits = np.concatenate([self.model.logits(self.weights, self.preprocessor(piece)) for piece in pieces])
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return self.probabilities_at(features, np.arange(len(features)))
+
+    def probabilities_at(self, features: FeatureRows, rows: np.ndarray) -> np.ndarray:
+        pieces = (self.preprocessor(features[rows[block]]) for block in in_blocks(len(rows), _ROWS_AT_ONCE))
+        logits = np.concatenate([self.model.logits(self.weights, piece) for piece in pieces])
         return softmax(logits.astype(np.float64) / self.temperature, axis=1)
 
     def importances(self, features: np.ndarray) -> np.ndarray | None:

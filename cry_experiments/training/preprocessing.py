@@ -5,11 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Job, Rows, in_blocks
 from cry_experiments.models import Model
 from cry_experiments.selection import load_selector
-
-_COLUMNS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -21,40 +19,48 @@ class Preprocessor:
     limit: np.ndarray
 
     @classmethod
-    def fit_transform(cls, model: Model, rows: Rows, job: Job) -> tuple[Self, Rows]:
+    def fit_overwriting(cls, model: Model, rows: Rows, job: Job) -> tuple[Self, np.ndarray]:
+        """The preprocessor and the preprocessed features, which take the place of `rows.features` in memory."""
         width = rows.features.shape[1]
         mean, deviation = _moments(rows.features)
         if model.scale == "standard":
             everything = cls(np.arange(width), mean, mean, deviation, np.array(model.clip or np.inf))
         else:
             everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
-        scaled = replace(rows, features=everything(rows.features))
-        kept = load_selector(model.select)(scaled, model.keep, job)
-        if len(kept) == width:
-            return everything, scaled
+        scaled = everything.overwriting(rows.features)
+        kept = load_selector(model.select)(replace(rows, features=scaled), model.keep, job)
         chosen = cls(kept, mean[kept], everything.centre[kept], everything.spread[kept], everything.limit)
-        return chosen, replace(rows, features=scaled.features.take(kept, axis=1))
+        return chosen, chosen._selected(scaled)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        values = features.take(self.columns, axis=1).astype(np.float32, copy=False)
-        np.copyto(values, self.fill, where=np.isnan(values))
-        values -= self.centre
-        values /= self.spread
-        return values.clip(-float(self.limit), float(self.limit), out=values)
+        return self.overwriting(features.astype(np.float32))
+
+    def overwriting(self, features: np.ndarray) -> np.ndarray:
+        values = self._selected(features)
+        for block in in_blocks(len(values)):
+            piece = values[block]
+            np.copyto(piece, self.fill, where=np.isnan(piece))
+            piece -= self.centre
+            piece /= self.spread
+            piece.clip(-float(self.limit), float(self.limit), out=piece)
+        return values
+
+    def _selected(self, features: np.ndarray) -> np.ndarray:
+        return features if len(self.columns) == features.shape[1] else features.take(self.columns, axis=1)
 
 
 def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and deviation of the known values. A constant column gets the deviation 1."""
-    mean, deviation = np.empty((2, features.shape[1]), np.float32)
-    for first in range(0, features.shape[1], _COLUMNS_AT_ONCE):
-        columns = slice(first, first + _COLUMNS_AT_ONCE)
-        block = features[:, columns].astype(np.float64)  # ComParE values reach 1e10
-        unknown = np.isnan(block)
-        known = np.maximum(len(block) - unknown.sum(axis=0), 1)
-        block[unknown] = 0
-        centre = block.sum(axis=0) / known
-        block -= centre
-        block[unknown] = 0
-        mean[columns], deviation[columns] = centre, np.sqrt(np.einsum("ij,ij->j", block, block) / known)
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return mean, deviation
+    """Mean and deviation of the known values, summed in float64. A constant column gets the deviation 1."""
+    origin = np.nan_to_num(features[0]).astype(np.float64)  # sums about a typical value lose no digits
+    sums, squares, missing = np.zeros((3, features.shape[1]))
+    for block in in_blocks(len(features)):
+        piece = features[block] - origin
+        if (unknown := np.isnan(features[block])).any():
+            piece[unknown] = 0
+            missing += unknown.sum(axis=0)
+        sums += piece.sum(axis=0)
+        squares += np.einsum("ij,ij->j", piece, piece)
+    known = np.maximum(len(features) - missing, 1)
+    variance = squares / known - (sums / known) ** 2
+    deviation = np.sqrt(np.where(variance > 1e-12 * squares / known, variance, 1))
+    return (origin + sums / known).astype(np.float32), deviation.astype(np.float32).clip(min=1e-30)

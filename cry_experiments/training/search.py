@@ -23,10 +23,10 @@ class Search:
 
     @classmethod
     def of(cls, start: Model, config: Config, fixed: Collection[str]) -> Self:
-        if config.grid:
-            return cls._of_grid(start, config.grid)
-        declared = {**start.search_space, **start.spelt(config.search_space)}
         held = start.spelt(dict.fromkeys(fixed))
+        if config.grid:
+            return cls._of_grid(start, config.grid, held)
+        declared = {**start.search_space, **start.spelt(config.search_space)}
         space = {
             name: _distribution(start, name, values)
             for name, values in declared.items()
@@ -37,13 +37,14 @@ class Search:
         return cls(start, space, [])
 
     @classmethod
-    def _of_grid(cls, start: Model, grid: Mapping[str, list[Any]] | list[Point]) -> Self:
+    def _of_grid(cls, start: Model, grid: Mapping[str, list[Any]] | list[Point], held: Collection[str]) -> Self:
         if isinstance(grid, Mapping):
             grid = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         names = list(dict.fromkeys(name for point in grid for name in start.spelt(point)))
         if not names:
             raise InputError("The grid is empty. Give each of its settings at least one value.")
-        points = [_point(start.changed(point), names) for point in grid]
+        free = [{name: value for name, value in start.spelt(point).items() if name not in held} for point in grid]
+        points = [_point(model, names) for model in dict.fromkeys(map(start.changed, free))]
         space = {name: CategoricalDistribution(list(dict.fromkeys(point[name] for point in points))) for name in names}
         return cls(start, dict(space), points)
 

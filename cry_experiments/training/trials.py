@@ -9,12 +9,11 @@ from typing import Protocol
 import pandas as pd
 from optuna.trial import Trial, TrialState
 
-from cry_experiments.corpus.rows import Job
-from cry_experiments.corpus.splits import Split
 from cry_experiments.evaluation.intervals import Tally
 from cry_experiments.models import Model
-from cry_experiments.training.folds import Fit
+from cry_experiments.training.folds import Fit, Plan
 from cry_experiments.training.pool import Pool
+from cry_experiments.training.predictor import Predictor
 from cry_experiments.training.studies import Study
 
 
@@ -50,10 +49,11 @@ class TrialObserver(Protocol):
 @dataclass
 class TrialRunner:
     study: Study
-    split: Split
+    plan: Plan
     pool: Pool
-    job: Job
     observer: TrialObserver
+    _earlier: dict[tuple[object, ...], Predictor] = field(default_factory=dict)
+    """By fold and preprocessing settings: what a later trial need not learn again."""
     _running: dict[Future[Fit], Attempt] = field(default_factory=dict)
 
     def run(self, total: int, timeout: float | None) -> None:
@@ -85,7 +85,10 @@ class TrialRunner:
         if error := future.exception():
             attempt.error = f"{type(error).__name__}: {error}"
         else:
-            attempt.fits[self.split.folds[len(attempt.fits)]] = future.result()
+            fold, predictor = self.plan.split.folds[len(attempt.fits)], future.result().predictor
+            attempt.fits[fold] = future.result()
+            reusable = predictor if predictor.model.convex else replace(predictor, weights={})
+            self._earlier[fold, predictor.model.preparation] = reusable
             with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
                 attempt.trial.report(attempt.uar, len(attempt.fits))
         self._advance(attempt)
@@ -93,14 +96,15 @@ class TrialRunner:
     def _advance(self, attempt: Attempt) -> None:
         if attempt.error or attempt.model is None:
             self._end(attempt, TrialState.FAIL)
-        elif len(attempt.fits) == len(self.split.folds):
+        elif len(attempt.fits) == len(self.plan.split.folds):
             self._end(attempt, TrialState.COMPLETE)
         elif attempt.fits and attempt.trial.should_prune():
             self._end(attempt, TrialState.PRUNED)
         else:
-            development = replace(self.split, clips=self.split.development)
-            fold = self.split.folds[len(attempt.fits)]
-            self._running[self.pool.submit(attempt.model, development, fold, self.job)] = attempt
+            development = replace(self.plan.split, clips=self.plan.split.development)
+            fold = self.plan.split.folds[len(attempt.fits)]
+            earlier = self._earlier.get((fold, attempt.model.preparation))
+            self._running[self.pool.submit(Plan(attempt.model, development, fold, self.plan.job, earlier))] = attempt
 
     def _end(self, attempt: Attempt, state: TrialState) -> None:
         attempt.state = state

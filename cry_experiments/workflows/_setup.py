@@ -13,6 +13,10 @@ from cry_experiments.corpus.splits import Split, split_clips, split_kind
 from cry_experiments.models import Model, load_model
 from cry_experiments.terminal import messages, say, table
 from cry_experiments.text import count, some
+from cry_experiments.tracking.models import load_classifier
+from cry_experiments.training.classifier import Classifier
+from cry_experiments.training.folds import FINAL, Plan
+from feature_store.errors import InputError
 from feature_store.workers import worker_count
 
 
@@ -23,21 +27,29 @@ class Setup:
     model: Model
     corpus: Corpus
     split: Split
+    start: Classifier | None
     asked_device: str
     jobs: int
 
     @classmethod
     def of(cls, config: Config, jobs: int | None, device: str) -> Self:
-        model = load_model(config.model, config.settings)
+        start = load_classifier(config.from_model) if config.from_model else None
+        model = _continued(start, config) if start else load_model(config.model, config.settings)
         model.device(device)
         jobs = worker_count(jobs)
         source = locate(config.data)
         listing = list_clips(source, config)
         split_kind(listing.clips, config)
-        corpus = build_corpus(source, measure_clips(listing, config.features, jobs))
+        features, columns = (start.feature_set, start.feature_names) if start else (config.features, None)
+        corpus = build_corpus(source, measure_clips(listing, features, jobs, columns), jobs)
         show_census(corpus)
         config = config.model_copy(update={"data": source.data, "features": corpus.feature_set})
-        return cls(config, model, corpus, split_clips(corpus.clips, config), device, jobs).with_model(model)
+        return cls.on(corpus, config, model, start, device, jobs)
+
+    @classmethod
+    def on(cls, corpus: Corpus, config: Config, model: Model, start: Classifier | None, device: str, jobs: int) -> Self:
+        split = _split_for(start, corpus, config) if start else split_clips(corpus.clips, config)
+        return cls(config, model, corpus, split, start, device, jobs).with_model(model)
 
     def with_model(self, model: Model) -> Self:
         config = self.config.model_copy(update={"model": model.name, "settings": model.model_dump(mode="json")})
@@ -51,8 +63,9 @@ class Setup:
         return self.model.device(self.asked_device)
 
     @property
-    def job(self) -> Job:
-        return Job(self.config.seed, self.device)
+    def plan(self) -> Plan:
+        start = self.start.predictor if self.start else None
+        return Plan(self.model, self.split, FINAL, Job(self.config.seed, self.device), start)
 
     @property
     def parallel_fits(self) -> int:
@@ -67,17 +80,47 @@ class Setup:
         return [*corpus_notes(self.corpus, self.skipped), *self.split.notes]
 
 
+def from_scratch(config: Config) -> Config:
+    if config.from_model:
+        raise InputError("Only `cry train` can start from a stored model. Take from_model out of the config file.")
+    return config
+
+
+def _continued(start: Classifier, config: Config) -> Model:
+    stored = start.predictor.model
+    if stored.name != config.model:
+        raise InputError(
+            f"{config.from_model} is a {stored.name}, not a {config.model}. Use `cry train {stored.name}`."
+        )
+    if config.features not in (None, start.feature_set):
+        raise InputError(f"{config.from_model} takes {start.feature_set} features. Leave out --features.")
+    return stored.continued(config.settings)
+
+
+def _split_for(start: Classifier, corpus: Corpus, config: Config) -> Split:
+    labels = start.own_labels(corpus.clips["label"])
+    if labels.isna().any():
+        strange = sorted(set(corpus.clips["label"][labels.isna()]))
+        raise InputError(f"The stored model has no class {some(strange)}. Keep only its own classes, with --classes.")
+    seen = start.exposure.heard(corpus.clips, corpus.peaks) | start.exposure.met(corpus.clips)
+    split = split_clips(corpus.clips.assign(label=labels), config, seen)
+    return replace(split, kind="given") if split.kind == "subject" and not start.exposure.names_every_subject else split
+
+
 def corpus_notes(corpus: Corpus, skipped: list[Skipped]) -> list[str]:
     notes = ["This corpus is synthetic: its scores say nothing about real cries."] if corpus.source.synthetic else []
     if skipped:
         listed = some(f"{clip} ({reason})" for clip, reason in skipped)
         notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
-    return notes
+    if copies := int(corpus.clips["recording"].duplicated(keep=False).sum()):
+        notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
+    return notes + corpus.notes
 
 
 def show_census(corpus: Corpus) -> None:
-    subjects = len(set(corpus.clips["subject"]) - {""})
-    say(f"{corpus.source.title}: {count(len(corpus.clips), 'clip')} from {count(subjects, 'known subject')}")
+    subjects = count(len(set(corpus.clips["subject"]) - {""}), "known subject")
+    features = f"{count(len(corpus.feature_names), 'feature')} ({corpus.feature_set})"
+    say(f"{corpus.source.title}: {count(len(corpus.clips), 'clip')} from {subjects}, {features}")
     rows = [
         (name, row.clips, len(row.subjects), ", ".join(_shortened(subject) for subject in row.subjects[:3]))
         for name, row in corpus.census().iterrows()

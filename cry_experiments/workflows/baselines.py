@@ -1,16 +1,14 @@
 """`cry baselines`, the `main` entry point: trains the three standard models and compares them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from cry_experiments.config import resolve_config
-from cry_experiments.models import Model, load_model
+from cry_experiments.models import changed_alike, load_model
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows.compare import Comparison, compare_in
 from cry_experiments.workflows.train import train_in
-from feature_store.errors import unknown
 
 MODELS = ("tabnet", "mlp", "linear_svc")
 
@@ -20,7 +18,7 @@ def baselines(
 ) -> Comparison:
     """A setting goes to those of the models that have it."""
     config = resolve_config(**options)
-    models = _models(config.settings)
+    models = changed_alike([load_model(name, {}) for name in MODELS], config.settings)
     setup = Setup.of(config.model_copy(update={"model": MODELS[0], "settings": {}}), jobs, device)
     with new_run(f"compare {setup.corpus.source.name}", "compare", experiment).ending() as comparison:
         runs = []
@@ -29,11 +27,3 @@ def baselines(
                 train_in(run, each)
             runs.append(past_run(run.id))
         return compare_in(comparison, runs, setup.notes)
-
-
-def _models(settings: Mapping[str, Any]) -> list[Model]:
-    defaults = [load_model(name, {}) for name in MODELS]
-    for key in settings:
-        if not any(model.field_named(key) for model in defaults):
-            raise unknown("setting", key, {name for model in defaults for name in type(model).model_fields})
-    return [model.changed({key: settings[key] for key in settings if model.field_named(key)}) for model in defaults]

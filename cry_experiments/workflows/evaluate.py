@@ -3,20 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import yaml
 
 from cry_experiments.config import resolve_config
-from cry_experiments.corpus.groups import subject_key
-from cry_experiments.corpus.listing import Skipped
+from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.groups import with_groups
+from cry_experiments.corpus.listing import Skipped, leave_out, tally_reasons
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
-from cry_experiments.corpus.splits import TEST, with_groups
+from cry_experiments.corpus.splits import TEST
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.predictions import prediction_rows
 from cry_experiments.evaluation.report import Report
-from cry_experiments.text import count, folded, some
+from cry_experiments.text import some
 from cry_experiments.tracking.models import load_classifier
 from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
@@ -50,13 +50,15 @@ def evaluate(
     """`distinct_subjects` says that none of the corpus's infants is one of the model's, whatever their ids."""
     classifier, config = load_classifier(model_uri), resolve_config(**options)
     predictor, source = classifier.predictor, locate(config.data)
-    corpus = build_corpus(source, measure_clips(list_clips(source, config), classifier.feature_set, worker_count(jobs)))
+    jobs = worker_count(jobs)
+    measured = measure_clips(list_clips(source, config), classifier.feature_set, jobs, classifier.feature_names)
+    corpus = build_corpus(source, measured, jobs)
     show_census(corpus)
-    clips, left_out = _unseen(with_groups(corpus.clips), classifier, distinct_subjects)
+    clips, left_out = _unseen(corpus, classifier, distinct_subjects)
 
-    probabilities = predictor.probabilities(corpus.features, clips.index.to_numpy())
+    probabilities = predictor.probabilities_at(corpus.features, clips.index.to_numpy())
     predictions = prediction_rows(clips.assign(fold=TEST), "test", probabilities, predictor.classes, predictor.classes)
-    verifiable = corpus.has_subjects and bool(classifier.seen_subjects or distinct_subjects)
+    verifiable = corpus.has_subjects and (classifier.exposure.names_every_subject or distinct_subjects)
     assessment = Assessment(predictions, "subject" if verifiable else "given")
     skipped = corpus.skipped + left_out
     asked = {"model_uri": model_uri, "data": source.data, "distinct_subjects": distinct_subjects}
@@ -73,23 +75,18 @@ def evaluate(
     return Evaluation(run.id, assessment.verdict, assessment.metrics(), report)
 
 
-def _unseen(clips: pd.DataFrame, classifier: Classifier, distinct: bool) -> tuple[pd.DataFrame, list[Skipped]]:
+def _unseen(corpus: Corpus, classifier: Classifier, distinct: bool) -> tuple[pd.DataFrame, list[Skipped]]:
     """The clips that the model can fairly be scored on, under its own spelling of their classes."""
-    classes = classifier.predictor.classes
-    labels = clips["label"].map(folded).map({folded(name): name for name in classes})
-    heard = clips["audio"].isin(classifier.seen_audio)
-    known = clips["subject"].map(subject_key).isin([] if distinct else map(subject_key, classifier.seen_subjects))
-    causes = {
-        "seen in training: the model was trained on this audio": heard,
-        "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | known]),
-        f"unknown class: the model knows {some(classes, 8)}": labels.isna(),
+    clips = with_groups(corpus.clips).assign(label=classifier.own_labels(corpus.clips["label"]))
+    heard = classifier.exposure.heard(clips, corpus.peaks)
+    met = classifier.exposure.met(clips) & (not distinct)
+    reasons = {
+        "seen in training: the model was trained on this audio, or a near-copy": heard,
+        "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),
+        f"unknown class: the model knows {some(classifier.predictor.classes, 8)}": clips["label"].isna(),
     }
-    reasons = pd.Series(np.select(list(causes.values()), list(causes), ""), index=clips.index)
-    kept = clips.assign(label=labels)[reasons == ""]
+    kept, skipped = leave_out(clips, reasons)
     if kept["label"].nunique() < 2:
-        tally = "".join(f"\n  {count(n, 'clip')}, {reason}" for reason, n in reasons.value_counts().items() if reason)
-        hint = (
-            "\nIf equal subject ids are different infants, add --distinct-subjects." if (known & ~heard).any() else ""
-        )
-        raise InputError(f"Fewer than two classes are left to score. Left out:{tally or ' nothing.'}{hint}")
-    return kept, [Skipped(clip, reason) for clip, reason in zip(clips["clip"], reasons, strict=True) if reason]
+        hint = "\nIf equal subject ids are different infants, add --distinct-subjects." if (met & ~heard).any() else ""
+        raise InputError(f"Fewer than two classes are left to score.{tally_reasons(skipped)}{hint}")
+    return kept, skipped

@@ -28,6 +28,6 @@ class Extraction(Outcome):
 def extract(*, jobs: int | None = None, **options: Any) -> Extraction:
     """Extracts every clip, labelled or not."""
     config = resolve_config(**options)
-    measured = measure_clips(read_listing(locate(config.data).path), config.features, worker_count(jobs))
+    measured = measure_clips(read_listing(locate(config.data).path, config.label), config.features, worker_count(jobs))
     cached = len(measured.clips) - measured.extracted
     return Extraction(measured.extracted, cached, len(measured.skipped), dict(measured.skipped))

@@ -1,6 +1,7 @@
 """`cry predict`: audio in, probabilities out."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,10 +10,13 @@ import pandas as pd
 
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.loading import measure_clips
+from cry_experiments.corpus.readers import read_listing, table_folder
+from cry_experiments.corpus.tables import SUFFIXES
 from cry_experiments.terminal import results, say, table
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.models import load_classifier
 from cry_experiments.tracking.runs import name_launcher
+from cry_experiments.training.classifier import Classifier
 from cry_experiments.workflows._outcome import Outcome
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
@@ -57,21 +61,29 @@ def predict(model_uri: str, *paths: str | Path, jobs: int | None = None) -> Pred
     classifier = load_classifier(model_uri)
     if classifier.synthetic:
         say("This model learnt from synthetic cries: its answers say nothing about real ones.")
-    files = list(dict.fromkeys(file for path in paths for file in _files(Path(path))))
-    listing = Listing(pd.DataFrame({"clip": map(str, files), "path": files}))
-    measured = measure_clips(listing, classifier.feature_set, worker_count(jobs))
+    tables = [_answers(classifier, listing, worker_count(jobs)) for listing in _listings(paths)]
+    return Predictions(pd.concat(tables, ignore_index=True))
+
+
+def _listings(paths: Sequence[str | Path]) -> list[Listing]:
+    given = [Path(path) for path in paths]
+    tables = [path for path in given if path.suffix.lower() in SUFFIXES or table_folder.accepts(path)]
+    files: list[Path] = []
+    for path in (path for path in given if path not in tables):
+        if not (found := find_audio(path) if path.is_dir() else [path]):
+            raise InputError(f"There is no audio in {path}.")
+        files += found
+    audio = [Listing(pd.DataFrame({"clip": map(str, files), "path": files}).drop_duplicates())] if files else []
+    return audio + [read_listing(path) for path in tables]
+
+
+def _answers(classifier: Classifier, listing: Listing, jobs: int) -> pd.DataFrame:
+    measured = measure_clips(listing, classifier.feature_set, jobs, classifier.feature_names)
     answers = classifier.classify(measured.features).set_axis(measured.clips["clip"])
-    errors = listing.clips["clip"].map(dict(measured.skipped))
-    return Predictions(
-        listing.clips[["clip"]].join(answers, on="clip").assign(error=errors).rename(columns={"clip": "file"})
-    )
-
-
-def _files(path: Path) -> list[Path]:
-    files = find_audio(path) if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"There is no audio in {path}.")
-    return files
+    errors = dict(measured.skipped)
+    files = pd.DataFrame({"file": list(dict.fromkeys([*listing.clips["clip"], *errors]))})
+    answered = files.join(answers, on="file")
+    return answered.assign(error=files["file"].map(errors).where(answered["label"].isna()))
 
 
 def _likeliest(entry: dict[str, Any]) -> str:

@@ -1,15 +1,19 @@
 """`cry train`: scores a model, fits it on all development data, and logs one run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
 from cry_experiments.config import resolve_config
+from cry_experiments.corpus.exposure import Exposure
 from cry_experiments.corpus.rows import Epoch
+from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.report import Report
+from cry_experiments.evaluation.scores import Scores
 from cry_experiments.terminal import progress_bar, results
 from cry_experiments.tracking.models import log_classifier
 from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_report, log_skipped
@@ -22,7 +26,7 @@ from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows._summary import show_summary
 from feature_store.extractors import load_extractor
 
-_ROWS_FOR_IMPORTANCES = 1000
+_ROWS_FOR_IMPORTANCES = 256
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ def train(
 ) -> Training:
     """`options` are those of the command line, and `settings` a dictionary in place of `--set`."""
     setup = Setup.of(resolve_config(model, **options), jobs, device)
-    with new_run(setup.run_name(options.get("preset")), "train", experiment).ending() as run:
+    with new_run(
+        setup.run_name("further" if setup.start else options.get("preset")), "train", experiment
+    ).ending() as run:
         return train_in(run, setup)
 
 
@@ -65,12 +71,12 @@ def train_in(run: Run, setup: Setup, corrected: Estimate | None = None) -> Train
 
     trained = _cross_validate(run, setup)
     report = _report(setup, trained, corrected)
-    timing = {"fit_seconds": trained.final.seconds}
-    run.log_metrics(timing)
+    extras = {"fit_seconds": trained.final.seconds} | _start_loss(setup, trained)
+    run.log_metrics(extras)
     log_class_weights(run, trained.final.class_weights)
     log_report(run, report)
     model_uri = log_classifier(run, _classifier(setup, trained))
-    return Training(run.id, model_uri, report.assessment.verdict, report.assessment.metrics() | timing, report)
+    return Training(run.id, model_uri, report.assessment.verdict, report.assessment.metrics() | extras, report)
 
 
 def _cross_validate(run: Run, setup: Setup) -> Trained:
@@ -87,7 +93,7 @@ def _cross_validate(run: Run, setup: Setup) -> Trained:
         progress_bar(f"Training {setup.model.name} on {setup.device}") as advance,
     ):
         advance(0, fits)
-        trained = cross_validate(setup.model, setup.split, pool, setup.job, observe)
+        trained = cross_validate(setup.plan, pool, observe)
         advance(fits, fits)
     return trained
 
@@ -96,7 +102,7 @@ def _report(setup: Setup, trained: Trained, corrected: Estimate | None) -> Repor
     assessment = Assessment(trained.predictions, setup.split.kind, corrected)
     notes = setup.notes + assessment.notes()
     curves = trained.final.curves
-    if "converged" in curves and not curves["converged"].iloc[-1]:
+    if trained.final.converged is False:
         notes.append("The final fit stopped at max_iter before it converged.")
     sample = setup.corpus.features[setup.split.development.index[:_ROWS_FOR_IMPORTANCES]]
     shares = trained.final.predictor.importances(sample)
@@ -105,14 +111,25 @@ def _report(setup: Setup, trained: Trained, corrected: Estimate | None) -> Repor
     return Report(model, corpus, assessment, notes, config, curves, trained.fold_curves, importances)
 
 
+def _start_loss(setup: Setup, trained: Trained) -> dict[str, float]:
+    """The stored model's `train_log_loss` on these training rows, before it is trained further."""
+    if setup.start is None:
+        return {}
+    start = replace(setup.start.predictor, temperature=1)
+    clips = setup.split.clips.loc[part_of(trained.final.predictions, "train").index]
+    probabilities = start.probabilities_at(setup.corpus.features, clips.index.to_numpy())
+    return {
+        "start_log_loss": Scores(prediction_rows(clips, "train", probabilities, start.classes, start.classes)).log_loss
+    }
+
+
 def _classifier(setup: Setup, trained: Trained) -> Classifier:
-    corpus, seen = setup.corpus, setup.split.development
+    corpus, start = setup.corpus, setup.start
     return Classifier(
-        predictor=trained.calibrated,
+        predictor=trained.calibrated(otherwise=start.predictor.temperature if start else 1),
         feature_set=corpus.feature_set,
-        extractor_settings=load_extractor(corpus.feature_set).settings,
+        extractor_settings={} if corpus.feature_set == TABLE else load_extractor(corpus.feature_set).settings,
         feature_names=corpus.feature_names,
-        seen_subjects=sorted(set(seen["subject"]) - {""}),
-        seen_audio=sorted(set(seen["audio"])),
+        exposure=(start.exposure if start else Exposure()).adding(setup.split.development, corpus.peaks),
         synthetic=corpus.source.synthetic,
     )

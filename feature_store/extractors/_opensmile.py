@@ -1,10 +1,13 @@
 """openSMILE functionals: one row of statistics for a whole clip."""
 
+import locale
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,27 +16,71 @@ from feature_store.audio import SAMPLE_RATE
 
 # openSMILE releases the GIL, and is reported to crash when threads share a process.
 _ONE_AT_A_TIME = threading.Lock()
+_SOURCE, _SINK = "extsource", "extsink"
+_COMPARE_LEVELS = ";".join(f"is13_functionals{level}" for level in ("A", "B", "Nz", "F0", "LLD", "Delta"))
 
 
 @dataclass(frozen=True)
 class Functionals:
-    feature_set: str
+    name: str
+    configuration: str
+    """Its path among openSMILE's own, without `.conf`."""
+    is_compare: bool = False
+    framewise = False
 
     @property
     def settings(self) -> Mapping[str, str | int]:
-        return {"opensmile": version("opensmile"), "feature_set": self.feature_set, "sample_rate": SAMPLE_RATE}
+        return {"opensmile": _version(), "configuration": self.configuration, "sample_rate": SAMPLE_RATE}
 
     def feature_names(self) -> list[str]:
-        with _ONE_AT_A_TIME:
-            return list(_smile(self.feature_set).feature_names)
+        return _feature_names(self.configuration)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        with _ONE_AT_A_TIME:
-            return _smile(self.feature_set)(samples, SAMPLE_RATE).ravel().astype(np.float32)
+        rows: list[np.ndarray] = []
+        with _instance(self.configuration, lean=self.is_compare) as smile:
+            smile.external_sink_set_callback(_SINK, lambda values: rows.append(values.copy()))
+            smile.external_audio_source_write_data(_SOURCE, (samples * 32768).astype(np.int16).tobytes())
+            smile.external_audio_source_set_eoi(_SOURCE)
+            smile.run()
+        return rows[0] if rows else np.full(len(self.feature_names()), np.nan, np.float32)
 
 
 @cache
-def _smile(feature_set: str) -> Any:
-    import opensmile  # slow, and not needed when every clip is in the store
+def _version() -> str:
+    return version("opensmile")
 
-    return opensmile.Smile(opensmile.FeatureSet[feature_set], opensmile.FeatureLevel.Functionals)
+
+@cache
+def _feature_names(configuration: str) -> list[str]:
+    with _instance(configuration, lean=False) as smile:
+        size = smile.external_sink_get_num_elements(_SINK)
+        return [smile.external_sink_get_element_name(_SINK, place) for place in range(size)]
+
+
+@contextmanager
+def _instance(configuration: str, lean: bool) -> Iterator[Any]:
+    """Through the C interface: the package's own wrapper encodes paths as ASCII, and fails under an accented folder."""
+    from opensmile.core import lib  # slow, and not needed when every clip is in the store
+
+    root = Path(lib.__file__).with_name("config")
+    main = root / f"{configuration}.conf"
+    options: dict[str, object] = {
+        "source": root / "shared/standard_external_wave_input.conf.inc",
+        "sink": root / "shared/standard_external_data_output_single.conf.inc",
+        "sampleRate": SAMPLE_RATE,
+    }
+    if lean:
+        main = Path(__file__).with_name("_compare.conf")
+        options["descriptors"] = root / f"{configuration}_core.lld.conf.inc"
+        options["functionals"] = root / f"{configuration}_core.func.conf.inc"
+        options["sinkLevel"] = _COMPARE_LEVELS
+    path, *words = (str(word).encode(locale.getencoding()) for word in (main, *sum(options.items(), ())))
+    with _ONE_AT_A_TIME:
+        smile = lib.OpenSMILE()
+        smile._smileobj, smile._callbacks = lib.smileapi.smile_new(), []
+        try:
+            arguments = (smile._smileobj, path, len(options), lib.c_char_p_arr(words), 2, 0, 0, 0)
+            smile._check_smile_result(lib.smileapi.smile_initialize(*arguments))
+            yield smile
+        finally:
+            smile.free()

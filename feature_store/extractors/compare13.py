@@ -2,4 +2,4 @@
 
 from feature_store.extractors._opensmile import Functionals
 
-EXTRACTOR = Functionals("IS13")
+EXTRACTOR = Functionals("compare13", "is09-13/IS13_ComParE", is_compare=True)

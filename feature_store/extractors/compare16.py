@@ -2,4 +2,4 @@
 
 from feature_store.extractors._opensmile import Functionals
 
-EXTRACTOR = Functionals("ComParE_2016")
+EXTRACTOR = Functionals("compare16", "compare/ComParE_2016", is_compare=True)

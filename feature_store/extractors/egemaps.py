@@ -2,4 +2,4 @@
 
 from feature_store.extractors._opensmile import Functionals
 
-EXTRACTOR = Functionals("eGeMAPSv02")
+EXTRACTOR = Functionals("egemaps", "egemaps/v02/eGeMAPSv02")

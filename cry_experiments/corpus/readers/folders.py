@@ -5,17 +5,17 @@ from pathlib import Path
 import pandas as pd
 
 from cry_experiments.corpus.listing import PARTITIONS, Listing
-from cry_experiments.corpus.readers.manifest import manifest_in
+from cry_experiments.corpus.readers import table, table_folder
 from cry_experiments.text import folded
 from feature_store.audio import SUFFIXES, find_audio
 from feature_store.errors import InputError
 
 
 def accepts(path: Path) -> bool:
-    return path.is_dir() and manifest_in(path) is None
+    return path.is_dir() and not table.accepts(path) and not table_folder.accepts(path)
 
 
-def read(path: Path) -> Listing:
+def read(path: Path, label: str) -> Listing:
     files = find_audio(path)
     if not files:
         raise InputError(f"There is no audio in {path}. Looked for {', '.join(sorted(SUFFIXES))}.")

@@ -1,0 +1,38 @@
+"""A hospital-sized table of real features: one-second pieces of a corpus, kept in the feature store."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.config import Config
+from cry_experiments.corpus.loading import list_clips
+from cry_experiments.corpus.sources import locate
+from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.home import home
+from feature_store.audio import SAMPLE_RATE, decode
+from feature_store.errors import UnusableAudioError
+from feature_store.files import atomically, fingerprint
+
+HOP_SECONDS = 0.2
+
+
+def pieces_of(data: str) -> Path:
+    """The manifest of the pieces, which are cut once."""
+    source = locate(data)
+    manifest = home() / "benchmarks" / f"{source.name}-{fingerprint(source.data)}" / "manifest.csv"
+    if manifest.exists():
+        return manifest
+    manifest.parent.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for number, clip in enumerate(list_clips(source, Config()).clips.itertuples()):
+        try:
+            samples = decode(clip.path).samples
+        except UnusableAudioError:
+            continue
+        for start in np.arange(0, len(samples) - SAMPLE_RATE + 1, round(HOP_SECONDS * SAMPLE_RATE)):
+            rows.append((f"{number}-{start}.wav", clip.label, clip.subject or clip.clip))
+            write_wav(manifest.with_name(rows[-1][0]), samples[start : start + SAMPLE_RATE])
+    with atomically(manifest) as temporary:
+        pd.DataFrame(rows, columns=["file", "label", "subject"]).to_csv(temporary, index=False)
+    return manifest

@@ -1,0 +1,40 @@
+"""What a stored model has been trained on, so that it is never scored on it."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.corpus.groups import subject_key
+from feature_store.near_copies import copy_groups
+
+
+@dataclass(frozen=True)
+class Exposure:
+    subjects: list[str] = field(default_factory=list)
+    """Includes "" if some clips had no subject."""
+    audio: list[str] = field(default_factory=list)
+    peaks: dict[str, np.ndarray] = field(default_factory=dict)
+    """By audio digest, to recognise near-copies. Audio can't be played back from them."""
+
+    def adding(self, clips: pd.DataFrame, peaks: pd.Series) -> Self:
+        heard = {clips["audio"][row]: points for row, points in peaks.items() if row in clips.index}
+        subjects, audio = sorted({*self.subjects, *clips["subject"]}), sorted({*self.audio, *clips["audio"]})
+        return type(self)(subjects, audio, self.peaks | heard)
+
+    @property
+    def names_every_subject(self) -> bool:
+        return "" not in self.subjects
+
+    def heard(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
+        """Marks the clips whose audio, or a near-copy of it, was trained on."""
+        identical = clips["audio"].isin(self.audio)
+        others = peaks.drop(clips.index[identical], errors="ignore")
+        groups = copy_groups([*self.peaks.values(), *others]) if len(others) else []
+        copies = others.index[np.isin(groups[len(self.peaks) :], groups[: len(self.peaks)])]
+        return identical | clips.index.isin(copies)
+
+    def met(self, clips: pd.DataFrame) -> pd.Series:
+        """Marks the clips whose subject was trained on."""
+        return clips["subject"].map(subject_key).isin([subject_key(name) for name in self.subjects if name])

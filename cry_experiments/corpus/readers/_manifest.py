@@ -1,0 +1,68 @@
+"""A table with a row for each audio file."""
+
+import os
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from cry_experiments.corpus.listing import Listing, Skipped
+from cry_experiments.corpus.tables import Table
+from cry_experiments.text import folded, some
+from feature_store.errors import InputError
+
+
+def read_manifest(table: Table, columns: list[pd.Series]) -> Listing:
+    """Of the `columns` that may name the files, takes the one that finds the most."""
+    folder = table.path.parent
+    written, paths = max(((column, _paths(column, folder)) for column in columns), key=lambda pair: pair[1].count())
+    if not paths.count():
+        raise InputError(
+            f"None of the files in {table.path} exists, such as '{written.iloc[0]}'. Paths start from {folder}. "
+            "If this is a table of features, call that column `name`."
+        )
+    skipped = [
+        Skipped(name or f"row {row}", f"missing: {'no such file' if name else 'no file is named'} (row {row})")
+        for row, name in written[paths.isna()].items()
+    ]
+    paths = paths.dropna()
+    names = [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
+    clips = table.annotations().loc[paths.index].assign(clip=names, path=paths)
+
+    repeated = clips["clip"].duplicated(keep=False)
+    for name, copies in clips[repeated].groupby("clip"):
+        agree = len(copies.filter(["label", "subject", "partition", "fold"]).map(folded).drop_duplicates()) <= 1
+        outcome = "the first is used" if agree else "they disagree, so none is used"
+        skipped.append(Skipped(name, f"listed twice: rows {some(copies.index)}; {outcome}"))
+        clips = clips.drop(copies.index[int(agree) :])
+    return Listing(clips, skipped)
+
+
+def _paths(written: pd.Series, folder: Path) -> pd.Series:
+    """Each row's file, or None."""
+
+    @cache
+    def entries(directory: Path) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for entry in directory.iterdir() if directory.is_dir() else ():
+            found.setdefault(folded(entry.name), []).append(entry)
+        return found
+
+    def loosely(path: Path) -> Path | None:
+        """Windows and macOS ignore case and the spelling of accents, so manifests made there do too."""
+        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+            return path
+        parent = loosely(path.parent) if path.parent != path else None
+        matches = entries(parent).get(folded(path.name), []) if parent else []
+        return matches[0] if len(matches) == 1 else None
+
+    def find(name: PurePosixPath, dropped: int) -> Path | None:
+        path = loosely(Path(os.path.normpath(folder.joinpath(*name.parts[dropped:]))))
+        return path if path and path.is_file() else None
+
+    names = [PurePosixPath(name.replace("\\", "/")) for name in written]
+    # Paths from another machine or another starting folder: the same number of leading folders is dropped from all.
+    for dropped in range(min(max(len(name.parts) for name in names), 40)):
+        if any(paths := [find(name, dropped) for name in names]):
+            return pd.Series(paths, written.index, object)
+    return pd.Series(None, written.index, object)

@@ -1,0 +1,49 @@
+"""A table after reading: text columns apart from numbers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.corpus.tables.columns import ROLES, bare
+from cry_experiments.text import folded
+from feature_store.errors import InputError
+
+MAX_COLUMNS = 100_000
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    text: pd.DataFrame
+    """Under the header's own names, indexed by the row numbers that a spreadsheet shows."""
+    numbers: np.ndarray
+    number_names: list[str]
+    bad_number: str | None = None
+    """The first cell that should be a number and isn't. It matters only if the numbers are used."""
+
+    def columns_for(self, role: str) -> list[pd.Series]:
+        """Those with one of the role's names, the most usual name first."""
+        names = [bare(name) for name in self.text.columns]
+        found = [self.text.iloc[:, place] for usual in ROLES[role] for place, name in enumerate(names) if name == usual]
+        return [column for column in found if column.any()]
+
+    def annotations(self) -> pd.DataFrame:
+        """The text columns under lower-case names, with each role under its own."""
+        table = self.text.rename(columns=folded)
+        table = table.loc[:, ~table.columns.duplicated()].drop(columns=["", "clip", "path"], errors="ignore")
+        for role in ("label", "subject", "partition", "fold"):
+            columns = self.columns_for(role)
+            columns = [column for column in columns if bare(column.name) == role] or columns
+            if any(not column.map(folded).equals(columns[0].map(folded)) for column in columns):
+                names = " and ".join(f"'{column.name}'" for column in columns)
+                raise InputError(f"{self.path}: {names} differ, and each could be the {role}. Name just one `{role}`.")
+            if columns:
+                table[role] = columns[0]
+        return table.rename_axis("row")
+
+
+def check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")

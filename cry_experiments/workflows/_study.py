@@ -1,0 +1,118 @@
+"""Opening a study with its parent run, and running its trials."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from filelock import FileLock, Timeout
+from optuna.trial import TrialState
+
+from cry_experiments.home import home
+from cry_experiments.terminal import progress_bar, say
+from cry_experiments.text import count
+from cry_experiments.tracking.client import local_database
+from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.results import log_skipped
+from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
+from cry_experiments.tracking.trials import SWEEP_TAG, TrialLog, end_unfinished_runs
+from cry_experiments.training.pool import open_pool
+from cry_experiments.training.search import Search
+from cry_experiments.training.studies import Study
+from cry_experiments.training.trials import Attempt, TrialRunner
+from cry_experiments.workflows._setup import Setup
+from feature_store.errors import InputError
+from feature_store.files import fingerprint
+
+
+@contextmanager
+def open_study(name: str, setup: Setup, search: Search) -> Iterator[Study]:
+    database = local_database()
+    folder = database.parent if database else home()
+    url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
+    identity = {
+        "model": setup.model.name,
+        "data": f"{count(len(setup.corpus.clips), 'clip')} with the fingerprint {setup.corpus.fingerprint}",
+        "folds": f"{len(setup.split.folds)} by {setup.split.kind} with the fingerprint {setup.split.fingerprint}",
+        "features": setup.corpus.feature_set,
+        "seed": str(setup.config.seed),
+    }
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(folder / f"optuna.db.{fingerprint(name)}.lock", timeout=0))
+        except Timeout as error:
+            raise InputError(
+                f"The study '{name}' is already running here. Use --jobs for more trials at once."
+            ) from error
+        with FileLock(folder / "optuna.db.lock"):  # processes that race to create the tables die
+            study = Study(url, name, search, identity, setup.config.seed)
+        yield study
+
+
+@contextmanager
+def parent_run(study: Study, setup: Setup, experiment: str | None) -> Iterator[Run]:
+    with ExitStack() as runs:
+        if earlier_id := study.recall("run_id"):
+            parent = _reopen(study, earlier_id)
+            end_unfinished_runs(parent)
+            if launched_by_mlflow():
+                launcher = new_run(f"resume {study.name}", "resume", experiment, {SWEEP_TAG: parent.id})
+                runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
+        else:
+            parent = new_run(f"sweep {study.name}", "sweep", experiment, {"cry.model": setup.model.name})
+            study.remember("run_id", parent.id)
+        runs.enter_context(parent.ending())
+        runs.push(lambda failure, *_: end_unfinished_runs(parent) if failure else None)
+        space = {name.split()[-1]: text for name, text in study.search.describe().items() if name.startswith("search")}
+        parent.log_params(
+            {"study": study.name, "data": setup.config.data} | {f"space/{key}": text for key, text in space.items()}
+        )
+        parent.log_corpus(setup.corpus, "tuning")
+        log_skipped(parent, setup.skipped)
+        yield parent
+
+
+def _reopen(study: Study, run_id: str) -> Run:
+    try:
+        earlier = past_run(run_id)
+    except InputError:
+        earlier = None
+    if earlier is None or earlier.status == "DELETED":
+        raise InputError(
+            f"The run of the study '{study.name}', {run_id}, is deleted or in another tracking store. "
+            "Restore it, or start another study with --study NAME."
+        )
+    say(f"Resuming the study '{study.name}' after {count(len(study.finished), 'trial')}.")
+    return Run(earlier.client, run_id).reopen()
+
+
+def run_trials(study: Study, parent: Run, setup: Setup, total: int, timeout: float | None = None) -> None:
+    remaining = total - len(study.finished)
+    with (
+        open_pool(setup.corpus.features, max(1, min(setup.parallel_fits, remaining))) as pool,
+        progress_bar(f"Sweeping {setup.model.name}") as advance,
+    ):
+        watcher = _Watcher(TrialLog(parent, study.name, setup.config, setup.split), study, total, advance)
+        TrialRunner(study, setup.plan, pool, watcher).run(total, timeout)
+        watcher.show()
+
+
+@dataclass(frozen=True)
+class _Watcher:
+    log: TrialLog
+    study: Study
+    total: int
+    advance: Callable[..., None]
+
+    def started(self, attempt: Attempt) -> None:
+        self.log.started(attempt)
+        self.show()
+
+    def ended(self, attempt: Attempt) -> None:
+        self.log.ended(attempt)
+        if attempt.state == TrialState.FAIL:
+            say(f"Trial {attempt.trial.number} failed: {attempt.error}")
+
+    def show(self) -> None:
+        done, best = len(self.study.finished), self.study.best
+        self.advance(done, self.total, f"{done}/{self.total}" + (f", best cv_uar {best.value:.3f}" if best else ""))

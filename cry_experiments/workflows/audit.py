@@ -1,0 +1,67 @@
+"""`cry audit`: says whether a corpus can support a claim."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from cry_experiments.config import resolve_config
+from cry_experiments.corpus.findings import Findings
+from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.corpus.sources import locate
+from cry_experiments.evaluation.audit_report import AuditReport
+from cry_experiments.terminal import results, table
+from cry_experiments.text import spreadsheet_csv
+from cry_experiments.tracking.results import log_skipped
+from cry_experiments.tracking.runs import new_run
+from cry_experiments.training.probes import probe_splits, quick_score, shortcut_scores
+from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows._setup import corpus_notes, show_census
+from feature_store.workers import worker_count
+
+
+@dataclass(frozen=True)
+class Audit(Outcome):
+    run_id: str
+    clips: int
+    subjects: int
+    duplicate_groups: int
+    conflicting_groups: int
+    leaked_subjects: int
+    unusable: int
+    metrics: dict[str, float]
+    report: AuditReport = field(repr=False)
+
+    def show(self) -> None:
+        results.print(self.report.sentence, style="bold")
+        for line in self.report.concerns() + self.report.notes:
+            results.print(f"- {line}")
+        quick = self.report.quick_table().iloc[:, :3]
+        results.print(table(list(quick.columns), quick.itertuples(index=False)))
+        results.print(f"The details are in report.html of run {self.run_id}. Next: cry ui", soft_wrap=True)
+
+
+def audit(*, jobs: int | None = None, experiment: str | None = None, **options: Any) -> Audit:
+    config, jobs = resolve_config(**options), worker_count(jobs)
+    source = locate(config.data)
+    measured = measure_clips(list_clips(source, config), config.features, jobs)
+    corpus = build_corpus(source, measured, jobs)
+    show_census(corpus)
+    with new_run(f"audit {source.name}", "audit", experiment).ending() as run:
+        run.log_params(config.model_dump(include={"data", "label", "classes", "subject_pattern"}))
+        run.log_corpus(corpus, "audit")
+        log_skipped(run, corpus.skipped)
+
+        findings = Findings(pd.concat([corpus.clips, corpus.conflicting]))
+        splits = probe_splits(corpus)
+        quick = {by: quick_score(corpus, split, jobs) for by, split in splits.items()}
+        shortcuts = shortcut_scores(corpus, splits.get("subject") or splits["clip"]) if splits else {}
+        report = AuditReport(source.title, findings, measured.skipped, shortcuts, quick, corpus_notes(corpus, []))
+        metrics = {f"uar_by_{by}": scores.uar.value for by, scores in quick.items()}
+        metrics |= {f"shortcut_uar/{name}": scores.uar.value for name, scores in shortcuts.items()}
+        counts = findings.counts() | {"unusable": len(measured.skipped)}
+
+        run.log_metrics({**counts, **metrics})
+        run.log_files({"report.html": report.html(), "duplicates.csv": spreadsheet_csv(findings.duplicates)})
+        run.describe(" ".join([report.sentence, *report.concerns()]))
+    return Audit(run.id, **counts, metrics=metrics, report=report)

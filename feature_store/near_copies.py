@@ -1,0 +1,94 @@
+"""Finds clips that hold the same recording, from their spectrogram peaks, in time that grows about linearly.
+
+Triples of nearby peaks are hashed (after Wang, 2003). Clips that share some at one time offset are candidates, and a
+candidate is a copy if many peaks in the overlap coincide in time, frequency and relative level.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+_FOLLOWERS = 5
+"""A peak makes a triple with any two of this many peaks after it."""
+_PARTNERS = 4
+"""A triple meets at most this many others with its hash, so that common sounds can't make the work quadratic."""
+_LEAST_VOTES = 2
+_FAILURES = 3
+"""Candidates are tried from the most votes down, and a clip is given up after this many that are no copies."""
+_LEAST_MOMENTS, _LEAST_SHARE = 5, 0.2
+_LEAST_EVIDENCE = 2
+"""Moments times share: the shorter the overlap, the more of it must coincide."""
+_BINS_APART, _DECIBELS_APART = 0.3, 1.0
+
+
+def copy_groups(peaks: Sequence[np.ndarray]) -> list[int]:
+    """For each clip, the position of one that stands for all copies of its recording."""
+    groups = DisjointSet(range(len(peaks)))
+    failures = [0] * len(peaks)
+    for first, second, offset in _candidates(peaks).tolist():
+        if max(failures[first], failures[second]) >= _FAILURES or groups.connected(first, second):
+            continue
+        moments, share = coincidence(peaks[first], peaks[second], offset)
+        if moments >= _LEAST_MOMENTS and share >= _LEAST_SHARE and moments * share >= _LEAST_EVIDENCE:
+            groups.merge(first, second)
+        else:
+            failures[first] += 1
+            failures[second] += 1
+    return [groups[clip] for clip in range(len(peaks))]
+
+
+def coincidence(first: np.ndarray, second: np.ndarray, offset: int) -> tuple[int, float]:
+    """With `second` moved by `offset` frames: at how many moments peaks coincide, and what share of those that could.
+
+    Moments, because the harmonics of one cry peak together and are no separate evidence.
+    """
+    second = second + np.array([offset, 0, 0])
+    start, end = max(first[0, 0], second[0, 0]) - 1, min(first[-1, 0], second[-1, 0]) + 1
+    fewer, more = sorted((clip[(start <= clip[:, 0]) & (clip[:, 0] <= end)] for clip in (first, second)), key=len)
+    low, high = np.searchsorted(more[:, 0], [fewer[:, 0] - 1, fewer[:, 0] + 2])
+    nearby = low[:, None] + np.arange((high - low).max(initial=0))
+    differences = more[nearby.clip(max=len(more) - 1)] - fewer[:, None]
+    own, other = np.nonzero((nearby < high[:, None]) & (np.abs(differences[:, :, 1]) <= _BINS_APART))
+    if not len(own):
+        return 0, 0
+    gains = differences[own, other, 2]
+    frames = fewer[own[np.abs(gains - np.median(gains)) <= _DECIBELS_APART], 0]
+    return int((np.diff(frames, prepend=-np.inf) > 2).sum()), len(frames) / len(fewer)
+
+
+def _candidates(peaks: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows of two clips and the offset between them, from the most votes down."""
+    triples = [_triples(clip[:, :2].round().astype(np.int64)) for clip in peaks]
+    clips = np.repeat(np.arange(len(peaks)), [len(hashes) for hashes, _ in triples])
+    if not len(clips):
+        return np.empty((0, 3), int)
+    hashes, frames = (np.concatenate(column) for column in zip(*triples, strict=True))
+    order = np.argsort(hashes, kind="stable")
+    hashes, frames, clips = hashes[order], frames[order], clips[order]
+
+    longest = int(frames.max())
+    shape = (len(peaks), len(peaks), 2 * longest + 1)
+    votes = []
+    for gap in range(1, _PARTNERS + 1):
+        (met,) = np.nonzero((hashes[:-gap] == hashes[gap:]) & (clips[:-gap] != clips[gap:]))
+        offsets = frames[met] - frames[met + gap]
+        votes.append(np.ravel_multi_index((clips[met], clips[met + gap], offsets + longest), shape))
+    candidates, counts = np.unique(np.concatenate(votes), return_counts=True)
+    ranked = candidates[np.argsort(-counts, kind="stable")][: np.count_nonzero(counts >= _LEAST_VOTES)]
+    return np.column_stack(np.unravel_index(ranked, shape)) - np.array([0, 0, longest])
+
+
+def _triples(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hashes of three frequencies and two time steps, and the frames at which they start."""
+    hashes, frames = [], []
+    for near, far in combinations(range(1, _FOLLOWERS + 1), 2):
+        anchors = np.arange(len(points) - far, dtype=int)
+        # By frequency, because harmonics peak together and their order in time is down to chance.
+        triple = points[anchors[:, None] + np.array([0, near, far])]
+        triple = np.take_along_axis(triple, triple[:, :, 1:].argsort(axis=1, kind="stable"), axis=1)
+        steps = (np.diff(triple[:, :, 0], axis=1) + 1) // 3 % 128
+        hashes.append(np.hstack([triple[:, :, 1], steps]) @ 128 ** np.arange(5))
+        frames.append(triple[:, 0, 0].astype(np.int32))
+    return np.concatenate(hashes), np.concatenate(frames)
