@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.loading import list_clips
+from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.loading import list_clips, measure_clips
+from cry_experiments.corpus.rows import Rows
 from cry_experiments.corpus.sources import locate
 from cry_experiments.corpus.synthetic import write_wav
 from cry_experiments.home import home
@@ -36,3 +38,16 @@ def pieces_of(data: str) -> Path:
     with atomically(manifest) as temporary:
         pd.DataFrame(rows, columns=["file", "label", "subject"]).to_csv(temporary, index=False)
     return manifest
+
+
+def large_corpus(data: str, jobs: int = 1) -> Corpus:
+    """Pieces of one clip overlap, so the search for near-copies is left out: they share a subject anyway."""
+    source = locate(str(pieces_of(data)))
+    measured = measure_clips(list_clips(source, Config()), "compare13", jobs)
+    clips = measured.clips.assign(recording=measured.clips["audio"])
+    return Corpus(source, clips, clips[:0], measured.features, measured.feature_names, "compare13", pd.Series(), [], [])
+
+
+def large_rows(data: str) -> Rows:
+    corpus = large_corpus(data)
+    return Rows.of(corpus.features, corpus.clips["label"].to_numpy(), corpus.clips["subject"].to_numpy())

@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import requests
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
@@ -40,6 +42,34 @@ def clip_table(rows, **columns):
     defaults = {"clip": [f"{row}.wav" for row in table.index], "audio": audio, "partition": "development", "fold": ""}
     table = table.assign(**defaults | columns)
     return table.assign(recording=table["audio"])
+
+
+def mlflow_run(entry_point, experiment, *parameters, **options):
+    command = [sys.executable, "-m", "mlflow", "run", ROOT, "-e", entry_point, "--env-manager", "local"]
+    command += ["--experiment-name", experiment, *(f"-P{parameter}" for parameter in parameters)]
+    return subprocess.run(command, check=True, env=with_this_python(), **options)
+
+
+def with_this_python():
+    return os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+
+
+def predictions_of(client, run_id):
+    return pd.read_parquet(artifact(client, run_id, "predictions.parquet"))
+
+
+def manifest_of(cries, path, change=lambda table: table):
+    """A changed manifest of a generated corpus, saved elsewhere, so that it doesn't count as synthetic."""
+    table = change(pd.read_csv(cries / "manifest.csv"))
+    table.assign(file=[cries / name for name in table["file"]]).to_csv(path, index=False)
+    return path
+
+
+def answers(url):
+    try:
+        return requests.get(url, timeout=5).ok
+    except requests.RequestException:
+        return False
 
 
 def artifact(client, run_id, name):

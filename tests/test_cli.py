@@ -57,4 +57,7 @@ def test_every_entry_point_runs_a_command():
     for entry in yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].values():
         command, *models = entry["command"].removeprefix("python -m cry_experiments ").split()
         assert command in commands
-        assert set(models) <= set(plugin_names("cry_experiments.models"))
+        assert set(models) <= {
+            *plugin_names("cry_experiments.models"),
+            *map("{{{}}}".format, entry.get("parameters", {})),
+        }

@@ -24,10 +24,12 @@ def listed(folder, names, **options):
     return list_clips(locate(str(folder)), Config.parse(options))
 
 
-@pytest.mark.parametrize("inside", [".", "hunger", "manifest.csv"])
-def test_exactly_one_reader_accepts_a_layout(cries, inside):
+@pytest.mark.parametrize("inside", [".", "hunger", "manifest.csv", None])
+def test_exactly_one_reader_accepts_a_layout(cries, inside, tmp_path):
+    (tmp_path / "train_pain.csv").touch()
+    path = cries / inside if inside else tmp_path
     package = "cry_experiments.corpus.readers"
-    assert sum(load_plugin(package, "reader", name).accepts(cries / inside) for name in plugin_names(package)) == 1
+    assert sum(load_plugin(package, "reader", name).accepts(path) for name in plugin_names(package)) == 1
 
 
 def test_folders_give_label_and_partition(tmp_path):

@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import opensmile
@@ -137,3 +139,18 @@ def test_list_counts_each_clip_once(clips, tmp_path, monkeypatch):
     assert cry.extract(data=tmp_path, features="egemaps", jobs=1).extracted == 5
     (stored,) = cry.store_list().sets
     assert (stored["extractor"], stored["clips"], stored["features"]) == ("egemaps", 4, 88)
+
+
+def test_extraction_works_from_an_install_under_an_accented_folder(clips, tmp_path):
+    site = tmp_path / "logiciels installés"
+    for package in (opensmile, parts):
+        folder = Path(package.__file__).parent
+        shutil.copytree(folder, site / folder.name)
+    script = """
+import sys, opensmile, pathlib
+from feature_store import audio, extractors
+samples = audio.decode(pathlib.Path(sys.argv[1])).samples
+print("installés" in opensmile.__file__, [len(extractors.load_extractor(name)(samples)) for name in sys.argv[2:]])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, clips[0], "compare13", "egemaps"], cwd=site)
+    assert printed.strip() == b"True [6373, 88]"

@@ -13,22 +13,25 @@ import cry_experiments as cry
 from cry_experiments.corpus.synthetic import write_wav
 from cry_experiments.training.classifier import Classifier
 from feature_store.errors import InputError
-from tests.support import CRY, ROOT, artifact, class_folders, load_corpus, runs_in, wait_until
+from tests.support import (
+    CRY,
+    ROOT,
+    artifact,
+    class_folders,
+    load_corpus,
+    mlflow_run,
+    predictions_of,
+    runs_in,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
 def project_run(cries, client):
-    command = [sys.executable, "-m", "mlflow", "run", ROOT, "-e", "tabnet", "--env-manager", "local"]
     values = [f"data={cries}", "folds=3", "test_size=0.25", "learning_rate=2e-2", "set=epochs=60 keep=256", "jobs=2"]
-    path = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}  # noqa: PTH120
-    options = ["--experiment-name", "project", *(f"-P{value}" for value in values)]
-    subprocess.run([*command, *options], check=True, env=os.environ | path)
+    mlflow_run("tabnet", "project", *values)
     (run,) = runs_in(client, "project")
     return run
-
-
-def predictions_of(client, run_id):
-    return pd.read_parquet(artifact(client, run_id, "predictions.parquet"))
 
 
 def test_mlflow_run_makes_one_complete_run(project_run, client):

@@ -75,7 +75,7 @@ class _StoredRows:
         with self.path.open("rb") as file:
             for row, values in zip(rows.tolist(), features, strict=True):
                 file.seek(row * values.nbytes)
-                file.readinto(values)
+                file.readinto(values.data)
         return features
 
 

@@ -1,0 +1,62 @@
+"""Times a function in a process of its own, on one thread, and watches the memory of that process and its workers."""
+
+import gc
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from threading import Event, Thread
+from typing import Any
+
+import psutil
+from threadpoolctl import threadpool_limits
+
+
+@dataclass
+class Cost:
+    seconds: float = 0
+    megabytes: float = 0
+    """The peak, above what was in use at the start."""
+    detail: Any = None
+
+
+def apart(function: Callable[..., Cost], *arguments: object) -> Cost:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+@contextmanager
+def measured(threads: int = 1) -> Iterator[Cost]:
+    gc.collect()
+    cost, done, before = Cost(), Event(), _megabytes()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            cost.megabytes = max(cost.megabytes, _megabytes() - before)
+
+    watcher = Thread(target=watch, daemon=True)
+    with threadpool_limits(threads):
+        watcher.start()
+        started = time.perf_counter()
+        yield cost
+        cost.seconds = time.perf_counter() - started
+    done.set()
+    watcher.join()
+
+
+def _megabytes() -> float:
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total / 1e6
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    ours: Cost
+    stock: Cost
+    note: str = ""

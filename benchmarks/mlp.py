@@ -1,0 +1,42 @@
+"""The default MLP in Lightning, logging to MLflow, against a bare torch loop on the same network."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+from benchmarks.large_table import large_rows
+from benchmarks.measuring import Cost, Result, apart, measured
+from cry_experiments.corpus.rows import Job
+from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
+from cry_experiments.tracking.results import log_epoch
+from cry_experiments.tracking.runs import new_run
+from cry_experiments.training.fitting import class_weights, fit, prepare
+from cry_experiments.training.folds import FINAL
+
+EPOCHS = 5
+
+
+def timed_fit(data: str, bare: bool) -> Cost:
+    model = load_model("mlp", {"epochs": EPOCHS, "input_noise": 0})
+    prepared = prepare(model, large_rows(data), Job())
+    rows = prepared.train
+    with new_run("benchmark", "benchmark").ending() as run, measured() as cost:
+        if bare:
+            features, labels = torch.from_numpy(rows.features), torch.from_numpy(rows.labels)
+            network = model.build(features.shape[1], len(rows.classes))
+            loss = torch.nn.CrossEntropyLoss(torch.tensor(class_weights(model, rows), dtype=torch.float32))
+            optimizer = torch.optim.AdamW(network.parameters())
+            for _ in range(EPOCHS):
+                for batch in torch.randperm(len(rows)).split(model.batch_size):
+                    optimizer.zero_grad()
+                    loss(network(features[batch]), labels[batch]).backward()
+                    optimizer.step()
+        else:
+            fit(model, prepared, Job(observer=partial(log_epoch, run, FINAL)))
+            run.flush()
+    return cost
+
+
+def run(data: str) -> Iterator[Result]:
+    yield Result(f"MLP, {EPOCHS} epochs", apart(timed_fit, data, False), apart(timed_fit, data, True))

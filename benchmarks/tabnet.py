@@ -1,0 +1,34 @@
+"""A whole fit of the `deleanu` preset, with validation, against pytorch-tabnet as shipped."""
+
+import warnings
+from collections.abc import Iterator
+
+from pytorch_tabnet.tab_model import TabNetClassifier
+
+from benchmarks.large_table import large_rows
+from benchmarks.measuring import Cost, Result, apart, measured
+from cry_experiments.config import resolve_config
+from cry_experiments.corpus.rows import Job
+from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
+from cry_experiments.training.fitting import fit, prepare
+
+EPOCHS = 5
+
+
+def timed_fit(data: str, stock: bool) -> Cost:
+    model = load_model("tabnet", resolve_config("tabnet", preset="deleanu", settings={"epochs": EPOCHS}).settings)
+    prepared = prepare(model, large_rows(data), Job())
+    train, validation = prepared.train, prepared.validation
+    with warnings.catch_warnings(action="ignore"), measured() as cost:
+        if stock:
+            watched = [(validation.features, validation.labels)]
+            library = TabNetClassifier(verbose=0, device_name="cpu")
+            library.fit(train.features, train.labels, watched, max_epochs=EPOCHS, drop_last=False)
+        else:
+            predictor = fit(model, prepared, Job())
+            model.importances(predictor.weights, train.features[:256])
+    return cost
+
+
+def run(data: str) -> Iterator[Result]:
+    yield Result(f"TabNet, {EPOCHS} epochs", apart(timed_fit, data, False), apart(timed_fit, data, True))

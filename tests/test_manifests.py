@@ -1,0 +1,164 @@
+"""Every way of saving a manifest gives the clean file's corpus, or a message that names the cause."""
+
+import csv
+import shutil
+import unicodedata
+from contextlib import suppress
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from cry_experiments.config import Config
+from cry_experiments.corpus.loading import list_clips, measure_clips
+from cry_experiments.corpus.sources import locate
+from feature_store.errors import InputError
+from tests.support import load_corpus
+
+HEADER = ["file", "label", "subject"]
+ROWS = [["audio/é 1.wav", "faim", "03"], ["audio/b.WAV", "colère", "10"], ["audio/c.wav", "faim", "03"]]
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=120)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "audio").mkdir()
+    for name, *_ in ROWS:
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+def save(path, rows, encoding="utf-8", **dialect):
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def read(path):
+    return list_clips(locate(str(path)), Config())
+
+
+def contents(path):
+    return [[clip.clip, clip.label.lower(), clip.subject] for clip in read(path).clips.itertuples()]
+
+
+@in_one_folder
+@given(
+    header=st.tuples(
+        st.sampled_from(["file", "Path", "FILENAME", "file name", " wav", "recording"]),
+        st.sampled_from(["label", "Class ", "LABEL"]),
+        st.sampled_from(["subject", "Speaker", "infant_id", "Baby ID"]),
+    ),
+    above=st.sampled_from([[], [["Cries, ward 3; spring"], []], [["File", "export.xlsx"]], [["sep=;"]], [[]] * 40]),
+    below=st.sampled_from([[], [[], ["", "", ""]], [["Total", "", "3"]]]),
+    spell_path=st.sampled_from(
+        [
+            str,
+            str.upper,
+            "./{} ".format,
+            lambda name: name.replace("/", "\\"),
+            lambda name: "C:\\Data\\cries\\" + name.replace("/", "\\"),
+            "/home/elsewhere/{}".format,
+        ]
+    ),
+    spell_label=st.sampled_from([str, str.title, " {} ".format]),
+    extra_columns=st.booleans(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    dialect=st.fixed_dictionaries(
+        {
+            "delimiter": st.sampled_from(",;\t"),
+            "lineterminator": st.sampled_from(["\n", "\r\n", "\r"]),
+            "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        }
+    ),
+)
+def test_any_way_of_saving(folder, header, above, below, spell_path, spell_label, extra_columns, encoding, dialect):
+    rows = [list(header), *([spell_path(file), spell_label(label), subject] for file, label, subject in ROWS)]
+    if extra_columns:
+        rows = [[str(n) if n else "", *row, "3,5" if n else "Weight", ""] for n, row in enumerate(rows)]
+    assert contents(save(folder / "m.csv", above + rows + below, encoding, **dialect)) == ROWS
+
+
+def test_decomposed_accents_and_absolute_paths(folder):
+    rows = [[unicodedata.normalize("NFD", cell) for cell in (str(folder / file), *rest)] for file, *rest in ROWS]
+    assert contents(save(folder / "m.csv", [HEADER, *rows])) == ROWS
+
+
+def test_a_workbook_keeps_the_zeros_that_it_shows(folder):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Notes"])
+    sheet = workbook.create_sheet("Clips")
+    for row in [["Ward 3"], [], HEADER, *([file, label, int(subject)] for file, label, subject in ROWS)]:
+        sheet.append(row)
+    for cell in sheet["C"]:
+        cell.number_format = "00"
+    workbook.save(folder / "Manifest.XLSX")
+    assert contents(folder) == ROWS
+
+
+def test_bad_rows_are_reported_by_row(folder):
+    more = [["audio/gone.wav", "faim", "1"], ROWS[0], ["audio/b.WAV", "faim", "10"]]
+    listing = read(save(folder / "m.csv", [["Title"], HEADER, *ROWS[:2], ["audio/c.wav", "", "03"], *more]))
+    assert list(listing.clips["clip"]) == ["audio/é 1.wav"]
+    assert dict(listing.skipped) == {
+        "audio/gone.wav": "missing: no such file (row 6)",
+        "audio/é 1.wav": "listed twice: rows 3, 7; the first is used",
+        "audio/b.WAV": "listed twice: rows 4, 8; they disagree, so none is used",
+        "audio/c.wav": "unlabelled: it has no label (row 5)",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header"),
+        ("file,label\n", "no rows"),
+        ("file,mood\naudio/c.wav,a", "Choose one with --label"),
+        ("file,label,speaker,infant\naudio/c.wav,a,1,2", "'speaker' and 'infant' differ"),
+        ("file,label,subject\naudio/c.wav,cold, wet,1", "row 2: 4 cells"),
+        ("file,label,split\naudio/c.wav,a,tset", "Did you mean 'test'"),
+        ("file,label,age,weight\nx.wav,a,1,2", "None of the files"),
+    ],
+)
+def test_an_ambiguous_file_gets_its_cause(folder, text, message):
+    (folder / "m.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(folder / "m.csv")
+
+
+CELLS = st.sampled_from(
+    [*HEADER, "name", "fold", "row", "x", "", '"', "'", "1", "1,5", "2.5", "?", "audio/c.wav", "..", "\0"]
+)
+
+
+@in_one_folder
+@given(
+    st.one_of(
+        st.binary(max_size=60),
+        st.builds(
+            lambda rows, separator, start: (start + "\n".join(map(separator.join, rows))).encode(),
+            st.lists(st.lists(CELLS, max_size=4), max_size=5),
+            st.sampled_from(",;"),
+            st.sampled_from(["", "file,label\n", "label;x\n", "@attribute x real\n@attribute class {a}\n@data\n"]),
+        ),
+    ),
+    st.sampled_from([".csv", ".csv", ".arff", ".xlsx", ".parquet"]),
+)
+def test_no_table_ends_in_a_traceback(folder, content, suffix):
+    (folder / f"m{suffix}").write_bytes(content)
+    with suppress(InputError):
+        listing = read(folder / f"m{suffix}")
+        measured = measure_clips(listing, None, jobs=1)
+        assert len(measured.clips) == len(measured.features)
+
+
+@pytest.mark.corpora
+def test_emodbs_manifest_from_a_spreadsheet_has_the_same_fingerprint(corpora, tmp_path):
+    shutil.copytree(corpora / "emodb/audio", tmp_path / "audio")
+    table = pd.read_csv(corpora / "emodb/manifest.csv", dtype=str).set_axis(["Filename", "Class", "Speaker"], axis=1)
+    table["Filename"], table["Class"] = table["Filename"].str.replace("/", "\\"), table["Class"].str.title()
+    table.to_csv(tmp_path / "m.csv", sep=";", encoding="utf-16")
+    table.to_excel(tmp_path / "m.xlsx", startrow=2)
+    assert len({load_corpus(path).fingerprint for path in (corpora / "emodb", *tmp_path.glob("m.*"))}) == 1

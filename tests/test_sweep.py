@@ -1,0 +1,131 @@
+import os
+import signal
+import subprocess
+
+import mlflow
+import optuna
+import pytest
+import yaml
+from optuna.trial import TrialState
+
+import cry_experiments as cry
+from cry_experiments.config import Config, resolve_config
+from cry_experiments.models import load_model
+from cry_experiments.training.preprocessing import Preprocessor
+from cry_experiments.training.search import Search
+from feature_store.errors import InputError
+from feature_store.plugins import plugin_names
+from tests.support import CRY, artifact, mlflow_run, predictions_of, runs_in, wait_until
+
+
+def study_named(name):
+    return optuna.load_study(study_name=name, storage=mlflow.get_tracking_uri().replace("mlflow.db", "optuna.db"))
+
+
+def config_file(tmp_path, **values):
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(values))
+    return tmp_path / "sweep.yaml"
+
+
+@pytest.fixture
+def sweep(cries, experiment):
+    def run(model="linear_svc", **options):
+        defaults = {"data": cries, "study": experiment, "experiment": experiment, "jobs": 1, "folds": 2}
+        return cry.sweep(model, **defaults | options)
+
+    return run
+
+
+@pytest.mark.parametrize("name", [name for name in plugin_names("cry_experiments.models") if name != "majority"])
+def test_every_model_has_a_search_space_whose_points_are_valid(name):
+    search = Search.of(load_model(name, {}), Config(), fixed=[])
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    assert len({search.start.changed(study.ask(search.space).params) for _ in range(20)}) == 20
+
+
+def test_a_file_changes_the_space_and_a_setting_is_held_fixed(tmp_path):
+    space = {"n_d": [8, 16], "gamma": "fixed", "epochs": {"low": 2, "high": 9}}
+    config = resolve_config(config=config_file(tmp_path, search_space=space))
+    search = Search.of(load_model("tabnet", {}), config, fixed=["mixup"])
+    assert (search.space["n_d"].choices, search.space["epochs"].high) == ((8, 16), 9)
+    assert {"gamma", "mixup"}.isdisjoint(search.space)
+    assert search.start.changed(search.first_points[0]) == search.start
+
+
+def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(sweep, client, experiment, monkeypatch):
+    fitted, fit_overwriting = [], Preprocessor.fit_overwriting
+    monkeypatch.setattr(Preprocessor, "fit_overwriting", lambda *given: fitted.append(1) or fit_overwriting(*given))
+    result = sweep(trials=3, test_size=0.25)
+    assert len(fitted) == 2 + 3, "each fold is scaled once for all trials, and the winner's three fits once each"
+
+    children = runs_in(client, experiment, f"tags.mlflow.parentRunId = '{result.run_id}'")[::-1]
+    assert [child.data.params["C"] == "auto" for child in children] == [True, False, False]
+    tested = set(predictions_of(client, result.best_run_id).query("part == 'test'")["subject"])
+    for child in children:
+        assert {"cv_uar", "train_loss", "fold2/train_loss"} <= set(child.data.metrics)
+        assert "class_weight/pain" in child.data.params
+        assert artifact(client, child.info.run_id, "confusion_matrix.png").exists()
+        assert tested.isdisjoint(predictions_of(client, child.info.run_id)["subject"])
+    plots = {"history.png", "importances.png", "parallel_coordinates.png"}
+    assert plots <= {file.path for file in client.list_artifacts(result.run_id)}
+
+    winner = client.get_run(result.best_run_id).data
+    assert winner.metrics["cv_uar"] == pytest.approx(max(child.data.metrics["cv_uar"] for child in children), abs=0.02)
+    assert winner.metrics["corrected_uar"] == client.get_run(result.run_id).data.metrics["corrected_uar"]
+    assert (
+        resolve_config(config=artifact(client, result.run_id, "best_config.yaml")).settings["C"] == winner.params["C"]
+    )
+
+    assert sweep(trials=3, test_size=0.25) == result
+    assert len(runs_in(client, experiment)) == 5
+
+
+def test_resuming_with_other_data_or_another_space_is_refused(sweep, cueless_cries, tmp_path, experiment):
+    assert sweep(trials=5, timeout=0).trials == 1
+    with pytest.raises(InputError, match="data: was 102 clips"):
+        sweep(data=cueless_cries)
+    with pytest.raises(InputError, match=r"search space of C: was 1e-05 to 1.0, logarithmic, is now 1.0 \| 2.0"):
+        sweep(config=config_file(tmp_path, search_space={"C": [1, 2]}))
+    assert len(study_named(experiment).trials) == 1
+
+
+def test_a_grid_runs_each_point_once_and_outlives_a_failing_trial(sweep, tmp_path, client, experiment):
+    config = config_file(tmp_path, grid={"learning_rate": [1e30, 1e-3]}, settings={"hidden": [8, 8], "epochs": 4})
+    assert sweep("mlp", config=config).best_settings == {"learning_rate": 1e-3}
+    assert [trial.state for trial in study_named(experiment).trials] == [TrialState.FAIL, TrialState.COMPLETE]
+    assert len(runs_in(client, experiment, "attributes.status = 'FAILED'")) == 1
+
+
+def test_poor_trials_are_pruned_by_fold_and_have_no_cv_uar(sweep, tmp_path, client, experiment):
+    config = config_file(tmp_path, search_space={"keep": {"low": 1, "high": 2000, "log": True}})
+    sweep(trials=9, folds=3, config=config, select="anova")
+    pruned = runs_in(client, experiment, "tags.`cry.trial_state` = 'pruned'")
+    assert {(run.data.metrics["folds_scored"], "cv_uar" in run.data.metrics) for run in pruned} == {(2, False)}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_sweep_resumes_to_exactly_the_trials_asked_for(sweep, cries, client, experiment, stop):
+    options = {"data": cries, "folds": 2, "trials": 5, "study": experiment}
+    command = [*CRY, "sweep", "linear_svc", *(f"--{key}={value}" for key, value in options.items())]
+    with subprocess.Popen([*command, "--experiment", experiment, "--jobs", "2"], stderr=subprocess.PIPE) as process:
+        wait_until(lambda: len(runs_in(client, experiment)) > 3)
+        process.send_signal(stop)
+        process.communicate()  # returns only when the workers have gone too
+    before = study_named(experiment).trials
+    assert 0 < sum(trial.state.is_finished() for trial in before) < len(before)
+    if stop == signal.SIGINT:
+        assert not runs_in(client, experiment, "attributes.status = 'RUNNING'")
+        assert TrialState.RUNNING not in {trial.state for trial in before}
+        mlflow_run(
+            "sweep", experiment, "model=linear_svc", "jobs=1", *(f"{key}={value}" for key, value in options.items())
+        )
+    else:
+        sweep(trials=5)
+
+    after = study_named(experiment).trials
+    assert [trial.state for trial in after] == [TrialState.COMPLETE] * 5
+    assert len({trial.params.get("C") for trial in after}) == 5
+    assert all(old == new for old, new in zip(before, after, strict=False) if old.state.is_finished())
+    assert {run.info.status for run in runs_in(client, experiment)} == {"FINISHED"}
+    assert len(runs_in(client, experiment, "tags.`cry.kind` = 'trial'")) == 5
