@@ -1,11 +1,12 @@
 PYTHON ?= python3
 ENTRY ?= tabnet
+DATA ?= donateacry
 INSTALLED := .venv/.installed
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test lint
+.PHONY: run ui test lint bench
 
 run: $(INSTALLED)
 	.venv/bin/mlflow run . -e $(ENTRY) --env-manager local $(ARGS)
@@ -21,6 +22,9 @@ lint: $(INSTALLED)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: $(INSTALLED)
+	.venv/bin/python -m benchmarks $(DATA) $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

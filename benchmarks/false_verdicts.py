@@ -27,10 +27,13 @@ class Shape:
     class_shares: tuple[float, ...]
     test_size: float | None = None
     split: str = "subject"
+    features: int = 8
 
     def __str__(self) -> str:
         shares = "/".join(f"{100 * share:.0f}" for share in self.class_shares)
-        return f"{self.subjects} subjects, classes {shares}" + (", test part" if self.test_size else "")
+        return f"{self.subjects} subjects, classes {shares}, {self.features} features" + (
+            ", test part" if self.test_size else ""
+        )
 
 
 TWO, THREE, SKEWED = (0.5, 0.5), (1 / 3,) * 3, (0.45, 0.3, 0.17, 0.05, 0.03)
@@ -38,7 +41,7 @@ SHAPES = [
     Shape(6, TWO),
     Shape(12, THREE),
     Shape(20, TWO),
-    Shape(30, SKEWED),
+    Shape(30, SKEWED, features=200),
     Shape(60, TWO),
     Shape(100, THREE, test_size=0.25),
     Shape(200, TWO),
@@ -50,7 +53,8 @@ def random_corpus(shape: Shape, rng: np.random.Generator) -> tuple[pd.DataFrame,
     """Subjects with voices that are easy to tell apart, very unequal numbers of clips, and one random label each."""
     subject = np.repeat(np.arange(shape.subjects), np.ceil(rng.lognormal(1.2, 0.8, shape.subjects)).astype(int))
     label = rng.choice(len(shape.class_shares), shape.subjects, p=shape.class_shares)[subject]
-    features = rng.normal(size=(shape.subjects, 8))[subject] + 0.3 * rng.normal(size=(len(subject), 8))
+    voices = rng.normal(size=(shape.subjects, shape.features))[subject]
+    features = voices + 0.3 * rng.normal(size=voices.shape)
     names = [rng.bytes(8).hex() for _ in subject]
     clips = {
         "clip": names,
@@ -74,7 +78,7 @@ def above_chance(shape: Shape, seed: int) -> tuple[bool, bool]:
             split = split_clips(clips, Config.parse({"test_size": shape.test_size, "split": shape.split}))
         except InputError:
             continue
-        model = load_model("linear_svc", {"C": 0.1})
+        model = load_model("linear_svc", {})
         fits = [fit_fold(Plan(model, split, fold), features) for fold in ([FINAL] if shape.test_size else split.folds)]
         scores = Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), split.kind).headline
         uar, low, _ = scores.uar

@@ -58,5 +58,5 @@ def _megabytes() -> float:
 class Result:
     work: str
     ours: Cost
-    stock: Cost
+    stock: Cost | None
     note: str = ""

@@ -1,27 +1,16 @@
 """Features keyed by content and extractor settings. Only what is missing is computed."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from feature_store.audio import decode
-from feature_store.errors import UnusableAudioError
-from feature_store.extractors import Extractor, measure
+from feature_store.extraction import Progress, extract
+from feature_store.extractors import Extractor
 from feature_store.files import file_digest, fingerprint
 from feature_store.parts import Part, Recording, read_part, write_part
-from feature_store.workers import workers
-
-Progress = Callable[[int, int], None]
-"""Called with the number of files done and the number to do."""
-
-_SECONDS_BETWEEN_PARTS = 3
-_FILES_WORTH_A_WORKER = 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +35,26 @@ class StoredSet:
     folder: Path
 
 
+class Gathering:
+    """Rows for a list of file digests, filled from parts in whatever order those come."""
+
+    def __init__(self, digests: Sequence[str], framewise: bool) -> None:
+        self.wanted: dict[str, list[int]] = defaultdict(list)
+        for row, digest in enumerate(digests):
+            self.wanted[digest].append(row)
+        self.recordings: dict[int, Recording] = {}
+        self.names: list[str] = []
+        self.values: np.ndarray = np.empty(len(digests), object) if framewise else np.empty((len(digests), 0))
+
+    def take(self, part: Part, values: Sequence[np.ndarray]) -> None:
+        if not self.names and self.values.ndim == 2:
+            self.values = np.empty((len(self.values), len(part.feature_names)), np.float32)
+        self.names = part.feature_names
+        for recording, own in zip(part.recordings, values, strict=True):
+            for row in self.wanted.pop(recording.file_sha256, ()):
+                self.recordings[row], self.values[row] = recording, own
+
+
 class FeatureStore:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -53,47 +62,43 @@ class FeatureStore:
     def folder(self, extractor: Extractor) -> Path:
         return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
 
+    def read(self, digests: Sequence[str], extractor: Extractor) -> Gathering:
+        gathering = Gathering(digests, extractor.framewise)
+        for part, values in _read_parts(self.folder(extractor)):
+            gathering.take(part, values)
+            if not gathering.wanted:
+                break
+        return gathering
+
     def features(
         self, paths: Sequence[Path], extractor: Extractor, jobs: int = 1, progress: Progress = lambda done, total: None
     ) -> Features:
+        """Each batch is written as it is ready, so a killed extraction loses a few seconds."""
         unusable: dict[Path, str] = {}
-        rows_of: dict[str, list[int]] = defaultdict(list)
-        for row, path in enumerate(paths):
+        readable, digests = [], []
+        for path in paths:
             try:
-                rows_of[file_digest(path)].append(row)
+                digests.append(file_digest(path))
+                readable.append(path)
             except OSError as error:
                 unusable[path] = f"unreadable: {error.strerror}"
 
-        recordings: dict[int, Recording] = {}
-        names: list[str] = []
-        values: np.ndarray = np.empty((len(paths), 0), np.float32)
+        found = self.read(digests, extractor)
+        cached = len(found.recordings)
+        missing = {digest: readable[rows[0]] for digest, rows in found.wanted.items()}
+        for batch in extract(missing, extractor, jobs, progress):
+            unusable |= {readable[row]: why for digest, why in batch.refusals.items() for row in found.wanted[digest]}
+            if batch.recordings:
+                part = Part(extractor.name, extractor.settings, extractor.feature_names(), batch.recordings)
+                write_part(self.folder(extractor), part, batch.values)
+                found.take(part, batch.values)
 
-        def take(part: Part, part_values: list[np.ndarray]) -> None:
-            nonlocal names, values
-            if not names:
-                names = part.feature_names
-                values = (
-                    np.empty(len(paths), object) if extractor.framewise else np.empty((len(paths), len(names)), "f")
-                )
-            for recording, vector in zip(part.recordings, part_values, strict=True):
-                for row in rows_of.pop(recording.file_sha256, ()):
-                    recordings[row], values[row] = recording, vector
-
-        for stored in _read_parts(self.folder(extractor)):
-            take(*stored)
-        cached = len(recordings)
-        missing = {digest: paths[rows[0]] for digest, rows in rows_of.items()}
-        reasons: dict[str, str] = {}
-        for fresh in self._extract(missing, extractor, jobs, progress, reasons):
-            take(*fresh)
-        unusable |= {paths[row]: reasons[digest] for digest, rows in rows_of.items() for row in rows}
-
-        usable = sorted(recordings)
+        usable = sorted(found.recordings)
         return Features(
-            paths=[paths[row] for row in usable],
-            recordings=[recordings[row] for row in usable],
-            values=values[usable] if unusable else values,
-            names=names,
+            paths=[readable[row] for row in usable],
+            recordings=[found.recordings[row] for row in usable],
+            values=found.values[usable] if found.wanted else found.values,
+            names=found.names,
             unusable=unusable,
             extracted=len(usable) - cached,
         )
@@ -107,52 +112,7 @@ class FeatureStore:
                 found.append(StoredSet(parts[0].extractor, len(clips), len(parts[0].feature_names), megabytes, folder))
         return found
 
-    def _extract(
-        self, files: dict[str, Path], extractor: Extractor, jobs: int, progress: Progress, reasons: dict[str, str]
-    ) -> Iterator[tuple[Part, list[np.ndarray]]]:
-        """Writes a part every few seconds, so a killed extraction loses little. Refusals go into `reasons`."""
-        pending: list[tuple[Recording, np.ndarray]] = []
-        last_written = time.monotonic()
-        for done, (digest, outcome) in enumerate(_measure_all(files, extractor, jobs), start=1):
-            try:
-                pending.append(outcome.result())
-            except UnusableAudioError as error:
-                reasons[digest] = str(error)
-            progress(done, len(files))
-            if pending and (done == len(files) or time.monotonic() - last_written > _SECONDS_BETWEEN_PARTS):
-                part = Part(
-                    extractor.name, extractor.settings, extractor.feature_names(), [entry[0] for entry in pending]
-                )
-                vectors = [entry[1] for entry in pending]
-                write_part(self.folder(extractor), part, vectors)
-                yield part, vectors
-                pending, last_written = [], time.monotonic()
-
 
 def _read_parts(folder: Path) -> Iterator[tuple[Part, list[np.ndarray]]]:
     """Damaged parts are passed over, so their rows count as missing and are extracted again."""
     return filter(None, map(read_part, sorted(folder.glob("part-*.parquet"))))
-
-
-def _measure_all(
-    files: dict[str, Path], extractor: Extractor, jobs: int
-) -> Iterator[tuple[str, Future[tuple[Recording, np.ndarray]]]]:
-    count = max(1, min(jobs, len(files) // _FILES_WORTH_A_WORKER))
-    waiting = iter(files.items())
-    running: dict[Future[tuple[Recording, np.ndarray]], str] = {}
-    with workers(count) as executor:
-        while True:
-            for digest, path in islice(waiting, 4 * count - len(running)):
-                running[executor.submit(_measure_file, path, digest, extractor)] = digest
-            if not running:
-                return
-            for outcome in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(outcome), outcome
-
-
-def _measure_file(path: Path, digest: str, extractor: Extractor) -> tuple[Recording, np.ndarray]:
-    audio = decode(path)
-    if file_digest(path) != digest:
-        raise UnusableAudioError("unreadable: it changed while it was being read")
-    recording = Recording(digest, audio.digest, audio.seconds, audio.source_rate, audio.codec, audio.loudness)
-    return recording, measure(extractor, audio.samples)

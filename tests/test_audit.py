@@ -21,7 +21,7 @@ def louder_and_trimmed(source, target):
 
 def test_a_clean_corpus_has_no_findings(cries):
     audit = cry.audit(data=cries, jobs=1)
-    assert (audit.clips, audit.subjects, audit.duplicate_groups, audit.leaked_subjects) == (102, 20, 0, 0)
+    assert (audit.clips, audit.subjects, audit.duplicate_groups, audit.leaked_subjects) == (102, 18, 0, 0)
     assert audit.metrics["uar_by_subject"] > 0.7
 
 

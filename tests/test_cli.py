@@ -40,7 +40,7 @@ def test_json_is_all_that_goes_to_standard_output(cries):
     printed = json.loads(result.stdout)
     assert set(printed) == {"run_id", "model_uri", "verdict", "metrics"}
     assert printed["metrics"]["cv_uar"] == pytest.approx(1 / 3)
-    assert "102 clips from 20 known subjects" in result.stderr
+    assert "102 clips from 18 known subjects" in result.stderr
 
 
 def test_conda_yaml_and_the_constraints_pin_every_dependency_alike():

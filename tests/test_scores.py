@@ -65,7 +65,7 @@ def test_random_labels_are_rarely_above_chance(shape):
 
 
 def test_the_same_corpora_look_above_chance_when_split_by_clip():
-    assert np.mean([above_chance(Shape(20, TWO, split="clip"), seed)[0] for seed in range(10)]) > 0.05
+    assert np.mean([above_chance(Shape(30, TWO, split="clip", features=99), seed)[0] for seed in range(6)]) > 0.5
 
 
 def test_a_single_answer_is_said():

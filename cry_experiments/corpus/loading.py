@@ -1,6 +1,5 @@
 """From a configuration to a corpus, through the feature store."""
 
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,7 @@ def measure_clips(listing: Listing, feature_set: str | None, jobs: int, columns:
         found = feature_store().features(list(listing.clips["path"]), load_extractor(feature_set), jobs, advance)
     reasons = listing.clips["path"].map(found.unusable)
     unusable = [Skipped(*entry) for entry in zip(listing.clips["clip"], reasons, strict=True) if pd.notna(entry[1])]
-    recordings = pd.DataFrame(map(asdict, found.recordings)).rename(columns={"audio_sha256": "audio"})
+    recordings = pd.DataFrame(map(vars, found.recordings)).rename(columns={"audio_sha256": "audio"})
     clips = listing.clips[reasons.isna()].reset_index(drop=True).assign(**recordings)
     return Measured(clips, found.values, found.names, feature_set, listing.skipped + unusable, found.extracted)
 

@@ -1,0 +1,40 @@
+"""python -m benchmarks CORPUS [NAME ...]: ours and the stock library in turn, with the same threads."""
+
+import os
+import sys
+import tempfile
+from contextlib import chdir
+from importlib import import_module
+
+from benchmarks.large_table import large_corpus
+from benchmarks.measuring import Result
+from cry_experiments.corpus.sources import locate
+from feature_store.workers import worker_count
+
+BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "growth", "linear_svc")
+
+
+def row(result: Result) -> str:
+    ours, stock = result.ours, result.stock
+    cells = [result.work, f"{ours.seconds:.2f} s, {ours.megabytes:,.0f} MB", "", "", result.note]
+    if stock:
+        cells[2:4] = f"{stock.seconds:.2f} s, {stock.megabytes:,.0f} MB", f"{stock.seconds / ours.seconds:.2f}×"
+    return f"| {' | '.join(cells)} |"
+
+
+def main(corpus: str, *names: str) -> None:
+    data = locate(corpus).data
+    print(
+        "The large table has {:,} rows of {:,} features.".format(*large_corpus(data, worker_count(None)).features.shape)
+    )
+    print("| Work | Ours | Stock | Speed-up | Note |\n|---|---|---|---|---|")
+    modules = [import_module(f"benchmarks.{name}") for name in names or BENCHMARKS]
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
+        for module in modules:
+            for result in module.run(data):
+                print(row(result), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
