@@ -32,7 +32,7 @@ def page(cries, tmp_path_factory):
             subprocess.run([sys.executable, "-c", WORK, cries], check=True, **options)
             offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
-            expect.set_options(timeout=60_000)
+            expect.set_options(timeout=20_000)
             yield browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1500, "height": 950})
         finally:
             server.terminate()
@@ -71,7 +71,7 @@ def test_loss_curves_are_drawn(page, runs):
 def test_the_confusion_matrix_and_the_report_are_shown(page, runs):
     page.goto(f"/#/experiments/0/runs/{runs[max(runs)]}/artifacts")
     page.get_by_text("confusion_matrix.png").click()
-    expect(page.locator(".image-outer-container img, .mlflow-ui-image img").first).to_be_visible()
+    expect(page.get_by_role("img", name="confusion_matrix.png")).to_be_visible()
     page.get_by_text("report.html").click()
     report = page.frame_locator("iframe")
     expect(report.get_by_role("heading", name="tabnet on cries")).to_be_visible()

@@ -49,11 +49,11 @@ class SquaredHingeSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _minimise(self, problem: "_Problem", solution: np.ndarray) -> tuple[int, bool]:
         """Improves `solution` in place. Each row is a problem of its own, with its own steps."""
+        active = np.ones(len(solution), bool)
         scores = problem.scores(solution)
-        value, gradient = problem.evaluate(solution, scores)
+        value, gradient = problem.evaluate(solution, scores, active)
         steps: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
         values = deque([np.full_like(value, np.inf)] * _PATIENCE, maxlen=_PATIENCE)
-        active = np.ones(len(solution), bool)
         for iteration in range(self.max_iter + 1):
             # The objective is 1-strongly convex, so it lies within ½|gradient|² of its least value.
             active &= np.minimum(_dot(gradient, gradient)[:, 0] / 2, values[0] - value) > self.tol * value
@@ -65,7 +65,7 @@ class SquaredHingeSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             length = problem.best_length(solution, scores, direction, movement)
             solution += length * direction
             scores += length * movement
-            previous, (value, gradient) = gradient, problem.evaluate(solution, scores)
+            previous, (value, gradient) = gradient, problem.evaluate(solution, scores, active)
             steps.append((length * direction, gradient - previous))
         return iteration, not active.any()
 
@@ -88,12 +88,13 @@ class _Problem:
         self.damping = curvature.min(axis=1, keepdims=True) / curvature - 1
 
     def scores(self, solution: np.ndarray) -> np.ndarray:
-        return (self.features @ solution[:, :-1].T.astype(np.float32, order="C")).T + solution[:, -1:]
+        return _product(solution[:, :-1], self.features.T) + solution[:, -1:]
 
-    def evaluate(self, solution: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, solution: np.ndarray, scores: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each problem's objective, and the gradients of those that are active."""
         shortfall = (1 - self.signs * scores).clip(min=0)
         value = _dot(solution, solution) / 2 + _dot(self.costs * shortfall, shortfall)
-        return value[:, 0], solution - 2 * self._combine(self.costs * self.signs * shortfall)
+        return value[:, 0], solution - 2 * self._combine(self.costs * self.signs * shortfall * active[:, None])
 
     def best_length(
         self, solution: np.ndarray, scores: np.ndarray, direction: np.ndarray, movement: np.ndarray
@@ -118,7 +119,7 @@ class _Problem:
 
     def _combine(self, weights: np.ndarray) -> np.ndarray:
         """Weighted sums of the rows, with the intercept's constant feature."""
-        return np.hstack([weights.astype(np.float32) @ self.features, weights.sum(axis=1, keepdims=True)])
+        return np.hstack([_product(weights, self.features), weights.sum(axis=1, keepdims=True)])
 
     def _main_directions(self) -> tuple[np.ndarray, np.ndarray]:
         """About the leading eigenvectors and eigenvalues of XᵀX, by a randomised range finder."""
@@ -147,6 +148,17 @@ def _inverse_curvature(
     for (step, change), inverse, share in zip(steps, inverses, reversed(shares), strict=True):
         vector += (share - inverse * _dot(change, vector)) * step
     return vector
+
+
+def _product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Skips rows of zeros. For a few rows, BLAS's vector routine beats its matrix one, which first copies `matrix`."""
+    rows, needed = rows.astype(np.float32), np.flatnonzero(rows.any(axis=1))
+    if len(needed) > 3:
+        return rows @ matrix
+    product = np.zeros((len(rows), matrix.shape[1]), np.float32)
+    for row in needed:
+        product[row] = rows[row] @ matrix
+    return product
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:

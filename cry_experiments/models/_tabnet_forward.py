@@ -20,7 +20,7 @@ from torch.nn import functional as F  # noqa: N812
 
 _RESIDUAL_SCALE = torch.tensor(0.5).sqrt().item()  # rounded to float32, as in the library
 _POWERS = {"sparsemax": 1, "entmax": 2}
-_FIRST_WIDTH = 32
+_FIRST_WIDTH, _GROUP = 32, 12
 _SPARSE_SHARE = 1 / 8
 """A mask that keeps more of the features than this is quicker to compute whole."""
 _FLAT_GAIN = 0.1
@@ -89,17 +89,17 @@ def _folded_norm(norm: Any, weight: Tensor, pieces: tuple[Tensor, ...]) -> tuple
     if not norm.training:
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         return list(pieces), scale[None], norm.bias - norm.running_mean * scale
-    centred, variances = [], []
-    for piece in pieces:
-        mean = piece.mean(dim=0)
-        centred.append(piece - mean)
-        covariance = centred[-1].T @ centred[-1] / len(piece)
-        variances.append((covariance @ weight.T * weight.T).sum(dim=0).clamp(min=0))
-        with torch.no_grad():
-            norm.running_mean.lerp_(weight @ mean, norm.momentum)
-            norm.running_var.lerp_(variances[-1] * len(piece) / (len(piece) - 1), norm.momentum)
-            norm.num_batches_tracked += 1
-    return centred, norm.weight * (torch.stack(variances) + norm.eps).rsqrt(), norm.bias
+    means = torch.stack([piece.mean(dim=0) for piece in pieces])
+    centred = [piece - mean for piece, mean in zip(pieces, means, strict=True)]
+    covariances = torch.stack([piece.T @ piece / len(piece) for piece in centred])
+    transposed = weight.T.contiguous()
+    variances = (covariances @ transposed * transposed).sum(dim=1).clamp(min=0)
+    with torch.no_grad():
+        for piece, mean, variance in zip(pieces, means @ transposed, variances, strict=True):
+            norm.running_mean.lerp_(mean, norm.momentum)
+            norm.running_var.lerp_(variance * (len(piece) / (len(piece) - 1)), norm.momentum)
+        norm.num_batches_tracked += len(pieces)
+    return centred, norm.weight * (variances + norm.eps).rsqrt(), norm.bias
 
 
 @torch.no_grad()
@@ -108,20 +108,29 @@ def _support(
 ) -> Tensor | None:
     """For each row, columns that include all that its mask keeps. None if those are too many."""
     gamma, prior = encoder.gamma, encoder.gamma ** len(earlier)
-    scores = bias.new_empty(sum(map(len, pieces)), len(bias))
+    # Padded to a multiple of _GROUP, with scores that are never among the highest.
+    padding = -len(bias) % _GROUP
+    offsets = F.pad(bias * prior, (0, padding), value=torch.finfo(bias.dtype).min)
+    weight, scales = F.pad(attention.fc.weight.T, (0, padding)), F.pad(scales * prior, (0, padding))
+    scores = bias.new_empty(sum(map(len, pieces)), len(offsets))
     for piece, scale, out in zip(pieces, scales, scores.split(list(map(len, pieces))), strict=True):
-        torch.addmm(bias * prior, piece, attention.fc.weight.T * (scale * prior), out=out)
+        torch.mm(F.pad(piece, (0, 1), value=1), torch.vstack([weight * scale, offsets]), out=out)
     for mask in earlier:
         if mask.columns is None:
-            scores *= 1 - mask.values / gamma
+            scores[:, : len(bias)] *= 1 - mask.values / gamma
         else:
             scores.scatter_(1, mask.columns, scores.gather(1, mask.columns) * (1 - mask.values / gamma))
+    # The k highest scores lie in the k groups with the highest maxima, which are quick to find.
+    maxima = scores.unflatten(1, (_GROUP, -1)).amax(dim=1)
+    members = maxima.shape[1] * torch.arange(_GROUP, device=scores.device)
     width = _FIRST_WIDTH
     while width <= _SPARSE_SHARE * len(bias):
-        highest, columns = scores.topk(width)
+        groups = maxima.topk(min(width, maxima.shape[1]), sorted=False).indices
+        candidates = (groups[:, :, None] + members).flatten(1)
+        highest, places = scores.gather(1, candidates).topk(width)
         kept = int(_select(highest, _POWERS[encoder.mask_type]).count_nonzero(dim=1).max())
         if kept < width:
-            return columns[:, : kept + 1].sort().values
+            return candidates.gather(1, places[:, : kept + 1]).sort().values
         width *= 3
     return None
 
