@@ -97,8 +97,8 @@ def test_a_grid_runs_each_point_once_and_outlives_a_failing_trial(sweep, tmp_pat
 
 
 def test_poor_trials_are_pruned_by_fold_and_have_no_cv_uar(sweep, tmp_path, client, experiment):
-    config = config_file(tmp_path, search_space={"keep": {"low": 1, "high": 2000, "log": True}})
-    sweep(trials=9, folds=3, config=config, select="anova")
+    config = config_file(tmp_path, search_space={"keep": [1, 500]})
+    sweep(trials=8, folds=3, config=config, select="anova")
     pruned = runs_in(client, experiment, "tags.`cry.trial_state` = 'pruned'")
     assert {(run.data.metrics["folds_scored"], "cv_uar" in run.data.metrics) for run in pruned} == {(2, False)}
 

@@ -1,6 +1,5 @@
 """From a configuration to a corpus, through the feature store."""
 
-
 import numpy as np
 import pandas as pd
 

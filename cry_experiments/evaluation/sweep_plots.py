@@ -66,7 +66,7 @@ def _axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:
     if numeric and values.nunique() > 4:
         scaled = np.log(values) if values.max() > 10 * values.min() > 0 else values
         heights = (scaled - scaled.min()) / (scaled.max() - scaled.min())
-        return heights.to_numpy(), {0: f"{values.min():.3g}", 1: f"{values.max():.3g}"}
+        return heights.to_numpy(), {0: f"{values.min():.3g}", 1: f"{values.max():.4g}"}
     codes, levels = pd.factorize(values if numeric else values.astype("str"), sort=True)
     step = 1 / max(len(levels) - 1, 1)
     labels = {step * code: f"{level:.4g}" if numeric else level for code, level in enumerate(levels)}

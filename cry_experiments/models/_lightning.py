@@ -83,10 +83,10 @@ class Learner(pl.LightningModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
         features, labels = batch
-        targets = self._targets(labels)
+        targets = self.class_weights.diag()[labels]
         if self.model.mixup:
-            share = float(self.rng.beta(self.model.mixup, self.model.mixup))
-            share = max(share, 1 - share)
+            shares = self.rng.beta(self.model.mixup, self.model.mixup, (len(labels), 1))
+            share = torch.from_numpy(np.maximum(shares, 1 - shares).astype(np.float32)).to(self.device)
             features, targets = (values.roll(1, 0).lerp(values, share) for values in (features, targets))
         if self.model.input_noise:
             features = features.add(torch.randn_like(features), alpha=self.model.input_noise)
@@ -109,9 +109,6 @@ class Learner(pl.LightningModule):
             self.trainer.should_stop = epoch - self.best_epoch >= self.model.patience
             metrics["best_epoch"] = self.best_epoch
         self.job.observer(Epoch(epoch, self.epochs, metrics))
-
-    def _targets(self, labels: Tensor) -> Tensor:
-        return self.class_weights.diag()[labels]
 
     @torch.no_grad()
     def _validate(self, rows: Rows) -> dict[str, float]:

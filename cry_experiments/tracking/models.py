@@ -36,6 +36,9 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     # A local version such as `+cpu` is on no package index.
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *predictor.model.requirements)]
     run.flush()
+    # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
+    params = run.client.get_run(run.id).data.params
+    model_id = run.client.create_logged_model(run.experiment_id, "model", run.id, params=params).model_id
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server
         classifier.save(Path(scratch, _FOLDER))
@@ -44,6 +47,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
             flavor=mlflow.pyfunc,
             name="model",
             run_id=run.id,
+            model_id=model_id,
             loader_module=served.__name__,
             data_path=str(Path(scratch, _FOLDER)),
             code_paths=_copy_code(Path(scratch)),
@@ -51,7 +55,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
             signature=ModelSignature(inputs, Schema(outputs)),  # type: ignore[arg-type]
             metadata={"cry_format_version": FORMAT_VERSION},
         )
-    run.set_tags({"cry.model_id": str(logged.model_id)})
+    run.set_tags({"cry.model_id": model_id})
     return logged.model_uri
 
 

@@ -6,5 +6,8 @@ from cry_experiments.tracking.server import HOST, check_servable, serve
 
 def ui(port: int = 5000) -> int:
     check_servable(port)
-    say(f"Starting the MLflow UI at http://{HOST}:{port}/#/experiments/0/runs (Ctrl-C stops it).")
+    # Without the query, MLflow opens its pages for language models.
+    say(
+        f"Starting the MLflow UI; Ctrl-C stops it.\nhttp://{HOST}:{port}/#/experiments/0/runs?workflowType=machine_learning"
+    )
     return serve(port)
