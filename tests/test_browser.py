@@ -47,7 +47,7 @@ def runs(page):
 
 def test_runs_are_listed_under_names_that_tell_them_apart(page, runs):
     assert {name.split()[0] for name in runs} == {"tabnet", "mlp", "linear_svc"}
-    page.goto("/#/experiments/0/runs")
+    page.goto("/#/experiments/0/runs?workflowType=machine_learning")
     for name in runs:
         expect(page.get_by_role("link", name=name)).to_be_visible()
 
@@ -55,17 +55,18 @@ def test_runs_are_listed_under_names_that_tell_them_apart(page, runs):
 def test_three_runs_are_compared_side_by_side(page, runs):
     page.goto(f"/#/compare-runs?runs={as_list(runs.values())}&experiments={as_list('0')}")
     expect(page.get_by_text("Comparing 3 Runs")).to_be_visible()
-    expect(
-        page.get_by_role("row").filter(has=page.get_by_role("link", name="cv_uar", exact=True)).locator("td")
-    ).to_have_count(3)
+    expect(page.get_by_role("row", name="class_weight balanced balanced balanced")).to_be_visible()
+    expect(page.get_by_role("row", name="cv_uar")).to_be_visible()
 
 
 def test_loss_curves_are_drawn(page, runs):
     page.goto(
         f"/#/metric?runs={as_list(runs.values())}&metric=%22train_loss%22&experiments={as_list('0')}&plot_metric_keys={as_list(['train_loss'])}"
     )
-    expect(page.locator(".scatterlayer .trace")).to_have_count(3)
-    expect(page.locator(".scatterlayer path.js-line")).to_have_count(2)  # a LinearSVC's loss is one point
+    for name in runs:
+        expect(page.get_by_text(f"{name} (train_loss)")).to_be_visible()
+    curves = "lines => lines.filter(line => line.getAttribute('d').split('L').length > 5).length"
+    wait_until(lambda: page.locator("path.js-line").evaluate_all(curves) >= 2, 20)  # a LinearSVC's loss is one point
 
 
 def test_the_confusion_matrix_and_the_report_are_shown(page, runs):
