@@ -8,7 +8,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.corpus.rows import Job
+from cry_experiments.job import Job
 from cry_experiments.models import load_model
 from cry_experiments.models._squared_hinge import SquaredHingeSVC, signs_and_costs
 from cry_experiments.training.fitting import prepare

@@ -28,7 +28,7 @@ def apart(function: Callable[..., Cost], *arguments: object) -> Cost:
 
 
 @contextmanager
-def measured(threads: int = 1) -> Iterator[Cost]:
+def measured() -> Iterator[Cost]:
     gc.collect()
     cost, done, before = Cost(), Event(), _megabytes()
 
@@ -37,7 +37,7 @@ def measured(threads: int = 1) -> Iterator[Cost]:
             cost.megabytes = max(cost.megabytes, _megabytes() - before)
 
     watcher = Thread(target=watch, daemon=True)
-    with threadpool_limits(threads):
+    with threadpool_limits(1):
         watcher.start()
         started = time.perf_counter()
         yield cost

@@ -1,4 +1,4 @@
-"""The default MLP in Lightning, logging to MLflow, against a bare torch loop on the same network."""
+"""The MLP in Lightning, logging to MLflow, against a bare loop with the same network and optimiser. No noise."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.corpus.rows import Job
+from cry_experiments.job import Job
 from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
 from cry_experiments.tracking.results import log_epoch
 from cry_experiments.tracking.runs import new_run
@@ -26,7 +26,7 @@ def timed_fit(data: str, bare: bool) -> Cost:
             features, labels = torch.from_numpy(rows.features), torch.from_numpy(rows.labels)
             network = model.build(features.shape[1], len(rows.classes))
             loss = torch.nn.CrossEntropyLoss(torch.tensor(class_weights(model, rows), dtype=torch.float32))
-            optimizer = torch.optim.AdamW(network.parameters())
+            optimizer = torch.optim.AdamW(network.parameters(), fused=True)
             for _ in range(EPOCHS):
                 for batch in torch.randperm(len(rows)).split(model.batch_size):
                     optimizer.zero_grad()

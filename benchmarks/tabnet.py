@@ -8,7 +8,7 @@ from pytorch_tabnet.tab_model import TabNetClassifier
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import resolve_config
-from cry_experiments.corpus.rows import Job
+from cry_experiments.job import Job
 from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
 from cry_experiments.training.fitting import fit, prepare
 

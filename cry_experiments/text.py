@@ -1,5 +1,7 @@
 """Users' text on its way in and out."""
 
+import locale
+import os
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,10 +14,13 @@ from feature_store.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+# Windows code pages can't be told apart by their bytes. A spreadsheet on this machine saves in the machine's own.
+_CODE_PAGE = locale.getencoding() if os.name == "nt" else "cp1252"
+
 
 def read_text(path: Path) -> str:
     try:
-        decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", _CODE_PAGE], threshold=1).best()
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     if decoded is None:
@@ -31,6 +36,10 @@ def tidy(text: str) -> str:
 def folded(text: str) -> str:
     """What is compared when two names differ only in how they were typed."""
     return tidy(text).casefold()
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(set(names), key=folded)
 
 
 def is_blank(cell: str) -> bool:

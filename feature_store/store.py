@@ -17,7 +17,6 @@ from feature_store.parts import Part, Recording, read_part, write_part
 class Features:
     """One row for each usable file, in the order asked for."""
 
-    paths: list[Path]
     recordings: list[Recording]
     values: np.ndarray
     """A matrix or, for a framewise extractor, a vector of matrices."""
@@ -95,7 +94,6 @@ class FeatureStore:
 
         usable = sorted(found.recordings)
         return Features(
-            paths=[readable[row] for row in usable],
             recordings=[found.recordings[row] for row in usable],
             values=found.values[usable] if found.wanted else found.values,
             names=found.names,

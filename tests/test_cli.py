@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -26,6 +27,8 @@ def test_help_imports_nothing_heavy():
         (["train", "tabnett"], "Did you mean 'tabnet'"),
         (["train", "majority", "--set", "kep=3"], "Did you mean 'keep'"),
         (["train", "--set", "epochs"], "KEY=VALUE"),
+        (["train", "--epocs", "3"], "Did you mean 'epochs'"),
+        (["sweep", "--trails", "5"], "Did you mean --trials"),
         (["extract", "--data", "nowhere"], "nowhere doesn't exist"),
     ],
 )
@@ -61,3 +64,9 @@ def test_every_entry_point_runs_a_command():
             *plugin_names("cry_experiments.models"),
             *map("{{{}}}".format, entry.get("parameters", {})),
         }
+
+
+def test_a_tracking_store_that_mlflow_refuses_is_a_mistake_not_a_crash():
+    result = run_cry("compare", env=os.environ | {"MLFLOW_TRACKING_URI": "./mlruns"})
+    assert result.returncode == 2
+    assert "check MLFLOW_TRACKING_URI" in result.stderr

@@ -34,7 +34,7 @@ def test_exactly_one_reader_accepts_a_layout(cries, inside, tmp_path):
 
 def test_folders_give_label_and_partition(tmp_path):
     clips = listed(
-        tmp_path, ["zip/Train/Pain/1.wav", "zip/test/pain /x/2.wav", "zip/val/Pain/3.wav", "zip/test/b/4.wav"]
+        tmp_path, ["zip/Train_set/Pain/1.wav", "zip/test/pain /x/2.wav", "zip/val/Pain/3.wav", "zip/test/b/4.wav"]
     )
     assert clips.clips[["label", "partition"]].to_numpy().tolist() == [
         ["Pain", "development"],

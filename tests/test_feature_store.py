@@ -73,7 +73,6 @@ def test_an_unusable_clip_has_a_reason_and_no_row(store, clips):
     clips[1].unlink()
     found = store.features(clips, EGEMAPS)
     assert [found.unusable[clip].split(":")[0] for clip in clips[:2]] == ["silent", "unreadable"]
-    assert found.paths == clips[2:]
     np.testing.assert_array_equal(found.values, expected)
 
 
@@ -119,7 +118,7 @@ def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_c
         assert counts["cached"] + counts["extracted"] == 204
     found = FeatureStore(tmp_path / "features").features(find_audio(cries), COMPARE13)
     assert found.extracted == 0
-    np.testing.assert_array_equal(found.values[-1], load_extractor("compare13")(decode(found.paths[-1]).samples))
+    np.testing.assert_array_equal(found.values[-1], load_extractor("compare13")(decode(find_audio(cries)[-1]).samples))
 
 
 @pytest.mark.parametrize(("name", "read"), [("wide.parquet", pd.read_parquet), ("wide.csv", pd.read_csv)])

@@ -5,11 +5,14 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 import cry_experiments as cry
+from cry_experiments.corpus.tables.columns import is_bookkeeping
 from cry_experiments.corpus.tables.table import MAX_COLUMNS
+from cry_experiments.text import spreadsheet_csv
 from feature_store.errors import InputError
+from feature_store.extractors import load_extractor
 from tests.support import load_corpus
 
-NAMES = ["pitch[1]", "energy_range", "flux"]
+NAMES = ["pitch[1]", "target_f0", "flux"]
 
 
 @pytest.fixture
@@ -51,7 +54,8 @@ def test_names_times_ids_row_numbers_and_coded_labels_never_become_features(tabl
     rng = np.random.default_rng(1)
     extras = {name: rng.normal(size=40) for name in ("frameTime", "recordingId", "ID", "Unnamed: 0", "class_idx")}
     extras |= {"counter": np.arange(40) * 3, "shuffled": rng.permutation(40), "y": (table["label"] == "pain") * 7}
-    table.assign(**extras).to_csv(tmp_path / "t.csv")
+    extras |= {name: rng.normal(size=40) for name in ("baby_no", "InfantNr", "ClassCode", "start_time", "time_s")}
+    table.assign(cot=table["subject"] * 5 % 11, **extras).to_csv(tmp_path / "t.csv")
     assert_holds(tmp_path / "t.csv", table)
 
 
@@ -68,6 +72,14 @@ def test_opensmile_exports_give_label_and_partition_by_their_names(table, tmp_pa
     (tmp_path / "._train_pain.csv").write_bytes(b"\0\5")
     (tmp_path / "notes.txt").write_text("Exported in spring")
     assert list(assert_holds(tmp_path, table)["partition"] == "test") == list(table["partition"] == "test")
+
+
+def test_a_label_column_outranks_the_files_name(table, tmp_path):
+    for label, rows in table.groupby("label"):
+        (tmp_path / f"ward {len(label)}_train.csv").write_text(spreadsheet_csv(rows.assign(label=f"-{label}")))
+    table.to_csv(tmp_path / "old.csv")
+    assert_holds(tmp_path, table.assign(label="-" + table["label"]))
+    assert [entry.clip for entry in load_corpus(tmp_path).skipped] == ["old.csv"]
 
 
 def test_arff(table, tmp_path):
@@ -136,3 +148,8 @@ class TestRealTables:
         ours, theirs = load_corpus(tmp_path / "m.csv"), load_corpus(corpora / "smile-csv/test_anger.csv")
         assert ours.feature_names == theirs.feature_names
         np.testing.assert_allclose(ours.features, theirs.features, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["compare13", "egemaps"])
+def test_no_opensmile_feature_is_taken_for_an_id(name):
+    assert not list(filter(is_bookkeeping, load_extractor(name).feature_names()))

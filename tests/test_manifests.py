@@ -98,6 +98,24 @@ def test_a_workbook_keeps_the_zeros_that_it_shows(folder):
     assert contents(folder) == ROWS
 
 
+def test_many_columns_of_notes_do_not_make_a_manifest_a_feature_table(folder):
+    rows = [[*HEADER, *(f"note {n}" for n in range(90))], *([*row, *["3"] * 30, *[""] * 60] for row in ROWS)]
+    assert read(save(folder / "m.csv", rows)).features is None
+
+
+def test_label_chooses_between_two_likely_columns(folder):
+    save(folder / "m.csv", [["file", "class", "category"], ["audio/c.wav", "pain", "cry"]])
+    assert list(list_clips(locate(str(folder / "m.csv")), Config(label="class")).clips["label"]) == ["pain"]
+
+
+def test_donateacry_names_do_not_fill_gaps_in_a_subject_column(folder):
+    names = [f"0d1ad73e-4c5e-45f3-85c4-9a3cb71e8856-{time}-1.0-m-04-hu.wav" for time in (1, 2)]
+    for name in names:
+        (folder / name).touch()
+    rows = [HEADER, [names[0], "pain", "baby1"], [names[1], "pain", ""]]
+    assert list(read(save(folder / "m.csv", rows)).clips["subject"]) == ["baby1", ""]
+
+
 def test_bad_rows_are_reported_by_row(folder):
     more = [["audio/gone.wav", "faim", "1"], ROWS[0], ["audio/b.WAV", "faim", "10"]]
     listing = read(save(folder / "m.csv", [["Title"], HEADER, *ROWS[:2], ["audio/c.wav", "", "03"], *more]))

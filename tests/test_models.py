@@ -9,8 +9,9 @@ import pytest
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.exposure import Exposure
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Rows
 from cry_experiments.corpus.splits import TEST, split_clips
+from cry_experiments.job import Job
 from cry_experiments.models import load_model
 from cry_experiments.selection import load_selector
 from cry_experiments.training.classifier import Classifier

@@ -97,6 +97,11 @@ def test_given_folds_are_used_once_checked():
         split(clip_table(BALANCED, fold=[*folds[:-1], ""]))
 
 
+def test_runs_that_score_different_classes_are_not_paired():
+    clips = clip_table([*BALANCED, ("s0", "lone")])
+    assert split(clips).fingerprint != split_clips(clips, Config(), seen=clips["label"] == "").fingerprint
+
+
 def test_spellings_that_may_be_one_infant_stay_together():
     assert subject_key("Baby_03") == subject_key("baby3")
     assert len({subject_key(name) for name in ["1_11", "11_1", "10", "1", "100", "0"]}) == 6

@@ -52,7 +52,13 @@ def test_reproduce_writes_every_table_into_one_report(cries, client, experiment,
     presets = {f"{path.parent.name}, {path.stem}" for path in PRESETS.glob("*/deleanu*")}
     assert {recipe["recipe"] for recipe in result.recipes} >= {*presets, "majority, default", "mlp, default"}
     report = artifact(client, result.run_id, "report.html").read_text(encoding="utf-8")
-    headings = ["Grid: mlp, deleanu-4layer", "Grid: linear_svc", "Test accuracy", "Growing sets", "Training further"]
+    headings = [
+        "Grid: mlp, deleanu-4layer",
+        "Grid: linear_svc",
+        "Scored on the test part",
+        "Growing sets",
+        "Training further",
+    ]
     assert [text for text in [*headings, "Not as published"] if text not in report] == []
     assert {run.info.status for run in runs_in(client, experiment)} == {"FINISHED"}
 

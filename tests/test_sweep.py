@@ -86,6 +86,8 @@ def test_resuming_with_other_data_or_another_space_is_refused(sweep, cueless_cri
         sweep(data=cueless_cries)
     with pytest.raises(InputError, match=r"search space of C: was 1e-05 to 1.0, logarithmic, is now 1.0 \| 2.0"):
         sweep(config=config_file(tmp_path, search_space={"C": [1, 2]}))
+    with pytest.raises(InputError, match=f"is in the experiment '{experiment}'"):
+        sweep(experiment="another")
     assert len(study_named(experiment).trials) == 1
 
 

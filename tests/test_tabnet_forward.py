@@ -5,7 +5,8 @@ import pytest
 import torch
 from pytorch_tabnet.tab_network import TabNet
 
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.job import Job
 from cry_experiments.models import _tabnet_forward, load_model
 from cry_experiments.training.fitting import fit, prepare
 

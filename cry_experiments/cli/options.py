@@ -4,8 +4,9 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 import typer
@@ -50,7 +51,10 @@ def command(app: typer.Typer, *shared: str, name: str | None = None) -> Callable
     def register(function: Callable[..., Any]) -> None:
         def run(context: typer.Context, as_json: bool, **given: Any) -> None:
             if "set" in shared:
-                given["settings"] = _settings(given.pop("set") or [], context.args)
+                # With no model named, the parser takes the first `--setting` for one.
+                first = [given.pop("model")] if (given.get("model") or "").startswith("--") else []
+                _refuse_misspelt_options(first + context.args, given)
+                given["settings"] = _settings(given.pop("set") or [], first + context.args)
             with redirect_stdout(sys.stderr):  # MLflow prints links to its server
                 outcome = function(**{key: value for key, value in given.items() if value is not None})
             if as_json:
@@ -73,6 +77,12 @@ def command(app: typer.Typer, *shared: str, name: str | None = None) -> Callable
         app.command(name or function.__name__, help=function.__doc__, context_settings=takes_settings)(run)
 
     return register
+
+
+def _refuse_misspelt_options(extra: list[str], options: Iterable[str]) -> None:
+    for key in (word[2:].partition("=")[0] for word in extra if word.startswith("--")):
+        if nearest := get_close_matches(key.replace("-", "_"), list(options), n=1, cutoff=0.8):
+            raise InputError(f"Unknown option or setting '{key}'. Did you mean --{nearest[0].replace('_', '-')}?")
 
 
 def _settings(assignments: list[str], extra: list[str]) -> dict[str, str]:

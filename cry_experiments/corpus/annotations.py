@@ -10,7 +10,9 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus import donateacry
-from cry_experiments.corpus.listing import PARTITIONS, Listing, Skipped
+from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.partitions import PARTITIONS, partition_named
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.text import count, folded, is_blank, some, tidy
 from feature_store.errors import InputError, unknown
 
@@ -50,10 +52,12 @@ def suggest_subject_pattern(clips: pd.DataFrame) -> str | None:
 
 
 def _with_donateacry_annotations(clips: pd.DataFrame) -> pd.DataFrame:
-    """The names fill in what the corpus doesn't say. A table's empty label is left empty: it may be meant so."""
+    """The names fill in what the corpus doesn't say."""
     named = pd.DataFrame([donateacry.annotations(clip) for clip in clips["clip"]], index=clips.index).fillna("")
-    if clips.index.name == "row" and "label" in clips:
+    if clips.index.name == "row" and "label" in clips:  # a table's empty label may be meant so
         named = named.drop(columns="label", errors="ignore")
+    if "subject" in clips and clips["subject"].any():  # or one infant could have an id of each kind
+        named = named.drop(columns="subject", errors="ignore")
     given = clips.reindex(columns=named.columns, fill_value="")
     return clips.assign(**{name: np.where(given[name] == "", named[name], given[name]) for name in named})
 
@@ -80,11 +84,10 @@ def _one_spelling(values: pd.Series) -> pd.Series:
 
 
 def _partitions(clips: pd.DataFrame) -> pd.Series:
-    names = clips["partition"].map(folded)
-    for clip, name in zip(clips["clip"], names, strict=True):
-        if name and name not in PARTITIONS:
+    for clip, name in zip(clips["clip"], clips["partition"], strict=True):
+        if name and not partition_named(name):
             raise InputError(f"{clip}: {unknown('partition', name, PARTITIONS)}")
-    return names.map(lambda name: PARTITIONS.get(name, "development"))
+    return clips["partition"].map(lambda name: partition_named(name) or "development")
 
 
 def _of_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:

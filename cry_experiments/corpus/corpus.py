@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.corpus.groups import subject_key
-from cry_experiments.corpus.listing import Skipped
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import Source
-from cry_experiments.text import folded
+from cry_experiments.text import folded, in_order
 from feature_store.files import fingerprint
 
 
@@ -32,7 +32,7 @@ class Corpus:
 
     @property
     def classes(self) -> list[str]:
-        return sorted(set(self.clips["label"]), key=folded)
+        return in_order(self.clips["label"])
 
     @property
     def has_subjects(self) -> bool:

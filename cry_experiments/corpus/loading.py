@@ -6,8 +6,9 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.corpus.annotations import annotate
 from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.corpus.listing import Listing, Measured, Skipped
+from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import Source
 from cry_experiments.corpus.table_features import NO_AUDIO, TABLE, measure_table
 from cry_experiments.home import feature_store

@@ -1,10 +1,11 @@
 """What a learner is given."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
+
+from cry_experiments.text import in_order
 
 
 class FeatureRows(Protocol):
@@ -24,7 +25,7 @@ class Rows:
 
     @classmethod
     def of(cls, features: np.ndarray, labels: np.ndarray, units: np.ndarray, classes: tuple[str, ...] = ()) -> Self:
-        classes = classes or tuple(sorted(set(labels), key=str.casefold))
+        classes = classes or tuple(in_order(labels))
         return cls(features, np.array([classes.index(label) for label in labels]), units, classes)
 
     def __len__(self) -> int:
@@ -40,26 +41,3 @@ class Rows:
 def in_blocks(rows: int, size: int = 64) -> list[slice]:
     """Slices that cover so many rows, small enough for temporary arrays to stay in the processor's cache."""
     return [slice(first, first + size) for first in range(0, rows, size)]
-
-
-class Epoch(NamedTuple):
-    number: int
-    """From 1 to `of`. A model without epochs reports 1 of 1."""
-    of: int
-    metrics: Mapping[str, float]
-
-
-Observer = Callable[[Epoch], None]
-
-
-def ignore(*_: object) -> None:
-    """An observer that does nothing."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """The circumstances of one fit."""
-
-    seed: int = 0
-    device: str = "cpu"
-    observer: Observer = ignore

@@ -10,8 +10,8 @@ from cry_experiments.config import Config
 from cry_experiments.corpus.annotations import suggest_subject_pattern
 from cry_experiments.corpus.dealing import deal_folds, hold_out
 from cry_experiments.corpus.groups import subject_key, with_groups
-from cry_experiments.corpus.listing import Skipped, leave_out, tally_reasons
-from cry_experiments.text import count, folded, some
+from cry_experiments.corpus.skipped import Skipped, leave_out, tally_reasons
+from cry_experiments.text import count, folded, in_order, some
 from feature_store.errors import InputError
 from feature_store.files import fingerprint
 
@@ -27,7 +27,7 @@ class Split:
     clips: pd.DataFrame
     """The corpus's columns, with `fold` as a number, and:
 
-    `unit`: clips that share one are never parted.
+    `unit`: clips that share one are dealt to the same side.
     `group`: what intervals resample. A subject, joined with any that has the same audio.
     `scored`: false where a clip only trains.
     """
@@ -45,14 +45,14 @@ class Split:
 
     @property
     def classes(self) -> list[str]:
-        return sorted(set(self.clips["label"]), key=folded)
+        return in_order(self.clips["label"])
 
     @property
     def fingerprint(self) -> str:
         """Runs that share it were scored on the same folds, so they can be compared in pairs."""
         clips = self.development
-        described = zip(clips["audio"], clips["label"].map(folded), clips["group"], clips["fold"].tolist(), strict=True)
-        return fingerprint([self.kind, self.folds, sorted(described)])
+        described = clips.assign(label=clips["label"].map(folded))[["audio", "label", "group", "fold", "scored"]]
+        return fingerprint([self.kind, self.folds, sorted(described.to_numpy().tolist())])
 
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, clips=self.clips[self.clips["label"].isin(classes)])

@@ -5,7 +5,8 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from cry_experiments.corpus.listing import Listing, Measured, Skipped
+from cry_experiments.corpus.listing import Listing, Measured
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.text import count, some
 from feature_store.errors import InputError
 
@@ -20,14 +21,16 @@ def measure_table(listing: Listing, features: np.ndarray, wanted: list[str] | No
     """With the `wanted` columns of a stored model, or else with all that may be features."""
     names = pd.Index(listing.feature_names)
     positions = listing.clips["position"].to_numpy()
-    notes = []
+    notes = list(listing.notes)
     if wanted is None:
-        dropped = _giveaways(features, positions, listing.clips.get("label"))
+        dropped = _giveaways(features, listing.clips)
         if dropped.any():
-            notes = [f"Not used as features, because they number the rows or encode the label: {some(names[dropped])}."]
+            notes.append(
+                f"Columns that number the rows, subjects or classes, and so no features: {some(names[dropped])}."
+            )
         wanted = list(names[~dropped])
         if not wanted:
-            raise InputError(f"The table has no features: {some(names)} only number the rows or encode the label.")
+            raise InputError(f"The table has no features: {some(names)} only number the rows, subjects or classes.")
     if missing := [name for name in wanted if name not in names]:
         raise InputError(f"The table lacks {count(len(missing), 'feature')} that the model needs: {some(missing)}.")
     values = features[np.ix_(positions, names.get_indexer(wanted))] + np.float32(0)  # so that -0 hashes as 0
@@ -45,18 +48,17 @@ def measure_table(listing: Listing, features: np.ndarray, wanted: list[str] | No
     )
 
 
-def _giveaways(features: np.ndarray, positions: np.ndarray, labels: pd.Series | None) -> np.ndarray:
-    """Columns of whole numbers that are row numbers, in any order, or a code for the label."""
-    found = np.zeros(features.shape[1], bool)
-    if len(positions) < _FEWEST_ROWS_TO_JUDGE or labels is None:
+def _giveaways(features: np.ndarray, clips: pd.DataFrame) -> np.ndarray:
+    """Columns of whole numbers that are row numbers, in any order, or a code for the label or the subject."""
+    found, positions = np.zeros(features.shape[1], bool), clips["position"].to_numpy()
+    if len(positions) < _FEWEST_ROWS_TO_JUDGE:
         return found
     opening = features[positions[:_FEWEST_ROWS_TO_JUDGE]]
-    codes = pd.factorize(labels)[0]
+    codes = [pd.factorize(names)[0] for _, names in clips.filter(["label", "subject"]).items() if names.nunique() > 1]
     for column in np.flatnonzero((opening == opening.round()).all(axis=0)):
         values = features[positions, column]
-        distinct, steps = len(np.unique(values)), np.diff(values)
+        steps, own_codes = np.diff(values), pd.factorize(values)[0]
         counts_rows = (steps == 1).mean() > 0.8 or (steps > 0).all() or (steps < 0).all()
-        shuffled_count = distinct == len(values) and np.ptp(values) < 2 * len(features)
-        codes_label = distinct == codes.max() + 1 == len(set(zip(values.tolist(), codes.tolist(), strict=True)))
-        found[column] = counts_rows or shuffled_count or (codes_label and distinct > 1)
+        shuffled_count = own_codes.max() + 1 == len(values) and np.ptp(values) < 2 * len(features)
+        found[column] = counts_rows or shuffled_count or any(np.array_equal(own_codes, code) for code in codes)
     return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cry_experiments.corpus.findings import FEW_SUBJECTS, Findings
-from cry_experiments.corpus.listing import Skipped
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.evaluation.pages import Section, sectioned_page
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.text import count, some

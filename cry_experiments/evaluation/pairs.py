@@ -80,14 +80,13 @@ class Pairwise:
         ]
 
 
+def cost_columns(seconds: float, converged: float | None) -> dict[str, object]:
+    return {"Fit (s)": f"{seconds:.1f}", **({} if converged is None else {"Converged": "yes" if converged else "no"})}
+
+
 def _readable(results: Sequence[SubsetResult]) -> pd.DataFrame:
     rows = [
-        {
-            "Classes": ", ".join(result.classes),
-            **result.assessment.summary(),
-            "Fit (s)": f"{result.seconds:.1f}",
-            "Converged": {True: "yes", False: "no", None: ""}[result.converged],
-        }
-        for result in results
+        {"Classes": ", ".join(each.classes), **each.assessment.summary(), **cost_columns(each.seconds, each.converged)}
+        for each in results
     ]
     return pd.DataFrame(rows)

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from cry_experiments.config import Settings
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.job import Job
 from cry_experiments.selection import load_selector
 from feature_store.errors import InputError
 

@@ -17,7 +17,8 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
-from cry_experiments.corpus.rows import Epoch, Job, Rows
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.job import Epoch, Job
 from cry_experiments.models._base import Task
 from cry_experiments.models._network import Network
 from feature_store.errors import InputError

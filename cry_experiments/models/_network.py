@@ -10,11 +10,9 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from cry_experiments.corpus.rows import Job
+from cry_experiments.job import Job
 from cry_experiments.models._base import Model, Task, Weights
 from feature_store.errors import InputError
-
-_ROWS_AT_ONCE = 512
 
 
 class Network(Model):
@@ -103,9 +101,7 @@ class Network(Model):
 
     @torch.no_grad()
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        network = self.restore(weights).eval()
-        batches = torch.from_numpy(features).split(_ROWS_AT_ONCE)
-        return torch.cat([self.forward(network, batch)[0] for batch in batches]).numpy()
+        return self.forward(self.restore(weights).eval(), torch.from_numpy(features))[0].numpy()
 
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         """Gradient times input, for the score of each row's answer."""

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
-from cry_experiments.corpus.rows import Epoch, Job
+from cry_experiments.job import Epoch, Job
 from cry_experiments.models._base import Model, Range, Task, Weights
 from cry_experiments.models._squared_hinge import SquaredHingeSVC
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Job
+from cry_experiments.job import Job
 from cry_experiments.models._base import Model, Task, Weights
 
 

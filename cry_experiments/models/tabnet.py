@@ -45,11 +45,12 @@ class TabNet(Network):
     lambda_sparse: float = Field(0, ge=0)
     mask_type: Literal["sparsemax", "entmax"] = "sparsemax"
     mask_gain: float | Literal["learnt"] = Field(
-        0.002, description="Holds the attention's batch norm at this gain; the lower, the flatter the masks"
+        0.0005, description="Holds the attention's batch norm at this gain; the lower, the flatter the masks"
     )
     virtual_batch_size: int = Field(128, ge=2)
     momentum: float = Field(0.1, gt=0, le=1)
     learning_rate: float = Field(0.02, gt=0)
+    weight_decay: float = Field(0.2, ge=0)
     mixup: float = Field(0.4, ge=0)
     input_noise: float = Field(1, ge=0)
 

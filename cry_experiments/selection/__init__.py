@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.job import Job
 from feature_store.plugins import load_plugin
 
 Selector = Callable[[Rows, int, Job], np.ndarray]

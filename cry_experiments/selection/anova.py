@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.job import Job
 from cry_experiments.selection._scores import best, fisher_ratios
 
 

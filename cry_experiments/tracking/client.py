@@ -8,9 +8,13 @@ from pathlib import Path
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 from sqlalchemy.engine import make_url
+from sqlalchemy.exc import SQLAlchemyError
 
 from feature_store.errors import InputError
+
+DEFAULT_EXPERIMENT = "Default"
 
 
 def local_database() -> Path | None:
@@ -26,20 +30,34 @@ def exclusively() -> AbstractContextManager[object]:
 
 def connect() -> MlflowClient:
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
-    with exclusively():  # two processes that create one database at the same time leave it unusable
-        return MlflowClient()
+    try:
+        with exclusively():  # two processes that create one database at the same time leave it unusable
+            return MlflowClient()
+    except (MlflowException, SQLAlchemyError) as error:
+        raise InputError(
+            f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {str(error).splitlines()[0]}"
+        ) from error
 
 
-def experiment_id(client: MlflowClient, name: str | None) -> str:
-    """The named experiment, made if need be, or the one that MLflow would choose."""
-    if name is None and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
-        return chosen
-    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-    if not name:
-        return "0"
-    experiment = client.get_experiment_by_name(name)
-    if experiment is None:
-        return client.create_experiment(name)
+def experiment_name(asked: str | None) -> str:
+    """The experiment asked for, or else the one that MLflow would choose."""
+    if asked is None and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+        try:
+            return connect().get_experiment(chosen).name
+        except MlflowException as error:
+            raise InputError(f"MLFLOW_EXPERIMENT_ID is {chosen}, and there is no such experiment.") from error
+    return asked or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+
+
+def experiment_id(client: MlflowClient, asked: str | None) -> str:
+    """Makes the experiment if need be."""
+    name = experiment_name(asked)
+    with exclusively():
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            return client.create_experiment(name)
     if experiment.lifecycle_stage != "active":
-        raise InputError(f"The experiment '{name}' is deleted. Restore it in MLflow, or choose another name.")
+        raise InputError(
+            f"The experiment '{name}' is deleted. Restore it in MLflow, or choose another with --experiment."
+        )
     return experiment.experiment_id

@@ -13,7 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from cry_experiments.evaluation.intervals import Estimate, Tally, corrected_interval
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.tracking.client import connect, experiment_id
+from cry_experiments.tracking.client import connect, experiment_name
 from feature_store.errors import InputError
 
 
@@ -122,12 +122,13 @@ def trained_run(run_id: str) -> PastRun:
 def trained_runs(experiment: str | None) -> list[PastRun]:
     """The experiment's finished training runs, newest first."""
     client = connect()
-    exists = experiment is None or client.get_experiment_by_name(experiment)
+    name = experiment_name(experiment)
+    found = client.get_experiment_by_name(name)
     query = "tags.`cry.kind` = 'train' and attributes.status = 'FINISHED' and metrics.cv_uar >= 0"
-    runs = list(search(client, experiment_id(client, experiment), query)) if exists else []
+    runs = list(search(client, found.experiment_id, query)) if found else []
     if not runs:
         raise InputError(
-            f"There is no finished training run in the experiment{f' {experiment!r}' if experiment else ''}. "
+            f"There is no finished training run in the experiment '{name}'. "
             "Run `cry train`, or check --experiment and the folder: the default store is mlflow.db in the current one."
         )
     return runs

@@ -9,7 +9,7 @@ from cry_experiments.tracking.runs import plain_markdown
 
 _PROTOCOLS = {
     "subject": "No subject and no identical audio was on both sides of a split.",
-    "given": "The corpus's own partition was used. It names no subjects, so one infant may be on both sides.",
+    "given": "Some subjects are unknown, so one infant may be on both sides of the split.",
     "clip": "Clips were split without regard to subjects, so the scores may not hold on unseen infants.",
 }
 

@@ -14,11 +14,13 @@ from mlflow.types import ColSpec, Schema
 import cry_experiments
 import feature_store
 from cry_experiments.corpus.table_features import TABLE
+from cry_experiments.terminal import say
 from cry_experiments.tracking import served
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.classifier import FORMAT_VERSION, Classifier
 from feature_store.errors import InputError
+from feature_store.extractors import load_extractor
 
 _FOLDER = "classifier"
 _REQUIREMENTS = (
@@ -72,7 +74,12 @@ def load_classifier(uri: str) -> Classifier:
             ) from error
         if not folder.is_dir():
             raise InputError(f"{uri} is not a model that cry-experiments made.")
-        return Classifier.load(folder)
+        classifier = Classifier.load(folder)
+    if classifier.feature_set != TABLE:
+        then, now = classifier.extractor_settings, load_extractor(classifier.feature_set).settings
+        if then != now:
+            say(f"The model's features were extracted with {then}, and will now be with {now}.")
+    return classifier
 
 
 def _copy_code(scratch: Path) -> list[str]:

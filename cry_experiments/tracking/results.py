@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.listing import Skipped
-from cry_experiments.corpus.rows import Epoch
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.report import Report
+from cry_experiments.job import Epoch
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.folds import FINAL

@@ -1,15 +1,16 @@
 """A study as one parent run, and each of its trials as a child."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import fmean
 
 from optuna.trial import TrialState
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.rows import Epoch
 from cry_experiments.corpus.splits import Split
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.plots import confusion_plot
+from cry_experiments.job import Epoch
 from cry_experiments.tracking.history import search
 from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_predictions
 from cry_experiments.tracking.runs import Run
@@ -61,8 +62,9 @@ class TrialLog:
         run.end("FINISHED")
 
 
-def end_unfinished_runs(parent: Run) -> None:
-    """Those that an interrupted or killed sweep left behind."""
+def end_unfinished_runs(parent: Run, elsewhere: Collection[str]) -> None:
+    """Those that an interrupted or killed sweep left behind, and not those in progress `elsewhere`."""
     query = f"tags.`{SWEEP_TAG}` = '{parent.id}' and attributes.status = 'RUNNING'"
     for run in list(search(parent.client, parent.experiment_id, query)):
-        parent.client.set_terminated(run.id, "KILLED")
+        if run.id not in elsewhere:
+            parent.client.set_terminated(run.id, "KILLED")

@@ -6,9 +6,9 @@ from functools import cached_property, partial
 
 import pandas as pd
 
-from cry_experiments.corpus.rows import Epoch, ignore
 from cry_experiments.evaluation.calibration import fit_temperature
 from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.job import Epoch, ignore
 from cry_experiments.training.folds import FINAL, Fit, Plan
 from cry_experiments.training.pool import Pool
 from cry_experiments.training.predictor import Predictor

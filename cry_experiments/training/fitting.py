@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cry_experiments.corpus.dealing import hold_out
-from cry_experiments.corpus.rows import Job, Rows
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.job import Job
 from cry_experiments.models import Model, Task, Weights
 from cry_experiments.training.predictor import Predictor
 from cry_experiments.training.preprocessing import Preprocessor

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.corpus.rows import Epoch, FeatureRows, Job, Observer, Rows
+from cry_experiments.corpus.rows import FeatureRows, Rows
 from cry_experiments.corpus.splits import TEST, Split
 from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.job import Epoch, Job, Observer
 from cry_experiments.models import Model
+from cry_experiments.text import in_order
 from cry_experiments.training.fitting import class_weights, fit, prepare
 from cry_experiments.training.predictor import Predictor
 
@@ -49,7 +51,7 @@ class Fit:
 
 def fit_fold(plan: Plan, features: FeatureRows) -> Fit:
     model, split, start = plan.model, plan.split, plan.start
-    classes = sorted({*split.classes, *(start.classes if start else ())}, key=str.casefold)
+    classes = in_order([*split.classes, *(start.classes if start else ())])
     epochs: dict[int, dict[str, float]] = {}
 
     def record(epoch: Epoch) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Epoch, Observer
+from cry_experiments.job import Epoch, Observer
 from cry_experiments.training.folds import Fit, Plan, fit_fold
 from feature_store.workers import workers
 

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Job, Rows, in_blocks
+from cry_experiments.corpus.rows import Rows, in_blocks
+from cry_experiments.job import Job
 from cry_experiments.models import Model
 from cry_experiments.selection import load_selector
 

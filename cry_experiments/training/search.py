@@ -30,7 +30,7 @@ class Search:
         space = {
             name: _distribution(start, name, values)
             for name, values in declared.items()
-            if name not in held and values not in (None, "", "null", "~", "fixed")
+            if name not in held and values != "fixed"
         }
         if not space:
             raise InputError(f"There is nothing to tune in {start.name}. Give --config a file with a `search_space`.")
@@ -54,10 +54,13 @@ class Search:
         start = _point(self.start, self.space)
         return self.grid or [{name: value for name, value in start.items() if _holds(self.space[name], value)}]
 
+    def describe_space(self) -> dict[str, str]:
+        return {name: _describe(values) for name, values in self.space.items()}
+
     def describe(self) -> dict[str, str]:
         """Flat, so that the difference between two searches can be named."""
         fixed = {f"setting {name}": str(value) for name, value in self.start.model_dump().items()}
-        searched = {f"search space of {name}": _describe(values) for name, values in self.space.items()}
+        searched = {f"search space of {name}": text for name, text in self.describe_space().items()}
         return fixed | searched | ({"grid": str(self.grid)} if self.grid else {})
 
 

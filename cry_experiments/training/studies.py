@@ -24,6 +24,8 @@ class Study:
         """
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.name, self.search = name, search
+        # A file is one machine's, even if that machine's name has changed since.
+        self._host = "local" if url.startswith("sqlite") else socket.gethostname()
         try:
             self._storage = optuna.storages.RDBStorage(url)
         except (SQLAlchemyError, ImportError) as error:
@@ -49,6 +51,10 @@ class Study:
         return [trial for trial in self.trials if trial.state.is_finished()]
 
     @property
+    def runs_in_progress(self) -> set[str]:
+        return {trial.user_attrs.get("run_id", "") for trial in self.trials if trial.state == TrialState.RUNNING}
+
+    @property
     def best(self) -> FrozenTrial | None:
         complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
         return max(complete, key=lambda trial: trial.value or 0, default=None)
@@ -61,7 +67,7 @@ class Study:
 
     def ask(self) -> Trial:
         trial = self._study.ask()
-        trial.set_user_attr("host", socket.gethostname())
+        trial.set_user_attr("host", self._host)
         first = self.search.first_points
         for name in first[trial.number] if trial.number < len(first) else self.search.space:
             _suggest(trial, name, self.search.space[name])
@@ -74,7 +80,7 @@ class Study:
         """Trials that this machine left unfinished run again, under their own numbers and parameters."""
         study_id = self._storage.get_study_id_from_name(self.name)
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
-            if trial.user_attrs.get("host", socket.gethostname()) == socket.gethostname():
+            if trial.user_attrs.get("host", self._host) == self._host:
                 trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
                 self._storage.set_trial_state_values(trial_id, TrialState.WAITING)
 

@@ -5,17 +5,18 @@ from typing import Self
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.corpus.listing import Skipped
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
-from cry_experiments.corpus.rows import Job
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import locate
 from cry_experiments.corpus.splits import Split, split_clips, split_kind
+from cry_experiments.job import Job
 from cry_experiments.models import Model, load_model
-from cry_experiments.terminal import messages, say, table
-from cry_experiments.text import count, some
+from cry_experiments.text import some
+from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_classifier
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.folds import FINAL, Plan
+from cry_experiments.workflows._census import corpus_notes, show_census
 from feature_store.errors import InputError
 from feature_store.workers import worker_count
 
@@ -37,6 +38,7 @@ class Setup:
         model = _continued(start, config) if start else load_model(config.model, config.settings)
         model.device(device)
         jobs = worker_count(jobs)
+        connect()  # so that a fault there is met before extraction
         source = locate(config.data)
         listing = list_clips(source, config)
         split_kind(listing.clips, config)
@@ -105,28 +107,3 @@ def _split_for(start: Classifier, corpus: Corpus, config: Config) -> Split:
     seen = start.exposure.heard(corpus.clips, corpus.peaks) | start.exposure.met(corpus.clips)
     split = split_clips(corpus.clips.assign(label=labels), config, seen)
     return replace(split, kind="given") if split.kind == "subject" and not start.exposure.names_every_subject else split
-
-
-def corpus_notes(corpus: Corpus, skipped: list[Skipped]) -> list[str]:
-    notes = ["This corpus is synthetic: its scores say nothing about real cries."] if corpus.source.synthetic else []
-    if skipped:
-        listed = some(f"{clip} ({reason})" for clip, reason in skipped)
-        notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
-    if copies := int(corpus.clips["recording"].duplicated(keep=False).sum()):
-        notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
-    return notes + corpus.notes
-
-
-def show_census(corpus: Corpus) -> None:
-    subjects = count(len(set(corpus.clips["subject"]) - {""}), "known subject")
-    features = f"{count(len(corpus.feature_names), 'feature')} ({corpus.feature_set})"
-    say(f"{corpus.source.title}: {count(len(corpus.clips), 'clip')} from {subjects}, {features}")
-    rows = [
-        (name, row.clips, len(row.subjects), ", ".join(_shortened(subject) for subject in row.subjects[:3]))
-        for name, row in corpus.census().iterrows()
-    ]
-    messages.print(table(["Class", "Clips", "Subjects", "Such as"], rows))
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= 14 else f"{name[:6]}…{name[-6:]}"

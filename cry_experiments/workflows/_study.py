@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 from cry_experiments.home import home
 from cry_experiments.terminal import progress_bar, say
 from cry_experiments.text import count
-from cry_experiments.tracking.client import local_database
+from cry_experiments.tracking.client import experiment_name, local_database
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
@@ -53,8 +53,8 @@ def open_study(name: str, setup: Setup, search: Search) -> Iterator[Study]:
 def parent_run(study: Study, setup: Setup, experiment: str | None) -> Iterator[Run]:
     with ExitStack() as runs:
         if earlier_id := study.recall("run_id"):
-            parent = _reopen(study, earlier_id)
-            end_unfinished_runs(parent)
+            parent = _reopen(study, earlier_id, experiment)
+            end_unfinished_runs(parent, study.runs_in_progress)
             if launched_by_mlflow():
                 launcher = new_run(f"resume {study.name}", "resume", experiment, {SWEEP_TAG: parent.id})
                 runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
@@ -62,17 +62,15 @@ def parent_run(study: Study, setup: Setup, experiment: str | None) -> Iterator[R
             parent = new_run(f"sweep {study.name}", "sweep", experiment, {"cry.model": setup.model.name})
             study.remember("run_id", parent.id)
         runs.enter_context(parent.ending())
-        runs.push(lambda failure, *_: end_unfinished_runs(parent) if failure else None)
-        space = {name.split()[-1]: text for name, text in study.search.describe().items() if name.startswith("search")}
-        parent.log_params(
-            {"study": study.name, "data": setup.config.data} | {f"space/{key}": text for key, text in space.items()}
-        )
+        runs.push(lambda failure, *_: end_unfinished_runs(parent, study.runs_in_progress) if failure else None)
+        space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
+        parent.log_params({"study": study.name, "data": setup.config.data} | space)
         parent.log_corpus(setup.corpus, "tuning")
         log_skipped(parent, setup.skipped)
         yield parent
 
 
-def _reopen(study: Study, run_id: str) -> Run:
+def _reopen(study: Study, run_id: str, experiment: str | None) -> Run:
     try:
         earlier = past_run(run_id)
     except InputError:
@@ -82,8 +80,14 @@ def _reopen(study: Study, run_id: str) -> Run:
             f"The run of the study '{study.name}', {run_id}, is deleted or in another tracking store. "
             "Restore it, or start another study with --study NAME."
         )
+    parent = Run(earlier.client, run_id)
+    if parent.experiment_name != experiment_name(experiment):
+        raise InputError(
+            f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
+            "Resume it there, or start another study with --study NAME."
+        )
     say(f"Resuming the study '{study.name}' after {count(len(study.finished), 'trial')}.")
-    return Run(earlier.client, run_id).reopen()
+    return parent.reopen()
 
 
 def run_trials(study: Study, parent: Run, setup: Setup, total: int, timeout: float | None = None) -> None:

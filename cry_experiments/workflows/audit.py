@@ -15,8 +15,8 @@ from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.probes import probe_splits, quick_score, shortcut_scores
+from cry_experiments.workflows._census import corpus_notes, show_census
 from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._setup import corpus_notes, show_census
 from feature_store.workers import worker_count
 
 

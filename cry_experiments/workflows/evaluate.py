@@ -9,8 +9,8 @@ import yaml
 from cry_experiments.config import resolve_config
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.groups import with_groups
-from cry_experiments.corpus.listing import Skipped, leave_out, tally_reasons
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.corpus.skipped import Skipped, leave_out, tally_reasons
 from cry_experiments.corpus.sources import locate
 from cry_experiments.corpus.splits import TEST
 from cry_experiments.evaluation.assessment import Assessment, Verdict
@@ -21,8 +21,8 @@ from cry_experiments.tracking.models import load_classifier
 from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.classifier import Classifier
+from cry_experiments.workflows._census import corpus_notes, show_census
 from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._setup import corpus_notes, show_census
 from cry_experiments.workflows._summary import show_summary
 from feature_store.errors import InputError
 from feature_store.workers import worker_count

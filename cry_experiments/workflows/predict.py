@@ -1,7 +1,6 @@
 """`cry predict`: audio in, probabilities out."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +10,7 @@ import pandas as pd
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.loading import measure_clips
 from cry_experiments.corpus.readers import read_listing, table_folder
+from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.corpus.tables import SUFFIXES
 from cry_experiments.terminal import results, say, table
 from cry_experiments.text import spreadsheet_csv
@@ -61,20 +61,28 @@ def predict(model_uri: str, *paths: str | Path, jobs: int | None = None) -> Pred
     classifier = load_classifier(model_uri)
     if classifier.synthetic:
         say("This model learnt from synthetic cries: its answers say nothing about real ones.")
-    tables = [_answers(classifier, listing, worker_count(jobs)) for listing in _listings(paths)]
-    return Predictions(pd.concat(tables, ignore_index=True))
+    files, failures, tables = [], {}, []
+    for path in map(Path, paths):
+        try:
+            if classifier.feature_set == TABLE and (path.suffix.lower() in SUFFIXES or table_folder.accepts(path)):
+                tables.append(_answers(classifier, read_listing(path), jobs=1))
+            else:
+                files += _audio_at(path)
+        except InputError as error:
+            failures[str(path)] = str(error)
+    if files:
+        listing = Listing(pd.DataFrame({"clip": map(str, files), "path": files}).drop_duplicates())
+        tables.append(_answers(classifier, listing, worker_count(jobs)))
+    if not tables:
+        raise InputError(" ".join(failures.values()) or "Give at least one file or folder.")
+    failed = [pd.DataFrame({"file": list(failures), "error": list(failures.values())})] if failures else []
+    return Predictions(pd.concat(tables + failed, ignore_index=True))
 
 
-def _listings(paths: Sequence[str | Path]) -> list[Listing]:
-    given = [Path(path) for path in paths]
-    tables = [path for path in given if path.suffix.lower() in SUFFIXES or table_folder.accepts(path)]
-    files: list[Path] = []
-    for path in (path for path in given if path not in tables):
-        if not (found := find_audio(path) if path.is_dir() else [path]):
-            raise InputError(f"There is no audio in {path}.")
-        files += found
-    audio = [Listing(pd.DataFrame({"clip": map(str, files), "path": files}).drop_duplicates())] if files else []
-    return audio + [read_listing(path) for path in tables]
+def _audio_at(path: Path) -> list[Path]:
+    if not (files := find_audio(path) if path.is_dir() else [path]):
+        raise InputError(f"There is no audio in {path}.")
+    return files
 
 
 def _answers(classifier: Classifier, listing: Listing, jobs: int) -> pd.DataFrame:

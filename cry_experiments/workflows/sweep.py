@@ -11,6 +11,7 @@ from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
 from cry_experiments.terminal import results
 from cry_experiments.text import count, spreadsheet_csv
+from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, experiment_name
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.trials import SWEEP_TAG
@@ -63,7 +64,8 @@ def sweep(
     fixed = [*(options.get("settings") or {}), *(["select"] if options.get("select") else [])]
     search = Search.of(setup.model, setup.config, fixed)
     total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS
-    name = study or setup.run_name(options.get("preset")).replace(" ", "-")
+    place = "" if (within := experiment_name(experiment)) == DEFAULT_EXPERIMENT else f" in {within}"
+    name = study or (setup.run_name(options.get("preset")) + place).replace(" ", "-")
     with open_study(name, setup, search) as opened, parent_run(opened, setup, experiment) as parent:
         run_trials(opened, parent, setup, total, timeout)
         return _conclude(opened, parent, setup)

@@ -7,13 +7,13 @@ import pandas as pd
 
 from cry_experiments.config import resolve_config
 from cry_experiments.corpus.exposure import Exposure
-from cry_experiments.corpus.rows import Epoch
 from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.report import Report
 from cry_experiments.evaluation.scores import Scores
+from cry_experiments.job import Epoch
 from cry_experiments.terminal import progress_bar, results
 from cry_experiments.tracking.models import log_classifier
 from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_report, log_skipped

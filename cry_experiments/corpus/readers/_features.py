@@ -6,18 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cry_experiments.corpus.listing import PARTITIONS, Listing
+from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.partitions import PARTITIONS
 from cry_experiments.corpus.tables import Table
+from cry_experiments.corpus.tables.columns import role_of
 from cry_experiments.text import some
 from feature_store.errors import InputError
 
-NAMED_PART = re.compile(rf"({'|'.join(PARTITIONS)})(?:[_ -](.+))?", re.IGNORECASE)
-"""A file name such as `train_pain` or `test`."""
+_PART = "|".join(PARTITIONS)
+NAMED_PART = re.compile(
+    rf"(?P<part>{_PART})(?:[_ -](?P<after>.+))?|(?P<before>.+)[_ -](?P<last>{_PART})", re.IGNORECASE
+)
+"""A file name such as `train_pain`, `pain_train` or `test`."""
 
 
 def read_features(tables: Sequence[Table]) -> Listing:
     names = tables[0].number_names
     clips = pd.concat([_clips(table, several=len(tables) > 1) for table in tables]).fillna("")
+    # openSMILE's class column holds one placeholder throughout, unless it is told otherwise.
+    if clips["named label"].any() and clips.get("label", pd.Series()).nunique() < 2:
+        clips["label"] = clips["named label"]
     for table in tables:
         if table.bad_number:
             raise InputError(table.bad_number)
@@ -33,8 +41,10 @@ def read_features(tables: Sequence[Table]) -> Listing:
     ambiguous = clips["clip"].duplicated(keep=False) & (clips["clip"] != "")
     clips["clip"] = clips["clip"].mask(ambiguous, clips["clip"] + " (" + clips["place"] + ")")
     clips["clip"] = clips["clip"].mask(clips["clip"] == "", clips["place"])
-    clips = clips.drop(columns="place").assign(position=np.arange(len(clips)))
-    return Listing(clips, features=np.concatenate(blocks), feature_names=names)
+    clips = clips.drop(columns=["place", "named label"]).assign(position=np.arange(len(clips)))
+    unused = [name for name in tables[0].text if name and not role_of(name, tables[0].label)]
+    notes = [f"Columns that are text, ids or times, and so no features: {some(unused, 12)}."] if unused else []
+    return Listing(clips, [], np.concatenate(blocks), names, notes)
 
 
 def _clips(table: Table, several: bool) -> pd.DataFrame:
@@ -44,10 +54,8 @@ def _clips(table: Table, several: bool) -> pd.DataFrame:
         clip=names, place=[f"{table.path.name} row {row}" if several else f"row {row}" for row in clips.index]
     )
     clips["clip"] = clips["clip"].str.replace("\\", "/", regex=False)
-    if named := NAMED_PART.fullmatch(table.path.stem):
-        if several:
-            clips["partition"] = named[1]
-        # openSMILE's class column holds a placeholder unless it is told otherwise.
-        if named[2] and clips.get("label", pd.Series()).nunique() < 2:
-            clips["label"] = named[2]
+    named = NAMED_PART.fullmatch(table.path.stem)
+    clips["named label"] = (named and (named["after"] or named["before"])) or ""
+    if named and several:
+        clips["partition"] = named["part"] or named["last"]
     return clips

@@ -6,21 +6,19 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from cry_experiments.corpus.listing import Listing, Skipped
+from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.tables import Table
 from cry_experiments.text import folded, some
-from feature_store.errors import InputError
 
 
-def read_manifest(table: Table, columns: list[pd.Series]) -> Listing:
-    """Of the `columns` that may name the files, takes the one that finds the most."""
+def read_manifest(table: Table, columns: list[pd.Series]) -> Listing | None:
+    """Of the `columns` that may name the files, takes the one that finds the most. None if none finds any."""
     folder = table.path.parent
-    written, paths = max(((column, _paths(column, folder)) for column in columns), key=lambda pair: pair[1].count())
-    if not paths.count():
-        raise InputError(
-            f"None of the files in {table.path} exists, such as '{written.iloc[0]}'. Paths start from {folder}. "
-            "If this is a table of features, call that column `name`."
-        )
+    found = [(column, _paths(column, folder)) for column in columns]
+    if not any(paths.count() for _, paths in found):
+        return None
+    written, paths = max(found, key=lambda pair: pair[1].count())
     skipped = [
         Skipped(name or f"row {row}", f"missing: {'no such file' if name else 'no file is named'} (row {row})")
         for row, name in written[paths.isna()].items()

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from cry_experiments.corpus.listing import PARTITIONS, Listing
+from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.partitions import partition_named
 from cry_experiments.corpus.readers import table, table_folder
-from cry_experiments.text import folded
 from feature_store.audio import SUFFIXES, find_audio
 from feature_store.errors import InputError
 
@@ -20,7 +20,7 @@ def read(path: Path, label: str) -> Listing:
     if not files:
         raise InputError(f"There is no audio in {path}. Looked for {', '.join(sorted(SUFFIXES))}.")
     names = [file.relative_to(path) for file in files]
-    folders = [[part for part in name.parent.parts if folded(part) not in PARTITIONS] for name in names]
+    folders = [[part for part in name.parent.parts if not partition_named(part)] for name in names]
     # Unpacking an archive often wraps the classes in one more folder.
     while len({parts[0] for parts in folders if parts}) == 1 and any(len(parts) > 1 for parts in folders):
         folders = [parts[1:] for parts in folders]
@@ -28,6 +28,6 @@ def read(path: Path, label: str) -> Listing:
         "clip": [name.as_posix() for name in names],
         "path": files,
         "label": [parts[0] if parts else "" for parts in folders],
-        "partition": [next((part for part in name.parent.parts if folded(part) in PARTITIONS), "") for name in names],
+        "partition": [next((part for part in name.parent.parts if partition_named(part)), "") for name in names],
     }
     return Listing(pd.DataFrame(clips))

@@ -1,6 +1,5 @@
 """One table, given by name or as a folder's `manifest`: it lists audio files, or it holds their features."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from cry_experiments.corpus.listing import Listing
@@ -10,8 +9,9 @@ from cry_experiments.corpus.tables import SUFFIXES, read_table
 from cry_experiments.text import some
 from feature_store.errors import InputError
 
-_FEWEST_FEATURES = 20
-"""Beside a column of files, fewer numbers than this are notes such as age and weight."""
+# Fewer columns of numbers than these are notes, such as age and weight, and not features.
+_FEWEST_BESIDE_AUDIO = 60
+_FEWEST_BESIDE_MISSING_AUDIO = 20
 
 
 def manifest_in(folder: Path) -> Path | None:
@@ -27,11 +27,14 @@ def accepts(path: Path) -> bool:
 
 def read(path: Path, label: str) -> Listing:
     table = read_table((path.is_dir() and manifest_in(path)) or path, label)
-    if len(table.number_names) < _FEWEST_FEATURES:
-        if files := table.columns_for("file"):
-            return read_manifest(table, files)
-        for _, column in table.text.items():
-            if column.str.contains(".", regex=False).any():
-                with suppress(InputError):  # under any other name, a column lists files only if they exist
-                    return read_manifest(table, [column])
+    if table.filled_number_columns < _FEWEST_BESIDE_AUDIO:
+        named = table.columns_for("file")
+        others = [column for _, column in table.text.items() if column.str.contains(".", regex=False).any()]
+        if listing := read_manifest(table, named or others):
+            return listing
+        if named and table.filled_number_columns < _FEWEST_BESIDE_MISSING_AUDIO:
+            raise InputError(
+                f"None of the files in {table.path} exists, such as '{named[0].iloc[0]}'. "
+                f"Paths start from {table.path.parent}. If this is a table of features, call that column `name`."
+            )
     return read_features([table])

@@ -1,12 +1,16 @@
 """A folder without audio, of feature tables called `train_<class>.csv` and `test_<class>.csv`, or just one table."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.readers._features import NAMED_PART, read_features
 from cry_experiments.corpus.readers.table import manifest_in
+from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.tables import SUFFIXES, read_table
+from cry_experiments.text import some
 from feature_store.audio import find_audio
+from feature_store.errors import InputError
 
 
 def accepts(path: Path) -> bool:
@@ -14,13 +18,20 @@ def accepts(path: Path) -> bool:
 
 
 def read(path: Path, label: str) -> Listing:
-    return read_features([read_table(file, label) for file in _tables_in(path)])
+    found = _tables_in(path)
+    parts = found if len(found) == 1 else [file for file in found if NAMED_PART.fullmatch(file.stem)]
+    if not parts:
+        raise InputError(
+            f"{path} has no audio, and no table called train_<class>. Give one of {some(found)} as --data."
+        )
+    listing = read_features([read_table(file, label) for file in parts])
+    others = [Skipped(file.name, "not read: its name has no `train` or `test`") for file in found if file not in parts]
+    return replace(listing, skipped=others)
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    tables = [
+    return [
         path
         for path in sorted(folder.iterdir())
         if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".txt" and not path.name.startswith((".", "~$"))
     ]
-    return tables if len(tables) == 1 else [path for path in tables if NAMED_PART.fullmatch(path.stem)]

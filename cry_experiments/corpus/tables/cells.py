@@ -68,7 +68,7 @@ def _table(
         numbers.append(reader.read(number, [cells[place] for place in number_places], short))
     columns = [names[place] for place in text_places]
     frame = pd.DataFrame(list(text.values()), index=list(text), columns=columns, dtype="str")
-    return Table(path, frame, np.stack(numbers), reader.names, reader.problem())
+    return Table(path, frame, np.stack(numbers), reader.names, label, reader.problem())
 
 
 def _mostly_numbers(sample: Sequence[tuple[int, Cells]], place: int) -> bool:
@@ -80,9 +80,9 @@ def _mostly_numbers(sample: Sequence[tuple[int, Cells]], place: int) -> bool:
 
 
 def _unquoted(cell: str) -> str:
-    """openSMILE puts names in single quotes."""
+    """openSMILE puts names in single quotes, and one before a formula's sign marks it as text."""
     cell = cell.strip()
-    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
+    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == "'" else re.sub(r"^'(?=[-=+@])", "", cell)
 
 
 class _NumberReader:

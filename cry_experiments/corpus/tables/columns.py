@@ -22,10 +22,15 @@ ROLES = {
 """For each role, the usual names of its column, without case, spaces or punctuation."""
 
 _ROLE_OF = {name: role for role, names in ROLES.items() for name in names}
-_BOOKKEEPING = re.compile(
-    r"(^|[\W_])(ids?|idx|row|unnamed|label|class|target|subject|speaker|infant|patient|fold|split)($|[\W_\d])"
-    r"|^(|#|no\.?|nr\.?|number|index|level_\d+|__index_level_\d+__|start|end|time|timestamp|frame[ _]?(time|index)?)$"
-)
+_ID_WORDS = {"id", "ids", "idx", "uid", "unnamed"}
+_BOOKKEEPING_WORDS = {
+    *(name for names in ROLES.values() for name in names),
+    *("row", "index", "level", "no", "nr", "num", "number", "code", "coded", "encoded", "enc", "int", "session"),
+    *("frame", "segment", "start", "begin", "end", "onset", "offset", "time", "timestamp", "date", "s", "sec", "ms"),
+    *("frametime", "frameindex", "starttime", "endtime"),
+}
+_MEASURES_ALONE = {"s", "ms", "level", "frame", "segment", "code", "enc", "num", "int", "audio", "wav"}
+"""Alone or numbered, as in `frame_12`, these name features."""
 
 
 def bare(name: str) -> str:
@@ -39,4 +44,7 @@ def role_of(name: str, label: str) -> str | None:
 
 def is_bookkeeping(name: str) -> bool:
     """Ids, row numbers, frame times and coded labels, which must never become features."""
-    return bool(_BOOKKEEPING.search(folded(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name))))
+    words = set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    if not words:
+        return not any(map(str.isdecimal, name))
+    return bool(words & _ID_WORDS) or (words <= _BOOKKEEPING_WORDS and not words <= _MEASURES_ALONE)

@@ -112,4 +112,4 @@ def _parquet(path: Path, label: str) -> Table:
     frame.index += 1
     numeric = [name for name in frame.select_dtypes("number") if not role_of(name, label) and not is_bookkeeping(name)]
     text = frame.drop(columns=numeric).astype("str").fillna("")
-    return Table(path, text, frame[numeric].to_numpy(np.float32, na_value=np.nan), numeric)
+    return Table(path, text, frame[numeric].to_numpy(np.float32, na_value=np.nan), numeric, label)

@@ -20,8 +20,14 @@ class Table:
     """Under the header's own names, indexed by the row numbers that a spreadsheet shows."""
     numbers: np.ndarray
     number_names: list[str]
+    label: str
+    """The column that the user wants to predict."""
     bad_number: str | None = None
     """The first cell that should be a number and isn't. It matters only if the numbers are used."""
+
+    @property
+    def filled_number_columns(self) -> int:
+        return int(np.isfinite(self.numbers[:100]).any(axis=0).sum())
 
     def columns_for(self, role: str) -> list[pd.Series]:
         """Those with one of the role's names, the most usual name first."""
@@ -33,7 +39,8 @@ class Table:
         """The text columns under lower-case names, with each role under its own."""
         table = self.text.rename(columns=folded)
         table = table.loc[:, ~table.columns.duplicated()].drop(columns=["", "clip", "path"], errors="ignore")
-        for role in ("label", "subject", "partition", "fold"):
+        chose_another = folded(self.label) != "label"
+        for role in ("subject", "partition", "fold") if chose_another else ("label", "subject", "partition", "fold"):
             columns = self.columns_for(role)
             columns = [column for column in columns if bare(column.name) == role] or columns
             if any(not column.map(folded).equals(columns[0].map(folded)) for column in columns):

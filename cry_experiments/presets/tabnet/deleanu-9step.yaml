@@ -20,6 +20,7 @@ settings:
   schedule: step
   decay: 0.95
   decay_epochs: 20
+  weight_decay: 0
   gradient_clip: 1
   mixup: 0
   input_noise: 0

@@ -18,6 +18,7 @@ settings:
   last_batch: short
   learning_rate: 0.02
   schedule: constant
+  weight_decay: 0
   gradient_clip: 1
   mixup: 0
   input_noise: 0
