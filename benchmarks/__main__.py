@@ -11,7 +11,7 @@ from benchmarks.measuring import Result
 from cry_experiments.corpus.sources import locate
 from feature_store.workers import worker_count
 
-BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "growth", "linear_svc")
+BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "near_copies", "growth", "linear_svc")
 
 
 def row(result: Result) -> str:

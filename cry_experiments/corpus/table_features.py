@@ -25,9 +25,7 @@ def measure_table(listing: Listing, features: np.ndarray, wanted: list[str] | No
     if wanted is None:
         dropped = _giveaways(features, listing.clips)
         if dropped.any():
-            notes.append(
-                f"Columns that number the rows, subjects or classes, and so no features: {some(names[dropped])}."
-            )
+            notes.append(f"Not features, as they number rows, subjects or classes: {some(names[dropped])}.")
         wanted = list(names[~dropped])
         if not wanted:
             raise InputError(f"The table has no features: {some(names)} only number the rows, subjects or classes.")

@@ -34,9 +34,8 @@ def connect() -> MlflowClient:
         with exclusively():  # two processes that create one database at the same time leave it unusable
             return MlflowClient()
     except (MlflowException, SQLAlchemyError) as error:
-        raise InputError(
-            f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {str(error).splitlines()[0]}"
-        ) from error
+        cause = str(error).splitlines()[0]
+        raise InputError(f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {cause}") from error
 
 
 def experiment_name(asked: str | None) -> str:

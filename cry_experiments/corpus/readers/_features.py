@@ -43,7 +43,7 @@ def read_features(tables: Sequence[Table]) -> Listing:
     clips["clip"] = clips["clip"].mask(clips["clip"] == "", clips["place"])
     clips = clips.drop(columns=["place", "named label"]).assign(position=np.arange(len(clips)))
     unused = [name for name in tables[0].text if name and not role_of(name, tables[0].label)]
-    notes = [f"Columns that are text, ids or times, and so no features: {some(unused, 12)}."] if unused else []
+    notes = [f"Not features, as they hold text, ids or times: {some(unused, 12)}."] if unused else []
     return Listing(clips, [], np.concatenate(blocks), names, notes)
 
 

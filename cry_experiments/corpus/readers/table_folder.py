@@ -21,9 +21,7 @@ def read(path: Path, label: str) -> Listing:
     found = _tables_in(path)
     parts = found if len(found) == 1 else [file for file in found if NAMED_PART.fullmatch(file.stem)]
     if not parts:
-        raise InputError(
-            f"{path} has no audio, and no table called train_<class>. Give one of {some(found)} as --data."
-        )
+        raise InputError(f"{path} has no audio, and no train_<class> table. Give one of {some(found)} as --data.")
     listing = read_features([read_table(file, label) for file in parts])
     others = [Skipped(file.name, "not read: its name has no `train` or `test`") for file in found if file not in parts]
     return replace(listing, skipped=others)

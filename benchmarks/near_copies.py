@@ -1,0 +1,22 @@
+"""How the search for near-copies grows, on the large table's pieces. They overlap, so most have copies."""
+
+from collections.abc import Iterator
+
+from benchmarks.large_table import large_corpus
+from benchmarks.measuring import Cost, Result, apart, measured
+from cry_experiments.home import feature_store
+from feature_store.near_copies import copy_groups
+from feature_store.peaks import Peaks
+from feature_store.workers import worker_count
+
+
+def search(peaks: list) -> Cost:
+    with measured() as cost:
+        copy_groups(peaks)
+    return cost
+
+
+def run(data: str) -> Iterator[Result]:
+    peaks = list(feature_store().features(list(large_corpus(data).clips["path"]), Peaks(), worker_count(None)).values)
+    for clips in (len(peaks) // 10, len(peaks)):
+        yield Result(f"Near-copies among {clips:,} clips", apart(search, peaks[:clips]), None)
