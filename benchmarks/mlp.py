@@ -8,7 +8,8 @@ import torch
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.job import Job
-from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
+from cry_experiments.models import load_model
+from cry_experiments.models._lightning import without_denormals
 from cry_experiments.tracking.results import log_epoch
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.fitting import class_weights, fit, prepare
@@ -21,7 +22,7 @@ def timed_fit(data: str, bare: bool) -> Cost:
     model = load_model("mlp", {"epochs": EPOCHS, "input_noise": 0})
     prepared = prepare(model, large_rows(data), Job())
     rows = prepared.train
-    with new_run("benchmark", "benchmark").ending() as run, measured() as cost:
+    with new_run("benchmark", "benchmark").ending() as run, without_denormals(), measured() as cost:
         if bare:
             features, labels = torch.from_numpy(rows.features), torch.from_numpy(rows.labels)
             network = model.build(features.shape[1], len(rows.classes))
@@ -30,7 +31,7 @@ def timed_fit(data: str, bare: bool) -> Cost:
             for _ in range(EPOCHS):
                 for batch in torch.randperm(len(rows)).split(model.batch_size):
                     optimizer.zero_grad()
-                    loss(network(features[batch]), labels[batch]).backward()
+                    loss(network(features.index_select(0, batch)), labels[batch]).backward()
                     optimizer.step()
         else:
             fit(model, prepared, Job(observer=partial(log_epoch, run, FINAL)))

@@ -1,7 +1,9 @@
 """A whole fit of the `deleanu` preset, with validation, against pytorch-tabnet as shipped."""
 
+import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 
 from pytorch_tabnet.tab_model import TabNetClassifier
 
@@ -19,7 +21,7 @@ def timed_fit(data: str, stock: bool) -> Cost:
     model = load_model("tabnet", resolve_config("tabnet", preset="deleanu", settings={"epochs": EPOCHS}).settings)
     prepared = prepare(model, large_rows(data), Job())
     train, validation = prepared.train, prepared.validation
-    with warnings.catch_warnings(action="ignore"), measured() as cost:
+    with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"), measured() as cost:
         if stock:
             watched = [(validation.features, validation.labels)]
             library = TabNetClassifier(verbose=0, device_name="cpu")

@@ -60,7 +60,7 @@ def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> None:
 def read_part(path: Path) -> tuple[Part, list[np.ndarray]] | None:
     """A part and its values, or None if it is damaged."""
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with pq.ParquetFile(path, memory_map=True, pre_buffer=False, page_checksum_verification=True) as file:
             header = json.loads(file.schema_arrow.metadata[b"cry"])
             require_format(str(path), header["format_version"], FORMAT_VERSION)
             table = file.read(use_threads=False)

@@ -29,7 +29,7 @@ def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
     batches = Batches(task.train, model.batches(len(task.train)), job.device)
     learner = Learner(model, network.train(), task, job, len(batches))
     accelerator, _, number = job.device.partition(":")
-    with _quietly_and_interruptibly():
+    with _quietly_and_interruptibly(), without_denormals():
         pl.Trainer(
             max_epochs=learner.epochs,
             accelerator=accelerator,
@@ -144,3 +144,13 @@ def _quietly_and_interruptibly() -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, on_interrupt)
         raise KeyboardInterrupt from stop
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Adam's averages for dead units decay into numbers that a CPU handles many times more slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
