@@ -1,10 +1,8 @@
 """Times a function in a process of its own, on one thread, and watches the memory of that process and its workers."""
 
 import gc
-import multiprocessing
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from threading import Event, Thread
@@ -12,6 +10,8 @@ from typing import Any
 
 import psutil
 from threadpoolctl import threadpool_limits
+
+from feature_store.workers import workers
 
 
 @dataclass
@@ -22,9 +22,10 @@ class Cost:
     detail: Any = None
 
 
-def apart(function: Callable[..., Cost], *arguments: object) -> Cost:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+def apart(function: Callable[..., Cost], *arguments: object, seconds: float | None = None) -> Cost:
+    """Raises TimeoutError after `seconds`."""
+    with workers(2) as processes:
+        return processes.submit(function, *arguments).result(seconds)
 
 
 @contextmanager
