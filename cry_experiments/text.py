@@ -2,6 +2,7 @@
 
 import locale
 import os
+import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from feature_store.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Windows code pages can't be told apart by their bytes. A spreadsheet on this machine saves in the machine's own.
 _CODE_PAGE = locale.getencoding() if os.name == "nt" else "cp1252"
 
@@ -29,13 +31,13 @@ def read_text(path: Path) -> str:
 
 
 def tidy(text: str) -> str:
-    """Without stray spaces, and with accents in one spelling."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """Without stray spaces or invisible characters, and with accents in one spelling."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def folded(text: str) -> str:
     """What is compared when two names differ only in how they were typed."""
-    return tidy(text).casefold()
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 def in_order(names: Iterable[str]) -> list[str]:

@@ -86,6 +86,11 @@ def test_decomposed_accents_and_absolute_paths(folder):
     assert contents(save(folder / "m.csv", [HEADER, *rows])) == ROWS
 
 
+def test_invisible_characters_make_no_new_class_or_subject(folder):
+    rows = [*ROWS[:2], ["audio/c.wav", "faim\u200b", "\ufeff03\u00a0"]]
+    assert contents(save(folder / "m.csv", [HEADER, *rows])) == ROWS
+
+
 def test_a_workbook_keeps_the_zeros_that_it_shows(folder):
     workbook = openpyxl.Workbook()
     workbook.active.append(["Notes"])

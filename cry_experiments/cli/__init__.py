@@ -1,7 +1,9 @@
 """The `cry` command: parses, calls one workflow, and prints its outcome or the user's mistake."""
 
+import io
 import signal
 import sys
+from typing import cast
 
 from cry_experiments.cli.commands import app
 from feature_store.errors import InputError
@@ -11,6 +13,8 @@ _FLAGS = ("--json", "--csv", "--force", "--distinct-subjects")
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would refuse most class names
+        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(_without_flag_values(sys.argv[1:]), prog_name="cry")
     except (InputError, PermissionError) as error:
