@@ -8,7 +8,7 @@ dependencies:
   - pip:
       - anyascii==0.3.3
       - av==18.1.1
-      - charset-normalizer==3.5.3
+      - beautifulsoup4==4.15.0
       - filelock==4.7.0
       - jinja2==3.1.6
       - joblib==1.6.0

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from feature_store.errors import InputError
 
@@ -21,13 +21,11 @@ _CODE_PAGE = locale.getencoding() if os.name == "nt" else "cp1252"
 
 
 def read_text(path: Path) -> str:
+    """By its byte-order mark, else as UTF-8, else in the code page."""
     try:
-        decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", _CODE_PAGE], threshold=1).best()
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", _CODE_PAGE]).unicode_markup or ""
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
-    if decoded is None:
-        raise InputError(f"{path} isn't text in a known encoding. Save it as UTF-8.")
-    return str(decoded)
 
 
 def tidy(text: str) -> str:

@@ -107,6 +107,11 @@ def test_numbers_are_never_guessed(tmp_path, text, message):
         load_corpus(tmp_path / "t.csv")
 
 
+def test_a_typographic_minus_in_utf_8_is_a_minus(tmp_path):
+    (tmp_path / "t.csv").write_text("label,a\nx,−0.5\ny,1.5", encoding="utf-8")
+    assert load_corpus(tmp_path / "t.csv").features.tolist() == [[-0.5], [1.5]]
+
+
 def test_an_export_of_the_store_reads_back(cries, tmp_path):
     cry.store_export(tmp_path / "wide.csv", data=cries, jobs=1)
     audio, wide = load_corpus(cries), load_corpus(tmp_path / "wide.csv")

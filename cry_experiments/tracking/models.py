@@ -24,7 +24,7 @@ from feature_store.extractors import load_extractor
 
 _FOLDER = "classifier"
 _REQUIREMENTS = (
-    *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors", "charset-normalizer"),
+    *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors", "beautifulsoup4"),
     *("av", "opensmile"),
 )
 
