@@ -11,7 +11,7 @@ from cry_experiments.config import Config
 from cry_experiments.corpus.rows import in_blocks
 from cry_experiments.corpus.splits import split_clips
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
+from cry_experiments.models import load_model
 from cry_experiments.training.cross_validation import cross_validate
 from cry_experiments.training.folds import Plan
 from cry_experiments.training.pool import open_pool

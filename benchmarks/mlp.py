@@ -22,6 +22,7 @@ def timed_fit(data: str, bare: bool) -> Cost:
     model = load_model("mlp", {"epochs": EPOCHS, "input_noise": 0})
     prepared = prepare(model, large_rows(data), Job())
     rows = prepared.train
+    model.load_libraries()
     with new_run("benchmark", "benchmark").ending() as run, without_denormals(), measured() as cost:
         if bare:
             features, labels = torch.from_numpy(rows.features), torch.from_numpy(rows.labels)

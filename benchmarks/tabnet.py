@@ -11,7 +11,7 @@ from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import resolve_config
 from cry_experiments.job import Job
-from cry_experiments.models import _lightning, load_model  # noqa: F401 (imported before the clock starts)
+from cry_experiments.models import load_model
 from cry_experiments.training.fitting import fit, prepare
 
 EPOCHS = 5
@@ -20,6 +20,7 @@ EPOCHS = 5
 def timed_fit(data: str, stock: bool) -> Cost:
     model = load_model("tabnet", resolve_config("tabnet", preset="deleanu", settings={"epochs": EPOCHS}).settings)
     prepared = prepare(model, large_rows(data), Job())
+    model.load_libraries()
     train, validation = prepared.train, prepared.validation
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"), measured() as cost:
         if stock:

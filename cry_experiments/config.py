@@ -35,7 +35,7 @@ class Settings(BaseModel):
             return cls.model_validate(cls.spelt(values))
         except ValidationError as error:
             problem = error.errors()[0]
-            subject = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
+            subject = f"{problem['loc'][0]} = '{problem['input']}': " if problem["loc"] else ""
             raise InputError(f"{subject}{problem['msg'].removeprefix('Value error, ')}.") from error
 
     @classmethod
@@ -79,7 +79,7 @@ class Config(Settings):
     def _has_a_group(cls, pattern: str | None) -> str | None:
         try:
             if pattern is not None and not re.compile(pattern).groups:
-                raise ValueError(r"put the subject's part in brackets, as in '^(baby\d+)'")
+                raise ValueError(r"put the subject's part in parentheses, as in '^(baby\d+)'")
         except re.error as error:
             raise ValueError(f"not a regular expression ({error})") from error
         return pattern

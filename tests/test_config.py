@@ -25,7 +25,7 @@ def test_options_override_the_file_setting_by_setting(tmp_path):
         ("folds: many", "folds = 'many'"),
         ("- folds", "key: value"),
         ("folds: [", "not valid YAML"),
-        ("subject_pattern: baby", "brackets"),
+        ("subject_pattern: baby", "parentheses"),
         ("format_version: 9\nnew_key: 1", "format version 9"),
         ("model: mlp", "is for mlp, not tabnet"),
     ],

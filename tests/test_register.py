@@ -38,13 +38,14 @@ def half_model(cries, tmp_path_factory):
 
 
 def test_compare_ranks_with_paired_differences(runs, client):
-    comparison = cry.compare(*(runs[name].run_id for name in ("majority", "good", "weaker")))
+    comparison = cry.compare(*(runs[name].run_id[:6] for name in ("majority", "good", "weaker")))
     best, weaker, majority = comparison.runs
     assert [run["run_id"] for run in comparison.runs] == [runs[name].run_id for name in ("good", "weaker", "majority")]
     assert (best["difference_low"], best["difference_high"]) == (0, 0)
     assert weaker["difference"] == pytest.approx(weaker["cv_uar"] - best["cv_uar"])
     assert majority["difference_low"] < majority["difference"] < majority["difference_high"] < 0
     assert best["cv_uar_low"] == runs["good"].metrics["cv_uar_low"]
+    assert "answers a single class, 'hunger'" in comparison.notes[-1]
     assert artifact(client, comparison.run_id, "leaderboard.png").exists()
 
 

@@ -12,7 +12,9 @@ _FLAGS = ("--json", "--csv", "--force", "--distinct-subjects")
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in signal.valid_signals():  # like Ctrl-C, so that runs are ended and servers stopped; nohup is respected
+        if getattr(stop, "name", "") in ("SIGTERM", "SIGHUP") and signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would refuse most class names
         cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

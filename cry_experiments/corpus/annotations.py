@@ -35,7 +35,8 @@ def annotate(listing: Listing, config: Config) -> Listing:
 
     unlabelled = clips["label"] == ""
     place = " (row {})" if listing.clips.index.name == "row" else ""
-    reason = f"unlabelled: it has no {label}"
+    in_no_folder = label == "label" and not place
+    reason = "unlabelled: it is in no class folder" if in_no_folder else f"unlabelled: it has no {label}"
     skipped = [Skipped(clip.clip, reason + place.format(clip.row)) for clip in clips[unlabelled].itertuples()]
     clips = _of_classes(clips[~unlabelled], config.classes).drop(columns="row")
     return replace(listing, clips=clips.assign(partition=_partitions(clips)), skipped=listing.skipped + skipped)

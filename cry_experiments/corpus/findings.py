@@ -43,6 +43,10 @@ class Findings:
     def thin_classes(self) -> list[str]:
         return list(self.per_class.index[self.per_class["subjects"].between(1, FEW_SUBJECTS - 1)])
 
+    @property
+    def can_leak(self) -> bool:
+        return bool(((self._named["partition"] == "test") | (self._named["fold"] != "")).any())
+
     @cached_property
     def leaked_subjects(self) -> pd.DataFrame:
         """Those on both sides of the corpus's own partition, or in several of its own folds."""

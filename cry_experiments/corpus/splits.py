@@ -67,6 +67,8 @@ class Split:
 def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
     """Needs no audio, so a corpus that can't be split is refused before extraction."""
     nameless = clips["clip"][clips["subject"] == ""]
+    if clips["label"].nunique() == 1:
+        raise InputError(f"There is only one class, '{clips['label'].iloc[0]}'. Give --data a corpus with two or more.")
     if config.split == "clip":
         return "clip"
     if nameless.empty:
@@ -79,7 +81,7 @@ def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
         "so one infant could be on both sides of a split. Either:\n"
         "  - give a manifest with a `subject` column;\n"
         "  - take subjects from the file names with --subject-pattern"
-        + (f" (these names suggest --subject-pattern '{pattern}')" if pattern else " REGEX")
+        + (f" (these names suggest --subject-pattern '{pattern}')" if pattern else " '^([^_]+)_', for baby12_004.wav")
         + ";\n  - or use --split clip, for a score that says nothing of unseen infants."
     )
 

@@ -6,11 +6,12 @@ from typing import Literal
 
 import pandas as pd
 
+from cry_experiments.corpus.findings import FEW_SUBJECTS
 from cry_experiments.corpus.splits import SplitKind
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.predictions import PARTS, part_of
+from cry_experiments.evaluation.predictions import PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.text import count
+from cry_experiments.text import count, some
 
 Verdict = Literal["above_chance", "chance", "unverified", "leaky"]
 
@@ -85,5 +86,14 @@ class Assessment:
         return row | ({"Train accuracy": self.parts["train"].accuracy} if "train" in self.parts else {})
 
     def notes(self) -> list[str]:
-        answer = self.headline.only_answer
-        return [f"The model answers a single class, '{answer}', for every clip."] if answer else []
+        scores, notes = self.headline, []
+        if answer := scores.only_answer:
+            notes.append(f"The model answers a single class, '{answer}', for every clip.")
+        fewest = scores.per_class["subjects"].min()
+        if self.verdict == "chance" and fewest < FEW_SUBJECTS and scores.uar.value > scores.chance:
+            notes.append(f"A class is scored on only {count(fewest, 'subject')}, which makes the interval wide.")
+        if self.headline_part == "test" and (
+            absent := [n for n in classes_of(self.predictions) if n not in scores.classes]
+        ):
+            notes.append(f"No test clip is of {some(absent)}, so UAR and chance are over the other classes.")
+        return notes

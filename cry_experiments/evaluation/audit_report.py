@@ -26,7 +26,7 @@ class AuditReport:
     def sentence(self) -> str:
         size = f"{count(len(self.findings.clips), 'clip')} from {count(self.findings.subjects, 'known subject')}"
         if "subject" not in self.quick:
-            reason = "some clips have no subject" if self.findings.nameless else "two classes need two subjects each"
+            reason = "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
             return f"{self.corpus} ({size}) can't support a claim about unseen infants: {reason}."
         reservations = f", with {count(len(self.concerns()), 'reservation')}" if self.concerns() else ""
         return f"{self.corpus} ({size}) can be scored on unseen subjects{reservations}."
@@ -36,7 +36,7 @@ class AuditReport:
         telling = [name for name, scores in self.shortcuts.items() if scores.uar.low > scores.chance]
         by_subject = self.quick.get("subject")
         candidates = {
-            f"{count(findings.nameless, 'clip')} without a subject. Add a column, or use --subject-pattern.": (
+            f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
                 findings.nameless
             ),
             f"Fewer than {FEW_SUBJECTS} subjects in: {some(findings.thin_classes, 8)}.": findings.thin_classes,
@@ -46,7 +46,7 @@ class AuditReport:
             ),
             f"{count(counts['duplicate_groups'], 'recording')} present more than once, "
             f"{counts['conflicting_groups']} under different labels.": counts["duplicate_groups"],
-            f"The label can be predicted above chance from the files' properties alone: {some(telling, 5)}.": telling,
+            f"The label can be predicted above chance without the cry, from: {some(telling, 5)}.": telling,
             "A quick linear model is not above chance on unseen subjects.": (
                 by_subject and by_subject.uar.low <= by_subject.chance
             ),
@@ -58,11 +58,12 @@ class AuditReport:
 
     def html(self) -> str:
         findings = self.findings
+        no_subject_row = "" if "subject" in self.quick else " It can't be scored by subject, for the reason at the top."
         sections = [
             Section("Classes", table=findings.per_class.reset_index()),
             Section(
                 "The same model, by clip and by subject",
-                "linear_svc, over five folds of the development clips. What the split by clip adds is inflation."
+                f"linear_svc, over folds of the development clips. A split by clip adds inflation.{no_subject_row}"
                 if self.quick
                 else "There are too few clips to score a model.",
                 self.quick_table(),
@@ -83,14 +84,15 @@ class AuditReport:
                 "Subjects on both sides",
                 "Runs leave these subjects' test clips out of the score, and refuse such folds.",
                 findings.leaked_subjects,
+                "None found." if findings.can_leak else "Not checked: that takes subjects, and a partition or folds.",
             ),
             _listing("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
         ]
         return sectioned_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections)
 
 
-def _listing(title: str, consequence: str, table: pd.DataFrame) -> Section:
-    return Section(title, consequence if len(table) else "None found.", table)
+def _listing(title: str, consequence: str, table: pd.DataFrame, otherwise: str = "None found.") -> Section:
+    return Section(title, consequence if len(table) else otherwise, table)
 
 
 def _table(heading: str, scores: Mapping[str, Scores]) -> pd.DataFrame:

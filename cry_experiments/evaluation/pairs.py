@@ -9,6 +9,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.figures import BLUE, GREY, ORANGE, canvas, png
 from cry_experiments.evaluation.pages import Section
 from cry_experiments.evaluation.plots import draw_matrix
+from cry_experiments.evaluation.report import PART_TITLES
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Pairwise:
             axes = figure.subplots()
             axes.fill_between(table.index, table["uar_low"], table["uar_high"], color=BLUE, alpha=0.12)
             axes.plot(table["uar"], "o-", color=BLUE, label="UAR, with its interval")
-            axes.plot(table["chance"], ".:", color=GREY, label="chance")
-            axes.plot(table["accuracy"], "o-", color=ORANGE, label="accuracy")
+            axes.plot(table["chance"], "-", color=GREY, label="chance")
+            axes.plot(table["accuracy"], "x--", color=ORANGE, label="accuracy")
             axes.plot(table["majority_accuracy"], ".:", color=ORANGE, label="majority class")
             axes.set(xlabel="Classes", xticks=table.index, ylim=(0, 1.02))
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
@@ -74,8 +75,10 @@ class Pairwise:
 
     def sections(self) -> list[Section]:
         warning = "A high accuracy on a lopsided pair may be no more than its majority class. UAR shows the difference."
+        first = self.results[0].assessment
+        scored = f"{PART_TITLES[first.headline_part]}; the split is '{first.split}'."
         return [
-            Section("Every pair of classes", warning, _readable(self.pairs), [self.matrix_plot()]),
+            Section("Every pair of classes", f"{scored} {warning}", _readable(self.pairs), [self.matrix_plot()]),
             Section("Growing sets of classes", "", _readable(self.growing), [self.growing_plot()]),
         ]
 

@@ -75,6 +75,9 @@ class Model(Settings):
         """Where it will train, given `--device`."""
         return "cpu"
 
+    def load_libraries(self) -> None:
+        """Imports what only training needs, so that a fit's time doesn't include it."""
+
     def continued(self, settings: Mapping[str, Any]) -> Self:
         """This model with other settings, for training its stored weights further."""
         raise InputError(f"A {self.name} can't be trained further; only networks can. Leave out --from-model.")

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -82,6 +83,10 @@ class Network(Model):
             if getattr(changed, name) != getattr(self, name):
                 raise InputError(f"The stored weights need {name} = {getattr(self, name)}. Leave that setting out.")
         return changed
+
+    def load_libraries(self) -> None:
+        for library in ("cry_experiments.models._lightning", "torch._dynamo"):  # the first optimiser imports the latter
+            import_module(library)
 
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:
         from cry_experiments.models._lightning import train  # a model that only predicts needs no Lightning

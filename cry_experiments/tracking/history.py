@@ -1,6 +1,7 @@
 """Reading earlier runs."""
 
 import io
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,6 +34,10 @@ class PastRun:
     @property
     def experiment_id(self) -> str:
         return self._run.info.experiment_id
+
+    @property
+    def started(self) -> int:
+        return self._run.info.start_time
 
     @property
     def status(self) -> str:
@@ -97,7 +102,13 @@ def search(client: MlflowClient, experiment: str, query: str) -> Iterator[PastRu
 
 
 def past_run(run_id: str) -> PastRun:
+    """By its id, or by the start of it that ends its name."""
     client = connect()
+    if re.fullmatch("[0-9a-f]{4,31}", run_id):
+        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+        named = client.search_runs(experiments, f"attributes.run_name LIKE '% {run_id[:4]}'")
+        matches = [run.info.run_id for run in named if run.info.run_id.startswith(run_id)]
+        run_id = matches[0] if len(matches) == 1 else run_id
     try:
         return PastRun(client, client.get_run(run_id))
     except MlflowException as error:

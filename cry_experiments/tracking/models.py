@@ -68,9 +68,10 @@ def load_classifier(uri: str) -> Classifier:
         try:
             folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch), "data", _FOLDER)
         except (MlflowException, OSError) as error:
+            cause = getattr(error, "error_code", type(error).__name__)
             raise InputError(
-                f"Can't open the model {uri}: {str(error).rstrip('.')}. Give a URI that `cry train` or `cry register` "
-                "printed, from the folder or MLFLOW_TRACKING_URI that they used."
+                f"Can't open the model {uri} ({cause}). Give a URI such as "
+                "models:/NAME@champion or runs:/RUN/model, from the folder or MLFLOW_TRACKING_URI where it was made."
             ) from error
         if not folder.is_dir():
             raise InputError(f"{uri} is not a model that cry-experiments made.")

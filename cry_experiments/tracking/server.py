@@ -28,7 +28,10 @@ def serve(port: int) -> int:
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     # The URI may hold a password, which a command line would show to other users.
     settings = {"MLFLOW_BACKEND_STORE_URI": mlflow.get_tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen([*command, "--no-serve-artifacts"], env=os.environ | settings, stdout=subprocess.DEVNULL)
+    # In the terminal's session it would get Ctrl-C twice, directly and from MLflow, and end in a traceback.
+    server = subprocess.Popen(
+        [*command, "--no-serve-artifacts"], env=os.environ | settings, stdout=subprocess.DEVNULL, start_new_session=True
+    )
     try:
         return server.wait()
     except KeyboardInterrupt:

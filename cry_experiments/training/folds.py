@@ -63,6 +63,7 @@ def fit_fold(plan: Plan, features: FeatureRows) -> Fit:
         return prediction_rows(clips, part, probabilities, predictor.classes, classes)
 
     training, held_out = split.training(plan.fold), split.held_out(plan.fold)
+    model.load_libraries()
     # The number of threads changes how sums are rounded, and so the result. Cores go to fits side by side instead.
     with threadpool_limits(1):
         started = time.perf_counter()

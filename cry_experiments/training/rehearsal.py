@@ -15,7 +15,7 @@ def estimate_seconds(sample: Plan, plans: Sequence[Plan], features: np.ndarray) 
     def timed(length: int) -> float:
         return fit_fold(replace(sample, model=sample.model.shortened(length)), features).seconds
 
-    _, one, three = timed(1), timed(1), timed(3)  # the first pays for imports
+    one, three = min(timed(1), timed(1)), timed(3)  # a process's first fit is slow
     each = max(three - one, 0) / 2
     seconds = np.zeros(2)
     for plan in plans:

@@ -90,10 +90,9 @@ def from_scratch(config: Config) -> Config:
 
 def _continued(start: Classifier, config: Config) -> Model:
     stored = start.predictor.model
+    stored.continued({})
     if stored.name != config.model:
-        raise InputError(
-            f"{config.from_model} is a {stored.name}, not a {config.model}. Use `cry train {stored.name}`."
-        )
+        raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
     if config.features not in (None, start.feature_set):
         raise InputError(f"{config.from_model} takes {start.feature_set} features. Leave out --features.")
     return stored.continued(config.settings)

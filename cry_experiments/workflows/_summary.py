@@ -7,7 +7,7 @@ from cry_experiments.terminal import results, table
 def show_summary(report: Report) -> None:
     assessment = report.assessment
     results.print(f"\n{report.sentence}\n", style="bold")
-    for part in report.confusion_plots:
+    for part in reversed(report.confusion_plots):  # the headline last, above its classes
         scores = assessment.parts[part]
         results.print(PART_TITLES[part])
         results.print(f"  UAR       {scores.uar} against chance {scores.chance:.3f}")

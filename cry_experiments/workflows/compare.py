@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.evaluation.leaderboard import leaderboard_plot, standings
+from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.evaluation.scores import Scores
 from cry_experiments.terminal import results, table
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
@@ -64,8 +66,13 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
     return comparable, [note] if len(comparable) < len(runs) else []
 
 
+def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
+    """Of equals the oldest comes first, so that a choice once made stands."""
+    return sorted(runs, key=lambda run: (-run.metrics["cv_uar"], run.started))
+
+
 def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
-    runs = sorted(runs, key=lambda past: -past.metrics["cv_uar"])
+    runs = best_first(runs)
     best = runs[0]
     ranked = standings([past.name for past in runs], [past.tally for past in runs])
     rows = [
@@ -88,6 +95,11 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
         f"'{past.name}' won a sweep, so its cv_uar is optimistic: corrected, it is {past.metrics['corrected_uar']:.3f}."
         for past in runs
         if "corrected_uar" in past.metrics
+    ]
+    notes += [
+        f"'{past.name}' answers a single class, '{answer}'."
+        for past in runs
+        if (answer := Scores(part_of(past.predictions, "cv")).only_answer)
     ]
     plot = leaderboard_plot(ranked, chance, title)
     run.log_files({"leaderboard.png": plot, "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows))})

@@ -16,6 +16,7 @@ from cry_experiments.corpus.splits import TEST
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.predictions import prediction_rows
 from cry_experiments.evaluation.report import Report
+from cry_experiments.terminal import results
 from cry_experiments.text import some
 from cry_experiments.tracking.models import load_classifier
 from cry_experiments.tracking.results import log_report, log_skipped
@@ -37,6 +38,7 @@ class Evaluation(Outcome):
 
     def show(self) -> None:
         show_summary(self.report)
+        results.print(f"Run {self.run_id}. Next: cry ui")
 
 
 def evaluate(
@@ -48,6 +50,8 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """`distinct_subjects` says that none of the corpus's infants is one of the model's, whatever their ids."""
+    if not options.get("data"):
+        raise InputError("Say which corpus to score the model on, with --data.")
     classifier, config = load_classifier(model_uri), resolve_config(**options)
     predictor, source = classifier.predictor, locate(config.data)
     jobs = worker_count(jobs)

@@ -11,7 +11,7 @@ from cry_experiments.tracking.model_card import model_card
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
 from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows.compare import comparable_with_latest
+from cry_experiments.workflows.compare import best_first, comparable_with_latest
 from feature_store.errors import InputError
 
 
@@ -35,7 +35,7 @@ class Registration(Outcome):
         if CHAMPION in self.aliases:
             results.print(f"It is the champion{f', although {self.objection}' if self.objection else ''}.")
         else:
-            results.print(f"It is not the champion, because {self.objection}. --force overrides this.")
+            results.print(f"It is not the champion: {self.objection}. --force overrides this.")
         suffix = f"@{CHAMPION}" if CHAMPION in self.aliases else f"/{self.version}"
         results.print(f"Next: cry predict models:/{self.name}{suffix} AUDIO", soft_wrap=True)
 
@@ -70,13 +70,13 @@ def _best(experiment: str | None) -> PastRun:
     runs, notes = comparable_with_latest(sound)
     for note in notes:
         say(note)
-    return max(reversed(runs), key=lambda run: run.metrics["cv_uar"])  # of equals, the oldest, so that it stays chosen
+    return best_first(runs)[0]
 
 
 def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:
     chance = assessment.parts["cv"].chance
     if assessment.verdict != "above_chance":
-        return f"its score is {MEANINGS[assessment.verdict]} (chance is {assessment.headline.chance:.3f})"
+        return f"its score is {MEANINGS[assessment.verdict]}"
     if assessment.corrected and assessment.corrected.low <= chance:
         return f"after correction its cross-validated score doesn't clear chance, {chance:.3f}"
     if champion is None:

@@ -15,6 +15,7 @@ from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.workflows._outcome import Outcome
 from feature_store.errors import InputError
 from feature_store.files import atomically
+from feature_store.peaks import Peaks
 from feature_store.workers import worker_count
 
 
@@ -31,6 +32,8 @@ class StoreContents(Outcome):
         ]
         if rows:
             results.print(table(["Set", "Clips", "Features", "MB", "Folder"], rows))
+        if any(entry["extractor"] == Peaks.name for entry in self.sets):
+            results.print(f"`{Peaks.name}` is what near-copies are found by, and no model's input.")
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Sweep(Outcome):
             f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
             for name, value in self.best_settings.items()
         )
-        results.print(f"Best of {count(self.trials, 'trial')}: {' '.join(settings)}")
+        results.print(f"Best of {count(self.trials, 'trial')}: {' '.join(settings) or 'the default settings'}")
         results.print(f"Verdict: {self.verdict}")
         results.print(f"Study run {self.run_id}, winner {self.best_run_id}. Next: cry register", soft_wrap=True)
 

@@ -36,6 +36,7 @@ class Training(Outcome):
     verdict: Verdict
     metrics: dict[str, float]
     report: Report = field(repr=False)
+    takes_audio: bool = field(repr=False)
 
     def show(self) -> None:
         show_summary(self.report)
@@ -43,7 +44,7 @@ class Training(Outcome):
         results.print("  cry ui          see its curves, confusion matrix and report")
         results.print("  cry compare     rank it against other runs on these folds")
         results.print("  cry register    register the best of them")
-        results.print(f"  cry predict {self.model_uri} AUDIO", soft_wrap=True)
+        results.print(f"  cry predict {self.model_uri} {'AUDIO' if self.takes_audio else 'TABLE'}", soft_wrap=True)
 
 
 def train(
@@ -76,7 +77,8 @@ def train_in(run: Run, setup: Setup, corrected: Estimate | None = None) -> Train
     log_class_weights(run, trained.final.class_weights)
     log_report(run, report)
     model_uri = log_classifier(run, _classifier(setup, trained))
-    return Training(run.id, model_uri, report.assessment.verdict, report.assessment.metrics() | extras, report)
+    metrics, takes_audio = report.assessment.metrics() | extras, setup.corpus.feature_set != TABLE
+    return Training(run.id, model_uri, report.assessment.verdict, metrics, report, takes_audio)
 
 
 def _cross_validate(run: Run, setup: Setup) -> Trained:
