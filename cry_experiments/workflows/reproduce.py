@@ -29,6 +29,8 @@ from cry_experiments.workflows.train import Training, train_in
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")
 _PAIRWISE = Recipe("linear_svc", "deleanu")
 _TRAINED_FURTHER = Recipe("mlp", "deleanu-3layer")
+_SECONDS_FOR_RECORDS = 120
+"""About what starting workers, drawing plots and logging add."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def _announce(setups: Mapping[Recipe, Setup], grids: Mapping[Recipe, Search], by
             plans += [replace(setup.plan, model=setup.model.changed(point))] * (1 + setup.split.has_test)
         plans += [plan for subset in subset_plans(by_pair).values() for plan in subset] if recipe == _PAIRWISE else []
         seconds.append(estimate_seconds(setup.plan, plans, features))
-    least, most = (sum(ends) / by_pair.parallel_fits + 120 for ends in zip(*seconds, strict=True))
+    least, most = (sum(ends) / by_pair.parallel_fits + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
     say(f"This will take about {duration(least)}, or up to {duration(most)} if no fit converges or stops early.")
 
 

@@ -93,14 +93,15 @@ class _NumberReader:
         self._first: dict[str, str] = {}
 
     def read(self, row: int, cells: Cells, short: bool) -> np.ndarray:
-        joined = "\t".join(cells)
+        joined = "".join(cells)
         if "." in joined and "point" not in self._first:
             self._note("point", row, cells, next(place for place, cell in enumerate(cells) if "." in cell))
         if "," in joined and "sure comma" not in self._first:
             for place, cell in enumerate(cells):
                 if "," in cell:
                     self._note("sure comma" if _ONLY_A_DECIMAL_COMMA.search(cell) else "comma", row, cells, place)
-        plain = [cell.replace(",", ".").replace("−", "-") for cell in cells] if re.search("[,−]", joined) else cells
+        foreign = "," in joined or "−" in joined
+        plain = [cell.replace(",", ".").replace("−", "-") for cell in cells] if foreign else cells
         try:
             values = np.array(plain, np.float64)
         except ValueError:
