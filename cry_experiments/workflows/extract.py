@@ -1,5 +1,6 @@
 """`cry extract`: fills the feature store."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,10 @@ class Extraction(Outcome):
 
 def extract(*, jobs: int | None = None, **options: Any) -> Extraction:
     """Extracts every clip, labelled or not."""
+    if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
+        from cry_experiments.tracking.runs import name_launcher
+
+        name_launcher("extract")
     config = resolve_config(**options)
     measured = measure_clips(read_listing(locate(config.data).path, config.label), config.features, worker_count(jobs))
     cached = len(measured.clips) - measured.extracted
