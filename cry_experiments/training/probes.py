@@ -41,7 +41,7 @@ def shortcut_scores(corpus: Corpus, split: Split) -> dict[str, Scores]:
         "codec": pd.get_dummies(clips["codec"]).to_numpy(),
         "loudness": clips[["loudness"]].to_numpy() > np.arange(-80, 0, 2),
     }
-    properties["duration, rate, codec and loudness together"] = np.hstack(list(properties.values()))
+    properties["all properties together"] = np.hstack(list(properties.values()))
     model = load_model("linear_svc", {"C": 0.1, "scale": "none"})
     return {name: _score(model, values.astype(np.float32), split, jobs=1) for name, values in properties.items()}
 

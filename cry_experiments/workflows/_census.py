@@ -11,8 +11,6 @@ def corpus_notes(corpus: Corpus, skipped: list[Skipped]) -> list[str]:
     if skipped:
         listed = some(f"{clip} ({reason})" for clip, reason in skipped)
         notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
-    if copies := int(corpus.clips["recording"].duplicated(keep=False).sum()):
-        notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
     if corpus.has_subjects and not corpus.clips.duplicated(["subject", "label"]).any():
         notes.append("No subject has two clips of a class. Check that the subjects are infants, and not clip numbers.")
     return notes + corpus.notes

@@ -79,7 +79,10 @@ class Setup:
 
     @property
     def notes(self) -> list[str]:
-        return [*corpus_notes(self.corpus, self.skipped), *self.split.notes]
+        notes = [*corpus_notes(self.corpus, self.skipped), *self.split.notes]
+        if copies := int(self.corpus.clips["recording"].duplicated(keep=False).sum()):
+            notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
+        return notes
 
 
 def from_scratch(config: Config) -> Config:
