@@ -45,7 +45,7 @@ def test_compare_ranks_with_paired_differences(runs, client):
     assert weaker["difference"] == pytest.approx(weaker["cv_uar"] - best["cv_uar"])
     assert majority["difference_low"] < majority["difference"] < majority["difference_high"] < 0
     assert best["cv_uar_low"] == runs["good"].metrics["cv_uar_low"]
-    assert "answers a single class, 'hunger'" in comparison.notes[-1]
+    assert "answers a single class: 'hunger'" in comparison.notes[-1]
     assert artifact(client, comparison.run_id, "leaderboard.png").exists()
 
 

@@ -88,7 +88,9 @@ class Assessment:
     def notes(self) -> list[str]:
         scores, notes = self.headline, []
         if answer := scores.only_answer:
-            notes.append(f"The model answers a single class, '{answer}', for every clip.")
+            notes.append(f"Each fit answers a single class for every clip: {answer}.")
+        elif "train" in self.parts and (answer := self.parts["train"].only_answer):
+            notes.append(f"The final fit answers a single class for every clip: {answer}.")
         fewest = scores.per_class["subjects"].min()
         if self.verdict == "chance" and fewest < FEW_SUBJECTS and scores.uar.value > scores.chance:
             notes.append(f"A class is scored on only {count(fewest, 'subject')}, which makes the interval wide.")

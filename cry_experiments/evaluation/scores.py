@@ -57,8 +57,10 @@ class Scores:
 
     @property
     def only_answer(self) -> str | None:
-        answers = self.predictions["predicted"].unique()
-        return answers[0] if len(answers) == 1 else None
+        """If every fit answers one class whatever the clip: that class, or each fold's, in quotes."""
+        by_fit = self.predictions.groupby("fold", dropna=False)["predicted"]
+        collapsed = by_fit.nunique().max() == 1 < by_fit.size().min()
+        return " or ".join(f"'{name}'" for name in by_fit.first().unique()) if collapsed else None
 
     @cached_property
     def per_class(self) -> pd.DataFrame:

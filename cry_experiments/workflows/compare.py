@@ -97,7 +97,7 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
         if "corrected_uar" in past.metrics
     ]
     notes += [
-        f"'{past.name}' answers a single class, '{answer}'."
+        f"'{past.name}' answers a single class: {answer}."
         for past in runs
         if (answer := Scores(part_of(past.predictions, "cv")).only_answer)
     ]
