@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytorch_lightning as pl
@@ -17,17 +17,19 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
-from cry_experiments.corpus.rows import Rows
+from cry_experiments.corpus.rows import Rows, in_blocks
 from cry_experiments.job import Epoch, Job
 from cry_experiments.models._base import Task
 from cry_experiments.models._network import Network
 from feature_store.errors import InputError
 
+_BATCHES_IN_A_STEP = 32
+
 
 def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
     """Trains `network` in place. With patience, it ends with the weights of its best epoch."""
-    batches = Batches(task.train, model.batches(len(task.train)), job.device)
-    learner = Learner(model, network.train(), task, job, len(batches))
+    batches = Batches(model.batches(len(task.train)))
+    learner = Learner(model, network.train(), task, job, len(batches.sizes))
     accelerator, _, number = job.device.partition(":")
     with _quietly_and_interruptibly(), without_denormals():
         pl.Trainer(
@@ -35,7 +37,6 @@ def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
             accelerator=accelerator,
             devices=[int(number)] if number else 1,
             barebones=True,
-            gradient_clip_val=model.gradient_clip or None,
             plugins=[LightningEnvironment()],  # inside a SLURM job, Lightning would take over its signals and tasks
         ).fit(learner, batches)
     if learner.best_state:
@@ -43,26 +44,31 @@ def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
 
 
 class Batches:
-    def __init__(self, rows: Rows, sizes: list[int], device: str) -> None:
-        self.features = torch.from_numpy(rows.features).to(device)
-        self.labels = torch.from_numpy(rows.labels).to(device)
+    """Shuffled batches of row numbers, several to a step, because Lightning's cost for a step rivals a batch's."""
+
+    def __init__(self, sizes: list[int]) -> None:
         self.sizes = sizes
 
     def __len__(self) -> int:
-        return len(self.sizes)
+        return math.ceil(len(self.sizes) / _BATCHES_IN_A_STEP)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for chosen in torch.randperm(len(self.labels)).to(self.labels.device).split(self.sizes):
-            yield self.features.index_select(0, chosen), self.labels[chosen]
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        batches = torch.randperm(sum(self.sizes)).split(self.sizes)
+        return (batches[block] for block in in_blocks(len(batches), _BATCHES_IN_A_STEP))
 
 
 class Learner(pl.LightningModule):
+    features: Tensor
+    labels: Tensor
     class_weights: Tensor
 
     def __init__(self, model: Network, network: nn.Module, task: Task, job: Job, batches: int) -> None:
         super().__init__()
         self.model, self.network, self.task, self.job, self.batches = model, network, task, job, batches
         _, self.epochs = model.lengths(len(task.train))
+        self.automatic_optimization = False
+        self.register_buffer("features", torch.from_numpy(task.train.features))
+        self.register_buffer("labels", torch.from_numpy(task.train.labels))
         self.register_buffer("class_weights", torch.tensor(task.class_weights, dtype=torch.float32))
         self.rng = np.random.default_rng(job.seed)
         self.batch_scores: list[Tensor] = []
@@ -80,10 +86,19 @@ class Learner(pl.LightningModule):
         else:
             decay = model.decay if model.schedule == "step" else 1
             schedule = lr_scheduler.StepLR(optimizer, model.decay_epochs * self.batches, decay)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return [optimizer], [schedule]
 
-    def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
-        features, labels = batch
+    def training_step(self, batches: tuple[Tensor, ...], step: int) -> None:
+        (optimizer,), schedule = self.trainer.optimizers, cast(lr_scheduler.LRScheduler, self.lr_schedulers())
+        for rows in batches:
+            optimizer.zero_grad()
+            self._loss(self.features.index_select(0, rows), self.labels[rows]).backward()
+            if self.model.gradient_clip:
+                nn.utils.clip_grad_norm_(self.parameters(), self.model.gradient_clip)
+            optimizer.step()
+            schedule.step()
+
+    def _loss(self, features: Tensor, labels: Tensor) -> Tensor:
         targets = self.class_weights.diag()[labels]
         if self.model.mixup:
             shares = self.rng.beta(self.model.mixup, self.model.mixup, (len(labels), 1))
