@@ -10,6 +10,7 @@ dependencies:
       - av==18.1.1
       - beautifulsoup4==4.15.0
       - filelock==4.7.0
+      - huggingface-hub==2.8.0
       - jinja2==3.1.6
       - joblib==1.6.0
       - matplotlib==3.11.2
@@ -33,4 +34,5 @@ dependencies:
       - sqlalchemy==2.1.10
       - threadpoolctl==3.8.0
       - torch==2.13.0
+      - transformers==5.27.1
       - typer==0.31.1

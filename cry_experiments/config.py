@@ -45,13 +45,17 @@ class Settings(BaseModel):
         for key, value in values.items():
             name = cls.field_named(str(key))
             if name is None:
-                raise unknown("setting", str(key), cls.model_fields)
+                raise unknown("setting", str(key), cls.names())
             named[name] = value
         return named
 
     @classmethod
+    def names(cls) -> list[str]:
+        return list(cls.model_fields)
+
+    @classmethod
     def field_named(cls, key: str) -> str | None:
-        return next((name for name in cls.model_fields if folded(name) == folded(key).replace("-", "_")), None)
+        return next((name for name in cls.names() if folded(name) == folded(key).replace("-", "_")), None)
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         return self.parse({**self.model_dump(), **values})
@@ -114,7 +118,7 @@ def resolve_config(
 
 
 def _preset_file(model: str, preset: str) -> Path:
-    files = {path.stem: path for path in (PRESETS / model).glob("*.yaml")}
+    files = {path.stem: path for path in (*(PRESETS / "any").glob("*.yaml"), *(PRESETS / model).glob("*.yaml"))}
     if preset not in files:
         raise unknown(f"{model} preset", preset, files)
     return files[preset]

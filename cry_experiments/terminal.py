@@ -23,17 +23,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return shown
 
 
-@contextmanager
-def progress_bar(title: str) -> Iterator[Callable[..., None]]:
-    """Yields `advance(done, total, note="")`. The bar appears at the first call."""
-    bar = Progress(
+def progress_lines() -> Progress:
+    return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
         console=messages,
-        speed_estimate_period=600,
+        speed_estimate_period=3600,
     )
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
+    """Yields `advance(done, total, note="")`. The bar appears at the first call."""
+    bar = progress_lines()
 
     def advance(done: float, total: float, note: str = "") -> None:
         if not bar.tasks:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -25,3 +26,8 @@ def require_format(what: str, found: int, supported: int) -> None:
         raise InputError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade cry-experiments."
         )
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(f"{purpose} needs {module}. In the project's folder, run: pip install -e '.[{extra}]'")

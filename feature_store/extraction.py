@@ -1,72 +1,64 @@
-"""Measures files on all cores, and hands them over a few seconds' worth at a time."""
+"""Measures files on all workers, and hands them over a few seconds' worth at a time."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from feature_store.audio import decode
-from feature_store.errors import UnusableAudioError
-from feature_store.extractors import Extractor, measure
+from feature_store.audio import Span
+from feature_store.extractors import Measure
 from feature_store.files import file_digest
-from feature_store.parts import Recording
-from feature_store.workers import workers
+from feature_store.measuring import Row, measure_file
+from feature_store.workers import Workers
 
 Progress = Callable[[int, int], None]
 """Called with the number of files done and the number to do."""
 
+Batch = dict[str, Row | str]
+"""By key: a row, or the reason why there is none."""
+
 _SECONDS_IN_A_BATCH = 3
-_FILES_WORTH_A_WORKER = 64
-
-_Outcome = Future[tuple[Recording, np.ndarray]]
-
-
-@dataclass
-class Batch:
-    recordings: list[Recording] = field(default_factory=list)
-    values: list[np.ndarray] = field(default_factory=list)
-    refusals: dict[str, str] = field(default_factory=dict)
-    """For each unusable file's digest, the reason."""
+_CLIPS_WORTH_A_WORKER = 64
+_BYTES_WORTH_A_WORKER = 2**24
 
 
-def extract(files: Mapping[str, Path], extractor: Extractor, jobs: int, progress: Progress) -> Iterator[Batch]:
-    """`files` are keyed by their digests."""
-    batch, started = Batch(), time.monotonic()
-    for done, (digest, outcome) in enumerate(_outcomes(files, extractor, jobs), start=1):
-        try:
-            recording, values = outcome.result()
-        except UnusableAudioError as error:
-            batch.refusals[digest] = str(error)
-        else:
-            batch.recordings.append(recording)
-            batch.values.append(values)
-        progress(done, len(files))
-        if done == len(files) or time.monotonic() - started > _SECONDS_IN_A_BATCH:
+class Order(NamedTuple):
+    path: Path
+    digest: str
+    spans: list[Span]
+    """None of them, for the whole file."""
+
+
+def extract(orders: Sequence[Order], measure: Measure, workers: Workers, progress: Progress) -> Iterator[Batch]:
+    batch: Batch = {}
+    started = time.monotonic()
+    for done, rows in enumerate(_outcomes(orders, measure, workers) if orders else (), start=1):
+        batch |= rows
+        progress(done, len(orders))
+        if done == len(orders) or time.monotonic() - started > _SECONDS_IN_A_BATCH:
             yield batch
-            batch, started = Batch(), time.monotonic()
+            batch, started = {}, time.monotonic()
 
 
-def _outcomes(files: Mapping[str, Path], extractor: Extractor, jobs: int) -> Iterator[tuple[str, _Outcome]]:
-    count = max(1, min(jobs, len(files) // _FILES_WORTH_A_WORKER))
-    waiting = iter(files.items())
-    running: dict[_Outcome, str] = {}
-    with workers(count) as executor:
+def _outcomes(orders: Sequence[Order], measure: Measure, workers: Workers) -> Iterator[Batch]:
+    clips, size = sum(len(order.spans) or 1 for order in orders), sum(order.path.stat().st_size for order in orders)
+    workers = workers.at_most(len(orders)).at_most(max(clips // _CLIPS_WORTH_A_WORKER, size // _BYTES_WORTH_A_WORKER))
+    in_flight = 1 if workers.inline else 4 * workers.count
+    waiting = iter(orders)
+    running: set[Future[Batch]] = set()
+    with workers.start() as executor:
         while True:
-            for digest, path in islice(waiting, 4 * count - len(running)):
-                running[executor.submit(_measure_file, path, digest, extractor)] = digest
+            running |= {executor.submit(_fill, order, measure) for order in islice(waiting, in_flight - len(running))}
             if not running:
                 return
-            for outcome in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(outcome), outcome
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            yield from (outcome.result() for outcome in done)
 
 
-def _measure_file(path: Path, digest: str, extractor: Extractor) -> tuple[Recording, np.ndarray]:
-    audio = decode(path)
-    if file_digest(path) != digest:
-        raise UnusableAudioError("unreadable: it changed while it was being read")
-    recording = Recording(digest, audio.digest, audio.seconds, audio.source_rate, audio.codec, audio.loudness)
-    return recording, measure(extractor, audio.samples)
+def _fill(order: Order, measure: Measure) -> Batch:
+    rows = measure_file(order.path, order.digest, measure, order.spans)
+    if any(isinstance(row, Row) for row in rows.values()) and file_digest(order.path) != order.digest:
+        return dict.fromkeys(rows, "unreadable: it changed while it was being read")
+    return rows

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feature_store.errors import require_format
+from feature_store.errors import InputError, require_format
 from feature_store.files import atomically
 
 FORMAT_VERSION = 1
+_BYTES_IN_A_ROW_GROUP = 2**18
+"""Of frames, which are read a clip at a time."""
+_DAMAGE = (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError)
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Recording:
     """What is stored about a file beside its features."""
 
     file_sha256: str
+    """The key. For a segment, its span follows."""
     audio_sha256: str
     seconds: float
     source_rate: int
@@ -37,7 +41,29 @@ class Part:
     recordings: list[Recording]
 
 
-def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> None:
+@dataclass(frozen=True)
+class StoredFrames:
+    """A clip's frames, which stay on disk until `np.asarray` asks for them."""
+
+    part: Path
+    key: str
+    row: int
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        try:
+            with _opened(self.part) as file:
+                group, row = divmod(self.row, file.metadata.row_group(0).num_rows)
+                return _arrays(file.read_row_group(group, ["features"], use_threads=False))[row]
+        except _DAMAGE as error:
+            for path, part, values in read_parts(self.part.parent):  # compaction may have moved it
+                keys = [recording.file_sha256 for recording in part.recordings]
+                if self.key in keys:
+                    vars(self).update(part=path, row=keys.index(self.key))
+                    return values[self.row]
+            raise InputError(f"{self.part} was deleted or damaged during this run. Run the command again.") from error
+
+
+def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> Path:
     header = {
         "format_version": FORMAT_VERSION,
         "extractor": part.extractor,
@@ -46,28 +72,48 @@ def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> None:
     }
     # One list column: thousands of plain columns are some 25 times slower to write and to read.
     features = pa.FixedSizeListArray.from_arrays(np.concatenate(values).ravel(), len(part.feature_names))
+    group_size = None
     if values[0].ndim == 2:
+        group_size = max(1, len(values) * _BYTES_IN_A_ROW_GROUP // max(features.nbytes, 1))
         features = pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)]), features)
     table = pa.Table.from_pylist([asdict(recording) for recording in part.recordings])
     table = table.append_column("features", features).replace_schema_metadata({"cry": json.dumps(header)})
-    folder.mkdir(parents=True, exist_ok=True)
-    with atomically(folder / f"part-{uuid.uuid4().hex}.parquet") as path:
-        pq.write_table(
-            table, path, compression="none", use_dictionary=False, write_statistics=False, write_page_checksum=True
-        )
+    path = folder / f"part-{uuid.uuid4().hex}.parquet"
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    with atomically(path) as temporary:
+        pq.write_table(table, temporary, group_size, **options)
+    return path
+
+
+def part_paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob("part-*.parquet"))
+
+
+def read_parts(folder: Path) -> Iterator[tuple[Path, Part, list[np.ndarray]]]:
+    """Damaged parts are passed over, so their rows count as missing and are extracted again."""
+    return ((path, *found) for path in part_paths(folder) if (found := read_part(path)))
 
 
 def read_part(path: Path) -> tuple[Part, list[np.ndarray]] | None:
     """A part and its values, or None if it is damaged."""
     try:
-        with pq.ParquetFile(path, memory_map=True, pre_buffer=False, page_checksum_verification=True) as file:
+        with _opened(path) as file:
             header = json.loads(file.schema_arrow.metadata[b"cry"])
             require_format(str(path), header["format_version"], FORMAT_VERSION)
             table = file.read(use_threads=False)
         recordings = [Recording(**row) for row in table.drop_columns("features").to_pylist()]
-        features = table["features"].combine_chunks()
-        part = Part(header["extractor"], header["settings"], header["feature_names"], recordings)
-    except (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError):
+        return Part(header["extractor"], header["settings"], header["feature_names"], recordings), _arrays(table)
+    except _DAMAGE:
         return None
-    values = features.flatten(recursive=True).to_numpy().reshape(-1, len(part.feature_names))
-    return part, np.split(values, features.offsets[1:-1].tolist()) if pa.types.is_list(features.type) else list(values)
+
+
+def _opened(path: Path) -> pq.ParquetFile:
+    return pq.ParquetFile(path, memory_map=True, pre_buffer=False, page_checksum_verification=True)
+
+
+def _arrays(table: pa.Table) -> list[np.ndarray]:
+    features = table["features"].combine_chunks()
+    framewise = pa.types.is_list(features.type)
+    width = (features.type.value_type if framewise else features.type).list_size
+    values = features.flatten(recursive=True).to_numpy().reshape(-1, width)
+    return np.split(values, features.offsets[1:-1].tolist()) if framewise else list(values)

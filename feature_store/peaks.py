@@ -8,6 +8,7 @@ from scipy.fft import rfft
 from scipy.ndimage import maximum_filter
 
 from feature_store.audio import SAMPLE_RATE
+from feature_store.extractors import Extractor
 
 _WINDOW, _HOP = 512, 128
 _BAND = slice(5, 113)  # 190 to 3,500 Hz, which a telephone codec keeps
@@ -17,7 +18,7 @@ _PER_SECOND = 40
 _FRAMES_AT_ONCE = 4096
 
 
-class Peaks:
+class Peaks(Extractor):
     """An extractor for the store, with a row for each peak, in order of time."""
 
     name = "peaks"

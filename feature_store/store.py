@@ -1,96 +1,100 @@
 """Features keyed by content and extractor settings. Only what is missing is computed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from feature_store.extraction import Progress, extract
-from feature_store.extractors import Extractor
+from feature_store.audio import Span
+from feature_store.extraction import Order, Progress, extract
+from feature_store.extractors import Measure
 from feature_store.files import file_digest, fingerprint
-from feature_store.parts import Part, Recording, read_part, write_part
+from feature_store.measuring import Row, key_of
+from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
+from feature_store.workers import Workers
+
+
+class Clip(NamedTuple):
+    path: Path
+    span: Span | None = None
 
 
 @dataclass(frozen=True)
 class Features:
-    """One row for each usable file, in the order asked for."""
+    """One row for each usable clip, in the order asked for."""
 
     recordings: list[Recording]
     values: np.ndarray
-    """A matrix or, for a framewise extractor, a vector of matrices."""
+    """A matrix or, for frames, a vector of what `np.asarray` makes matrices of."""
     names: list[str]
-    unusable: dict[Path, str]
+    unusable: dict[int, str]
+    """The reasons, by the clips' positions."""
     extracted: int
 
 
-@dataclass(frozen=True)
-class StoredSet:
-    extractor: str
-    clips: int
-    features: int
-    megabytes: float
-    folder: Path
-
-
 class Gathering:
-    """Rows for a list of file digests, filled from parts in whatever order those come."""
+    """Rows for a list of keys, filled from parts in whatever order those come."""
 
-    def __init__(self, digests: Sequence[str], framewise: bool) -> None:
+    def __init__(self, keys: Sequence[str], framewise: bool, in_memory: bool) -> None:
         self.wanted: dict[str, list[int]] = defaultdict(list)
-        for row, digest in enumerate(digests):
-            self.wanted[digest].append(row)
+        for row, key in enumerate(keys):
+            self.wanted[key].append(row)
         self.recordings: dict[int, Recording] = {}
         self.names: list[str] = []
-        self.values: np.ndarray = np.empty(len(digests), object) if framewise else np.empty((len(digests), 0))
+        self.values: np.ndarray = np.empty(len(keys), object) if framewise else np.empty((len(keys), 0))
+        self._on_disk = framewise and not in_memory
 
-    def take(self, part: Part, values: Sequence[np.ndarray]) -> None:
+    def take(self, path: Path, part: Part, values: Sequence[np.ndarray]) -> None:
         if not self.names and self.values.ndim == 2:
             self.values = np.empty((len(self.values), len(part.feature_names)), np.float32)
         self.names = part.feature_names
-        for recording, own in zip(part.recordings, values, strict=True):
+        for place, (recording, own) in enumerate(zip(part.recordings, values, strict=True)):
             for row in self.wanted.pop(recording.file_sha256, ()):
-                self.recordings[row], self.values[row] = recording, own
+                self.recordings[row] = recording
+                self.values[row] = StoredFrames(path, recording.file_sha256, place) if self._on_disk else own
 
 
 class FeatureStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def folder(self, extractor: Extractor) -> Path:
-        return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
+    def folder(self, measure: Measure) -> Path:
+        return self.root / f"{measure.name}-{fingerprint(dict(measure.settings))}"
 
-    def read(self, digests: Sequence[str], extractor: Extractor) -> Gathering:
-        gathering = Gathering(digests, extractor.framewise)
-        for part, values in _read_parts(self.folder(extractor)):
-            gathering.take(part, values)
+    def read(self, keys: Sequence[str], measure: Measure, in_memory: bool = False) -> Gathering:
+        gathering = Gathering(keys, measure.framewise, in_memory)
+        for found in read_parts(self.folder(measure)):
+            gathering.take(*found)
             if not gathering.wanted:
                 break
         return gathering
 
     def features(
-        self, paths: Sequence[Path], extractor: Extractor, jobs: int = 1, progress: Progress = lambda done, total: None
+        self,
+        clips: Sequence[Path | Clip],
+        measure: Measure,
+        workers: Workers = Workers(),
+        progress: Progress = lambda done, total: None,
+        in_memory: bool = False,
     ) -> Features:
         """Each batch is written as it is ready, so a killed extraction loses a few seconds."""
-        unusable: dict[Path, str] = {}
-        readable, digests = [], []
-        for path in paths:
-            try:
-                digests.append(file_digest(path))
-                readable.append(path)
-            except OSError as error:
-                unusable[path] = f"unreadable: {error.strerror}"
-
-        found = self.read(digests, extractor)
+        asked = [clip if isinstance(clip, Clip) else Clip(clip) for clip in clips]
+        digests, unreadable = _digests({clip.path for clip in asked})
+        unusable = {row: unreadable[clip.path] for row, clip in enumerate(asked) if clip.path in unreadable}
+        found = self.read([key_of(digests.get(path, ""), span) for path, span in asked], measure, in_memory)
         cached = len(found.recordings)
-        missing = {digest: readable[rows[0]] for digest, rows in found.wanted.items()}
-        for batch in extract(missing, extractor, jobs, progress):
-            unusable |= {readable[row]: why for digest, why in batch.refusals.items() for row in found.wanted[digest]}
-            if batch.recordings:
-                part = Part(extractor.name, extractor.settings, extractor.feature_names(), batch.recordings)
-                write_part(self.folder(extractor), part, batch.values)
-                found.take(part, batch.values)
+        missing = [asked[rows[0]] for rows in found.wanted.values() if rows[0] not in unusable]
+        names = measure.feature_names() if missing else []
+
+        for batch in extract(_orders(missing, digests), measure, workers, progress):
+            unusable |= {row: why for key, why in batch.items() if isinstance(why, str) for row in found.wanted[key]}
+            if rows := [row for row in batch.values() if isinstance(row, Row)]:
+                recordings, values = zip(*rows, strict=True)
+                part = Part(measure.name, measure.settings, names, list(recordings))
+                found.take(write_part(self.folder(measure), part, values), part, values)
 
         usable = sorted(found.recordings)
         return Features(
@@ -101,16 +105,22 @@ class FeatureStore:
             extracted=len(usable) - cached,
         )
 
-    def sets(self) -> list[StoredSet]:
-        found = []
-        for folder in sorted(self.root.glob("*/")):
-            if parts := [part for part, _ in _read_parts(folder)]:
-                clips = {recording.file_sha256 for part in parts for recording in part.recordings}
-                megabytes = round(sum(path.stat().st_size for path in folder.glob("part-*")) / 1e6, 1)
-                found.append(StoredSet(parts[0].extractor, len(clips), len(parts[0].feature_names), megabytes, folder))
-        return found
+
+def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
+    """Those of the files that can be read, and the reasons of those that can't."""
+    digests, unreadable = {}, {}
+    for path in paths:
+        try:
+            digests[path] = file_digest(path)
+        except OSError as error:
+            unreadable[path] = f"unreadable: {error.strerror}"
+    return digests, unreadable
 
 
-def _read_parts(folder: Path) -> Iterator[tuple[Part, list[np.ndarray]]]:
-    """Damaged parts are passed over, so their rows count as missing and are extracted again."""
-    return filter(None, map(read_part, sorted(folder.glob("part-*.parquet"))))
+def _orders(clips: Sequence[Clip], digests: dict[Path, str]) -> list[Order]:
+    """A file is read once for all of its segments."""
+    orders: dict[tuple[Path, bool], Order] = {}
+    for path, span in clips:
+        order = orders.setdefault((path, span is None), Order(path, digests[path], []))
+        order.spans.extend([span] if span else [])
+    return list(orders.values())

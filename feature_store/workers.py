@@ -1,4 +1,4 @@
-"""The one place where work is spread over processes."""
+"""The one place where work is spread over processes and machines."""
 
 import os
 import signal
@@ -6,28 +6,46 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
+from feature_store.cluster import ClusterExecutor, cluster_size
 from feature_store.errors import InputError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def worker_count(jobs: int | None) -> int:
-    if jobs is None or jobs == -1:
-        return cpu_count()
-    if jobs < 1:
-        raise InputError(f"--jobs is {jobs}. Give 1 or more, or leave it out to use all cores.")
-    return jobs
+@dataclass(frozen=True)
+class Workers:
+    """So many single-threaded processes: on this machine, or those of a Dask cluster."""
 
+    count: int = 1
+    cluster: str | None = None
 
-def workers(count: int) -> Executor:
-    """`count` single-threaded processes, to use in a `with` block. For one, work runs here as it is submitted."""
-    return _Processes(count) if count > 1 else _Inline()
+    @classmethod
+    def of(cls, jobs: int | None, cluster: str | None = None) -> Self:
+        if jobs is not None and jobs < 1 and jobs != -1:
+            raise InputError(f"--jobs is {jobs}. Give 1 or more, or leave it out to use all cores.")
+        available = cluster_size(cluster) if cluster else cpu_count()
+        return cls(available if jobs in (None, -1) else jobs, cluster)
+
+    @property
+    def inline(self) -> bool:
+        """Whether work runs in this process, as it is submitted."""
+        return self.count == 1 and not self.cluster
+
+    def at_most(self, count: int) -> Self:
+        return replace(self, count=max(1, min(self.count, count)))
+
+    def start(self) -> Executor:
+        """To use in a `with` block."""
+        if self.cluster:
+            return ClusterExecutor(self.cluster)
+        return _Inline() if self.inline else _Processes(self.count)
 
 
 class _Inline(Executor):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import cry_experiments as cry
-from cry_experiments.cli.options import CORPUS, RUN, SPLIT, TRAINING, command
+from cry_experiments.cli.options import CORPUS, RUN, SPLIT, TRAINING, WORKERS, command
 
 app = typer.Typer(
     help="Classify why a newborn cries, with scores that hold on unseen infants. A research tool, no medical device.",
@@ -24,13 +24,13 @@ ModelName = Annotated[str | None, typer.Argument(help="tabnet (the default), mlp
 ModelUri = Annotated[str, typer.Argument(help="Such as models:/cry-classifier@champion.")]
 
 
-@command(app, "data", "features", "jobs")
+@command(app, "data", "features", *WORKERS)
 def extract(**options: Any) -> Any:
     """Fill the feature store with whatever a corpus lacks."""
     return cry.extract(**options)
 
 
-@command(app, *CORPUS, "features", "jobs", "experiment")
+@command(app, *CORPUS, "features", *WORKERS, "experiment")
 def audit(**options: Any) -> Any:
     """Say whether a corpus can support a claim."""
     return cry.audit(**options)
@@ -92,7 +92,7 @@ def register(
     return cry.register(run or None, name=name, force=force, **options)
 
 
-@command(app, "jobs")
+@command(app, *WORKERS)
 def predict(
     model_uri: ModelUri,
     paths: Annotated[list[Path], typer.Argument(help="Audio files or folders; tables, for a model trained on one.")],
@@ -104,7 +104,7 @@ def predict(
     return predictions.shown_as_csv() if csv else predictions
 
 
-@command(app, *CORPUS, "jobs", "experiment")
+@command(app, *CORPUS, *WORKERS, "experiment")
 def evaluate(
     model_uri: ModelUri,
     distinct_subjects: Annotated[
@@ -128,7 +128,7 @@ def store_list() -> Any:
     return cry.store_list()
 
 
-@command(store, *CORPUS, "features", "jobs", name="export")
+@command(store, *CORPUS, "features", *WORKERS, name="export")
 def store_export(
     path: Annotated[Path, typer.Argument(help="A .parquet or .csv file.")],
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,

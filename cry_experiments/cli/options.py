@@ -34,12 +34,14 @@ _OPTIONS = {
     "from_model": _option(str, "A stored network to train further.", "URI"),
     "seed": _option(int, "Default: 0. It doesn't change the folds.", "N"),
     "jobs": _option(int, "Processes to use. Default: all cores.", "N"),
+    "cluster": _option(str, "A Dask scheduler whose workers do the work, such as tcp://HOST:8786.", "ADDRESS"),
     "device": _option(str, "auto (the default), cpu, cuda, cuda:N or mps.", "NAME"),
     "experiment": _option(str, "The MLflow experiment.", "NAME"),
 }
 CORPUS = ("data", "label", "classes", "subject_pattern")
 SPLIT = ("split", "folds", "test_size")
-RUN = ("seed", "jobs", "device", "experiment")
+WORKERS = ("jobs", "cluster")
+RUN = ("seed", *WORKERS, "device", "experiment")
 TRAINING = (*CORPUS, "features", *SPLIT, "select", "preset", "config", "set", *RUN)
 
 _AS_JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

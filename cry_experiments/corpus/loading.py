@@ -10,14 +10,14 @@ from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import Source
+from cry_experiments.corpus.stored import stored
 from cry_experiments.corpus.table_features import NO_AUDIO, TABLE, measure_table
-from cry_experiments.home import feature_store
-from cry_experiments.terminal import progress_bar
 from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
-from feature_store.extractors import load_extractor
+from feature_store.feature_set import FeatureSet
 from feature_store.near_copies import copy_groups
 from feature_store.peaks import Peaks
+from feature_store.workers import Workers
 
 DEFAULT_FEATURES = "compare13"
 
@@ -26,7 +26,13 @@ def list_clips(source: Source, config: Config) -> Listing:
     return annotate(read_listing(source.path, config.label), config)
 
 
-def measure_clips(listing: Listing, feature_set: str | None, jobs: int, columns: list[str] | None = None) -> Measured:
+def measure_clips(
+    listing: Listing,
+    feature_set: str | None,
+    workers: Workers,
+    columns: list[str] | None = None,
+    framewise: bool = False,
+) -> Measured:
     """`columns` are the features that a stored model needs."""
     if listing.features is not None:
         if feature_set not in (None, TABLE):
@@ -34,25 +40,25 @@ def measure_clips(listing: Listing, feature_set: str | None, jobs: int, columns:
         return measure_table(listing, listing.features, columns)
     if feature_set == TABLE:
         raise InputError(f"{NO_AUDIO} Give it a table with the same columns, or train on the audio.")
-    feature_set = feature_set or DEFAULT_FEATURES
-    with progress_bar(f"Extracting {feature_set}") as advance:
-        found = feature_store().features(list(listing.clips["path"]), load_extractor(feature_set), jobs, advance)
-    reasons = listing.clips["path"].map(found.unusable)
-    unusable = [Skipped(*entry) for entry in zip(listing.clips["clip"], reasons, strict=True) if pd.notna(entry[1])]
+    wanted = FeatureSet.parse(feature_set or DEFAULT_FEATURES, framewise)
+    found = wanted.join([stored(listing.clips, each, workers, f"Extracting {each.name}") for each in wanted.extractors])
+    clips = listing.clips.reset_index(drop=True)
+    unusable = [Skipped(clips["clip"][row], reason) for row, reason in sorted(found.unusable.items())]
     recordings = pd.DataFrame(map(vars, found.recordings)).rename(columns={"audio_sha256": "audio"})
-    clips = listing.clips[reasons.isna()].reset_index(drop=True).assign(**recordings)
-    return Measured(clips, found.values, found.names, feature_set, listing.skipped + unusable, found.extracted)
+    clips = clips.drop(list(found.unusable)).reset_index(drop=True).assign(**recordings)
+    skipped = listing.skipped + unusable
+    return Measured(clips, found.values, found.names, str(wanted), skipped, found.extracted, listing.notes)
 
 
-def _with_recordings(clips: pd.DataFrame, jobs: int) -> pd.DataFrame:
+def _with_recordings(clips: pd.DataFrame, workers: Workers) -> pd.DataFrame:
     """Adds `recording`, which copies and near-copies share, and each clip's `peaks`."""
     if "path" not in clips:
         return clips.assign(recording=clips["audio"], peaks=None)
     distinct = clips.drop_duplicates("audio").sort_values("audio")
-    with progress_bar("Listening for copies") as advance:
-        found = feature_store().features(list(distinct["path"]), Peaks(), jobs, advance)
+    found = stored(distinct, Peaks(), workers, "Listening for copies", in_memory=True)
     if found.unusable:
-        raise InputError(f"These files changed while they were being read: {some(found.unusable)}. Try again.")
+        changed = some(distinct["path"].iloc[list(found.unusable)])
+        raise InputError(f"These files changed while they were being read: {changed}. Try again.")
     audio = distinct["audio"].to_numpy()
     recordings = pd.Series(audio, audio).groupby(np.array(copy_groups(list(found.values)))).transform("min")
     return clips.assign(
@@ -60,10 +66,10 @@ def _with_recordings(clips: pd.DataFrame, jobs: int) -> pd.DataFrame:
     )
 
 
-def build_corpus(source: Source, measured: Measured, jobs: int = 1) -> Corpus:
+def build_corpus(source: Source, measured: Measured, workers: Workers = Workers()) -> Corpus:
     skipped = list(measured.skipped)
     _require_clips(source, measured.clips, skipped)
-    clips = _with_recordings(measured.clips, jobs)
+    clips = _with_recordings(measured.clips, workers)
     clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(folded))
     peaks = clips.pop("peaks")
     conflicting = clips.groupby("audio")["label"].transform("nunique") > 1

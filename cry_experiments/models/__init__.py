@@ -18,5 +18,5 @@ def changed_alike(models: Sequence[Model], settings: Mapping[str, Any]) -> list[
     """Gives each setting to those of the models that have it."""
     for key in settings:
         if not any(model.field_named(key) for model in models):
-            raise unknown("setting", key, {name for model in models for name in type(model).model_fields})
+            raise unknown("setting", key, {name for model in models for name in model.names()})
     return [model.changed({key: settings[key] for key in settings if model.field_named(key)}) for model in models]

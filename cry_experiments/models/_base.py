@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from cry_experiments.config import Settings
 from cry_experiments.corpus.rows import Rows
 from cry_experiments.job import Job
-from cry_experiments.selection import load_selector
+from cry_experiments.selection import Selection
 from feature_store.errors import InputError
 
 Weights = dict[str, np.ndarray]
 """All that a model learns. Plain arrays cross processes, and are stored without pickle."""
+
+PREPROCESSING = ("scale", "clip", *Selection.model_fields)
+"""The settings that only a model of one row for each clip has."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Range(Settings):
     log: bool = False
 
 
-class Model(Settings):
+class Model(Selection):
     """A model's settings and its code. It has no state: `fit` returns weights, and the other methods take them."""
 
     requirements: ClassVar[tuple[str, ...]] = ()
@@ -42,20 +45,24 @@ class Model(Settings):
     search_space: ClassVar[Mapping[str, Range | list[Any]]] = {}
     """For each setting that a sweep tunes, its range or its choices."""
 
+    frames: ClassVar[str | None] = None
+    """Its default feature set, if it takes frames. Its rows are then clips that `np.asarray` reads, unprocessed."""
+
     convex: ClassVar[bool] = False
     """Whether any starting weights lead to the same solution, so that a sweep may start from its last."""
 
     class_weight: Literal["balanced", "none"] = "balanced"
-    scale: Literal["standard", "none"] = "standard"
+    scale: Literal["standard", "range", "none"] = "standard"
     clip: float = Field(3, ge=0, description="Scaled features are clipped at this many deviations; 0 for no limit")
-    select: str = "none"
-    keep: int = Field(1024, ge=1, description="The most features that `select` keeps")
 
-    @field_validator("select")
     @classmethod
-    def _exists(cls, name: str) -> str:
-        load_selector(name)
-        return name
+    def names(cls) -> list[str]:
+        return [name for name in cls.model_fields if not (cls.frames and name in PREPROCESSING)]
+
+    @model_serializer(mode="wrap")
+    def _own_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        names = self.names()
+        return {name: value for name, value in serialise(self).items() if name in names}
 
     @property
     def name(self) -> str:
@@ -69,11 +76,16 @@ class Model(Settings):
     @property
     def preparation(self) -> tuple[object, ...]:
         """The settings that decide how rows are preprocessed."""
-        return self.scale, self.clip, self.select, self.select != "none" and self.keep, self.held_back
+        unused = ("keep",) if self.select == "none" else ()
+        return self.held_back, *(getattr(self, name) for name in PREPROCESSING if name not in unused)
 
     def device(self, asked: str) -> str:
         """Where it will train, given `--device`."""
         return "cpu"
+
+    def placed(self, device: str) -> Self:
+        """This model, scoring on the device that it has trained on if that is worth the transfer."""
+        return self
 
     def load_libraries(self) -> None:
         """Imports what only training needs, so that a fit's time doesn't include it."""

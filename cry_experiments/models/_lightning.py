@@ -4,11 +4,12 @@ import logging
 import math
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
@@ -20,27 +21,31 @@ from torch.optim import lr_scheduler
 from cry_experiments.corpus.rows import Rows, in_blocks
 from cry_experiments.job import Epoch, Job
 from cry_experiments.models._base import Task
-from cry_experiments.models._network import Network
+from cry_experiments.models._epoch_scores import epoch_scores
+from cry_experiments.models._network import Network, Stage
 from feature_store.errors import InputError
+from feature_store.files import atomically
 
 _BATCHES_IN_A_STEP = 32
+_SECONDS_BETWEEN_CHECKPOINTS = 5
 
 
-def train(model: Network, network: nn.Module, task: Task, job: Job) -> None:
-    """Trains `network` in place. With patience, it ends with the weights of its best epoch."""
+def train(model: Network, stage: Stage, task: Task, job: Job) -> None:
+    """Trains the stage's network in place. With patience, it ends with the weights of its best epoch."""
     batches = Batches(model.batches(len(task.train)))
-    learner = Learner(model, network.train(), task, job, len(batches.sizes))
+    learner = Learner(model, stage, task, job, len(batches.sizes))
+    learner.resume()
     accelerator, _, number = job.device.partition(":")
     with _quietly_and_interruptibly(), without_denormals():
         pl.Trainer(
-            max_epochs=learner.epochs,
+            max_epochs=0 if learner.out_of_patience else len(stage.epochs) - len(learner.history),
             accelerator=accelerator,
             devices=[int(number)] if number else 1,
             barebones=True,
             plugins=[LightningEnvironment()],  # inside a SLURM job, Lightning would take over its signals and tasks
         ).fit(learner, batches)
     if learner.best_state:
-        network.load_state_dict(learner.best_state)
+        stage.network.load_state_dict(learner.best_state)
 
 
 class Batches:
@@ -58,91 +63,136 @@ class Batches:
 
 
 class Learner(pl.LightningModule):
-    features: Tensor
     labels: Tensor
     class_weights: Tensor
 
-    def __init__(self, model: Network, network: nn.Module, task: Task, job: Job, batches: int) -> None:
+    def __init__(self, model: Network, stage: Stage, task: Task, job: Job, batches: int) -> None:
         super().__init__()
-        self.model, self.network, self.task, self.job, self.batches = model, network, task, job, batches
-        _, self.epochs = model.lengths(len(task.train))
+        self.model, self.stage, self.task, self.job = model, stage, task, job
+        self.network = stage.network.train().to(job.device)
         self.automatic_optimization = False
-        self.register_buffer("features", torch.from_numpy(task.train.features))
         self.register_buffer("labels", torch.from_numpy(task.train.labels))
         self.register_buffer("class_weights", torch.tensor(task.class_weights, dtype=torch.float32))
+        groups = [{"params": list(parameters), "lr": rate} for parameters, rate in stage.rates]
+        self.optimizer = torch.optim.AdamW(groups, weight_decay=model.weight_decay, fused=True)
+        self.schedule = self._schedule(batches)
+        self.scaler = torch.GradScaler(job.device.partition(":")[0], enabled=stage.mixed_precision)
         self.rng = np.random.default_rng(job.seed)
-        self.batch_scores: list[Tensor] = []
-        self.best_score, self.best_epoch = -math.inf, 0
+        self.answers: list[tuple[Tensor, Tensor, Tensor]] = []
+        """The loss, labels and predictions of this epoch's batches."""
+        self.history: list[dict[str, float]] = []
         self.best_state: dict[str, Tensor] = {}
+        self.checkpoint = job.checkpoints / f"from-epoch-{stage.epochs[0]}.pt" if job.checkpoints else None
+        self.last_saved = time.monotonic()
+
+    def _schedule(self, batches: int) -> lr_scheduler.LRScheduler:
+        model, peaks = self.model, [rate for _, rate in self.stage.rates]
+        if model.schedule == "one_cycle":
+            return lr_scheduler.OneCycleLR(self.optimizer, peaks, total_steps=len(self.stage.epochs) * batches)
+        decay = model.decay if model.schedule == "step" else 1
+        return lr_scheduler.StepLR(self.optimizer, model.decay_epochs * batches, decay)
 
     def configure_optimizers(self) -> Any:
-        model = self.model
-        optimizer = torch.optim.AdamW(
-            self.parameters(), model.learning_rate, weight_decay=model.weight_decay, fused=True
-        )
-        schedule: lr_scheduler.LRScheduler
-        if model.schedule == "one_cycle":
-            schedule = lr_scheduler.OneCycleLR(optimizer, model.learning_rate, total_steps=self.epochs * self.batches)
-        else:
-            decay = model.decay if model.schedule == "step" else 1
-            schedule = lr_scheduler.StepLR(optimizer, model.decay_epochs * self.batches, decay)
-        return [optimizer], [schedule]
+        return self.optimizer
 
     def training_step(self, batches: tuple[Tensor, ...], step: int) -> None:
-        (optimizer,), schedule = self.trainer.optimizers, cast(lr_scheduler.LRScheduler, self.lr_schedulers())
         for rows in batches:
-            optimizer.zero_grad()
-            self._loss(self.features.index_select(0, rows), self.labels[rows]).backward()
+            self.optimizer.zero_grad()
+            self.scaler.scale(self._loss(self.stage.train(rows), self.labels[rows])).backward()
             if self.model.gradient_clip:
+                self.scaler.unscale_(self.optimizer)
                 nn.utils.clip_grad_norm_(self.parameters(), self.model.gradient_clip)
-            optimizer.step()
-            schedule.step()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            last_group = self.optimizer.param_groups[-1]
+            self.pace = {"learning_rate": last_group["lr"], "momentum": last_group["betas"][0]}
+            self.schedule.step()
 
-    def _loss(self, features: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
         targets = self.class_weights.diag()[labels]
         if self.model.mixup:
-            shares = self.rng.beta(self.model.mixup, self.model.mixup, (len(labels), 1))
+            shares = self.rng.beta(self.model.mixup, self.model.mixup, len(labels))
             share = torch.from_numpy(np.maximum(shares, 1 - shares).astype(np.float32)).to(self.device)
-            features, targets = (values.roll(1, 0).lerp(values, share) for values in (features, targets))
+            inputs, targets = (
+                values.roll(1, 0).lerp(values, share.view(-1, *[1] * (values.ndim - 1))) for values in (inputs, targets)
+            )
         if self.model.input_noise:
-            features = features.add(torch.randn_like(features), alpha=self.model.input_noise)
-        logits, penalty = self.model.forward(self.network, features)
+            inputs = inputs.add(torch.randn_like(inputs), alpha=self.model.input_noise)
+        logits, penalty = self._forward(inputs)
         loss = nn.functional.cross_entropy(logits, targets) + penalty
-        self.batch_scores.append(torch.stack([loss.detach(), (logits.argmax(dim=1) == labels).float().mean()]))
+        self.answers.append((loss.detach()[None], labels, logits.argmax(dim=1)))
         return loss
 
+    def _forward(self, inputs: Tensor) -> tuple[Tensor, Tensor | float]:
+        # Lightning's own would span a whole step, and keep stale copies of the weights from one batch to the next.
+        with torch.autocast(self.device.type, torch.float16, enabled=self.stage.mixed_precision):
+            logits, penalty = self.model.forward(self.network, inputs)
+        return logits.float(), penalty
+
     def on_train_epoch_end(self) -> None:
-        epoch = self.current_epoch + 1
-        loss, accuracy = torch.stack(self.batch_scores).mean(dim=0).tolist()
-        self.batch_scores.clear()
-        if not math.isfinite(loss):
+        epoch = self.stage.epochs[len(self.history)]
+        losses, labels, predicted = (torch.cat(column).cpu().numpy() for column in zip(*self.answers, strict=True))
+        self.answers.clear()
+        if not math.isfinite(loss := float(losses.mean())):
             raise InputError(f"Training diverged in epoch {epoch}: the loss is {loss}. Lower learning_rate.")
-        metrics = {"train_loss": loss, "batch_accuracy": accuracy}
+        metrics = {"train_loss": loss, **epoch_scores("batch", labels, predicted), **self.pace}
+        self.history.append(metrics)
         if self.task.validation:
             metrics |= self._validate(self.task.validation)
         if self.model.patience and self.task.validation:
-            self._keep_if_best(metrics[self.model.monitor] * (-1 if self.model.monitor == "val_loss" else 1), epoch)
-            self.trainer.should_stop = epoch - self.best_epoch >= self.model.patience
-            metrics["best_epoch"] = self.best_epoch
-        self.job.observer(Epoch(epoch, self.epochs, metrics))
+            watched = np.array([past[self.model.monitor] for past in self.history])
+            metrics["best_epoch"] = self.stage.epochs[np.argmax(-watched if "loss" in self.model.monitor else watched)]
+            if metrics["best_epoch"] == epoch:
+                self.best_state = deepcopy(self.network.state_dict())
+            self.trainer.should_stop = self.out_of_patience
+        self._save()
+        self._report(len(self.history))
+
+    @property
+    def out_of_patience(self) -> bool:
+        best = self.history[-1].get("best_epoch") if self.history else None
+        return best is not None and self.stage.epochs[len(self.history) - 1] - best >= self.model.patience
 
     @torch.no_grad()
     def _validate(self, rows: Rows) -> dict[str, float]:
         self.network.eval()
-        pieces = torch.from_numpy(rows.features).split(1024)
-        logits = torch.cat([self.model.forward(self.network, piece.to(self.device))[0] for piece in pieces])
+        pieces = torch.arange(len(rows), device=self.device).split(self.model.batch_size)
+        logits = torch.cat([self._forward(self.stage.validation(piece))[0] for piece in pieces])
         self.network.train()
-        labels = torch.from_numpy(rows.labels).to(self.device)
-        right = (logits.argmax(dim=1) == labels).cpu().numpy()
-        return {
-            "val_loss": nn.functional.cross_entropy(logits, labels, self.class_weights).item(),
-            "val_accuracy": float(right.mean()),
-            "val_uar": float(np.mean([right[rows.labels == label].mean() for label in np.unique(rows.labels)])),
-        }
+        loss = nn.functional.cross_entropy(logits, torch.from_numpy(rows.labels).to(self.device), self.class_weights)
+        scores = epoch_scores("val", rows.labels, logits.argmax(dim=1).cpu().numpy())
+        return {"val_loss": loss.item(), "val_uar": scores["val_recall"], **scores}
 
-    def _keep_if_best(self, score: float, epoch: int) -> None:
-        if score > self.best_score:
-            self.best_score, self.best_epoch, self.best_state = score, epoch, deepcopy(self.network.state_dict())
+    def _report(self, epochs: int) -> None:
+        done = float(np.interp(epochs, [0, len(self.stage.epochs)], self.stage.shares))
+        _, of = self.model.lengths(len(self.task.train))
+        self.job.observer(Epoch(self.stage.epochs[epochs - 1], of, self.history[epochs - 1], done=done))
+
+    @property
+    def _stateful(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self.optimizer, "schedule": self.schedule, "scaler": self.scaler}
+
+    def _save(self) -> None:
+        if self.checkpoint is None or time.monotonic() - self.last_saved < _SECONDS_BETWEEN_CHECKPOINTS:
+            return
+        state = {name: part.state_dict() for name, part in self._stateful.items()}
+        state |= {"history": self.history, "best": self.best_state}
+        state |= {"torch_rng": torch.get_rng_state(), "numpy_rng": self.rng.bit_generator.state}
+        with atomically(self.checkpoint) as temporary, temporary.open("wb") as file:
+            torch.save(state, file)
+        self.last_saved = time.monotonic()
+
+    def resume(self) -> None:
+        if self.checkpoint is None or not self.checkpoint.exists():
+            return
+        state = torch.load(self.checkpoint, "cpu", weights_only=True)
+        for name, part in self._stateful.items():
+            part.load_state_dict(state[name])
+        self.history, self.best_state = state["history"], state["best"]
+        torch.set_rng_state(state["torch_rng"])
+        self.rng.bit_generator.state = state["numpy_rng"]
+        for epochs in range(1, len(self.history) + 1):
+            self._report(epochs)
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,8 +14,23 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from cry_experiments.job import Job
-from cry_experiments.models._base import Model, Task, Weights
+from cry_experiments.models._base import PREPROCESSING, Model, Task, Weights
 from feature_store.errors import InputError
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Some epochs with one optimiser and one schedule."""
+
+    network: nn.Module
+    epochs: range
+    rates: list[tuple[Iterable[nn.Parameter], float]]
+    train: Callable[[Tensor], Tensor]
+    """From row numbers, the network's input."""
+    validation: Callable[[Tensor], Tensor]
+    shares: tuple[float, float] = (0, 1)
+    """How much of the fit's work is done before it and after it."""
+    mixed_precision: bool = False
 
 
 class Network(Model):
@@ -50,6 +67,14 @@ class Network(Model):
         """The logits, and any penalty to add to the loss."""
         return network(features), 0.0
 
+    def stages(self, network: nn.Module, task: Task, job: Job) -> Iterator[Stage]:
+        train, validation = (
+            torch.from_numpy(rows.features).to(job.device) for rows in (task.train, task.validation or task.train[:0])
+        )
+        epochs = range(1, self.lengths(len(task.train))[1] + 1)
+        rates = [(network.parameters(), self.learning_rate)]
+        yield Stage(network, epochs, rates, partial(train.index_select, 0), partial(validation.index_select, 0))
+
     @property
     def held_back(self) -> float:
         return self.validation_share
@@ -79,7 +104,7 @@ class Network(Model):
 
     def continued(self, settings: Mapping[str, Any]) -> Self:
         changed = self.changed(settings)
-        for name in ("scale", "clip", "select", "keep", *self.architecture):
+        for name in (*PREPROCESSING, *self.architecture):
             if getattr(changed, name) != getattr(self, name):
                 raise InputError(f"The stored weights need {name} = {getattr(self, name)}. Leave that setting out.")
         return changed
@@ -91,16 +116,21 @@ class Network(Model):
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:
         from cry_experiments.models._lightning import train  # a model that only predicts needs no Lightning
 
-        shape = (task.train.features.shape[1], len(task.train.classes))
+        shape = (math.prod(task.train.features.shape[1:]), len(task.train.classes))
         with torch.random.fork_rng():
             torch.manual_seed(job.seed)
             network = self.restore(start) if start else self.build(*shape)
-            train(self, network, task, job)
+            for stage in self.stages(network, task, job):
+                train(self, stage, task, job)
         return {"shape": np.array(shape)} | {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+
+    def skeleton(self, weights: Weights) -> nn.Module:
+        """A network that these weights fit."""
+        return self.build(*weights["shape"].tolist())
 
     def restore(self, weights: Weights) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
-            network = self.build(*weights["shape"].tolist())
+            network = self.skeleton(weights)
         network.load_state_dict({name: torch.tensor(value) for name, value in weights.items() if name != "shape"})
         return network
 

@@ -3,13 +3,31 @@
 from collections.abc import Callable
 
 import numpy as np
+from pydantic import Field, PositiveInt, field_validator
 
+from cry_experiments.config import Settings
 from cry_experiments.corpus.rows import Rows
 from cry_experiments.job import Job
 from feature_store.plugins import load_plugin
 
-Selector = Callable[[Rows, int, Job], np.ndarray]
-"""From training rows and the most features to keep, the positions of those kept, in order."""
+
+class Selection(Settings):
+    select: str = "none"
+    keep: PositiveInt = Field(1024, description="The most features that `select` keeps")
+    mcgp_population: int = Field(30, ge=6)
+    mcgp_generations: PositiveInt = 15
+    mcgp_weight_generations: PositiveInt = Field(20, description="Of the algorithm that fits each network's weights")
+    mcgp_target: float = Field(1, gt=0, le=1, description="The accuracy at which evolution stops")
+
+    @field_validator("select")
+    @classmethod
+    def _exists(cls, name: str) -> str:
+        load_selector(name)
+        return name
+
+
+Selector = Callable[[Rows, Selection, Job], np.ndarray]
+"""From training rows, the positions of the features to keep, in order."""
 
 
 def load_selector(name: str) -> Selector:

@@ -20,12 +20,11 @@ from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.classifier import FORMAT_VERSION, Classifier
 from feature_store.errors import InputError
-from feature_store.extractors import load_extractor
 
 _FOLDER = "classifier"
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors", "beautifulsoup4"),
-    *("av", "opensmile"),
+    *("av", "pyarrow", "joblib"),
 )
 
 
@@ -36,7 +35,9 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     inputs = None if classifier.feature_set == TABLE else Schema([ColSpec("binary", "audio")])
     # A local version such as `+cpu` is on no package index.
-    pins = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *predictor.model.requirements)]
+    extracting = classifier.extractors.requirements if classifier.extractors else []
+    needed = dict.fromkeys([*_REQUIREMENTS, *extracting, *predictor.model.requirements])
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in needed]
     run.flush()
     # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
     params = run.client.get_run(run.id).data.params
@@ -76,8 +77,8 @@ def load_classifier(uri: str) -> Classifier:
         if not folder.is_dir():
             raise InputError(f"{uri} is not a model that cry-experiments made.")
         classifier = Classifier.load(folder)
-    if classifier.feature_set != TABLE:
-        then, now = classifier.extractor_settings, load_extractor(classifier.feature_set).settings
+    if classifier.extractors:
+        then, now = classifier.extractor_settings, classifier.extractors.settings
         if then != now:
             say(f"The model's features were extracted with {then}, and will now be with {now}.")
     return classifier

@@ -22,7 +22,7 @@ def log_config(run: Run, config: Config) -> None:
 
 
 def log_epoch(run: Run, fold: int, epoch: Epoch) -> None:
-    prefix = "" if fold == FINAL else f"fold{fold}/"
+    prefix = ("" if fold == FINAL else f"fold{fold}/") + (epoch.stage and f"{epoch.stage}_")
     run.log_metrics({prefix + name: value for name, value in epoch.metrics.items()}, epoch.number)
 
 

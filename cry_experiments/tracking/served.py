@@ -13,7 +13,6 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from cry_experiments.corpus.table_features import NO_AUDIO, TABLE
 from cry_experiments.text import some
 from cry_experiments.training.classifier import Classifier
-from feature_store.errors import InputError
 
 MAX_REQUEST_BYTES = 256 * 2**20
 MAX_REQUEST_CLIPS = 10_000
@@ -43,7 +42,7 @@ class ServedModel:
             raise BadRequestError("Each `audio` value must be a file's bytes, or those bytes in base64.")
         if sum(map(len, clips)) > MAX_REQUEST_BYTES:
             raise BadRequestError(f"The audio in one request is limited to {MAX_REQUEST_BYTES // 2**20} MiB.")
-        return self.classifier.classify(np.stack([self._measure(row, clip) for row, clip in enumerate(clips)]))
+        return self.classifier.classify(np.concatenate([self._measure(row, clip) for row, clip in enumerate(clips)]))
 
     def _features(self, model_input: object) -> np.ndarray:
         try:
@@ -59,10 +58,10 @@ class ServedModel:
         return features
 
     def _measure(self, row: int, clip: bytes | bytearray | str) -> np.ndarray:
-        try:
-            return self.classifier.measure(_file_bytes(clip))
-        except InputError as error:
-            raise BadRequestError(f"The audio in row {row} is {error}.") from error
+        found = self.classifier.extractors.measure(_file_bytes(clip))
+        if found.unusable:
+            raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
+        return found.values
 
 
 def _file_bytes(clip: bytes | bytearray | str) -> bytes:

@@ -10,7 +10,6 @@ from cry_experiments.config import Config
 from cry_experiments.corpus.splits import Split
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.plots import confusion_plot
-from cry_experiments.job import Epoch
 from cry_experiments.tracking.history import search
 from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_predictions
 from cry_experiments.tracking.runs import Run
@@ -47,8 +46,8 @@ class TrialLog:
             run.end("FAILED")
             return
         for fold, fit in attempt.fits.items():
-            for number, metrics in fit.curves.iterrows():
-                log_epoch(run, fold, Epoch(number, len(fit.curves), metrics.to_dict()))
+            for epoch in fit.epochs:
+                log_epoch(run, fold, epoch)
         for number, loss in attempt.mean_loss().items():
             run.log_metrics({"train_loss": loss}, number)
         log_class_weights(run, next(iter(attempt.fits.values())).class_weights)

@@ -11,13 +11,13 @@ import pandas as pd
 from safetensors.numpy import load_file, save_file
 
 from cry_experiments.corpus.exposure import Exposure
+from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.models import load_model
 from cry_experiments.text import folded
 from cry_experiments.training.predictor import Predictor
-from cry_experiments.training.preprocessing import Preprocessor
-from feature_store.audio import decode
+from cry_experiments.training.preprocessing import preprocessing_of
 from feature_store.errors import require_format
-from feature_store.extractors import load_extractor, measure
+from feature_store.feature_set import FeatureSet
 
 FORMAT_VERSION = 1
 
@@ -31,8 +31,13 @@ class Classifier:
     exposure: Exposure
     synthetic: bool
 
-    def measure(self, audio: Path | bytes) -> np.ndarray:
-        return measure(load_extractor(self.feature_set), decode(audio).samples)
+    @property
+    def framewise(self) -> bool:
+        return bool(self.predictor.model.frames)
+
+    @property
+    def extractors(self) -> FeatureSet | None:
+        return None if self.feature_set == TABLE else FeatureSet.parse(self.feature_set, self.framewise)
 
     def own_labels(self, labels: pd.Series) -> pd.Series:
         """In the model's spelling, and missing where it has no such class."""
@@ -72,9 +77,10 @@ class Classifier:
     def load(cls, folder: Path) -> Self:
         description = json.loads((folder / "classifier.json").read_text(encoding="utf-8"))
         require_format("The model", description["format_version"], FORMAT_VERSION)
+        model = load_model(description["model"], description["settings"])
         predictor = Predictor(
-            load_model(description["model"], description["settings"]),
-            Preprocessor(**load_file(folder / "preprocessor.safetensors")),
+            model,
+            preprocessing_of(model)(**load_file(folder / "preprocessor.safetensors")),
             load_file(folder / "weights.safetensors"),
             tuple(description["classes"]),
             description["temperature"],

@@ -36,7 +36,7 @@ class Trained:
 
 def cross_validate(plan: Plan, pool: Pool, observer: FoldObserver = ignore) -> Trained:
     folds = plan.split.folds
-    plans = [replace(plan, fold=fold).observed_by(partial(observer, fold)) for fold in (FINAL, *folds)]
+    plans = [_of_fold(plan, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *folds)]
     fits = pool.run(plans)  # the final fit is the longest, so it starts first
     final = next(fits)
     predictions, curves = [], {}
@@ -44,3 +44,8 @@ def cross_validate(plan: Plan, pool: Pool, observer: FoldObserver = ignore) -> T
         predictions.append(fit.predictions)
         curves[fold] = fit.curves
     return Trained(final, predictions, curves)
+
+
+def _of_fold(plan: Plan, fold: int) -> Plan:
+    checkpoints = plan.job.checkpoints and plan.job.checkpoints / f"fold{fold}"
+    return replace(plan, fold=fold, job=replace(plan.job, checkpoints=checkpoints))

@@ -9,33 +9,34 @@ from cry_experiments.corpus.rows import Rows
 from cry_experiments.job import Job
 from cry_experiments.models import Model, Task, Weights
 from cry_experiments.training.predictor import Predictor
-from cry_experiments.training.preprocessing import Preprocessor
+from cry_experiments.training.preprocessing import Preprocessing, preprocessing_of
 
 
 @dataclass(frozen=True)
 class Prepared:
-    preprocessor: Preprocessor
+    preprocessor: Preprocessing
     train: Rows
     validation: Rows | None
     validating: np.ndarray
     """Which of the given rows went to `validation`."""
 
 
-def prepare(model: Model, rows: Rows, job: Job, known: Preprocessor | None = None) -> Prepared:
+def prepare(model: Model, rows: Rows, job: Job, known: Preprocessing | None = None) -> Prepared:
     """Overwrites `rows.features`, so that a fit holds one copy of them. A `known` preprocessor is used as it is."""
     validating = hold_out(rows.labels, rows.units, model.held_back) if model.held_back else np.zeros(len(rows), bool)
     train, validation = _parted_in_place(rows, validating) if validating.any() else (rows, None)
     if known:
         preprocessor, features = known, known.overwriting(train.features)
     else:
-        preprocessor, features = Preprocessor.fit_overwriting(model, train, job)
+        preprocessor, features = preprocessing_of(model).fit_overwriting(model, train, job)
     validation = validation and replace(validation, features=preprocessor.overwriting(validation.features))
     return Prepared(preprocessor, replace(train, features=features), validation, validating)
 
 
 def fit(model: Model, prepared: Prepared, job: Job, start: Weights | None = None) -> Predictor:
     task = Task(prepared.train, prepared.validation, class_weights(model, prepared.train))
-    return Predictor(model, prepared.preprocessor, model.fit(task, job, start), prepared.train.classes)
+    weights = model.fit(task, job, start)
+    return Predictor(model.placed(job.device), prepared.preprocessor, weights, prepared.train.classes)
 
 
 def class_weights(model: Model, rows: Rows) -> np.ndarray:

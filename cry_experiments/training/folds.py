@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,10 +12,11 @@ from threadpoolctl import threadpool_limits
 from cry_experiments.corpus.rows import FeatureRows, Rows
 from cry_experiments.corpus.splits import TEST, Split
 from cry_experiments.evaluation.predictions import prediction_rows
-from cry_experiments.job import Epoch, Job, Observer
+from cry_experiments.job import TRAINING, Epoch, Job, Observer
 from cry_experiments.models import Model
 from cry_experiments.text import in_order
 from cry_experiments.training.fitting import class_weights, fit, prepare
+from cry_experiments.training.learnt import Learnt
 from cry_experiments.training.predictor import Predictor
 
 FINAL = TEST
@@ -39,9 +41,17 @@ class Fit:
     predictor: Predictor
     predictions: pd.DataFrame
     class_weights: dict[str, float]
-    curves: pd.DataFrame
-    """A row for each epoch."""
+    epochs: list[Epoch]
     seconds: float
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each epoch."""
+        return self.stage(TRAINING)
+
+    def stage(self, name: str) -> pd.DataFrame:
+        rows = {epoch.number: epoch.metrics for epoch in self.epochs if epoch.stage == name}
+        return pd.DataFrame.from_dict(rows, orient="index")
 
     @property
     def converged(self) -> bool | None:
@@ -50,34 +60,41 @@ class Fit:
 
 
 def fit_fold(plan: Plan, features: FeatureRows) -> Fit:
-    model, split, start = plan.model, plan.split, plan.start
-    classes = in_order([*split.classes, *(start.classes if start else ())])
-    epochs: dict[int, dict[str, float]] = {}
-
-    def record(epoch: Epoch) -> None:
-        epochs[epoch.number] = dict(epoch.metrics)
-        plan.job.observer(epoch)
+    split = plan.split
+    classes = in_order([*split.classes, *(plan.start.classes if plan.start else ())])
 
     def predicted(clips: pd.DataFrame, part: str | np.ndarray) -> pd.DataFrame:
-        probabilities = predictor.probabilities_at(features, clips.index.to_numpy())
-        return prediction_rows(clips, part, probabilities, predictor.classes, classes)
+        probabilities = learnt.predictor.probabilities_at(features, clips.index.to_numpy())
+        return prediction_rows(clips, part, probabilities, learnt.predictor.classes, classes)
 
     training, held_out = split.training(plan.fold), split.held_out(plan.fold)
-    model.load_libraries()
+    job = replace(plan.job, device=plan.model.device(plan.job.device))
+    plan.model.load_libraries()
     # The number of threads changes how sums are rounded, and so the result. Cores go to fits side by side instead.
     with threadpool_limits(1):
-        started = time.perf_counter()
-        prepared = prepare(model, _rows(features, training, start), plan.job, start.preprocessor if start else None)
-        predictor = fit(model, prepared, replace(plan.job, observer=record), (start.weights or None) if start else None)
-        seconds = time.perf_counter() - started
-
+        learnt = Learnt.recall(plan.model, job) or _learn(plan, features, job)
         tables = [predicted(held_out, "test" if plan.fold == FINAL else "cv")] if len(held_out) else []
         if plan.fold == FINAL:
-            own = predicted(training, np.where(prepared.validating, "validation", "train"))
+            own = predicted(training, np.where(learnt.validating, "validation", "train"))
             tables.append(own[training["scored"]])
-    weights = dict(zip(predictor.classes, class_weights(model, prepared.train).tolist(), strict=True))
     predictions = pd.concat(tables) if tables else pd.DataFrame()
-    return Fit(predictor, predictions, weights, pd.DataFrame.from_dict(epochs, orient="index"), seconds)
+    return Fit(learnt.predictor, predictions, learnt.class_weights, learnt.epochs, learnt.seconds)
+
+
+def _learn(plan: Plan, features: FeatureRows, job: Job) -> Learnt:
+    model, start, epochs = plan.model, plan.start, []
+
+    def record(epoch: Epoch) -> None:
+        epochs.extend([epoch] if epoch.metrics else [])
+        job.observer(epoch)
+
+    recorded, started = replace(job, observer=record), time.perf_counter()
+    rows = _rows(features, plan.split.training(plan.fold), start)
+    prepared = prepare(model, rows, recorded, start.preprocessor if start else None)
+    del rows  # after selection, most of it is no longer needed
+    predictor = fit(model, prepared, recorded, (start.weights or None) if start else None)
+    weights = dict(zip(predictor.classes, class_weights(model, prepared.train).tolist(), strict=True))
+    return Learnt(predictor, prepared.validating, weights, epochs, time.perf_counter() - started).kept(job)
 
 
 def _rows(features: FeatureRows, clips: pd.DataFrame, start: Predictor | None) -> Rows:

@@ -1,37 +1,39 @@
 """Runs fits side by side on one copy of the features, and relays their epochs to this process."""
 
 import json
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
+from cry_experiments.corpus.rows import FeatureRows
+from cry_experiments.home import scratch_folder
 from cry_experiments.job import Epoch, Observer
 from cry_experiments.training.folds import Fit, Plan, fit_fold
-from feature_store.workers import workers
+from feature_store.workers import Workers
 
 
 class Pool:
-    def __init__(self, executor: Executor, size: int, features: np.ndarray, scratch: Path) -> None:
-        self.size = size
-        self._executor, self._features, self._scratch = executor, features, scratch
+    def __init__(self, executor: Executor, workers: Workers, features: np.ndarray, scratch: Path) -> None:
+        self.size, self._inline = workers.count, workers.inline
+        self._executor, self._scratch = executor, scratch
         self._relays: dict[Future[Fit], _Relay] = {}
         self._numbers = count()
-        self._stored = _StoredRows(scratch / "features", features.shape[1])
-        if size > 1:
-            features.astype(np.float32, copy=False).tofile(self._stored.path)
+        self._features: FeatureRows = features
+        if not self._inline and features.ndim == 2:  # frames are on disk already
+            self._features = _StoredRows.write(scratch / "features", features)
 
     def submit(self, plan: Plan) -> Future[Fit]:
-        if self.size == 1:
+        if self._inline:
             return self._executor.submit(fit_fold, plan, self._features)
         log = _EpochLog(self._scratch / f"{next(self._numbers)}.jsonl")
         log.path.touch()
-        future = self._executor.submit(fit_fold, plan.observed_by(log), self._stored)
+        future = self._executor.submit(fit_fold, plan.observed_by(log), self._features)
         self._relays[future] = _Relay(log.path, plan.job.observer)
         return future
 
@@ -58,9 +60,9 @@ class Pool:
 
 
 @contextmanager
-def open_pool(features: np.ndarray, size: int) -> Iterator[Pool]:
-    with tempfile.TemporaryDirectory(prefix="cry-", ignore_cleanup_errors=True) as scratch, workers(size) as executor:
-        yield Pool(executor, size, features, Path(scratch))
+def open_pool(features: np.ndarray, workers: Workers) -> Iterator[Pool]:
+    with scratch_folder(shared=bool(workers.cluster)) as scratch, workers.start() as executor:
+        yield Pool(executor, workers, features, scratch)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ class _StoredRows:
 
     path: Path
     width: int
+
+    @classmethod
+    def write(cls, path: Path, features: np.ndarray) -> Self:
+        path.write_bytes(np.ascontiguousarray(features, np.float32).data)
+        return cls(path, features.shape[1])
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         features = np.empty((len(rows), self.width), np.float32)
@@ -94,10 +101,17 @@ class _EpochLog:
 class _Relay:
     path: Path
     observer: Observer
-    relayed: int = 0
+    position: int = 0
+    relayed: set[tuple[str, int]] = field(default_factory=set)
+    """A fit whose worker died starts again on another, and repeats its epochs."""
 
     def catch_up(self) -> None:
-        *whole_lines, _ = self.path.read_text(encoding="utf-8").split("\n")
-        for line in whole_lines[self.relayed :]:
-            self.observer(Epoch(*json.loads(line)))
-        self.relayed = len(whole_lines)
+        with self.path.open("rb") as file:
+            file.seek(self.position)
+            *whole_lines, _ = file.read().split(b"\n")
+        for line in whole_lines:
+            self.position += len(line) + 1
+            epoch = Epoch(*json.loads(line))
+            if not epoch.metrics or (epoch.stage, epoch.number) not in self.relayed:
+                self.relayed.add((epoch.stage, epoch.number))
+                self.observer(epoch)

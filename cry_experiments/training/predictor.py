@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from cry_experiments.corpus.rows import FeatureRows, in_blocks
 from cry_experiments.models import Model, Weights
-from cry_experiments.training.preprocessing import Preprocessor
+from cry_experiments.training.preprocessing import Preprocessing, Preprocessor
 
 _ROWS_AT_ONCE = 512
 
@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 512
 @dataclass(frozen=True)
 class Predictor:
     model: Model
-    preprocessor: Preprocessor
+    preprocessor: Preprocessing
     weights: Weights
     classes: tuple[str, ...]
     temperature: float = 1.0
@@ -28,11 +28,18 @@ class Predictor:
         logits = np.concatenate([self.model.logits(self.weights, piece) for piece in pieces])
         return softmax(logits.astype(np.float64) / self.temperature, axis=1)
 
+    @property
+    def columns(self) -> np.ndarray | None:
+        """The features that reach the model, unless it takes frames."""
+        return self.preprocessor.columns if isinstance(self.preprocessor, Preprocessor) else None
+
     def importances(self, features: np.ndarray) -> np.ndarray | None:
         """Each input feature's share of the influence on these rows' scores."""
+        if self.columns is None:
+            return None
         of_kept = self.model.importances(self.weights, self.preprocessor(features))
         if of_kept is None or not of_kept.any():
             return None
         shares = np.zeros(features.shape[1])
-        shares[self.preprocessor.columns] = of_kept / of_kept.sum()
+        shares[self.columns] = of_kept / of_kept.sum()
         return shares

@@ -26,10 +26,14 @@ class Preprocessor:
         mean, deviation = _moments(rows.features)
         if model.scale == "standard":
             everything = cls(np.arange(width), mean, mean, deviation, np.array(model.clip or np.inf))
+        elif model.scale == "range":
+            low, high = (extreme.reduce(rows.features, initial=np.nan) for extreme in (np.fmin, np.fmax))
+            spread = np.where(high > low, high / 2 - low / 2, 1)
+            everything = cls(np.arange(width), mean, np.nan_to_num(high / 2 + low / 2), spread, np.array(np.inf))
         else:
             everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
         scaled = everything.overwriting(rows.features)
-        kept = load_selector(model.select)(replace(rows, features=scaled), model.keep, job)
+        kept = load_selector(model.select)(replace(rows, features=scaled), model, job)
         chosen = cls(kept, mean[kept], everything.centre[kept], everything.spread[kept], everything.limit)
         return chosen, chosen._selected(scaled)
 
@@ -48,6 +52,27 @@ class Preprocessor:
 
     def _selected(self, features: np.ndarray) -> np.ndarray:
         return features if len(self.columns) == features.shape[1] else features.take(self.columns, axis=1)
+
+
+@dataclass(frozen=True)
+class Unprocessed:
+    """Frames reach their model as they are stored."""
+
+    @classmethod
+    def fit_overwriting(cls, model: Model, rows: Rows, job: Job) -> tuple[Self, np.ndarray]:
+        return cls(), rows.features
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features
+
+    overwriting = __call__
+
+
+Preprocessing = Preprocessor | Unprocessed
+
+
+def preprocessing_of(model: Model) -> type[Preprocessing]:
+    return Unprocessed if model.frames else Preprocessor
 
 
 def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from cry_experiments.models import Model, load_model
 from cry_experiments.training.folds import Plan
 from cry_experiments.training.pool import open_pool
 from feature_store.errors import InputError
+from feature_store.workers import Workers
 
 
 def probe_splits(corpus: Corpus) -> dict[str, Split]:
@@ -25,8 +26,8 @@ def probe_splits(corpus: Corpus) -> dict[str, Split]:
     return splits
 
 
-def quick_score(corpus: Corpus, split: Split, jobs: int) -> Scores:
-    return _score(load_model("linear_svc", {}), corpus.features, split, jobs)
+def quick_score(corpus: Corpus, split: Split, workers: Workers) -> Scores:
+    return _score(load_model("linear_svc", {}), corpus.features, split, workers)
 
 
 def shortcut_scores(corpus: Corpus, split: Split) -> dict[str, Scores]:
@@ -43,10 +44,10 @@ def shortcut_scores(corpus: Corpus, split: Split) -> dict[str, Scores]:
     }
     properties["all properties together"] = np.hstack(list(properties.values()))
     model = load_model("linear_svc", {"C": 0.1, "scale": "none"})
-    return {name: _score(model, values.astype(np.float32), split, jobs=1) for name, values in properties.items()}
+    return {name: _score(model, values.astype(np.float32), split, Workers()) for name, values in properties.items()}
 
 
-def _score(model: Model, features: np.ndarray, split: Split, jobs: int) -> Scores:
-    with open_pool(features, min(jobs, len(split.folds))) as pool:
+def _score(model: Model, features: np.ndarray, split: Split, workers: Workers) -> Scores:
+    with open_pool(features, workers.at_most(len(split.folds))) as pool:
         fits = pool.run([Plan(model, split, fold) for fold in split.folds])
         return Scores(pd.concat([fit.predictions for fit in fits], ignore_index=True))

@@ -18,7 +18,8 @@ from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.folds import FINAL, Plan
 from cry_experiments.workflows._census import corpus_notes, show_census
 from feature_store.errors import InputError
-from feature_store.workers import worker_count
+from feature_store.feature_set import FeatureSet
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -30,28 +31,32 @@ class Setup:
     split: Split
     start: Classifier | None
     asked_device: str
-    jobs: int
+    workers: Workers
 
     @classmethod
-    def of(cls, config: Config, jobs: int | None, device: str) -> Self:
+    def of(cls, config: Config, workers: Workers, device: str) -> Self:
         start = load_classifier(config.from_model) if config.from_model else None
         model = _continued(start, config) if start else load_model(config.model, config.settings)
-        model.device(device)
-        jobs = worker_count(jobs)
+        if not workers.cluster:
+            model.device(device)
         connect()  # so that a fault there is met before extraction
         source = locate(config.data)
         listing = list_clips(source, config)
         split_kind(listing.clips, config)
-        features, columns = (start.feature_set, start.feature_names) if start else (config.features, None)
-        corpus = build_corpus(source, measure_clips(listing, features, jobs, columns), jobs)
+        features, columns = (
+            (start.feature_set, start.feature_names) if start else (config.features or model.frames, None)
+        )
+        corpus = build_corpus(source, measure_clips(listing, features, workers, columns, bool(model.frames)), workers)
         show_census(corpus)
         config = config.model_copy(update={"data": source.data, "features": corpus.feature_set})
-        return cls.on(corpus, config, model, start, device, jobs)
+        return cls.on(corpus, config, model, start, device, workers)
 
     @classmethod
-    def on(cls, corpus: Corpus, config: Config, model: Model, start: Classifier | None, device: str, jobs: int) -> Self:
+    def on(
+        cls, corpus: Corpus, config: Config, model: Model, start: Classifier | None, device: str, workers: Workers
+    ) -> Self:
         split = _split_for(start, corpus, config) if start else split_clips(corpus.clips, config)
-        return cls(config, model, corpus, split, start, device, jobs).with_model(model)
+        return cls(config, model, corpus, split, start, device, workers).with_model(model)
 
     def with_model(self, model: Model) -> Self:
         config = self.config.model_copy(update={"model": model.name, "settings": model.model_dump(mode="json")})
@@ -62,7 +67,8 @@ class Setup:
 
     @property
     def device(self) -> str:
-        return self.model.device(self.asked_device)
+        """A cluster's workers choose their own."""
+        return self.asked_device if self.workers.cluster else self.model.device(self.asked_device)
 
     @property
     def plan(self) -> Plan:
@@ -70,8 +76,8 @@ class Setup:
         return Plan(self.model, self.split, FINAL, Job(self.config.seed, self.device), start)
 
     @property
-    def parallel_fits(self) -> int:
-        return self.jobs if self.device == "cpu" else 1
+    def fitters(self) -> Workers:
+        return self.workers if self.device == "cpu" or self.workers.cluster else Workers()
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -96,7 +102,11 @@ def _continued(start: Classifier, config: Config) -> Model:
     stored.continued({})
     if stored.name != config.model:
         raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
-    if config.features not in (None, start.feature_set):
+    if (
+        config.features
+        and config.features != start.feature_set
+        and str(FeatureSet.parse(config.features)) != start.feature_set
+    ):
         raise InputError(f"{config.from_model} takes {start.feature_set} features. Leave out --features.")
     return stored.continued(config.settings)
 

@@ -93,7 +93,7 @@ def _reopen(study: Study, run_id: str, experiment: str | None) -> Run:
 def run_trials(study: Study, parent: Run, setup: Setup, total: int, timeout: float | None = None) -> None:
     remaining = total - len(study.finished)
     with (
-        open_pool(setup.corpus.features, max(1, min(setup.parallel_fits, remaining))) as pool,
+        open_pool(setup.corpus.features, setup.fitters.at_most(remaining)) as pool,
         progress_bar(f"Sweeping {setup.model.name}") as advance,
     ):
         watcher = _Watcher(TrialLog(parent, study.name, setup.config, setup.split), study, total, advance)

@@ -17,7 +17,7 @@ from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.probes import probe_splits, quick_score, shortcut_scores
 from cry_experiments.workflows._census import corpus_notes, show_census
 from cry_experiments.workflows._outcome import Outcome
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,13 @@ class Audit(Outcome):
         results.print(f"The details are in report.html of run {self.run_id}. Next: cry ui", soft_wrap=True)
 
 
-def audit(*, jobs: int | None = None, experiment: str | None = None, **options: Any) -> Audit:
-    config, jobs = resolve_config(**options), worker_count(jobs)
+def audit(
+    *, jobs: int | None = None, cluster: str | None = None, experiment: str | None = None, **options: Any
+) -> Audit:
+    config, workers = resolve_config(**options), Workers.of(jobs, cluster)
     source = locate(config.data)
-    measured = measure_clips(list_clips(source, config), config.features, jobs)
-    corpus = build_corpus(source, measured, jobs)
+    measured = measure_clips(list_clips(source, config), config.features, workers)
+    corpus = build_corpus(source, measured, workers)
     show_census(corpus)
     with new_run(f"audit {source.name}", "audit", experiment).ending() as run:
         run.log_params(config.model_dump(include={"data", "label", "classes", "subject_pattern"}))
@@ -54,7 +56,7 @@ def audit(*, jobs: int | None = None, experiment: str | None = None, **options: 
 
         findings = Findings(pd.concat([corpus.clips, corpus.conflicting]))
         splits = probe_splits(corpus)
-        quick = {by: quick_score(corpus, split, jobs) for by, split in splits.items()}
+        quick = {by: quick_score(corpus, split, workers) for by, split in splits.items()}
         shortcuts = shortcut_scores(corpus, splits.get("subject") or splits["clip"]) if splits else {}
         report = AuditReport(source.title, findings, measured.skipped, shortcuts, quick, corpus_notes(corpus, []))
         metrics = {f"uar_by_{by}": scores.uar.value for by, scores in quick.items()}

@@ -9,17 +9,23 @@ from cry_experiments.tracking.runs import new_run
 from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows.compare import Comparison, compare_in
 from cry_experiments.workflows.train import train_in
+from feature_store.workers import Workers
 
 MODELS = ("tabnet", "mlp", "linear_svc")
 
 
 def baselines(
-    *, jobs: int | None = None, device: str = "auto", experiment: str | None = None, **options: Any
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    device: str = "auto",
+    experiment: str | None = None,
+    **options: Any,
 ) -> Comparison:
     """A setting goes to those of the models that have it."""
     config = resolve_config(**options)
     models = changed_alike([load_model(name, {}) for name in MODELS], config.settings)
-    setup = Setup.of(config.model_copy(update={"model": MODELS[0], "settings": {}}), jobs, device)
+    setup = Setup.of(config.model_copy(update={"model": MODELS[0], "settings": {}}), Workers.of(jobs, cluster), device)
     with new_run(f"compare {setup.corpus.source.name}", "compare", experiment).ending() as comparison:
         runs = []
         for each in map(setup.with_model, models):

@@ -26,7 +26,7 @@ from cry_experiments.workflows._census import corpus_notes, show_census
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._summary import show_summary
 from feature_store.errors import InputError
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ def evaluate(
     *,
     distinct_subjects: bool = False,
     jobs: int | None = None,
+    cluster: str | None = None,
     experiment: str | None = None,
     **options: Any,
 ) -> Evaluation:
@@ -54,9 +55,11 @@ def evaluate(
         raise InputError("Say which corpus to score the model on, with --data.")
     classifier, config = load_classifier(model_uri), resolve_config(**options)
     predictor, source = classifier.predictor, locate(config.data)
-    jobs = worker_count(jobs)
-    measured = measure_clips(list_clips(source, config), classifier.feature_set, jobs, classifier.feature_names)
-    corpus = build_corpus(source, measured, jobs)
+    workers = Workers.of(jobs, cluster)
+    measured = measure_clips(
+        list_clips(source, config), classifier.feature_set, workers, classifier.feature_names, classifier.framewise
+    )
+    corpus = build_corpus(source, measured, workers)
     show_census(corpus)
     clips, left_out = _unseen(corpus, classifier, distinct_subjects)
 

@@ -10,7 +10,7 @@ from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.sources import locate
 from cry_experiments.terminal import results
 from cry_experiments.workflows._outcome import Outcome
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,15 @@ class Extraction(Outcome):
         results.print(f"{self.extracted:,} extracted, {self.cached:,} already stored, {self.skipped:,} left out.")
 
 
-def extract(*, jobs: int | None = None, **options: Any) -> Extraction:
+def extract(*, jobs: int | None = None, cluster: str | None = None, **options: Any) -> Extraction:
     """Extracts every clip, labelled or not."""
     if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
         from cry_experiments.tracking.runs import name_launcher
 
         name_launcher("extract")
     config = resolve_config(**options)
-    measured = measure_clips(read_listing(locate(config.data).path, config.label), config.features, worker_count(jobs))
+    measured = measure_clips(
+        read_listing(locate(config.data).path, config.label), config.features, Workers.of(jobs, cluster)
+    )
     cached = len(measured.clips) - measured.extracted
     return Extraction(measured.extracted, cached, len(measured.skipped), dict(measured.skipped))

@@ -18,6 +18,7 @@ from cry_experiments.training.folds import FINAL, Plan
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._setup import Setup, from_scratch
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,12 @@ def pairwise(
     model: str = "linear_svc",
     *,
     jobs: int | None = None,
+    cluster: str | None = None,
     device: str = "auto",
     experiment: str | None = None,
     **options: Any,
 ) -> PairwiseScores:
-    setup = Setup.of(from_scratch(resolve_config(model, **options)), jobs, device)
+    setup = Setup.of(from_scratch(resolve_config(model, **options)), Workers.of(jobs, cluster), device)
     with new_run(f"pairwise {setup.run_name(options.get('preset'))}", "pairwise", experiment).ending() as run:
         return pairwise_in(run, setup)
 
@@ -98,7 +100,7 @@ def _score(setup: Setup) -> Pairwise:
     flat = [plan for subset in plans.values() for plan in subset]
     scored: list[SubsetResult] = []
     with (
-        open_pool(setup.corpus.features, min(setup.parallel_fits, len(flat))) as pool,
+        open_pool(setup.corpus.features, setup.fitters.at_most(len(flat))) as pool,
         progress_bar(f"Scoring {count(len(plans), 'set')} of classes") as advance,
     ):
         fits = pool.run(flat)

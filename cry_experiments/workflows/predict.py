@@ -20,7 +20,7 @@ from cry_experiments.training.classifier import Classifier
 from cry_experiments.workflows._outcome import Outcome
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Predictions(Outcome):
         results.print(table(["File", "Label", "Probabilities"], rows))
 
 
-def predict(model_uri: str, *paths: str | Path, jobs: int | None = None) -> Predictions:
+def predict(model_uri: str, *paths: str | Path, jobs: int | None = None, cluster: str | None = None) -> Predictions:
     name_launcher("predict")
     classifier = load_classifier(model_uri)
     if classifier.synthetic:
@@ -65,14 +65,14 @@ def predict(model_uri: str, *paths: str | Path, jobs: int | None = None) -> Pred
     for path in map(Path, paths):
         try:
             if classifier.feature_set == TABLE and (path.suffix.lower() in SUFFIXES or table_folder.accepts(path)):
-                tables.append(_answers(classifier, read_listing(path), jobs=1))
+                tables.append(_answers(classifier, read_listing(path), Workers()))
             else:
                 files += _audio_at(path)
         except InputError as error:
             failures[str(path)] = str(error)
     if files:
         listing = Listing(pd.DataFrame({"clip": map(str, files), "path": files}).drop_duplicates())
-        tables.append(_answers(classifier, listing, worker_count(jobs)))
+        tables.append(_answers(classifier, listing, Workers.of(jobs, cluster)))
     if not tables:
         raise InputError(" ".join(failures.values()) or "Give at least one file or folder.")
     failed = [pd.DataFrame({"file": list(failures), "error": list(failures.values())})] if failures else []
@@ -85,8 +85,8 @@ def _audio_at(path: Path) -> list[Path]:
     return files
 
 
-def _answers(classifier: Classifier, listing: Listing, jobs: int) -> pd.DataFrame:
-    measured = measure_clips(listing, classifier.feature_set, jobs, classifier.feature_names)
+def _answers(classifier: Classifier, listing: Listing, workers: Workers) -> pd.DataFrame:
+    measured = measure_clips(listing, classifier.feature_set, workers, classifier.feature_names, classifier.framewise)
     answers = classifier.classify(measured.features).set_axis(measured.clips["clip"])
     errors = dict(measured.skipped)
     files = pd.DataFrame({"file": list(dict.fromkeys([*listing.clips["clip"], *errors]))})

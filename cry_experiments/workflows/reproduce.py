@@ -25,6 +25,7 @@ from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows._study import open_study, parent_run, run_trials
 from cry_experiments.workflows.pairwise import pairwise_in, subset_plans
 from cry_experiments.workflows.train import Training, train_in
+from feature_store.workers import Workers
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")
 _PAIRWISE = Recipe("linear_svc", "deleanu")
@@ -48,11 +49,16 @@ class Reproduction(Outcome):
 
 
 def reproduce(
-    *, jobs: int | None = None, device: str = "auto", experiment: str | None = None, **options: Any
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    device: str = "auto",
+    experiment: str | None = None,
+    **options: Any,
 ) -> Reproduction:
     """A setting goes to every recipe whose model has it, and is held fixed in the grids."""
     config = _with_study_classes(resolve_config("majority", **options))
-    setups, grids = _recipes(config, jobs, device)
+    setups, grids = _recipes(config, Workers.of(jobs, cluster), device)
     base = setups[Recipe("majority")]
     by_pair = setups[_PAIRWISE]
     by_pair = by_pair.with_model(by_pair.model.changed({"tol": 1e-4}))
@@ -83,10 +89,10 @@ def _with_study_classes(config: Config) -> Config:
     return config.model_copy(update={"classes": STUDY_CLASSES}) if has_them else config
 
 
-def _recipes(config: Config, jobs: int | None, device: str) -> tuple[dict[Recipe, Setup], dict[Recipe, Search]]:
+def _recipes(config: Config, workers: Workers, device: str) -> tuple[dict[Recipe, Setup], dict[Recipe, Search]]:
     published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
     models = changed_alike([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
-    base = Setup.of(config.model_copy(update={"settings": {}}), jobs, device)
+    base = Setup.of(config.model_copy(update={"settings": {}}), workers, device)
     setups = {recipe: base.with_model(model) for recipe, model in zip(PUBLISHED, models, strict=True)}
     grids = {
         recipe: Search.of(model, preset, [key for key in config.settings if model.field_named(key)])
@@ -111,7 +117,7 @@ def _announce(setups: Mapping[Recipe, Setup], grids: Mapping[Recipe, Search], by
             plans += [replace(setup.plan, model=setup.model.changed(point))] * (1 + setup.split.has_test)
         plans += [plan for subset in subset_plans(by_pair).values() for plan in subset] if recipe == _PAIRWISE else []
         seconds.append(estimate_seconds(setup.plan, plans, features))
-    least, most = (sum(ends) / by_pair.parallel_fits + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
+    least, most = (sum(ends) / by_pair.fitters.count + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
     say(f"This will take about {duration(least)}, or up to {duration(most)} if no fit converges or stops early.")
 
 
@@ -123,7 +129,7 @@ def _train(parent: Run, setup: Setup, variant: str | None) -> Training:
 def _continuing(setup: Setup, earlier: Training) -> Setup:
     config = setup.config.model_copy(update={"from_model": earlier.model_uri})
     return Setup.on(
-        setup.corpus, config, setup.model, load_classifier(earlier.model_uri), setup.asked_device, setup.jobs
+        setup.corpus, config, setup.model, load_classifier(earlier.model_uri), setup.asked_device, setup.workers
     )
 
 
@@ -137,7 +143,7 @@ def _run_grid(parent: Run, recipe: Recipe, setup: Setup, search: Search) -> list
     scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
     predictions = [trial.predictions for _, trial in scored]
     if setup.split.has_test and scored:  # the study gives a test accuracy for every point, and trials never see it
-        with open_pool(setup.corpus.features, min(setup.parallel_fits, len(scored))) as pool:
+        with open_pool(setup.corpus.features, setup.fitters.at_most(len(scored))) as pool:
             fits = pool.run([replace(setup.plan, model=setup.model.changed(point)) for point, _ in scored])
             predictions = [pd.concat([own, fit.predictions]) for own, fit in zip(predictions, fits, strict=True)]
     converged = f"fold{setup.split.folds[0]}/converged"

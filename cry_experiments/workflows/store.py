@@ -16,7 +16,7 @@ from cry_experiments.workflows._outcome import Outcome
 from feature_store.errors import InputError
 from feature_store.files import atomically
 from feature_store.peaks import Peaks
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def store_list() -> StoreContents:
     return StoreContents(store.root, [asdict(stored) for stored in store.sets()])
 
 
-def store_export(path: str | Path, *, force: bool = False, jobs: int | None = None, **options: Any) -> Export:
+def store_export(
+    path: str | Path, *, force: bool = False, jobs: int | None = None, cluster: str | None = None, **options: Any
+) -> Export:
     """Writes a corpus's labelled clips as a table with a column for each feature."""
     path = Path(path)
     if path.suffix.lower() not in (".csv", ".parquet"):
@@ -56,7 +58,7 @@ def store_export(path: str | Path, *, force: bool = False, jobs: int | None = No
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
     config = resolve_config(**options)
-    measured = measure_clips(list_clips(locate(config.data), config), config.features, worker_count(jobs))
+    measured = measure_clips(list_clips(locate(config.data), config), config.features, Workers.of(jobs, cluster))
     for clip, reason in measured.skipped:
         say(f"Left out {clip}: {reason}")
 
@@ -65,7 +67,6 @@ def store_export(path: str | Path, *, force: bool = False, jobs: int | None = No
     if (clips["partition"] == "test").any():
         described["partition"] = clips["partition"]
     wide = described.join(pd.DataFrame(measured.features, columns=measured.feature_names))
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomically(path) as temporary:
         if path.suffix.lower() == ".csv":
             temporary.write_text(spreadsheet_csv(wide), encoding="utf-8")

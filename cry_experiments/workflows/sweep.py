@@ -22,6 +22,7 @@ from cry_experiments.workflows._setup import Setup, from_scratch
 from cry_experiments.workflows._study import open_study, parent_run, run_trials
 from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
+from feature_store.workers import Workers
 
 DEFAULT_TRIALS = 30
 
@@ -55,12 +56,13 @@ def sweep(
     study: str | None = None,
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: str | None = None,
     device: str = "auto",
     experiment: str | None = None,
     **options: Any,
 ) -> Sweep:
     """Settings given here are held fixed. Those of a preset or a config file are where the search starts."""
-    setup = Setup.of(from_scratch(resolve_config(model, **options)), jobs, device)
+    setup = Setup.of(from_scratch(resolve_config(model, **options)), Workers.of(jobs, cluster), device)
     fixed = [*(options.get("settings") or {}), *(["select"] if options.get("select") else [])]
     search = Search.of(setup.model, setup.config, fixed)
     total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS

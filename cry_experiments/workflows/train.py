@@ -1,6 +1,8 @@
 """`cry train`: scores a model, fits it on all development data, and logs one run."""
 
+import shutil
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,17 +16,20 @@ from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.report import Report
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.job import Epoch
-from cry_experiments.terminal import progress_bar, results
+from cry_experiments.terminal import results
 from cry_experiments.tracking.models import log_classifier
 from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_report, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.cross_validation import Trained, cross_validate
 from cry_experiments.training.pool import open_pool
+from cry_experiments.workflows._checkpoints import checkpoints_of
 from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows._progress import training_progress
 from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows._summary import show_summary
-from feature_store.extractors import load_extractor
+from feature_store.feature_set import FeatureSet
+from feature_store.workers import Workers
 
 _ROWS_FOR_IMPORTANCES = 256
 
@@ -51,12 +56,13 @@ def train(
     model: str | None = None,
     *,
     jobs: int | None = None,
+    cluster: str | None = None,
     device: str = "auto",
     experiment: str | None = None,
     **options: Any,
 ) -> Training:
     """`options` are those of the command line, and `settings` a dictionary in place of `--set`."""
-    setup = Setup.of(resolve_config(model, **options), jobs, device)
+    setup = Setup.of(resolve_config(model, **options), Workers.of(jobs, cluster), device)
     with new_run(
         setup.run_name("further" if setup.start else options.get("preset")), "train", experiment
     ).ending() as run:
@@ -70,34 +76,31 @@ def train_in(run: Run, setup: Setup, corrected: Estimate | None = None) -> Train
     run.set_tags({"cry.folds": setup.split.fingerprint})
     log_skipped(run, setup.skipped)
 
-    trained = _cross_validate(run, setup)
+    kept = checkpoints_of(setup)
+    trained = _cross_validate(run, setup, kept)
     report = _report(setup, trained, corrected)
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(setup, trained)
     run.log_metrics(extras)
     log_class_weights(run, trained.final.class_weights)
     log_report(run, report)
     model_uri = log_classifier(run, _classifier(setup, trained))
+    shutil.rmtree(kept, ignore_errors=True)
     metrics, takes_audio = report.assessment.metrics() | extras, setup.corpus.feature_set != TABLE
     return Training(run.id, model_uri, report.assessment.verdict, metrics, report, takes_audio)
 
 
-def _cross_validate(run: Run, setup: Setup) -> Trained:
-    fits = len(setup.split.folds) + 1
-    progress: dict[int, float] = {}
+def _cross_validate(run: Run, setup: Setup, checkpoints: Path) -> Trained:
+    fits, plan = len(setup.split.folds) + 1, setup.plan
 
     def observe(fold: int, epoch: Epoch) -> None:
         log_epoch(run, fold, epoch)
-        progress[fold] = epoch.number / epoch.of
-        advance(sum(progress.values()), fits)
+        show(fold, epoch)
 
     with (
-        open_pool(setup.corpus.features, min(setup.parallel_fits, fits)) as pool,
-        progress_bar(f"Training {setup.model.name} on {setup.device}") as advance,
+        open_pool(setup.corpus.features, setup.fitters.at_most(fits)) as pool,
+        training_progress(f"Training {setup.model.name} on {setup.device}", fits) as show,
     ):
-        advance(0, fits)
-        trained = cross_validate(setup.plan, pool, observe)
-        advance(fits, fits)
-    return trained
+        return cross_validate(replace(plan, job=replace(plan.job, checkpoints=checkpoints)), pool, observe)
 
 
 def _report(setup: Setup, trained: Trained, corrected: Estimate | None) -> Report:
@@ -130,7 +133,7 @@ def _classifier(setup: Setup, trained: Trained) -> Classifier:
     return Classifier(
         predictor=trained.calibrated(otherwise=start.predictor.temperature if start else 1),
         feature_set=corpus.feature_set,
-        extractor_settings={} if corpus.feature_set == TABLE else load_extractor(corpus.feature_set).settings,
+        extractor_settings={} if corpus.feature_set == TABLE else FeatureSet.parse(corpus.feature_set).settings,
         feature_names=corpus.feature_names,
         exposure=(start.exposure if start else Exposure()).adding(setup.split.development, corpus.peaks),
         synthetic=corpus.source.synthetic,

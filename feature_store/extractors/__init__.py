@@ -1,39 +1,58 @@
 """Feature sets. Each public file here defines `EXTRACTOR`, and its name is the value for `--features`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Protocol
+from typing import ClassVar, Self
 
 import numpy as np
 
-from feature_store.errors import UnusableAudioError
+from feature_store.audio import SAMPLE_RATE
+from feature_store.errors import InputError, UnusableAudioError
 from feature_store.plugins import load_plugin
 
 
-class Extractor(Protocol):
-    @property
-    def name(self) -> str: ...
+class Measure(ABC):
+    """Anything that the store keeps for a clip."""
+
+    name: str
+    framewise: ClassVar[bool] = False
+    """Whether a clip gets any number of rows, and not just one."""
+    sample_rate: ClassVar[int] = SAMPLE_RATE
 
     @property
-    def framewise(self) -> bool:
-        """Whether a clip gets any number of rows, and not just one."""
-
-    @property
-    def settings(self) -> Mapping[str, str | int]:
+    @abstractmethod
+    def settings(self) -> Mapping[str, str | float]:
         """Everything that decides the values. A change here is a new feature set in the store."""
 
+    @abstractmethod
     def feature_names(self) -> list[str]: ...
 
+
+class Extractor(Measure):
+    requirements: ClassVar[tuple[str, ...]] = ()
+    """The packages that it imports, for a stored model to list."""
+
+    @property
+    def spelling(self) -> str:
+        """The value of `--features` that gives exactly this extractor again."""
+        return self.name
+
+    def variant(self, argument: str) -> Self:
+        """For `--features name:argument`."""
+        raise InputError(f"The feature set {self.name} takes nothing after a colon. Leave out ':{argument}'.")
+
+    @abstractmethod
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """One float32 value for each name, or rows of them, from mono samples at `audio.SAMPLE_RATE`."""
+        """One float32 value for each name, or rows of them. NaN stands for what a clip doesn't have."""
+
+    def measure(self, samples: np.ndarray) -> np.ndarray:
+        values = self(samples)
+        if np.isinf(values).any() or not (self.framewise or np.nan_to_num(values).any()):
+            raise UnusableAudioError("unmeasurable: the extractor gave no values for it")
+        return values
 
 
-def load_extractor(name: str) -> Extractor:
-    return load_plugin(__name__, "feature set", name).EXTRACTOR
-
-
-def measure(extractor: Extractor, samples: np.ndarray) -> np.ndarray:
-    """A clip's features, which are never NaN or all zero."""
-    values = extractor(samples)
-    if not np.isfinite(values).all() or not (extractor.framewise or values.any()):
-        raise UnusableAudioError("unmeasurable: the extractor gave no values for it")
-    return values
+def load_extractor(spelling: str) -> Extractor:
+    name, _, argument = (word.strip() for word in spelling.partition(":"))
+    extractor = load_plugin(__name__, "feature set", name).EXTRACTOR
+    return extractor.variant(argument) if argument else extractor

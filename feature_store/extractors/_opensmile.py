@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from feature_store.audio import SAMPLE_RATE
+from feature_store.extractors import Extractor
 
 # openSMILE releases the GIL, and is reported to crash when threads share a process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -21,12 +22,12 @@ _COMPARE_LEVELS = ";".join(f"is13_functionals{level}" for level in ("A", "B", "N
 
 
 @dataclass(frozen=True)
-class Functionals:
+class Functionals(Extractor):
     name: str
     configuration: str
     """Its path among openSMILE's own, without `.conf`."""
     is_compare: bool = False
-    framewise = False
+    requirements = ("opensmile",)
 
     @property
     def settings(self) -> Mapping[str, str | int]:

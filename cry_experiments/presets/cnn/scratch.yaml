@@ -1,0 +1,15 @@
+# Ivanov (2019): random weights, and a constant rate.
+settings:
+  backbone: resnet50
+  pooled_stages: 1
+  epochs: 10
+  batch_size: 32
+  learning_rate: 0.003
+  weight_decay: 0
+  time_mask: 0
+  frequency_mask: 0
+  class_weight: none
+  pretrained: false
+  frozen_share: 0
+  schedule: constant
+  tuning_rates: 0.003

@@ -1,0 +1,65 @@
+"""A Dask cluster as an executor. Dask does the scheduling, and gives a dead worker's tasks to the others."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any
+
+from feature_store.errors import InputError, require_extra
+
+_SECONDS_TO_CONNECT = 5
+_SECONDS_FOR_A_FIRST_WORKER = 60
+# Threads of one worker would share torch's random numbers, and results would depend on their timing.
+_ONE_TASK_A_PROCESS = threading.Lock()
+
+
+class ClusterExecutor(Executor):
+    def __init__(self, address: str) -> None:
+        self._client = _connect(address)
+        self._executor = self._client.get_executor(pure=False)
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._executor.submit(_Task(function, args, kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._executor.shutdown(wait=False)
+        self._client.close()
+
+
+def cluster_size(address: str) -> int:
+    with _connect(address) as client:
+        try:
+            client.wait_for_workers(1, timeout=_SECONDS_FOR_A_FIRST_WORKER)
+        except TimeoutError as error:
+            raise InputError(f"The Dask cluster at {address} has no workers. Start some, and try again.") from error
+        return len(client.nthreads())
+
+
+def on_each_worker(address: str, function: Callable[[], Any]) -> dict[str, Any]:
+    """What it returns or raises, by the worker's address."""
+    with _connect(address) as client:
+        return client.run(function, on_error="return")
+
+
+def _connect(address: str) -> Any:
+    require_extra("distributed", "lab", "--cluster")
+    from distributed import Client
+
+    try:
+        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Give the address that it prints, such as tcp://HOST:8786."
+        ) from error
+
+
+class _Task:
+    """Keeps the arguments from Dask, which would search them for keys and futures."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._call = function, args, kwargs
+
+    def __call__(self) -> Any:
+        function, args, kwargs = self._call
+        with _ONE_TASK_A_PROCESS:
+            return function(*args, **kwargs)

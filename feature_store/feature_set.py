@@ -1,0 +1,81 @@
+"""What `--features` names: one extractor or several, as frames or as one row for each clip."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from feature_store.audio import Span
+from feature_store.errors import InputError
+from feature_store.extractors import Extractor, load_extractor
+from feature_store.measuring import Row, key_of, measure_file
+from feature_store.store import Features
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    extractors: tuple[Extractor, ...]
+    framewise: bool
+    """Otherwise any frames are summed up by their mean and deviation."""
+
+    @classmethod
+    def parse(cls, spelling: str, framewise: bool = False) -> Self:
+        extractors = tuple(load_extractor(word) for word in spelling.split(",") if word.strip())
+        if not extractors or len({extractor.name for extractor in extractors}) < len(extractors):
+            raise InputError(f"--features {spelling}: name each feature set once, as in compare13,whisper.")
+        if framewise and not (len(extractors) == 1 and extractors[0].framewise):
+            raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
+        return cls(extractors, framewise)
+
+    def __str__(self) -> str:
+        return ",".join(extractor.spelling for extractor in self.extractors)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        by_name = {extractor.name: extractor.settings for extractor in self.extractors}
+        return by_name if len(by_name) > 1 else self.extractors[0].settings
+
+    @property
+    def requirements(self) -> list[str]:
+        return [name for extractor in self.extractors for name in extractor.requirements]
+
+    def join(self, stored: Sequence[Features]) -> Features:
+        """From each extractor's features of the same clips, those of the clips that all could measure."""
+        stored = [each if self.framewise or each.values.ndim == 2 else _summed_up(each) for each in stored]
+        if len(stored) == 1:
+            return stored[0]
+        unusable = {row: reason for each in reversed(stored) for row, reason in each.unusable.items()}
+        asked = range(len(stored[0].recordings) + len(stored[0].unusable))
+        kept = [np.flatnonzero([row not in unusable for row in asked if row not in each.unusable]) for each in stored]
+        return Features(
+            recordings=[stored[0].recordings[row] for row in kept[0]],
+            values=np.hstack([each.values[rows] for each, rows in zip(stored, kept, strict=True)]),
+            names=self._distinct([each.names for each in stored]),
+            unusable=unusable,
+            extracted=min(max(each.extracted for each in stored), len(kept[0])),
+        )
+
+    def measure(self, source: Path | bytes, spans: Sequence[Span] = ()) -> Features:
+        """One file or its segments, without a store."""
+        return self.join([_unstored(source, extractor, spans) for extractor in self.extractors])
+
+    def _distinct(self, names: list[list[str]]) -> list[str]:
+        return [f"{each.name}.{name}" for each, own in zip(self.extractors, names, strict=True) for name in own]
+
+
+def _summed_up(frames: Features) -> Features:
+    names = [f"{name}_{statistic}" for statistic in ("mean", "deviation") for name in frames.names]
+    rows = [np.r_[clip.mean(axis=0), clip.std(axis=0)] for clip in map(np.asarray, frames.values)]
+    return replace(frames, values=np.array(rows, np.float32).reshape(len(rows), len(names)), names=names)
+
+
+def _unstored(source: Path | bytes, extractor: Extractor, spans: Sequence[Span]) -> Features:
+    by_key = measure_file(source, "", extractor, spans)
+    outcomes = [by_key[key_of("", span)] for span in spans or [None]]
+    rows, names = [row for row in outcomes if isinstance(row, Row)], extractor.feature_names()
+    arrays = [row.values for row in rows]
+    values = np.fromiter(arrays, object) if extractor.framewise else np.array(arrays, "f").reshape(-1, len(names))
+    reasons = {place: reason for place, reason in enumerate(outcomes) if isinstance(reason, str)}
+    return Features([row.recording for row in rows], values, names, reasons, len(rows))
