@@ -111,3 +111,8 @@ class Model(Selection):
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
         """How far each feature moves the scores of these rows, if the model can tell."""
         return None
+
+
+def vote_logits(votes: np.ndarray) -> np.ndarray:
+    """Logits for a model that gives each class a share. No class is ruled out, so that calibration can soften them."""
+    return np.log(votes / votes.sum(axis=1, keepdims=True) + 1e-3)

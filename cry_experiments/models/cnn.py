@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 from transformers import ResNetConfig, ResNetModel
 
 from cry_experiments.config import CommaSeparated
@@ -19,6 +20,7 @@ from feature_store.pretrained import find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
 _FORWARD_PASSES_IN_AN_UPDATE = 3.5
+_IMAGES_FOR_BATCH_NORMS = 128
 
 
 class Cnn(Network):
@@ -75,10 +77,18 @@ class Cnn(Network):
         frozen = round(self.frozen_share * self.epochs)
         frozen_work = bool(frozen) * (1 + self.masked_copies)
         share = frozen_work / (frozen_work + (self.epochs - frozen) * _FORWARD_PASSES_IN_AN_UPDATE)
+        if 0 < frozen < self.epochs:
+            self._adapt_batch_norms(cast(ResNet, network), task.train.features, job)
         if frozen:
             yield self._head_alone(cast(ResNet, network), range(1, frozen + 1), (0, share), task, job)
         if frozen < self.epochs:
             yield self._everything(cast(ResNet, network), range(frozen + 1, self.epochs + 1), (share, 1), task, job)
+
+    def _adapt_batch_norms(self, network: ResNet, clips: np.ndarray, job: Job) -> None:
+        """Unfrozen, they follow the spectrograms. A head that had learnt under ImageNet's statistics would be lost."""
+        sample = clips[torch.randperm(len(clips))[:_IMAGES_FOR_BATCH_NORMS].tolist()]
+        batches = np.split(sample, np.cumsum(self.batches(len(sample)))[:-1])
+        update_bn((torch.stack(list(self._images(batch))) for batch in batches), network.to(job.device), job.device)
 
     def _head_alone(self, network: ResNet, epochs: range, shares: tuple[float, float], task: Task, job: Job) -> Stage:
         """The trunk sees each image once, and not in every epoch."""

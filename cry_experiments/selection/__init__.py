@@ -10,6 +10,9 @@ from cry_experiments.corpus.rows import Rows
 from cry_experiments.job import Job
 from feature_store.plugins import load_plugin
 
+GENERATIONS, FRONT = "selection", "front"
+"""The stages under which a selector reports its search, and the best trade-offs that it found."""
+
 
 class Selection(Settings):
     select: str = "none"

@@ -20,3 +20,12 @@ def fisher_ratios(rows: Rows) -> np.ndarray:
         squares += np.einsum("ij,ij->j", piece, piece)
     explained = (sums**2 / np.maximum(rows.counts(), 1)[:, None]).sum(axis=0)
     return (explained - sums.sum(axis=0) ** 2 / len(rows)) / np.maximum(squares - explained, 1e-30)
+
+
+def unit_columns(features: np.ndarray) -> np.ndarray:
+    """Centred and of length 1, so that the product of two is their correlation. A constant column is all 0."""
+    centred = features - features[0]
+    centred -= centred.mean(axis=0)
+    lengths = np.sqrt(np.einsum("ij,ij->j", centred, centred, dtype=np.float64))
+    centred /= np.where(lengths > 0, lengths, 1).astype(np.float32)
+    return centred

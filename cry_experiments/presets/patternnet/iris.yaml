@@ -1,0 +1,8 @@
+# 4-10-3, with 15 validation rows for every 70 that train. The text names no scaling.
+settings:
+  hidden: 10
+  first_weights: uniform
+  epochs: 250
+  validation_share: 0.176
+  patience: 6
+  class_weight: none
