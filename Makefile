@@ -1,18 +1,26 @@
 PYTHON ?= python3
 ENTRY ?= tabnet
 DATA ?= donateacry
+WORKERS ?= 0
+COMPOSE ?= docker compose
 INSTALLED := .venv/.installed
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test lint bench
+.PHONY: run ui stack test lint bench
 
 run: $(INSTALLED)
 	.venv/bin/mlflow run . -e $(ENTRY) --env-manager local $(ARGS)
 
 ui: $(INSTALLED)
 	.venv/bin/cry ui
+
+stack:
+	$(PYTHON) stack/write_env.py
+	$(COMPOSE) up --build --detach --wait postgres mlflow dashboard
+	$(COMPOSE) up --build --detach --scale worker=$(WORKERS) worker
+	@echo "For a client: source client.env"
 
 test: lint
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

@@ -1,12 +1,12 @@
 """What a run is asked to do: a preset, then a config file, then options, each overriding the last."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from cry_experiments.text import folded, read_text
 from feature_store.errors import InputError, require_format, unknown
@@ -22,6 +22,10 @@ def _split_commas(value: object) -> object:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    return list(cast(Sequence[str], _split_commas(names or [])))
 
 
 class Settings(BaseModel):
@@ -61,7 +65,31 @@ class Settings(BaseModel):
         return self.parse({**self.model_dump(), **values})
 
 
-class Config(Settings):
+class Cutting(Settings):
+    """How recordings become clips. With nothing chosen: by the corpus's own segments, if it has any."""
+
+    segment: Literal["cries", "given", "none"] | None = None
+    window: float | None = Field(None, ge=0.1, le=3600)
+    hop: float | None = Field(None, ge=0.01)
+
+    @model_validator(mode="after")
+    def _is_one_way(self) -> Self:
+        if self.hop and not self.window:
+            raise ValueError("--hop needs --window")
+        if self.window and self.segment == "cries":
+            raise ValueError("--window and --segment cries are two ways to cut. Choose one")
+        return self
+
+    @property
+    def chosen(self) -> bool:
+        return bool(self.segment or self.window)
+
+    @property
+    def cutting(self) -> "Cutting":
+        return Cutting(segment=self.segment, window=self.window, hop=self.hop)
+
+
+class Config(Cutting):
     format_version: int = FORMAT_VERSION
     model: str = "tabnet"
     data: str = "demo"

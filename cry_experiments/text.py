@@ -57,6 +57,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
+def without_passwords(text: str) -> str:
+    """Those in addresses, whether before the host or in the query."""
+    return re.sub(r"(?<=password=)[^\s&'\"]+", "***", re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text))
+
+
+def clock(seconds: float) -> str:
+    """'75:03.5'."""
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
 def spreadsheet_csv(table: "pd.DataFrame") -> str:
     """CSV in which no text cell would run as a formula."""
 

@@ -169,7 +169,7 @@ def _declared_seconds(container: InputContainer) -> float:
 
 def _refuse_longer(seconds: float, longest: float) -> None:
     if seconds > longest:
-        raise UnusableAudioError(f"too long: the limit for an uncut clip is {longest // 60:.0f} minutes")
+        raise UnusableAudioError(f"too long: the limit is {longest // 60:.0f} minutes")
 
 
 def _refuse_too_short(seconds: float) -> None:

@@ -1,5 +1,6 @@
 """Measures files on all workers, and hands them over a few seconds' worth at a time."""
 
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feature_store.audio import Span
+from feature_store.errors import InputError
 from feature_store.extractors import Measure
 from feature_store.files import file_digest
 from feature_store.measuring import Row, measure_file
@@ -58,6 +60,8 @@ def _outcomes(orders: Sequence[Order], measure: Measure, workers: Workers) -> It
 
 
 def _fill(order: Order, measure: Measure) -> Batch:
+    if not order.path.exists():  # as a reason to leave the clip out, it would depend on which worker was asked
+        raise InputError(f"{socket.gethostname()} doesn't see {order.path}. Workers need the audio at the same path.")
     rows = measure_file(order.path, order.digest, measure, order.spans)
     if any(isinstance(row, Row) for row in rows.values()) and file_digest(order.path) != order.digest:
         return dict.fromkeys(rows, "unreadable: it changed while it was being read")

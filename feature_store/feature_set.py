@@ -10,7 +10,7 @@ import numpy as np
 from feature_store.audio import Span
 from feature_store.errors import InputError
 from feature_store.extractors import Extractor, load_extractor
-from feature_store.measuring import Row, key_of, measure_file
+from feature_store.measuring import Row, keys_of, measure_file
 from feature_store.store import Features
 
 
@@ -73,7 +73,7 @@ def _summed_up(frames: Features) -> Features:
 
 def _unstored(source: Path | bytes, extractor: Extractor, spans: Sequence[Span]) -> Features:
     by_key = measure_file(source, "", extractor, spans)
-    outcomes = [by_key[key_of("", span)] for span in spans or [None]]
+    outcomes = [by_key[key] for key in keys_of("", spans)]
     rows, names = [row for row in outcomes if isinstance(row, Row)], extractor.feature_names()
     arrays = [row.values for row in rows]
     values = np.fromiter(arrays, object) if extractor.framewise else np.array(arrays, "f").reshape(-1, len(names))

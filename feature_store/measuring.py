@@ -22,6 +22,10 @@ def key_of(digest: str, span: Span | None) -> str:
     return f"{digest}:{span.start:.3f}-{span.end:.3f}" if span else digest
 
 
+def keys_of(digest: str, spans: Sequence[Span]) -> list[str]:
+    return [key_of(digest, span) for span in spans] or [digest]
+
+
 def measure_file(
     source: Path | bytes, digest: str, measure: Measure, spans: Sequence[Span] = ()
 ) -> dict[str, Row | str]:
@@ -31,13 +35,13 @@ def measure_file(
             return dict(_segments(source, digest, cast(Extractor, measure), spans))
         return {digest: _whole(source, digest, measure)}
     except UnusableAudioError as error:
-        return {key_of(digest, span): str(error) for span in spans or [None]}
+        return dict.fromkeys(keys_of(digest, spans), str(error))
 
 
 def _whole(source: Path | bytes, digest: str, measure: Measure) -> Row:
     if isinstance(measure, Cutter):
         stream = Stream(source)
-        values, loudness = measure.cut(stream), np.nan
+        values, loudness = measure.find(stream), np.nan
     else:
         stream = Stream(source, measure.sample_rate, MAX_SECONDS)
         samples = stream.whole()

@@ -1,7 +1,8 @@
 """The store's file format: immutable Parquet parts that describe themselves."""
 
+import hashlib
 import json
-import uuid
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,11 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feature_store.errors import InputError, require_format
-from feature_store.files import atomically
+from feature_store.files import atomically, file_digest
 
 FORMAT_VERSION = 1
 _BYTES_IN_A_ROW_GROUP = 2**18
 """Of frames, which are read a clip at a time."""
+_NAMED_AFTER_ITS_BYTES = re.compile(r"part-([0-9a-f]{64})")
+"""A part with any other name is checked by its pages' checksums alone."""
 _DAMAGE = (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError)
 
 
@@ -78,10 +81,12 @@ def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> Path:
         features = pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)]), features)
     table = pa.Table.from_pylist([asdict(recording) for recording in part.recordings])
     table = table.append_column("features", features).replace_schema_metadata({"cry": json.dumps(header)})
-    path = folder / f"part-{uuid.uuid4().hex}.parquet"
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, buffer := pa.BufferOutputStream(), group_size, **options)
+    content = buffer.getvalue()
+    path = folder / f"part-{hashlib.sha256(content).hexdigest()}.parquet"
     with atomically(path) as temporary:
-        pq.write_table(table, temporary, group_size, **options)
+        temporary.write_bytes(content)
     return path
 
 
@@ -101,6 +106,8 @@ def read_part(path: Path) -> tuple[Part, list[np.ndarray]] | None:
             header = json.loads(file.schema_arrow.metadata[b"cry"])
             require_format(str(path), header["format_version"], FORMAT_VERSION)
             table = file.read(use_threads=False)
+        if (digest := _NAMED_AFTER_ITS_BYTES.fullmatch(path.stem)) and digest[1] != file_digest(path):
+            return None
         recordings = [Recording(**row) for row in table.drop_columns("features").to_pylist()]
         return Part(header["extractor"], header["settings"], header["feature_names"], recordings), _arrays(table)
     except _DAMAGE:

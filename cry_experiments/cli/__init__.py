@@ -1,14 +1,18 @@
 """The `cry` command: parses, calls one workflow, and prints its outcome or the user's mistake."""
 
 import io
+import re
 import signal
 import sys
+from concurrent.futures import BrokenExecutor, CancelledError
 from typing import cast
 
 from cry_experiments.cli.commands import app
+from cry_experiments.text import without_passwords
 from feature_store.errors import InputError
 
-_FLAGS = ("--json", "--csv", "--force", "--distinct-subjects")
+_FLAGS = ("--json", "--csv", "--force", "--distinct-subjects", "--no-pictures")
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full|not enough space on the disk")
 
 
 def main() -> None:
@@ -19,9 +23,24 @@ def main() -> None:
         cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(_without_flag_values(sys.argv[1:]), prog_name="cry")
-    except (InputError, PermissionError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except Exception as error:
+        if (message := _explained(error)) is None:
+            raise
+        print(f"Error: {without_passwords(message)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _explained(error: Exception) -> str | None:
+    """A message for what the user can put right, and None for a fault of this program."""
+    again = "The same command goes on from what is finished."
+    if isinstance(error, InputError | PermissionError):
+        return str(error)
+    if _FULL_DISK.search(str(error)):  # SQLite, safetensors, torch and MLflow each wrap it in an error of their own
+        place = getattr(error, "filename", None) or "the one with CRY_HOME, the tracking store or the temporary folder"
+        return f"A disk is full: {place}. What was stored before is intact. Make room. {again}"
+    if isinstance(error, BrokenExecutor | CancelledError) or type(error).__name__ == "KilledWorker":
+        return f"A worker died or was cut off. If memory ran out, lower --jobs. {again}"
+    return None
 
 
 def _without_flag_values(arguments: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import cry_experiments as cry
-from cry_experiments.cli.options import CORPUS, RUN, SPLIT, TRAINING, WORKERS, command
+from cry_experiments.cli.options import CORPUS, CUTTING, RUN, SPLIT, TRAINING, WORKERS, command
 
 app = typer.Typer(
     help="Classify why a newborn cries, with scores that hold on unseen infants. A research tool, no medical device.",
@@ -20,11 +20,12 @@ app = typer.Typer(
 store = typer.Typer(help="Look after the feature store.", no_args_is_help=True)
 app.add_typer(store, name="store")
 
-ModelName = Annotated[str | None, typer.Argument(help="tabnet (the default), mlp, linear_svc or majority.")]
+_MODELS = "mlp, linear_svc, cnn, gmm_ubm, ivector, patternnet, knn, naive_bayes, tree, random_subspace or majority"
+ModelName = Annotated[str | None, typer.Argument(help=f"tabnet (the default), {_MODELS}.")]
 ModelUri = Annotated[str, typer.Argument(help="Such as models:/cry-classifier@champion.")]
 
 
-@command(app, "data", "features", *WORKERS)
+@command(app, "data", "features", *CUTTING, *WORKERS)
 def extract(**options: Any) -> Any:
     """Fill the feature store with whatever a corpus lacks."""
     return cry.extract(**options)
@@ -72,6 +73,27 @@ def reproduce(**options: Any) -> Any:
     return cry.reproduce(**options)
 
 
+@command(app, *CORPUS, "features", *SPLIT, "preset", "set", *RUN)
+def select(
+    models: Annotated[str | None, typer.Option(help="Default: the four classic classifiers and linear_svc.")] = None,
+    selectors: Annotated[str | None, typer.Option(help="Default: all of them.")] = None,
+    **options: Any,
+) -> Any:
+    """Score classifiers on all features, and on those of each selector."""
+    return cry.select(models=models, selectors=selectors, **options)
+
+
+@command(app, *WORKERS)
+def segment(
+    paths: Annotated[list[Path], typer.Argument(help="Recordings, folders or manifests.")],
+    out: Annotated[Path | None, typer.Option(help="A new folder. Default: cry-segments.")] = None,
+    no_pictures: Annotated[bool, typer.Option("--no-pictures", help="Draw no spectrograms.")] = False,
+    **options: Any,
+) -> Any:
+    """Find the cries in recordings, and write them as a manifest, Audacity labels and spectrograms."""
+    return cry.segment(*paths, out=out, pictures=not no_pictures, **options)
+
+
 @command(app, "experiment")
 def compare(
     runs: Annotated[list[str] | None, typer.Argument(help="Run ids. Default: all runs of the experiment.")] = None,
@@ -92,7 +114,7 @@ def register(
     return cry.register(run or None, name=name, force=force, **options)
 
 
-@command(app, *WORKERS)
+@command(app, *CUTTING, *WORKERS)
 def predict(
     model_uri: ModelUri,
     paths: Annotated[list[Path], typer.Argument(help="Audio files or folders; tables, for a model trained on one.")],
@@ -126,6 +148,18 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
 def store_list() -> Any:
     """Show what is stored."""
     return cry.store_list()
+
+
+@command(store, name="verify")
+def store_verify() -> Any:
+    """Check every stored part, and name those that are damaged."""
+    return cry.store_verify()
+
+
+@command(store, name="compact")
+def store_compact() -> Any:
+    """Merge small parts, and remove damaged ones, repeated rows and what killed runs left behind."""
+    return cry.store_compact()
 
 
 @command(store, *CORPUS, "features", *WORKERS, name="export")

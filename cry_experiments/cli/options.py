@@ -20,14 +20,19 @@ def _option(kind: type, description: str, metavar: str | None = None) -> Any:
 
 _OPTIONS = {
     "data": _option(str, "A folder, a manifest, a feature table, `donateacry` or `demo` (the default).", "PATH"),
-    "features": _option(str, "compare13 (the default), compare16 or egemaps.", "SET"),
+    "features": _option(
+        str, "compare13, compare16, egemaps, prosody, whisper, mfcc or logmel, or several. Default: the model's.", "A,B"
+    ),
     "label": _option(str, "The column to predict. Default: label.", "COLUMN"),
     "classes": _option(str, "Keep only these classes.", "A,B"),
     "subject_pattern": _option(str, "Its first group is the subject in a file's name; with a /, in its path.", "REGEX"),
+    "segment": _option(str, "cries: find them; given: the corpus's own segments; none: whole files.", "HOW"),
+    "window": _option(float, "Cut recordings into windows of this length.", "SECONDS"),
+    "hop": _option(float, "From one window's start to the next. Default: a window's length.", "SECONDS"),
     "split": _option(str, "subject (the default), or clip, which lets one infant be on both sides.", "BY"),
     "folds": _option(int, "Default: 5. With 1, only the first of them is scored.", "K"),
     "test_size": _option(float, "The share of subjects to hold out as a test part.", "F"),
-    "select": _option(str, "Feature selection, inside each fold: anova or none. Default: the model's own.", "METHOD"),
+    "select": _option(str, "Inside each fold: anova, correlation, infogain, cfs, ps, ps_mcgp or none.", "METHOD"),
     "preset": _option(str, "A named recipe for the model.", "NAME"),
     "config": _option(str, "A YAML file of options and settings, such as a run's config.yaml.", "FILE"),
     "set": _option(list[str], "A model setting, such as epochs=50. `--epochs 50` does the same.", "KEY=VALUE"),
@@ -38,7 +43,8 @@ _OPTIONS = {
     "device": _option(str, "auto (the default), cpu, cuda, cuda:N or mps.", "NAME"),
     "experiment": _option(str, "The MLflow experiment.", "NAME"),
 }
-CORPUS = ("data", "label", "classes", "subject_pattern")
+CUTTING = ("segment", "window", "hop")
+CORPUS = ("data", "label", "classes", "subject_pattern", *CUTTING)
 SPLIT = ("split", "folds", "test_size")
 WORKERS = ("jobs", "cluster")
 RUN = ("seed", *WORKERS, "device", "experiment")

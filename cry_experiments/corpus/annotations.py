@@ -23,7 +23,7 @@ _LIKELY_PATTERNS = (r"^([A-Za-z]+[_-]?\d+)[_ .-]", r"^(\d+)[^\d.]", r"^([^_]+)_"
 def annotate(listing: Listing, config: Config) -> Listing:
     """The labelled clips of the chosen classes."""
     clips = _with_donateacry_annotations(listing.clips)
-    own = ["clip", "path" if listing.features is None else "position"]
+    own = ["clip", "path" if listing.features is None else "position", *clips.columns.intersection(["span"])]
     label, offered = folded(config.label), clips.columns.difference(own)
     if label not in offered:
         raise InputError(f"{unknown('label column', config.label, offered)} Choose one with --label.")

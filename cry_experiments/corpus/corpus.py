@@ -16,8 +16,9 @@ from feature_store.files import fingerprint
 class Corpus:
     source: Source
     clips: pd.DataFrame
-    """`clip`, `label`, `subject`, `partition`, `fold`, `audio` (a digest) and `recording` (shared by near-copies).
+    """`clip`, `label`, `subject`, `partition`, `fold`, `audio` (a digest), and those of `with_recordings`.
 
+    Segments also have a `file` and a `span`.
     Only content decides the order. The index gives each clip's row in `features`.
     """
     conflicting: pd.DataFrame

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.corpus.groups import subject_key
+from cry_experiments.corpus.groups import subject_key, whole_audio
 from feature_store.near_copies import copy_groups
 
 
@@ -28,8 +28,8 @@ class Exposure:
         return "" not in self.subjects
 
     def heard(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
-        """Marks the clips whose audio, or a near-copy of it, was trained on."""
-        identical = clips["audio"].isin(self.audio)
+        """Marks the clips whose recording, or a near-copy of it, was trained on."""
+        identical = whole_audio(clips["audio"]).isin(whole_audio(pd.Series(self.audio, dtype=str)))
         others = peaks.drop(clips.index[identical], errors="ignore")
         groups = copy_groups([*self.peaks.values(), *others]) if len(others) else []
         copies = others.index[np.isin(groups[len(self.peaks) :], groups[: len(self.peaks)])]

@@ -13,7 +13,7 @@ FEW_SUBJECTS = 5
 @dataclass(frozen=True)
 class Findings:
     clips: pd.DataFrame
-    """All usable, labelled clips, with `audio` and `recording`."""
+    """All usable, labelled clips, with `audio` and `copies`."""
 
     @cached_property
     def _named(self) -> pd.DataFrame:
@@ -35,7 +35,7 @@ class Findings:
         columns = {
             "clips": clips,
             "subjects": of_subject.size().reindex(clips.index, fill_value=0),
-            "largest subject's share": (of_subject.max() / clips).map("{:.0%}".format, na_action="ignore").fillna(""),
+            "largest subject's share": (of_subject.max() / clips).map(_percentage),
         }
         return pd.DataFrame(columns).rename_axis("class")
 
@@ -64,11 +64,11 @@ class Findings:
     @cached_property
     def duplicates(self) -> pd.DataFrame:
         """A row for each clip that has a copy."""
-        copies = self.clips[self.clips["recording"].duplicated(keep=False)].sort_values(["recording", "clip"])
+        copies = self.clips[self.clips["copies"] != ""].sort_values(["copies", "clip"])
         columns = {
-            "group": pd.factorize(copies["recording"])[0] + 1,
+            "group": pd.factorize(copies["copies"])[0] + 1,
             "kind": copies["audio"].duplicated(keep=False).map({True: "identical", False: "near-copy"}),
-            "conflicting": copies.groupby("recording")["label"].transform("nunique") > 1,
+            "conflicting": copies.groupby("copies")["label"].transform("nunique") > 1,
         }
         return copies.assign(**columns)[["group", "clip", "label", "subject", "partition", "kind", "conflicting"]]
 
@@ -80,3 +80,7 @@ class Findings:
             "conflicting_groups": self.duplicates["group"][self.duplicates["conflicting"]].nunique(),
             "leaked_subjects": len(self.leaked_subjects),
         }
+
+
+def _percentage(share: float) -> str:
+    return "" if pd.isna(share) else f"{share:.0%}"

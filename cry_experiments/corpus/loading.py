@@ -1,11 +1,14 @@
 """From a configuration to a corpus, through the feature store."""
 
-import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.annotations import annotate
+from cry_experiments.corpus.copies import with_recordings
 from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.cutting import cut, cutter_of
+from cry_experiments.corpus.given_segments import with_given_segments
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.skipped import Skipped
@@ -15,32 +18,33 @@ from cry_experiments.corpus.table_features import NO_AUDIO, TABLE, measure_table
 from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
 from feature_store.feature_set import FeatureSet
-from feature_store.near_copies import copy_groups
-from feature_store.peaks import Peaks
 from feature_store.workers import Workers
 
 DEFAULT_FEATURES = "compare13"
 
 
 def list_clips(source: Source, config: Config) -> Listing:
-    return annotate(read_listing(source.path, config.label), config)
+    return annotate(list_unannotated(source, config), config)
 
 
-def measure_clips(
-    listing: Listing,
-    feature_set: str | None,
-    workers: Workers,
-    columns: list[str] | None = None,
-    framewise: bool = False,
-) -> Measured:
-    """`columns` are the features that a stored model needs."""
+def list_unannotated(source: Source, config: Config) -> Listing:
+    listing = read_listing(source.path, config.label)
+    return listing if config.segment == "none" else with_given_segments(listing)
+
+
+def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()) -> Measured:
     if listing.features is not None:
-        if feature_set not in (None, TABLE):
-            raise InputError(f"This is a table of features, and {feature_set} can only be extracted from audio.")
-        return measure_table(listing, listing.features, columns)
-    if feature_set == TABLE:
+        if intake.features not in (None, TABLE):
+            raise InputError(f"This is a table of features, and {intake.features} can only be extracted from audio.")
+        if cutter_of(intake.cutting):
+            raise InputError(
+                "This is a table of features, and only audio can be cut. Leave out --segment and --window."
+            )
+        return measure_table(listing, listing.features, intake.columns)
+    if intake.features == TABLE:
         raise InputError(f"{NO_AUDIO} Give it a table with the same columns, or train on the audio.")
-    wanted = FeatureSet.parse(feature_set or DEFAULT_FEATURES, framewise)
+    wanted = FeatureSet.parse(intake.features or DEFAULT_FEATURES, intake.framewise)
+    listing = cut(listing, intake.cutting, workers)
     found = wanted.join([stored(listing.clips, each, workers, f"Extracting {each.name}") for each in wanted.extractors])
     clips = listing.clips.reset_index(drop=True)
     unusable = [Skipped(clips["clip"][row], reason) for row, reason in sorted(found.unusable.items())]
@@ -50,26 +54,10 @@ def measure_clips(
     return Measured(clips, found.values, found.names, str(wanted), skipped, found.extracted, listing.notes)
 
 
-def _with_recordings(clips: pd.DataFrame, workers: Workers) -> pd.DataFrame:
-    """Adds `recording`, which copies and near-copies share, and each clip's `peaks`."""
-    if "path" not in clips:
-        return clips.assign(recording=clips["audio"], peaks=None)
-    distinct = clips.drop_duplicates("audio").sort_values("audio")
-    found = stored(distinct, Peaks(), workers, "Listening for copies", in_memory=True)
-    if found.unusable:
-        changed = some(distinct["path"].iloc[list(found.unusable)])
-        raise InputError(f"These files changed while they were being read: {changed}. Try again.")
-    audio = distinct["audio"].to_numpy()
-    recordings = pd.Series(audio, audio).groupby(np.array(copy_groups(list(found.values)))).transform("min")
-    return clips.assign(
-        recording=clips["audio"].map(recordings), peaks=clips["audio"].map(pd.Series(found.values, audio))
-    )
-
-
 def build_corpus(source: Source, measured: Measured, workers: Workers = Workers()) -> Corpus:
     skipped = list(measured.skipped)
     _require_clips(source, measured.clips, skipped)
-    clips = _with_recordings(measured.clips, workers)
+    clips = with_recordings(measured.clips, workers)
     clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(folded))
     peaks = clips.pop("peaks")
     conflicting = clips.groupby("audio")["label"].transform("nunique") > 1

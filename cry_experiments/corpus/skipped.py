@@ -1,5 +1,6 @@
 """Clips that are left out, each with its reason."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,6 +14,10 @@ from cry_experiments.text import count
 class Skipped(NamedTuple):
     clip: str
     reason: str
+
+    @property
+    def file(self) -> str:
+        return re.sub(r"@[\d.]+-[\d.]+$", "", self.clip)
 
 
 def leave_out(clips: pd.DataFrame, reasons: Mapping[str, pd.Series]) -> tuple[pd.DataFrame, list[Skipped]]:

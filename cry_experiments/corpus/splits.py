@@ -141,14 +141,14 @@ def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
     development = clips[~clips["tested"]]
     in_development = {name: clips[name].isin(development[name]) for name in ("recording", "unit", "label")}
     untestable = {
-        "seen in training: its audio, or a near-copy, is in the training part": in_development["recording"],
+        "seen in training: its recording, or a near-copy, is in the training part": in_development["recording"],
         "seen in training: its subject is in the training part": in_development["unit"],
         "seen in training: the starting model knows it or its subject": clips["seen"],
         "unknown class: the training part has no clip of it": ~in_development["label"],
     }
     first_fold = development.groupby("recording")["fold"].transform("min").reindex(clips.index)
     return {reason: applies & clips["tested"] for reason, applies in untestable.items()} | {
-        "copy: its audio, or a near-copy, is in another fold": ~clips["tested"] & (clips["fold"] != first_fold)
+        "copy: its recording, or a near-copy, is in another fold": ~clips["tested"] & (clips["fold"] != first_fold)
     }
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.corpus.findings import FEW_SUBJECTS
 from cry_experiments.corpus.splits import SplitKind
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.predictions import PARTS, classes_of, part_of
+from cry_experiments.evaluation.predictions import PARTS, by_recording, classes_of, part_of
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.text import count, some
 
@@ -35,6 +35,12 @@ class Assessment:
         present = set(self.predictions["part"])
         return {part: Scores(part_of(self.predictions, part)) for part in PARTS if part in present}
 
+    @cached_property
+    def recordings(self) -> dict[str, Scores]:
+        """The held-out parts again, with one answer for each recording, if their clips are segments."""
+        held_out = [part for part in ("cv", "test") if part in self.parts and "file" in self.predictions]
+        return {part: Scores(by_recording(self.parts[part].predictions)) for part in held_out}
+
     @property
     def headline_part(self) -> str:
         """`train` only where a model is trained further on subjects that it knows, so that none can be held out."""
@@ -59,13 +65,16 @@ class Assessment:
             else:
                 metrics |= {f"{part}_uar": scores.uar.value, f"{part}_accuracy": scores.accuracy}
                 metrics[f"{part}_log_loss"] = scores.log_loss
+        for part, scores in self.recordings.items():
+            metrics |= scores.uar.metrics(f"{part}_recording_uar") | {f"{part}_recording_accuracy": scores.accuracy}
         return metrics | {"chance_uar": self.headline.chance, "majority_accuracy": self.headline.majority_accuracy}
 
     def sentence(self, model: str, corpus: str) -> str:
         scores = self.headline
         if self.headline_part == "train":
             return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
-        clips = count(len(scores.predictions), "test clip" if self.headline_part == "test" else "clip")
+        noun = "segment" if self.recordings else "clip"
+        clips = count(len(scores.predictions), f"test {noun}" if self.headline_part == "test" else noun)
         subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
         corrected = f", cross-validated and corrected for selection {self.corrected}" if self.corrected else ""
         return (

@@ -1,5 +1,6 @@
 """The plots of one run, as PNG."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,15 @@ from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.figures import BLUE, GREY, ORANGE, canvas, drawable, png
 from cry_experiments.evaluation.scores import Scores
+
+_GREEN = "#3a9a5b"
+_CURVES = {
+    "Loss": {"train_loss": BLUE, "val_loss": ORANGE},
+    "Accuracy": {"batch_accuracy": BLUE, "val_accuracy": ORANGE, "val_uar": _GREEN},
+    "Precision, recall and F1": {"batch_precision": BLUE, "batch_recall": _GREEN, "batch_f1": GREY, "val_f1": ORANGE},
+    "Learning rate": {"learning_rate": BLUE},
+    "Momentum": {"momentum": BLUE},
+}
 
 
 def confusion_plot(scores: Scores, title: str) -> bytes:
@@ -51,20 +61,37 @@ def roc_plot(scores: Scores) -> bytes:
 
 def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes:
     """Each frame has a row for each epoch. The final fit is drawn boldly over the folds."""
-    panels = {
-        "Loss": {"train_loss": BLUE, "val_loss": ORANGE},
-        "Accuracy": {"batch_accuracy": BLUE, "val_accuracy": ORANGE, "val_uar": "#3a9a5b"},
-    }
-    with canvas(10, 3.4) as figure:
-        for axes, (title, colours) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+    panels = {title: own for title, own in _CURVES.items() if own.keys() & set(final.columns)}
+    best, meaning = _best_epoch(final)
+    with canvas(10 if len(panels) > 1 else 6, 3 * math.ceil(len(panels) / 3)) as figure:
+        for place, (title, colours) in enumerate(panels.items(), start=1):
+            axes = figure.add_subplot(math.ceil(len(panels) / 3), min(len(panels), 3), place)
             for name in final.columns.intersection(list(colours)):
                 for curves in folds.values():
                     axes.plot(curves.get(name, []), color=colours[name], alpha=0.25, linewidth=0.8)
                 axes.plot(final[name], color=colours[name], label=name)
-            if "best_epoch" in final:
-                axes.axvline(final["best_epoch"].iloc[-1], color=GREY, linestyle="--", label="best epoch")
+            axes.axvline(best, color=GREY, linestyle="--", label=meaning if place == 1 else None)
             axes.set(xlabel="Epoch", title=title)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            axes.legend()
+        return png(figure)
+
+
+def _best_epoch(curves: pd.DataFrame) -> tuple[float, str]:
+    if "best_epoch" in curves:
+        return curves["best_epoch"].iloc[-1], "best epoch, which is kept"
+    loss = "val_loss" if "val_loss" in curves else "train_loss"
+    return curves[loss].idxmin(), f"best epoch, by {loss}"
+
+
+def search_plot(generations: pd.DataFrame) -> bytes:
+    panels = {"accuracy": "Accuracy", "correlation": "Highest correlation", "connections": "Connections"}
+    with canvas(12, 3) as figure:
+        for axes, (pattern, title) in zip(figure.subplots(1, 4), (panels | {"^p_": "Operators"}).items(), strict=True):
+            for name, values in generations.filter(regex=pattern).items():
+                axes.plot(values, label=name.removeprefix("p_").removesuffix(pattern).replace("_", " "))
+            axes.set(xlabel="Generation", title=title)
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.legend()
         return png(figure)
 

@@ -13,7 +13,7 @@ def prediction_rows(
 ) -> pd.DataFrame:
     """`probabilities` has a column for each class `known` to the predictor. The corpus's other `classes` get 0."""
     by_class = pd.DataFrame(probabilities, clips.index, list(known)).reindex(columns=classes, fill_value=0.0)
-    rows = clips[["clip", "subject", "group"]].assign(
+    rows = clips.filter(["clip", "file", "subject", "group"]).assign(
         part=part,
         fold=clips["fold"].astype("Int64"),
         label=clips["label"],
@@ -29,3 +29,12 @@ def classes_of(predictions: pd.DataFrame) -> list[str]:
 
 def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:
     return predictions[predictions["part"] == part]
+
+
+def by_recording(segments: pd.DataFrame) -> pd.DataFrame:
+    """A row for each file and label, with the mean of its segments' probabilities."""
+    classes = classes_of(segments)
+    columns = [f"p_{name}" for name in classes]
+    grouped = segments.groupby(["file", "label"], as_index=False)
+    rows = grouped.agg(dict.fromkeys(["subject", "group", "fold"], "first") | dict.fromkeys(columns, "mean"))
+    return rows.assign(predicted=np.asarray(classes)[rows[columns].to_numpy().argmax(axis=1)])

@@ -8,7 +8,8 @@ import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.pages import render
-from cry_experiments.evaluation.plots import confusion_plot, curves_plot, importance_plot, roc_plot
+from cry_experiments.evaluation.plots import confusion_plot, curves_plot, importance_plot, roc_plot, search_plot
+from cry_experiments.evaluation.scores import Scores
 
 PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
 
@@ -23,6 +24,9 @@ class Report:
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     fold_curves: Mapping[int, pd.DataFrame] = field(default_factory=dict)
     importances: pd.Series | None = None
+    search: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The final fit's selector, by generation."""
+    front: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def title(self) -> str:
@@ -42,9 +46,13 @@ class Report:
         }
 
     def overview(self) -> pd.DataFrame:
+        titled = [(PART_TITLES[part], part, scores) for part, scores in self.assessment.parts.items()]
+        titled += [
+            (f"{PART_TITLES[part]}, by recording", part, own) for part, own in self.assessment.recordings.items()
+        ]
         rows = [
             {
-                "Part": PART_TITLES[part],
+                "Part": title,
                 "Clips": len(scores.predictions),
                 "Subjects": scores.subjects or "unknown",
                 "UAR": scores.uar if part in ("cv", "test") else scores.uar.value,
@@ -52,9 +60,20 @@ class Report:
                 "Accuracy": scores.accuracy,
                 "Majority class": scores.majority_accuracy,
             }
-            for part, scores in self.assessment.parts.items()
+            for title, part, scores in titled
         ]
         return pd.DataFrame(rows)
+
+    def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+        """For each part, and for all rows that the final fit answered: the counts with their margins, and the rates."""
+        parts, predictions = self.assessment.parts, self.assessment.predictions
+        shown = {title: parts[part] for part, title in PART_TITLES.items() if part in parts}
+        if "train" in parts:
+            shown["All rows, by the final fit"] = Scores(predictions[predictions["part"] != "cv"])
+        return {
+            title: (_with_margins(scores), scores.rates.map(_percent).reset_index(names="class"))
+            for title, scores in shown.items()
+        }
 
     def html(self) -> str:
         parts = [
@@ -74,8 +93,24 @@ class Report:
             notes=self.notes,
             overview=self.overview(),
             parts=parts,
+            confusion_tables=self.confusion_tables(),
+            search=search_plot(self.search) if len(self.search) else None,
+            front=self.front.astype({"connections": int, "features": int}) if len(self.front) else None,
             curves=curves_plot(self.curves, self.fold_curves) if len(self.curves) > 1 else None,
             last_metrics=self.curves if len(self.curves) else None,
             importances=None if self.importances is None else importance_plot(self.importances),
             config=self.config,
         )
+
+
+def _with_margins(scores: Scores) -> pd.DataFrame:
+    counts = scores.confusion
+    recalls, precisions = scores.per_class["recall"].map(_percent), scores.rates["precision"].reindex(counts.columns)
+    rows = [[name, *row, sum(row), recalls[name]] for name, *row in counts.itertuples(name=None)]
+    rows.append(["Answered", *counts.sum(), len(scores.predictions), ""])
+    rows.append(["Precision", *precisions.map(_percent), "", f"{_percent(scores.accuracy)} right"])
+    return pd.DataFrame(rows, columns=["True \\ answered", *counts.columns, "Clips", "Recall"])
+
+
+def _percent(share: float) -> str:
+    return "–" if pd.isna(share) else f"{share:.2%}"

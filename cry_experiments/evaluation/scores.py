@@ -77,6 +77,20 @@ class Scores:
         }
         return pd.DataFrame(columns, index=self.classes)
 
+    @property
+    def rates(self) -> pd.DataFrame:
+        """Of the clips answered with a class, and of the others: the shares that are right and wrong. NaN for none."""
+        hits = np.array([self.confusion.loc[name, name] for name in self.classes])
+        answered = self.confusion.sum(axis=0)[self.classes]
+        precision, omission = hits / answered, (self.confusion.sum(axis=1) - hits) / (len(self.predictions) - answered)
+        columns = {
+            "precision": precision,
+            "false discovery rate": 1 - precision,
+            "negative predictive value": 1 - omission,
+            "false omission rate": omission,
+        }
+        return pd.DataFrame(columns)
+
     def roc(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """False and true positive rates of one class against the rest, as the threshold falls."""
         positive = self.predictions["label"] == name

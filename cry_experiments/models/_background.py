@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 from cry_experiments.job import Job
 from cry_experiments.models._base import Model, Weights
 
-_FRAMES_TO_FIT_ON = 60_000
+_FRAMES_TO_FIT_ON = 30_000
 _FRAMES_FOR_A_GAUSSIAN = 10
 _LEAST_VARIANCE = 0.01
 """As a share of all frames' variance. Runs of identical frames would otherwise get a Gaussian of no width."""

@@ -5,7 +5,9 @@ from itertools import count
 
 import numpy as np
 
-_PROBE, _FIRST_DAMPING = 5e-5, 5e-7
+_PROBE = 5e-5
+_FIRST_DAMPING = 10.0
+"""Far above Møller's 1e-6, with which the first steps are so long that tanh units saturate for good."""
 _LEAST_GRADIENT, _MOST_DAMPING = 1e-10, 1e20
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -24,7 +24,7 @@ class Stage:
 
     network: nn.Module
     epochs: range
-    rates: list[tuple[Iterable[nn.Parameter], float]]
+    rates: Sequence[tuple[Iterable[nn.Parameter], float]]
     train: Callable[[Tensor], Tensor]
     """From row numbers, the network's input."""
     validation: Callable[[Tensor], Tensor]

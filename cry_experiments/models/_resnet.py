@@ -3,6 +3,7 @@
 import json
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +19,8 @@ _embeddings: OrderedDict[tuple[str, str], Tensor] = OrderedDict()
 class ResNet(nn.Module):
     def __init__(self, trunk: ResNetModel, pooled_stages: int, dropout: float, classes: int) -> None:
         super().__init__()
-        self.trunk, self.pooled_stages = trunk.to(memory_format=torch.channels_last), pooled_stages  # type: ignore[call-arg]
-        width = sum(trunk.config.hidden_sizes[-pooled_stages:])
+        self.trunk, self.pooled_stages = trunk.to(memory_format=torch.channels_last), pooled_stages
+        width = sum(cast(list[int], trunk.config.hidden_sizes)[-pooled_stages:])
         self.head = nn.Sequential(nn.BatchNorm1d(width, affine=False), nn.Dropout(dropout), nn.Linear(width, classes))
         # Stored with the weights, so that loading them needs no hub.
         self.register_buffer("layout", torch.tensor(list(trunk.config.to_json_string().encode()), dtype=torch.uint8))

@@ -88,7 +88,11 @@ class Cnn(Network):
         """Unfrozen, they follow the spectrograms. A head that had learnt under ImageNet's statistics would be lost."""
         sample = clips[torch.randperm(len(clips))[:_IMAGES_FOR_BATCH_NORMS].tolist()]
         batches = np.split(sample, np.cumsum(self.batches(len(sample)))[:-1])
-        update_bn((torch.stack(list(self._images(batch))) for batch in batches), network.to(job.device), job.device)
+        update_bn(
+            (torch.stack(list(self._images(batch))) for batch in batches),
+            network.to(job.device),
+            torch.device(job.device),
+        )
 
     def _head_alone(self, network: ResNet, epochs: range, shares: tuple[float, float], task: Task, job: Job) -> Stage:
         """The trunk sees each image once, and not in every epoch."""

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from cry_experiments.job import Epoch, Job
 from cry_experiments.models._background import Background, OnBackground
@@ -17,6 +17,7 @@ class GmmUbm(OnBackground):
         "centre_clips": [False, True],
     }
 
+    gaussians: PositiveInt = 64
     relevance: float = Field(16, gt=0, description="So many frames move a mean half of the way")
 
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:

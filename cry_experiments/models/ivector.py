@@ -22,8 +22,9 @@ class IVector(OnBackground):
         "centre_clips": [False, True],
     }
 
-    rank: PositiveInt = 50
-    iterations: PositiveInt = 10
+    centre_clips: bool = True
+    rank: PositiveInt = 100
+    iterations: PositiveInt = 5
     C: PositiveFloat = 1
 
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:

@@ -45,7 +45,8 @@ class Networks:
         fitness = self._accuracies(weights, inputs, rows)
         for _ in range(generations):
             rivals = rng.integers(_CANDIDATES, size=(2, 2, *fitness.shape))
-            mothers, fathers = weights[each, np.where(fitness[each, rivals[0]] > fitness[each, rivals[1]], *rivals)]
+            first_wins = fitness[each, rivals[0]] > fitness[each, rivals[1]]
+            mothers, fathers = weights[each, np.where(first_wins, rivals[0], rivals[1])]
             children = self._mutated(np.where(rng.random(mothers.shape, np.float32) < 0.5, mothers, fathers), rng)
             weights = np.concatenate([weights, children], axis=1)
             fitness = np.hstack([fitness, self._accuracies(children, inputs, rows)])

@@ -2,7 +2,9 @@
 
 import logging
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 
 import mlflow
@@ -12,9 +14,12 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
+from cry_experiments.text import without_passwords
+from cry_experiments.tracking.reachability import move_login_out_of_the_address, trouble
 from feature_store.errors import InputError
 
 DEFAULT_EXPERIMENT = "Default"
+_patient = ContextVar("patient", default=False)
 
 
 def local_database() -> Path | None:
@@ -28,14 +33,28 @@ def exclusively() -> AbstractContextManager[object]:
     return FileLock(f"{database}.lock") if database else nullcontext()
 
 
+@contextmanager
+def riding_out_outages() -> Iterator[None]:
+    """While there is work to lose, requests get MLflow's own minutes of retries."""
+    token = _patient.set(True)
+    try:
+        yield
+    finally:
+        _patient.reset(token)
+
+
 def connect() -> MlflowClient:
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
+    logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     try:
+        move_login_out_of_the_address()
+        if not _patient.get() and (problem := trouble()):
+            raise InputError(problem)
         with exclusively():  # two processes that create one database at the same time leave it unusable
             return MlflowClient()
     except (MlflowException, SQLAlchemyError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {cause}") from error
+        cause = without_passwords(str(error).splitlines()[0])
+        raise InputError(f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {cause}") from None
 
 
 def experiment_name(asked: str | None) -> str:
@@ -52,9 +71,12 @@ def experiment_id(client: MlflowClient, asked: str | None) -> str:
     """Makes the experiment if need be."""
     name = experiment_name(asked)
     with exclusively():
-        experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            return client.create_experiment(name)
+        if (experiment := client.get_experiment_by_name(name)) is None:
+            try:
+                return client.create_experiment(name)
+            except MlflowException:  # another machine may have been first
+                if (experiment := client.get_experiment_by_name(name)) is None:
+                    raise
     if experiment.lifecycle_stage != "active":
         raise InputError(
             f"The experiment '{name}' is deleted. Restore it in MLflow, or choose another with --experiment."

@@ -24,7 +24,7 @@ from feature_store.errors import InputError
 _FOLDER = "classifier"
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors", "beautifulsoup4"),
-    *("av", "pyarrow", "joblib"),
+    *("av", "pyarrow", "joblib", "filelock", "platformdirs", "rich"),
 )
 
 
@@ -32,6 +32,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     """Returns the model's URI."""
     predictor = classifier.predictor
     outputs = [ColSpec("string", "label"), *(ColSpec("double", f"p_{name}") for name in predictor.classes)]
+    outputs += [ColSpec("string", "timeline")] if classifier.cuts else []
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     inputs = None if classifier.feature_set == TABLE else Schema([ColSpec("binary", "audio")])
     # A local version such as `+cpu` is on no package index.

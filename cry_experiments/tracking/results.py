@@ -10,9 +10,10 @@ from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.report import Report
 from cry_experiments.job import Epoch
+from cry_experiments.selection import FRONT
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.runs import Run
-from cry_experiments.training.folds import FINAL
+from cry_experiments.training.folds import FINAL, Fit
 
 
 def log_config(run: Run, config: Config) -> None:
@@ -29,6 +30,13 @@ def log_epoch(run: Run, fold: int, epoch: Epoch) -> None:
 def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
     run.log_params({f"class_weight/{name}": f"{weight:.6g}" for name, weight in weights.items()})
     run.log_files({"class_weights.json": as_json(weights)})
+
+
+def log_selection(run: Run, final: Fit, names: list[str]) -> None:
+    kept = pd.DataFrame({"feature": names}).iloc[final.predictor.columns]
+    run.log_metrics({"features_kept": len(kept)})
+    tables = {"selected_features.csv": kept, "front.csv": final.stage(FRONT)}
+    run.log_files({name: spreadsheet_csv(table) for name, table in tables.items() if len(table)})
 
 
 def log_skipped(run: Run, skipped: list[Skipped]) -> None:

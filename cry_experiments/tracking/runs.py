@@ -7,20 +7,23 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
+from mlflow.exceptions import MlflowException
 from mlflow.tracking.context.registry import resolve_tags
 
 from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.tracking.client import connect, experiment_id
+from cry_experiments.terminal import say
+from cry_experiments.tracking.client import connect, experiment_id, riding_out_outages
 from cry_experiments.tracking.keys import safe_key
+from cry_experiments.tracking.reachability import trouble
 from feature_store.errors import InputError
 
-_SECONDS_BETWEEN_BATCHES = 2
+_SECONDS_BETWEEN_BATCHES, _SECONDS_BETWEEN_ATTEMPTS = 2, 30
 _GENERATED_NAME = re.compile(r"[a-z]+-[a-z]+-\d+")
 
 
@@ -28,7 +31,8 @@ class Run:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
         self._pending: list[Metric] = []
-        self._last_sent = time.monotonic()
+        self._due = time.monotonic() + _SECONDS_BETWEEN_BATCHES
+        self._cut_off = False
 
     @cached_property
     def experiment_id(self) -> str:
@@ -49,12 +53,18 @@ class Run:
         now = int(time.time() * 1000)
         finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
         self._pending += [Metric(safe_key(key), float(value), now, step) for key, value in finite.items()]
-        if time.monotonic() - self._last_sent > _SECONDS_BETWEEN_BATCHES:
+        if time.monotonic() < self._due:
+            return
+        if problem := trouble():
+            if not self._cut_off:
+                say(f"{problem} The run goes on, and will be logged when it answers.")
+            self._cut_off, self._due = True, time.monotonic() + _SECONDS_BETWEEN_ATTEMPTS
+        else:
             self.flush()
 
     def flush(self) -> None:
         self.client.log_batch(self.id, metrics=self._pending)
-        self._pending, self._last_sent = [], time.monotonic()
+        self._pending, self._cut_off, self._due = [], False, time.monotonic() + _SECONDS_BETWEEN_BATCHES
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
@@ -66,7 +76,10 @@ class Run:
         with tempfile.TemporaryDirectory() as folder:
             for name, content in files.items():
                 Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
-            self.client.log_artifacts(self.id, folder)
+            self.log_folder(Path(folder))
+
+    def log_folder(self, folder: Path) -> None:
+        self.client.log_artifacts(self.id, str(folder))
 
     def log_corpus(self, corpus: Corpus, context: str) -> None:
         profile = {"num_rows": len(corpus.clips), "classes": corpus.clips["label"].value_counts().to_dict()}
@@ -94,16 +107,26 @@ class Run:
         self.flush()
         self.client.set_terminated(self.id, status)
 
+    def end_if_abandoned(self) -> None:
+        """For a run whose process is known to be gone. It may be in another store."""
+        with suppress(MlflowException):
+            if self.client.get_run(self.id).info.status == "RUNNING":
+                self.client.set_terminated(self.id, "KILLED")
+
     @contextmanager
     def ending(self) -> Iterator["Run"]:
         """Ends the run as FINISHED only if the block does."""
         try:
-            yield self
-            self.flush()
+            with riding_out_outages():
+                yield self
+                self.end("FINISHED")
         except BaseException as error:
-            self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            if not (problem := trouble()):
+                with suppress(MlflowException):  # a full disk, say, of which the first error tells better
+                    self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            elif isinstance(error, MlflowException):
+                raise InputError(f"{problem} Finished fits and trials are kept for the same command.") from None
             raise
-        self.end("FINISHED")
 
 
 def launched_by_mlflow() -> bool:

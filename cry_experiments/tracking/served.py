@@ -3,19 +3,29 @@
 import base64
 import binascii
 import json
+from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
+from cry_experiments.corpus.cutting import cutter_of, is_long
 from cry_experiments.corpus.table_features import NO_AUDIO, TABLE
 from cry_experiments.text import some
+from cry_experiments.training.answers import described, overall
 from cry_experiments.training.classifier import Classifier
+from feature_store.audio import Stream
+from feature_store.cutters import Cutter
+from feature_store.errors import InputError
+from feature_store.feature_set import FeatureSet
 
 MAX_REQUEST_BYTES = 256 * 2**20
 MAX_REQUEST_CLIPS = 10_000
+MAX_REQUEST_SECONDS = 4 * 3600
+"""Of a recording that the model cuts."""
 
 
 class BadRequestError(MlflowException):
@@ -32,6 +42,10 @@ class ServedModel:
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
 
+    @cached_property
+    def _extractors(self) -> FeatureSet:
+        return cast(FeatureSet, self.classifier.extractors)
+
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
         if self.classifier.feature_set == TABLE:
             return self.classifier.classify(self._features(model_input))
@@ -42,7 +56,10 @@ class ServedModel:
             raise BadRequestError("Each `audio` value must be a file's bytes, or those bytes in base64.")
         if sum(map(len, clips)) > MAX_REQUEST_BYTES:
             raise BadRequestError(f"The audio in one request is limited to {MAX_REQUEST_BYTES // 2**20} MiB.")
-        return self.classifier.classify(np.concatenate([self._measure(row, clip) for row, clip in enumerate(clips)]))
+        recordings = list(enumerate(map(_file_bytes, clips)))
+        if cutter := cutter_of(self.classifier.cutting):
+            return pd.DataFrame([self._with_timeline(*recording, cutter) for recording in recordings])
+        return self.classifier.classify(np.concatenate([self._measure(*recording) for recording in recordings]))
 
     def _features(self, model_input: object) -> np.ndarray:
         try:
@@ -57,11 +74,30 @@ class ServedModel:
             raise BadRequestError("A row has no values.")
         return features
 
-    def _measure(self, row: int, clip: bytes | bytearray | str) -> np.ndarray:
-        found = self.classifier.extractors.measure(_file_bytes(clip))
+    def _measure(self, row: int, audio: bytes) -> np.ndarray:
+        if self.classifier.cutting.segment == "given" and is_long(audio):
+            raise BadRequestError(f"The audio in row {row} lasts over a minute. This model takes single segments.")
+        found = self._extractors.measure(audio)
         if found.unusable:
             raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
         return found.values
+
+    def _with_timeline(self, row: int, audio: bytes, cutter: Cutter) -> dict[str, Any]:
+        try:
+            spans = cutter.segments(cutter.find(Stream(audio, longest=MAX_REQUEST_SECONDS)))
+        except InputError as error:
+            raise BadRequestError(f"The audio in row {row} is {error}.") from error
+        if len(spans) > MAX_REQUEST_CLIPS:
+            raise BadRequestError(f"The audio in row {row} has over {MAX_REQUEST_CLIPS:,} segments. Send it in parts.")
+        values = np.empty(0)
+        if spans:
+            found = self._extractors.measure(audio, spans)
+            if not found.recordings:
+                raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
+            spans, values = [span for place, span in enumerate(spans) if place not in found.unusable], found.values
+        timeline = pd.DataFrame(spans, columns=["start", "end"]).join(self.classifier.classify(values))
+        answer = overall(timeline, self.classifier.predictor.classes)
+        return answer | {"timeline": json.dumps(list(map(described, timeline.to_dict("records"))))}
 
 
 def _file_bytes(clip: bytes | bytearray | str) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save_file
 
+from cry_experiments.config import Cutting
+from cry_experiments.corpus.cutting import cutter_of
 from cry_experiments.corpus.exposure import Exposure
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.models import load_model
 from cry_experiments.text import folded
@@ -19,7 +22,7 @@ from cry_experiments.training.preprocessing import preprocessing_of
 from feature_store.errors import require_format
 from feature_store.feature_set import FeatureSet
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,23 @@ class Classifier:
     feature_names: list[str]
     exposure: Exposure
     synthetic: bool
+    cutting: Cutting = field(default_factory=Cutting)
 
-    @property
-    def framewise(self) -> bool:
-        return bool(self.predictor.model.frames)
+    def intake(self, asked: Cutting) -> Intake:
+        """As in training, unless another cutting is asked for."""
+        cutting = asked.cutting if asked.chosen else self.cutting
+        return Intake(self.feature_set, cutting, bool(self.predictor.model.frames), self.feature_names)
 
     @property
     def extractors(self) -> FeatureSet | None:
-        return None if self.feature_set == TABLE else FeatureSet.parse(self.feature_set, self.framewise)
+        return (
+            None if self.feature_set == TABLE else FeatureSet.parse(self.feature_set, bool(self.predictor.model.frames))
+        )
+
+    @property
+    def cuts(self) -> bool:
+        """Whether it cuts a recording without being told where."""
+        return cutter_of(self.cutting) is not None
 
     def own_labels(self, labels: pd.Series) -> pd.Series:
         """In the model's spelling, and missing where it has no such class."""
@@ -57,6 +69,7 @@ class Classifier:
             "settings": predictor.model.model_dump(mode="json"),
             "classes": predictor.classes,
             "temperature": predictor.temperature,
+            "cutting": self.cutting.model_dump(),
             "seen_subjects": self.exposure.subjects,
             "seen_audio": self.exposure.audio,
             **{name: getattr(self, name) for name in self._described()},
@@ -86,8 +99,9 @@ class Classifier:
             description["temperature"],
         )
         seen = Exposure(description["seen_subjects"], description["seen_audio"], load_file(folder / "seen.safetensors"))
-        return cls(predictor, exposure=seen, **{name: description[name] for name in cls._described()})
+        cutting = Cutting.parse(description["cutting"] if description["format_version"] > 1 else {})
+        return cls(predictor, exposure=seen, cutting=cutting, **{name: description[name] for name in cls._described()})
 
     @classmethod
     def _described(cls) -> list[str]:
-        return [field.name for field in fields(cls) if field.name not in ("predictor", "exposure")]
+        return [own.name for own in fields(cls) if own.name not in ("predictor", "exposure", "cutting")]

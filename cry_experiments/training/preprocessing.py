@@ -26,10 +26,6 @@ class Preprocessor:
         mean, deviation = _moments(rows.features)
         if model.scale == "standard":
             everything = cls(np.arange(width), mean, mean, deviation, np.array(model.clip or np.inf))
-        elif model.scale == "range":
-            low, high = (extreme.reduce(rows.features, initial=np.nan) for extreme in (np.fmin, np.fmax))
-            spread = np.where(high > low, high / 2 - low / 2, 1)
-            everything = cls(np.arange(width), mean, np.nan_to_num(high / 2 + low / 2), spread, np.array(np.inf))
         else:
             everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
         scaled = everything.overwriting(rows.features)

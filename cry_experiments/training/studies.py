@@ -1,46 +1,71 @@
 """An Optuna study that outlasts its process."""
 
-import socket
+import uuid
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import optuna
 import pandas as pd
 from optuna.trial import FrozenTrial, Trial, TrialState
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import make_url
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
+from cry_experiments.training.locks import Locks, locks_for
 from cry_experiments.training.search import Search
-from feature_store.errors import InputError, require_format
+from feature_store.errors import InputError, require_extra, require_format
 
 FORMAT_VERSION = 1
+_SECONDS_TO_CONNECT = "5"
+
+
+@contextmanager
+def joining(address: str, folder: Path, name: str, search: Search, seed: int) -> Iterator["Study"]:
+    """This process as one of a study's workers. `folder` is for lock files, where the database has no locks."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    with ExitStack() as held:
+        try:
+            url = make_url(address)
+            if url.get_backend_name() == "postgresql":
+                require_extra(url.get_driver_name(), "lab", "PostgreSQL")
+                url = url.update_query_dict({"connect_timeout": _SECONDS_TO_CONNECT})
+            locks = locks_for(url, folder)
+            with locks.holding("tables"):  # processes that race to create them die
+                storage = optuna.storages.RDBStorage(url.render_as_string(False), {"pool_pre_ping": True})
+                study = Study(storage, locks, name, search, seed)
+            held.enter_context(locks.holding(study.worker))
+        except InputError:
+            raise
+        except (SQLAlchemyError, ImportError, ValueError) as error:
+            # Any other error's text may hold the address, and with it a password.
+            cause = str(error.orig).splitlines()[0] if isinstance(error, OperationalError) else type(error).__name__
+            raise InputError(f"Can't open the studies ({cause}). Check CRY_OPTUNA_STORAGE.") from None
+        yield study
 
 
 class Study:
-    def __init__(self, url: str, name: str, search: Search, identity: Mapping[str, str], seed: int) -> None:
-        """Creates the study, or resumes it if its `identity` and search are unchanged.
-
-        The caller holds the study's lock for this machine.
-        """
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self.name, self.search = name, search
-        # A file is one machine's, even if that machine's name has changed since.
-        self._host = "local" if url.startswith("sqlite") else socket.gethostname()
-        try:
-            self._storage = optuna.storages.RDBStorage(url)
-        except (SQLAlchemyError, ImportError) as error:
-            # The error's own text may hold the address, and with it a password.
-            raise InputError(f"Can't open the studies ({type(error).__name__}). Check CRY_OPTUNA_STORAGE.") from error
+    def __init__(self, storage: optuna.storages.RDBStorage, locks: Locks, name: str, search: Search, seed: int) -> None:
+        self.name, self.search, self.worker = name, search, uuid.uuid4().hex
+        self._storage, self._locks, self._seed = storage, locks, seed
+        self._trials_last_seen = -1
         pruner = optuna.pruners.NopPruner() if search.grid else optuna.pruners.MedianPruner(n_warmup_steps=2)
         self._study = optuna.create_study(
-            storage=self._storage, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
+            storage=storage, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
         )
-        self._check({**identity, **search.describe()})
-        self.requeue_running()
-        for point in search.first_points[len(self.trials) :]:
-            self._study.enqueue_trial(point)
-        # With the same seed, a resumed study would draw its first trials again.
-        self._study.sampler = optuna.samplers.TPESampler(seed=(seed + len(self.trials)) % 2**32, n_startup_trials=8)
+
+    def turn(self) -> AbstractContextManager[object]:
+        """One worker at a time, on whichever machine."""
+        return self._locks.holding(f"study {self.name}")
+
+    def begin(self, identity: Mapping[str, str]) -> None:
+        """Starts the study, or resumes it if its `identity` and search are unchanged."""
+        with self.turn():
+            self._check({**identity, **self.search.describe()})
+            self.requeue()
+            for point in self.search.first_points[len(self.trials) :]:
+                self._study.enqueue_trial(point)
 
     @property
     def trials(self) -> list[FrozenTrial]:
@@ -65,22 +90,36 @@ class Study:
     def remember(self, key: str, value: object) -> None:
         self._study.set_user_attr(key, value)
 
-    def ask(self) -> Trial:
+    def ask(self, total: int) -> Trial | None:
+        """In this worker's turn. None if `total` trials are finished or running."""
+        self.requeue()
+        trials = self.trials
+        if sum(trial.state != TrialState.WAITING for trial in trials) >= total:
+            return None
+        if len(trials) != self._trials_last_seen:  # with one seed, each worker would draw the same trials
+            self._study.sampler = optuna.samplers.TPESampler(
+                seed=(self._seed + len(trials)) % 2**32, n_startup_trials=8
+            )
         trial = self._study.ask()
-        trial.set_user_attr("host", self._host)
+        self._trials_last_seen = max(len(trials), trial.number + 1)
+        trial.set_user_attr("host", self._locks.host)
+        trial.set_user_attr("worker", self.worker)
         first = self.search.first_points
         for name in first[trial.number] if trial.number < len(first) else self.search.space:
             _suggest(trial, name, self.search.space[name])
         return trial
 
     def tell(self, trial: Trial, state: TrialState, value: float | None = None) -> None:
-        self._study.tell(trial, value if state == TrialState.COMPLETE else None, state)
+        with self.turn():
+            if self.trials[trial.number].state == TrialState.RUNNING:  # unless this worker was taken for dead
+                self._study.tell(trial, value if state == TrialState.COMPLETE else None, state)
 
-    def requeue_running(self) -> None:
-        """Trials that this machine left unfinished run again, under their own numbers and parameters."""
+    def requeue(self, own: bool = False) -> None:
+        """The trials of dead workers, or this one's `own`, run again under their numbers and parameters."""
         study_id = self._storage.get_study_id_from_name(self.name)
-        for trial in self._study.get_trials(states=[TrialState.RUNNING]):
-            if trial.user_attrs.get("host", self._host) == self._host:
+        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            worker, host = trial.user_attrs.get("worker", ""), trial.user_attrs.get("host", self._locks.host)
+            if worker == self.worker if own else self._locks.was_dropped(worker, host):
                 trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
                 self._storage.set_trial_state_values(trial_id, TrialState.WAITING)
 

@@ -61,28 +61,36 @@ class TrialRunner:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         try:
             while True:
-                wanted = len(self.study.finished) + len(self._running) < total
                 in_time = time.monotonic() < deadline or not (self._running or self.study.finished)
-                if wanted and in_time and len(self._running) < self.pool.size:
-                    self._start(Attempt(self.study.ask()))
+                if in_time and len(self._running) < self.pool.size and (attempt := self._claim(total)):
+                    self._advance(attempt)
                 elif self._running:
                     for future in self.pool.wait(self._running):
                         self._take(self._running.pop(future), future)
+                elif in_time and len(self.study.finished) < total:
+                    time.sleep(1)  # other workers have the last trials, and this one takes over if they die
                 else:
                     return
-        finally:
-            self.study.requeue_running()
+        except BaseException:
+            self.study.requeue(own=True)
+            raise
 
-    def _start(self, attempt: Attempt) -> None:
-        try:
-            attempt.model = self.study.search.start.changed(attempt.trial.params)
-        except ValueError as error:
-            attempt.error = str(error)
-        self.observer.started(attempt)
-        self._advance(attempt)
+    def _claim(self, total: int) -> Attempt | None:
+        with self.study.turn():
+            if (trial := self.study.ask(total)) is None:
+                return None
+            attempt = Attempt(trial)
+            try:
+                attempt.model = self.study.search.start.changed(trial.params)
+            except ValueError as error:
+                attempt.error = str(error)
+            self.observer.started(attempt)
+        return attempt
 
     def _take(self, attempt: Attempt, future: Future[Fit]) -> None:
-        if error := future.exception():
+        if isinstance(error := future.exception(), OSError):  # a full disk says nothing of these settings
+            raise error
+        if error:
             attempt.error = f"{type(error).__name__}: {error}"
         else:
             fold, predictor = self.plan.split.folds[len(attempt.fits)], future.result().predictor

@@ -1,19 +1,45 @@
 """Where a run keeps its fits until it has been logged, so that the same command goes on from them."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from cry_experiments.home import checkpoints, code_fingerprint
 from cry_experiments.terminal import say
+from cry_experiments.tracking.runs import Run
 from cry_experiments.workflows._setup import Setup
 from feature_store.files import arrays_digest, fingerprint
 
 
-def checkpoints_of(setup: Setup) -> Path:
-    """A folder named after everything that decides what is learnt."""
+@contextmanager
+def keeping_fits(run: Run, setup: Setup) -> Iterator[Path | None]:
+    """A folder that is removed once the block succeeds. None if the same run is going on in another process."""
+    folder = _folder_of(setup)
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(folder.with_suffix(".lock"), timeout=0))
+        except Timeout:
+            yield None
+            return
+        owner = folder / "run"
+        if owner.exists() and (earlier := owner.read_text(encoding="utf-8")):
+            Run(run.client, earlier).end_if_abandoned()
+            if any(folder.glob("*/*")):
+                say(f"Going on from what run {earlier} had learnt when it stopped.")
+                run.set_tags({"cry.resumed_from": earlier})
+        folder.mkdir(exist_ok=True)
+        owner.write_text(run.id, encoding="utf-8")
+        yield folder
+        shutil.rmtree(folder, ignore_errors=True)
+    folder.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _folder_of(setup: Setup) -> Path:
+    """Named after everything that decides what is learnt."""
     clips = setup.split.development[["audio", "label", "unit", "fold"]].to_numpy().tolist()
     start = arrays_digest(setup.start.predictor.weights.values()) if setup.start else None
     asked = [setup.config.to_yaml(), setup.corpus.feature_names, setup.device]
-    folder = checkpoints() / fingerprint([asked, clips, start, code_fingerprint()])
-    if folder.exists():
-        say("An earlier run of this command didn't finish. This one goes on from where that stopped.")
-    return folder
+    return checkpoints() / fingerprint([asked, clips, start, code_fingerprint()])

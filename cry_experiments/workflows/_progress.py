@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich.progress import TaskID
 
 from cry_experiments.job import TRAINING, Epoch
+from cry_experiments.selection import FRONT
 from cry_experiments.terminal import progress_lines
 from cry_experiments.training.cross_validation import FoldObserver
 from cry_experiments.training.folds import FINAL
@@ -21,7 +22,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
         if epoch.stage == TRAINING:
             done[fold] = epoch.done or epoch.number / epoch.of
             lines.update(whole, completed=sum(done.values()))
-        elif (fold, epoch.stage) not in stages:
+        elif epoch.stage != FRONT and (fold, epoch.stage) not in stages:
             name = "final fit" if fold == FINAL else f"fold {fold}"
             stages[fold, epoch.stage] = lines.add_task(f"  {name}: {epoch.stage}")
         for (own_fold, stage), line in stages.items():

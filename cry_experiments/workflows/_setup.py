@@ -5,6 +5,7 @@ from typing import Self
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import locate
@@ -43,12 +44,13 @@ class Setup:
         source = locate(config.data)
         listing = list_clips(source, config)
         split_kind(listing.clips, config)
-        features, columns = (
-            (start.feature_set, start.feature_names) if start else (config.features or model.frames, None)
-        )
-        corpus = build_corpus(source, measure_clips(listing, features, workers, columns, bool(model.frames)), workers)
+        own = Intake(config.features or model.frames, config.cutting, bool(model.frames))
+        intake = start.intake(config) if start else own
+        corpus = build_corpus(source, measure_clips(listing, intake, workers), workers)
         show_census(corpus)
-        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set})
+        given = "span" in corpus.clips and not intake.cutting.chosen
+        cutting = {"segment": "given"} if given else intake.cutting.model_dump()
+        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set, **cutting})
         return cls.on(corpus, config, model, start, device, workers)
 
     @classmethod
@@ -86,7 +88,7 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         notes = [*corpus_notes(self.corpus, self.skipped), *self.split.notes]
-        if copies := int(self.corpus.clips["recording"].duplicated(keep=False).sum()):
+        if copies := int((self.corpus.clips["copies"] != "").sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
         return notes
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from filelock import FileLock, Timeout
 from optuna.trial import TrialState
 
 from cry_experiments.home import home
@@ -13,16 +12,16 @@ from cry_experiments.terminal import progress_bar, say
 from cry_experiments.text import count
 from cry_experiments.tracking.client import experiment_name, local_database
 from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.reachability import trouble
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
 from cry_experiments.tracking.trials import SWEEP_TAG, TrialLog, end_unfinished_runs
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.search import Search
-from cry_experiments.training.studies import Study
+from cry_experiments.training.studies import Study, joining
 from cry_experiments.training.trials import Attempt, TrialRunner
 from cry_experiments.workflows._setup import Setup
 from feature_store.errors import InputError
-from feature_store.files import fingerprint
 
 
 @contextmanager
@@ -37,36 +36,34 @@ def open_study(name: str, setup: Setup, search: Search) -> Iterator[Study]:
         "features": setup.corpus.feature_set,
         "seed": str(setup.config.seed),
     }
-    with ExitStack() as held:
-        try:
-            held.enter_context(FileLock(folder / f"optuna.db.{fingerprint(name)}.lock", timeout=0))
-        except Timeout as error:
-            raise InputError(
-                f"The study '{name}' is already running here. Use --jobs for more trials at once."
-            ) from error
-        with FileLock(folder / "optuna.db.lock"):  # processes that race to create the tables die
-            study = Study(url, name, search, identity, setup.config.seed)
+    with joining(url, folder, name, search, setup.config.seed) as study:
+        study.begin(identity)
         yield study
 
 
 @contextmanager
 def parent_run(study: Study, setup: Setup, experiment: str | None) -> Iterator[Run]:
-    with ExitStack() as runs:
-        if earlier_id := study.recall("run_id"):
-            parent = _reopen(study, earlier_id, experiment)
+    def tidy_up(failure: object, *_: object) -> None:
+        if failure and not trouble():
             end_unfinished_runs(parent, study.runs_in_progress)
-            if launched_by_mlflow():
-                launcher = new_run(f"resume {study.name}", "resume", experiment, {SWEEP_TAG: parent.id})
-                runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
-        else:
-            parent = new_run(f"sweep {study.name}", "sweep", experiment, {"cry.model": setup.model.name})
-            study.remember("run_id", parent.id)
-        runs.enter_context(parent.ending())
-        runs.push(lambda failure, *_: end_unfinished_runs(parent, study.runs_in_progress) if failure else None)
-        space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
-        parent.log_params({"study": study.name, "data": setup.config.data} | space)
-        parent.log_corpus(setup.corpus, "tuning")
-        log_skipped(parent, setup.skipped)
+
+    with ExitStack() as runs:
+        with study.turn():
+            if earlier_id := study.recall("run_id"):
+                parent = _reopen(study, earlier_id, experiment)
+                end_unfinished_runs(parent, study.runs_in_progress)
+                if launched_by_mlflow():
+                    launcher = new_run(f"resume {study.name}", "resume", experiment, {SWEEP_TAG: parent.id})
+                    runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
+            else:
+                parent = new_run(f"sweep {study.name}", "sweep", experiment, {"cry.model": setup.model.name})
+                study.remember("run_id", parent.id)
+            runs.enter_context(parent.ending())
+            runs.push(tidy_up)
+            space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
+            parent.log_params({"study": study.name, "data": setup.config.data} | space)
+            parent.log_corpus(setup.corpus, "tuning")
+            log_skipped(parent, setup.skipped)
         yield parent
 
 
@@ -86,7 +83,7 @@ def _reopen(study: Study, run_id: str, experiment: str | None) -> Run:
             f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
             "Resume it there, or start another study with --study NAME."
         )
-    say(f"Resuming the study '{study.name}' after {count(len(study.finished), 'trial')}.")
+    say(f"Joining the study '{study.name}' after {count(len(study.finished), 'trial')}.")
     return parent.reopen()
 
 

@@ -12,6 +12,8 @@ def show_summary(report: Report) -> None:
         results.print(PART_TITLES[part])
         results.print(f"  UAR       {scores.uar} against chance {scores.chance:.3f}")
         results.print(f"  Accuracy  {scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}")
+        if whole := assessment.recordings.get(part):
+            results.print(f"  By recording, of which there are {len(whole.predictions):,}: UAR {whole.uar}")
     per_class = assessment.headline.per_class[["clips", "subjects", "recall"]]
     results.print(table(["Class", "Clips", "Subjects", "Recall"], per_class.itertuples()))
     for note in report.notes:

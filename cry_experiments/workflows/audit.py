@@ -7,6 +7,7 @@ import pandas as pd
 
 from cry_experiments.config import resolve_config
 from cry_experiments.corpus.findings import Findings
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
 from cry_experiments.evaluation.audit_report import AuditReport
@@ -17,7 +18,7 @@ from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.probes import probe_splits, quick_score, shortcut_scores
 from cry_experiments.workflows._census import corpus_notes, show_census
 from cry_experiments.workflows._outcome import Outcome
-from feature_store.workers import Workers
+from cry_experiments.workflows._workers import workers_for
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class Audit(Outcome):
 def audit(
     *, jobs: int | None = None, cluster: str | None = None, experiment: str | None = None, **options: Any
 ) -> Audit:
-    config, workers = resolve_config(**options), Workers.of(jobs, cluster)
+    config, workers = resolve_config(**options), workers_for(jobs, cluster)
     source = locate(config.data)
-    measured = measure_clips(list_clips(source, config), config.features, workers)
+    measured = measure_clips(list_clips(source, config), Intake(config.features, config.cutting), workers)
     corpus = build_corpus(source, measured, workers)
     show_census(corpus)
     with new_run(f"audit {source.name}", "audit", experiment).ending() as run:

@@ -7,9 +7,9 @@ from cry_experiments.models import changed_alike, load_model
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.workflows._setup import Setup
+from cry_experiments.workflows._workers import workers_for
 from cry_experiments.workflows.compare import Comparison, compare_in
 from cry_experiments.workflows.train import train_in
-from feature_store.workers import Workers
 
 MODELS = ("tabnet", "mlp", "linear_svc")
 
@@ -25,7 +25,7 @@ def baselines(
     """A setting goes to those of the models that have it."""
     config = resolve_config(**options)
     models = changed_alike([load_model(name, {}) for name in MODELS], config.settings)
-    setup = Setup.of(config.model_copy(update={"model": MODELS[0], "settings": {}}), Workers.of(jobs, cluster), device)
+    setup = Setup.of(config.model_copy(update={"model": MODELS[0], "settings": {}}), workers_for(jobs, cluster), device)
     with new_run(f"compare {setup.corpus.source.name}", "compare", experiment).ending() as comparison:
         runs = []
         for each in map(setup.with_model, models):

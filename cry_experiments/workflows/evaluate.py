@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from cry_experiments.config import resolve_config
+from cry_experiments.config import Cutting, resolve_config
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.groups import with_groups
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
@@ -25,8 +25,8 @@ from cry_experiments.training.classifier import Classifier
 from cry_experiments.workflows._census import corpus_notes, show_census
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._summary import show_summary
+from cry_experiments.workflows._workers import workers_for
 from feature_store.errors import InputError
-from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,8 @@ def evaluate(
         raise InputError("Say which corpus to score the model on, with --data.")
     classifier, config = load_classifier(model_uri), resolve_config(**options)
     predictor, source = classifier.predictor, locate(config.data)
-    workers = Workers.of(jobs, cluster)
-    measured = measure_clips(
-        list_clips(source, config), classifier.feature_set, workers, classifier.feature_names, classifier.framewise
-    )
+    workers = workers_for(jobs, cluster)
+    measured = measure_clips(list_clips(source, config), classifier.intake(config), workers)
     corpus = build_corpus(source, measured, workers)
     show_census(corpus)
     clips, left_out = _unseen(corpus, classifier, distinct_subjects)
@@ -69,7 +67,7 @@ def evaluate(
     assessment = Assessment(predictions, "subject" if verifiable else "given")
     skipped = corpus.skipped + left_out
     asked = {"model_uri": model_uri, "data": source.data, "distinct_subjects": distinct_subjects}
-    asked |= config.model_dump(mode="json", include={"label", "classes", "subject_pattern"})
+    asked |= config.model_dump(mode="json", include={"label", "classes", "subject_pattern", *Cutting.names()})
     notes = corpus_notes(corpus, skipped) + assessment.notes()
     report = Report(f"the stored {predictor.model.name}", source.title, assessment, notes, yaml.safe_dump(asked))
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cry_experiments.config import resolve_config
-from cry_experiments.corpus.loading import measure_clips
-from cry_experiments.corpus.readers import read_listing
+from cry_experiments.corpus.intake import Intake
+from cry_experiments.corpus.loading import list_unannotated, measure_clips
 from cry_experiments.corpus.sources import locate
 from cry_experiments.terminal import results
 from cry_experiments.workflows._outcome import Outcome
-from feature_store.workers import Workers
+from cry_experiments.workflows._workers import workers_for
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ def extract(*, jobs: int | None = None, cluster: str | None = None, **options: A
         name_launcher("extract")
     config = resolve_config(**options)
     measured = measure_clips(
-        read_listing(locate(config.data).path, config.label), config.features, Workers.of(jobs, cluster)
+        list_unannotated(locate(config.data), config),
+        Intake(config.features, config.cutting),
+        workers_for(jobs, cluster),
     )
     cached = len(measured.clips) - measured.extracted
     return Extraction(measured.extracted, cached, len(measured.skipped), dict(measured.skipped))

@@ -18,7 +18,7 @@ from cry_experiments.training.folds import FINAL, Plan
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._setup import Setup, from_scratch
-from feature_store.workers import Workers
+from cry_experiments.workflows._workers import workers_for
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def pairwise(
     experiment: str | None = None,
     **options: Any,
 ) -> PairwiseScores:
-    setup = Setup.of(from_scratch(resolve_config(model, **options)), Workers.of(jobs, cluster), device)
+    setup = Setup.of(from_scratch(resolve_config(model, **options)), workers_for(jobs, cluster), device)
     with new_run(f"pairwise {setup.run_name(options.get('preset'))}", "pairwise", experiment).ending() as run:
         return pairwise_in(run, setup)
 

@@ -23,6 +23,7 @@ from cry_experiments.training.search import Search
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows._study import open_study, parent_run, run_trials
+from cry_experiments.workflows._workers import workers_for
 from cry_experiments.workflows.pairwise import pairwise_in, subset_plans
 from cry_experiments.workflows.train import Training, train_in
 from feature_store.workers import Workers
@@ -58,7 +59,7 @@ def reproduce(
 ) -> Reproduction:
     """A setting goes to every recipe whose model has it, and is held fixed in the grids."""
     config = _with_study_classes(resolve_config("majority", **options))
-    setups, grids = _recipes(config, Workers.of(jobs, cluster), device)
+    setups, grids = _recipes(config, workers_for(jobs, cluster), device)
     base = setups[Recipe("majority")]
     by_pair = setups[_PAIRWISE]
     by_pair = by_pair.with_model(by_pair.model.changed({"tol": 1e-4}))

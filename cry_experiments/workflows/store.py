@@ -1,5 +1,7 @@
 """`cry store`: looks after the feature store."""
 
+import shutil
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,16 +9,23 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.config import resolve_config
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
-from cry_experiments.home import feature_store
+from cry_experiments.home import checkpoints, feature_store
 from cry_experiments.terminal import results, say, table
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows._workers import workers_for
+from feature_store.cutters.cries import Cries
+from feature_store.cutters.windows import Windows
 from feature_store.errors import InputError
 from feature_store.files import atomically
+from feature_store.parts import part_paths
 from feature_store.peaks import Peaks
-from feature_store.workers import Workers
+from feature_store.upkeep import compact, stored_sets
+
+_SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,33 @@ class StoreContents(Outcome):
         ]
         if rows:
             results.print(table(["Set", "Clips", "Features", "MB", "Folder"], rows))
-        if any(entry["extractor"] == Peaks.name for entry in self.sets):
-            results.print(f"`{Peaks.name}` is what near-copies are found by, and no model's input.")
+        if aids := sorted({Peaks.name, Cries.name, Windows.name} & {entry["extractor"] for entry in self.sets}):
+            results.print(f"No model's input, but what copies are found and recordings cut by: {', '.join(aids)}.")
+
+
+@dataclass(frozen=True)
+class Verification(Outcome):
+    parts: int
+    damaged: list[Path]
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.damaged else 0
+
+    def show(self) -> None:
+        for path in self.damaged:
+            results.print(f"Damaged: {path}", soft_wrap=True)
+        results.print(f"{count(self.parts, 'part')} checked, {len(self.damaged):,} damaged.")
+        if self.damaged:
+            results.print("Their rows are not used, and are extracted again. `cry store compact` removes the files.")
+
+
+@dataclass(frozen=True)
+class Compaction(Outcome):
+    parts_before: int
+    parts_after: int
+    damaged_removed: int
+    checkpoints_removed: int
 
 
 @dataclass(frozen=True)
@@ -44,8 +78,28 @@ class Export(Outcome):
 
 
 def store_list() -> StoreContents:
-    store = feature_store()
-    return StoreContents(store.root, [asdict(stored) for stored in store.sets()])
+    root = feature_store().root
+    return StoreContents(root, [asdict(stored) for stored in stored_sets(root)])
+
+
+def store_verify() -> Verification:
+    sets = stored_sets(feature_store().root)
+    return Verification(sum(own.parts for own in sets), [path for own in sets for path in own.damaged])
+
+
+def store_compact() -> Compaction:
+    before = stored_sets(feature_store().root)  # a store of a newer format is refused here, before any change
+    for stored in before:
+        compact(stored.folder)
+    stale = [folder for folder in checkpoints().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS]
+    for folder in stale:
+        shutil.rmtree(folder)
+    after = sum(len(part_paths(stored.folder)) for stored in before)
+    return Compaction(sum(own.parts for own in before), after, sum(len(own.damaged) for own in before), len(stale))
+
+
+def _idle_seconds(folder: Path) -> float:
+    return time.time() - max(path.stat().st_mtime for path in [folder, *folder.glob("*/")])
 
 
 def store_export(
@@ -58,7 +112,9 @@ def store_export(
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
     config = resolve_config(**options)
-    measured = measure_clips(list_clips(locate(config.data), config), config.features, Workers.of(jobs, cluster))
+    measured = measure_clips(
+        list_clips(locate(config.data), config), Intake(config.features, config.cutting), workers_for(jobs, cluster)
+    )
     for clip, reason in measured.skipped:
         say(f"Left out {clip}: {reason}")
 

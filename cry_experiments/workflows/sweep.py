@@ -20,9 +20,9 @@ from cry_experiments.training.studies import Study
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._setup import Setup, from_scratch
 from cry_experiments.workflows._study import open_study, parent_run, run_trials
+from cry_experiments.workflows._workers import workers_for
 from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
-from feature_store.workers import Workers
 
 DEFAULT_TRIALS = 30
 
@@ -62,7 +62,7 @@ def sweep(
     **options: Any,
 ) -> Sweep:
     """Settings given here are held fixed. Those of a preset or a config file are where the search starts."""
-    setup = Setup.of(from_scratch(resolve_config(model, **options)), Workers.of(jobs, cluster), device)
+    setup = Setup.of(from_scratch(resolve_config(model, **options)), workers_for(jobs, cluster), device)
     fixed = [*(options.get("settings") or {}), *(["select"] if options.get("select") else [])]
     search = Search.of(setup.model, setup.config, fixed)
     total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS
@@ -70,7 +70,8 @@ def sweep(
     name = study or (setup.run_name(options.get("preset")) + place).replace(" ", "-")
     with open_study(name, setup, search) as opened, parent_run(opened, setup, experiment) as parent:
         run_trials(opened, parent, setup, total, timeout)
-        return _conclude(opened, parent, setup)
+        with opened.turn():  # the first worker refits the winner, and the others find it
+            return _conclude(opened, parent, setup)
 
 
 def _conclude(study: Study, parent: Run, setup: Setup) -> Sweep:

@@ -1,6 +1,5 @@
 """`cry train`: scores a model, fits it on all development data, and logs one run."""
 
-import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,20 +15,29 @@ from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.report import Report
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.job import Epoch
+from cry_experiments.selection import FRONT, GENERATIONS
 from cry_experiments.terminal import results
+from cry_experiments.text import count
 from cry_experiments.tracking.models import log_classifier
-from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_report, log_skipped
+from cry_experiments.tracking.results import (
+    log_class_weights,
+    log_config,
+    log_epoch,
+    log_report,
+    log_selection,
+    log_skipped,
+)
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.cross_validation import Trained, cross_validate
 from cry_experiments.training.pool import open_pool
-from cry_experiments.workflows._checkpoints import checkpoints_of
+from cry_experiments.workflows._checkpoints import keeping_fits
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._progress import training_progress
 from cry_experiments.workflows._setup import Setup
 from cry_experiments.workflows._summary import show_summary
+from cry_experiments.workflows._workers import workers_for
 from feature_store.feature_set import FeatureSet
-from feature_store.workers import Workers
 
 _ROWS_FOR_IMPORTANCES = 256
 
@@ -62,7 +70,7 @@ def train(
     **options: Any,
 ) -> Training:
     """`options` are those of the command line, and `settings` a dictionary in place of `--set`."""
-    setup = Setup.of(resolve_config(model, **options), Workers.of(jobs, cluster), device)
+    setup = Setup.of(resolve_config(model, **options), workers_for(jobs, cluster), device)
     with new_run(
         setup.run_name("further" if setup.start else options.get("preset")), "train", experiment
     ).ending() as run:
@@ -76,20 +84,24 @@ def train_in(run: Run, setup: Setup, corrected: Estimate | None = None) -> Train
     run.set_tags({"cry.folds": setup.split.fingerprint})
     log_skipped(run, setup.skipped)
 
-    kept = checkpoints_of(setup)
-    trained = _cross_validate(run, setup, kept)
+    with keeping_fits(run, setup) as checkpoints:
+        return _log_results(run, setup, _cross_validate(run, setup, checkpoints), corrected)
+
+
+def _log_results(run: Run, setup: Setup, trained: Trained, corrected: Estimate | None) -> Training:
     report = _report(setup, trained, corrected)
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(setup, trained)
     run.log_metrics(extras)
     log_class_weights(run, trained.final.class_weights)
+    if setup.model.select != "none":
+        log_selection(run, trained.final, setup.corpus.feature_names)
     log_report(run, report)
     model_uri = log_classifier(run, _classifier(setup, trained))
-    shutil.rmtree(kept, ignore_errors=True)
     metrics, takes_audio = report.assessment.metrics() | extras, setup.corpus.feature_set != TABLE
     return Training(run.id, model_uri, report.assessment.verdict, metrics, report, takes_audio)
 
 
-def _cross_validate(run: Run, setup: Setup, checkpoints: Path) -> Trained:
+def _cross_validate(run: Run, setup: Setup, checkpoints: Path | None) -> Trained:
     fits, plan = len(setup.split.folds) + 1, setup.plan
 
     def observe(fold: int, epoch: Epoch) -> None:
@@ -109,11 +121,14 @@ def _report(setup: Setup, trained: Trained, corrected: Estimate | None) -> Repor
     curves = trained.final.curves
     if trained.final.converged is False:
         notes.append("The final fit stopped at max_iter before it converged.")
+    if setup.model.select != "none" and (kept := trained.final.predictor.columns) is not None:
+        notes.append(f"{setup.model.select} kept {len(kept):,} of {count(len(setup.corpus.feature_names), 'feature')}.")
     sample = setup.corpus.features[setup.split.development.index[:_ROWS_FOR_IMPORTANCES]]
     shares = trained.final.predictor.importances(sample)
     importances = None if shares is None else pd.Series(shares, setup.corpus.feature_names)
     model, corpus, config = setup.model.name, setup.corpus.source.title, setup.config.to_yaml()
-    return Report(model, corpus, assessment, notes, config, curves, trained.fold_curves, importances)
+    search, front = trained.final.stage(GENERATIONS), trained.final.stage(FRONT)
+    return Report(model, corpus, assessment, notes, config, curves, trained.fold_curves, importances, search, front)
 
 
 def _start_loss(setup: Setup, trained: Trained) -> dict[str, float]:
@@ -137,4 +152,5 @@ def _classifier(setup: Setup, trained: Trained) -> Classifier:
         feature_names=corpus.feature_names,
         exposure=(start.exposure if start else Exposure()).adding(setup.split.development, corpus.peaks),
         synthetic=corpus.source.synthetic,
+        cutting=setup.config.cutting,
     )

@@ -1,11 +1,14 @@
-"""Ways to cut a recording into segments. The store keeps their spans as it keeps features."""
+"""Ways to cut a recording into segments. The store keeps what they find as it keeps features."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
 
+from feature_store.audio import Span
 from feature_store.extractors import Measure
+
+EVERYWHERE = Span(0, np.inf)
 
 
 class Cutter(Measure):
@@ -15,5 +18,9 @@ class Cutter(Measure):
         return ["start", "end"]
 
     @abstractmethod
-    def cut(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        """A row for each segment, in seconds. It holds on to no more than a few blocks of the samples."""
+    def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        """A row for each stretch of a recording, in seconds. It holds no more than a few blocks of samples."""
+
+    def segments(self, found: np.ndarray, within: Span = EVERYWHERE) -> list[Span]:
+        overlaps = found.astype(float).clip(*within).round(3).tolist()
+        return [Span(start, end) for start, end in overlaps if end > start]

@@ -1,4 +1,4 @@
-"""13 mel-frequency cepstral coefficients and their deltas, 100 frames a second."""
+"""13 mel-frequency cepstral coefficients with their first and second deltas, 100 frames a second."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from feature_store.spectra import log_mel
 _WINDOW, _HOP, _BANDS, _COEFFICIENTS = 400, 160, 40, 13
 _RANGE_DB = 80
 """Digital silence would otherwise lie far from every real frame."""
-_SLOPE_OF_FIVE_FRAMES = np.arange(-2, 3) / 10
+_SLOPE_OF_NINE_FRAMES = np.arange(-4, 5) / 60
 
 
 class Mfcc(Extractor):
@@ -24,12 +24,16 @@ class Mfcc(Extractor):
         return {"sample_rate": self.sample_rate, "window": _WINDOW, "hop": _HOP, "bands": _BANDS, "range": _RANGE_DB}
 
     def feature_names(self) -> list[str]:
-        return [f"mfcc{number}{kind}" for kind in ("", "_delta") for number in range(_COEFFICIENTS)]
+        return [f"mfcc{number}{kind}" for kind in ("", "_delta", "_delta2") for number in range(_COEFFICIENTS)]
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         decibels = log_mel(samples, self.sample_rate, _WINDOW, _HOP, _BANDS)
         cepstra = dct(decibels.clip(min=decibels.max() - _RANGE_DB), norm="ortho")[:, :_COEFFICIENTS]
-        return np.hstack([cepstra, correlate1d(cepstra, _SLOPE_OF_FIVE_FRAMES, axis=0, mode="nearest")])
+        return np.hstack([cepstra, _deltas(cepstra), _deltas(_deltas(cepstra))])
+
+
+def _deltas(frames: np.ndarray) -> np.ndarray:
+    return correlate1d(frames, _SLOPE_OF_NINE_FRAMES, axis=0, mode="nearest")
 
 
 EXTRACTOR = Mfcc()

@@ -9,6 +9,7 @@ import pandas as pd
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.tables import Table
+from cry_experiments.corpus.tables.columns import time_columns
 from cry_experiments.text import folded, some
 
 
@@ -27,8 +28,8 @@ def read_manifest(table: Table, columns: list[pd.Series]) -> Listing | None:
     names = [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
     clips = table.annotations().loc[paths.index].assign(clip=names, path=paths)
 
-    repeated = clips["clip"].duplicated(keep=False)
-    for name, copies in clips[repeated].groupby("clip"):
+    keys = ["clip", *(column.name for own in time_columns(clips.columns) for column in own)]
+    for (name, *_), copies in clips[clips.duplicated(keys, keep=False)].groupby(keys):
         agree = len(copies.filter(["label", "subject", "partition", "fold"]).map(folded).drop_duplicates()) <= 1
         outcome = "the first is used" if agree else "they disagree, so none is used"
         skipped.append(Skipped(name, f"listed twice: rows {some(copies.index)}; {outcome}"))

@@ -1,6 +1,8 @@
 """What a column's name says about it."""
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from cry_experiments.text import folded
 
@@ -31,6 +33,24 @@ _BOOKKEEPING_WORDS = {
 }
 _MEASURES_ALONE = {"s", "ms", "level", "frame", "segment", "code", "enc", "num", "int", "audio", "wav"}
 """Alone or numbered, as in `frame_12`, these name features."""
+_TIME = re.compile(
+    r"(?:seg|segment|cry)?(?:(start|begin|onset)|end|stop|offset)(?:time)?(?:in)?(?:(ms)|s|secs?|seconds)?"
+)
+
+
+class TimeColumn(NamedTuple):
+    name: str
+    unit: float
+    """In seconds."""
+
+
+def time_columns(names: Iterable[str]) -> tuple[list[TimeColumn], list[TimeColumn]]:
+    """Those for a segment's start, and those for its end."""
+    starts, ends = list[TimeColumn](), list[TimeColumn]()
+    for name in names:
+        if match := _TIME.fullmatch(bare(name)):
+            (starts if match[1] else ends).append(TimeColumn(name, 0.001 if match[2] else 1))
+    return starts, ends
 
 
 def bare(name: str) -> str:
@@ -45,6 +65,8 @@ def role_of(name: str, label: str) -> str | None:
 def is_bookkeeping(name: str) -> bool:
     """Ids, row numbers, frame times and coded labels, which must never become features."""
     words = set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    if _TIME.fullmatch(bare(name)):
+        return True
     if not words:
         return not any(map(str.isdecimal, name))
     return bool(words & _ID_WORDS) or (words <= _BOOKKEEPING_WORDS and not words <= _MEASURES_ALONE)

@@ -38,7 +38,7 @@ class Table:
     def annotations(self) -> pd.DataFrame:
         """The text columns under lower-case names, with each role under its own."""
         table = self.text.rename(columns=folded)
-        table = table.loc[:, ~table.columns.duplicated()].drop(columns=["", "clip", "path"], errors="ignore")
+        table = table.loc[:, ~table.columns.duplicated()].drop(columns=["", "clip", "path", "span"], errors="ignore")
         chose_another = folded(self.label) != "label"
         for role in ("subject", "partition", "fold") if chose_another else ("label", "subject", "partition", "fold"):
             columns = self.columns_for(role)

@@ -5,4 +5,5 @@ settings:
   epochs: 2000
   validation_share: 0.25
   patience: 120
+  clip: 0
   class_weight: none

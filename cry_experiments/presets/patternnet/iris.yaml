@@ -5,4 +5,5 @@ settings:
   epochs: 250
   validation_share: 0.176
   patience: 6
+  clip: 0
   class_weight: none

@@ -1,0 +1,20 @@
+"""Times within a recording, as people write them."""
+
+import re
+
+from feature_store.audio import Span
+
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d+) ?s?", re.IGNORECASE)
+
+
+def seconds(text: str) -> float | None:
+    """From `75.5`, `75,5`, `1:15.5` or `0:01:15.5`. None for anything else."""
+    match = _TIME.fullmatch(text.strip())
+    return match and 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
+
+
+def span_of(start: str, end: str, unit: float = 1) -> Span | None:
+    first, last = seconds(start), seconds(end)
+    if first is None or last is None or not first <= last < 1e9:
+        return None
+    return Span(round(first * unit, 3), round(last * unit, 3))

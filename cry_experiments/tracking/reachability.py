@@ -1,0 +1,57 @@
+"""Whether the tracking store answers, found out in seconds. MLflow itself retries for minutes."""
+
+import os
+from urllib.parse import unquote, urlsplit
+
+import mlflow
+from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.exc import OperationalError
+
+from cry_experiments.text import without_passwords
+from feature_store.errors import require_extra
+
+_SECONDS_TO_ANSWER = 5
+_SMALL_REQUEST = "/api/2.0/mlflow/experiments/search?max_results=1"
+
+
+def move_login_out_of_the_address() -> None:
+    """MLflow prints its address, and quotes it in errors."""
+    address = urlsplit(mlflow.get_tracking_uri())
+    if address.scheme.startswith("http") and address.password:
+        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(address.username or "")
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(address.password)
+        mlflow.set_tracking_uri(address._replace(netloc=address.netloc.rpartition("@")[2]).geturl())
+
+
+def trouble() -> str | None:
+    """What keeps this process from the store, if anything does."""
+    uri = mlflow.get_tracking_uri()
+    if uri.startswith("http"):
+        return _trouble_with_server(uri)
+    return _trouble_with_database(uri) if uri.startswith("postgresql") else None
+
+
+def _trouble_with_server(uri: str) -> str | None:
+    options = {"max_retries": 0, "timeout": _SECONDS_TO_ANSWER, "raise_on_status": False}
+    try:
+        status = http_request(get_default_host_creds(uri), _SMALL_REQUEST, "GET", **options).status_code
+    except MlflowException:
+        return f"No tracking server answers at {without_passwords(uri)}. Start it, or check MLFLOW_TRACKING_URI."
+    advice = {
+        401: "wants a login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or correct them.",
+        403: "refuses this client. Its --allowed-hosts (CRY_HOST in the stack) must list the name in that address.",
+    }
+    otherwise = f"answers with the status {status}. Check MLFLOW_TRACKING_URI, and the server's log."
+    return None if status == 200 else f"The tracking server at {uri} {advice.get(status, otherwise)}"
+
+
+def _trouble_with_database(uri: str) -> str | None:
+    require_extra("psycopg2" if "+psycopg2" in uri else "psycopg", "lab", "PostgreSQL")
+    try:
+        create_engine(uri, poolclass=NullPool, connect_args={"connect_timeout": _SECONDS_TO_ANSWER}).connect().close()
+    except OperationalError as error:
+        return f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {str(error.orig).splitlines()[0]}"
+    return None

@@ -1,0 +1,140 @@
+"""`cry segment`: finds the cries in recordings, and writes them out for correction by ear."""
+
+import os
+from dataclasses import dataclass
+from itertools import count as numbers
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+
+from cry_experiments.config import Cutting
+from cry_experiments.corpus.cutting import NO_CRY, cut
+from cry_experiments.corpus.label_files import audacity_labels
+from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.readers import read_listing
+from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.corpus.tables import SUFFIXES
+from cry_experiments.corpus.tables.columns import time_columns
+from cry_experiments.evaluation.spectrograms import spectrogram_pages
+from cry_experiments.terminal import progress_bar, results, say
+from cry_experiments.text import count, some, spreadsheet_csv
+from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows._workers import workers_for
+from feature_store.audio import Span, Stream
+from feature_store.errors import InputError
+from feature_store.workers import Workers
+
+_USUAL_FOLDER = "cry-segments"
+
+
+@dataclass(frozen=True)
+class Segmentation(Outcome):
+    cries: pd.DataFrame
+    """`file`, `start` and `end`."""
+    without_a_cry: list[str]
+    folder: Path
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return self.cries.to_dict("records")
+
+    def show(self) -> None:
+        seconds = (self.cries["end"] - self.cries["start"]).sum()
+        recordings = count(self.cries["file"].nunique(), "recording")
+        results.print(f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all.")
+        if self.without_a_cry:
+            results.print(f"No cry in {some(self.without_a_cry)}.", soft_wrap=True)
+        results.print(
+            f"{self.folder} has them in manifest.csv, and in a label file for each recording.", soft_wrap=True
+        )
+
+
+def segment(
+    *paths: str | Path,
+    out: str | Path | None = None,
+    pictures: bool = True,
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> Segmentation:
+    """`paths` are recordings, folders or manifests. A corpus's labels and subjects are carried over."""
+    folder, workers = _empty_folder(out), workers_for(jobs, cluster)
+    recordings = _recordings([Path(path).expanduser() for path in paths])
+    found = cut(recordings, Cutting(segment="cries"), workers)
+    failures = [skipped for skipped in found.skipped if not skipped.reason.startswith(NO_CRY)]
+    for name, reason in failures:
+        say(f"Left out {name}: {reason}")
+    readable = recordings.clips[~recordings.clips["clip"].isin([name for name, _ in failures])]
+    if readable.empty:
+        raise InputError("None of the recordings could be read.")
+
+    clips = found.clips.reset_index(drop=True)
+    cries = clips[["file"]].join(pd.DataFrame(list(clips["span"]), columns=["start", "end"]))
+    annotations = clips.drop(columns=["clip", "path", "file", "span"]).fillna("")
+    manifest = cries.assign(file=clips["path"].map(str)).join(annotations.loc[:, annotations.any()])
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "manifest.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
+    _write_each(list(readable["path"]), clips, folder, pictures, workers)
+    if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
+        from cry_experiments.tracking.runs import new_run
+
+        new_run("segment", "segment").log_folder(folder)
+    return Segmentation(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder)
+
+
+def _empty_folder(asked: str | Path | None) -> Path:
+    """Never one with files in it, which may have been corrected by ear."""
+    if asked is None:
+        names = (f"{_USUAL_FOLDER}-{number}" if number > 1 else _USUAL_FOLDER for number in numbers(1))
+        return next(Path(name).absolute() for name in names if not Path(name).exists())
+    folder = Path(asked).expanduser().absolute()
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty. Give --out a new folder.")
+    return folder
+
+
+def _recordings(paths: list[Path]) -> Listing:
+    tables, skipped = [], list[Skipped]()
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} doesn't exist.")
+        is_corpus = path.is_dir() or path.suffix.lower() in SUFFIXES
+        listing = read_listing(path) if is_corpus else Listing(pd.DataFrame({"path": [path]}))
+        if listing.features is not None:
+            raise InputError(f"{path} holds features, and cries can only be found in audio.")
+        tables.append(listing.clips)
+        skipped += listing.skipped
+    if not tables:
+        raise InputError("Give at least one file or folder.")
+    clips = pd.concat(tables, ignore_index=True)
+    clips = clips.drop(columns=[column.name for own in time_columns(clips.columns) for column in own])
+    clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
+    # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
+    others = clips.columns.difference(["clip", "path"])
+    clips[others] = clips[others].where(clips.groupby("path")[others].transform("nunique") == 1, "")
+    return Listing(clips.drop_duplicates("path"), skipped)
+
+
+def _write_each(recordings: list[Path], cries: pd.DataFrame, folder: Path, pictures: bool, workers: Workers) -> None:
+    spans = cries.groupby("path")["span"].agg(list)
+    root = os.path.commonpath([path.parent for path in recordings])
+    stems = pd.Series([path.with_suffix("") for path in recordings])
+    names = stems.mask(stems.duplicated(keep=False), pd.Series(recordings))
+    with (
+        workers.at_most(len(recordings) // 8 if pictures else 1).start() as executor,
+        progress_bar("Writing") as advance,
+    ):
+        writings = [
+            executor.submit(_write, path, spans.get(path, []), folder / PurePath(name).relative_to(root), pictures)
+            for path, name in zip(recordings, names, strict=True)
+        ]
+        for done, writing in enumerate(writings, start=1):
+            writing.result()
+            advance(done, len(writings))
+
+
+def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    Path(f"{stem}.txt").write_text(audacity_labels(spans), encoding="utf-8")
+    title = f"{recording.name}: {count(len(spans), 'cry unit')}"
+    for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
+        Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)

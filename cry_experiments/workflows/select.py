@@ -1,0 +1,132 @@
+"""`cry select`: classifiers on all features against each selector."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments import selection
+from cry_experiments.config import listed, resolve_config
+from cry_experiments.evaluation.assessment import MEANINGS, Assessment
+from cry_experiments.evaluation.intervals import Tally
+from cry_experiments.evaluation.selection_report import ALL_FEATURES, Pairing, SelectionReport
+from cry_experiments.models import Model, changed_alike, load_model
+from cry_experiments.terminal import progress_bar, results, table
+from cry_experiments.text import spreadsheet_csv
+from cry_experiments.tracking.results import log_config, log_skipped
+from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.training.folds import Fit
+from cry_experiments.training.pool import Pool, open_pool
+from cry_experiments.training.predictor import Predictor
+from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows._setup import Setup, from_scratch
+from cry_experiments.workflows._workers import workers_for
+from feature_store.errors import InputError
+from feature_store.plugins import plugin_names
+
+MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
+_FEWEST_TO_KEEP = 20
+
+
+@dataclass(frozen=True)
+class SelectorScores(Outcome):
+    run_id: str
+    scores: list[dict[str, Any]]
+    selectors: list[dict[str, Any]]
+    report: SelectionReport = field(repr=False)
+
+    def show(self) -> None:
+        results.print(f"\n{self.report.sentence}", style="bold")
+        for shown in (self.report.table("\n"), self.report.shown_choices()):
+            results.print(table(list(shown.columns), shown.itertuples(index=False)))
+        results.print("In brackets, the 95% interval of the paired difference from all features.")
+        for note in self.report.notes:
+            results.print(note)
+        results.print(f"The plot is in report.html of run {self.run_id}. Next: cry ui", soft_wrap=True)
+
+
+def select(
+    *,
+    models: str | Sequence[str] | None = None,
+    selectors: str | Sequence[str] | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    device: str = "auto",
+    experiment: str | None = None,
+    **options: Any,
+) -> SelectorScores:
+    """A setting goes to those of the models that have it. Unless `keep` is one, the filters keep a tenth."""
+    config = from_scratch(resolve_config("majority", **options))
+    classifiers = changed_alike([load_model(name, {}) for name in listed(models) or MODELS], config.settings)
+    if framewise := [model.name for model in classifiers if model.frames]:
+        raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
+    methods = [ALL_FEATURES, *(listed(selectors) or plugin_names(selection.__name__))]
+    pairings = {Pairing(each.name, name): each.changed({"select": name}) for name in methods for each in classifiers}
+    if len(set(methods)) == 1:
+        raise InputError("Give --selectors at least one method to set against all features, such as anova.")
+    setup = Setup.of(config.model_copy(update={"settings": {}}), workers_for(jobs, cluster), device)
+    if not any(Model.field_named(key) == "keep" for key in config.settings):
+        width = len(setup.corpus.feature_names)
+        keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
+        pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
+
+    with new_run(f"select {setup.corpus.source.name}", "select", experiment).ending() as run:
+        run.log_params(
+            setup.config.model_dump(include={"data", "features", "split", "folds", "seed"}) | config.settings
+        )
+        run.log_corpus(setup.corpus, "training")
+        log_skipped(run, setup.skipped)
+        report = _score(run, setup, pairings)
+        tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
+        run.log_files({f"{name}.csv": spreadsheet_csv(own) for name, own in tables.items()})
+        run.log_files({"report.html": report.html(), "differences.png": report.plot()})
+        run.describe(report.sentence)
+    choices = report.choices().astype(object).where(pd.notna, None)
+    return SelectorScores(run.id, report.scores.to_dict("records"), choices.to_dict("records"), report)
+
+
+def _score(parent: Run, setup: Setup, pairings: Mapping[Pairing, Model]) -> SelectionReport:
+    tallies: dict[Pairing, Tally] = {}
+    kept: dict[str, list[np.ndarray]] = {}
+    fitters = min((setup.with_model(model).fitters for model in pairings.values()), key=lambda own: own.count)
+    with open_pool(setup.corpus.features, fitters) as pool, progress_bar("Selecting and scoring") as advance:
+        advance(0, len(pairings))
+        for pairing, fits in _fits(setup, pairings, pool):
+            assessment = Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), setup.split.kind)
+            _log_candidate(parent, setup.with_model(pairings[pairing]), assessment)
+            tallies[pairing] = Tally.of(assessment.predictions)
+            kept.setdefault(pairing.selector, [np.asarray(fit.predictor.columns) for fit in fits])
+            advance(len(tallies), len(pairings))
+    doubts = [] if setup.split.kind == "subject" else [f"These scores are {MEANINGS[assessment.verdict]}."]
+    in_order = {pairing: tallies[pairing] for pairing in pairings}
+    return SelectionReport(setup.corpus.source.title, setup.corpus.feature_names, in_order, kept, setup.notes + doubts)
+
+
+def _fits(setup: Setup, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
+    """In two rounds, so that each fold's selection is made once for all classifiers."""
+    folds = setup.split.folds
+    leaders = {model.preparation: pairing for pairing, model in reversed(list(pairings.items()))}.values()
+    prepared: dict[tuple[object, int], Predictor] = {}
+    for is_leader in (True, False):
+        models = {pairing: model for pairing, model in pairings.items() if (pairing in leaders) == is_leader}
+        plans = [
+            replace(setup.with_model(model).plan, fold=fold, start=prepared.get((model.preparation, fold)))
+            for model in models.values()
+            for fold in folds
+        ]
+        fits = pool.run(plans)
+        for pairing, model in models.items():
+            own = {fold: next(fits) for fold in folds}
+            prepared |= {(model.preparation, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()}
+            yield pairing, list(own.values())
+
+
+def _log_candidate(parent: Run, setup: Setup, assessment: Assessment) -> None:
+    """As a sweep's trial is, so that a model which is later trained on this table's advice is corrected for it."""
+    name = f"{setup.model.name} {setup.model.select}"
+    with parent.child(name, "trial", {"cry.folds": setup.split.fingerprint}).ending() as run:
+        log_config(run, setup.config)
+        run.log_files({"predictions.parquet": assessment.predictions.to_parquet(index=False)})
+        run.log_metrics(assessment.metrics())
