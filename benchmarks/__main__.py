@@ -9,9 +9,9 @@ from importlib import import_module
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Result
 from cry_experiments.corpus.sources import locate
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
-BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "near_copies", "growth", "linear_svc")
+BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "near_copies", "long_recordings", "growth", "linear_svc")
 
 
 def row(result: Result) -> str:
@@ -25,7 +25,7 @@ def row(result: Result) -> str:
 def main(corpus: str, *names: str) -> None:
     data = locate(corpus).data
     print(
-        "The large table has {:,} rows of {:,} features.".format(*large_corpus(data, worker_count(None)).features.shape)
+        "The large table has {:,} rows of {:,} features.".format(*large_corpus(data, Workers.of(None)).features.shape)
     )
     print("| Work | Ours | Stock | Speed-up | Note |\n|---|---|---|---|---|")
     modules = [import_module(f"benchmarks.{name}") for name in names or BENCHMARKS]

@@ -18,7 +18,7 @@ def plain_loop(data: str) -> Cost:
     with measured() as cost:
         smile = opensmile.Smile(opensmile.FeatureSet.IS13)
         for path in read_listing(locate(data).path).clips["path"]:
-            smile.process_signal(decode(path).samples, SAMPLE_RATE)
+            smile.process_signal(decode(path), SAMPLE_RATE)
     return cost
 
 

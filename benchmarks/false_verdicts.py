@@ -18,7 +18,7 @@ from cry_experiments.models import load_model
 from cry_experiments.terminal import results, table
 from cry_experiments.training.folds import FINAL, Plan, fit_fold
 from feature_store.errors import InputError
-from feature_store.workers import worker_count, workers
+from feature_store.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def above_chance(shape: Shape, seed: int) -> tuple[bool, bool]:
 
 
 def main(draws: int = 1000) -> None:
-    with workers(worker_count(None)) as executor:
+    with Workers.of(None).start() as executor:
         rates = [np.mean(list(executor.map(above_chance, repeat(shape), range(draws))), axis=0) for shape in SHAPES]
     rows = [(shape, f"{rate:.1%}", f"{narrow:.1%}") for shape, (rate, narrow) in zip(SHAPES, rates, strict=True)]
     results.print(table(["Corpus", "above_chance", "Without widening"], rows))

@@ -15,6 +15,7 @@ from cry_experiments.models import load_model
 from cry_experiments.training.cross_validation import cross_validate
 from cry_experiments.training.folds import Plan
 from cry_experiments.training.pool import open_pool
+from feature_store.workers import Workers
 
 WIDTH = 6373
 ONE_EPOCH = {"linear_svc": {}, "mlp": {"epochs": 1}, "tabnet": {"epochs": 1}}
@@ -34,7 +35,7 @@ def generated(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 def train(name: str, clips: pd.DataFrame, features: np.ndarray, jobs: int) -> Cost:
     model = load_model(name, ONE_EPOCH[name])
-    with open_pool(features, jobs) as pool:
+    with open_pool(features, Workers(jobs)) as pool:
         if jobs > 1:  # so that the workers' imports are counted as imports
             few = split_clips(clips.groupby("label").sample(40, random_state=0), Config())
             list(pool.run([Plan(model, few)] * 2 * jobs))

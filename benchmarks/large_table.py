@@ -7,6 +7,7 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import list_clips, measure_clips
 from cry_experiments.corpus.rows import Rows
 from cry_experiments.corpus.sources import locate
@@ -15,6 +16,7 @@ from cry_experiments.home import home
 from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.files import atomically, fingerprint
+from feature_store.workers import Workers
 
 HOP_SECONDS = 0.2
 
@@ -29,7 +31,7 @@ def pieces_of(data: str) -> Path:
     rows = []
     for number, clip in enumerate(list_clips(source, Config()).clips.itertuples()):
         try:
-            samples = decode(clip.path).samples
+            samples = decode(clip.path)
         except UnusableAudioError:
             continue
         for start in np.arange(0, len(samples) - SAMPLE_RATE + 1, round(HOP_SECONDS * SAMPLE_RATE)):
@@ -40,10 +42,10 @@ def pieces_of(data: str) -> Path:
     return manifest
 
 
-def large_corpus(data: str, jobs: int = 1) -> Corpus:
+def large_corpus(data: str, workers: Workers = Workers()) -> Corpus:
     """Pieces of one clip overlap, so the search for near-copies is left out: they share a subject anyway."""
     source = locate(str(pieces_of(data)))
-    measured = measure_clips(list_clips(source, Config()), "compare13", jobs)
+    measured = measure_clips(list_clips(source, Config()), Intake("compare13"), workers)
     clips = measured.clips.assign(recording=measured.clips["audio"])
     return Corpus(source, clips, clips[:0], measured.features, measured.feature_names, "compare13", pd.Series(), [], [])
 

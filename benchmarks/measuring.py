@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_limits
 
-from feature_store.workers import workers
+from feature_store.workers import Workers
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Cost:
 
 def apart(function: Callable[..., Cost], *arguments: object, seconds: float | None = None) -> Cost:
     """Raises TimeoutError after `seconds`."""
-    with workers(2) as processes:
+    with Workers(2).start() as processes:
         return processes.submit(function, *arguments).result(seconds)
 
 

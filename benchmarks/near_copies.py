@@ -7,7 +7,7 @@ from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.home import feature_store
 from feature_store.near_copies import copy_groups
 from feature_store.peaks import Peaks
-from feature_store.workers import worker_count
+from feature_store.workers import Workers
 
 
 def search(peaks: list) -> Cost:
@@ -17,6 +17,7 @@ def search(peaks: list) -> Cost:
 
 
 def run(data: str) -> Iterator[Result]:
-    peaks = list(feature_store().features(list(large_corpus(data).clips["path"]), Peaks(), worker_count(None)).values)
+    paths = list(large_corpus(data).clips["path"])
+    peaks = list(feature_store().features(paths, Peaks(), Workers.of(None), in_memory=True).values)
     for clips in (len(peaks) // 10, len(peaks)):
         yield Result(f"Near-copies among {clips:,} clips", apart(search, peaks[:clips]), None)

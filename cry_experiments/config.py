@@ -50,7 +50,7 @@ class Settings(BaseModel):
             name = cls.field_named(str(key))
             if name is None:
                 raise unknown("setting", str(key), cls.names())
-            named[name] = value
+            named[name] = str(value) if isinstance(value, Path) else value
         return named
 
     @classmethod
@@ -134,8 +134,7 @@ def resolve_config(
     if model and from_file.get("model", model) != model:
         raise InputError(f"{config} is for {from_file['model']}, not {model}. Train that model, or edit the file.")
     model = model or from_file.get("model", Config().model)
-    given = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
-    given |= {"model": model, "settings": {**(settings or {}), **({"select": select} if select else {})}}
+    given = options | {"model": model, "settings": {**(settings or {}), **({"select": select} if select else {})}}
 
     merged: dict[str, Any] = {}
     for layer in (_read(_preset_file(model, preset)) if preset else {}, from_file, _without_blanks(given)):

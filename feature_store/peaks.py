@@ -1,6 +1,6 @@
 """The strongest points of a clip's spectrogram, which survive re-encoding, resampling, trimming, gain and noise."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -49,3 +49,13 @@ class Peaks(Extractor):
             [np.count_nonzero(strength[first:last] > own) < _PER_SECOND for first, last, own in spans], bool
         )
         return np.column_stack([frame, band + 1 + shift, strength])[kept].astype(np.float32)
+
+
+def on_one_timeline(segments: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
+    """A recording's peaks, from the starts in seconds and the peaks of its segments, which may overlap."""
+    pieces, reached = [], -1.0
+    for start, peaks in sorted(segments, key=lambda segment: (segment[0], len(segment[1]))):
+        moved = peaks + np.array([round(start * SAMPLE_RATE / _HOP), 0, 0], np.float32)
+        pieces.append(moved[moved[:, 0] > reached])
+        reached = moved[:, 0].max(initial=reached)
+    return np.concatenate(pieces)

@@ -1,4 +1,4 @@
-"""Does what a client does: logs in, reads the database and writes an artifact. `/health` answers without any of that."""
+"""Does what a client does: logs in, reads the database and writes an artifact. `/health` needs none of that."""
 
 import os
 import sys

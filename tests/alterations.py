@@ -17,7 +17,7 @@ FORMATS = [
 
 def altered_copy(source, stem, rng):
     """Re-encoded and resampled always; trimmed, made louder and given noise each more often than not."""
-    samples = decode(source).samples
+    samples = decode(source)
     if rng.random() < 0.7:
         start, end = (rng.uniform(0, 0.25, 2) * len(samples)).astype(int)
         samples = samples[start : len(samples) - end]

@@ -15,6 +15,11 @@ settings.load_profile("seeded")
 SHAPE = {"hunger": (48, 16), "pain": (36, 14), "tiredness": (18, 9)}
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("CRY_TEST_SLOW"):
+        pytest.skip("CRY_TEST_SLOW is not set")
+
+
 @pytest.fixture(scope="session")
 def common(tmp_path_factory):
     """A folder that all test processes share, so that audio is generated and extracted once."""
@@ -49,6 +54,33 @@ def cries(common):
 @pytest.fixture(scope="session")
 def cueless_cries(common):
     return _generated(common / "cueless", cue=0, seed=1)
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(common):
+    from transformers import ResNetConfig, ResNetModel
+
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1] * 4, layer_type="basic")
+    return _saved(common / "resnet", lambda: ResNetModel(config))
+
+
+@pytest.fixture(scope="session")
+def tiny_whisper(common):
+    from transformers import WhisperConfig, WhisperModel
+
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 16}
+    both = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
+    return _saved(common / "whisper", lambda: WhisperModel(WhisperConfig(d_model=8, init_std=0.2, **both)))
+
+
+def _saved(folder, network):
+    import torch
+
+    with FileLock(folder.with_suffix(".lock")), torch.random.fork_rng():
+        if not folder.exists():
+            torch.manual_seed(0)
+            network().save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

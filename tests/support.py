@@ -13,6 +13,7 @@ import pandas as pd
 import requests
 
 from cry_experiments.config import Config
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
 
@@ -24,10 +25,12 @@ def run_cry(*arguments, **options):
     return subprocess.run([*CRY, *map(str, arguments)], capture_output=True, encoding="utf-8", **options)
 
 
-def load_corpus(data, **options):
+def load_corpus(data, framewise=False, **options):
     config = Config.parse({"data": str(data), **options})
     source = locate(config.data)
-    return build_corpus(source, measure_clips(list_clips(source, config), config.features, jobs=1))
+    return build_corpus(
+        source, measure_clips(list_clips(source, config), Intake(config.features, config.cutting, framewise))
+    )
 
 
 def class_folders(cries, target):
@@ -81,11 +84,11 @@ def runs_in(client, experiment, query=""):
     return client.search_runs([found.experiment_id], query) if found else []
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, step=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(step)
     return result
 
 

@@ -4,7 +4,7 @@ import pytest
 import soundfile
 
 from feature_store import audio
-from feature_store.audio import SAMPLE_RATE, decode, find_audio
+from feature_store.audio import SAMPLE_RATE, Span, Stream, decode, find_audio
 from feature_store.errors import UnusableAudioError
 
 
@@ -43,31 +43,33 @@ def assert_is_the_tone(samples, level=0.5):
 )
 def test_any_rate_depth_and_channel_count_decodes(tmp_path, name, subtype, rate, channels):
     soundfile.write(tmp_path / name, np.tile(tone(rate)[:, None], channels), rate, subtype)
-    assert_is_the_tone(decode(tmp_path / name).samples)
+    assert_is_the_tone(decode(tmp_path / name))
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.3gp", "aac"), ("a.caf", "adpcm_ima_qt")])
 def test_phone_formats_decode_from_files_and_bytes(tmp_path, name, codec):
     path = encode(tmp_path / name, codec, 16000)
-    assert_is_the_tone(decode(path).samples)
-    np.testing.assert_array_equal(decode(path.read_bytes()).samples, decode(path).samples)
+    assert_is_the_tone(decode(path))
+    np.testing.assert_array_equal(decode(path.read_bytes()), decode(path))
 
 
 def test_a_cry_on_the_right_channel_alone_is_heard(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.c_[np.zeros(16000), tone(16000)], 16000)
-    assert_is_the_tone(decode(tmp_path / "a.wav").samples, level=0.25)
+    assert_is_the_tone(decode(tmp_path / "a.wav"), level=0.25)
 
 
 def test_full_scale_stays_below_the_value_that_wraps_round(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.sign(tone(8000)), 8000, "FLOAT")
-    assert decode(tmp_path / "a.wav").samples.max() * 32768 == 32767
+    assert decode(tmp_path / "a.wav").max() * 32768 == 32767
 
 
 def test_a_lossless_copy_has_the_same_digest(tmp_path):
     samples = (tone(22050) * 32767).astype(np.int16)
     for name, content in {"a.wav": samples, "a.flac": samples, "b.wav": samples[::-1]}.items():
         soundfile.write(tmp_path / name, content, 22050)
-    assert decode(tmp_path / "a.wav").digest == decode(tmp_path / "a.flac").digest != decode(tmp_path / "b.wav").digest
+    first, copy, other = (Stream(tmp_path / name) for name in ("a.wav", "a.flac", "b.wav"))
+    assert all(len(stream.whole()) for stream in (first, copy, other))
+    assert first.digest == copy.digest != other.digest
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,12 @@ def test_finding_audio_passes_over_litter(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert find_audio(tmp_path) == [tmp_path / "a/é 1.WAV", tmp_path / "b/c/d.caf"]
+
+
+def test_excerpts_of_a_stream_are_slices_of_the_whole(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).uniform(-0.5, 0.5, 44100 * 21), 44100)
+    spans = [Span(0, 1), Span(0.5, 9.5), Span(2, 3), Span(17.25, 17.5), Span(20, 21.1), Span(20, 23), Span(40, 41)]
+    whole, found = decode(tmp_path / "a.wav"), dict(Stream(tmp_path / "a.wav").excerpts(reversed(spans)))
+    for span in spans[:5]:
+        np.testing.assert_array_equal(found[span], whole[int(span.start * SAMPLE_RATE) : round(span.end * SAMPLE_RATE)])
+    assert [len(found[span]) for span in spans[5:]] == [0, 0]

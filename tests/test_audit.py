@@ -16,7 +16,7 @@ from tests.support import artifact, class_folders, load_corpus, manifest_of
 
 
 def louder_and_trimmed(source, target):
-    soundfile.write(target, 1.5 * decode(source).samples[700:], 16000)
+    soundfile.write(target, 1.5 * decode(source)[700:], 16000)
 
 
 def test_a_clean_corpus_has_no_findings(cries):
@@ -47,7 +47,7 @@ def test_planted_faults_are_counted_and_reported(cries, client, tmp_path):
 def test_a_sample_rate_that_goes_with_the_label_is_a_shortcut(cueless_cries, tmp_path):
     folder = class_folders(cueless_cries, tmp_path / "folders")
     for path in find_audio(folder / "pain"):
-        soundfile.write(path, decode(path).samples[::2], 8000)
+        soundfile.write(path, decode(path)[::2], 8000)
     audit = cry.audit(data=folder, classes="hunger,pain", jobs=1)
     assert (audit.metrics["shortcut_uar/sample rate"], audit.metrics["shortcut_uar/codec"]) == (1, 0.5)
     assert "can't support a claim" in audit.report.sentence

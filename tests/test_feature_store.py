@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -8,17 +9,19 @@ from pathlib import Path
 import numpy as np
 import opensmile
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import cry_experiments as cry
 from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.home import feature_store
 from feature_store import parts
-from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
+from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.plugins import plugin_names
 from feature_store.store import FeatureStore
+from feature_store.upkeep import compact
 from tests.support import CRY, load_corpus, wait_until
 
 COMPARE13, EGEMAPS = load_extractor("compare13"), load_extractor("egemaps")
@@ -32,16 +35,6 @@ def clips(cries, tmp_path):
 @pytest.fixture
 def store(tmp_path):
     return FeatureStore(tmp_path / "store")
-
-
-@pytest.mark.parametrize("name", plugin_names("feature_store.extractors"))
-def test_every_extractor_gives_a_finite_value_for_each_name_even_on_the_shortest_clip(name, clips):
-    extractor = load_extractor(name)
-    values = extractor(decode(clips[0]).samples[3000:][: int(MIN_SECONDS * SAMPLE_RATE)])
-    assert values.dtype == np.float32
-    assert np.isfinite(values).all()
-    assert len(values) == len(set(extractor.feature_names()))
-    assert json.loads(json.dumps(extractor.settings)) == extractor.settings
 
 
 @pytest.mark.parametrize(
@@ -62,7 +55,7 @@ def test_renaming_and_reordering_extract_nothing_and_one_change_extracts_one(sto
     assert (first.extracted, again.extracted) == (4, 0)
     np.testing.assert_array_equal(again.values, first.values[::-1])
 
-    write_wav(moved[0], decode(moved[0]).samples[500:])
+    write_wav(moved[0], decode(moved[0])[500:])
     assert store.features(moved, EGEMAPS).extracted == 1
     assert store.features(moved, COMPARE13).extracted == 4
 
@@ -72,7 +65,7 @@ def test_an_unusable_clip_has_a_reason_and_no_row(store, clips):
     write_wav(clips[0], np.zeros(8000))
     clips[1].unlink()
     found = store.features(clips, EGEMAPS)
-    assert [found.unusable[clip].split(":")[0] for clip in clips[:2]] == ["silent", "unreadable"]
+    assert [found.unusable[row].split(":")[0] for row in (0, 1)] == ["silent", "unreadable"]
     np.testing.assert_array_equal(found.values, expected)
 
 
@@ -85,14 +78,52 @@ def test_plain_pandas_and_pyarrow_read_the_store(store, clips):
     assert (header["format_version"], header["feature_names"]) == (1, found.names)
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:1500] + b"\x55" * 8 + data[1508:]])
-def test_a_damaged_part_is_extracted_again(store, clips, damage):
-    expected = store.features(clips, EGEMAPS).values
-    for part in store.folder(EGEMAPS).iterdir():
+def rewritten(data):
+    """Another value, in a file whose own checksums are right."""
+    table = pq.read_table(pa.BufferReader(data))
+    pq.write_table(table.set_column(6, "features", table["features"][::-1]), buffer := pa.BufferOutputStream())
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:-100], lambda data: data[:1500] + b"\x55" * 8 + data[1508:], lambda data: b"", rewritten],
+)
+def test_a_damaged_part_is_named_and_extracted_again(clips, tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("CRY_HOME", str(tmp_path / "home"))
+    expected = feature_store().features(clips, EGEMAPS).values
+    damaged = parts.part_paths(feature_store().folder(EGEMAPS))
+    assert cry.store_verify().exit_status == 0
+    for part in damaged:
         part.write_bytes(damage(part.read_bytes()))
-    again = store.features(clips, EGEMAPS)
+    assert (cry.store_verify().damaged, cry.store_verify().exit_status) == (damaged, 1)
+    again = feature_store().features(clips[::-1], EGEMAPS)
     assert again.extracted == 4
-    np.testing.assert_array_equal(again.values, expected)
+    np.testing.assert_array_equal(again.values, expected[::-1])
+    assert cry.store_compact().damaged_removed == len(damaged)
+    assert not cry.store_verify().damaged
+
+
+def test_frames_stay_on_disk_and_outlive_compaction(store, clips):
+    logmel = load_extractor("logmel")
+    store.features(clips[:1], logmel)
+    found = store.features(clips, logmel)
+    assert len(pickle.dumps(found.values)) < 2000
+    for _ in range(2):
+        for clip, stored in zip(clips, found.values, strict=True):
+            np.testing.assert_array_equal(stored, logmel(decode(clip, logmel.sample_rate)))
+        compact(store.folder(logmel))
+    assert len(parts.part_paths(store.folder(logmel))) == 1
+
+
+def test_compaction_drops_repeated_rows_and_no_others(store, clips, tmp_path):
+    expected = store.features(clips, EGEMAPS).values
+    FeatureStore(tmp_path / "rival").features(clips[1:3], EGEMAPS)
+    shutil.copytree(tmp_path / "rival", store.root, dirs_exist_ok=True)
+    compact(store.folder(EGEMAPS))
+    assert len(pd.read_parquet(store.folder(EGEMAPS))) == 4
+    assert store.features(clips, EGEMAPS).extracted == 0
+    np.testing.assert_array_equal(store.features(clips, EGEMAPS).values, expected)
 
 
 def test_a_newer_format_is_refused(store, clips, monkeypatch):
@@ -101,8 +132,11 @@ def test_a_newer_format_is_refused(store, clips, monkeypatch):
         store.features(clips, EGEMAPS)
     with pytest.raises(InputError, match="format version 99"):
         store.features(clips, EGEMAPS)
+    with pytest.raises(InputError, match="format version 99"):
+        compact(store.folder(EGEMAPS))
 
 
+@pytest.mark.slow
 def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_cries, tmp_path):
     for corpus in (cries, cueless_cries):
         shutil.copytree(corpus, tmp_path / "audio" / corpus.name)
@@ -118,7 +152,7 @@ def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_c
         assert counts["cached"] + counts["extracted"] == 204
     found = FeatureStore(tmp_path / "features").features(find_audio(cries), COMPARE13)
     assert found.extracted == 0
-    np.testing.assert_array_equal(found.values[-1], load_extractor("compare13")(decode(find_audio(cries)[-1]).samples))
+    np.testing.assert_array_equal(found.values[-1], load_extractor("compare13")(decode(find_audio(cries)[-1])))
 
 
 @pytest.mark.parametrize(("name", "read"), [("wide.parquet", pd.read_parquet), ("wide.csv", pd.read_csv)])
@@ -148,7 +182,7 @@ def test_extraction_works_from_an_install_under_an_accented_folder(clips, tmp_pa
     script = """
 import sys, opensmile, pathlib
 from feature_store import audio, extractors
-samples = audio.decode(pathlib.Path(sys.argv[1])).samples
+samples = audio.decode(pathlib.Path(sys.argv[1]))
 print("installés" in opensmile.__file__, [len(extractors.load_extractor(name)(samples)) for name in sys.argv[2:]])
 """
     printed = subprocess.check_output([sys.executable, "-c", script, clips[0], "compare13", "egemaps"], cwd=site)

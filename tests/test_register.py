@@ -126,7 +126,7 @@ def test_equal_ids_can_be_other_infants_but_a_near_copy_gives_its_subject_away(
     known = set(pd.read_csv(cries / "manifest.csv").query(FIRST_INFANTS)["subject"])
     infants = set(pd.read_csv(cueless_cries / "manifest.csv")["subject"])
     assert set(scored(data=cueless_cries)["subject"]) == infants - known != infants
-    write_wav(tmp_path / "copy.wav", 0.5 * decode(find_audio(cries / "pain")[0]).samples[600:])
+    write_wav(tmp_path / "copy.wav", 0.5 * decode(find_audio(cries / "pain")[0])[600:])
     copy = pd.DataFrame([{"file": tmp_path / "copy.wav", "label": "pain", "subject": "infant19"}])
     with_copy = manifest_of(cueless_cries, tmp_path / "m.csv", lambda table: pd.concat([table, copy]))
     assert set(scored(data=with_copy, distinct_subjects=True)["subject"]) == infants - {"infant19"}

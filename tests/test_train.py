@@ -50,7 +50,7 @@ def test_mlflow_run_makes_one_complete_run(project_run, client):
         assert sorted(point.step for point in client.get_metric_history(run_id, curve)) == list(range(1, 61))
     assert {file.path for file in client.list_artifacts(run_id)} == {
         *("config.yaml", "class_weights.json", "predictions.parquet", "report.html"),
-        *("confusion_matrix.png", "confusion_matrix.json"),
+        *("confusion_matrix.png", "confusion_matrix.json", "selected_features.csv"),
     }
 
 
@@ -133,6 +133,7 @@ def test_a_failed_run_is_not_finished(cries, client, experiment):
     assert [run.info.status for run in runs_in(client, experiment)] == ["FAILED"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 @pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGTERM, "1"), (signal.SIGINT, "2")])
 def test_an_interrupted_run_is_not_finished(cries, client, experiment, stop, jobs):

@@ -1,36 +1,43 @@
-"""Which clips hold the same sound, or come from the same recording."""
+"""Which clips come from one recording, or from copies of it."""
+
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
-from cry_experiments.corpus.groups import linked, whole_audio
+from cry_experiments.corpus.groups import whole_audio
 from cry_experiments.corpus.stored import stored
 from cry_experiments.text import some
 from feature_store.errors import InputError
 from feature_store.near_copies import copy_groups
-from feature_store.peaks import Peaks
+from feature_store.peaks import Peaks, on_one_timeline
 from feature_store.workers import Workers
 
 
-def with_recordings(clips: pd.DataFrame, workers: Workers) -> pd.DataFrame:
-    """Adds each clip's `peaks`, and two names.
+def peaks_of(clips: pd.DataFrame, workers: Workers) -> pd.Series:
+    """By the digest of each recording. A feature table has none.
 
-    `copies` is shared by copies and near-copies, and is empty for a clip that has none in another file.
-    `recording` is shared by those, and by the segments of one file.
+    Recordings are compared, and not their segments, or one alarm would tie together all infants of a ward.
     """
-    sounds, peaks = _sounds(clips, workers) if "path" in clips else (clips["audio"], None)
-    files = clips.get("file", clips.index.to_series())
-    copies = sounds.where(files.groupby(sounds).transform("nunique") > 1, "")
-    recordings = linked(sounds, whole_audio(clips["audio"])) if "file" in clips else sounds
-    return clips.assign(recording=recordings, copies=copies, peaks=peaks)
-
-
-def _sounds(clips: pd.DataFrame, workers: Workers) -> tuple[pd.Series, pd.Series]:
-    distinct = clips.drop_duplicates("audio").sort_values("audio")
+    if "path" not in clips:
+        return pd.Series(dtype=object)
+    distinct = clips.drop_duplicates("audio")
     found = stored(distinct, Peaks(), workers, "Listening for copies", in_memory=True)
     if found.unusable:
         changed = some(distinct["path"].iloc[list(found.unusable)])
         raise InputError(f"These files changed while they were being read: {changed}. Try again.")
-    audio = distinct["audio"].to_numpy()
-    sounds = pd.Series(audio, audio).groupby(np.array(copy_groups(list(found.values)))).transform("min")
-    return clips["audio"].map(sounds), clips["audio"].map(pd.Series(found.values, audio))
+    pieces = defaultdict(list)
+    spans = distinct.get("span", [None] * len(distinct))
+    for digest, span, peaks in zip(whole_audio(distinct["audio"]), spans, found.values, strict=True):
+        pieces[digest].append((span.start if span else 0, peaks))
+    return pd.Series({digest: on_one_timeline(own) for digest, own in pieces.items()}, dtype=object).sort_index()
+
+
+def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
+    """Adds `recording`, which a file's segments and its near-copies share, and whether it is `copied` in another file."""
+    recordings = whole_audio(clips["audio"])
+    if len(peaks):
+        groups = peaks.index.to_series().groupby(np.array(copy_groups(list(peaks))))
+        recordings = recordings.map(groups.transform("min"))
+    files = clips.get("file", clips.index.to_series())
+    return clips.assign(recording=recordings, copied=files.groupby(recordings).transform("nunique") > 1)

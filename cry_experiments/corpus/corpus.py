@@ -27,7 +27,7 @@ class Corpus:
     feature_names: list[str]
     feature_set: str
     peaks: pd.Series
-    """For each clip that has audio, what its near-copies are recognised by."""
+    """By the digest of each recording, what its near-copies are recognised by."""
     skipped: list[Skipped]
     notes: list[str]
 

@@ -16,10 +16,10 @@ class Exposure:
     """Includes "" if some clips had no subject."""
     audio: list[str] = field(default_factory=list)
     peaks: dict[str, np.ndarray] = field(default_factory=dict)
-    """By audio digest, to recognise near-copies. Audio can't be played back from them."""
+    """By the digest of each recording, to recognise near-copies. Audio can't be played back from them."""
 
     def adding(self, clips: pd.DataFrame, peaks: pd.Series) -> Self:
-        heard = {clips["audio"][row]: points for row, points in peaks.items() if row in clips.index}
+        heard = peaks[peaks.index.isin(whole_audio(clips["audio"]))].to_dict()
         subjects, audio = sorted({*self.subjects, *clips["subject"]}), sorted({*self.audio, *clips["audio"]})
         return type(self)(subjects, audio, self.peaks | heard)
 
@@ -29,11 +29,11 @@ class Exposure:
 
     def heard(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
         """Marks the clips whose recording, or a near-copy of it, was trained on."""
-        identical = whole_audio(clips["audio"]).isin(whole_audio(pd.Series(self.audio, dtype=str)))
-        others = peaks.drop(clips.index[identical], errors="ignore")
+        recordings, known = whole_audio(clips["audio"]), whole_audio(pd.Series(self.audio, dtype=str))
+        others = peaks[~peaks.index.isin(known)]
         groups = copy_groups([*self.peaks.values(), *others]) if len(others) else []
         copies = others.index[np.isin(groups[len(self.peaks) :], groups[: len(self.peaks)])]
-        return identical | clips.index.isin(copies)
+        return recordings.isin([*known, *copies])
 
     def met(self, clips: pd.DataFrame) -> pd.Series:
         """Marks the clips whose subject was trained on."""

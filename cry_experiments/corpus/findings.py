@@ -13,7 +13,7 @@ FEW_SUBJECTS = 5
 @dataclass(frozen=True)
 class Findings:
     clips: pd.DataFrame
-    """All usable, labelled clips, with `audio` and `copies`."""
+    """All usable, labelled clips, with `audio`, `recording` and `copied`."""
 
     @cached_property
     def _named(self) -> pd.DataFrame:
@@ -64,11 +64,11 @@ class Findings:
     @cached_property
     def duplicates(self) -> pd.DataFrame:
         """A row for each clip that has a copy."""
-        copies = self.clips[self.clips["copies"] != ""].sort_values(["copies", "clip"])
+        copies = self.clips[self.clips["copied"]].sort_values(["recording", "clip"])
         columns = {
-            "group": pd.factorize(copies["copies"])[0] + 1,
+            "group": pd.factorize(copies["recording"])[0] + 1,
             "kind": copies["audio"].duplicated(keep=False).map({True: "identical", False: "near-copy"}),
-            "conflicting": copies.groupby("copies")["label"].transform("nunique") > 1,
+            "conflicting": copies.groupby("recording")["label"].transform("nunique") > 1,
         }
         return copies.assign(**columns)[["group", "clip", "label", "subject", "partition", "kind", "conflicting"]]
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.annotations import annotate
-from cry_experiments.corpus.copies import with_recordings
+from cry_experiments.corpus.copies import peaks_of, with_recordings
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.cutting import cut, cutter_of
 from cry_experiments.corpus.given_segments import with_given_segments
@@ -57,9 +57,9 @@ def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()
 def build_corpus(source: Source, measured: Measured, workers: Workers = Workers()) -> Corpus:
     skipped = list(measured.skipped)
     _require_clips(source, measured.clips, skipped)
-    clips = with_recordings(measured.clips, workers)
+    peaks = peaks_of(measured.clips, workers)
+    clips = with_recordings(measured.clips, peaks)
     clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(folded))
-    peaks = clips.pop("peaks")
     conflicting = clips.groupby("audio")["label"].transform("nunique") > 1
     for _, copies in clips[conflicting].groupby("audio"):
         reason = f"conflicting labels: the same audio is {some(copies['clip'] + ' (' + copies['label'] + ')')}"
@@ -72,7 +72,7 @@ def build_corpus(source: Source, measured: Measured, workers: Workers = Workers(
         features=measured.features,
         feature_names=measured.feature_names,
         feature_set=measured.feature_set,
-        peaks=peaks[~conflicting].dropna(),
+        peaks=peaks,
         skipped=skipped,
         notes=measured.notes,
     )

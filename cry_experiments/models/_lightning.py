@@ -33,7 +33,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 5
 def train(model: Network, stage: Stage, task: Task, job: Job) -> None:
     """Trains the stage's network in place. With patience, it ends with the weights of its best epoch."""
     batches = Batches(model.batches(len(task.train)))
-    learner = Learner(model, stage, task, job, len(batches.sizes))
+    learner = Learner(model, stage, task, job, batches)
     learner.resume()
     accelerator, _, number = job.device.partition(":")
     with _quietly_and_interruptibly(), without_denormals():
@@ -53,11 +53,15 @@ class Batches:
 
     def __init__(self, sizes: list[int]) -> None:
         self.sizes = sizes
+        self.resumed_rng: Tensor | None = None
+        """Set anew for each iterator until training begins, because Lightning makes one that it doesn't use."""
 
     def __len__(self) -> int:
         return math.ceil(len(self.sizes) / _BATCHES_IN_A_STEP)
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        if self.resumed_rng is not None:
+            torch.set_rng_state(self.resumed_rng)
         batches = torch.randperm(sum(self.sizes)).split(self.sizes)
         return (batches[block] for block in in_blocks(len(batches), _BATCHES_IN_A_STEP))
 
@@ -66,16 +70,16 @@ class Learner(pl.LightningModule):
     labels: Tensor
     class_weights: Tensor
 
-    def __init__(self, model: Network, stage: Stage, task: Task, job: Job, batches: int) -> None:
+    def __init__(self, model: Network, stage: Stage, task: Task, job: Job, batches: Batches) -> None:
         super().__init__()
-        self.model, self.stage, self.task, self.job = model, stage, task, job
+        self.model, self.stage, self.task, self.job, self.batches = model, stage, task, job, batches
         self.network = stage.network.train().to(job.device)
         self.automatic_optimization = False
         self.register_buffer("labels", torch.from_numpy(task.train.labels))
         self.register_buffer("class_weights", torch.tensor(task.class_weights, dtype=torch.float32))
         groups = [{"params": list(parameters), "lr": rate} for parameters, rate in stage.rates]
         self.optimizer = torch.optim.AdamW(groups, weight_decay=model.weight_decay, fused=True)
-        self.schedule = self._schedule(batches)
+        self.schedule = self._schedule(len(batches.sizes))
         self.scaler = torch.GradScaler(job.device.partition(":")[0], enabled=stage.mixed_precision)
         self.rng = np.random.default_rng(job.seed)
         self.answers: list[tuple[Tensor, Tensor, Tensor]] = []
@@ -96,6 +100,7 @@ class Learner(pl.LightningModule):
         return self.optimizer
 
     def training_step(self, batches: tuple[Tensor, ...], step: int) -> None:
+        self.batches.resumed_rng = None
         for rows in batches:
             self.optimizer.zero_grad()
             self.scaler.scale(self._loss(self.stage.train(rows), self.labels[rows])).backward()
@@ -189,7 +194,8 @@ class Learner(pl.LightningModule):
         for name, part in self._stateful.items():
             part.load_state_dict(state[name])
         self.history, self.best_state = state["history"], state["best"]
-        torch.set_rng_state(state["torch_rng"])
+        self.batches.resumed_rng = state["torch_rng"]
+        torch.set_rng_state(state["torch_rng"])  # for a later stage, if this one is finished
         self.rng.bit_generator.state = state["numpy_rng"]
         for epochs in range(1, len(self.history) + 1):
             self._report(epochs)

@@ -88,7 +88,7 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         notes = [*corpus_notes(self.corpus, self.skipped), *self.split.notes]
-        if copies := int((self.corpus.clips["copies"] != "").sum()):
+        if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
         return notes
 

@@ -70,13 +70,13 @@ def _summary(values: np.ndarray) -> list[float]:
 
 
 def _of_the_voice(sound: Any, times: np.ndarray) -> list[np.ndarray]:
-    """Harmonicity, intensity and three formants, at the times of the voiced frames."""
+    """Harmonicity, intensity and three formants, at the times of the voiced frames. With none, all intensity."""
     harmonicity, intensity = sound.to_harmonicity_cc(_STEP, _LOWEST_PITCH), sound.to_intensity(_LOWEST_PITCH, _STEP)
     defined = np.where(harmonicity.values[0] > -200, harmonicity.values[0], np.nan)  # Praat's mark for no voice
     formants = sound.to_formant_burg(_STEP, max_number_of_formants=4, maximum_formant=sound.sampling_frequency / 2)
     return [
         np.interp(times, harmonicity.xs(), defined),
-        np.interp(times, intensity.xs(), intensity.values[0]),
+        np.interp(times, intensity.xs(), intensity.values[0]) if len(times) else intensity.values[0],
         *(np.array([formants.get_value_at_time(number, time) for time in times]) for number in (1, 2, 3)),
     ]
 

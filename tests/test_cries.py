@@ -1,0 +1,129 @@
+"""From long recordings, through the cries found in them, to a timeline."""
+
+import json
+import tracemalloc
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import balanced_accuracy_score
+
+import cry_experiments as cry
+from benchmarks.cry_finder import half, with_a_cry
+from cry_experiments.corpus.synthetic import write_wav
+from feature_store.audio import Span, Stream
+from feature_store.cutters.cries import Cries
+from feature_store.errors import InputError
+from tests.sounds import boundaries_within, faded, harmonic, ward
+from tests.support import load_corpus, predictions_of, run_cry
+
+
+def cry_at(hertz):
+    def sound(rng):
+        along = np.linspace(0, 1, rng.integers(8000, 16000))
+        return faded(harmonic(hertz * rng.uniform(0.9, 1.1) * (1 + 0.15 * np.sin(np.pi * along))))
+
+    return (sound,)
+
+
+SOUNDS = {"hunger": cry_at(360), "pain": cry_at(560)}
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("ward"), np.random.default_rng(0)
+    rows = [(f"{infant}-{label}.wav", label, f"infant{infant}") for infant in range(4) for label in SOUNDS]
+    for name, label, _ in rows:
+        write_wav(folder / name, ward(rng, 20, SOUNDS[label])[0])
+    pd.DataFrame(rows, columns=["file", "label", "subject"]).to_csv(folder / "manifest.csv", index=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(recordings):
+    return cry.train("linear_svc", data=recordings, segment="cries", features="prosody", folds=2, jobs=1)
+
+
+@pytest.fixture
+def new(tmp_path):
+    """The true cries of pain.wav. There are none in the other two."""
+    samples, spans = ward(np.random.default_rng(9), 20, SOUNDS["pain"])
+    write_wav(tmp_path / "pain.wav", samples)
+    write_wav(tmp_path / "quiet.wav", np.zeros(16000))
+    write_wav(tmp_path / "ward.wav", ward(np.random.default_rng(9), 20, cries=())[0])
+    return spans
+
+
+def test_nine_in_ten_boundaries_are_within_a_tenth_of_a_second_whatever_the_blocks():
+    samples, true = ward(np.random.default_rng(2), 180)
+    found = Cries().find(np.array_split(samples, 130))
+    assert boundaries_within(found, true) >= 0.9
+    assert boundaries_within(true, found) >= 0.9
+    np.testing.assert_array_equal(found, Cries().find([samples]))
+
+
+def test_memory_doesnt_grow_with_a_recordings_length(tmp_path):
+    def peak(minutes):
+        write_wav(tmp_path / "long.wav", np.tile(ward(np.random.default_rng(0), 30)[0], 2 * minutes))
+        tracemalloc.start()
+        spans = [Span(*row) for row in Cries().find(Stream(tmp_path / "long.wav")).tolist()]
+        assert sum(1 for _ in Stream(tmp_path / "long.wav").excerpts(spans[::20])) > 0
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(6) < 1.2 * peak(1)
+
+
+@pytest.mark.corpora
+def test_on_the_held_back_subjects_it_finds_cries_and_little_else(corpora):
+    clips = half(corpora, 1)
+    shares = with_a_cry(clips).groupby(clips["source"]).mean()
+    assert (shares["donateacry"] >= 0.88, shares["emodb"] <= 0.05, shares["esc10"] <= 0.1) == (True, True, True)
+
+
+def test_a_run_scores_recordings_as_well_as_segments(run, client):
+    segments = predictions_of(client, run.run_id).query("part == 'cv'")
+    recordings = segments.groupby("file").agg({"label": "first", "p_pain": "mean", "fold": "nunique"})
+    assert (len(recordings), recordings["fold"].max(), len(segments) > 24) == (8, 1, True)
+    expected = balanced_accuracy_score(recordings["label"] == "pain", recordings["p_pain"] > 0.5)
+    assert run.metrics["cv_recording_uar"] == expected == 1
+
+
+def test_predict_and_the_served_model_give_one_timeline_or_no_cry(run, new, tmp_path):
+    pain, quiet, others = cry.predict(run.model_uri, tmp_path).as_json()
+    timeline = pd.DataFrame(pain["timeline"])
+    np.testing.assert_allclose(timeline[["start", "end"]], new, atol=0.1)
+    assert pain["label"] == "pain"
+    assert pain["probabilities"] == pytest.approx(pd.DataFrame(list(timeline["probabilities"])).mean().to_dict())
+    for answer in (quiet, others):
+        assert (answer["label"], answer["probabilities"], answer["timeline"]) == ("no cry", None, [])
+
+    audio = [(tmp_path / name).read_bytes() for name in ("pain.wav", "ward.wav")]
+    served = mlflow.pyfunc.load_model(run.model_uri).predict({"audio": audio})
+    assert list(served["label"]) == ["pain", "no cry"]
+    assert list(served["p_pain"]) == pytest.approx([pain["probabilities"]["pain"], 0])
+    assert [own["start"] for own in json.loads(served["timeline"][0])] == list(timeline["start"])
+    assert cry.predict(run.model_uri, tmp_path / "ward.wav").exit_status == 0
+    assert len(cry.predict(run.model_uri, tmp_path / "ward.wav", window=5).timeline) == 4
+
+
+def test_a_model_is_not_scored_on_other_cuts_of_the_recordings_that_it_knows(run, recordings):
+    with pytest.raises(InputError, match="trained on this audio"):
+        cry.evaluate(run.model_uri, data=recordings, window=10, distinct_subjects=True, jobs=1)
+
+
+def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(recordings, new, tmp_path):
+    printed = json.loads(run_cry("segment", "pain.wav", "ward.wav", "--json", cwd=tmp_path).stdout)
+    np.testing.assert_allclose([(own["start"], own["end"]) for own in printed], new, atol=0.1)
+    assert {own["file"] for own in printed} == {"pain.wav"}
+    written = {path.name: path.read_bytes() for path in (tmp_path / "cry-segments").iterdir()}
+    assert set(written) == {"manifest.csv", "pain.txt", "pain.png", "ward.txt", "ward.png"}
+    assert (written["pain.txt"].count(b"\tcry"), written["ward.txt"]) == (len(new), b"")
+    with pytest.raises(InputError, match="not empty"):
+        cry.segment(recordings, out=tmp_path / "cry-segments")
+
+    cry.segment(recordings, out=tmp_path / "found", pictures=False, jobs=1)
+    by_manifest = load_corpus(tmp_path / "found", features="prosody")
+    assert by_manifest.fingerprint == load_corpus(recordings, features="prosody", segment="cries").fingerprint

@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from scipy.fft import dct
+from transformers import WhisperFeatureExtractor, WhisperModel
+from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
+
+from cry_experiments.corpus.synthetic import write_wav
+from feature_store import errors
+from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
+from feature_store.errors import InputError
+from feature_store.extractors import load_extractor
+from feature_store.feature_set import FeatureSet
+from feature_store.plugins import plugin_names
+from feature_store.pretrained import find_pretrained
+from tests.sounds import faded, harmonic, plain_cry, rustle, ward
+from tests.support import load_corpus
+
+
+@pytest.fixture
+def clip(cries):
+    return find_audio(cries)[0]
+
+
+@pytest.mark.parametrize("name", plugin_names("feature_store.extractors"))
+def test_every_extractor_gives_a_value_for_each_name_even_on_the_shortest_clip(name, clip, tiny_whisper):
+    extractor = load_extractor(f"whisper:{tiny_whisper}" if name == "whisper" else name)
+    values = extractor.measure(decode(clip, extractor.sample_rate)[5000:][: int(MIN_SECONDS * extractor.sample_rate)])
+    assert (values.dtype, values.ndim) == (np.float32, 1 + extractor.framewise)
+    assert np.isfinite(values).mean() >= (0.7 if name == "prosody" else 1)
+    assert values.shape[-1] == len(set(extractor.feature_names()))
+    assert json.loads(json.dumps(extractor.settings)) == extractor.settings
+    assert load_extractor(extractor.spelling).settings == extractor.settings
+
+
+def library_log_mel(samples, rate, window, hop, bands):
+    filters = mel_filter_bank(window // 2 + 1, bands, 0, rate / 2, rate)
+    return spectrogram(samples, window_function(window), window, hop, power=2, mel_filters=filters, log_mel="dB").T
+
+
+def test_log_mel_and_cepstra_are_those_of_a_library(clip):
+    fine, samples = decode(clip, 22050), decode(clip)
+    np.testing.assert_allclose(load_extractor("logmel")(fine), library_log_mel(fine, 22050, 1024, 256, 128), atol=0.5)
+    cepstra, expected = load_extractor("mfcc")(samples), library_log_mel(samples, SAMPLE_RATE, 400, 160, 40)
+    np.testing.assert_allclose(cepstra[:, :13], dct(expected, norm="ortho")[:, :13], atol=0.01)
+    np.testing.assert_allclose(cepstra[20, 13:26], np.polyfit(range(9), cepstra[16:25, :13], 1)[0], atol=1e-3)
+
+
+def test_on_thirty_seconds_whisper_pools_the_librarys_own_layers(tiny_whisper):
+    samples, _ = ward(np.random.default_rng(0), 30)
+    inputs = WhisperFeatureExtractor()(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+    with torch.no_grad():
+        layers = WhisperModel.from_pretrained(tiny_whisper).encoder(inputs, output_hidden_states=True).hidden_states
+    expected = np.concatenate(
+        [statistic(layer[0].numpy(), axis=0) for layer in layers for statistic in (np.mean, np.std)]
+    )
+    whisper = load_extractor(f"whisper:{tiny_whisper}")
+    np.testing.assert_allclose(whisper(samples), expected, atol=1e-4)
+    np.testing.assert_allclose(whisper(np.tile(samples, 2)), expected, atol=1e-4)
+
+
+def test_other_weights_are_another_set_and_a_pinned_one_refuses_them(tiny_whisper, tiny_resnet, tmp_path):
+    folder = shutil.copytree(tiny_whisper, tmp_path / "weights")
+    before = load_extractor(f"whisper:{folder}")
+    assert before.settings == load_extractor(f"whisper:{tiny_whisper}").settings
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-4] + bytes(4))
+    find_pretrained.cache_clear()
+    assert load_extractor(f"whisper:{folder}").settings != before.settings
+    for spelling, cause in {
+        before.spelling: "no longer",
+        f"whisper:{tiny_resnet}": "no Whisper",
+        f"whisper:{tmp_path}": "no weights",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            load_extractor(spelling).feature_names()
+
+
+def test_sets_combine_and_frames_are_summed_up(cries, tmp_path):
+    for path in find_audio(cries)[::30]:
+        (tmp_path / path.parent.name).mkdir(exist_ok=True)
+        shutil.copy(path, tmp_path / path.parent.name)
+    write_wav(tmp_path / "hunger" / "a silence.wav", np.zeros(8000))
+    corpus = load_corpus(tmp_path, features="egemaps, mfcc")
+    assert (corpus.feature_set, corpus.feature_names[88], len(corpus.skipped)) == ("egemaps,mfcc", "mfcc.mfcc0_mean", 1)
+    for row, path in corpus.clips["path"].items():
+        frames = load_extractor("mfcc")(decode(path))
+        expected = np.r_[load_extractor("egemaps")(decode(path)), frames.mean(axis=0), frames.std(axis=0)]
+        np.testing.assert_array_equal(corpus.features[row], expected)
+        np.testing.assert_array_equal(FeatureSet.parse("egemaps,mfcc").measure(path.read_bytes()).values, [expected])
+
+
+@pytest.mark.parametrize(
+    ("spelling", "cause"), [("egemaps", "one set of frames"), ("mfcc,mfcc", "once"), ("mfcc:20", "colon")]
+)
+def test_a_wrong_choice_of_frames_is_refused(spelling, cause):
+    with pytest.raises(InputError, match=cause):
+        FeatureSet.parse(spelling, framewise=True)
+
+
+def prosody_of(samples):
+    prosody = load_extractor("prosody")
+    return dict(zip(prosody.feature_names(), prosody.measure(0.1 * samples), strict=True))
+
+
+@pytest.mark.parametrize("tilt", [0.3, 1.5])
+@pytest.mark.parametrize("hertz", range(300, 1401, 110))
+def test_prosody_recovers_a_pitch_to_within_two_percent(hertz, tilt):
+    noise = 0.05 * np.random.default_rng(hertz).normal(size=12000)
+    found = prosody_of(faded(harmonic(np.full(12000, hertz), tilt)) + noise)
+    assert [found[f"pitch_{name}_hz"] for name in ("low", "mean", "high")] == pytest.approx([hertz] * 3, rel=0.02)
+    assert found["hyperphonation_share"] == (hertz > 1000)
+
+
+def test_prosody_tells_a_melody_a_rhythm_and_a_rough_voice():
+    rng = np.random.default_rng(0)
+    rising = prosody_of(faded(harmonic(400 * 2 ** np.linspace(0, 5 / 12, 16000))))
+    assert (rising["pitch_contour_start_semitones"], rising["pitch_contour_end_semitones"]) == pytest.approx(
+        (-2, 2), 0.1
+    )
+    cry = plain_cry(rng)
+    bout = prosody_of(np.tile(np.r_[cry, np.zeros(8000)], 4))
+    assert (bout["cry_length_mean_s"], bout["pause_length_mean_s"]) == pytest.approx((len(cry) / 16000, 0.5), abs=0.05)
+    rough = prosody_of(harmonic(400 * (1 + 0.02 * rng.normal(size=400).repeat(40))) + 0.3 * rng.normal(size=16000))
+    assert rough["jitter_local"] > 3 * rising["jitter_local"]
+    assert rough["harmonicity_mean_db"] < rising["harmonicity_mean_db"] - 10
+    assert np.isnan(prosody_of(rustle(rng))["jitter_local"])
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setattr(errors, "find_spec", lambda module: None)
+    with pytest.raises(InputError, match=r"pip install -e '\.\[prosody\]'"):
+        dict(load_extractor("prosody").settings)

@@ -1,0 +1,65 @@
+"""What earlier releases stored, in `released/`, opens whole."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from optuna.trial import TrialState
+
+from cry_experiments.config import Config
+from cry_experiments.models import load_model
+from cry_experiments.training.classifier import Classifier
+from cry_experiments.training.search import Search
+from cry_experiments.training.studies import joining
+from feature_store.audio import decode
+from feature_store.errors import InputError
+from feature_store.extractors import load_extractor
+from feature_store.peaks import Peaks
+from feature_store.store import FeatureStore
+from feature_store.upkeep import compact, stored_sets
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+@pytest.mark.parametrize("extractor", [load_extractor("egemaps"), Peaks()])
+def test_its_feature_store_is_read_added_to_and_compacted(release, extractor, cries):
+    store, clips = FeatureStore(release / "features"), sorted(release.glob("*.wav"))
+    assert store.features([*clips, next(cries.glob("pain/*"))], extractor).extracted == 1
+    for _ in range(2):
+        found = store.features(clips, extractor)
+        assert found.extracted == 0
+        np.testing.assert_allclose(found.values[1], extractor(decode(clips[1])), rtol=1e-3, atol=1e-3)
+        compact(store.folder(extractor))
+    assert [(own.parts, own.damaged) for own in stored_sets(store.root)] == [(1, [])] * 2
+
+
+def test_its_models_give_the_answers_that_they_gave(release):
+    for name, expected in json.loads((release / "p_pain.json").read_text()).items():
+        classifier = Classifier.load(release / name)
+        features = [classifier.extractors.measure(clip).values for clip in sorted(release.glob("*.wav"))]
+        np.testing.assert_allclose(classifier.classify(np.concatenate(features))["p_pain"], expected, atol=1e-3)
+        assert not classifier.cutting.chosen
+
+
+def test_its_study_resumes_with_the_trial_that_was_running(release):
+    with closing(sqlite3.connect(release / "optuna.db")) as database:
+        database.executescript((release / "studies.sql").read_text())
+    search = Search.of(load_model("linear_svc", {}), Config(), [])
+    with joining(f"sqlite:///{(release / 'optuna.db').as_posix()}", release, "released", search, seed=0) as study:
+        began = study.recall("cry")["identity"]
+        study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")})
+        assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2 + [TrialState.WAITING]
+        assert (study.ask(total=3).number, study.ask(total=3)) == (2, None)
+
+
+def test_a_model_of_a_newer_format_is_refused(release):
+    (release / "mlp" / "classifier.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
+        Classifier.load(release / "mlp")

@@ -1,0 +1,145 @@
+"""Segments that a corpus gives, and windows."""
+
+import numpy as np
+import pandas as pd
+import parselmouth
+import pytest
+from parselmouth.praat import call
+
+from cry_experiments.config import Config
+from cry_experiments.corpus.loading import list_clips
+from cry_experiments.corpus.sources import locate
+from cry_experiments.corpus.splits import split_clips
+from cry_experiments.corpus.synthetic import write_wav
+from feature_store.audio import decode
+from feature_store.errors import InputError
+from feature_store.extractors import load_extractor
+from tests.sounds import ward
+from tests.support import load_corpus
+
+SPANS = [(0.5, 1.25), (61.5, 63)]
+
+
+@pytest.fixture
+def audio(tmp_path):
+    (tmp_path / "pain").mkdir()
+    write_wav(tmp_path / "pain" / "a.wav", np.random.default_rng(0).uniform(-0.1, 0.1, 65 * 16000))
+    return tmp_path / "pain" / "a.wav"
+
+
+def given(folder, **options):
+    clips = list_clips(locate(str(folder)), Config(**options)).clips
+    return list(zip(clips["span"], clips["label"], strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label,start,end\npain/a.wav,pain,0.5,1.25\npain/a.wav,pain,61.5,63\npain/a.wav,pain,61.5,63\n",
+        "Ward 3\n\nFile;Label;Start (s);End (s)\npain/a.wav;pain;0,5;1,25\n\npain/a.wav;pain;61,5;63\n",
+        "file,label,onset,offset\npain/a.wav,pain,0:00.5,0:01.25\npain/a.wav,pain,00:01:01.500,1:03\n",
+        "file,label,start_ms,end_ms\npain/a.wav,pain,500,1250\npain/a.wav,pain,61500,63000\n",
+    ],
+)
+def test_a_manifest_gives_segments_however_its_times_are_written(audio, tmp_path, text):
+    (tmp_path / "manifest.csv").write_text(text)
+    assert given(tmp_path) == [(span, "pain") for span in SPANS]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [
+        ("start,end", "3,2", "row 2: '3' to '2' is no segment"),
+        ("start,end", "2026-01-05,2026-01-06", "--segment none"),
+        ("start,end", "1,", "is no segment"),
+        ("start,note", "1,x", "one `start` and one `end`"),
+        ("start_ms,end_ms", '"1,500","2,500"', "thousands"),
+    ],
+)
+def test_times_that_cant_be_read_stop_with_their_cause(audio, tmp_path, header, cells, cause):
+    (tmp_path / "manifest.csv").write_text(f"file,label,{header}\npain/a.wav,pain,{cells}\n")
+    with pytest.raises(InputError, match=cause):
+        given(tmp_path)
+    assert list(list_clips(locate(str(tmp_path)), Config(segment="none")).clips["clip"]) == ["pain/a.wav"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "0.500000\t1.250000\tcry\n\\\t300.0\t900.0\n61.500000\t63.000000\thunger\n"),
+        ("A.TXT", "\ufeffStart\tEnd\tLabel\r\n0,5\t1,25\r\n\r\n61,5\t63\thunger\r\n"),
+        ("a.wav.txt", "0.5\t1.25\tSound 1\n61.5\t63\thunger"),
+    ],
+)
+def test_an_audacity_label_names_a_class_or_leaves_the_files_own(audio, tmp_path, name, text):
+    audio.with_name(name).write_bytes(text.encode())
+    assert given(tmp_path) == list(zip(SPANS, ["pain", "hunger"], strict=True))
+
+
+@pytest.mark.parametrize("command", ["Save as text file", "Save as short text file"])
+def test_textgrids_that_praat_writes_are_read(audio, tmp_path, command):
+    grid = parselmouth.TextGrid(0, 65, ["alarms", "notes", "cry"], ["alarms"])
+    call(grid, "Insert point", 1, 2.0, "beep")
+    call(grid, "Set interval text", 2, 1, 'said "3 hours"')
+    for time in sum(SPANS, ()):
+        call(grid, "Insert boundary", 3, time)
+    for interval, text in {2: "cry", 3: "silent", 4: "oboseală"}.items():
+        call(grid, "Set interval text", 3, interval, text)
+    call(grid, command, str(path := audio.with_suffix(".TextGrid")))
+    assert given(tmp_path) == list(zip(SPANS, ["pain", "oboseală"], strict=True))
+
+    call(grid, "Set tier name", 3, "sounds")
+    call(grid, command, str(path))
+    with pytest.raises(InputError, match="tiers notes, sounds"):
+        given(tmp_path)
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(InputError, match="cut off"):
+        given(tmp_path)
+
+
+def test_a_segment_has_the_features_of_its_samples_and_one_past_the_end_has_a_reason(audio, tmp_path):
+    audio.with_suffix(".txt").write_text("0.5\t1.25\n61.5\t63\n64\t70\n")
+    corpus = load_corpus(tmp_path, features="egemaps")
+    for row, (start, end) in corpus.clips["span"].items():
+        expected = load_extractor("egemaps")(decode(audio)[int(start * 16000) : int(end * 16000)])
+        np.testing.assert_array_equal(corpus.features[row], expected)
+    assert sorted(corpus.clips["clip"]) == ["pain/a.wav@0.50-1.25", "pain/a.wav@61.50-63.00"]
+    assert corpus.skipped == [("pain/a.wav@64.00-70.00", "past the end: the recording lasts 65.00 s")]
+
+
+def test_long_uncut_recordings_stop_and_name_the_ways_on(audio, tmp_path):
+    audio.with_suffix(".txt").write_text("Fed at noon, and 2 hours later.\n")
+    with pytest.raises(InputError, match=r"(?s)--segment cries.*`start` and `end`.*Audacity.*TextGrid.*--window"):
+        load_corpus(tmp_path, features="mfcc")
+    assert len(load_corpus(tmp_path, features="mfcc", segment="none").clips) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [(None, [(0, 30), (20, 50)]), ("5\t60\n62\t64\n", [(5, 35), (25, 55), (62, 64)])],
+)
+def test_windows_cover_a_recording_or_its_given_segments(audio, tmp_path, labels, expected):
+    if labels:
+        audio.with_suffix(".txt").write_text(labels)
+    assert sorted(load_corpus(tmp_path, features="mfcc", window=30, hop=20).clips["span"]) == expected
+
+
+def test_windows_stay_with_their_recording_and_its_copy_even_when_split_by_clip(tmp_path):
+    for number in range(8):
+        write_wav(tmp_path / f"{number}.wav", ward(np.random.default_rng(number), 8, others=())[0])
+    write_wav(tmp_path / "8.wav", 0.5 * decode(tmp_path / "0.wav")[11111:])
+    pd.DataFrame({"file": [f"{n}.wav" for n in range(9)], "label": list("ababababa")}).to_csv(tmp_path / "manifest.csv")
+    corpus = load_corpus(tmp_path, features="mfcc", window=3, hop=1)
+    folds = split_clips(corpus.clips, Config(split="clip", folds=4)).clips.groupby("file")["fold"].agg(set)
+    assert (set(folds.map(len)), len(set.union(*folds))) == ({1}, 4)
+    assert folds["8.wav"] == folds["0.wav"]
+    assert set(corpus.clips["file"][corpus.clips["copied"]]) == {"0.wav", "8.wav"}
+
+
+def test_one_alarm_in_every_recording_ties_none_together(tmp_path):
+    tune = ward(np.random.default_rng(99), 4, others=())[0]
+    for number in range(4):
+        own = ward(np.random.default_rng(number), 28, others=())[0]
+        (tmp_path / f"class{number}").mkdir()
+        write_wav(tmp_path / f"class{number}" / "a.wav", np.insert(own, (8 + 4 * number) * 16000, tune))
+    assert load_corpus(tmp_path, features="mfcc", window=4).clips["recording"].nunique() == 4

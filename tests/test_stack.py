@@ -1,0 +1,100 @@
+import json
+import os
+import stat
+
+import optuna
+import psycopg
+import pytest
+import requests
+from mlflow import MlflowClient
+from optuna.trial import TrialState
+
+from feature_store.audio import find_audio
+from tests.stack import compose_config, running_stack, write_env
+from tests.support import run_cry, runs_in, wait_until
+
+TRIALS = 12
+
+
+def test_passwords_are_new_private_and_never_replaced(tmp_path):
+    (tmp_path / "other").mkdir()
+    first = write_env(tmp_path)
+    assert write_env(tmp_path) == first
+    assert write_env(tmp_path / "other")["POSTGRES_PASSWORD"] != first["POSTGRES_PASSWORD"]
+    assert first["POSTGRES_PASSWORD"] not in (tmp_path / "client.env").read_text()
+    if os.name != "nt":
+        assert {stat.S_IMODE((tmp_path / name).stat().st_mode) for name in (".env", "client.env")} == {0o600}
+
+
+@pytest.mark.slow
+def test_the_compose_file_has_no_default_password_no_root_and_no_open_port(tmp_path):
+    (tmp_path / ".env").touch()
+    assert "run make stack" in compose_config(tmp_path).stderr
+    passwords = [value for name, value in write_env(tmp_path).items() if "PASSWORD" in name]
+    services = json.loads(compose_config(tmp_path).stdout)["services"].values()
+    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert {service["user"] for service in services} == {"postgres", "10001:10001"}
+    commands = json.dumps([[service["command"], service.get("healthcheck")] for service in services])
+    assert not [password for password in passwords if password in commands]
+
+
+@pytest.fixture(scope="module")
+def stack(cries):
+    with running_stack(CRY_SWEEP=f"linear_svc --data {cries} --folds 3 --trials {TRIALS} --study lab") as stack:
+        yield stack
+
+
+def as_client(stack, *arguments, **variables):
+    return run_cry(*arguments, env=os.environ | stack.client | variables, cwd=stack.folder)
+
+
+@pytest.mark.slow
+def test_a_lab_trains_sweeps_from_four_workers_of_which_one_dies_registers_and_predicts(stack, cries, monkeypatch):
+    said = [as_client(stack, "train", "linear_svc", "--data", cries, "--folds", 3, "--jobs", 1)]
+    assert said[0].returncode == 0, said[0].stderr
+    workers = [stack.start("worker") for _ in range(4)]
+    storage = optuna.storages.RDBStorage(stack.client["CRY_OPTUNA_STORAGE"])
+    wait_until(lambda: optuna.get_all_study_names(storage), 300)
+    study = optuna.load_study(study_name="lab", storage=storage)
+    wait_until(lambda: len({trial.user_attrs.get("worker") for trial in study.trials} - {None}) == 4)
+    workers.pop().kill()
+    assert [worker.wait(300) for worker in workers] == [0] * 3, (stack.folder / "worker.log").read_text()
+
+    assert [trial.state.is_finished() and trial.state != TrialState.FAIL for trial in study.trials] == [True] * TRIALS
+    assert len({trial.params.get("C") for trial in study.trials}) == TRIALS
+    for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"):
+        monkeypatch.setenv(name, stack.client[name])
+    runs = runs_in(MlflowClient(stack.client["MLFLOW_TRACKING_URI"]), "Default")
+    children = [
+        run.info.run_id for run in runs if run.data.tags.get("mlflow.parentRunId") == study.user_attrs["run_id"]
+    ]
+    assert sorted(children) == sorted(trial.user_attrs["run_id"] for trial in study.trials)
+    assert [run.info.status for run in runs] == ["FINISHED"] * (TRIALS + 3), "a training, the study and its winner"
+
+    clip, address = find_audio(cries / "pain")[0], stack.client["MLFLOW_TRACKING_URI"]
+    said.append(as_client(stack, "register", "--name", "cry-classifier"))
+    in_address = {"MLFLOW_TRACKING_URI": address.replace("//", f"//admin:{stack.client['MLFLOW_TRACKING_PASSWORD']}@")}
+    said.append(as_client(stack, "compare", MLFLOW_TRACKING_PASSWORD="", **in_address))
+    said.append(as_client(stack, "predict", "models:/cry-classifier@champion", clip, "--json"))
+    assert [result.returncode for result in said] == [0] * 4
+    assert json.loads(said[-1].stdout)[0]["label"] == "pain"
+    assert requests.get(f"http://127.0.0.1:{stack.ports['8080']}/api/studies", timeout=9).json()["study_summaries"]
+
+    files = [*stack.folder.glob("*.log"), *(path for path in (stack.folder / "artifacts").rglob("*") if path.is_file())]
+    records = b"".join([*(path.read_bytes() for path in files), str([runs, said, study.user_attrs]).encode()])
+    assert not [password for password in stack.passwords if password.encode() in records]
+
+
+@pytest.mark.slow
+def test_no_login_gets_no_answer_and_a_message(stack):
+    address = stack.client["MLFLOW_TRACKING_URI"]
+    for path in (
+        "",
+        "api/2.0/mlflow/experiments/search?max_results=1",
+        "api/2.0/mlflow-artifacts/artifacts/health/check.txt",
+    ):
+        assert requests.get(f"{address}/{path}", timeout=9).status_code == 401
+    refused = as_client(stack, "compare", MLFLOW_TRACKING_PASSWORD="not-the-one")
+    assert (refused.returncode, "wants a login" in refused.stderr, "not-the-one" in refused.stderr) == (2, True, False)
+    with pytest.raises(psycopg.OperationalError, match="permission denied"):
+        psycopg.connect(stack.client["CRY_OPTUNA_STORAGE"].replace("+psycopg", ""), dbname="mlflow")
