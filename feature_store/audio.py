@@ -102,6 +102,17 @@ class Stream:
         _refuse_too_short(self.seconds)
 
 
+def in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """All but the last have this size."""
+    held = np.empty(0, np.float32)
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) > size:
+            yield held[:size]
+            held = held[size:]
+    yield held
+
+
 def find_audio(folder: Path) -> list[Path]:
     """Audio files at any depth, without what operating systems and archivers leave behind."""
     found: list[Path] = []

@@ -7,9 +7,8 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from feature_store.audio import MAX_SECONDS, Span, Stream, audible
-from feature_store.cutters import Cutter
 from feature_store.errors import UnusableAudioError
-from feature_store.extractors import Extractor, Measure
+from feature_store.extractors import Extractor, Listener, Measure
 from feature_store.parts import Recording
 
 
@@ -39,7 +38,7 @@ def measure_file(
 
 
 def _whole(source: Path | bytes, digest: str, measure: Measure) -> Row:
-    if isinstance(measure, Cutter):
+    if isinstance(measure, Listener):
         stream = Stream(source)
         values, loudness = measure.find(stream), np.nan
     else:

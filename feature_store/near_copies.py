@@ -14,6 +14,7 @@ _FOLLOWERS = 5
 """A peak makes a triple with any two of this many peaks after it."""
 _PARTNERS = 4
 """A triple meets at most this many others with its hash, so that common sounds can't make the work quadratic."""
+_PEAKS_THAT_ALL_COUNT, _MOST_THINNING = 2400, 16
 _LEAST_VOTES = 2
 _FAILURES = 3
 """Candidates are tried from the most votes down, and a clip is given up after this many that are no copies."""
@@ -91,4 +92,7 @@ def _triples(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps = (np.diff(triple[:, :, 0], axis=1) + 1) // 3 % 128
         hashes.append(np.hstack([triple[:, :, 1], steps]) @ 128 ** np.arange(5))
         frames.append(triple[:, 0, 0].astype(np.int32))
-    return np.concatenate(hashes), np.concatenate(frames)
+    # A long recording has triples to spare. All drop the same ones, so a copy keeps those that its original does.
+    one_in = min(2 ** (len(points) // _PEAKS_THAT_ALL_COUNT).bit_length(), _MOST_THINNING)
+    kept = np.concatenate(hashes) % 8191 % one_in == 0
+    return np.concatenate(hashes)[kept], np.concatenate(frames)[kept]

@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cry_experiments.corpus.rows import Rows
 from cry_experiments.job import Job
@@ -37,4 +38,5 @@ def _rows(features, labels):
 
 
 def fitted(model, rows, job=None):
-    return fit(model, prepare(model, deepcopy(rows), job or Job()), job or Job())
+    with threadpool_limits(1):
+        return fit(model, prepare(model, deepcopy(rows), job or Job()), job or Job())

@@ -70,7 +70,7 @@ class Stack:
         if owner:
             shutil.chown(data, **owner)
         password = environment["POSTGRES_PASSWORD"]
-        initdb = 'printf %s "$POSTGRES_PASSWORD" > pw && initdb -U postgres -A scram-sha-256 --pwfile pw --no-sync -E UTF8 db'
+        initdb = 'printf %s "$POSTGRES_PASSWORD" > pw && initdb -U postgres -A scram-sha-256 --pwfile pw -NE UTF8 db'
         subprocess.run(["sh", "-c", initdb], env=environment, cwd=data, check=True, capture_output=True, **owner)
         self.start("postgres", ["postgres", "-D", data / "db", "-h", "127.0.0.1", "-k", ""], **owner)
         wait_until(lambda: subprocess.call(["pg_isready", "-qh", "127.0.0.1", "-U", "postgres"], env=environment) == 0)

@@ -93,18 +93,18 @@ def curves(model, rows):
 
 
 def test_one_cycle_is_two_cycles_and_the_second_goes_on_from_the_first(tiny_resnet):
-    found = curves(cnn(tiny_resnet, "one-cycle", batch_size=8, dropout=0), spectrograms(96))
+    found = curves(cnn(tiny_resnet, "one-cycle", batch_size=8, dropout=0, pooled_stages=4), spectrograms(96))
     assert (found["learning_rate"][:5].idxmax(), found["learning_rate"][5:].idxmax()) == (1, 6)
     assert (found["learning_rate"][1], found["learning_rate"][6]) == pytest.approx((3e-3, 1e-3), rel=0.1)
     assert (found["momentum"].min(), found["momentum"].max()) == pytest.approx((0.85, 0.95), abs=0.01)
-    assert found["train_loss"][5] < 1.2 * found["train_loss"][4] < found["train_loss"][0]
+    assert found["train_loss"][5] < found["train_loss"][2:5].mean() + 0.05 < found["train_loss"][0]
 
 
 @pytest.mark.parametrize(("preset", "trunk_learns"), [(None, False), ("transfer", True), ("scratch", True)])
 def test_only_the_default_leaves_the_trunk_as_it_was(tiny_resnet, preset, trunk_learns):
-    model, first_layer = cnn(tiny_resnet, preset, epochs=2), "trunk.embedder.embedder.convolution.weight"
-    pretrained = cnn(tiny_resnet).build(1, 3).state_dict()[first_layer].numpy()
-    change = np.abs(fitted(model, spectrograms(12)).weights[first_layer] - pretrained).max()
+    model, layer = cnn(tiny_resnet, preset, epochs=2), "trunk.encoder.stages.3.layers.0.layer.0.convolution.weight"
+    pretrained = cnn(tiny_resnet).build(1, 3).state_dict()[layer].numpy()
+    change = np.abs(fitted(model, spectrograms(12), Job(seed=1)).weights[layer] - pretrained).max()
     assert (change > 0, change > 0.1) == (trunk_learns, preset == "scratch")
 
 

@@ -15,7 +15,6 @@ from cry_experiments.models import load_model
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.search import Search
 from cry_experiments.training.studies import joining
-from feature_store.audio import decode
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.peaks import Peaks
@@ -32,10 +31,11 @@ def release(request, tmp_path):
 def test_its_feature_store_is_read_added_to_and_compacted(release, extractor, cries):
     store, clips = FeatureStore(release / "features"), sorted(release.glob("*.wav"))
     assert store.features([*clips, next(cries.glob("pain/*"))], extractor).extracted == 1
+    fresh = FeatureStore(release / "fresh").features(clips, extractor).values[1]
     for _ in range(2):
         found = store.features(clips, extractor)
         assert found.extracted == 0
-        np.testing.assert_allclose(found.values[1], extractor(decode(clips[1])), rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(found.values[1], fresh, rtol=1e-3, atol=1e-3)
         compact(store.folder(extractor))
     assert [(own.parts, own.damaged) for own in stored_sets(store.root)] == [(1, [])] * 2
 

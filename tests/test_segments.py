@@ -14,7 +14,7 @@ from cry_experiments.corpus.synthetic import write_wav
 from feature_store.audio import decode
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from tests.sounds import ward
+from tests.sounds import demo_cry, ward
 from tests.support import load_corpus
 
 SPANS = [(0.5, 1.25), (61.5, 63)]
@@ -143,3 +143,11 @@ def test_one_alarm_in_every_recording_ties_none_together(tmp_path):
         (tmp_path / f"class{number}").mkdir()
         write_wav(tmp_path / f"class{number}" / "a.wav", np.insert(own, (8 + 4 * number) * 16000, tune))
     assert load_corpus(tmp_path, features="mfcc", window=4).clips["recording"].nunique() == 4
+
+
+def test_a_clip_cut_from_a_long_recording_is_tied_to_it(tmp_path):
+    samples = ward(np.random.default_rng(0), 400, cries=[demo_cry], others=())[0]
+    (tmp_path / "pain").mkdir()
+    write_wav(tmp_path / "pain" / "long.wav", samples)
+    write_wav(tmp_path / "pain" / "piece.wav", 0.7 * samples[4_000_123:][: 7 * 16000])
+    assert load_corpus(tmp_path, features="mfcc", window=100).clips["recording"].nunique() == 1

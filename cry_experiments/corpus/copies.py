@@ -1,6 +1,5 @@
 """Which clips come from one recording, or from copies of it."""
 
-from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from cry_experiments.corpus.stored import stored
 from cry_experiments.text import some
 from feature_store.errors import InputError
 from feature_store.near_copies import copy_groups
-from feature_store.peaks import Peaks, on_one_timeline
+from feature_store.peaks import Peaks
 from feature_store.workers import Workers
 
 
@@ -21,20 +20,17 @@ def peaks_of(clips: pd.DataFrame, workers: Workers) -> pd.Series:
     """
     if "path" not in clips:
         return pd.Series(dtype=object)
-    distinct = clips.drop_duplicates("audio")
+    distinct = clips[["path"]].set_axis(whole_audio(clips["audio"])).sort_index()
+    distinct = distinct[~distinct.index.duplicated()]
     found = stored(distinct, Peaks(), workers, "Listening for copies", in_memory=True)
     if found.unusable:
         changed = some(distinct["path"].iloc[list(found.unusable)])
         raise InputError(f"These files changed while they were being read: {changed}. Try again.")
-    pieces = defaultdict(list)
-    spans = distinct.get("span", [None] * len(distinct))
-    for digest, span, peaks in zip(whole_audio(distinct["audio"]), spans, found.values, strict=True):
-        pieces[digest].append((span.start if span else 0, peaks))
-    return pd.Series({digest: on_one_timeline(own) for digest, own in pieces.items()}, dtype=object).sort_index()
+    return pd.Series(found.values, distinct.index)
 
 
 def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
-    """Adds `recording`, which a file's segments and its near-copies share, and whether it is `copied` in another file."""
+    """Adds `recording`, which a file's segments and near-copies share, and whether another file is a copy: `copied`."""
     recordings = whole_audio(clips["audio"])
     if len(peaks):
         groups = peaks.index.to_series().groupby(np.array(copy_groups(list(peaks))))

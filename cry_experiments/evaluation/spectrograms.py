@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter
 
 from cry_experiments.evaluation.figures import ORANGE, canvas, drawable, png
 from cry_experiments.text import clock
-from feature_store.audio import Span, Stream
+from feature_store.audio import Span, Stream, in_pieces
 from feature_store.spectra import log_mel
 
 _SECONDS_IN_A_ROW, _ROWS_ON_A_PAGE = 60, 10
@@ -18,22 +18,12 @@ _TICKS = np.array([500, 2000, 6000])
 
 
 def spectrogram_pages(stream: Stream, spans: Sequence[Span], title: str) -> Iterator[bytes]:
-    rows = _rows(stream)
+    pieces = in_pieces(stream, _SECONDS_IN_A_ROW * stream.rate)
+    rows = (log_mel(piece, stream.rate, _WINDOW, _HOP, _BANDS) for piece in pieces if len(piece) > _WINDOW)
     for start in count(0, _SECONDS_IN_A_ROW * _ROWS_ON_A_PAGE):
         if not (page := list(islice(rows, _ROWS_ON_A_PAGE))):
             return
         yield _page(page, start, spans, stream.rate, title)
-
-
-def _rows(stream: Stream) -> Iterator[np.ndarray]:
-    held, size = np.empty(0, np.float32), _SECONDS_IN_A_ROW * stream.rate
-    for block in stream:
-        held = np.concatenate([held, block])
-        if len(held) >= size:
-            yield log_mel(held[:size], stream.rate, _WINDOW, _HOP, _BANDS)
-            held = held[size:]
-    if len(held) > _WINDOW:
-        yield log_mel(held, stream.rate, _WINDOW, _HOP, _BANDS)
 
 
 def _page(rows: list[np.ndarray], start: float, spans: Sequence[Span], rate: int, title: str) -> bytes:

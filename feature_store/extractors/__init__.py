@@ -1,7 +1,7 @@
 """Feature sets. Each public file here defines `EXTRACTOR`, and its name is the value for `--features`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, Self
 
 import numpy as np
@@ -26,6 +26,16 @@ class Measure(ABC):
 
     @abstractmethod
     def feature_names(self) -> list[str]: ...
+
+
+class Listener(Measure):
+    """Hears a recording of any length as a stream."""
+
+    framewise = True
+
+    @abstractmethod
+    def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        """A row for each thing that it finds. It holds only so many of the samples at a time."""
 
 
 class Extractor(Measure):
