@@ -20,15 +20,13 @@ def blobs(rows, classes=3, width=40, seed=0):
 
 
 def spectrograms(rows, classes=3, seed=0):
-    """Clips of any length. Some frames are loud, and those are louder still in their class's bands."""
+    """Clips of any length. Some frames are loud, and the higher the class, the more bands are louder still."""
     rng = np.random.default_rng(seed)
     labels = np.arange(rows) % classes
 
     def clip(label):
         loud = rng.random((rng.integers(20, 40), 1)) < 0.7
-        return (rng.normal(scale=8, size=(len(loud), 12)) + loud * (40 + 16 * (np.arange(12) // 3 == label))).astype(
-            "f"
-        )
+        return (rng.normal(scale=8, size=(len(loud), 12)) + loud * (40 + 20 * (np.arange(12) < 4 * label))).astype("f")
 
     return _rows(np.fromiter(map(clip, labels), object), labels)
 

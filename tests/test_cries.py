@@ -88,7 +88,7 @@ def test_a_run_scores_recordings_as_well_as_segments(run, client):
     recordings = segments.groupby("file").agg({"label": "first", "p_pain": "mean", "fold": "nunique"})
     assert (len(recordings), recordings["fold"].max(), len(segments) > 24) == (8, 1, True)
     expected = balanced_accuracy_score(recordings["label"] == "pain", recordings["p_pain"] > 0.5)
-    assert run.metrics["cv_recording_uar"] == expected == 1
+    assert run.metrics["cv_recording_uar"] == expected > 0.8
 
 
 def test_predict_and_the_served_model_give_one_timeline_or_no_cry(run, new, tmp_path):

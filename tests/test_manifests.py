@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cry_experiments.config import Config
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
 from feature_store.errors import InputError
@@ -173,7 +174,7 @@ def test_no_table_ends_in_a_traceback(folder, content, suffix):
     (folder / f"m{suffix}").write_bytes(content)
     with suppress(InputError):
         listing = read(folder / f"m{suffix}")
-        measured = measure_clips(listing, None, jobs=1)
+        measured = measure_clips(listing, Intake())
         assert len(measured.clips) == len(measured.features)
 
 

@@ -54,7 +54,9 @@ def rows_for(name, *shape, **options):
 def test_defaults_learn_from_a_hundred_rows(name, classes, small):
     unseen = rows_for(name, 300, classes, seed=1)
     answers = fitted(small(name), rows_for(name, 100, classes)).probabilities(unseen.features).argmax(axis=1)
-    assert (answers == unseen.labels).mean() > (0.7 if name == "knn" else 0.8)
+    assert (answers == unseen.labels).mean() > {"knn": 0.7, "cnn": 0.6}.get(name, 0.8), (
+        "noise dilutes distances, and the trunk is random"
+    )
 
 
 @pytest.mark.parametrize("fold", [2, TEST])

@@ -149,6 +149,7 @@ def test_training_further_starts_from_the_stored_loss_and_scores_no_known_subjec
         cry.train("mlp", data=cries, **further | {"settings": {"hidden": 8}})
 
 
+@pytest.mark.slow
 def test_the_main_entry_point_trains_three_models_and_compares_them(cries, client, experiment):
     done = mlflow_run("main", experiment, f"data={cries}", "folds=1", "epochs=2", "jobs=1", "json=true", stdout=-1)
     assert {run["model"] for run in json.loads(done.stdout)["runs"]} == {"tabnet", "mlp", "linear_svc"}

@@ -14,7 +14,7 @@ from cry_experiments.corpus.synthetic import write_wav
 from feature_store.audio import decode
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from tests.sounds import demo_cry, ward
+from tests.sounds import demo_cry, plain_cry, ward
 from tests.support import load_corpus
 
 SPANS = [(0.5, 1.25), (61.5, 63)]
@@ -137,7 +137,7 @@ def test_windows_stay_with_their_recording_and_its_copy_even_when_split_by_clip(
 
 
 def test_one_alarm_in_every_recording_ties_none_together(tmp_path):
-    tune = ward(np.random.default_rng(99), 4, others=())[0]
+    tune = 0.1 * plain_cry(np.random.default_rng(99))
     for number in range(4):
         own = ward(np.random.default_rng(number), 28, others=())[0]
         (tmp_path / f"class{number}").mkdir()

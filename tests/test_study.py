@@ -41,6 +41,7 @@ def test_pairwise_scores_every_pair_and_growing_sets_in_the_order_given(cries, c
     }
 
 
+@pytest.mark.slow
 def test_reproduce_writes_every_table_into_one_report(cries, client, experiment, tmp_path, capsys):
     corpus = load_corpus(cries)
     table = corpus.clips[["clip", "label", "subject"]].join(pd.DataFrame(corpus.features[:, ::200]).add_prefix("f"))

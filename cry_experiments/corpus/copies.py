@@ -1,6 +1,5 @@
 """Which clips come from one recording, or from copies of it."""
 
-
 import numpy as np
 import pandas as pd
 

@@ -39,6 +39,11 @@ class ResNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self._pooled(images))
 
+    def centre_head_on(self, embeddings: Tensor) -> None:
+        """A small corpus has too few batches for the head's running statistics to get there themselves."""
+        statistics = {"running_mean": embeddings.mean(dim=0), "running_var": embeddings.var(dim=0)}
+        self.head[0].load_state_dict(statistics | {"num_batches_tracked": torch.tensor(0)})
+
     def embeddings(self, images: Iterable[Tensor], device: str) -> Iterator[Tensor]:
         """The head's inputs. One image at a time, so that a result doesn't depend on the others in a batch."""
         state = arrays_digest(value.cpu().numpy() for value in self.trunk.state_dict().values())

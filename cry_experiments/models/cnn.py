@@ -112,6 +112,7 @@ class Cnn(Network):
             found.append(embedding)
             job.observer(Epoch(len(found), total, {}, "images"))
         train, validation = torch.stack(found).to(job.device).split([len(clips) * views, len(held)])
+        network.centre_head_on(train)
 
         def any_view(rows: Tensor) -> Tensor:
             return train[rows * views + torch.randint(views, rows.shape).to(rows.device)]

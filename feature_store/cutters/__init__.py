@@ -1,8 +1,5 @@
 """Ways to cut a recording into segments. The store keeps what they find as it keeps features."""
 
-from abc import abstractmethod
-from collections.abc import Iterable
-
 import numpy as np
 
 from feature_store.audio import Span
