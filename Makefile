@@ -1,7 +1,6 @@
 PYTHON ?= python3
 ENTRY ?= tabnet
 DATA ?= donateacry
-WORKERS ?= 0
 COMPOSE ?= docker compose
 INSTALLED := .venv/.installed
 
@@ -18,8 +17,9 @@ ui: $(INSTALLED)
 
 stack:
 	$(PYTHON) stack/write_env.py
+	chmod a+r stack/databases.sql
 	$(COMPOSE) up --build --detach --wait postgres mlflow dashboard
-	$(COMPOSE) up --build --detach --scale worker=$(WORKERS) worker
+	$(if $(WORKERS),$(COMPOSE) up --build --detach --scale worker=$(WORKERS) worker)
 	@echo "For a client: source client.env"
 
 test: lint

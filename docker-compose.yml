@@ -28,7 +28,7 @@ services:
       PGPORT: "5432"
     volumes:
       - postgres:/var/lib/postgresql
-      - ./stack/databases.sql:/docker-entrypoint-initdb.d/databases.sql:ro
+      - ./stack/databases.sql:/docker-entrypoint-initdb.d/databases.sql:ro,z
     ports: ["${CRY_BIND:-127.0.0.1}:${CRY_POSTGRES_PORT:-5432}:5432"]
     healthcheck:
       <<: *patience

@@ -116,6 +116,9 @@ class Config(Cutting):
             raise ValueError(f"not a regular expression ({error})") from error
         return pattern
 
+    def cut_by(self, cutting: Cutting) -> Self:
+        return self.model_copy(update=cutting.model_dump())
+
     def to_yaml(self) -> str:
         values = self.model_dump(mode="json", exclude_none=True, exclude={"search_space", "grid"})
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)

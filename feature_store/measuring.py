@@ -11,6 +11,8 @@ from feature_store.errors import UnusableAudioError
 from feature_store.extractors import Extractor, Listener, Measure
 from feature_store.parts import Recording
 
+PAST_THE_END = "past the end"
+
 
 class Row(NamedTuple):
     recording: Recording
@@ -56,8 +58,8 @@ def _segments(
     for span, samples in stream.excerpts(spans):
         seconds = len(samples) / stream.rate
         try:
-            if not seconds:
-                raise UnusableAudioError(f"past the end: the recording lasts {stream.seconds:.2f} s")
+            if not seconds and span.end > span.start:
+                raise UnusableAudioError(f"{PAST_THE_END}: the recording lasts {stream.seconds:.2f} s")
             measured.append((span, extractor.measure(audible(samples, seconds)), seconds, _loudness(samples)))
         except UnusableAudioError as error:
             yield key_of(digest, span), str(error)

@@ -18,7 +18,7 @@ from feature_store.files import atomically, file_digest
 FORMAT_VERSION = 1
 _BYTES_IN_A_ROW_GROUP = 2**18
 """Of frames, which are read a clip at a time."""
-_NAMED_AFTER_ITS_BYTES = re.compile(r"part-([0-9a-f]{64})")
+_NAMED_AFTER_ITS_BYTES = re.compile(r"part-[0-9a-f]{64}")
 """A part with any other name is checked by its pages' checksums alone."""
 _DAMAGE = (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError)
 
@@ -106,12 +106,16 @@ def read_part(path: Path) -> tuple[Part, list[np.ndarray]] | None:
             header = json.loads(file.schema_arrow.metadata[b"cry"])
             require_format(str(path), header["format_version"], FORMAT_VERSION)
             table = file.read(use_threads=False)
-        if (digest := _NAMED_AFTER_ITS_BYTES.fullmatch(path.stem)) and digest[1] != file_digest(path):
+        if _NAMED_AFTER_ITS_BYTES.fullmatch(path.stem) and not is_as_written(path):
             return None
         recordings = [Recording(**row) for row in table.drop_columns("features").to_pylist()]
         return Part(header["extractor"], header["settings"], header["feature_names"], recordings), _arrays(table)
     except _DAMAGE:
         return None
+
+
+def is_as_written(path: Path) -> bool:
+    return path.stem == f"part-{file_digest(path)}"
 
 
 def _opened(path: Path) -> pq.ParquetFile:

@@ -16,6 +16,8 @@ from feature_store.measuring import Row, key_of
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
 from feature_store.workers import Workers
 
+_SECONDS_IN_AN_ORDER = 1800
+
 
 class Clip(NamedTuple):
     path: Path
@@ -118,9 +120,13 @@ def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
 
 
 def _orders(clips: Sequence[Clip], digests: dict[Path, str]) -> list[Order]:
-    """A file is read once for all of its segments."""
-    orders: dict[tuple[Path, bool], Order] = {}
+    """A file is read once for many of its segments, but not for more than memory should hold the features of."""
+    orders: dict[tuple[Path, float | None], Order] = {}
+    load: dict[Path, float] = defaultdict(float)
     for path, span in clips:
-        order = orders.setdefault((path, span is None), Order(path, digests[path], []))
-        order.spans.extend([span] if span else [])
+        share = load[path] // _SECONDS_IN_AN_ORDER if span else None
+        order = orders.setdefault((path, share), Order(path, digests[path], []))
+        if span:
+            order.spans.append(span)
+            load[path] += max(span.end - span.start, 1)
     return list(orders.values())

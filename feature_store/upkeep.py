@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from feature_store.parts import Part, Recording, part_paths, read_part, write_part
+from feature_store.parts import Part, Recording, is_as_written, part_paths, read_part, write_part
 
 _BYTES_IN_A_PART = 2**26
 _SECONDS_UNTIL_ABANDONED = 3600
@@ -44,13 +44,11 @@ def _inspect(folder: Path) -> StoredSet:
 def compact(folder: Path) -> None:
     """A part is deleted only once its rows are in another, so a kill at worst leaves some rows twice."""
     with FileLock(folder / ".compacting.lock"):
-        seen: set[str] = set()
         merger = _Merger(folder)
         for path in sorted(part_paths(folder), key=lambda path: -path.stat().st_size):
             if found := read_part(path):
-                merger.take(path, *found, seen)
-            else:
-                path.read_bytes()  # so that a file which merely can't be read now is an error, and is not lost
+                merger.take(path, *found)
+            elif not is_as_written(path):  # one that merely can't be read now must not be lost
                 path.unlink()
         merger.write()
         for leftover in folder.glob(".*.tmp"):
@@ -63,11 +61,15 @@ class _Merger:
         self._folder = folder
         self._sources: dict[Path, Part] = {}
         self._rows: list[tuple[Recording, np.ndarray]] = []
+        self._seen: set[str] = set()
+        self._written: set[Path] = set()
+        """The same rows get the same name, so a merged part may take the place of one that is listed."""
 
-    def take(self, path: Path, part: Part, values: list[np.ndarray], seen: set[str]) -> None:
+    def take(self, path: Path, part: Part, values: list[np.ndarray]) -> None:
         self._sources[path] = part
-        self._rows += [row for row in zip(part.recordings, values, strict=True) if row[0].file_sha256 not in seen]
-        seen.update(recording.file_sha256 for recording in part.recordings)
+        rows = zip(part.recordings, values, strict=True)
+        self._rows += [row for row in rows if row[0].file_sha256 not in self._seen]
+        self._seen.update(recording.file_sha256 for recording in part.recordings)
         if sum(own.nbytes for _, own in self._rows) >= _BYTES_IN_A_PART:
             self.write()
 
@@ -75,7 +77,8 @@ class _Merger:
         parts, rows = list(self._sources.values()), self._rows
         if len(parts) > 1 or any(len(part.recordings) > len(rows) for part in parts):
             merged = replace(parts[0], recordings=[recording for recording, _ in rows])
-            written = write_part(self._folder, merged, [values for _, values in rows]) if rows else None
-            for path in self._sources.keys() - {written}:  # the same rows get the same name
+            if rows:
+                self._written.add(write_part(self._folder, merged, [values for _, values in rows]))
+            for path in self._sources.keys() - self._written:
                 path.unlink()
         self._sources, self._rows = {}, []

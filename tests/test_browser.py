@@ -56,7 +56,7 @@ def test_three_runs_are_compared_side_by_side(page, runs):
     page.goto(f"/#/compare-runs?runs={as_list(runs.values())}&experiments={as_list('0')}")
     expect(page.get_by_text("Comparing 3 Runs")).to_be_visible()
     expect(page.get_by_role("row", name="class_weight balanced balanced balanced")).to_be_visible()
-    expect(page.get_by_role("row", name="cv_uar")).to_be_visible()
+    expect(page.get_by_role("row", name="batch_accuracy")).to_be_visible()
 
 
 def test_loss_curves_are_drawn(page, runs):

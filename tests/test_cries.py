@@ -119,11 +119,16 @@ def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(record
     np.testing.assert_allclose([(own["start"], own["end"]) for own in printed], new, atol=0.1)
     assert {own["file"] for own in printed} == {"pain.wav"}
     written = {path.name: path.read_bytes() for path in (tmp_path / "cry-segments").iterdir()}
-    assert set(written) == {"manifest.csv", "pain.txt", "pain.png", "ward.txt", "ward.png"}
+    assert set(written) == {"cries.csv", "manifest.csv", "pain.txt", "pain.png", "ward.txt", "ward.png"}
     assert (written["pain.txt"].count(b"\tcry"), written["ward.txt"]) == (len(new), b"")
     with pytest.raises(InputError, match="not empty"):
         cry.segment(recordings, out=tmp_path / "cry-segments")
 
     cry.segment(recordings, out=tmp_path / "found", pictures=False, jobs=1)
-    by_manifest = load_corpus(tmp_path / "found", features="prosody")
-    assert by_manifest.fingerprint == load_corpus(recordings, features="prosody", segment="cries").fingerprint
+    found = load_corpus(recordings, features="prosody", segment="cries")
+    for manifest in ("cries.csv", "manifest.csv"):
+        assert load_corpus(tmp_path / "found" / manifest, features="prosody").fingerprint == found.fingerprint
+    (tmp_path / "found" / "0-pain.txt").write_text("1\t2\tcry\n")
+    assert list(
+        load_corpus(tmp_path / "found", features="prosody").clips.query("file.str.endswith('0-pain.wav')")["span"]
+    ) == [(1, 2)]

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 import cry_experiments as cry
 from cry_experiments.corpus.synthetic import write_wav
 from cry_experiments.home import feature_store
-from feature_store import parts
+from feature_store import parts, upkeep
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
@@ -187,3 +188,24 @@ print("installés" in opensmile.__file__, [len(extractors.load_extractor(name)(s
 """
     printed = subprocess.check_output([sys.executable, "-c", script, clips[0], "compare13", "egemaps"], cwd=site)
     assert printed.strip() == b"True [6373, 88]"
+
+
+def test_compaction_keeps_a_merged_part_that_it_had_listed_already(cries, tmp_path, monkeypatch):
+    store, clips, egemaps = FeatureStore(tmp_path), find_audio(cries)[:4], load_extractor("egemaps")
+    store.features(clips, egemaps)
+    folder = store.folder(egemaps)
+    ((path, part, values),) = parts.read_parts(folder)
+    path.unlink()
+    for rows in (slice(0, 3), slice(2, 4), slice(3, 4)):  # without its repeated row, the second is the third
+        parts.write_part(folder, replace(part, recordings=part.recordings[rows]), values[rows])
+    monkeypatch.setattr(upkeep, "_BYTES_IN_A_PART", 1)
+    compact(folder)
+    assert store.features(clips, egemaps).extracted == 0
+
+
+def test_compaction_keeps_a_sound_part_that_it_cant_read(cries, tmp_path, monkeypatch):
+    store, egemaps = FeatureStore(tmp_path), load_extractor("egemaps")
+    store.features(find_audio(cries)[:1], egemaps)
+    monkeypatch.setattr(upkeep, "read_part", lambda path: None)
+    compact(store.folder(egemaps))
+    assert len(parts.part_paths(store.folder(egemaps))) == 1

@@ -4,18 +4,22 @@ import numpy as np
 import pandas as pd
 import parselmouth
 import pytest
+import soundfile
 from parselmouth.praat import call
 
+import cry_experiments as cry
 from cry_experiments.config import Config
+from cry_experiments.corpus.label_files import read_marks
 from cry_experiments.corpus.loading import list_clips
 from cry_experiments.corpus.sources import locate
 from cry_experiments.corpus.splits import split_clips
 from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.evaluation.predictions import by_recording
 from feature_store.audio import decode
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from tests.sounds import demo_cry, plain_cry, ward
-from tests.support import load_corpus
+from tests.support import class_folders, load_corpus
 
 SPANS = [(0.5, 1.25), (61.5, 63)]
 
@@ -52,7 +56,7 @@ def test_a_manifest_gives_segments_however_its_times_are_written(audio, tmp_path
         ("start,end", "3,2", "row 2: '3' to '2' is no segment"),
         ("start,end", "2026-01-05,2026-01-06", "--segment none"),
         ("start,end", "1,", "is no segment"),
-        ("start,note", "1,x", "one `start` and one `end`"),
+        ("start,note", "1,x\npain/a.wav,pain,2,x", "one `start` and one `end`"),
         ("start_ms,end_ms", '"1,500","2,500"', "thousands"),
     ],
 )
@@ -88,6 +92,12 @@ def test_textgrids_that_praat_writes_are_read(audio, tmp_path, command):
     call(grid, command, str(path := audio.with_suffix(".TextGrid")))
     assert given(tmp_path) == list(zip(SPANS, ["pain", "oboseală"], strict=True))
 
+    for interval in (2, 4):
+        call(grid, "Set interval text", 3, interval, "")
+    call(grid, command, str(path))
+    assert read_marks(path) == []
+
+    call(grid, "Set interval text", 3, 2, "cry")
     call(grid, "Set tier name", 3, "sounds")
     call(grid, command, str(path))
     with pytest.raises(InputError, match="tiers notes, sounds"):
@@ -151,3 +161,63 @@ def test_a_clip_cut_from_a_long_recording_is_tied_to_it(tmp_path):
     write_wav(tmp_path / "pain" / "long.wav", samples)
     write_wav(tmp_path / "pain" / "piece.wav", 0.7 * samples[4_000_123:][: 7 * 16000])
     assert load_corpus(tmp_path, features="mfcc", window=100).clips["recording"].nunique() == 1
+
+
+@pytest.mark.parametrize("note", ["", "2 3 hours after the feed\n", "12:30 13:00 asleep\n"])
+def test_notes_beside_a_clip_and_the_time_of_its_recording_leave_it_whole(audio, tmp_path, note):
+    audio.with_suffix(".txt").write_text(note)
+    (tmp_path / "manifest.csv").write_text("file,label,start_time\npain/a.wav,pain,14:30\n")
+    listing = list_clips(locate(str(tmp_path)), Config())
+    assert (len(listing.clips), "span" in listing.clips, listing.skipped) == (1, False, [])
+
+
+@pytest.mark.parametrize(
+    ("folders", "texts", "labels"),
+    [
+        (["hunger", "pain"], ["cry 1", "nurse", "PAIN"], ["hunger", "pain", "pain", "pain"]),
+        (["baby1", "baby2"], ["hunger", "pain"], ["hunger", "pain"] * 2),
+        (["hunger", "pain"], ["1", "2"], ["hunger", "hunger", "pain", "pain"]),
+        (["", ""], ["1", "2"], ["1", "2"] * 2),
+    ],
+)
+def test_a_marks_text_is_a_class_a_count_or_another_sound(tmp_path, folders, texts, labels):
+    for number, folder in enumerate(folders):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / f"{number}.wav").touch()
+        (tmp_path / folder / f"{number}.txt").write_text("".join(f"{n}\t{n + 1}\t{t}\n" for n, t in enumerate(texts)))
+    listing = list_clips(locate(str(tmp_path)), Config())
+    assert list(listing.clips["label"].str.lower()) == labels
+    assert ["'nurse'" in reason for _, reason in listing.skipped] == [True, True] * ("nurse" in texts)
+
+
+def test_times_that_mostly_lie_past_the_end_stop_the_run(cries, tmp_path):
+    corpus = class_folders(cries / "pain", tmp_path / "pain")
+    files = sorted(corpus.glob("*.wav"))[:4]
+    pd.DataFrame({"file": files, "label": "pain", "start": [0, 9, 20, 30], "end": [0.3, 11, 22, 32]}).to_csv(
+        tmp_path / "manifest.csv"
+    )
+    for cutting in ({}, {"window": 1}):
+        with pytest.raises(InputError, match=r"3 recordings have segments past their end.*--segment none"):
+            load_corpus(tmp_path, features="mfcc", **cutting)
+
+
+def test_a_large_short_file_doesnt_hide_the_long_ones(audio, tmp_path):
+    soundfile.write(audio.with_name("b.wav"), np.random.default_rng(0).uniform(-0.1, 0.1, (10 * 96000, 2)), 96000)
+    with pytest.raises(InputError, match="mostly 1 recording of over a minute"):
+        load_corpus(tmp_path, features="mfcc")
+
+
+def test_overlapping_segments_give_each_window_once(audio, tmp_path):
+    audio.with_suffix(".txt").write_text("0\t4\n2\t6\n")
+    assert sorted(load_corpus(tmp_path, features="mfcc", window=2).clips["span"]) == [(0, 2), (2, 4), (4, 6)]
+
+
+def test_exported_segments_stay_with_their_recording(audio, tmp_path):
+    cry.store_export(tmp_path / "table.parquet", data=tmp_path, features="mfcc", window=10, jobs=1)
+    clips = load_corpus(tmp_path / "table.parquet").clips
+    assert (len(clips), clips["recording"].nunique()) == (6, 1)
+
+
+def test_a_recording_with_several_labels_gets_no_overall_score():
+    columns = {"file": list("aabb"), "label": list("xxxy"), "p_x": 0.6, "p_y": 0.4}
+    assert list(by_recording(pd.DataFrame(columns).assign(subject="", group="", fold=1))["file"]) == ["a"]

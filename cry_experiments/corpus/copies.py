@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cry_experiments.corpus.groups import whole_audio
+from cry_experiments.corpus.groups import linked, whole_audio
 from cry_experiments.corpus.stored import stored
 from cry_experiments.text import some
 from feature_store.errors import InputError
@@ -34,5 +34,7 @@ def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
     if len(peaks):
         groups = peaks.index.to_series().groupby(np.array(copy_groups(list(peaks))))
         recordings = recordings.map(groups.transform("min"))
+    elif "file" in clips:
+        recordings = linked(recordings, clips["file"])
     files = clips.get("file", clips.index.to_series())
     return clips.assign(recording=recordings, copied=files.groupby(recordings).transform("nunique") > 1)

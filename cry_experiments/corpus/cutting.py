@@ -1,26 +1,29 @@
 """Cuts a listing's recordings into the clips that get a row each."""
 
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Cutting
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.stored import stored
+from cry_experiments.corpus.times import segment_name
 from cry_experiments.text import count, some
 from feature_store.audio import declared_seconds
 from feature_store.cutters import EVERYWHERE, Cutter
 from feature_store.cutters.cries import Cries
 from feature_store.cutters.windows import Windows
 from feature_store.errors import InputError
+from feature_store.measuring import PAST_THE_END
 from feature_store.workers import Workers
 
 LONG_SECONDS = 60
 NO_CRY = "no cry"
 NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file, --segment cries or --window"
+_SHORT_FILES_TO_OPEN = 50
 
 
 def cutter_of(cutting: Cutting) -> Cutter | None:
@@ -33,14 +36,15 @@ def cut(listing: Listing, cutting: Cutting, workers: Workers) -> Listing:
     """If any clip is a segment, each gets the `file` that it is from, and a segment's name says where."""
     if cutter := cutter_of(cutting):
         listing = _found(listing, cutter, workers)
+    elif cutting.segment == "given" or "span" in listing.clips:
+        listing = _without_long_recordings(listing)
     elif cutting.segment != "none":
-        listing = _minding_long_recordings(listing, leave_out=cutting.segment == "given" or "span" in listing.clips)
+        listing = _unless_mostly_long(listing)
     clips = listing.clips
     if "span" not in clips:
         return listing
-    names = [
-        f"{name}@{span.start:.2f}-{span.end:.2f}" if span else name for name, span in clips[["clip", "span"]].values
-    ]
+    clips = clips[~clips.duplicated(clips.columns.intersection(["clip", "span", "label"]))]  # as overlaps may give
+    names = list(map(segment_name, clips["clip"], clips["span"]))
     return replace(listing, clips=clips.assign(file=clips["clip"], clip=names))
 
 
@@ -52,25 +56,30 @@ def _found(listing: Listing, cutter: Cutter, workers: Workers) -> Listing:
     clips = clips.drop(list(found.unusable))
     given = clips.get("span", [None] * len(clips))
     spans = [cutter.segments(own, within or EVERYWHERE) for own, within in zip(found.values, given, strict=True)]
-    nothing = f"{NO_CRY}: none was found in it" if isinstance(cutter, Cries) else "past the end of its recording"
+    nothing = f"{NO_CRY}: none was found in it" if isinstance(cutter, Cries) else f"{PAST_THE_END} of its recording"
     skipped += [Skipped(name, nothing) for name, own in zip(clips["clip"], spans, strict=True) if not own]
     clips = clips.assign(span=pd.Series(spans, clips.index, object)).explode("span").dropna(subset="span")
     return replace(listing, clips=clips, skipped=listing.skipped + skipped)
 
 
-def _minding_long_recordings(listing: Listing, leave_out: bool) -> Listing:
-    """Among segments they are left out. Among whole clips only the largest files are opened, until one is short."""
+def _without_long_recordings(listing: Listing) -> Listing:
     clips = listing.clips
-    uncut = clips["span"].isna() if "span" in clips else pd.Series(True, clips.index)
-    sizes = {path: path.stat().st_size for path in clips["path"] if path.is_file()}
-    by_size = sorted(sizes.keys() & set(clips["path"][uncut]), key=sizes.__getitem__, reverse=True)
-    long = list(filter(is_long, by_size) if leave_out else takewhile(is_long, by_size))
-    marked = uncut.to_numpy() & clips["path"].isin(long).to_numpy()
-    if leave_out:
-        skipped = [Skipped(name, NOT_CUT) for name in clips["clip"][marked]]
-        return replace(listing, clips=clips[~marked], skipped=listing.skipped + skipped)
-    described = f"{count(len(long), 'recording')} of over a minute ({some(clips['clip'][marked])})"
-    if 2 * sum(map(sizes.__getitem__, long)) > sum(sizes.values()):
+    spans = clips.get("span", [None] * len(clips))
+    long = np.array([not span and is_long(path) for path, span in zip(clips["path"], spans, strict=True)], bool)
+    skipped = [Skipped(name, NOT_CUT) for name in clips["clip"][long]]
+    return replace(listing, clips=clips[~long], skipped=listing.skipped + skipped)
+
+
+def _unless_mostly_long(listing: Listing) -> Listing:
+    """Opening every file would slow each run down, so the largest are opened until enough of them are short."""
+    clips, long, short = listing.clips, dict[Path, float](), list[float]()
+    for path in sorted(filter(Path.is_file, clips["path"]), key=lambda path: -path.stat().st_size):
+        if (seconds := declared_seconds(path)) > LONG_SECONDS:
+            long[path] = seconds
+        elif len(short := [*short, seconds]) == _SHORT_FILES_TO_OPEN:
+            break
+    described = f"{count(len(long), 'recording')} of over a minute ({some(clips['clip'][clips['path'].isin(long)])})"
+    if sum(long.values()) > (len(clips) - len(long)) * np.median(short or [0]):
         raise InputError(
             f"The corpus is mostly {described}. Each would become one row, voices, alarms and all. Either:\n"
             "  - add --segment cries, to find the cries in them;\n"

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.corpus import label_files
@@ -11,45 +12,85 @@ from cry_experiments.corpus.label_files import Mark, read_marks
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.tables.columns import time_columns
-from cry_experiments.corpus.times import span_of
-from cry_experiments.text import folded, is_blank, some
+from cry_experiments.corpus.times import segment_name, span_of
+from cry_experiments.text import count, folded, is_blank, some
 from feature_store.audio import Span
 from feature_store.errors import InputError
+from feature_store.measuring import PAST_THE_END
+
+_OTHER_MEANING = "If these columns mean something else, add --segment none."
 
 
-def with_given_segments(listing: Listing) -> Listing:
-    """Adds `span` if there are any, with None for a whole file. A label file's text becomes its segment's label."""
+def with_given_segments(listing: Listing, label: str = "label") -> Listing:
+    """Adds `span` if there are any, with None for a whole file. `label` is the column that is to be predicted."""
     clips = listing.clips
     if "path" not in clips:
         return listing
-    beside = cache(_label_files)
-    positions, spans, labels, skipped = [], [], [], []
-    for position, (name, path, span) in enumerate(zip(clips["clip"], clips["path"], _listed(clips), strict=True)):
-        marks = [Mark(span, "")] if span else _marks(path, beside(path.parent))
-        if marks == []:
-            skipped.append(Skipped(name, "no segments: its label file marks none"))
-        for own, label in [(None, "")] if marks is None else {mark: (mark.span, mark.label) for mark in marks}.values():
-            positions.append(position)
-            spans.append(own)
-            labels.append(label)
-    if not (any(spans) or skipped):
+    beside, named = cache(_label_files), clips.get(label_files.COLUMN, [""] * len(clips))
+    found = [
+        [Mark(span, "")] if span else _named_marks(Path(name)) if name else _marks(path, beside(path.parent))
+        for path, span, name in zip(clips["path"], _listed(clips), named, strict=True)
+    ]
+    if not any(found):  # where no file marks anything, an empty one is no label file
         return listing
-    cut = clips.iloc[positions].assign(span=pd.Series(spans, dtype=object).to_numpy())
-    if any(labels):
-        cut["label"] = [
-            own or inherited for own, inherited in zip(labels, cut.get("label", [""] * len(cut)), strict=True)
-        ]
-    return replace(listing, clips=cut, skipped=listing.skipped + skipped)
+    marked = clips.assign(mark=pd.Series([own and list(dict.fromkeys(own)) for own in found], clips.index, object))
+    empty = [own == [] for own in found]
+    skipped = [Skipped(name, "no segments: its label file marks none") for name in clips["clip"][empty]]
+    segments = marked[[not own for own in empty]].explode("mark")
+    return _labelled(replace(listing, clips=segments, skipped=listing.skipped + skipped), label)
+
+
+def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
+    """If many recordings have them, they are times of day, or say where clips that are cut already came from."""
+    late = [each for each in skipped if each.reason.startswith(PAST_THE_END)]
+    if late and len(files := {each.file for each in late}) > max(1, clips["file"].nunique() / 5):
+        raise InputError(
+            f"{count(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
+            "Times are seconds from the start of the file. If they mean something else, add --segment none."
+        )
+
+
+def _labelled(listing: Listing, label: str) -> Listing:
+    """A mark's text is a class, unless the recordings have classes and the marks tell cries from other sounds."""
+    clips = listing.clips
+    marks, inherited = list(clips["mark"]), list(clips.get("label", [""] * len(clips)))
+    classes = {folded(name) for name in inherited if name}
+    texts = [
+        mark.text if mark and not _inherits(mark, own, classes) else ""
+        for mark, own in zip(marks, inherited, strict=True)
+    ]
+    foreign = np.array([bool(text) and folded(text) not in classes for text in texts])
+    marks_cries = any(mark and not own for mark, own in zip(marks, foreign, strict=True))
+    other_sounds = foreign & (marks_cries and (len(classes) > 1 or folded(label) != "label"))
+
+    clips = clips.drop(columns="mark").assign(
+        span=pd.Series([mark and mark.span for mark in marks], dtype=object).to_numpy()
+    )
+    if any(texts):
+        clips["label"] = [text or own for text, own in zip(texts, inherited, strict=True)]
+    skipped = [
+        Skipped(segment_name(name, span), f"another sound: it is marked '{text}', which is no class of the corpus")
+        for name, span, text in clips[other_sounds].filter(["clip", "span", "label"]).to_numpy().tolist()
+    ]
+    notes = ["The label files' texts are the classes."] * bool((foreign & ~other_sounds).any())
+    return replace(listing, clips=clips[~other_sounds], skipped=listing.skipped + skipped, notes=listing.notes + notes)
+
+
+def _inherits(mark: Mark, own_class: str, classes: set[str]) -> bool:
+    """A bare number counts the cries, unless it is a class or the recording has none."""
+    is_code = mark.text.isdecimal() and not own_class
+    return mark.is_plain and not is_code and folded(mark.text) not in classes
 
 
 def _listed(clips: pd.DataFrame) -> list[Span | None]:
     starts, ends = time_columns(clips.columns)
-    if not (starts or ends):
-        return [None] * len(clips)
-    advice = "If these columns mean something else, add --segment none."
+    if not (starts and ends) and not ((starts or ends) and clips["clip"].duplicated().any()):
+        return [None] * len(clips)  # alone, such a column tells when a recording was made
     if not len(starts) == len(ends) == 1 or starts[0].unit != ends[0].unit:
         names = some(f"'{column.name}'" for column in starts + ends)
-        raise InputError(f"The manifest has {names}. Segments need one `start` and one `end`, in seconds. {advice}")
+        raise InputError(
+            f"The manifest has {names}. Segments need one `start` and one `end`, in seconds. {_OTHER_MEANING}"
+        )
     times = clips[[starts[0].name, ends[0].name]]
     marks = {mark for mark in ".," if times.map(lambda cell: mark in cell).any(axis=None)}  # noqa: B023
     if len(marks) > 1 or (marks and starts[0].unit != 1 and times.stack().str.contains(r"[.,]\d{3}$").any()):
@@ -62,7 +103,7 @@ def _listed(clips: pd.DataFrame) -> list[Span | None]:
         if spans[-1] is None and not (is_blank(start) and is_blank(end)):
             raise InputError(
                 f"The manifest, row {row}: '{start}' to '{end}' is no segment. "
-                f"Give a start and a later end, as 75.5 or 1:15.5. {advice}"
+                f"Give a start and a later end, as 75.5 or 1:15.5. {_OTHER_MEANING}"
             )
     return spans
 
@@ -73,6 +114,12 @@ def _label_files(folder: Path) -> dict[str, list[Path]]:
         if entry.suffix.lower() in label_files.SUFFIXES:
             found.setdefault(folded(entry.stem), []).append(entry)
     return found
+
+
+def _named_marks(path: Path) -> list[Mark]:
+    if (marks := read_marks(path)) is None:
+        raise InputError(f"{path} is no label file. A label is a start, an end and a text, parted by tabs.")
+    return marks
 
 
 def _marks(audio: Path, beside: dict[str, list[Path]]) -> list[Mark] | None:

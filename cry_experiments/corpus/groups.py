@@ -23,10 +23,10 @@ def whole_audio(digests: pd.Series) -> pd.Series:
 def with_groups(clips: pd.DataFrame) -> pd.DataFrame:
     """Adds `group`: a subject, joined with any other that has a copy of one of its recordings."""
     subjects = clips["subject"].map(subject_key).where(clips["subject"] != "", clips["recording"])
-    return clips.assign(group=_linked(clips["recording"], subjects))
+    return clips.assign(group=linked(clips["recording"], subjects))
 
 
-def _linked(audio: pd.Series, *ties: pd.Series) -> pd.Series:
+def linked(audio: pd.Series, *ties: pd.Series) -> pd.Series:
     """Joins clips that share their audio or any tie's value, directly or through other clips.
 
     A group is named after its audio, so the name doesn't depend on order, file names or location.

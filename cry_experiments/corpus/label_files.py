@@ -13,9 +13,11 @@ from feature_store.errors import InputError
 
 SUFFIXES = (".txt", ".textgrid")
 CRY = "cry"
+COLUMN = "label_file"
+"""Of a manifest, for label files that lie elsewhere."""
 
 _ONLY_MARKS_A_CRY = re.compile(r"(cry|cries|crying|sound|sounding|label)?[ _#-]*\d*")
-_CRY_TIERS = ("cry", "cries", "label", "labels", "class", "reason")
+_CRY_TIERS, _LABEL_TIERS = ("cry", "cries"), ("label", "labels", "class", "reason")
 # Praat reads only quoted texts and free-standing numbers, which makes its long and short formats the same.
 _PRAAT_TOKEN = re.compile(r'"(?:[^"]|"")*"|(?<!\S)-?\d[\d.e+-]*(?!\S)')
 
@@ -25,9 +27,9 @@ class Mark(NamedTuple):
     text: str
 
     @property
-    def label(self) -> str:
-        """Empty where the text names no class."""
-        return "" if _ONLY_MARKS_A_CRY.fullmatch(folded(self.text)) else self.text
+    def is_plain(self) -> bool:
+        """Whether its text only says that this is a cry, or which one."""
+        return bool(_ONLY_MARKS_A_CRY.fullmatch(folded(self.text)))
 
 
 def read_marks(path: Path) -> list[Mark] | None:
@@ -43,7 +45,7 @@ def _audacity(path: Path) -> list[Mark] | None:
     # A line that starts with a backslash holds the frequencies of the label above it.
     lines = {number: line for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()}
     rows = {number: [*line.split(maxsplit=2), "", ""] for number, line in lines.items() if not line.startswith("\\")}
-    timed = [number for number, row in rows.items() if None not in (seconds(row[0]), seconds(row[1]))]
+    timed = [number for number, row in rows.items() if _has_times(lines[number], *row[:2])]
     if rows and not timed:
         return None
     marks = []
@@ -55,6 +57,11 @@ def _audacity(path: Path) -> list[Mark] | None:
     return marks
 
 
+def _has_times(line: str, start: str, end: str) -> bool:
+    """A note may begin with two numbers too, but then without a tab or decimals."""
+    return None not in (seconds(start), seconds(end)) and bool("\t" in line or re.search(r"[.,]\d", start + end))
+
+
 def _textgrid(path: Path) -> list[Mark]:
     tokens = (token.removeprefix('"').removesuffix('"').replace('""', '"') for token in _tokens(path))
     try:
@@ -63,7 +70,8 @@ def _textgrid(path: Path) -> list[Mark]:
     except ValueError as error:
         raise InputError(f"{path} is cut off, or is no TextGrid. In Praat, use 'Save as text file'.") from error
     filled = [(name, marks) for name, marks in tiers if marks]
-    chosen = [(name, marks) for name, marks in filled if folded(name) in _CRY_TIERS] or filled
+    chosen = [(name, marks) for name, marks in tiers if folded(name) in _CRY_TIERS]
+    chosen = chosen or [(name, marks) for name, marks in tiers if folded(name) in _LABEL_TIERS] or filled
     if len(chosen) > 1:
         raise InputError(f"{path} has the tiers {some(name for name, _ in chosen)}. Name just one of them `cry`.")
     return chosen[0][1] if chosen else []

@@ -7,10 +7,11 @@ from cry_experiments.corpus.annotations import annotate
 from cry_experiments.corpus.copies import peaks_of, with_recordings
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.cutting import cut, cutter_of
-from cry_experiments.corpus.given_segments import with_given_segments
+from cry_experiments.corpus.given_segments import refuse_times_past_the_end, with_given_segments
 from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
+from cry_experiments.corpus.repeats import once_each
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import Source
 from cry_experiments.corpus.stored import stored
@@ -29,7 +30,9 @@ def list_clips(source: Source, config: Config) -> Listing:
 
 def list_unannotated(source: Source, config: Config) -> Listing:
     listing = read_listing(source.path, config.label)
-    return listing if config.segment == "none" else with_given_segments(listing)
+    if listing.features is not None:
+        return listing
+    return once_each(listing) if config.segment == "none" else with_given_segments(listing, config.label)
 
 
 def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()) -> Measured:
@@ -48,9 +51,10 @@ def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()
     found = wanted.join([stored(listing.clips, each, workers, f"Extracting {each.name}") for each in wanted.extractors])
     clips = listing.clips.reset_index(drop=True)
     unusable = [Skipped(clips["clip"][row], reason) for row, reason in sorted(found.unusable.items())]
+    skipped = listing.skipped + unusable
+    refuse_times_past_the_end(clips, skipped)
     recordings = pd.DataFrame(map(vars, found.recordings)).rename(columns={"audio_sha256": "audio"})
     clips = clips.drop(list(found.unusable)).reset_index(drop=True).assign(**recordings)
-    skipped = listing.skipped + unusable
     return Measured(clips, found.values, found.names, str(wanted), skipped, found.extracted, listing.notes)
 
 

@@ -1,6 +1,5 @@
 """Clips that are left out, each with its reason."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cry_experiments.corpus.times import file_of
 from cry_experiments.text import count
 
 
@@ -17,7 +17,7 @@ class Skipped(NamedTuple):
 
     @property
     def file(self) -> str:
-        return re.sub(r"@[\d.]+-[\d.]+$", "", self.clip)
+        return file_of(self.clip)
 
 
 def leave_out(clips: pd.DataFrame, reasons: Mapping[str, pd.Series]) -> tuple[pd.DataFrame, list[Skipped]]:

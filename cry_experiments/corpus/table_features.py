@@ -7,6 +7,7 @@ import pandas as pd
 
 from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.corpus.times import file_of
 from cry_experiments.text import count, some
 from feature_store.errors import InputError
 
@@ -40,6 +41,8 @@ def measure_table(listing: Listing, features: np.ndarray, wanted: list[str] | No
         Skipped(clip, "empty: its features are all missing or all zero") for clip in listing.clips["clip"][empty]
     ]
     clips = listing.clips.assign(audio=[hashlib.sha256(row.tobytes()).hexdigest() for row in values])
+    if (files := clips["clip"].map(file_of)).ne(clips["clip"]).any():  # exported segments stay with their recording
+        clips["file"] = files
     clips = clips[~empty].reset_index(drop=True)
     return Measured(
         clips, values[~empty] if empty.any() else values, wanted, TABLE, listing.skipped + skipped, 0, notes

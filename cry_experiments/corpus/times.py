@@ -18,3 +18,11 @@ def span_of(start: str, end: str, unit: float = 1) -> Span | None:
     if first is None or last is None or not first <= last < 1e9:
         return None
     return Span(round(first * unit, 3), round(last * unit, 3))
+
+
+def segment_name(file: str, span: Span | None) -> str:
+    return f"{file}@{span.start:.2f}-{span.end:.2f}" if span else file
+
+
+def file_of(clip: str) -> str:
+    return re.sub(r"@[\d.]+-[\d.]+$", "", clip)

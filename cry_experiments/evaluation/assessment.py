@@ -39,7 +39,8 @@ class Assessment:
     def recordings(self) -> dict[str, Scores]:
         """The held-out parts again, with one answer for each recording, if their clips are segments."""
         held_out = [part for part in ("cv", "test") if part in self.parts and "file" in self.predictions]
-        return {part: Scores(by_recording(self.parts[part].predictions)) for part in held_out}
+        answers = {part: by_recording(self.parts[part].predictions) for part in held_out}
+        return {part: Scores(own) for part, own in answers.items() if own["label"].nunique() > 1}
 
     @property
     def headline_part(self) -> str:
@@ -73,7 +74,7 @@ class Assessment:
         scores = self.headline
         if self.headline_part == "train":
             return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
-        noun = "segment" if self.recordings else "clip"
+        noun = "segment" if "file" in self.predictions else "clip"
         clips = count(len(scores.predictions), f"test {noun}" if self.headline_part == "test" else noun)
         subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
         corrected = f", cross-validated and corrected for selection {self.corrected}" if self.corrected else ""

@@ -32,7 +32,8 @@ def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:
 
 
 def by_recording(segments: pd.DataFrame) -> pd.DataFrame:
-    """A row for each file and label, with the mean of its segments' probabilities."""
+    """A row for each file whose segments have one label, with the mean of their probabilities."""
+    segments = segments[segments.groupby("file")["label"].transform("nunique") == 1]
     classes = classes_of(segments)
     columns = [f"p_{name}" for name in classes]
     grouped = segments.groupby(["file", "label"], as_index=False)

@@ -80,7 +80,8 @@ class Learner(pl.LightningModule):
         groups = [{"params": list(parameters), "lr": rate} for parameters, rate in stage.rates]
         self.optimizer = torch.optim.AdamW(groups, weight_decay=model.weight_decay, fused=True)
         self.schedule = self._schedule(len(batches.sizes))
-        self.scaler = torch.GradScaler(job.device.partition(":")[0], enabled=stage.mixed_precision)
+        hardware = job.device.partition(":")[0]
+        self.scaler = torch.GradScaler(hardware, enabled=stage.mixed_precision and hardware != "cpu")  # it has bfloat16
         self.rng = np.random.default_rng(job.seed)
         self.answers: list[tuple[Tensor, Tensor, Tensor]] = []
         """The loss, labels and predictions of this epoch's batches."""
@@ -130,7 +131,7 @@ class Learner(pl.LightningModule):
 
     def _forward(self, inputs: Tensor) -> tuple[Tensor, Tensor | float]:
         # Lightning's own would span a whole step, and keep stale copies of the weights from one batch to the next.
-        with torch.autocast(self.device.type, torch.float16, enabled=self.stage.mixed_precision):
+        with torch.autocast(self.device.type, enabled=self.stage.mixed_precision):
             logits, penalty = self.model.forward(self.network, inputs)
         return logits.float(), penalty
 

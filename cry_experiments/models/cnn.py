@@ -51,7 +51,7 @@ class Cnn(Network):
     time_mask: float = Field(0.15, ge=0, lt=1)
     frequency_mask: float = Field(0.15, ge=0, lt=1)
     masked_copies: NonNegativeInt = Field(0, description="Of each training image, while only the head trains")
-    mixed_precision: Literal["auto"] | bool = Field("auto", description="auto: on a CUDA GPU")
+    mixed_precision: Literal["auto"] | bool = Field("auto", description="auto: where the hardware has it")
 
     _scoring_device: str = "cpu"
 
@@ -136,7 +136,7 @@ class Cnn(Network):
 
         groups = [*network.depths, list(network.head.parameters())]
         rates = np.geomspace(self.tuning_rates[0], self.tuning_rates[-1], len(groups)).tolist()
-        mixed = job.device.startswith("cuda") if self.mixed_precision == "auto" else self.mixed_precision
+        mixed = _has_half_precision(job.device) if self.mixed_precision == "auto" else self.mixed_precision
         return Stage(network, epochs, list(zip(groups, rates, strict=True)), train, validation, shares, mixed)
 
     def _images(self, clips: Iterable[np.ndarray]) -> Iterator[Tensor]:
@@ -146,6 +146,13 @@ class Cnn(Network):
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         network = cast(ResNet, self.restore(weights).eval())
         return network.head(torch.stack(list(network.embeddings(self._images(features), self._scoring_device)))).numpy()
+
+
+def _has_half_precision(device: str) -> bool:
+    """A CPU without these instructions would emulate them, slowly."""
+    if device == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.startswith("cuda")
 
 
 MODEL = Cnn

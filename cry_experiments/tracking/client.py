@@ -44,7 +44,7 @@ def riding_out_outages() -> Iterator[None]:
 
 
 def connect() -> MlflowClient:
-    logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # what it logs as an error, it raises too
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     try:
         move_login_out_of_the_address()

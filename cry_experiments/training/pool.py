@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from cry_experiments.corpus.rows import FeatureRows
-from cry_experiments.home import scratch_folder
 from cry_experiments.job import Epoch, Observer
+from cry_experiments.scratch import scratch_folder
 from cry_experiments.training.folds import Fit, Plan, fit_fold
 from feature_store.workers import Workers
 

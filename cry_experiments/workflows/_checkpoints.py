@@ -7,9 +7,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cry_experiments.home import checkpoints, code_fingerprint
+from cry_experiments.home import checkpoints
 from cry_experiments.terminal import say
 from cry_experiments.tracking.runs import Run
+from cry_experiments.workflows._code import code_fingerprint
 from cry_experiments.workflows._setup import Setup
 from feature_store.files import arrays_digest, fingerprint
 

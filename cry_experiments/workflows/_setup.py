@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cry_experiments.config import Config
+from cry_experiments.config import Config, Cutting
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
@@ -42,15 +42,16 @@ class Setup:
             model.device(device)
         connect()  # so that a fault there is met before extraction
         source = locate(config.data)
-        listing = list_clips(source, config)
-        split_kind(listing.clips, config)
         own = Intake(config.features or model.frames, config.cutting, bool(model.frames))
         intake = start.intake(config) if start else own
+        config = config.cut_by(intake.cutting)
+        listing = list_clips(source, config)
+        split_kind(listing.clips, config)
         corpus = build_corpus(source, measure_clips(listing, intake, workers), workers)
         show_census(corpus)
-        given = "span" in corpus.clips and not intake.cutting.chosen
-        cutting = {"segment": "given"} if given else intake.cutting.model_dump()
-        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set, **cutting})
+        if "span" in corpus.clips and not config.chosen:
+            config = config.cut_by(Cutting(segment="given"))
+        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set})
         return cls.on(corpus, config, model, start, device, workers)
 
     @classmethod

@@ -3,8 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-from cry_experiments.home import code_fingerprint, home, scratch_folder
+from cry_experiments.home import home
+from cry_experiments.scratch import scratch_folder
 from cry_experiments.text import some
+from cry_experiments.workflows._code import code_fingerprint
 from feature_store.cluster import on_each_worker
 from feature_store.errors import InputError
 from feature_store.workers import Workers

@@ -1,16 +1,18 @@
 """`cry segment`: finds the cries in recordings, and writes them out for correction by ear."""
 
 import os
+import shlex
+from collections import Counter
 from dataclasses import dataclass
 from itertools import count as numbers
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cry_experiments.config import Cutting
+from cry_experiments.corpus import label_files
 from cry_experiments.corpus.cutting import NO_CRY, cut
-from cry_experiments.corpus.label_files import audacity_labels
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.skipped import Skipped
@@ -44,9 +46,9 @@ class Segmentation(Outcome):
         results.print(f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all.")
         if self.without_a_cry:
             results.print(f"No cry in {some(self.without_a_cry)}.", soft_wrap=True)
-        results.print(
-            f"{self.folder} has them in manifest.csv, and in a label file for each recording.", soft_wrap=True
-        )
+        results.print(f"{self.folder} has them in cries.csv, and in a label file for each recording.", soft_wrap=True)
+        results.print("Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:")
+        results.print(f"  cry train --data {shlex.quote(str(self.folder))}", soft_wrap=True)
 
 
 def segment(
@@ -69,11 +71,15 @@ def segment(
 
     clips = found.clips.reset_index(drop=True)
     cries = clips[["file"]].join(pd.DataFrame(list(clips["span"]), columns=["start", "end"]))
-    annotations = clips.drop(columns=["clip", "path", "file", "span"]).fillna("")
-    manifest = cries.assign(file=clips["path"].map(str)).join(annotations.loc[:, annotations.any()])
+    stems = _stems(list(readable["path"]))
+    named = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "manifest.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
-    _write_each(list(readable["path"]), clips, folder, pictures, workers)
+    for name, manifest in {
+        "cries": _manifest(clips, cries[["start", "end"]]),
+        "manifest": _manifest(readable, named),
+    }.items():
+        (folder / f"{name}.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
+    _write_each({path: folder / stem for path, stem in stems.items()}, clips, pictures, workers)
     if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
         from cry_experiments.tracking.runs import new_run
 
@@ -106,7 +112,8 @@ def _recordings(paths: list[Path]) -> Listing:
     if not tables:
         raise InputError("Give at least one file or folder.")
     clips = pd.concat(tables, ignore_index=True)
-    clips = clips.drop(columns=[column.name for own in time_columns(clips.columns) for column in own])
+    times = [column.name for own in time_columns(clips.columns) for column in own]
+    clips = clips.drop(columns=[*times, label_files.COLUMN], errors="ignore")
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
     # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
     others = clips.columns.difference(["clip", "path"])
@@ -114,19 +121,26 @@ def _recordings(paths: list[Path]) -> Listing:
     return Listing(clips.drop_duplicates("path"), skipped)
 
 
-def _write_each(recordings: list[Path], cries: pd.DataFrame, folder: Path, pictures: bool, workers: Workers) -> None:
-    spans = cries.groupby("path")["span"].agg(list)
+def _manifest(clips: pd.DataFrame, segments: pd.DataFrame) -> pd.DataFrame:
+    clips = clips.reset_index(drop=True)
+    annotations = clips.drop(columns=["clip", "path", "file", "span"], errors="ignore").fillna("")
+    return pd.DataFrame({"file": clips["path"].map(str)}).join([segments, annotations.loc[:, annotations.any()]])
+
+
+def _stems(recordings: list[Path]) -> dict[Path, Path]:
+    """What each one's files are named after, in folders like its own."""
     root = os.path.commonpath([path.parent for path in recordings])
-    stems = pd.Series([path.with_suffix("") for path in recordings])
-    names = stems.mask(stems.duplicated(keep=False), pd.Series(recordings))
-    with (
-        workers.at_most(len(recordings) // 8 if pictures else 1).start() as executor,
-        progress_bar("Writing") as advance,
-    ):
-        writings = [
-            executor.submit(_write, path, spans.get(path, []), folder / PurePath(name).relative_to(root), pictures)
-            for path, name in zip(recordings, names, strict=True)
-        ]
+    uses = Counter(path.with_suffix("") for path in recordings)
+    return {
+        path: (path if uses[path.with_suffix("")] > 1 else path.with_suffix("")).relative_to(root)
+        for path in recordings
+    }
+
+
+def _write_each(stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, workers: Workers) -> None:
+    spans = cries.groupby("path")["span"].agg(list)
+    with workers.at_most(len(stems) // 8 if pictures else 1).start() as executor, progress_bar("Writing") as advance:
+        writings = [executor.submit(_write, path, spans.get(path, []), stem, pictures) for path, stem in stems.items()]
         for done, writing in enumerate(writings, start=1):
             writing.result()
             advance(done, len(writings))
@@ -134,7 +148,7 @@ def _write_each(recordings: list[Path], cries: pd.DataFrame, folder: Path, pictu
 
 def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    Path(f"{stem}.txt").write_text(audacity_labels(spans), encoding="utf-8")
+    Path(f"{stem}.txt").write_text(label_files.audacity_labels(spans), encoding="utf-8")
     title = f"{recording.name}: {count(len(spans), 'cry unit')}"
     for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
         Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)

@@ -6,11 +6,13 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from cry_experiments.corpus import label_files
 from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.repeats import once_each
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.tables import Table
 from cry_experiments.corpus.tables.columns import time_columns
-from cry_experiments.text import folded, some
+from cry_experiments.text import folded
 
 
 def read_manifest(table: Table, columns: list[pd.Series]) -> Listing | None:
@@ -27,14 +29,10 @@ def read_manifest(table: Table, columns: list[pd.Series]) -> Listing | None:
     paths = paths.dropna()
     names = [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
     clips = table.annotations().loc[paths.index].assign(clip=names, path=paths)
-
-    keys = ["clip", *(column.name for own in time_columns(clips.columns) for column in own)]
-    for (name, *_), copies in clips[clips.duplicated(keys, keep=False)].groupby(keys):
-        agree = len(copies.filter(["label", "subject", "partition", "fold"]).map(folded).drop_duplicates()) <= 1
-        outcome = "the first is used" if agree else "they disagree, so none is used"
-        skipped.append(Skipped(name, f"listed twice: rows {some(copies.index)}; {outcome}"))
-        clips = clips.drop(copies.index[int(agree) :])
-    return Listing(clips, skipped)
+    if label_files.COLUMN in clips:
+        named = clips[label_files.COLUMN].str.replace("\\", "/")
+        clips[label_files.COLUMN] = [name and str(folder / name) for name in named]
+    return once_each(Listing(clips, skipped), [column.name for own in time_columns(clips.columns) for column in own])
 
 
 def _paths(written: pd.Series, folder: Path) -> pd.Series:
