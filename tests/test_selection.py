@@ -78,6 +78,15 @@ def test_ps_mcgp_finds_half_of_ten_among_two_hundred_and_reports_its_search(seed
         assert other.correlation < one.correlation or other.connections < one.connections
 
 
+def test_on_pure_noise_the_networks_of_ps_mcgp_are_judged_at_chance():
+    epochs = []
+    for seed in range(10):
+        rows = haystack(6373, needles=0, rows=150, seed=seed)
+        kept("ps_mcgp", rows, Job(seed, observer=epochs.append), mcgp_generations=1, mcgp_weight_generations=2)
+    accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS]
+    assert np.mean(accuracies) == pytest.approx(1 / 3, abs=0.02)
+
+
 @pytest.mark.parametrize("name", SELECTORS)
 def test_on_pure_noise_every_selector_stays_at_chance(name):
     rows = haystack(6373, needles=0, rows=150)

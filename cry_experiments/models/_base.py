@@ -83,6 +83,10 @@ class Model(Selection):
         """Where it will train, given `--device`."""
         return "cpu"
 
+    def pinned(self) -> Self:
+        """With the revision of whatever it will download, so that its settings repeat the run."""
+        return self
+
     def placed(self, device: str) -> Self:
         """This model, scoring on the device that it has trained on if that is worth the transfer."""
         return self
@@ -92,7 +96,9 @@ class Model(Selection):
 
     def continued(self, settings: Mapping[str, Any]) -> Self:
         """This model with other settings, for training its stored weights further."""
-        raise InputError(f"A {self.name} can't be trained further; only networks can. Leave out --from-model.")
+        raise InputError(
+            f"A {self.name} can't be trained further, as an mlp, tabnet or cnn can. Leave out --from-model."
+        )
 
     def lengths(self, rows: int) -> tuple[int, int]:
         """How many epochs or iterations a fit on so many rows is likely to take, and the most that it may."""

@@ -37,7 +37,7 @@ def descend(objective: Objective, point: np.ndarray) -> Iterator[tuple[np.ndarra
                 damping += damped * (1 - as_predicted) / square
             if as_predicted >= 0:
                 break
-            if not damping < _MOST_DAMPING:
+            if np.isnan(as_predicted) or damping >= _MOST_DAMPING:
                 return
         kept = 0 if steps % len(point) == 0 else new_gradient @ (new_gradient - gradient) / slope
         point, error, gradient, direction = candidate, new_error, new_gradient, kept * direction - new_gradient

@@ -140,7 +140,7 @@ class Learner(pl.LightningModule):
         losses, labels, predicted = (torch.cat(column).cpu().numpy() for column in zip(*self.answers, strict=True))
         self.answers.clear()
         if not math.isfinite(loss := float(losses.mean())):
-            raise InputError(f"Training diverged in epoch {epoch}: the loss is {loss}. Lower learning_rate.")
+            raise InputError(f"Training diverged in epoch {epoch}: the loss is {loss}. Lower the learning rate.")
         metrics = {"train_loss": loss, **epoch_scores("batch", labels, predicted), **self.pace}
         self.history.append(metrics)
         if self.task.validation:

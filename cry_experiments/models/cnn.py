@@ -16,7 +16,7 @@ from cry_experiments.models._base import Range, Task, Weights
 from cry_experiments.models._images import image_of, masked
 from cry_experiments.models._network import Network, Stage
 from cry_experiments.models._resnet import ResNet
-from feature_store.pretrained import find_pretrained
+from feature_store.pretrained import Pretrained, find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
 _FORWARD_PASSES_IN_AN_UPDATE = 3.5
@@ -43,13 +43,13 @@ class Cnn(Network):
     epochs: PositiveInt = 20
     frozen_share: float = Field(1, ge=0, le=1, description="The share of the epochs in which only the head trains")
     batch_size: int = Field(32, ge=2)
-    learning_rate: float = Field(3e-3, gt=0, description="While only the head trains")
+    learning_rate: float = Field(3e-3, gt=0, description="Of the first stage")
     tuning_rates: Annotated[tuple[PositiveFloat, ...], CommaSeparated] = Field(
-        (1e-4, 1e-3), min_length=1, max_length=2, description="Afterwards, from the first layers to the head"
+        (1e-4, 1e-3), min_length=1, max_length=2, description="After the head alone, from the first layers to it"
     )
     weight_decay: float = Field(0.01, ge=0)
-    time_mask: float = Field(0.15, ge=0, lt=1)
-    frequency_mask: float = Field(0.15, ge=0, lt=1)
+    time_mask: float = Field(0.15, ge=0, lt=1, description="While the trunk trains, and in `masked_copies`")
+    frequency_mask: float = Field(0.15, ge=0, lt=1, description="Likewise")
     masked_copies: NonNegativeInt = Field(0, description="Of each training image, while only the head trains")
     mixed_precision: Literal["auto"] | bool = Field("auto", description="auto: where the hardware has it")
 
@@ -60,8 +60,14 @@ class Cnn(Network):
         model._scoring_device = device
         return model
 
+    def pinned(self) -> Self:
+        return self.changed({"backbone": str(self._source())})
+
+    def _source(self) -> Pretrained:
+        return find_pretrained(_BACKBONES.get(self.backbone.lower().replace("-", ""), self.backbone))
+
     def build(self, n_features: int, n_classes: int) -> nn.Module:
-        source = find_pretrained(_BACKBONES.get(self.backbone.lower().replace("-", ""), self.backbone))
+        source = self._source()
         trunk = (
             source.load(ResNetModel) if self.pretrained else ResNetModel(ResNetConfig.from_pretrained(source.folder))
         )
@@ -135,7 +141,8 @@ class Cnn(Network):
             return torch.stack(list(self._images(held[rows.tolist()]))).to(job.device)
 
         groups = [*network.depths, list(network.head.parameters())]
-        rates = np.geomspace(self.tuning_rates[0], self.tuning_rates[-1], len(groups)).tolist()
+        ends = self.tuning_rates if epochs[0] > 1 else (self.learning_rate,)
+        rates = np.geomspace(ends[0], ends[-1], len(groups)).tolist()
         mixed = _has_half_precision(job.device) if self.mixed_precision == "auto" else self.mixed_precision
         return Stage(network, epochs, list(zip(groups, rates, strict=True)), train, validation, shares, mixed)
 

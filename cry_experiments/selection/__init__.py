@@ -16,7 +16,7 @@ GENERATIONS, FRONT = "selection", "front"
 
 class Selection(Settings):
     select: str = "none"
-    keep: PositiveInt = Field(1024, description="The most features that `select` keeps")
+    keep: PositiveInt = Field(1024, description="The most features that `select` keeps; `ps` chooses for itself")
     mcgp_population: int = Field(30, ge=6)
     mcgp_generations: PositiveInt = 15
     mcgp_weight_generations: PositiveInt = Field(20, description="Of the algorithm that fits each network's weights")

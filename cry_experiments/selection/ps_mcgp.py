@@ -42,10 +42,11 @@ class Individual:
 
 
 def select(rows: Rows, selection: Selection, job: Job) -> np.ndarray:
-    filtered = ps.select(rows, selection, job)
+    judging = hold_out(rows.labels, rows.units, _JUDGING_SHARE)
+    filtered = ps.select(rows[~judging], selection, job)  # or the judges would have had a say in what they judge
     standardised = replace(rows, features=unit_columns(rows.features[:, filtered]) * np.float32(len(rows) ** 0.5))
     front: list[Individual] = []
-    generations = islice(_Evolution(standardised, selection, job.seed), selection.mcgp_generations)
+    generations = islice(_Evolution(standardised, judging, selection, job.seed), selection.mcgp_generations)
     for number, (population, probabilities) in enumerate(generations, start=1):
         front = pareto_front([*front, *population])
         job.observer(Epoch(number, selection.mcgp_generations, _summary(population, probabilities), GENERATIONS))
@@ -66,9 +67,8 @@ def pareto_front(individuals: Sequence[Individual]) -> list[Individual]:
 
 
 class _Evolution:
-    def __init__(self, rows: Rows, selection: Selection, seed: int) -> None:
+    def __init__(self, rows: Rows, judging: np.ndarray, selection: Selection, seed: int) -> None:
         self.selection, self.rng, self.classes = selection, np.random.default_rng(seed), len(rows.classes)
-        judging = hold_out(rows.labels, rows.units, _JUDGING_SHARE)
         self.fitting = self._sample(rows, ~judging)
         self.judging = self._sample(rows, judging) if judging.any() else self.fitting
         ratios = fisher_ratios(self.fitting).clip(1e-9, 1e3)

@@ -7,7 +7,7 @@ import mlflow
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import OperationalError
 
 from cry_experiments.text import without_passwords
@@ -49,9 +49,10 @@ def _trouble_with_server(uri: str) -> str | None:
 
 
 def _trouble_with_database(uri: str) -> str | None:
-    require_extra("psycopg2" if "+psycopg2" in uri else "psycopg", "lab", "PostgreSQL")
+    require_extra(driver := make_url(uri).get_driver_name(), "lab", "PostgreSQL")
+    patience = {"connect_timeout" if "psycopg" in driver else "timeout": _SECONDS_TO_ANSWER}
     try:
-        create_engine(uri, poolclass=NullPool, connect_args={"connect_timeout": _SECONDS_TO_ANSWER}).connect().close()
+        create_engine(uri, poolclass=NullPool, connect_args=patience).connect().close()
     except OperationalError as error:
         return f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {str(error.orig).splitlines()[0]}"
     return None

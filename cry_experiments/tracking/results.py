@@ -15,9 +15,11 @@ from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.folds import FINAL, Fit
 
+NO_PARAMS = {"format_version", "settings", "search_space", "grid"}
+
 
 def log_config(run: Run, config: Config) -> None:
-    run.log_params(config.model_dump(exclude={"format_version", "settings", "search_space", "grid"}) | config.settings)
+    run.log_params(config.model_dump(exclude=NO_PARAMS) | config.settings)
     run.log_files({"config.yaml": config.to_yaml()})
     run.set_tags({"cry.model": config.model})
 

@@ -18,15 +18,18 @@ class Locks(Protocol):
     def holding(self, name: str) -> AbstractContextManager[object]:
         """Waits for it."""
 
-    def was_dropped(self, name: str, host: str) -> bool:
-        """Whether nobody holds a lock that was taken on this host. False if that can't be seen from here."""
+    def sees(self, host: str) -> bool:
+        """Whether the locks that are taken there can be seen from here."""
+
+    def is_free(self, name: str) -> bool: ...
 
 
 def locks_for(url: URL, folder: Path) -> Locks:
     if url.get_backend_name() == "postgresql":
         return _AdvisoryLocks(url)
-    # A file is one machine's, even if that machine's name has changed since.
-    return _FileLocks(folder, "local" if url.get_backend_name() == "sqlite" else socket.gethostname())
+    if url.get_backend_name() == "sqlite":  # a file is one machine's, even if that machine's name has changed since
+        return _FileLocks(Path(url.database or "").absolute().parent, "local")
+    return _FileLocks(folder, socket.gethostname())
 
 
 class _FileLocks:
@@ -36,10 +39,13 @@ class _FileLocks:
     def holding(self, name: str) -> FileLock:
         return FileLock(self._folder / "optuna.db.locks" / fingerprint(name))
 
-    def was_dropped(self, name: str, host: str) -> bool:
+    def sees(self, host: str) -> bool:
+        return host == self.host
+
+    def is_free(self, name: str) -> bool:
         try:
             with self.holding(name).acquire(timeout=0):
-                return host == self.host
+                return True
         except Timeout:
             return False
 
@@ -60,7 +66,10 @@ class _AdvisoryLocks:
             connection.execute(text("SELECT pg_advisory_lock(hashtextextended(:name, 0))"), {"name": name})
             yield
 
-    def was_dropped(self, name: str, host: str) -> bool:
+    def sees(self, host: str) -> bool:
+        return True
+
+    def is_free(self, name: str) -> bool:
         with self._engine.connect() as connection:
             return bool(
                 connection.scalar(text("SELECT pg_try_advisory_xact_lock(hashtextextended(:name, 0))"), {"name": name})

@@ -76,6 +76,17 @@ class Study:
         return [trial for trial in self.trials if trial.state.is_finished()]
 
     @property
+    def watched(self) -> list[FrozenTrial]:
+        """The running trials of which this worker would know if theirs died."""
+        running = self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING])
+        return [trial for trial in running if self._locks.sees(trial.user_attrs.get("host", self._locks.host))]
+
+    def awaits(self, total: int) -> bool:
+        """Whether there are trials to run or to watch before `total` are finished."""
+        with self.turn():
+            return sum(trial.state != TrialState.WAITING for trial in self.trials) - len(self.watched) < total
+
+    @property
     def runs_in_progress(self) -> set[str]:
         return {trial.user_attrs.get("run_id", "") for trial in self.trials if trial.state == TrialState.RUNNING}
 
@@ -117,9 +128,9 @@ class Study:
     def requeue(self, own: bool = False) -> None:
         """The trials of dead workers, or this one's `own`, run again under their numbers and parameters."""
         study_id = self._storage.get_study_id_from_name(self.name)
-        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-            worker, host = trial.user_attrs.get("worker", ""), trial.user_attrs.get("host", self._locks.host)
-            if worker == self.worker if own else self._locks.was_dropped(worker, host):
+        for trial in self.watched:
+            worker = trial.user_attrs.get("worker", "")
+            if worker == self.worker if own else self._locks.is_free(worker):
                 trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
                 self._storage.set_trial_state_values(trial_id, TrialState.WAITING)
 

@@ -67,7 +67,7 @@ class TrialRunner:
                 elif self._running:
                     for future in self.pool.wait(self._running):
                         self._take(self._running.pop(future), future)
-                elif in_time and len(self.study.finished) < total:
+                elif in_time and self.study.awaits(total):
                     time.sleep(1)  # other workers have the last trials, and this one takes over if they die
                 else:
                     return

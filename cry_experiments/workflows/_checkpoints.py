@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from cry_experiments.home import checkpoints
 from cry_experiments.terminal import say
@@ -17,12 +17,12 @@ from feature_store.files import arrays_digest, fingerprint
 
 @contextmanager
 def keeping_fits(run: Run, setup: Setup) -> Iterator[Path | None]:
-    """A folder that is removed once the block succeeds. None if the same run is going on in another process."""
+    """A folder that is removed once the block succeeds. None if another process has it, or it is read-only."""
     folder = _folder_of(setup)
     with ExitStack() as held:
         try:
             held.enter_context(FileLock(folder.with_suffix(".lock"), timeout=0))
-        except Timeout:
+        except OSError:
             yield None
             return
         owner = folder / "run"

@@ -37,7 +37,7 @@ class Setup:
     @classmethod
     def of(cls, config: Config, workers: Workers, device: str) -> Self:
         start = load_classifier(config.from_model) if config.from_model else None
-        model = _continued(start, config) if start else load_model(config.model, config.settings)
+        model = _continued(start, config) if start else load_model(config.model, config.settings).pinned()
         if not workers.cluster:
             model.device(device)
         connect()  # so that a fault there is met before extraction

@@ -15,7 +15,7 @@ from cry_experiments.evaluation.selection_report import ALL_FEATURES, Pairing, S
 from cry_experiments.models import Model, changed_alike, load_model
 from cry_experiments.terminal import progress_bar, results, table
 from cry_experiments.text import spreadsheet_csv
-from cry_experiments.tracking.results import log_config, log_skipped
+from cry_experiments.tracking.results import NO_PARAMS, log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.folds import Fit
 from cry_experiments.training.pool import Pool, open_pool
@@ -57,8 +57,8 @@ def select(
     experiment: str | None = None,
     **options: Any,
 ) -> SelectorScores:
-    """A setting goes to those of the models that have it. Unless `keep` is one, the filters keep a tenth."""
-    config = from_scratch(resolve_config("majority", **options))
+    """A setting goes to those of the models that have it. Unless `keep` is one, those that rank keep a tenth."""
+    config = from_scratch(resolve_config(**options))
     classifiers = changed_alike([load_model(name, {}) for name in listed(models) or MODELS], config.settings)
     if framewise := [model.name for model in classifiers if model.frames]:
         raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
@@ -66,16 +66,22 @@ def select(
     pairings = {Pairing(each.name, name): each.changed({"select": name}) for name in methods for each in classifiers}
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    setup = Setup.of(config.model_copy(update={"settings": {}}), workers_for(jobs, cluster), device)
+    setup = Setup.of(
+        config.model_copy(update={"model": "majority", "settings": {}}), workers_for(jobs, cluster), device
+    )
     if not any(Model.field_named(key) == "keep" for key in config.settings):
         width = len(setup.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
         pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
 
     with new_run(f"select {setup.corpus.source.name}", "select", experiment).ending() as run:
-        run.log_params(
-            setup.config.model_dump(include={"data", "features", "split", "folds", "seed"}) | config.settings
-        )
+        asked = {
+            "models": [each.name for each in classifiers],
+            "selectors": methods[1:],
+            "keep": next(iter(pairings.values())).keep,
+        }
+        run.log_params(setup.config.model_dump(exclude={"model", *NO_PARAMS}) | config.settings | asked)
+        run.set_tags({"cry.split": setup.split.kind})
         run.log_corpus(setup.corpus, "training")
         log_skipped(run, setup.skipped)
         report = _score(run, setup, pairings)

@@ -12,4 +12,3 @@ settings:
   pretrained: false
   frozen_share: 0
   schedule: constant
-  tuning_rates: 0.003
