@@ -1,9 +1,10 @@
 """Generated cries and other sounds of a ward, alone or placed at known times."""
 
 import numpy as np
+import pandas as pd
 from scipy.signal import butter, lfilter
 
-from cry_experiments.corpus.synthetic import Infant
+from cry_experiments.corpus.synthetic import Infant, write_wav
 from feature_store.audio import SAMPLE_RATE
 
 
@@ -80,3 +81,25 @@ def ward(rng, seconds, cries=CRIES, others=OTHERS):
 def boundaries_within(found, true, tolerance=0.1):
     """The share of the true starts and ends that have a found one so near."""
     return (np.abs(true[:, None] - found).min(axis=1) <= tolerance).mean()
+
+
+def cry_at(hertz):
+    def sound(rng):
+        along = np.linspace(0, 1, rng.integers(8000, 16000))
+        return faded(harmonic(hertz * rng.uniform(0.9, 1.1) * (1 + 0.15 * np.sin(np.pi * along))))
+
+    return (sound,)
+
+
+SOUNDS = {"hunger": cry_at(360), "pain": cry_at(560)}
+
+
+def labelled_wards(folder):
+    """A corpus of two recordings of each of four infants."""
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(0)
+    rows = [(f"{infant}-{label}.wav", label, f"infant{infant}") for infant in range(4) for label in SOUNDS]
+    for name, label, _ in rows:
+        write_wav(folder / name, ward(rng, 20, SOUNDS[label])[0])
+    pd.DataFrame(rows, columns=["file", "label", "subject"]).to_csv(folder / "manifest.csv", index=False)
+    return folder

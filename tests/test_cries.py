@@ -15,29 +15,13 @@ from cry_experiments.corpus.synthetic import write_wav
 from feature_store.audio import Span, Stream
 from feature_store.cutters.cries import Cries
 from feature_store.errors import InputError
-from tests.sounds import boundaries_within, faded, harmonic, ward
+from tests.sounds import SOUNDS, boundaries_within, labelled_wards, ward
 from tests.support import load_corpus, predictions_of, run_cry
-
-
-def cry_at(hertz):
-    def sound(rng):
-        along = np.linspace(0, 1, rng.integers(8000, 16000))
-        return faded(harmonic(hertz * rng.uniform(0.9, 1.1) * (1 + 0.15 * np.sin(np.pi * along))))
-
-    return (sound,)
-
-
-SOUNDS = {"hunger": cry_at(360), "pain": cry_at(560)}
 
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("ward"), np.random.default_rng(0)
-    rows = [(f"{infant}-{label}.wav", label, f"infant{infant}") for infant in range(4) for label in SOUNDS]
-    for name, label, _ in rows:
-        write_wav(folder / name, ward(rng, 20, SOUNDS[label])[0])
-    pd.DataFrame(rows, columns=["file", "label", "subject"]).to_csv(folder / "manifest.csv", index=False)
-    return folder
+    return labelled_wards(tmp_path_factory.mktemp("ward"))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,10 @@
 import json
 import os
 import stat
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import optuna
 import psycopg
@@ -10,7 +14,7 @@ from mlflow import MlflowClient
 from optuna.trial import TrialState
 
 from feature_store.audio import find_audio
-from tests.stack import compose_config, running_stack, write_env
+from tests.stack import Stack, compose_config, running_stack, write_env
 from tests.support import run_cry, runs_in, wait_until
 
 TRIALS = 12
@@ -24,6 +28,13 @@ def test_passwords_are_new_private_and_never_replaced(tmp_path):
     assert first["POSTGRES_PASSWORD"] not in (tmp_path / "client.env").read_text()
     if os.name != "nt":
         assert {stat.S_IMODE((tmp_path / name).stat().st_mode) for name in (".env", "client.env")} == {0o600}
+
+
+def test_a_clients_addresses_are_those_that_compose_will_use(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("export CRY_HOST='lab' # ours\nCRY_MLFLOW_PORT=1\n")
+    monkeypatch.setenv("CRY_MLFLOW_PORT", "2")
+    write_env(tmp_path)
+    assert "=http://lab:2\n" in (tmp_path / "client.env").read_text()
 
 
 @pytest.mark.slow
@@ -83,6 +94,30 @@ def test_a_lab_trains_sweeps_from_four_workers_of_which_one_dies_registers_and_p
     files = [*stack.folder.glob("*.log"), *(path for path in (stack.folder / "artifacts").rglob("*") if path.is_file())]
     records = b"".join([*(path.read_bytes() for path in files), str([runs, said, study.user_attrs]).encode()])
     assert not [password for password in stack.passwords if password.encode() in records]
+
+
+@pytest.mark.slow
+def test_the_dumps_restore_into_a_new_stack_under_the_services_own_roles(stack):
+    old = stack.environment("postgres")
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as exits:
+        Path(folder).chmod(0o711)
+        new = Stack(Path(folder), exits, {})
+        new.start_postgres()
+        for name, role, table in [
+            ("mlflow", "mlflow", "experiments"),
+            ("mlflow_auth", "mlflow", "users"),
+            ("optuna", "optuna", "version_info"),
+        ]:
+            dump = subprocess.check_output(["pg_dump", "--format=custom", name], env=as_superuser(old))
+            target = new.environment("postgres")
+            subprocess.run(["pg_restore", f"--dbname={name}"], input=dump, env=as_superuser(target), check=True)
+            login = {"host": "127.0.0.1", "port": target["PGPORT"], "password": target[f"{role.upper()}_DB_PASSWORD"]}
+            with psycopg.connect(dbname=name, user=role, **login) as database:
+                assert database.execute(f"SELECT * FROM {table}").fetchone()
+
+
+def as_superuser(environment):
+    return environment | {"PGHOST": "127.0.0.1", "PGUSER": "postgres", "PGPASSWORD": environment["POSTGRES_PASSWORD"]}
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ class LinearSvc(Model):
     search_space: ClassVar = {"C": Range(low=1e-5, high=1, log=True)}
     convex = True
 
-    C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 0.5 over the number of features")
+    C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 1.25 over the number of features")
     solver: Literal["lbfgs", "liblinear"] = Field("lbfgs", description="liblinear: its dual solver")
     max_iter: int = Field(1000, ge=1)
     tol: float = Field(1e-4, gt=0)
@@ -32,7 +32,7 @@ class LinearSvc(Model):
 
     def fit(self, task: Task, job: Job, start: Weights | None = None) -> Weights:
         features, labels, binary = task.train.features, task.train.labels, len(task.train.classes) == 2
-        strength = 0.5 / features.shape[1] if self.C == "auto" else self.C
+        strength = 1.25 / features.shape[1] if self.C == "auto" else self.C
         class_weight = dict(enumerate(task.class_weights))
         if self.solver == "liblinear":
             estimator = LinearSVC(C=strength, class_weight=class_weight, tol=self.tol, max_iter=self.max_iter)

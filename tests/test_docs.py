@@ -1,0 +1,72 @@
+"""The manual's links, commands and example."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from cry_experiments.corpus.synthetic import generate, write_wav
+from cry_experiments.models import load_model
+from feature_store.audio import find_audio
+from feature_store.plugins import plugin_names
+from tests.sounds import labelled_wards, ward
+from tests.support import ROOT, manifest_of
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        if not target.exists() or anchor not in [
+            re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings
+        ]:
+            broken.append(f"{file}#{anchor}")
+    assert broken == []
+
+
+def test_every_model_setting_selector_and_feature_set_is_described():
+    packages = ("cry_experiments.models", "cry_experiments.selection", "feature_store.extractors")
+    names = {name for package in packages for name in plugin_names(package)}
+    names |= {setting for model in plugin_names(packages[0]) for setting in load_model(model, {}).names()}
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert {name for name in names if f"`{name}`" not in text} == set()
+
+
+@pytest.mark.slow
+def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
+    others = generate(tmp_path / "others", {"hunger": (12, 6), "pain": (12, 6)}, infants=8, seed=5)
+    for name, source in {"my-corpus": cries, "other-ward": others, "new-cries": None}.items():
+        (tmp_path / name).mkdir()
+        if source:
+            manifest_of(source, tmp_path / name / "manifest.csv", lambda own: own.assign(subject=name + own["subject"]))  # noqa: B023
+    for name in ("new-cry.flac", "another.m4a", "new-cries/a.wav"):
+        shutil.copy(find_audio(others)[0], tmp_path / name)
+    labelled_wards(tmp_path / "ward")
+    write_wav(tmp_path / "new-recording.wav", ward(np.random.default_rng(9), 70)[0])
+
+    pages = ("README.md", "docs/sweeps.md", "docs/selection.md", "docs/segments.md")
+    lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [shlex.split(line.replace("--trials 30", "--trials 1"), comments=True) for line in lines]
+    commands = [words[1:] for words in commands if words[:1] == ["cry"] and words[1] != "ui"]
+    assert len(commands) > 15
+    script = f"""
+from cry_experiments.cli.commands import app
+for words in {commands}:
+    assert not app([*words, *["--jobs=1"] * ("--data" in words)], standalone_mode=False), words
+{blocks("docs/notebooks.md", "python")[0].replace("folds=3", "folds=3, jobs=1")}
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
