@@ -171,3 +171,8 @@ def test_a_model_of_frames_has_no_settings_for_tables():
     assert "select" not in load_model("gmm_ubm", {}).model_dump()
     with pytest.raises(InputError, match="Unknown setting 'select'"):
         load_model("gmm_ubm", {"select": "anova"})
+
+
+def test_unit_scaling_gives_rows_of_about_length_one():
+    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), Job()).train.features
+    assert (scaled**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)

@@ -52,8 +52,10 @@ class Model(Selection):
     """Whether any starting weights lead to the same solution, so that a sweep may start from its last."""
 
     class_weight: Literal["balanced", "none"] = "balanced"
-    scale: Literal["standard", "none"] = "standard"
-    clip: float = Field(3, ge=0, description="Scaled features are clipped at this many deviations; 0 for no limit")
+    scale: Literal["standard", "unit", "none"] = "standard"
+    clip: float = Field(
+        3, ge=0, description="Standardised features are clipped at this many deviations; 0 for no limit"
+    )
 
     @classmethod
     def names(cls) -> list[str]:

@@ -5,9 +5,9 @@ from itertools import count
 
 import numpy as np
 
-_PROBE = 5e-5
-_FIRST_DAMPING = 10.0
-"""Far above Møller's 1e-6, with which the first steps are so long that tanh units saturate for good."""
+_PROBE, _FIRST_DAMPING = 5e-5, 1e-6
+_LONGEST_STEP = 1
+"""Møller has no such limit. Without it, one long step can saturate tanh units for good."""
 _LEAST_GRADIENT, _MOST_DAMPING = 1e-10, 1e20
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -27,6 +27,7 @@ def descend(objective: Objective, point: np.ndarray) -> Iterator[tuple[np.ndarra
         while True:
             if curvature + damping * square <= 0:
                 damping = -2 * curvature / square
+            damping = max(damping, (abs(slope) * np.sqrt(square) / _LONGEST_STEP - curvature) / square)
             damped = curvature + damping * square
             candidate = point + slope / damped * direction
             new_error, new_gradient = objective(candidate)

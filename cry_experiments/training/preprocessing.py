@@ -24,8 +24,9 @@ class Preprocessor:
         """The preprocessor and the preprocessed features, which take the place of `rows.features` in memory."""
         width = rows.features.shape[1]
         mean, deviation = _moments(rows.features)
-        if model.scale == "standard":
-            everything = cls(np.arange(width), mean, mean, deviation, np.array(model.clip or np.inf))
+        if model.scale != "none":
+            shrink = width**0.5 if model.scale == "unit" else 1
+            everything = cls(np.arange(width), mean, mean, deviation * shrink, np.array(model.clip / shrink or np.inf))
         else:
             everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
         scaled = everything.overwriting(rows.features)
