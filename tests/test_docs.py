@@ -62,10 +62,12 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
     commands = [shlex.split(line.replace("--trials 30", "--trials 1"), comments=True) for line in lines]
     commands = [words[1:] for words in commands if words[:1] == ["cry"] and words[1] != "ui"]
     assert len(commands) > 15
+    for words in commands:
+        words += ["--jobs=1", "--folds=2"] if words[0] in ("baselines", "select", "sweep", "train") else []
     script = f"""
 from cry_experiments.cli.commands import app
 for words in {commands}:
-    assert not app([*words, *["--jobs=1", "--folds=2"] * ("--data" in words and words[0] not in ("audit", "evaluate"))], standalone_mode=False), words
+    assert not app(words, standalone_mode=False), words
 {blocks("docs/notebooks.md", "python")[0].replace("folds=3", "folds=3, jobs=1")}
 """
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}

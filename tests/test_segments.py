@@ -72,6 +72,9 @@ def test_times_that_cant_be_read_stop_with_their_cause(audio, tmp_path, header, 
     [
         ("a.txt", "0.500000\t1.250000\tcry\n\\\t300.0\t900.0\n61.500000\t63.000000\thunger\n"),
         ("A.TXT", "\ufeffStart\tEnd\tLabel\r\n0,5\t1,25\r\n\r\n61,5\t63\thunger\r\n"),
+        ("a.txt", "0,5;1,25;cry\n;;\n61,5;63;hunger\n"),
+        ("a.txt", '"0.5","1.25","cry"\n"61.5","63","hunger"\n'),
+        ("a.txt", "0.5  1.25 cry 1\n61.5 63 hunger\n"),
         ("a.wav.txt", "0.5\t1.25\tSound 1\n61.5\t63\thunger"),
     ],
 )
@@ -221,3 +224,10 @@ def test_exported_segments_stay_with_their_recording(audio, tmp_path):
 def test_a_recording_with_several_labels_gets_no_overall_score():
     columns = {"file": list("aabb"), "label": list("xxxy"), "p_x": 0.6, "p_y": 0.4}
     assert list(by_recording(pd.DataFrame(columns).assign(subject="", group="", fold=1))["file"]) == ["a"]
+
+
+@pytest.mark.parametrize("start", ["n/a", "", "1 200,5"])
+def test_a_first_label_with_a_bad_time_is_no_header(tmp_path, start):
+    (tmp_path / "a.txt").write_text(f"{start}\t1.25\tcry\n2\t3\tcry\n")
+    with pytest.raises(InputError, match="line 1"):
+        read_marks(tmp_path / "a.txt")

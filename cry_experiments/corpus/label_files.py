@@ -1,5 +1,6 @@
 """Audacity label files and Praat TextGrids, which lie beside their audio under its name."""
 
+import csv
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cry_experiments.corpus.times import seconds, span_of
-from cry_experiments.text import folded, read_text, some
+from cry_experiments.text import folded, read_text, some, tidy
 from feature_store.audio import Span
 from feature_store.errors import InputError
 
@@ -17,6 +18,7 @@ COLUMN = "label_file"
 """Of a manifest, for label files that lie elsewhere."""
 
 _ONLY_MARKS_A_CRY = re.compile(r"(cry|cries|crying|sound|sounding|label)?[ _#-]*\d*")
+_LONGEST_LINE = 10_000
 _CRY_TIERS, _LABEL_TIERS = ("cry", "cries"), ("label", "labels", "class", "reason")
 # Praat reads only quoted texts and free-standing numbers, which makes its long and short formats the same.
 _PRAAT_TOKEN = re.compile(r'"(?:[^"]|"")*"|(?<!\S)-?\d[\d.e+-]*(?!\S)')
@@ -43,23 +45,36 @@ def audacity_labels(spans: list[Span]) -> str:
 
 def _audacity(path: Path) -> list[Mark] | None:
     # A line that starts with a backslash holds the frequencies of the label above it.
-    lines = {number: line for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()}
-    rows = {number: [*line.split(maxsplit=2), "", ""] for number, line in lines.items() if not line.startswith("\\")}
-    timed = [number for number, row in rows.items() if _has_times(lines[number], *row[:2])]
-    if rows and not timed:
+    lines = enumerate((line[:_LONGEST_LINE] for line in read_text(path).splitlines()), 1)
+    rows = {number: _row(line) for number, line in lines if line.strip(' \t;,"') and not line.startswith("\\")}
+    if rows and not any(row.times == 2 for row in rows.values()):
         return None
-    marks = []
-    for number, (start, end, text, *_) in rows.items():
-        if span := span_of(start, end):
-            marks.append(Mark(span, text.strip()))
-        elif number >= timed[0]:  # what stands above the first label is a title or a header
+    marks: list[Mark] = []
+    for number, row in rows.items():
+        if span := span_of(row.start, row.end):
+            marks.append(Mark(span, row.text))
+        elif marks or row.times:  # otherwise it is a title or a header
             raise InputError(f"{path}, line {number}: a label is a start, a later end and a text, parted by tabs.")
     return marks
 
 
-def _has_times(line: str, start: str, end: str) -> bool:
-    """A note may begin with two numbers too, but then without a tab or decimals."""
-    return None not in (seconds(start), seconds(end)) and bool("\t" in line or re.search(r"[.,]\d", start + end))
+class _Row(NamedTuple):
+    start: str
+    end: str
+    text: str
+    times: int
+    """How many of the first two cells are times."""
+
+
+def _row(line: str) -> _Row:
+    """Audacity parts cells by tabs. A note may begin with two numbers too, but then without a tab or decimals."""
+    rows = []
+    for separator in "\t" if "\t" in line else ";, ":
+        start, end, *rest = *next(csv.reader([line], delimiter=separator, skipinitialspace=True)), "", ""
+        is_label = separator == "\t" or re.search(r"[.,]\d", start + end)
+        times = sum(seconds(cell) is not None for cell in (start, end)) if is_label else 0
+        rows.append(_Row(start, end, tidy(" ".join(rest)), times))
+    return max(rows, key=lambda row: row.times)
 
 
 def _textgrid(path: Path) -> list[Mark]:

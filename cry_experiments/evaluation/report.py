@@ -68,7 +68,7 @@ class Report:
         """For each part, and for all rows that the final fit answered: the counts with their margins, and the rates."""
         parts, predictions = self.assessment.parts, self.assessment.predictions
         shown = {title: parts[part] for part, title in PART_TITLES.items() if part in parts}
-        if "train" in parts:
+        if "train" in parts and parts.keys() & {"validation", "test"}:
             shown["All rows, by the final fit"] = Scores(predictions[predictions["part"] != "cv"])
         return {
             title: (_with_margins(scores), scores.rates.map(_percent).reset_index(names="class"))
