@@ -93,6 +93,11 @@ def test_predict_and_the_served_model_give_one_timeline_or_no_cry(run, new, tmp_
     assert len(cry.predict(run.model_uri, tmp_path / "ward.wav", window=5).timeline) == 4
 
 
+def test_its_card_tells_of_no_cry_and_not_of_opensmile(run, client):
+    card = client.get_model_version("finder", cry.register(run.run_id, name="finder").version).description
+    assert ("`no cry`" in card, "any sound" in card, "openSMILE" in card) == (True, False, False)
+
+
 def test_a_model_is_not_scored_on_other_cuts_of_the_recordings_that_it_knows(run, recordings):
     with pytest.raises(InputError, match="trained on this audio"):
         cry.evaluate(run.model_uri, data=recordings, window=10, distinct_subjects=True, jobs=1)

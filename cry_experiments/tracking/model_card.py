@@ -1,5 +1,7 @@
 """What someone should know before they use a registered model, as Markdown."""
 
+import re
+
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import classes_of
 from cry_experiments.evaluation.report import PART_TITLES
@@ -12,6 +14,9 @@ _PROTOCOLS = {
     "given": "Some subjects are unknown, so one infant may be on both sides of the split.",
     "clip": "Clips were split without regard to subjects, so the scores may not hold on unseen infants.",
 }
+_TAKING_ANYTHING = "It gives any sound one of its classes, cry or not."
+_FINDING_CRIES = "It answers `no cry` where it finds none, but may miss a cry or take another sound for one."
+_OPENSMILE = "openSMILE's licence covers its features and models made with them, and allows non-commercial use only. "
 
 
 def model_card(run: PastRun, assessment: Assessment, candidates: int) -> str:
@@ -45,9 +50,9 @@ The correction allows for the {count(candidates, "run")}, trials included, on th
 
 ### Limits
 A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \
-It gives any sound one of its classes, cry or not. Its probabilities assume that the classes are equally likely.
+{_FINDING_CRIES if run.params.get("segment") == "cries" else _TAKING_ANYTHING} Its probabilities assume that the classes are equally likely.
 
 ### Licence
-openSMILE's licence covers its features and models made with them, and allows non-commercial use only. \
-The corpus's own terms also apply.
+{_OPENSMILE if re.search(r"compare1|egemaps|^table$", run.params["features"]) else ""}\
+The terms of the corpus, and of any pretrained weights, apply.
 """
