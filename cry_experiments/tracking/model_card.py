@@ -50,7 +50,8 @@ The correction allows for the {count(candidates, "run")}, trials included, on th
 
 ### Limits
 A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \
-{_FINDING_CRIES if run.params.get("segment") == "cries" else _TAKING_ANYTHING} Its probabilities assume that the classes are equally likely.
+{_FINDING_CRIES if run.params.get("segment") == "cries" else _TAKING_ANYTHING} \
+Its probabilities assume that the classes are equally likely.
 
 ### Licence
 {_OPENSMILE if re.search(r"compare1|egemaps|^table$", run.params["features"]) else ""}\
