@@ -133,6 +133,8 @@ def resolve_config(
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Config:
+    if strange := [key for key in options if not Config.field_named(key)]:
+        raise InputError(f"{unknown('option', strange[0], Config.names())} A model's own go in settings={{...}}.")
     from_file = _read(Path(config)) if config else {}
     if model and from_file.get("model", model) != model:
         raise InputError(f"{config} is for {from_file['model']}, not {model}. Train that model, or edit the file.")

@@ -21,9 +21,9 @@ _CODE_PAGE = locale.getencoding() if os.name == "nt" else "cp1252"
 
 
 def read_text(path: Path) -> str:
-    """By its byte-order mark, else as UTF-8, else in the code page."""
+    """By its byte-order mark, else as UTF-8, else in the code page. No bytes at all would pass for undecodable."""
     try:
-        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", _CODE_PAGE]).unicode_markup or ""
+        return UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", _CODE_PAGE]).unicode_markup or ""
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
 

@@ -30,4 +30,7 @@ def require_format(what: str, found: int, supported: int) -> None:
 
 def require_extra(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
-        raise InputError(f"{purpose} needs {module}. In the project's folder, run: pip install -e '.[{extra}]'")
+        raise InputError(
+            f"{purpose} needs {module}, of the extra `{extra}`. "
+            f'In the folder of this project, run: pip install -c constraints.txt -e ".[{extra}]"'
+        )

@@ -121,3 +121,21 @@ def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(record
     assert list(
         load_corpus(tmp_path / "found", features="prosody").clips.query("file.str.endswith('0-pain.wav')")["span"]
     ) == [(1, 2)]
+
+
+def test_predict_follows_label_files_and_leaves_out_other_sounds(run, new, tmp_path):
+    def starts(*paths, **cutting):
+        return list(cry.predict(run.model_uri, *paths, **cutting).timeline["start"])
+
+    (first, end), (second, later) = np.round(new[:2], 2)
+    labels = f"{first}\t{end}\tcry\n{second}\t{later}\tnurse\n"
+    found = cry.segment([tmp_path / "pain.wav", tmp_path / "ward.wav"], out=tmp_path / "found", pictures=False)
+    (found.folder / "pain.txt").write_text(labels)
+    assert starts(found.folder, segment="given") == [first]
+    assert starts(found.folder / "cries.csv", segment="given") == list(found.cries["start"])
+    (tmp_path / "pain.txt").write_text(labels)
+    assert starts([tmp_path / "pain.wav"]) == pytest.approx([first], abs=0.1)
+
+    (found.folder / "pain.txt").write_text("")
+    assert list(cry.predict(run.model_uri, found.folder).table["error"].str.contains("marks none")) == [True] * 2
+    assert cry.predict(run.model_uri, tmp_path / "ward.wav").table["p_pain"].isna().all()

@@ -131,5 +131,5 @@ def test_prosody_tells_a_melody_a_rhythm_and_a_rough_voice():
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setattr(errors, "find_spec", lambda module: None)
-    with pytest.raises(InputError, match=r"pip install -e '\.\[prosody\]'"):
+    with pytest.raises(InputError, match=r'pip install .* -e "\.\[prosody\]"'):
         dict(load_extractor("prosody").settings)

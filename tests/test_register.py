@@ -94,16 +94,13 @@ def test_predict_goes_on_after_a_bad_file_and_gives_silence_no_label(runs, clien
     clip = find_audio(cries / "pain")[0]
     shutil.copy(clip, tmp_path / "a.WAV")
     write_wav(tmp_path / "b.wav", np.zeros(8000))
-    (tmp_path / "notes.txt").write_text("not audio")
+    (tmp_path / "notes.doc").write_text("not audio")
     (tmp_path / "empty").mkdir()
-    result = run_cry("predict", runs["good"].model_uri, tmp_path, tmp_path / "notes.txt", tmp_path / "empty", "--json")
+    result = run_cry("predict", runs["good"].model_uri, tmp_path, tmp_path / "notes.doc", tmp_path / "empty", "--json")
     good, *bad = json.loads(result.stdout)
     assert (result.returncode, good["label"]) == (0, "pain")
-    assert [(entry["label"], entry["error"][:6]) for entry in bad] == [
-        (None, "silent"),
-        (None, "corrup"),
-        (None, "There "),
-    ]
+    causes = zip(["silent", "corrupt", "no audio"], bad, strict=True)
+    assert [(entry["label"], cause in entry["error"]) for cause, entry in causes] == [(None, True)] * 3
     uncalibrated = predictions_of(client, runs["good"].run_id).query(f"part == 'train' and clip == '{clip}'")
     assert good["probabilities"]["pain"] > uncalibrated["p_pain"].item() + 0.05
     assert cry.predict(f"runs:/{runs['good'].run_id}/model", tmp_path / "b.wav").exit_status == 2

@@ -117,7 +117,9 @@ def register(
 @command(app, *CUTTING, *WORKERS)
 def predict(
     model_uri: ModelUri,
-    paths: Annotated[list[Path], typer.Argument(help="Audio files or folders; tables, for a model trained on one.")],
+    paths: Annotated[
+        list[Path], typer.Argument(help="Audio files, folders or manifests; tables, for a model trained on one.")
+    ],
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     **options: Any,
 ) -> Any:

@@ -1,5 +1,6 @@
 """The segments that a corpus names itself: in its manifest, or in label files beside its audio."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -21,8 +22,11 @@ from feature_store.measuring import PAST_THE_END
 _OTHER_MEANING = "If these columns mean something else, add --segment none."
 
 
-def with_given_segments(listing: Listing, label: str = "label") -> Listing:
-    """Adds `span` if there are any, with None for a whole file. `label` is the column that is to be predicted."""
+def with_given_segments(listing: Listing, label: str = "label", classes: Iterable[str] = ()) -> Listing:
+    """Adds `span` if there are any, with None for a whole file.
+
+    `label` is the column that is to be predicted. `classes` are a stored model's, for recordings that have none.
+    """
     clips = listing.clips
     if "path" not in clips:
         return listing
@@ -31,13 +35,18 @@ def with_given_segments(listing: Listing, label: str = "label") -> Listing:
         [Mark(span, "")] if span else _named_marks(Path(name)) if name else _marks(path, beside(path.parent))
         for path, span, name in zip(clips["path"], _listed(clips), named, strict=True)
     ]
-    if not any(found):  # where no file marks anything, an empty one is no label file
+    if not (any(found) or any(named)):  # where no file marks anything, an empty one is no label file
         return listing
     marked = clips.assign(mark=pd.Series([own and list(dict.fromkeys(own)) for own in found], clips.index, object))
     empty = [own == [] for own in found]
     skipped = [Skipped(name, "no segments: its label file marks none") for name in clips["clip"][empty]]
     segments = marked[[not own for own in empty]].explode("mark")
-    return _labelled(replace(listing, clips=segments, skipped=listing.skipped + skipped), label)
+    return _labelled(replace(listing, clips=segments, skipped=listing.skipped + skipped), label, classes)
+
+
+def segment_columns(clips: pd.DataFrame) -> list[str]:
+    times = [column.name for own in time_columns(clips.columns) for column in own]
+    return [*times, *clips.columns.intersection([label_files.COLUMN])]
 
 
 def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
@@ -50,16 +59,16 @@ def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> No
         )
 
 
-def _labelled(listing: Listing, label: str) -> Listing:
+def _labelled(listing: Listing, label: str, known: Iterable[str]) -> Listing:
     """A mark's text is a class, unless the recordings have classes and the marks tell cries from other sounds."""
     clips = listing.clips
     marks, inherited = list(clips["mark"]), list(clips.get("label", [""] * len(clips)))
-    classes = {folded(name) for name in inherited if name}
+    classes = {folded(name) for name in (*inherited, *known) if name}
     texts = [
         mark.text if mark and not _inherits(mark, own, classes) else ""
         for mark, own in zip(marks, inherited, strict=True)
     ]
-    foreign = np.array([bool(text) and folded(text) not in classes for text in texts])
+    foreign = np.array([bool(text) and folded(text) not in classes for text in texts], bool)
     marks_cries = any(mark and not own for mark, own in zip(marks, foreign, strict=True))
     other_sounds = foreign & (marks_cries and (len(classes) > 1 or folded(label) != "label"))
 
@@ -69,7 +78,7 @@ def _labelled(listing: Listing, label: str) -> Listing:
     if any(texts):
         clips["label"] = [text or own for text, own in zip(texts, inherited, strict=True)]
     skipped = [
-        Skipped(segment_name(name, span), f"another sound: it is marked '{text}', which is no class of the corpus")
+        Skipped(segment_name(name, span), f"another sound: it is marked '{text}', which is no class")
         for name, span, text in clips[other_sounds].filter(["clip", "span", "label"]).to_numpy().tolist()
     ]
     notes = ["The label files' texts are the classes."] * bool((foreign & ~other_sounds).any())

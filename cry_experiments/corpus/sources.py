@@ -1,11 +1,14 @@
 """What `--data` refers to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from cry_experiments.corpus import donateacry, synthetic
 from cry_experiments.home import home
 from feature_store.errors import InputError
+
+Paths = str | Path | Iterable[str | Path]
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,7 @@ def locate(data: str) -> Source:
         raise InputError(f"{path} doesn't exist. --data takes a folder, a table, `donateacry` or `demo`.")
     name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "manifest" else path.stem
     return Source(name, path, str(path))
+
+
+def as_paths(arguments: Iterable[Paths]) -> list[Path]:
+    return [Path(path).expanduser() for own in arguments for path in ([own] if isinstance(own, str | Path) else own)]

@@ -82,7 +82,7 @@ class SelectionReport:
     def shown_choices(self) -> pd.DataFrame:
         table = self.choices()
         families = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FAMILIES)}
-        return table.assign(**families, stability=table["stability"].map("{:.2f}".format).replace("nan", "–"))
+        return table.assign(**families, stability=table["stability"].map("{:z.2f}".format).replace("nan", "–"))
 
     def plot(self) -> bytes:
         paired = self.scores[self.scores["selector"] != ALL_FEATURES].groupby("model", sort=False)

@@ -58,7 +58,7 @@ class ServedModel:
             raise BadRequestError(f"The audio in one request is limited to {MAX_REQUEST_BYTES // 2**20} MiB.")
         recordings = list(enumerate(map(_file_bytes, clips)))
         if cutter := cutter_of(self.classifier.cutting):
-            return pd.DataFrame([self._with_timeline(*recording, cutter) for recording in recordings])
+            return pd.DataFrame([self._with_timeline(*recording, cutter) for recording in recordings]).fillna(0)
         return self.classifier.classify(np.concatenate([self._measure(*recording) for recording in recordings]))
 
     def _features(self, model_input: object) -> np.ndarray:

@@ -9,8 +9,8 @@ from cry_experiments.corpus.cutting import NO_CRY
 
 
 def overall(segments: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
-    """The mean of their probabilities. Without segments there was no cry, and no class is possible."""
-    probabilities = segments[[f"p_{name}" for name in classes]].mean().fillna(0)
+    """The mean of their probabilities. Without segments there was no cry, and there are none."""
+    probabilities = segments[[f"p_{name}" for name in classes]].mean()
     return {"label": classes[probabilities.argmax()] if len(segments) else NO_CRY, **probabilities}
 
 

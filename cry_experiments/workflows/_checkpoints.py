@@ -33,7 +33,11 @@ def keeping_fits(run: Run, setup: Setup) -> Iterator[Path | None]:
                 run.set_tags({"cry.resumed_from": earlier})
         folder.mkdir(exist_ok=True)
         owner.write_text(run.id, encoding="utf-8")
-        yield folder
+        try:
+            yield folder
+        except KeyboardInterrupt:
+            say("Interrupted. The same command goes on from what has been learnt.")
+            raise
         shutil.rmtree(folder, ignore_errors=True)
     folder.with_suffix(".lock").unlink(missing_ok=True)
 

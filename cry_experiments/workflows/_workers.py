@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cry_experiments.home import home
 from cry_experiments.scratch import scratch_folder
+from cry_experiments.terminal import say
 from cry_experiments.text import some
 from cry_experiments.workflows._code import code_fingerprint
 from feature_store.cluster import on_each_worker
@@ -14,6 +15,8 @@ from feature_store.workers import Workers
 
 def workers_for(jobs: int | None, cluster: str | None) -> Workers:
     """A cluster's workers must run this very code, and see this machine's CRY_HOME."""
+    if cluster:
+        say(f"Waiting for a worker of {cluster}.")
     workers = Workers.of(jobs, cluster)
     if cluster:
         with scratch_folder(shared=True) as folder:

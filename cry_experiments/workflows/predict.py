@@ -9,11 +9,13 @@ import pandas as pd
 
 from cry_experiments.config import Cutting
 from cry_experiments.corpus.cutting import LONG_SECONDS, NO_CRY
-from cry_experiments.corpus.given_segments import with_given_segments
+from cry_experiments.corpus.given_segments import segment_columns, with_given_segments
 from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.loading import measure_clips
 from cry_experiments.corpus.readers import read_listing, table_folder
+from cry_experiments.corpus.readers.table import manifest_in
+from cry_experiments.corpus.sources import Paths, as_paths
 from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.corpus.tables import SUFFIXES
 from cry_experiments.terminal import results, say, table
@@ -61,7 +63,8 @@ class Predictions(Outcome):
     def show(self) -> None:
         if self.as_csv:
             timed = [] if self.timeline is None else [self.timeline]
-            sys.stdout.write(spreadsheet_csv(pd.concat([*timed, self.table], ignore_index=True)))
+            by_file = pd.concat([*timed, self.table], ignore_index=True).groupby("file", sort=False)
+            sys.stdout.write(spreadsheet_csv(pd.concat(own for _, own in by_file)))
             return
         rows = []
         for entry in self.as_json():
@@ -74,7 +77,7 @@ class Predictions(Outcome):
 
 
 def predict(
-    model_uri: str, *paths: str | Path, jobs: int | None = None, cluster: str | None = None, **cutting: Any
+    model_uri: str, *paths: Paths, jobs: int | None = None, cluster: str | None = None, **cutting: Any
 ) -> Predictions:
     """Recordings are cut as the model's were, unless `segment`, or `window` and `hop`, say otherwise."""
     name_launcher("predict")
@@ -83,16 +86,16 @@ def predict(
     if classifier.synthetic:
         say("This model learnt from synthetic cries: its answers say nothing about real ones.")
     files, failures, answers = [], {}, []
-    for path in map(Path, paths):
+    for path in as_paths(paths):
         try:
             if classifier.feature_set == TABLE and (path.suffix.lower() in SUFFIXES or table_folder.accepts(path)):
                 answers.append(_answers(classifier, read_listing(path), intake, Workers()))
             else:
-                files += _audio_at(path)
+                files.append(_audio_at(path))
         except InputError as error:
             failures[str(path)] = str(error)
     if files:
-        listing = Listing(pd.DataFrame({"clip": map(str, files), "path": map(Path.absolute, files)}).drop_duplicates())
+        listing = Listing(pd.concat(files, ignore_index=True).fillna("").drop_duplicates())
         answers.append(_answers(classifier, listing, intake, workers_for(jobs, cluster)))
     if not answers:
         raise InputError(" ".join(failures.values()) or "Give at least one file or folder.")
@@ -100,15 +103,25 @@ def predict(
     return Predictions(pd.concat([each.table for each in answers] + failed, ignore_index=True), answers[-1].timeline)
 
 
-def _audio_at(path: Path) -> list[Path]:
-    if not (files := find_audio(path) if path.is_dir() else [path]):
+def _audio_at(path: Path) -> pd.DataFrame:
+    """A manifest also gives the columns that say where its segments are."""
+    files = find_audio(path) if path.is_dir() else [] if path.suffix.lower() in SUFFIXES else [path]
+    if files:
+        return pd.DataFrame({"clip": map(str, files), "path": map(Path.absolute, files)})
+    if path.is_dir() and not manifest_in(path):
         raise InputError(f"There is no audio in {path}.")
-    return files
+    if "path" not in (clips := read_listing(path).clips):
+        raise InputError(f"{path} holds features, and this model takes audio.")
+    return clips[["path", *segment_columns(clips)]].assign(clip=clips["path"].map(str))
 
 
 def _answers(classifier: Classifier, listing: Listing, intake: Intake, workers: Workers) -> Predictions:
-    cutting = intake.cutting if intake.cutting.chosen else Cutting(segment="none")
-    given = with_given_segments(listing) if cutting.segment == "given" else listing
+    unasked = Cutting(segment="given" if segment_columns(listing.clips) else "none")
+    cutting = intake.cutting if intake.cutting.chosen else unasked
+    if cutting.segment == "none":
+        given = replace(listing, clips=listing.clips.drop_duplicates("clip"))
+    else:
+        given = with_given_segments(listing, classes=classifier.predictor.classes)
     measured = measure_clips(given, replace(intake, cutting=cutting), workers)
     clips, answers = measured.clips, classifier.classify(measured.features)
     errors = {skipped.file: skipped.reason for skipped in measured.skipped}

@@ -13,11 +13,12 @@ import pandas as pd
 from cry_experiments.config import Cutting
 from cry_experiments.corpus import label_files
 from cry_experiments.corpus.cutting import NO_CRY, cut
+from cry_experiments.corpus.given_segments import segment_columns
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.corpus.sources import Paths, as_paths
 from cry_experiments.corpus.tables import SUFFIXES
-from cry_experiments.corpus.tables.columns import time_columns
 from cry_experiments.evaluation.spectrograms import spectrogram_pages
 from cry_experiments.terminal import progress_bar, results, say
 from cry_experiments.text import count, some, spreadsheet_csv
@@ -36,6 +37,7 @@ class Segmentation(Outcome):
     """`file`, `start` and `end`."""
     without_a_cry: list[str]
     folder: Path
+    labelled: bool
 
     def as_json(self) -> list[dict[str, Any]]:
         return self.cries.to_dict("records")
@@ -43,16 +45,18 @@ class Segmentation(Outcome):
     def show(self) -> None:
         seconds = (self.cries["end"] - self.cries["start"]).sum()
         recordings = count(self.cries["file"].nunique(), "recording")
-        results.print(f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all.")
+        if len(self.cries):
+            results.print(f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all.")
         if self.without_a_cry:
             results.print(f"No cry in {some(self.without_a_cry)}.", soft_wrap=True)
-        results.print(f"{self.folder} has them in cries.csv, and in a label file for each recording.", soft_wrap=True)
+        results.print(f"{self.folder} has cries.csv, and a label file for each recording.", soft_wrap=True)
         results.print("Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:")
-        results.print(f"  cry train --data {shlex.quote(str(self.folder))}", soft_wrap=True)
+        command = "train --data" if self.labelled else "predict --segment given MODEL_URI"
+        results.print(f"  cry {command} {shlex.quote(str(self.folder))}", soft_wrap=True)
 
 
 def segment(
-    *paths: str | Path,
+    *paths: Paths,
     out: str | Path | None = None,
     pictures: bool = True,
     jobs: int | None = None,
@@ -60,7 +64,7 @@ def segment(
 ) -> Segmentation:
     """`paths` are recordings, folders or manifests. A corpus's labels and subjects are carried over."""
     folder, workers = _empty_folder(out), workers_for(jobs, cluster)
-    recordings = _recordings([Path(path).expanduser() for path in paths])
+    recordings = _recordings(as_paths(paths))
     found = cut(recordings, Cutting(segment="cries"), workers)
     failures = [skipped for skipped in found.skipped if not skipped.reason.startswith(NO_CRY)]
     for name, reason in failures:
@@ -84,7 +88,8 @@ def segment(
         from cry_experiments.tracking.runs import new_run
 
         new_run("segment", "segment").log_folder(folder)
-    return Segmentation(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder)
+    labelled = "label" in readable and readable["label"].replace("", None).nunique() > 1
+    return Segmentation(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
 
 
 def _empty_folder(asked: str | Path | None) -> Path:
@@ -112,8 +117,7 @@ def _recordings(paths: list[Path]) -> Listing:
     if not tables:
         raise InputError("Give at least one file or folder.")
     clips = pd.concat(tables, ignore_index=True)
-    times = [column.name for own in time_columns(clips.columns) for column in own]
-    clips = clips.drop(columns=[*times, label_files.COLUMN], errors="ignore")
+    clips = clips.drop(columns=segment_columns(clips))
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
     # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
     others = clips.columns.difference(["clip", "path"])

@@ -42,7 +42,7 @@ class StoreContents(Outcome):
         if rows:
             results.print(table(["Set", "Clips", "Features", "MB", "Folder"], rows))
         if aids := sorted({Peaks.name, Cries.name, Windows.name} & {entry["extractor"] for entry in self.sets}):
-            results.print(f"No model's input, but what copies are found and recordings cut by: {', '.join(aids)}.")
+            results.print(f"These sets only serve to find copies and to cut recordings: {', '.join(aids)}.")
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,21 @@ class Compaction(Outcome):
     damaged_removed: int
     checkpoints_removed: int
 
+    def show(self) -> None:
+        removed = count(self.damaged_removed, "damaged part"), count(self.checkpoints_removed, "stale checkpoint")
+        results.print(
+            f"{count(self.parts_before, 'part')} became {self.parts_after:,}. Removed {' and '.join(removed)}."
+        )
+
 
 @dataclass(frozen=True)
 class Export(Outcome):
     path: Path
     clips: int
     features: int
+
+    def show(self) -> None:
+        results.print(f"{self.path} has {count(self.clips, 'clip')} and {count(self.features, 'feature')}.")
 
 
 def store_list() -> StoreContents:

@@ -110,7 +110,7 @@ def _cross_validate(run: Run, setup: Setup, checkpoints: Path | None) -> Trained
 
     with (
         open_pool(setup.corpus.features, setup.fitters.at_most(fits)) as pool,
-        training_progress(f"Training {setup.model.name} on {setup.device}", fits) as show,
+        training_progress(f"Training {setup.model.name} on {setup.workers.cluster or setup.device}", fits) as show,
     ):
         return cross_validate(replace(plan, job=replace(plan.job, checkpoints=checkpoints)), pool, observe)
 
