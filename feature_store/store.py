@@ -16,7 +16,7 @@ from feature_store.measuring import Row, key_of
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
 from feature_store.workers import Workers
 
-_SECONDS_IN_AN_ORDER = 1800
+_SECONDS_OF_FRAMES_AT_ONCE = 7200
 
 
 class Clip(NamedTuple):
@@ -91,7 +91,7 @@ class FeatureStore:
         missing = [asked[rows[0]] for rows in found.wanted.values() if rows[0] not in unusable]
         names = measure.feature_names() if missing else []
 
-        for batch in extract(_orders(missing, digests), measure, workers, progress):
+        for batch in extract(_orders(missing, digests, measure.framewise), measure, workers, progress):
             unusable |= {row: why for key, why in batch.items() if isinstance(why, str) for row in found.wanted[key]}
             if rows := [row for row in batch.values() if isinstance(row, Row)]:
                 recordings, values = zip(*rows, strict=True)
@@ -119,14 +119,14 @@ def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
     return digests, unreadable
 
 
-def _orders(clips: Sequence[Clip], digests: dict[Path, str]) -> list[Order]:
-    """A file is read once for many of its segments, but not for more than memory should hold the features of."""
+def _orders(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[Order]:
+    """A file is read once for all of its segments, or again whenever their frames would take too much memory."""
     orders: dict[tuple[Path, float | None], Order] = {}
     load: dict[Path, float] = defaultdict(float)
     for path, span in clips:
-        share = load[path] // _SECONDS_IN_AN_ORDER if span else None
+        share = load[path] // _SECONDS_OF_FRAMES_AT_ONCE if span else None
         order = orders.setdefault((path, share), Order(path, digests[path], []))
         if span:
             order.spans.append(span)
-            load[path] += max(span.end - span.start, 1)
+            load[path] += span.end - span.start if framewise else 0
     return list(orders.values())

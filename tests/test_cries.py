@@ -133,6 +133,8 @@ def test_predict_follows_label_files_and_leaves_out_other_sounds(run, new, tmp_p
     (found.folder / "pain.txt").write_text(labels)
     assert starts(found.folder, segment="given") == [first]
     assert starts(found.folder / "cries.csv", segment="given") == list(found.cries["start"])
+    (tmp_path / "manifest.csv").write_text("file,start,end\npain.wav,1,2\n")
+    assert starts(tmp_path, segment="given") == [1]
     (tmp_path / "pain.txt").write_text(labels)
     assert starts([tmp_path / "pain.wav"]) == pytest.approx([first], abs=0.1)
 

@@ -23,6 +23,7 @@ from cry_experiments.models._epoch_scores import epoch_scores
 from cry_experiments.models._images import masked
 from cry_experiments.models._total_variability import em_step
 from cry_experiments.tracking.models import load_classifier
+from feature_store.errors import InputError
 from tests.rows import fitted, spectrograms
 from tests.support import load_corpus
 
@@ -177,3 +178,10 @@ def test_real_weights_tell_the_generated_classes_apart(cries, experiment):
     ]
     assert min(run.metrics["cv_uar"] for run in runs) > 0.7
     assert_registered_models_agree_with_their_stored_features(cries, runs)
+
+
+def test_a_preset_may_name_the_backbone_that_a_stored_model_has_pinned():
+    stored = cnn("microsoft/resnet-50@1234")
+    assert stored.continued({"backbone": "resnet50", "epochs": 3}) == stored.changed({"epochs": 3})
+    with pytest.raises(InputError, match="need backbone"):
+        stored.continued({"backbone": "resnet18"})

@@ -181,6 +181,8 @@ def test_notes_beside_a_clip_and_the_time_of_its_recording_leave_it_whole(audio,
         (["baby1", "baby2"], ["hunger", "pain"], ["hunger", "pain"] * 2),
         (["hunger", "pain"], ["1", "2"], ["hunger", "hunger", "pain", "pain"]),
         (["", ""], ["1", "2"], ["1", "2"] * 2),
+        (["babble", "cry"], ["cry"], ["babble", "cry"]),
+        (["", ""], ["cry 1", "alarm", ""], ["cry", "alarm"] * 2),
     ],
 )
 def test_a_marks_text_is_a_class_a_count_or_another_sound(tmp_path, folders, texts, labels):
@@ -190,7 +192,35 @@ def test_a_marks_text_is_a_class_a_count_or_another_sound(tmp_path, folders, tex
         (tmp_path / folder / f"{number}.txt").write_text("".join(f"{n}\t{n + 1}\t{t}\n" for n, t in enumerate(texts)))
     listing = list_clips(locate(str(tmp_path)), Config())
     assert list(listing.clips["label"].str.lower()) == labels
-    assert ["'nurse'" in reason for _, reason in listing.skipped] == [True, True] * ("nurse" in texts)
+    assert sum("'nurse'" in reason for _, reason in listing.skipped) == 2 * ("nurse" in texts)
+
+
+def marked(folder, texts_by_class):
+    for name, texts in texts_by_class.items():
+        (folder / name).mkdir()
+        (folder / name / "a.wav").touch()
+        (folder / name / "a.txt").write_text("".join(f"{n};{n + 1};{text}\n" for n, text in enumerate(texts)))
+    return folder
+
+
+def test_one_blank_mark_doesnt_make_the_classes_other_sounds(tmp_path):
+    corpus = marked(tmp_path, {"baby1": ["pain", "hunger"], "baby2": ["pain", ""]})
+    assert [label for _, label in given(corpus)] == ["pain", "hunger", "pain"]
+
+
+def test_a_class_that_only_label_files_have_is_kept_if_it_is_asked_for(tmp_path):
+    corpus = marked(tmp_path, {"pain": ["cry", "hunger"], "tired": ["cry"]})
+    assert [label for _, label in given(corpus, classes="pain,tired,hunger")] == ["pain", "hunger", "tired"]
+
+
+def test_numbers_that_may_be_counts_or_classes_stop_the_run(tmp_path):
+    with pytest.raises(InputError, match="may count its cries or name other classes"):
+        given(marked(tmp_path, {"1": ["1", "2"], "2": ["1", "2"]}))
+
+
+def test_whole_seconds_beside_decimals_are_times_too(tmp_path):
+    (tmp_path / "a.txt").write_text("0,3,pain\n4.5,6.5,pain\n7,8,pain\n")
+    assert [mark.span for mark in read_marks(tmp_path / "a.txt")] == [(0, 3), (4.5, 6.5), (7, 8)]
 
 
 def test_times_that_mostly_lie_past_the_end_stop_the_run(cries, tmp_path):

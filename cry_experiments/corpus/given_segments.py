@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from cry_experiments.corpus import label_files
 from cry_experiments.corpus.label_files import Mark, read_marks
 from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.mark_texts import with_marks_as_labels
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.tables.columns import time_columns
-from cry_experiments.corpus.times import segment_name, span_of
+from cry_experiments.corpus.times import span_of
 from cry_experiments.text import count, folded, is_blank, some
 from feature_store.audio import Span
 from feature_store.errors import InputError
@@ -25,7 +25,7 @@ _OTHER_MEANING = "If these columns mean something else, add --segment none."
 def with_given_segments(listing: Listing, label: str = "label", classes: Iterable[str] = ()) -> Listing:
     """Adds `span` if there are any, with None for a whole file.
 
-    `label` is the column that is to be predicted. `classes` are a stored model's, for recordings that have none.
+    `label` is the column that is to be predicted. `classes` are any that are known beside the recordings' own.
     """
     clips = listing.clips
     if "path" not in clips:
@@ -41,7 +41,7 @@ def with_given_segments(listing: Listing, label: str = "label", classes: Iterabl
     empty = [own == [] for own in found]
     skipped = [Skipped(name, "no segments: its label file marks none") for name in clips["clip"][empty]]
     segments = marked[[not own for own in empty]].explode("mark")
-    return _labelled(replace(listing, clips=segments, skipped=listing.skipped + skipped), label, classes)
+    return with_marks_as_labels(replace(listing, clips=segments, skipped=listing.skipped + skipped), label, classes)
 
 
 def segment_columns(clips: pd.DataFrame) -> list[str]:
@@ -57,38 +57,6 @@ def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> No
             f"{count(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
             "Times are seconds from the start of the file. If they mean something else, add --segment none."
         )
-
-
-def _labelled(listing: Listing, label: str, known: Iterable[str]) -> Listing:
-    """A mark's text is a class, unless the recordings have classes and the marks tell cries from other sounds."""
-    clips = listing.clips
-    marks, inherited = list(clips["mark"]), list(clips.get("label", [""] * len(clips)))
-    classes = {folded(name) for name in (*inherited, *known) if name}
-    texts = [
-        mark.text if mark and not _inherits(mark, own, classes) else ""
-        for mark, own in zip(marks, inherited, strict=True)
-    ]
-    foreign = np.array([bool(text) and folded(text) not in classes for text in texts], bool)
-    marks_cries = any(mark and not own for mark, own in zip(marks, foreign, strict=True))
-    other_sounds = foreign & (marks_cries and (len(classes) > 1 or folded(label) != "label"))
-
-    clips = clips.drop(columns="mark").assign(
-        span=pd.Series([mark and mark.span for mark in marks], dtype=object).to_numpy()
-    )
-    if any(texts):
-        clips["label"] = [text or own for text, own in zip(texts, inherited, strict=True)]
-    skipped = [
-        Skipped(segment_name(name, span), f"another sound: it is marked '{text}', which is no class")
-        for name, span, text in clips[other_sounds].filter(["clip", "span", "label"]).to_numpy().tolist()
-    ]
-    notes = ["The label files' texts are the classes."] * bool((foreign & ~other_sounds).any())
-    return replace(listing, clips=clips[~other_sounds], skipped=listing.skipped + skipped, notes=listing.notes + notes)
-
-
-def _inherits(mark: Mark, own_class: str, classes: set[str]) -> bool:
-    """A bare number counts the cries, unless it is a class or the recording has none."""
-    is_code = mark.text.isdecimal() and not own_class
-    return mark.is_plain and not is_code and folded(mark.text) not in classes
 
 
 def _listed(clips: pd.DataFrame) -> list[Span | None]:

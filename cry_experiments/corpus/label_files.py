@@ -46,8 +46,12 @@ def audacity_labels(spans: list[Span]) -> str:
 def _audacity(path: Path) -> list[Mark] | None:
     # A line that starts with a backslash holds the frequencies of the label above it.
     lines = enumerate((line[:_LONGEST_LINE] for line in read_text(path).splitlines()), 1)
-    rows = {number: _row(line) for number, line in lines if line.strip(' \t;,"') and not line.startswith("\\")}
-    if rows and not any(row.times == 2 for row in rows.values()):
+    filled = {number: line for number, line in lines if line.strip(' \t;,"') and not line.startswith("\\")}
+    readings = {separator: {number: _row(line, separator) for number, line in filled.items()} for separator in "\t;, "}
+    separator, rows = max(readings.items(), key=lambda reading: sum(row.times == 2 for row in reading[1].values()))
+    times = "".join(row.start + row.end for row in rows.values() if row.times == 2)
+    # A note may begin with two numbers too, but then has neither a table's separator nor decimals.
+    if rows and not re.search("." if separator in "\t;" else r"[.,]\d", times):
         return None
     marks: list[Mark] = []
     for number, row in rows.items():
@@ -66,15 +70,9 @@ class _Row(NamedTuple):
     """How many of the first two cells are times."""
 
 
-def _row(line: str) -> _Row:
-    """Audacity parts cells by tabs. A note may begin with two numbers too, but then without a tab or decimals."""
-    rows = []
-    for separator in "\t" if "\t" in line else ";, ":
-        start, end, *rest = *next(csv.reader([line], delimiter=separator, skipinitialspace=True)), "", ""
-        is_label = separator == "\t" or re.search(r"[.,]\d", start + end)
-        times = sum(seconds(cell) is not None for cell in (start, end)) if is_label else 0
-        rows.append(_Row(start, end, tidy(" ".join(rest)), times))
-    return max(rows, key=lambda row: row.times)
+def _row(line: str, separator: str) -> _Row:
+    start, end, *rest = *next(csv.reader([line], delimiter=separator, skipinitialspace=True)), "", ""
+    return _Row(start, end, tidy(" ".join(rest)), sum(seconds(cell) is not None for cell in (start, end)))
 
 
 def _textgrid(path: Path) -> list[Mark]:

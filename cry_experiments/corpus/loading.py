@@ -32,7 +32,9 @@ def list_unannotated(source: Source, config: Config) -> Listing:
     listing = read_listing(source.path, config.label)
     if listing.features is not None:
         return listing
-    return once_each(listing) if config.segment == "none" else with_given_segments(listing, config.label)
+    return (
+        once_each(listing) if config.segment == "none" else with_given_segments(listing, config.label, config.classes)
+    )
 
 
 def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()) -> Measured:

@@ -1,7 +1,7 @@
 """A ResNet on log-mel images. By default only a new head is trained, which needs no GPU."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, ClassVar, Literal, Self, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from cry_experiments.models._base import Range, Task, Weights
 from cry_experiments.models._images import image_of, masked
 from cry_experiments.models._network import Network, Stage
 from cry_experiments.models._resnet import ResNet
-from feature_store.pretrained import Pretrained, find_pretrained
+from feature_store.pretrained import find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
 _FORWARD_PASSES_IN_AN_UPDATE = 3.5
@@ -61,13 +61,21 @@ class Cnn(Network):
         return model
 
     def pinned(self) -> Self:
-        return self.changed({"backbone": str(self._source())})
+        return self.changed({"backbone": str(find_pretrained(self._place))})
 
-    def _source(self) -> Pretrained:
-        return find_pretrained(_BACKBONES.get(self.backbone.lower().replace("-", ""), self.backbone))
+    def continued(self, settings: Mapping[str, Any]) -> Self:
+        """A preset names the backbone that the stored settings have pinned."""
+        named = self.spelt(settings)
+        if self.changed(named)._place == self.backbone.rpartition("@")[0]:
+            del named["backbone"]
+        return super().continued(named)
+
+    @property
+    def _place(self) -> str:
+        return _BACKBONES.get(self.backbone.lower().replace("-", ""), self.backbone)
 
     def build(self, n_features: int, n_classes: int) -> nn.Module:
-        source = self._source()
+        source = find_pretrained(self._place)
         trunk = (
             source.load(ResNetModel) if self.pretrained else ResNetModel(ResNetConfig.from_pretrained(source.folder))
         )

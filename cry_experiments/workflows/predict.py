@@ -14,7 +14,7 @@ from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.loading import measure_clips
 from cry_experiments.corpus.readers import read_listing, table_folder
-from cry_experiments.corpus.readers.table import manifest_in
+from cry_experiments.corpus.readers.table import accepts as accepts_as_table
 from cry_experiments.corpus.sources import Paths, as_paths
 from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.corpus.tables import SUFFIXES
@@ -91,7 +91,7 @@ def predict(
             if classifier.feature_set == TABLE and (path.suffix.lower() in SUFFIXES or table_folder.accepts(path)):
                 answers.append(_answers(classifier, read_listing(path), intake, Workers()))
             else:
-                files.append(_audio_at(path))
+                files.append(_audio_at(path, intake.cutting))
         except InputError as error:
             failures[str(path)] = str(error)
     if files:
@@ -103,16 +103,17 @@ def predict(
     return Predictions(pd.concat([each.table for each in answers] + failed, ignore_index=True), answers[-1].timeline)
 
 
-def _audio_at(path: Path) -> pd.DataFrame:
-    """A manifest also gives the columns that say where its segments are."""
+def _audio_at(path: Path, cutting: Cutting) -> pd.DataFrame:
+    """With a manifest's columns, if it says where the segments are."""
     files = find_audio(path) if path.is_dir() else [] if path.suffix.lower() in SUFFIXES else [path]
-    if files:
-        return pd.DataFrame({"clip": map(str, files), "path": map(Path.absolute, files)})
-    if path.is_dir() and not manifest_in(path):
+    if (cutting.chosen or not files) and accepts_as_table(path):
+        if "path" not in (clips := read_listing(path).clips):
+            raise InputError(f"{path} holds features, and this model takes audio.")
+        if segment_columns(clips) or not files:
+            return clips[["path", *segment_columns(clips)]].assign(clip=clips["path"].map(str))
+    if not files:
         raise InputError(f"There is no audio in {path}.")
-    if "path" not in (clips := read_listing(path).clips):
-        raise InputError(f"{path} holds features, and this model takes audio.")
-    return clips[["path", *segment_columns(clips)]].assign(clip=clips["path"].map(str))
+    return pd.DataFrame({"clip": map(str, files), "path": map(Path.absolute, files)})
 
 
 def _answers(classifier: Classifier, listing: Listing, intake: Intake, workers: Workers) -> Predictions:

@@ -1,0 +1,48 @@
+"""What the text of a label file's mark means: a cry of its recording's class, a class, or another sound."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pandas as pd
+
+from cry_experiments.corpus.label_files import CRY
+from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.corpus.times import segment_name
+from cry_experiments.text import folded
+from feature_store.errors import InputError
+
+
+def with_marks_as_labels(listing: Listing, label: str, known: Iterable[str]) -> Listing:
+    """Turns each clip's `mark`, which is None for a whole file, into its `span` and its `label`."""
+    marks = listing.clips["mark"].to_list()
+    clips = listing.clips.drop(columns="mark").assign(span=[mark and mark.span for mark in marks])
+    inherited = clips.get("label", pd.Series("", clips.index, str))
+    classes = {folded(name) for name in (*inherited, *known) if name}
+    texts = pd.Series([mark.text if mark else "" for mark in marks], clips.index, str)
+    is_class, is_number = texts.map(folded).isin(classes), texts.str.isdecimal()
+    _refuse_numbers_of_two_meanings(clips[is_number & is_class & (inherited != "") & (texts != inherited)])
+    plain = pd.Series([not mark or mark.is_plain for mark in marks], clips.index, bool) & ~(
+        is_number & (inherited == "")
+    )
+    foreign = ~plain & ~is_class
+    if plain.all():
+        return replace(listing, clips=clips)
+
+    clips["label"] = inherited.where(plain, texts)
+    most_files_have_cries = (~foreign).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
+    if not foreign.any() or (most_files_have_cries and (len(classes) > 1 or folded(label) != "label")):
+        reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
+        others = [Skipped(segment_name(c.clip, c.span), reason.format(c.label)) for c in clips[foreign].itertuples()]
+        return replace(listing, clips=clips[~foreign], skipped=listing.skipped + others)
+    if len(classes) != 1:  # what the recordings have, if anything, is not of a kind with the label files' classes
+        clips["label"] = texts.mask(plain & (texts != ""), CRY)
+    return replace(listing, clips=clips, notes=[*listing.notes, "The label files' texts are the classes."])
+
+
+def _refuse_numbers_of_two_meanings(clips: pd.DataFrame) -> None:
+    if len(clips):
+        raise InputError(
+            f"The label file of {clips['clip'].iloc[0]} has numbers that may count its cries or name other classes. "
+            "Write `cry` for a cry of the recording's class, or take the recordings' own labels out of the manifest."
+        )
