@@ -79,7 +79,7 @@ def test_two_workers_give_the_features_and_predictions_of_one_process_even_if_on
     np.testing.assert_array_equal(spread.values, local.values)
 
     def both_are_training():
-        return sum(path.stat().st_size > 0 for path in tmp_path.glob("home/scratch/*/*.jsonl")) > 1
+        return sum(path.stat().st_size > 0 for path in tmp_path.glob("home/scratch/**/*.jsonl")) > 1
 
     run = killing_one(
         add_worker(),
