@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,12 +18,13 @@ from mlflow import MlflowClient
 
 import cry_experiments as cry
 from cry_experiments.home import checkpoints
+from cry_experiments.tracking.runs import new_run
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor
 from feature_store.parts import part_paths
 from feature_store.store import FeatureStore
 from feature_store.upkeep import compact, stored_sets
-from tests.support import CRY, answers, free_port, predictions_of, run_cry, runs_in, wait_until
+from tests.support import CRY, answers, free_port, load_corpus, predictions_of, run_cry, runs_in, wait_until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 COMPARE13, LOGMEL = load_extractor("compare13"), load_extractor("logmel")
@@ -206,3 +209,11 @@ def test_four_first_runs_at_once_in_an_empty_folder_all_finish(cries, tmp_path):
     runs = runs_in(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), "first")
     assert [run.info.status for run in runs] == ["FINISHED"] * 4
     assert not [own.damaged for own in stored_sets(tmp_path / "home/features") if own.damaged]
+
+
+def test_runs_that_record_a_new_corpus_at_the_same_moment_all_have_it(cries, client, experiment):
+    corpus, together = load_corpus(cries, features="mfcc"), threading.Barrier(4)
+    runs = [new_run("racing", "train", f"{experiment}-{number // 4}") for number in range(12)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda run: (together.wait(30), run.log_corpus(corpus, "training")), runs))
+    assert [len(client.get_run(run.id).inputs.dataset_inputs) for run in runs] == [1] * 12

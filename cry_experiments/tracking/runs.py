@@ -85,7 +85,11 @@ class Run:
         profile = {"num_rows": len(corpus.clips), "classes": corpus.clips["label"].value_counts().to_dict()}
         source = json.dumps({"uri": str(corpus.source.path)})
         dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
-        self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])])
+        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])]
+        try:
+            self.client.log_inputs(self.id, inputs)
+        except MlflowException:  # of runs that add one dataset at the same moment, MLflow refuses all but the first
+            self.client.log_inputs(self.id, inputs)
         self.set_tags({"cry.corpus": corpus.fingerprint, "cry.corpus_name": corpus.source.name})
         self.set_tags({"cry.synthetic": str(corpus.source.synthetic).lower()})
 
