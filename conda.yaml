@@ -22,8 +22,10 @@ dependencies:
       - pandas==3.1.2
       - platformdirs==4.16.0
       - pooch==1.9.0
+      - praatio==6.2.2
       - pyarrow==26.0.1
       - pydantic==2.14.4
+      - pympi-ling==1.71
       - pytorch-lightning==2.6.6
       - pytorch-tabnet==4.1.0
       - pyyaml==6.0.5
@@ -31,6 +33,7 @@ dependencies:
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
+      - skops==0.16.0
       - sqlalchemy==2.1.10
       - threadpoolctl==3.8.0
       - torch==2.13.0

@@ -71,6 +71,7 @@ class Cutting(Settings):
     segment: Literal["cries", "given", "none"] | None = None
     window: float | None = Field(None, ge=0.1, le=3600)
     hop: float | None = Field(None, ge=0.01)
+    tier: str | None = None
 
     @model_validator(mode="after")
     def _is_one_way(self) -> Self:
@@ -86,7 +87,7 @@ class Cutting(Settings):
 
     @property
     def cutting(self) -> "Cutting":
-        return Cutting(segment=self.segment, window=self.window, hop=self.hop)
+        return Cutting(segment=self.segment, window=self.window, hop=self.hop, tier=self.tier)
 
 
 class Config(Cutting):

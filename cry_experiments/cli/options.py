@@ -29,6 +29,7 @@ _OPTIONS = {
     "segment": _option(str, "cries: find them; given: the corpus's own segments; none: whole files.", "HOW"),
     "window": _option(float, "Cut recordings into windows of this length.", "SECONDS"),
     "hop": _option(float, "From one window's start to the next. Default: a window's length.", "SECONDS"),
+    "tier": _option(str, "The tier of a TextGrid or an ELAN file that marks the cries. Default: the infant's.", "NAME"),
     "split": _option(str, "subject (the default), or clip, which lets one infant be on both sides.", "BY"),
     "folds": _option(int, "Default: 5. With 1, only the first of them is scored.", "K"),
     "test_size": _option(float, "The share of subjects to hold out as a test part.", "F"),
@@ -43,7 +44,7 @@ _OPTIONS = {
     "device": _option(str, "auto (the default), cpu, cuda, cuda:N or mps.", "NAME"),
     "experiment": _option(str, "The MLflow experiment.", "NAME"),
 }
-CUTTING = ("segment", "window", "hop")
+CUTTING = ("segment", "window", "hop", "tier")
 CORPUS = ("data", "label", "classes", "subject_pattern", *CUTTING)
 SPLIT = ("split", "folds", "test_size")
 WORKERS = ("jobs", "cluster")
