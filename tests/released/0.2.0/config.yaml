@@ -1,0 +1,21 @@
+format_version: 1
+model: knn
+data: cries
+features: egemaps,mfcc
+label: label
+classes: []
+split: subject
+folds: 2
+seed: 0
+settings:
+  select: anova
+  keep: 5
+  mcgp_population: 30
+  mcgp_generations: 15
+  mcgp_weight_generations: 20
+  mcgp_target: 1.0
+  class_weight: balanced
+  scale: standard
+  clip: 3.0
+  neighbours: 3
+  metric: euclidean
