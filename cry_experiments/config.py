@@ -11,17 +11,19 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from cry_experiments.text import folded, read_text
 from feature_store.errors import InputError, require_format, unknown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRESETS = Path(__file__).with_name("presets")
 
 
 def _split_commas(value: object) -> object:
     if isinstance(value, str | int | float):
-        return [item.strip() for item in str(value).strip("[]()").split(",") if item.strip()]
+        items = re.sub(r"^[\[(](.*)[\])]$", r"\1", str(value).strip()).split(",")
+        return [item.strip() for item in items if item.strip()]
     return value
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+Names = Annotated[tuple[str, ...], CommaSeparated]
 
 
 def listed(names: str | Sequence[str] | None) -> list[str]:
@@ -95,9 +97,14 @@ class Config(Cutting):
     model: str = "tabnet"
     data: str = "demo"
     features: str | None = None
+    level: Literal["normalise", "keep"] | None = None
     label: str = "label"
-    classes: Annotated[tuple[str, ...], CommaSeparated] = ()
+    label_pattern: str | None = None
+    classes: Names = ()
     subject_pattern: str | None = None
+    confounds: Names = ()
+    use_columns: Names = ()
+    ignore_columns: Names = ()
     split: Literal["subject", "clip"] = "subject"
     folds: int = Field(5, ge=1)
     test_size: float | None = Field(None, gt=0, lt=1)
@@ -107,12 +114,17 @@ class Config(Cutting):
     search_space: dict[str, Any] = {}
     grid: dict[str, list[Any]] | list[dict[str, Any]] = []
 
-    @field_validator("subject_pattern")
+    @field_validator("level", mode="before")
+    @classmethod
+    def _either_spelling(cls, level: object) -> object:
+        return folded(level).replace("z", "s") if isinstance(level, str) else level
+
+    @field_validator("subject_pattern", "label_pattern")
     @classmethod
     def _has_a_group(cls, pattern: str | None) -> str | None:
         try:
             if pattern is not None and not re.compile(pattern).groups:
-                raise ValueError(r"put the subject's part in parentheses, as in '^(baby\d+)'")
+                raise ValueError(r"put the part to take in parentheses, as in '^(baby\d+)'")
         except re.error as error:
             raise ValueError(f"not a regular expression ({error})") from error
         return pattern
@@ -169,6 +181,8 @@ def _read(path: Path) -> dict[str, Any]:
         if str(version := values.get("format_version")).isdecimal():
             require_format("The file", int(str(version)), FORMAT_VERSION)
         values = _without_blanks(Config.spelt(values))
+        if version == "1":  # that format knew only clips at their own level
+            values = {"level": "keep"} | values | {"format_version": FORMAT_VERSION}
         Config.parse(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

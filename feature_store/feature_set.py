@@ -10,6 +10,7 @@ import numpy as np
 from feature_store.audio import Span
 from feature_store.errors import InputError
 from feature_store.extractors import Extractor, load_extractor
+from feature_store.level import Level, Normalised
 from feature_store.measuring import Row, keys_of, measure_file
 from feature_store.store import Features
 
@@ -21,13 +22,13 @@ class FeatureSet:
     """Otherwise any frames are summed up by their mean and deviation."""
 
     @classmethod
-    def parse(cls, spelling: str, framewise: bool = False) -> Self:
+    def parse(cls, spelling: str, framewise: bool = False, level: Level = "keep") -> Self:
         extractors = tuple(load_extractor(word) for word in spelling.split(",") if word.strip())
         if not extractors or len({extractor.name for extractor in extractors}) < len(extractors):
             raise InputError(f"--features {spelling}: name each feature set once, as in compare13,whisper.")
         if framewise and not (len(extractors) == 1 and extractors[0].framewise):
             raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
-        return cls(extractors, framewise)
+        return cls(extractors if level == "keep" else tuple(map(Normalised, extractors)), framewise)
 
     def __str__(self) -> str:
         return ",".join(extractor.spelling for extractor in self.extractors)

@@ -15,13 +15,13 @@ def hann(size: int) -> np.ndarray:
 def log_mel(samples: np.ndarray, rate: int, window: int, hop: int, bands: int) -> np.ndarray:
     """Decibels, with a row for each frame. Frames are centred on multiples of `hop`."""
     frames = sliding_window_view(np.pad(samples, window // 2, "reflect"), window)[::hop]
-    filters, taper = _mel_filters(rate, window, bands), hann(window)
+    filters, taper = mel_filters(rate, window, bands), hann(window)
     pieces = np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))
     power = np.concatenate([np.abs(rfft(piece * taper)) ** 2 @ filters for piece in pieces])
     return 10 * np.log10(np.maximum(power, _FLOOR))
 
 
-def _mel_filters(rate: int, window: int, bands: int) -> np.ndarray:
+def mel_filters(rate: int, window: int, bands: int) -> np.ndarray:
     """Triangles on HTK's mel scale, from 0 Hz to half the rate."""
     edges = 700 * (np.geomspace(1, 1 + rate / 2 / 700, bands + 2) - 1)
     hertz = np.fft.rfftfreq(window, 1 / rate)

@@ -22,6 +22,8 @@ _SECONDS_OF_FRAMES_AT_ONCE = 7200
 class Clip(NamedTuple):
     path: Path
     span: Span | None = None
+    digest: str | None = None
+    """Of the file, if it is known already."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,10 @@ class FeatureStore:
     ) -> Features:
         """Each batch is written as it is ready, so a killed extraction loses a few seconds."""
         asked = [clip if isinstance(clip, Clip) else Clip(clip) for clip in clips]
-        digests, unreadable = _digests({clip.path for clip in asked})
+        digests, unreadable = _digests({clip.path for clip in asked if not clip.digest})
+        digests |= {clip.path: clip.digest for clip in asked if clip.digest}
         unusable = {row: unreadable[clip.path] for row, clip in enumerate(asked) if clip.path in unreadable}
-        found = self.read([key_of(digests.get(path, ""), span) for path, span in asked], measure, in_memory)
+        found = self.read([key_of(digests.get(path, ""), span) for path, span, _ in asked], measure, in_memory)
         cached = len(found.recordings)
         missing = [asked[rows[0]] for rows in found.wanted.values() if rows[0] not in unusable]
         names = measure.feature_names() if missing else []
@@ -123,7 +126,7 @@ def _orders(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) ->
     """A file is read once for all of its segments, or again whenever their frames would take too much memory."""
     orders: dict[tuple[Path, float | None], Order] = {}
     load: dict[Path, float] = defaultdict(float)
-    for path, span in clips:
+    for path, span, _ in clips:
         share = load[path] // _SECONDS_OF_FRAMES_AT_ONCE if span else None
         order = orders.setdefault((path, share), Order(path, digests[path], []))
         if span:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ def load_corpus(data, framewise=False, **options):
     config = Config.parse({"data": str(data), **options})
     source = locate(config.data)
     return build_corpus(
-        source, measure_clips(list_clips(source, config), Intake(config.features, config.cutting, framewise))
+        source, measure_clips(list_clips(source, config), replace(Intake.of(config), framewise=framewise))
     )
 
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pandas as pd
@@ -115,3 +116,32 @@ def test_the_generator_follows_its_seed(tmp_path):
         ]
 
     assert digests("a", 0) == digests("b", 0) != digests("c", 1)
+
+
+def test_audio_under_two_labels_still_joins_its_subjects(cries, tmp_path):
+    folder = class_folders(cries, tmp_path / "folders")
+    original = min((folder / "pain").iterdir())
+    shutil.copy(original, folder / "hunger" / max((folder / "hunger").iterdir()).name.replace(".wav", "b.wav"))
+    corpus = load_corpus(folder, subject_pattern="^([^_]+)_")
+    joined = corpus.clips[corpus.clips["subject"].isin(corpus.conflicting["subject"])]
+    assert (joined["subject"].nunique(), joined["group"].nunique()) == (2, 1)
+
+
+def test_a_flat_folder_is_refused_with_the_patterns_that_read_it(tmp_path):
+    names = [
+        f"{infant}_{kind}0{take}.wav" for infant in ("AMJ", "BEL", "CAA", "ZEP") for kind in "BD" for take in "123"
+    ]
+    with pytest.raises(InputError, match="None of the 24 clips has a label") as refusal:
+        listed(tmp_path, names)
+    first = {role: re.search(f"--{role}-pattern '(.+?)'", str(refusal.value))[1] for role in ("label", "subject")}
+    clips = listed(tmp_path, [], label_pattern=first["label"], subject_pattern=first["subject"]).clips
+    assert list(clips["subject"] + "_" + clips["label"]) == [name[:5] for name in names]
+
+
+def test_a_full_stop_makes_no_class(tmp_path):
+    assert list(listed(tmp_path, ["pain/1.wav", "pain/2.wav", "Pain./3.wav"]).clips["label"]) == ["pain"] * 3
+
+
+def test_a_subject_of_two_sexes_gets_a_note(tmp_path):
+    listing = listed(tmp_path, [f"{INSTALL}-1-1.0-m-04-hu.3gp", f"{INSTALL}-2-1.0-f-04-hu.3gp"])
+    assert "1 subject disagree on `sex`" in listing.notes[-1]

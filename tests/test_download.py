@@ -6,8 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from cry_experiments.corpus import pain
 from cry_experiments.corpus.donateacry import AUDIO_FINGERPRINT, CLEANED_FOLDER, COMMIT, audio_fingerprint, download
 from feature_store.errors import InputError
+from feature_store.files import file_digest
+from tests.support import load_corpus
 
 
 @pytest.fixture
@@ -53,3 +56,25 @@ def test_a_bad_download_leaves_nothing(github, tmp_path, name, message):
 @pytest.mark.corpora
 def test_the_expected_fingerprint_is_that_of_the_real_corpus(corpora):
     assert audio_fingerprint(corpora / "donateacry") == AUDIO_FINGERPRINT
+
+
+def test_the_pain_corpus_goes_on_after_an_interruption_and_keeps_only_what_it_expects(github, cries, tmp_path):
+    names = [f"{infant}_{kind}01.wav" for infant in ("AB", "CD", "EF") for kind in "BD"]
+    for name, source in zip(names, sorted(cries.glob("pain/*")), strict=False):
+        shutil.copy(source, tmp_path / "served" / name)
+    (tmp_path / "digests").write_text("".join(f"{file_digest(tmp_path / 'served' / n)}  {n}\n" for n in names))
+    fetch = partial(pain.download, tmp_path / "pain", f"{github.url}/", tmp_path / "digests")
+    last = tmp_path / "served" / names[-1]
+    whole = last.read_bytes()
+    for spoil, message in {
+        last.unlink: "Couldn't download",
+        lambda: last.write_bytes(whole[:999]): "not the exp",
+    }.items():
+        spoil()
+        with pytest.raises(InputError, match=message):
+            fetch()
+    last.write_bytes(whole)
+    clips = load_corpus(fetch()).clips.sort_values("clip")
+    assert list(clips["subject"] + clips["label"])[:2] == ["ABdiscomfort", "ABpain"]
+    assert fetch() == tmp_path / "pain"
+    assert len(github.requests) == len(names) + 2

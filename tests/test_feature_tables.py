@@ -5,6 +5,8 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 import cry_experiments as cry
+from cry_experiments.config import Config
+from cry_experiments.corpus.splits import split_clips
 from cry_experiments.corpus.tables.columns import is_bookkeeping
 from cry_experiments.corpus.tables.table import MAX_COLUMNS
 from cry_experiments.text import spreadsheet_csv
@@ -150,7 +152,7 @@ class TestRealTables:
         (tmp_path / "m.csv").write_text(
             "file,label\n" + "".join(f"{path},anger\n" for path in sorted(corpora.glob("smile-audio/*")))
         )
-        ours, theirs = load_corpus(tmp_path / "m.csv"), load_corpus(corpora / "smile-csv/test_anger.csv")
+        ours, theirs = load_corpus(tmp_path / "m.csv", level="keep"), load_corpus(corpora / "smile-csv/test_anger.csv")
         assert ours.feature_names == theirs.feature_names
         np.testing.assert_allclose(ours.features, theirs.features, rtol=1e-5)
 
@@ -158,3 +160,41 @@ class TestRealTables:
 @pytest.mark.parametrize("name", ["compare13", "egemaps"])
 def test_no_opensmile_feature_is_taken_for_an_id(name):
     assert not list(filter(is_bookkeeping, load_extractor(name).feature_names()))
+
+
+@pytest.fixture
+def export(cries, tmp_path):
+    cry.store_export(tmp_path / "export.parquet", data=cries, features="egemaps", jobs=1)
+    return pd.read_parquet(tmp_path / "export.parquet")
+
+
+def test_beside_an_opensmile_set_other_columns_are_left_out_unless_asked_for(export, tmp_path):
+    export.assign(nips=np.random.default_rng(0).normal(export["label"] == "pain")).to_csv(tmp_path / "t.csv")
+    corpus = load_corpus(tmp_path / "t.csv")
+    assert (len(corpus.feature_names), "openSMILE's set: nips" in corpus.notes[-1]) == (88, True)
+    assert load_corpus(tmp_path / "t.csv", use_columns="NIPS").feature_names[-1] == "nips"
+    assert len(load_corpus(tmp_path / "t.csv", ignore_columns="F0*").feature_names) == 78
+    with pytest.raises(InputError, match="Did you mean 'nips'"):
+        load_corpus(tmp_path / "t.csv", use_columns="nip")
+
+
+def test_what_describes_a_subject_or_a_recording_is_no_feature(table, tmp_path):
+    weights = np.random.default_rng(0).normal(3, size=10)[table["subject"]]
+    table.assign(weight=weights, ward=np.arange(40) % 3).to_csv(tmp_path / "t.csv")
+    assert_holds(tmp_path / "t.csv", table)
+    assert "Taken as features of the sound: pitch[1], target_f0, flux" in load_corpus(tmp_path / "t.csv").notes[-1]
+
+
+def test_rows_that_share_a_name_stay_together_unless_they_are_of_different_infants(table, tmp_path):
+    table.assign(name=table["subject"]).drop(columns="subject").to_csv(tmp_path / "t.csv")
+    clips = split_clips(load_corpus(tmp_path / "t.csv").clips, Config(split="clip")).clips
+    assert clips.groupby("row_name")["fold"].nunique().max() == 1
+    table.assign(name=np.arange(40) % 4).to_csv(tmp_path / "t.csv")
+    assert load_corpus(tmp_path / "t.csv").clips["group"].nunique() == 10
+
+
+def test_a_pattern_never_reads_the_names_that_rows_are_given(table, tmp_path):
+    for names in ({"name": "unknown"}, {"name": ""}):
+        table.assign(**names).to_csv(tmp_path / "t.csv")
+        with pytest.raises(InputError, match="40 rows have no names"):
+            load_corpus(tmp_path / "t.csv", subject_pattern="^([^_]+)")

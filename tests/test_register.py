@@ -58,12 +58,19 @@ def test_only_the_same_corpus_and_folds_are_ranked_together(runs):
             cry.compare(runs["good"].run_id, runs[other].run_id)
 
 
-def test_register_picks_the_best_sound_run_once_and_writes_its_card(runs, client, capsys):
+def test_register_asks_which_of_the_runs_that_cannot_be_compared(runs):
+    with pytest.raises(InputError, match="can't be compared") as refusal:
+        cry.register(experiment="ward")
+    assert {name for name, run in runs.items() if run.run_id in str(refusal.value)} == {"good", "cueless"}
+
+
+def test_register_picks_the_best_sound_run_once_and_writes_its_card(runs, client):
+    client.delete_run(runs["cueless"].run_id)
     first, second = cry.register(experiment="ward"), cry.register(experiment="ward")
+    client.restore_run(runs["cueless"].run_id)
     assert first == second
     assert (first.name, first.version, first.run_id) == ("cry-classifier", 1, runs["good"].run_id)
     assert first.aliases == ["champion"]
-    assert "latest run" in capsys.readouterr().err
     card = client.get_model_version("cry-classifier", "1").description
     assert all(f"### {heading}" in card for heading in ("Data", "Protocol", "Scores", "Limits", "Licence"))
 

@@ -7,11 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from optuna.trial import TrialState
 
-from cry_experiments.config import Config
+from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
+from cry_experiments.tracking.served import ServedModel
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.search import Search
 from cry_experiments.training.studies import joining
@@ -21,15 +23,18 @@ from feature_store.peaks import Peaks
 from feature_store.store import FeatureStore
 from feature_store.upkeep import compact, stored_sets
 
+RELEASED = Path(__file__).with_name("released")
+CLIPS = sorted(RELEASED.glob("*.wav"))
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
+
+@pytest.fixture(params=sorted(RELEASED.glob("*/")), ids=lambda path: path.name)
 def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
 
 
 @pytest.mark.parametrize("extractor", [load_extractor("egemaps"), Peaks()])
 def test_its_feature_store_is_read_added_to_and_compacted(release, extractor, cries):
-    store, clips = FeatureStore(release / "features"), sorted(release.glob("*.wav"))
+    store, clips = FeatureStore(release / "features"), CLIPS
     assert store.features([*clips, next(cries.glob("pain/*"))], extractor).extracted == 1
     fresh = FeatureStore(release / "fresh").features(clips, extractor).values[1]
     for _ in range(2):
@@ -42,10 +47,19 @@ def test_its_feature_store_is_read_added_to_and_compacted(release, extractor, cr
 
 def test_its_models_give_the_answers_that_they_gave(release):
     for name, expected in json.loads((release / "p_pain.json").read_text()).items():
-        classifier = Classifier.load(release / name)
-        features = [classifier.extractors.measure(clip).values for clip in sorted(release.glob("*.wav"))]
-        np.testing.assert_allclose(classifier.classify(np.concatenate(features))["p_pain"], expected, atol=1e-3)
-        assert not classifier.cutting.chosen
+        inputs = pd.read_csv(release / "egemaps.csv") if "table" in name else {"audio": map(Path.read_bytes, CLIPS)}
+        answers = ServedModel(Classifier.load(release / name)).predict(pd.DataFrame(inputs))
+        np.testing.assert_allclose(answers["p_pain"], expected, atol=1e-3, err_msg=name)
+
+
+def test_its_models_still_know_their_subjects(release):
+    known = json.loads((release / "mlp" / "classifier.json").read_text())["seen_subjects"]
+    clips = pd.DataFrame({"subject": [known[0].upper(), "stranger"]})
+    assert list(Classifier.load(release / "mlp").exposure.met(clips)) == [True, False]
+
+
+def test_its_config_file_repeats_its_run_at_the_level_of_the_clips():
+    assert resolve_config(config=RELEASED / "0.2.0" / "config.yaml").level == "keep"
 
 
 def test_its_study_resumes_with_the_trial_that_was_running(release):

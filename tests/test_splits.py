@@ -105,3 +105,10 @@ def test_runs_that_score_different_classes_are_not_paired():
 def test_spellings_that_may_be_one_infant_stay_together():
     assert subject_key("Baby_03") == subject_key("baby3")
     assert len({subject_key(name) for name in ["1_11", "11_1", "10", "1", "100", "0"]}) == 6
+    assert len({subject_key(name) for name in ["W3-12", "W3_12", "w3 012", "W3.12", "W03–12"]}) == 1
+
+
+def test_subjects_that_share_a_recording_are_not_scored_across_given_folds():
+    clips = clip_table(BALANCED, fold=["1"] * 10 + ["2"] * 10)
+    clips.loc[10, "recording"] = clips.loc[0, "recording"]
+    assert [skipped.clip for skipped in split(clips).skipped] == ["10.wav", "11.wav"]

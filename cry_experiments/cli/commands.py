@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import cry_experiments as cry
-from cry_experiments.cli.options import CORPUS, CUTTING, RUN, SPLIT, TRAINING, WORKERS, command
+from cry_experiments.cli.options import CORPUS, CUTTING, FEATURES, RUN, SPLIT, TRAINING, WORKERS, command
 
 app = typer.Typer(
     help="Classify why a newborn cries, with scores that hold on unseen infants. A research tool, no medical device.",
@@ -25,13 +25,13 @@ ModelName = Annotated[str | None, typer.Argument(help=f"tabnet (the default), {_
 ModelUri = Annotated[str, typer.Argument(help="Such as models:/cry-classifier@champion.")]
 
 
-@command(app, "data", "features", *CUTTING, *WORKERS)
+@command(app, "data", "features", "level", *CUTTING, *WORKERS)
 def extract(**options: Any) -> Any:
     """Fill the feature store with whatever a corpus lacks."""
     return cry.extract(**options)
 
 
-@command(app, *CORPUS, "features", *WORKERS, "experiment")
+@command(app, *CORPUS, *FEATURES, *WORKERS, "experiment")
 def audit(**options: Any) -> Any:
     """Say whether a corpus can support a claim."""
     return cry.audit(**options)
@@ -55,7 +55,7 @@ def sweep(
     return cry.sweep(model, trials=trials, study=study, timeout=timeout, **options)
 
 
-@command(app, *CORPUS, "features", *SPLIT, "select", "set", *RUN)
+@command(app, *CORPUS, *FEATURES, *SPLIT, "select", "set", *RUN)
 def baselines(**options: Any) -> Any:
     """Train tabnet, mlp and linear_svc, and compare them."""
     return cry.baselines(**options)
@@ -67,13 +67,13 @@ def pairwise(model: Annotated[str, typer.Argument()] = "linear_svc", **options: 
     return cry.pairwise(model, **options)
 
 
-@command(app, *CORPUS, "features", *SPLIT, "set", *RUN)
+@command(app, *CORPUS, *FEATURES, *SPLIT, "set", *RUN)
 def reproduce(**options: Any) -> Any:
     """Run the cry study of Deleanu (2020) on a corpus, and write one report."""
     return cry.reproduce(**options)
 
 
-@command(app, *CORPUS, "features", *SPLIT, "preset", "set", *RUN)
+@command(app, *CORPUS, *FEATURES, *SPLIT, "preset", "set", *RUN)
 def select(
     models: Annotated[str | None, typer.Option(help="Default: the four classic classifiers and linear_svc.")] = None,
     selectors: Annotated[str | None, typer.Option(help="Default: all of them.")] = None,
@@ -164,7 +164,7 @@ def store_compact() -> Any:
     return cry.store_compact()
 
 
-@command(store, *CORPUS, "features", *WORKERS, name="export")
+@command(store, *CORPUS, *FEATURES, *WORKERS, name="export")
 def store_export(
     path: Annotated[Path, typer.Argument(help="A .parquet or .csv file.")],
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,

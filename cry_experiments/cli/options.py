@@ -19,11 +19,18 @@ def _option(kind: type, description: str, metavar: str | None = None) -> Any:
 
 
 _OPTIONS = {
-    "data": _option(str, "A folder, a manifest, a feature table, `donateacry` or `demo` (the default).", "PATH"),
+    "data": _option(
+        str, "A folder, a manifest, a feature table, `pain`, `donateacry` or `demo` (the default).", "PATH"
+    ),
     "features": _option(
         str, "compare13, compare16, egemaps, prosody, whisper, mfcc or logmel, or several. Default: the model's.", "A,B"
     ),
     "label": _option(str, "The column to predict. Default: label.", "COLUMN"),
+    "label_pattern": _option(str, "Its first group is the label in a file's name; with a /, in its path.", "REGEX"),
+    "level": _option(str, "normalise (the default) brings clips to one level; keep leaves their volume.", "HOW"),
+    "confounds": _option(str, "More columns that describe the recording, and must not give the label away.", "A,B"),
+    "use_columns": _option(str, "Columns of a feature table to use although they would be left out.", "A,B*"),
+    "ignore_columns": _option(str, "Columns of a feature table to leave out.", "A,B*"),
     "classes": _option(str, "Keep only these classes.", "A,B"),
     "subject_pattern": _option(str, "Its first group is the subject in a file's name; with a /, in its path.", "REGEX"),
     "segment": _option(str, "cries: find them; given: the corpus's own segments; none: whole files.", "HOW"),
@@ -45,11 +52,12 @@ _OPTIONS = {
     "experiment": _option(str, "The MLflow experiment.", "NAME"),
 }
 CUTTING = ("segment", "window", "hop", "tier")
-CORPUS = ("data", "label", "classes", "subject_pattern", *CUTTING)
+FEATURES = ("features", "level", "use_columns", "ignore_columns")
+CORPUS = ("data", "label", "label_pattern", "classes", "subject_pattern", "confounds", *CUTTING)
 SPLIT = ("split", "folds", "test_size")
 WORKERS = ("jobs", "cluster")
 RUN = ("seed", *WORKERS, "device", "experiment")
-TRAINING = (*CORPUS, "features", *SPLIT, "select", "preset", "config", "set", *RUN)
+TRAINING = (*CORPUS, *FEATURES, *SPLIT, "select", "preset", "config", "set", *RUN)
 
 _AS_JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

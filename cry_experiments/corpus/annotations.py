@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -11,27 +10,44 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.corpus import donateacry
 from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.metadata import METADATA, possible_confounds, trait_notes
 from cry_experiments.corpus.partitions import PARTITIONS, partition_named
+from cry_experiments.corpus.patterns import suggest_label_patterns, suggest_subject_patterns, take_from_names
 from cry_experiments.corpus.skipped import Skipped
-from cry_experiments.text import count, folded, is_blank, some, tidy
+from cry_experiments.corpus.tables.columns import role_of
+from cry_experiments.text import count, folded, is_blank, tidy
 from feature_store.errors import InputError, unknown
 
 _COLUMNS = ["label", "subject", "partition", "fold"]
-_LIKELY_PATTERNS = (r"^([A-Za-z]+[_-]?\d+)[_ .-]", r"^(\d+)[^\d.]", r"^([^_]+)_", r"^([^-]+)-", r"([^/]+)/[^/]+$")
+_OF_A_TABLE_ROW = ["clip", "position", "row_name"]
+_FULL_STOP = r"(?<=[^\s.])\s*[.。]\s*$"
 
 
 def annotate(listing: Listing, config: Config) -> Listing:
-    """The labelled clips of the chosen classes."""
+    """Gives the labelled clips of the chosen classes, with the corpus's other columns as metadata."""
     clips = _with_donateacry_annotations(listing.clips)
-    own = ["clip", "path" if listing.features is None else "position", *clips.columns.intersection(["span"])]
-    label, offered = folded(config.label), clips.columns.difference(own)
-    if label not in offered:
-        raise InputError(f"{unknown('label column', config.label, offered)} Choose one with --label.")
-    if config.subject_pattern:
-        clips["subject"] = _subjects(clips["clip"], config.subject_pattern)
-    clips["label"] = clips[label]
-    clips = clips.reindex(columns=[*own, *_COLUMNS], fill_value="").reset_index(names="row")
+    own = clips.columns.intersection(["clip", "path", "span"] if listing.features is None else _OF_A_TABLE_ROW)
+    label, names = folded(config.label), names_of(clips)
+    for role, column, pattern in (
+        ("label", label, config.label_pattern),
+        ("subject", "subject", config.subject_pattern),
+    ):
+        if pattern:
+            clips[column] = take_from_names(names, pattern, role)
+    if label not in (offered := clips.columns.difference(own)):
+        raise InputError(f"{unknown('label column', config.label, offered)} Choose one with --label.{_hints(clips)}")
+    if len(clips) and not clips[label].any():
+        raise InputError(
+            f"None of the {count(len(clips), 'clip')} has a {label}. "
+            f"Sort them into class folders, or list them in a manifest with a `{label}` column.{_hints(clips)}"
+        )
+    others = [name for name in offered if name not in (*_COLUMNS, label) and role_of(name, label) is None]
+    metadata = clips[others].fillna("").apply(_one_spelling).add_prefix(METADATA)
+    clips["label"] = clips[label].str.replace(_FULL_STOP, "", regex=True)
+    clips = clips.reindex(columns=[*own, *_COLUMNS], fill_value="")
+    clips = pd.concat([clips, metadata], axis=1).reset_index(names="row")
     clips[_COLUMNS] = clips[_COLUMNS].apply(_one_spelling)
+    possible_confounds(clips, label, config.confounds)  # so that a misspelt name is met before extraction
 
     unlabelled = clips["label"] == ""
     place = " (row {})" if listing.clips.index.name == "row" else ""
@@ -39,17 +55,23 @@ def annotate(listing: Listing, config: Config) -> Listing:
     reason = "unlabelled: it is in no class folder" if in_no_folder else f"unlabelled: it has no {label}"
     skipped = [Skipped(clip.clip, reason + place.format(clip.row)) for clip in clips[unlabelled].itertuples()]
     clips = _of_classes(clips[~unlabelled], config.classes).drop(columns="row")
-    return replace(listing, clips=clips.assign(partition=_partitions(clips)), skipped=listing.skipped + skipped)
+    return replace(
+        listing,
+        clips=clips.assign(partition=_partitions(clips)),
+        skipped=listing.skipped + skipped,
+        notes=listing.notes + trait_notes(clips, label),
+    )
 
 
-def suggest_subject_pattern(clips: pd.DataFrame) -> str | None:
-    """A pattern that gives every clip a subject, if the names seem to hold one."""
-    for pattern in _LIKELY_PATTERNS:
-        subjects = pd.Series([_subject(clip, pattern) for clip in clips["clip"]], index=clips.index)
-        is_the_class = subjects.groupby(clips["label"]).nunique().max() == 1
-        if subjects.all() and 3 <= subjects.nunique() <= len(clips) / 2 and not is_the_class:
-            return pattern
-    return None
+def names_of(clips: pd.DataFrame) -> pd.Series:
+    """Gives the names that the user wrote, which a table's rows may lack or share."""
+    return clips["row_name"] if "row_name" in clips else clips["clip"]
+
+
+def _hints(clips: pd.DataFrame) -> str:
+    names = names_of(clips)
+    labels, subjects = suggest_label_patterns(names), suggest_subject_patterns(names, pd.Series("", names.index))
+    return f"\n  If the names hold the label, and the infant, they suggest:{labels}{subjects}" if labels else ""
 
 
 def _with_donateacry_annotations(clips: pd.DataFrame) -> pd.DataFrame:
@@ -61,20 +83,6 @@ def _with_donateacry_annotations(clips: pd.DataFrame) -> pd.DataFrame:
         named = named.drop(columns="subject", errors="ignore")
     given = clips.reindex(columns=named.columns, fill_value="")
     return clips.assign(**{name: np.where(given[name] == "", named[name], given[name]) for name in named})
-
-
-def _subject(clip: str, pattern: str) -> str:
-    match = re.search(pattern, clip if "/" in pattern else PurePosixPath(clip).name)
-    return (match and match[1]) or ""
-
-
-def _subjects(clips: pd.Series, pattern: str) -> list[str]:
-    subjects = [_subject(clip, pattern) for clip in clips]
-    if missed := [clip for clip, subject in zip(clips, subjects, strict=True) if not subject]:
-        raise InputError(
-            f"--subject-pattern '{pattern}' finds no subject in {count(len(missed), 'name')}: {some(missed)}."
-        )
-    return subjects
 
 
 def _one_spelling(values: pd.Series) -> pd.Series:
@@ -92,7 +100,7 @@ def _partitions(clips: pd.DataFrame) -> pd.Series:
 
 
 def _of_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
-    labels = clips["label"].map(folded)
+    labels, classes = clips["label"].map(folded), tuple(re.sub(_FULL_STOP, "", name) for name in classes)
     for name in classes:
         if folded(name) not in set(labels):
             raise unknown("class", name, set(clips["label"]))

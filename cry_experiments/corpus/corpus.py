@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cry_experiments.corpus.groups import subject_key
+from cry_experiments.corpus.groups import bare_id
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import Source
 from cry_experiments.text import folded, in_order
@@ -30,6 +30,10 @@ class Corpus:
     """By the digest of each recording, what its near-copies are recognised by."""
     skipped: list[Skipped]
     notes: list[str]
+    statistics: np.ndarray | None = None
+    """The `RecordingStatistics` at each row of `features`. A feature table has none."""
+    unvetted_columns: tuple[str, ...] = ()
+    """The features of a table that could be anything, such as a clinical score."""
 
     @property
     def classes(self) -> list[str]:
@@ -42,7 +46,7 @@ class Corpus:
     @property
     def fingerprint(self) -> str:
         clips = self.clips
-        described = zip(clips["audio"], clips["label"].map(folded), clips["subject"].map(subject_key), strict=True)
+        described = zip(clips["audio"], clips["label"].map(folded), clips["subject"].map(bare_id), strict=True)
         return fingerprint(sorted(described))
 
     def census(self) -> pd.DataFrame:

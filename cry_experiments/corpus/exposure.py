@@ -1,27 +1,37 @@
 """What a stored model has been trained on, so that it is never scored on it."""
 
-from dataclasses import dataclass, field
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.corpus.groups import subject_key, whole_audio
+from feature_store.files import fingerprint
 from feature_store.near_copies import copy_groups
 
 
 @dataclass(frozen=True)
 class Exposure:
     subjects: list[str] = field(default_factory=list)
-    """Includes "" if some clips had no subject."""
+    """Salted digests of their ids, so that a model names no infant. Includes "" if some clips had no subject."""
     audio: list[str] = field(default_factory=list)
     peaks: dict[str, np.ndarray] = field(default_factory=dict)
     """By the digest of each recording, to recognise near-copies. Audio can't be played back from them."""
+    salt: str = field(default_factory=secrets.token_hex)
+
+    def with_subjects(self, names: Iterable[str]) -> Self:
+        return replace(self, subjects=sorted({*self.subjects, *map(self._digest, set(names))}))
+
+    def _digest(self, subject: str) -> str:
+        return subject and fingerprint([self.salt, subject_key(subject)])
 
     def adding(self, clips: pd.DataFrame, peaks: pd.Series) -> Self:
         heard = peaks[peaks.index.isin(whole_audio(clips["audio"]))].to_dict()
-        subjects, audio = sorted({*self.subjects, *clips["subject"]}), sorted({*self.audio, *clips["audio"]})
-        return type(self)(subjects, audio, self.peaks | heard)
+        audio = sorted({*self.audio, *clips["audio"]})
+        return replace(self, audio=audio, peaks=self.peaks | heard).with_subjects(clips["subject"])
 
     @property
     def names_every_subject(self) -> bool:
@@ -37,4 +47,4 @@ class Exposure:
 
     def met(self, clips: pd.DataFrame) -> pd.Series:
         """Marks the clips whose subject was trained on."""
-        return clips["subject"].map(subject_key).isin([subject_key(name) for name in self.subjects if name])
+        return clips["subject"].map(self._digest).isin(set(self.subjects) - {""})

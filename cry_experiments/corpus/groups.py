@@ -12,6 +12,11 @@ from cry_experiments.text import folded
 
 def subject_key(subject: str) -> str:
     """`Baby_03` and `baby3` may be one infant. Keeping two infants together costs little; parting one leaks."""
+    return bare_id(re.sub(r"[\s_./\\:#\u2010-\u2015\u2212-]+", "-", re.sub(r"(?<=\d)\.0$", "", folded(subject))))
+
+
+def bare_id(subject: str) -> str:
+    """Drops leading zeros and most separators. Stored studies hold a digest of these, so this must not change."""
     return re.sub(r"(?<=\d)\.0$|(?<!\d)0+(?=\d)|(?<!\d)[ _-]|[ _-](?!\d)", "", folded(subject))
 
 
@@ -21,7 +26,12 @@ def whole_audio(digests: pd.Series) -> pd.Series:
 
 
 def with_groups(clips: pd.DataFrame) -> pd.DataFrame:
-    """Adds `group`: a subject, joined with any other that has a copy of one of its recordings."""
+    """Adds `group`: a subject, joined with any other that has a copy of one of its recordings.
+
+    A corpus has it already, because clips that it leaves out may join subjects too.
+    """
+    if "group" in clips:
+        return clips.copy()
     subjects = clips["subject"].map(subject_key).where(clips["subject"] != "", clips["recording"])
     return clips.assign(group=linked(clips["recording"], subjects))
 

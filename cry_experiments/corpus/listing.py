@@ -30,3 +30,4 @@ class Measured:
     skipped: list[Skipped]
     extracted: int
     notes: list[str] = field(default_factory=list)
+    unvetted_columns: tuple[str, ...] = ()

@@ -1,24 +1,28 @@
 """From a configuration to a corpus, through the feature store."""
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.corpus.annotations import annotate
-from cry_experiments.corpus.copies import peaks_of, with_recordings
+from cry_experiments.corpus.copies import with_recordings
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.cutting import cut, cutter_of
 from cry_experiments.corpus.given_segments import refuse_times_past_the_end, with_given_segments
+from cry_experiments.corpus.groups import whole_audio, with_groups
 from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.repeats import once_each
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.sources import Source
-from cry_experiments.corpus.stored import stored
+from cry_experiments.corpus.stored import of_recordings, stored
 from cry_experiments.corpus.table_features import NO_AUDIO, TABLE, measure_table
 from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
 from feature_store.feature_set import FeatureSet
+from feature_store.peaks import Peaks
+from feature_store.recording_statistics import SECONDS_IN_A_ROW, RecordingStatistics
 from feature_store.workers import Workers
 
 DEFAULT_FEATURES = "compare13"
@@ -45,10 +49,10 @@ def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()
             raise InputError(
                 "This is a table of features, and only audio can be cut. Leave out --segment and --window."
             )
-        return measure_table(listing, listing.features, intake.columns)
+        return measure_table(listing, listing.features, intake)
     if intake.features == TABLE:
         raise InputError(f"{NO_AUDIO} Give it a table with the same columns, or train on the audio.")
-    wanted = FeatureSet.parse(intake.features or DEFAULT_FEATURES, intake.framewise)
+    wanted = FeatureSet.parse(intake.features or DEFAULT_FEATURES, intake.framewise, intake.level)
     listing = cut(listing, intake.cutting, workers)
     found = wanted.join([stored(listing.clips, each, workers, f"Extracting {each.name}") for each in wanted.extractors])
     clips = listing.clips.reset_index(drop=True)
@@ -63,8 +67,8 @@ def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()
 def build_corpus(source: Source, measured: Measured, workers: Workers = Workers()) -> Corpus:
     skipped = list(measured.skipped)
     _require_clips(source, measured.clips, skipped)
-    peaks = peaks_of(measured.clips, workers)
-    clips = with_recordings(measured.clips, peaks)
+    peaks = of_recordings(measured.clips, Peaks(), workers, "Listening for copies")
+    clips = with_groups(with_recordings(measured.clips, peaks))
     clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(folded))
     conflicting = clips.groupby("audio")["label"].transform("nunique") > 1
     for _, copies in clips[conflicting].groupby("audio"):
@@ -81,6 +85,20 @@ def build_corpus(source: Source, measured: Measured, workers: Workers = Workers(
         peaks=peaks,
         skipped=skipped,
         notes=measured.notes,
+        statistics=_statistics(measured.clips, workers) if "path" in clips else None,
+        unvetted_columns=measured.unvetted_columns,
+    )
+
+
+def _statistics(clips: pd.DataFrame, workers: Workers) -> np.ndarray:
+    """A segment has no pauses of its own, so it gets the row of its recording that it starts in."""
+    found = of_recordings(clips, RecordingStatistics(), workers, "Listening to the background")
+    spans = clips.get("span", [None] * len(clips))
+    return np.array(
+        [
+            rows[min(int(span.start // SECONDS_IN_A_ROW), len(rows) - 1) if span else 0]
+            for rows, span in zip(found[whole_audio(clips["audio"])], spans, strict=True)
+        ]
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cry_experiments.corpus import donateacry, synthetic
+from cry_experiments.corpus import donateacry, pain, synthetic
 from cry_experiments.home import home
 from feature_store.errors import InputError
 
@@ -32,9 +32,11 @@ def locate(data: str) -> Source:
         return Source(data, synthetic.demo(home() / "corpora" / "demo-1"), data)
     if data == "donateacry":
         return Source(data, donateacry.download(home() / "corpora" / f"donateacry-{donateacry.COMMIT[:7]}"), data)
+    if data == "pain" and not Path(data).exists():  # a class folder often has this name
+        return Source(data, pain.download(home() / "corpora" / f"pain-{pain.COMMIT[:7]}"), data)
     path = Path(data).expanduser().resolve()
     if not path.exists():
-        raise InputError(f"{path} doesn't exist. --data takes a folder, a table, `donateacry` or `demo`.")
+        raise InputError(f"{path} doesn't exist. --data takes a folder, a table, `pain`, `donateacry` or `demo`.")
     name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "manifest" else path.stem
     return Source(name, path, str(path))
 

@@ -7,9 +7,10 @@ from typing import Literal, Self
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.annotations import suggest_subject_pattern
+from cry_experiments.corpus.annotations import names_of
 from cry_experiments.corpus.dealing import deal_folds, hold_out
 from cry_experiments.corpus.groups import subject_key, with_groups
+from cry_experiments.corpus.patterns import suggest_label_patterns, suggest_subject_patterns
 from cry_experiments.corpus.skipped import Skipped, leave_out, tally_reasons
 from cry_experiments.text import count, folded, in_order, some
 from feature_store.errors import InputError
@@ -34,6 +35,8 @@ class Split:
     folds: list[int]
     skipped: list[Skipped]
     notes: list[str]
+    doubt: str | None = None
+    """Why the subject ids may not keep infants apart."""
 
     @property
     def development(self) -> pd.DataFrame:
@@ -68,21 +71,25 @@ def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
     """Needs no audio, so a corpus that can't be split is refused before extraction."""
     nameless = clips["clip"][clips["subject"] == ""]
     if clips["label"].nunique() == 1:
-        raise InputError(f"There is only one class, '{clips['label'].iloc[0]}'. Give --data a corpus with two or more.")
+        hints = "" if config.classes else suggest_label_patterns(names_of(clips))
+        raise InputError(
+            f"There is only one class, '{clips['label'].iloc[0]}'. Give --data a corpus with two or more."
+            + (hints and f"\n  If the names hold the label, they suggest:{hints}")
+        )
     if config.split == "clip":
         return "clip"
     if nameless.empty:
         return "subject"
     if len(nameless) == len(clips) and (clips["partition"] == "test").any():
         return "given"
-    pattern = suggest_subject_pattern(clips)
+    hints = suggest_subject_patterns(names_of(clips), clips["label"])
     raise InputError(
         f"{len(nameless):,} of {count(len(clips), 'clip')} have no subject ({some(nameless)}), "
         "so one infant could be on both sides of a split. Either:\n"
         "  - give a manifest with a `subject` column;\n"
         "  - take subjects from the file names with --subject-pattern"
-        + (f" (these names suggest --subject-pattern '{pattern}')" if pattern else " '^([^_]+)_', for baby12_004.wav")
-        + ";\n  - or use --split clip, for a score that says nothing of unseen infants."
+        + (f". These names suggest:{hints}" if hints else " '^([^_]+)_', for baby12_004.wav")
+        + "\n  - or use --split clip, for a score that says nothing of unseen infants."
     )
 
 
@@ -93,6 +100,8 @@ def split_clips(clips: pd.DataFrame, config: Config, seen: pd.Series | None = No
     clips["unit"] = clips["group"] if kind == "subject" else clips["recording"]
     clips["tested"] = _tested(clips, config.test_size)
     clips["seen"] = False if seen is None else clips["group"].isin(clips["group"][seen])
+    if config.split == "subject":
+        _refuse_parted_subjects(clips[~clips["tested"] & (clips["fold"] != "") & (clips["subject"] != "")])
     has_test_part = clips["tested"].any()
     clips, skipped = leave_out(clips, _reasons_to_leave_out(clips))
     if has_test_part and clips["label"][clips["tested"]].nunique() < 2:
@@ -146,9 +155,16 @@ def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
         "seen in training: the starting model knows it or its subject": clips["seen"],
         "unknown class: the training part has no clip of it": ~in_development["label"],
     }
-    first_fold = development.groupby("recording")["fold"].transform("min").reindex(clips.index)
+    given = development[development["fold"] != ""]
+    in_another_fold = {
+        "copy: its recording, or a near-copy, is in another fold": "recording",
+        "copy: its subject shares a recording with one in another fold": "unit",
+    }
+    first_fold = given.groupby("unit")["fold"].transform("min")
+    moved = given[given["fold"] != first_fold]
     return {reason: applies & clips["tested"] for reason, applies in untestable.items()} | {
-        "copy: its recording, or a near-copy, is in another fold": ~clips["tested"] & (clips["fold"] != first_fold)
+        reason: clips.index.to_series().isin(moved.index[moved[tie].isin(given[tie].drop(moved.index))])
+        for reason, tie in in_another_fold.items()
     }
 
 
@@ -162,23 +178,24 @@ def _nothing_to_test(skipped: list[Skipped]) -> str:
 def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
     usual = Config().folds if config.folds == 1 else config.folds
     if (clips["fold"] != "").any():
-        folds = _given_folds(clips, config.split == "subject")
+        folds = _given_folds(clips)
         return folds, [f"The corpus's own {folds.nunique()} folds are used."]
     possible = min(usual, clips["unit"].nunique())
     folds = pd.Series(deal_folds(clips["label"].map(folded), clips["unit"], possible) + 1, index=clips.index)
     return folds, [f"There are only enough subjects for {count(possible, 'fold')}."] if possible < usual else []
 
 
-def _given_folds(clips: pd.DataFrame, by_subject: bool) -> pd.Series:
-    if (missing := clips["clip"][clips["fold"] == ""]).any():
-        raise InputError(f"These clips have no fold: {some(missing)}. Fill the `fold` column, or remove it.")
-    # By name and not by unit: a copy that joined two subjects across folds has been left out.
-    named = clips[clips["subject"] != ""] if by_subject else clips[:0]
+def _refuse_parted_subjects(named: pd.DataFrame) -> None:
     parted = named[named.groupby(named["subject"].map(subject_key))["fold"].transform("nunique") > 1]
     if not parted.empty:
         raise InputError(
             f"The `fold` column puts a subject in several folds: {some(sorted(set(parted['subject'])))}. "
             "Correct the column, or remove it to get folds that keep subjects together."
         )
+
+
+def _given_folds(clips: pd.DataFrame) -> pd.Series:
+    if (missing := clips["clip"][clips["fold"] == ""]).any():
+        raise InputError(f"These clips have no fold: {some(missing)}. Fill the `fold` column, or remove it.")
     names = sorted(set(clips["fold"]), key=lambda name: (len(name), name))
     return clips["fold"].map({name: number for number, name in enumerate(names, start=1)})

@@ -5,7 +5,11 @@ import hashlib
 import numpy as np
 import pandas as pd
 
+from cry_experiments.corpus.feature_columns import in_opensmile_set, matching, reasons_against
+from cry_experiments.corpus.groups import subject_key
+from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing, Measured
+from cry_experiments.corpus.metadata import metadata_of
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.times import file_of
 from cry_experiments.text import count, some
@@ -15,21 +19,14 @@ TABLE = "table"
 """The feature set of a corpus, or a model, whose features came in a table."""
 NO_AUDIO = "This model was trained on a table and doesn't know how its features were made, so it can't take audio."
 
-_FEWEST_ROWS_TO_JUDGE = 12
+_NAMES_TO_LIST = 30
 
 
-def measure_table(listing: Listing, features: np.ndarray, wanted: list[str] | None) -> Measured:
-    """With the `wanted` columns of a stored model, or else with all that may be features."""
+def measure_table(listing: Listing, features: np.ndarray, intake: Intake) -> Measured:
+    """Takes the columns that a stored model needs, or else all that may be features."""
     names = pd.Index(listing.feature_names)
     positions = listing.clips["position"].to_numpy()
-    notes = list(listing.notes)
-    if wanted is None:
-        dropped = _giveaways(features, listing.clips)
-        if dropped.any():
-            notes.append(f"Not features, as they number rows, subjects or classes: {some(names[dropped])}.")
-        wanted = list(names[~dropped])
-        if not wanted:
-            raise InputError(f"The table has no features: {some(names)} only number the rows, subjects or classes.")
+    wanted, notes = (intake.columns, []) if intake.columns else _choose_columns(listing, features[positions], intake)
     if missing := [name for name in wanted if name not in names]:
         raise InputError(f"The table lacks {count(len(missing), 'feature')} that the model needs: {some(missing)}.")
     values = features[np.ix_(positions, names.get_indexer(wanted))] + np.float32(0)  # so that -0 hashes as 0
@@ -41,25 +38,39 @@ def measure_table(listing: Listing, features: np.ndarray, wanted: list[str] | No
         Skipped(clip, "empty: its features are all missing or all zero") for clip in listing.clips["clip"][empty]
     ]
     clips = listing.clips.assign(audio=[hashlib.sha256(row.tobytes()).hexdigest() for row in values])
-    if (files := clips["clip"].map(file_of)).ne(clips["clip"]).any():  # exported segments stay with their recording
-        clips["file"] = files
+    files = listing.clips["row_name"].map(file_of)
+    # Infants' files are often numbered alike, and so are those of the tables of different classes.
+    owner = clips.get("subject", files).map(subject_key).where(lambda keys: keys != "", clips.get("label", ""))
+    if (files != "").any() and (files[files != ""].duplicated().any() or files.ne(clips["row_name"]).any()):
+        shared = owner.groupby(files.to_numpy()).transform("nunique") > 1
+        clips["file"] = files.mask(shared, files + " of " + owner).mask(files == "", clips["clip"])
     clips = clips[~empty].reset_index(drop=True)
+    vetted = in_opensmile_set(wanted) | matching(wanted, intake.use_columns, list(names))
     return Measured(
-        clips, values[~empty] if empty.any() else values, wanted, TABLE, listing.skipped + skipped, 0, notes
+        clips,
+        values[~empty] if empty.any() else values,
+        wanted,
+        TABLE,
+        listing.skipped + skipped,
+        0,
+        listing.notes + notes,
+        tuple(np.array(wanted)[~vetted].tolist()),
     )
 
 
-def _giveaways(features: np.ndarray, clips: pd.DataFrame) -> np.ndarray:
-    """Columns of whole numbers that are row numbers, in any order, or a code for the label or the subject."""
-    found, positions = np.zeros(features.shape[1], bool), clips["position"].to_numpy()
-    if len(positions) < _FEWEST_ROWS_TO_JUDGE:
-        return found
-    opening = features[positions[:_FEWEST_ROWS_TO_JUDGE]]
-    codes = [pd.factorize(names)[0] for _, names in clips.filter(["label", "subject"]).items() if names.nunique() > 1]
-    for column in np.flatnonzero((opening == opening.round()).all(axis=0)):
-        values = features[positions, column]
-        steps, own_codes = np.diff(values), pd.factorize(values)[0]
-        counts_rows = (steps == 1).mean() > 0.8 or (steps > 0).all() or (steps < 0).all()
-        shuffled_count = own_codes.max() + 1 == len(values) and np.ptp(values) < 2 * len(features)
-        found[column] = counts_rows or shuffled_count or any(np.array_equal(own_codes, code) for code in codes)
-    return found
+def _choose_columns(listing: Listing, values: np.ndarray, intake: Intake) -> tuple[list[str], list[str]]:
+    """Gives the features, and notes that name them and the columns that are left out."""
+    names = listing.feature_names
+    insisted = matching(names, intake.use_columns)
+    reasons = {reason: marks & ~insisted for reason, marks in reasons_against(names, values, listing.clips).items()}
+    ignored = matching(names, intake.ignore_columns, list(metadata_of(listing.clips)))
+    reasons = {"--ignore-columns or --confounds names them": ignored} | reasons
+    why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), names)
+    notes = [
+        f"Not features, as {reason}: {some(own.index, _NAMES_TO_LIST)}." for reason, own in why.groupby(why) if reason
+    ]
+    if not (wanted := list(why.index[why == ""])):
+        raise InputError(f"The table has no features. {' '.join(notes)} --use-columns decides otherwise.")
+    if others := np.array(wanted)[~in_opensmile_set(wanted)].tolist():
+        notes.append(f"Taken as features of the sound: {some(others, _NAMES_TO_LIST)}. See --ignore-columns.")
+    return wanted, notes

@@ -21,6 +21,7 @@ class AuditReport:
     quick: Mapping[str, Scores]
     """The same model under each way of splitting that is possible: `clip` and `subject`."""
     notes: list[str]
+    doubt: str | None = None
 
     @property
     def sentence(self) -> str:
@@ -28,6 +29,8 @@ class AuditReport:
         if "subject" not in self.quick:
             reason = "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
             return f"{self.corpus} ({size}) can't support a claim about unseen infants: {reason}."
+        if self.doubt:
+            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.doubt}."
         reservations = f", with {count(len(self.concerns()), 'reservation')}" if self.concerns() else ""
         return f"{self.corpus} ({size}) can be scored on unseen subjects{reservations}."
 
@@ -70,9 +73,9 @@ class AuditReport:
             ),
             Section(
                 "Shortcuts",
-                "How well a property of the files predicts the label. A model can learn these in place of the cry."
+                "How well each of these predicts the label. A model can learn them in place of the cry."
                 if self.shortcuts
-                else "Not measured: that takes audio, and enough clips to score a model.",
+                else "Not measured: that takes audio or columns such as `site`, and enough clips to score a model.",
                 _table("Property", self.shortcuts),
             ),
             _listing(

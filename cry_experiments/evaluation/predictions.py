@@ -6,6 +6,10 @@ import numpy as np
 import pandas as pd
 
 PARTS = ("cv", "test", "train", "validation")
+SHORTCUT = "shortcut/"
+"""The start of the name of a column with the answers of a shortcut."""
+ANY_FEATURE = "feature "
+"""The start of the name of the shortcut that is a table's most telling measure."""
 
 
 def prediction_rows(
@@ -20,7 +24,7 @@ def prediction_rows(
         predicted=np.asarray(known)[probabilities.argmax(axis=1)],
     )
     rows["fold"] = rows["fold"].where(rows["part"] == "cv")
-    return rows.join(by_class.add_prefix("p_"))
+    return rows.join([by_class.add_prefix("p_"), clips.filter(regex=f"^{SHORTCUT}")])
 
 
 def classes_of(predictions: pd.DataFrame) -> list[str]:

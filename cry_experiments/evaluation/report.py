@@ -64,6 +64,10 @@ class Report:
         ]
         return pd.DataFrame(rows)
 
+    def shortcut_table(self) -> pd.DataFrame:
+        rows = [(own.name, own.scores.uar, own.margin) for own in self.assessment.shortcuts]
+        return pd.DataFrame(rows, columns=["From", "UAR", "The model's margin"])
+
     def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
         """For each part, and for all rows that the final fit answered: the counts with their margins, and the rates."""
         parts, predictions = self.assessment.parts, self.assessment.predictions
@@ -92,6 +96,7 @@ class Report:
             verdict=self.assessment.verdict,
             notes=self.notes,
             overview=self.overview(),
+            shortcuts=self.shortcut_table(),
             parts=parts,
             confusion_tables=self.confusion_tables(),
             search=search_plot(self.search) if len(self.search) else None,

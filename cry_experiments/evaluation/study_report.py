@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
-from cry_experiments.evaluation.assessment import MEANINGS, Assessment
+from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.pages import Section, sectioned_page
 from cry_experiments.evaluation.pairs import Pairwise, cost_columns
 from cry_experiments.evaluation.plots import curves_plot
@@ -83,8 +83,7 @@ class StudyReport:
 
     @property
     def all_notes(self) -> list[str]:
-        verdict = self.runs[BASELINE].report.assessment.verdict
-        return self.notes + ([f"These scores are {MEANINGS[verdict]}."] if verdict in ("leaky", "unverified") else [])
+        return self.notes + doubts(run.report.assessment for run in self.runs.values())
 
     def rows(self) -> list[dict[str, Any]]:
         assessments = {recipe: run.report.assessment for recipe, run in self.runs.items()}

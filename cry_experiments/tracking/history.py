@@ -12,6 +12,7 @@ import pandas as pd
 from mlflow import MlflowClient, entities
 from mlflow.exceptions import MlflowException
 
+from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.evaluation.intervals import Estimate, Tally, corrected_interval
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.tracking.client import connect, experiment_name
@@ -67,6 +68,10 @@ class PastRun:
     def footing(self) -> tuple[str, str]:
         """Runs that share it have the same corpus and folds."""
         return self.tags["cry.corpus"], self.tags["cry.folds"]
+
+    @property
+    def takes_audio(self) -> bool:
+        return self.params["features"] != TABLE
 
     @cached_property
     def predictions(self) -> pd.DataFrame:

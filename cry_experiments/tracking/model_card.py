@@ -28,14 +28,16 @@ def model_card(run: PastRun, assessment: Assessment, candidates: int) -> str:
         for part, scored in assessment.parts.items()
         if part in ("cv", "test")
     )
+    level = ", of clips at one level" if run.takes_audio and run.params.get("level") == "normalise" else ""
     recalls = some((f"{name} {recall:.2f}" for name, recall in assessment.headline.per_class["recall"].items()), 20)
+    shortcuts = "".join(f"\n- {plain_markdown(note)}" for note in assessment.shortcut_notes())
     return f"""\
-{assessment.sentence(run.tags["cry.model"], corpus)}
+{plain_markdown(assessment.sentence(run.tags["cry.model"], run.corpus_name))}
 
 ### Data
 {count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
 (fingerprint {run.tags["cry.corpus"]}).{synthetic if run.tags["cry.synthetic"] == "true" else ""} \
-Classes: {plain_markdown(some(classes_of(run.predictions), 20))}. Features: {run.params["features"]}.
+Classes: {plain_markdown(some(classes_of(run.predictions), 20))}. Features: {run.params["features"]}{level}.
 
 ### Protocol
 Cross-validation over {count(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
@@ -46,7 +48,7 @@ The correction allows for the {count(candidates, "run")}, trials included, on th
 {scores}
 - Corrected for selection: UAR {assessment.corrected}.
 - Recall: {plain_markdown(recalls)}.
-- Verdict: `{assessment.verdict}`.
+- Verdict: `{assessment.verdict}`.{shortcuts}
 
 ### Limits
 A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \

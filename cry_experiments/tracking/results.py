@@ -69,6 +69,8 @@ def log_report(run: Run, report: Report) -> None:
     run.log_files({"report.html": report.html()})
     run.log_metrics(assessment.metrics())
     run.set_tags({"cry.split": assessment.split, "cry.verdict": assessment.verdict})
+    if assessment.doubt:
+        run.set_tags({"cry.doubt": assessment.doubt})
     run.describe(report.sentence)
 
 

@@ -21,8 +21,9 @@ from cry_experiments.training.predictor import Predictor
 from cry_experiments.training.preprocessing import preprocessing_of
 from feature_store.errors import require_format
 from feature_store.feature_set import FeatureSet
+from feature_store.level import Level
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,17 @@ class Classifier:
     exposure: Exposure
     synthetic: bool
     cutting: Cutting = field(default_factory=Cutting)
+    level: Level = "keep"
 
     def intake(self, asked: Cutting) -> Intake:
         """As in training, unless another cutting is asked for."""
         cutting = asked.cutting if asked.chosen else self.cutting
-        return Intake(self.feature_set, cutting, bool(self.predictor.model.frames), self.feature_names)
+        return Intake(self.feature_set, cutting, bool(self.predictor.model.frames), self.feature_names, self.level)
 
     @property
     def extractors(self) -> FeatureSet | None:
-        return (
-            None if self.feature_set == TABLE else FeatureSet.parse(self.feature_set, bool(self.predictor.model.frames))
-        )
+        framewise = bool(self.predictor.model.frames)
+        return None if self.feature_set == TABLE else FeatureSet.parse(self.feature_set, framewise, self.level)
 
     @property
     def cuts(self) -> bool:
@@ -71,6 +72,7 @@ class Classifier:
             "temperature": predictor.temperature,
             "cutting": self.cutting.model_dump(),
             "seen_subjects": self.exposure.subjects,
+            "salt": self.exposure.salt,
             "seen_audio": self.exposure.audio,
             **{name: getattr(self, name) for name in self._described()},
         }
@@ -90,6 +92,7 @@ class Classifier:
     def load(cls, folder: Path) -> Self:
         description = json.loads((folder / "classifier.json").read_text(encoding="utf-8"))
         require_format("The model", description["format_version"], FORMAT_VERSION)
+        description = _migrated(description)
         model = load_model(description["model"], description["settings"])
         predictor = Predictor(
             model,
@@ -98,10 +101,18 @@ class Classifier:
             tuple(description["classes"]),
             description["temperature"],
         )
-        seen = Exposure(description["seen_subjects"], description["seen_audio"], load_file(folder / "seen.safetensors"))
-        cutting = Cutting.parse(description["cutting"] if description["format_version"] > 1 else {})
+        peaks = load_file(folder / "seen.safetensors")
+        seen = Exposure(description["seen_subjects"], description["seen_audio"], peaks, description["salt"])
+        cutting = Cutting.parse(description["cutting"])
         return cls(predictor, exposure=seen, cutting=cutting, **{name: description[name] for name in cls._described()})
 
     @classmethod
     def _described(cls) -> list[str]:
         return [own.name for own in fields(cls) if own.name not in ("predictor", "exposure", "cutting")]
+
+
+def _migrated(description: dict[str, Any]) -> dict[str, Any]:
+    if description["format_version"] >= 3:
+        return description
+    seen = Exposure().with_subjects(description["seen_subjects"])
+    return {"cutting": {}} | description | {"level": "keep", "seen_subjects": seen.subjects, "salt": seen.salt}

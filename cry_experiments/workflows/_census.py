@@ -11,8 +11,8 @@ def corpus_notes(corpus: Corpus, skipped: list[Skipped]) -> list[str]:
     if skipped:
         listed = some(f"{clip} ({reason})" for clip, reason in skipped)
         notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
-    if corpus.has_subjects and not corpus.clips.duplicated(["subject", "label"]).any():
-        notes.append("No subject has two clips of a class. Check that the subjects are infants, and not clip numbers.")
+    if corpus.has_subjects and not corpus.clips["subject"].duplicated().any():
+        notes.append("Each subject has one clip, so it can't be checked that they are different infants.")
     return notes + corpus.notes
 
 

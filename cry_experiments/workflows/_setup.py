@@ -18,6 +18,7 @@ from cry_experiments.tracking.models import load_classifier
 from cry_experiments.training.classifier import Classifier
 from cry_experiments.training.folds import FINAL, Plan
 from cry_experiments.workflows._census import corpus_notes, show_census
+from cry_experiments.workflows._checks import checked
 from feature_store.errors import InputError
 from feature_store.feature_set import FeatureSet
 from feature_store.workers import Workers
@@ -42,7 +43,7 @@ class Setup:
             model.device(device)
         connect()  # so that a fault there is met before extraction
         source = locate(config.data)
-        own = Intake(config.features or model.frames, config.cutting, bool(model.frames))
+        own = Intake.of(config, model.frames)
         intake = start.intake(config) if start else own
         config = config.cut_by(intake.cutting)
         listing = list_clips(source, config)
@@ -51,7 +52,7 @@ class Setup:
         show_census(corpus)
         if "span" in corpus.clips and not config.chosen:
             config = config.cut_by(Cutting(segment="given"))
-        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set})
+        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set, "level": intake.level})
         return cls.on(corpus, config, model, start, device, workers)
 
     @classmethod
@@ -59,7 +60,7 @@ class Setup:
         cls, corpus: Corpus, config: Config, model: Model, start: Classifier | None, device: str, workers: Workers
     ) -> Self:
         split = _split_for(start, corpus, config) if start else split_clips(corpus.clips, config)
-        return cls(config, model, corpus, split, start, device, workers).with_model(model)
+        return cls(config, model, corpus, checked(split, corpus, config), start, device, workers).with_model(model)
 
     def with_model(self, model: Model) -> Self:
         config = self.config.model_copy(update={"model": model.name, "settings": model.model_dump(mode="json")})
@@ -111,6 +112,8 @@ def _continued(start: Classifier, config: Config) -> Model:
         and str(FeatureSet.parse(config.features)) != start.feature_set
     ):
         raise InputError(f"{config.from_model} takes {start.feature_set} features. Leave out --features.")
+    if config.level not in (None, start.level):
+        raise InputError(f"{config.from_model} was trained with --level {start.level}. Give that, or leave it out.")
     return stored.continued(config.settings)
 
 

@@ -11,12 +11,15 @@ from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
 from cry_experiments.evaluation.audit_report import AuditReport
+from cry_experiments.evaluation.confounds import shortcuts_of
 from cry_experiments.terminal import results, table
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.probes import probe_splits, quick_score, shortcut_scores
+from cry_experiments.training.probes import probe_splits, quick_score
+from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.workflows._census import corpus_notes, show_census
+from cry_experiments.workflows._checks import doubt_about
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._workers import workers_for
 
@@ -47,19 +50,22 @@ def audit(
 ) -> Audit:
     config, workers = resolve_config(**options), workers_for(jobs, cluster)
     source = locate(config.data)
-    measured = measure_clips(list_clips(source, config), Intake(config.features, config.cutting), workers)
+    measured = measure_clips(list_clips(source, config), Intake.of(config), workers)
     corpus = build_corpus(source, measured, workers)
     show_census(corpus)
     with new_run(f"audit {source.name}", "audit", experiment).ending() as run:
-        run.log_params(config.model_dump(include={"data", "label", "classes", "subject_pattern"}))
+        run.log_params(config.model_dump(include={"data", "label", "classes", "subject_pattern", "label_pattern"}))
         run.log_corpus(corpus, "audit")
         log_skipped(run, corpus.skipped)
 
         findings = Findings(pd.concat([corpus.clips, corpus.conflicting]))
-        splits = probe_splits(corpus)
+        splits = {by: with_shortcuts(split, corpus, config) for by, split in probe_splits(corpus).items()}
         quick = {by: quick_score(corpus, split, workers) for by, split in splits.items()}
-        shortcuts = shortcut_scores(corpus, splits.get("subject") or splits["clip"]) if splits else {}
-        report = AuditReport(source.title, findings, measured.skipped, shortcuts, quick, corpus_notes(corpus, []))
+        shortcuts = (
+            {own.name: own.scores for own in shortcuts_of(quick.get("subject") or quick["clip"])} if quick else {}
+        )
+        notes, doubt = corpus_notes(corpus, []), doubt_about(corpus, config)
+        report = AuditReport(source.title, findings, measured.skipped, shortcuts, quick, notes, doubt)
         metrics = {f"uar_by_{by}": scores.uar.value for by, scores in quick.items()}
         metrics |= {f"shortcut_uar/{name}": scores.uar.value for name, scores in shortcuts.items()}
         counts = findings.counts() | {"unusable": len(measured.skipped)}

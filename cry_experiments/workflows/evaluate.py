@@ -6,15 +6,16 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from cry_experiments.config import Cutting, resolve_config
+from cry_experiments.config import Config, Cutting, resolve_config
 from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.dealing import deal_folds
 from cry_experiments.corpus.groups import with_groups
 from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.corpus.skipped import Skipped, leave_out, tally_reasons
 from cry_experiments.corpus.sources import locate
-from cry_experiments.corpus.splits import TEST
+from cry_experiments.corpus.splits import TEST, Split
 from cry_experiments.evaluation.assessment import Assessment, Verdict
-from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.predictions import SHORTCUT, prediction_rows
 from cry_experiments.evaluation.report import Report
 from cry_experiments.terminal import results
 from cry_experiments.text import some
@@ -22,7 +23,9 @@ from cry_experiments.tracking.models import load_classifier
 from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.classifier import Classifier
+from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.workflows._census import corpus_notes, show_census
+from cry_experiments.workflows._checks import doubt_about
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._summary import show_summary
 from cry_experiments.workflows._workers import workers_for
@@ -62,13 +65,16 @@ def evaluate(
     show_census(corpus)
     clips, left_out = _unseen(corpus, classifier, distinct_subjects)
 
+    clips = clips.join(_shortcuts(clips, corpus, config))
     probabilities = predictor.probabilities_at(corpus.features, clips.index.to_numpy())
     predictions = prediction_rows(clips.assign(fold=TEST), "test", probabilities, predictor.classes, predictor.classes)
     verifiable = corpus.has_subjects and (classifier.exposure.names_every_subject or distinct_subjects)
-    assessment = Assessment(predictions, "subject" if verifiable else "given")
+    assessment = Assessment(predictions, "subject" if verifiable else "given", doubt=doubt_about(corpus, config))
     skipped = corpus.skipped + left_out
     asked = {"model_uri": model_uri, "data": source.data, "distinct_subjects": distinct_subjects}
-    asked |= config.model_dump(mode="json", include={"label", "classes", "subject_pattern", *Cutting.names()})
+    asked |= config.model_dump(
+        mode="json", include={"label", "classes", "subject_pattern", "label_pattern", "confounds", *Cutting.names()}
+    )
     notes = corpus_notes(corpus, skipped) + assessment.notes()
     report = Report(f"the stored {predictor.model.name}", source.title, assessment, notes, yaml.safe_dump(asked))
 
@@ -79,6 +85,13 @@ def evaluate(
         log_skipped(run, skipped)
         log_report(run, report)
     return Evaluation(run.id, assessment.verdict, assessment.metrics(), report)
+
+
+def _shortcuts(clips: pd.DataFrame, corpus: Corpus, config: Config) -> pd.DataFrame:
+    """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
+    folds = deal_folds(clips["label"], clips["group"], min(config.folds, clips["group"].nunique())) + 1
+    split = Split("subject", clips.assign(fold=folds, scored=True), sorted(set(folds)), [], [])
+    return (with_shortcuts(split, corpus, config) if len(split.folds) > 1 else split).clips.filter(regex=f"^{SHORTCUT}")
 
 
 def _unseen(corpus: Corpus, classifier: Classifier, distinct: bool) -> tuple[pd.DataFrame, list[Skipped]]:

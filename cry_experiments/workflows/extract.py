@@ -35,7 +35,7 @@ def extract(*, jobs: int | None = None, cluster: str | None = None, **options: A
     config = resolve_config(**options)
     measured = measure_clips(
         list_unannotated(locate(config.data), config),
-        Intake(config.features, config.cutting),
+        Intake.of(config),
         workers_for(jobs, cluster),
     )
     cached = len(measured.clips) - measured.extracted

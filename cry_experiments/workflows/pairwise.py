@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.config import resolve_config
-from cry_experiments.evaluation.assessment import MEANINGS, Assessment
+from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.pages import sectioned_page
 from cry_experiments.evaluation.pairs import Pairwise, SubsetResult
 from cry_experiments.terminal import progress_bar, results, table
@@ -16,6 +16,7 @@ from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.folds import FINAL, Plan
 from cry_experiments.training.pool import open_pool
+from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._setup import Setup, from_scratch
 from cry_experiments.workflows._workers import workers_for
@@ -60,7 +61,8 @@ def subset_plans(setup: Setup) -> dict[tuple[str, ...], list[Plan]]:
     asked = [folded(name) for name in setup.config.classes or split.classes]
     classes = sorted(scorable, key=lambda name: asked.index(folded(name)))
     subsets = [*combinations(classes, 2), *(tuple(classes[:size]) for size in range(3, len(classes) + 1))]
-    return {subset: [replace(setup.plan, split=split.only(subset), fold=fold) for fold in folds] for subset in subsets}
+    splits = {subset: with_shortcuts(split.only(subset), setup.corpus, setup.config) for subset in subsets}
+    return {subset: [replace(setup.plan, split=own, fold=fold) for fold in folds] for subset, own in splits.items()}
 
 
 def pairwise_in(run: Run, setup: Setup) -> PairwiseScores:
@@ -69,9 +71,8 @@ def pairwise_in(run: Run, setup: Setup) -> PairwiseScores:
     log_skipped(run, setup.skipped)
     scores = _score(setup)
 
-    verdicts = {result.assessment.verdict for result in scores.results}
     left_out = [name for name in setup.split.classes if name not in scores.classes]
-    notes = setup.notes + [f"These scores are {MEANINGS[verdict]}." for verdict in verdicts & {"leaky", "unverified"}]
+    notes = setup.notes + doubts(result.assessment for result in scores.results)
     notes += [f"Left out, because none of their clips can be scored: {some(left_out)}."] if left_out else []
     uars = [pair.assessment.headline.uar.value for pair in scores.pairs]
     title = f"{setup.model.name} on {setup.corpus.source.title}"
@@ -109,7 +110,12 @@ def _score(setup: Setup) -> Pairwise:
             final, *folds = (next(fits) for _ in subset)
             predictions = pd.concat([fit.predictions for fit in (*folds, final)], ignore_index=True)
             scored.append(
-                SubsetResult(classes, Assessment(predictions, setup.split.kind), final.seconds, final.converged)
+                SubsetResult(
+                    classes,
+                    Assessment(predictions, setup.split.kind, doubt=setup.split.doubt),
+                    final.seconds,
+                    final.converged,
+                )
             )
         advance(len(plans), len(plans))
     return Pairwise(max(plans, key=len), scored)

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import cast
 
 from cry_experiments.corpus.splits import SplitKind
-from cry_experiments.evaluation.assessment import MEANINGS, Assessment, Verdict
-from cry_experiments.terminal import results, say
+from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.terminal import results
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.model_card import model_card
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
 from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows.compare import best_first, comparable_with_latest
+from cry_experiments.workflows.compare import best_first
 from feature_store.errors import InputError
 
 
@@ -48,10 +48,13 @@ def register(
     if run.tags["cry.verdict"] == "leaky" and not force:
         raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
     corrected, candidates = run.corrected()
-    assessment = Assessment(run.predictions, cast(SplitKind, run.tags["cry.split"]), corrected)
+    assessment = Assessment(
+        run.predictions, cast(SplitKind, run.tags["cry.split"]), corrected, run.tags.get("cry.doubt")
+    )
     metrics = {"cv_uar": run.metrics["cv_uar"], **corrected.metrics("corrected_uar")}
     tags = {key: run.tags[key] for key in ("cry.model", "cry.corpus", "cry.folds")}
-    tags |= {"cry.verdict": assessment.verdict} | {key: str(value) for key, value in metrics.items()}
+    tags |= {"cry.verdict": assessment.verdict, "cry.takes_audio": str(run.takes_audio).lower()}
+    tags |= {key: str(value) for key, value in metrics.items()}
 
     registered = RegisteredModel(name or ("cry-demo" if run.tags["cry.synthetic"] == "true" else "cry-classifier"))
     version = registered.version_of(run, model_card(run, assessment, candidates), tags)
@@ -67,20 +70,32 @@ def _best(experiment: str | None) -> PastRun:
     sound = [run for run in trained_runs(experiment) if run.tags["cry.verdict"] != "leaky"]
     if not sound:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
-    runs, notes = comparable_with_latest(sound)
-    for note in notes:
-        say(note)
-    return best_first(runs)[0]
+    best: dict[object, PastRun] = {}
+    for run in sorted(best_first(sound), key=lambda run: run.tags["cry.verdict"] != "above_chance"):
+        best.setdefault((run.footing, run.takes_audio), run)
+    if len(best) > 1:
+        lines = [
+            f"\n  cry register {run.id}   {run.name}: cv_uar {run.metrics['cv_uar']:.3f}, "
+            f"{run.tags['cry.verdict']}, takes {'audio' if run.takes_audio else 'tables'}"
+            for run in best.values()
+        ]
+        raise InputError(
+            "The experiment has runs that can't be compared: their corpora, folds or inputs differ. "
+            f"Name the one to register. These are the best of each kind:{''.join(lines)}"
+        )
+    return next(iter(best.values()))
 
 
 def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:
     chance = assessment.parts["cv"].chance
     if assessment.verdict != "above_chance":
-        return f"its score is {MEANINGS[assessment.verdict]}"
+        return f"its score is {assessment.meaning}"
     if assessment.corrected and assessment.corrected.low <= chance:
         return f"after correction its cross-validated score doesn't clear chance, {chance:.3f}"
     if champion is None:
         return None
+    if not run.takes_audio and champion.tags.get("cry.takes_audio") == "true":
+        return f"the champion, version {champion.number}, takes audio, and this model only takes tables"
     if (champion.tags.get("cry.corpus"), champion.tags.get("cry.folds")) != run.footing:
         return f"the champion, version {champion.number}, was scored on another corpus or other folds"
     if (to_beat := float(champion.tags["cv_uar"])) > run.metrics["cv_uar"]:

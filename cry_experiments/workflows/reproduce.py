@@ -94,7 +94,13 @@ def _recipes(config: Config, workers: Workers, device: str) -> tuple[dict[Recipe
     published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
     models = changed_alike([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
     base = Setup.of(config.model_copy(update={"settings": {}}), workers, device)
-    setups = {recipe: base.with_model(model) for recipe, model in zip(PUBLISHED, models, strict=True)}
+    as_published = Setup.of(
+        config.model_copy(update={"settings": {}, "level": config.level or "keep"}), workers, device
+    )
+    setups = {
+        recipe: (as_published if recipe.preset else base).with_model(model)
+        for recipe, model in zip(PUBLISHED, models, strict=True)
+    }
     grids = {
         recipe: Search.of(model, preset, [key for key in config.settings if model.field_named(key)])
         for recipe, model, preset in zip(PUBLISHED, models, published, strict=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cry_experiments import selection
 from cry_experiments.config import listed, resolve_config
-from cry_experiments.evaluation.assessment import MEANINGS, Assessment
+from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.intervals import Tally
 from cry_experiments.evaluation.selection_report import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.models import Model, changed_alike, load_model
@@ -96,18 +96,21 @@ def select(
 def _score(parent: Run, setup: Setup, pairings: Mapping[Pairing, Model]) -> SelectionReport:
     tallies: dict[Pairing, Tally] = {}
     kept: dict[str, list[np.ndarray]] = {}
+    assessments: list[Assessment] = []
     fitters = min((setup.with_model(model).fitters for model in pairings.values()), key=lambda own: own.count)
     with open_pool(setup.corpus.features, fitters) as pool, progress_bar("Selecting and scoring") as advance:
         advance(0, len(pairings))
         for pairing, fits in _fits(setup, pairings, pool):
-            assessment = Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), setup.split.kind)
+            predictions = pd.concat([fit.predictions for fit in fits], ignore_index=True)
+            assessments.append(assessment := Assessment(predictions, setup.split.kind, doubt=setup.split.doubt))
             _log_candidate(parent, setup.with_model(pairings[pairing]), assessment)
             tallies[pairing] = Tally.of(assessment.predictions)
             kept.setdefault(pairing.selector, [np.asarray(fit.predictor.columns) for fit in fits])
             advance(len(tallies), len(pairings))
-    doubts = [] if setup.split.kind == "subject" else [f"These scores are {MEANINGS[assessment.verdict]}."]
     in_order = {pairing: tallies[pairing] for pairing in pairings}
-    return SelectionReport(setup.corpus.source.title, setup.corpus.feature_names, in_order, kept, setup.notes + doubts)
+    return SelectionReport(
+        setup.corpus.source.title, setup.corpus.feature_names, in_order, kept, setup.notes + doubts(assessments)
+    )
 
 
 def _fits(setup: Setup, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:

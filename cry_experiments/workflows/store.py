@@ -23,6 +23,7 @@ from feature_store.errors import InputError
 from feature_store.files import atomically
 from feature_store.parts import part_paths
 from feature_store.peaks import Peaks
+from feature_store.recording_statistics import RecordingStatistics
 from feature_store.upkeep import compact, stored_sets
 
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
@@ -41,8 +42,11 @@ class StoreContents(Outcome):
         ]
         if rows:
             results.print(table(["Set", "Clips", "Features", "MB", "Folder"], rows))
-        if aids := sorted({Peaks.name, Cries.name, Windows.name} & {entry["extractor"] for entry in self.sets}):
-            results.print(f"These sets only serve to find copies and to cut recordings: {', '.join(aids)}.")
+        if aids := sorted(
+            {Peaks.name, RecordingStatistics.name, Cries.name, Windows.name}
+            & {entry["extractor"] for entry in self.sets}
+        ):
+            results.print(f"These sets only serve to check corpora and to cut recordings: {', '.join(aids)}.")
 
 
 @dataclass(frozen=True)
@@ -121,9 +125,7 @@ def store_export(
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
     config = resolve_config(**options)
-    measured = measure_clips(
-        list_clips(locate(config.data), config), Intake(config.features, config.cutting), workers_for(jobs, cluster)
-    )
+    measured = measure_clips(list_clips(locate(config.data), config), Intake.of(config), workers_for(jobs, cluster))
     for clip, reason in measured.skipped:
         say(f"Left out {clip}: {reason}")
 

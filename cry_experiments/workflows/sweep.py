@@ -81,7 +81,7 @@ def _conclude(study: Study, parent: Run, setup: Setup) -> Sweep:
     corrected, _ = past_run(best.user_attrs["run_id"]).corrected()
     setup = setup.with_model(setup.model.changed(best.params))
     winner = past_run(_refit(study, parent, setup, best, corrected))
-    assessment = Assessment(winner.predictions, setup.split.kind, corrected)
+    assessment = Assessment(winner.predictions, setup.split.kind, corrected, setup.split.doubt)
     sentence = assessment.sentence(f"the best {setup.model.name}", setup.corpus.source.title)
 
     history = study.history()

@@ -116,7 +116,7 @@ def _cross_validate(run: Run, setup: Setup, checkpoints: Path | None) -> Trained
 
 
 def _report(setup: Setup, trained: Trained, corrected: Estimate | None) -> Report:
-    assessment = Assessment(trained.predictions, setup.split.kind, corrected)
+    assessment = Assessment(trained.predictions, setup.split.kind, corrected, setup.split.doubt)
     notes = setup.notes + assessment.notes()
     curves = trained.final.curves
     if trained.final.converged is False:
@@ -144,13 +144,16 @@ def _start_loss(setup: Setup, trained: Trained) -> dict[str, float]:
 
 
 def _classifier(setup: Setup, trained: Trained) -> Classifier:
-    corpus, start = setup.corpus, setup.start
+    corpus, start, level = setup.corpus, setup.start, setup.config.level or "normalise"
     return Classifier(
         predictor=trained.calibrated(otherwise=start.predictor.temperature if start else 1),
         feature_set=corpus.feature_set,
-        extractor_settings={} if corpus.feature_set == TABLE else FeatureSet.parse(corpus.feature_set).settings,
+        extractor_settings={}
+        if corpus.feature_set == TABLE
+        else FeatureSet.parse(corpus.feature_set, level=level).settings,
         feature_names=corpus.feature_names,
         exposure=(start.exposure if start else Exposure()).adding(setup.split.development, corpus.peaks),
         synthetic=corpus.source.synthetic,
         cutting=setup.config.cutting,
+        level=level,
     )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,9 +15,9 @@ class Measure(ABC):
     """Anything that the store keeps for a clip."""
 
     name: str
-    framewise: ClassVar[bool] = False
+    framewise: bool = False
     """Whether a clip gets any number of rows, and not just one."""
-    sample_rate: ClassVar[int] = SAMPLE_RATE
+    sample_rate: int = SAMPLE_RATE
 
     @property
     @abstractmethod
@@ -39,7 +39,7 @@ class Listener(Measure):
 
 
 class Extractor(Measure):
-    requirements: ClassVar[tuple[str, ...]] = ()
+    requirements: tuple[str, ...] = ()
     """The packages that it imports, for a stored model to list."""
 
     @property

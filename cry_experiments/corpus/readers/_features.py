@@ -10,7 +10,7 @@ from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.partitions import PARTITIONS
 from cry_experiments.corpus.tables import Table
 from cry_experiments.corpus.tables.columns import role_of
-from cry_experiments.text import some
+from cry_experiments.text import folded, some
 from feature_store.errors import InputError
 
 _PART = "|".join(PARTITIONS)
@@ -38,6 +38,8 @@ def read_features(tables: Sequence[Table]) -> Listing:
     blocks = [table.numbers.take(pd.Index(table.number_names).get_indexer(names), axis=1) for table in tables]
 
     # openSMILE calls every row 'unknown' unless it is told otherwise.
+    placeholder = (clips["clip"].map(folded) == "unknown") | (clips["clip"].nunique() == 1 < len(clips))
+    clips["row_name"] = clips["clip"].mask(placeholder, "")
     ambiguous = clips["clip"].duplicated(keep=False) & (clips["clip"] != "")
     clips["clip"] = clips["clip"].mask(ambiguous, clips["clip"] + " (" + clips["place"] + ")")
     clips["clip"] = clips["clip"].mask(clips["clip"] == "", clips["place"])

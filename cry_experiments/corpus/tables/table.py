@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cry_experiments.corpus.feature_columns import is_opensmile_feature
 from cry_experiments.corpus.tables.columns import ROLES, bare
 from cry_experiments.text import folded
 from feature_store.errors import InputError
 
 MAX_COLUMNS = 100_000
+_FEWEST_FEATURES = 60
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,11 @@ class Table:
         return [column for column in found if column.any()]
 
     def annotations(self) -> pd.DataFrame:
-        """The text columns under lower-case names, with each role under its own."""
-        table = self.text.rename(columns=folded)
-        table = table.loc[:, ~table.columns.duplicated()].drop(columns=["", "clip", "path", "span"], errors="ignore")
+        """Gives the text columns and any whole numbers as text, under lower-case names, and each role under its own."""
+        table = pd.concat([self.text, self._whole_numbers()], axis=1).rename(columns=folded)
+        table = table.loc[:, ~table.columns.duplicated()].drop(
+            columns=["", "clip", "path", "span", "position", "row"], errors="ignore"
+        )
         chose_another = folded(self.label) != "label"
         for role in ("subject", "partition", "fold") if chose_another else ("label", "subject", "partition", "fold"):
             columns = self.columns_for(role)
@@ -49,6 +53,14 @@ class Table:
             if columns:
                 table[role] = columns[0]
         return table.rename_axis("row")
+
+    def _whole_numbers(self) -> pd.DataFrame:
+        """Codes and counts, and in a table without features all numbers, may describe a recording."""
+        columns = pd.DataFrame(self.numbers, self.text.index, self.number_names)
+        if len(self.number_names) >= _FEWEST_FEATURES:
+            columns = columns.loc[:, [not is_opensmile_feature(name) for name in self.number_names]]
+            columns = columns.loc[:, (columns[:100].fillna(0) % 1 == 0).all()].iloc[:, :_FEWEST_FEATURES]
+        return columns.map(lambda value: f"{value:.7g}" if np.isfinite(value) else "").astype("str")
 
 
 def check_width(path: Path, columns: int) -> None:

@@ -1,4 +1,5 @@
 # Ivanov (2019): random weights, and a constant rate.
+level: keep
 settings:
   backbone: resnet50
   pooled_stages: 1

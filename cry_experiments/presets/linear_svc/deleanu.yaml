@@ -1,4 +1,5 @@
 # Deleanu, 2020. `cry sweep` runs the grid.
+level: keep
 settings:
   solver: liblinear
   C: 1

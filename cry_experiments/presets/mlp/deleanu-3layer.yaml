@@ -1,4 +1,5 @@
 # Deleanu, 2020, with unscaled inputs. The batch size is taken from the four-layer network. `cry sweep` runs the grid.
+level: keep
 settings:
   hidden: [256, 256]
   dropout: [0.3, 0.2]

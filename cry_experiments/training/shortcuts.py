@@ -1,0 +1,127 @@
+"""Tries to tell each clip's label without its cry, on the same folds as the model."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import RidgeClassifier
+
+from cry_experiments.config import Config
+from cry_experiments.corpus.corpus import Corpus
+from cry_experiments.corpus.metadata import possible_confounds
+from cry_experiments.corpus.rows import Rows
+from cry_experiments.corpus.splits import TEST, Split
+from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
+from cry_experiments.selection._scores import fisher_ratios
+from feature_store.recording_statistics import BACKGROUND, CLIPPING, OFFSET
+
+Encoder = Callable[[pd.DataFrame], np.ndarray]
+"""From the training clips, a matrix with a row for each row of the corpus's features."""
+
+_STEPS, _STEPS_IN_A_BAND, _MOST_LEVELS = 32, 4, 300
+
+
+def with_shortcuts(split: Split, corpus: Corpus, config: Config) -> Split:
+    """Adds a column `shortcut/<name>` for each shortcut, with what it answers where a clip is held out."""
+    clips = split.clips.drop(columns=split.clips.filter(regex=f"^{SHORTCUT}").columns)
+    for name, encode in _encoders(corpus, config):
+        answers = pd.Series(None, clips.index, "str")
+        for fold in (*split.folds, TEST):
+            if len(held_out := split.held_out(fold)):
+                answers[held_out.index] = _answers(encode(split.training(fold)), split.training(fold), held_out)
+        clips[SHORTCUT + name] = answers
+    return replace(split, clips=clips)
+
+
+def _answers(values: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame) -> np.ndarray:
+    values = np.column_stack([values, np.zeros(len(values))])  # a shortcut may have no columns
+    if training["label"].nunique() < 2:
+        return np.repeat(training["label"].iloc[0], len(held_out))
+    ridge = RidgeClassifier(1 + values.shape[1] / 4, class_weight="balanced")
+    with warnings.catch_warnings(action="ignore"):
+        return ridge.fit(values[training.index], training["label"].to_numpy(str)).predict(values[held_out.index])
+
+
+def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
+    def at_rows(values: pd.Series) -> pd.Series:
+        return values.reindex(range(len(corpus.features)))
+
+    if (statistics := corpus.statistics) is not None:
+        clips = corpus.clips
+        properties: dict[str, Encoder] = {
+            "duration": partial(_steps, at_rows(clips["seconds"].round(2)).to_numpy()),
+            "sample rate": partial(_levels, at_rows(clips["source_rate"])),
+            "codec": partial(_levels, at_rows(clips["codec"])),
+            "loudness": partial(_steps, at_rows(clips["loudness"]).to_numpy()),
+        }
+        yield from properties.items()
+        yield "all properties together", partial(_joined, list(properties.values()))
+        yield "clipping", partial(_steps, statistics[:, CLIPPING])
+        yield "DC offset", partial(_steps, statistics[:, OFFSET].round(4))
+        yield "background", partial(_spectrum, statistics[:, BACKGROUND])
+    for name, column in possible_confounds(corpus.clips, config.label, config.confounds).items():
+        orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]
+        yield f"column {name}", partial(_joined, [partial(_levels, at_rows(column)), *orders])
+    if corpus.unvetted_columns:
+        yield from _single_features(corpus)
+
+
+def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:
+    """Whole numbers are more likely a score or a count than a measure of sound, so they are tried on their own."""
+    table = pd.DataFrame(corpus.features, columns=corpus.feature_names)[list(corpus.unvetted_columns)]
+    whole = (table.fillna(0) % 1 == 0).all()
+    for kind, columns in {"column ": table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
+        if columns.shape[1]:
+            yield f"{kind}{_most_telling(columns, corpus.clips).name}", partial(_one_column, columns)
+
+
+def _one_column(columns: pd.DataFrame, training: pd.DataFrame) -> np.ndarray:
+    return _steps(_most_telling(columns, training).to_numpy(), training)
+
+
+def _most_telling(columns: pd.DataFrame, clips: pd.DataFrame) -> pd.Series:
+    ranks = columns.iloc[clips.index].rank(na_option="top").to_numpy(np.float32)
+    return columns.iloc[:, fisher_ratios(Rows.of(ranks, clips["label"].to_numpy(), clips.index.to_numpy())).argmax()]
+
+
+def _joined(encoders: list[Encoder], training: pd.DataFrame) -> np.ndarray:
+    return np.hstack([encode(training) for encode in encoders])
+
+
+def _steps(values: np.ndarray, training: pd.DataFrame, steps: int = _STEPS) -> np.ndarray:
+    """Thresholds, by which a linear model can tell apart classes that lie in the middle of a range."""
+    values = np.nan_to_num(values, nan=-np.inf)
+    ordered = np.sort(values[training.index])
+    ends = pd.Series(values[training.index]).groupby(training["label"].to_numpy()).quantile([0.02, 0.98], "nearest")
+    return (values[:, None] > np.unique([*ordered[len(ordered) * np.arange(steps) // steps], *ends])).astype("f")
+
+
+def _levels(values: pd.Series, training: pd.DataFrame) -> np.ndarray:
+    commonest = values[training.index].value_counts().index[:_MOST_LEVELS]
+    return (commonest.get_indexer(values)[:, None] == np.arange(len(commonest))).astype("f") * 4
+
+
+def _spectrum(bands: np.ndarray, training: pd.DataFrame) -> np.ndarray:
+    """Its level and its shape in each band, standardised and as thresholds."""
+    values = pd.DataFrame(np.hstack([bands, bands - bands.mean(axis=1, keepdims=True)]))
+    known = values.iloc[training.index]
+    edges = known.quantile(np.arange(1, _STEPS_IN_A_BAND) / _STEPS_IN_A_BAND).to_numpy()
+    standard = ((values - known.mean()) / known.std()).fillna(0).clip(-3, 3)
+    return np.hstack([standard, *(2 * (values.to_numpy() > edge) for edge in edges)]).astype("f")
+
+
+def _orders(column: pd.Series) -> Iterator[pd.Series]:
+    """The ways in which its values may be ordered: as numbers, or as dates with the day or the month first."""
+    filled = (column != "").sum()
+    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
+    if numbers.count() > filled / 2:
+        yield numbers
+    elif column.str.contains(r"\d").sum() > filled / 2:
+        yield column.rank()
+        for day_first in (False, True):
+            dates = pd.to_datetime(column, errors="coerce", format="mixed", dayfirst=day_first, utc=True)
+            if dates.count() > filled / 2:
+                yield from (dates.rank(), dates.dt.hour)

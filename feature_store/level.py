@@ -1,0 +1,43 @@
+"""Brings clips to one level, so that a recording's volume can't change its features."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from feature_store.extractors import Extractor
+
+Level = Literal["normalise", "keep"]
+TARGET_DBFS = -20
+_HIGHEST_PEAK = 0.99
+_FRAMES_A_SECOND = 40
+
+
+def normalise(samples: np.ndarray, rate: int) -> np.ndarray:
+    """Scales a clip so that its loud frames are at the target level, or lower if a peak would be clipped."""
+    frame = rate // _FRAMES_A_SECOND
+    loud = np.percentile(sliding_window_view(samples, frame)[::frame].std(axis=1), 95)
+    return samples / np.float32(max(loud / 10 ** (TARGET_DBFS / 20), np.abs(samples).max() / _HIGHEST_PEAK))
+
+
+class Normalised(Extractor):
+    """Another extractor, which is given its clips at one level."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        self._extractor, self.name, self.requirements = extractor, extractor.name, extractor.requirements
+        self.framewise, self.sample_rate = extractor.framewise, extractor.sample_rate
+
+    @property
+    def spelling(self) -> str:
+        return self._extractor.spelling
+
+    @property
+    def settings(self) -> Mapping[str, str | float]:
+        return {**self._extractor.settings, "level": TARGET_DBFS}
+
+    def feature_names(self) -> list[str]:
+        return self._extractor.feature_names()
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        return self._extractor(normalise(samples, self.sample_rate))
