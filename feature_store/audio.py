@@ -1,16 +1,17 @@
 """The one decoder: any supported file in, mono samples at one rate out."""
 
 import hashlib
-import io
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
-from av.container import InputContainer
 
+from feature_store.audio_files import SUFFIXES as SUFFIXES
+from feature_store.audio_files import find_audio as find_audio
+from feature_store.audio_tracks import open_track
 from feature_store.errors import UnusableAudioError
 
 SAMPLE_RATE = 16_000
@@ -18,16 +19,15 @@ MIN_SECONDS = 0.1
 MAX_SECONDS = 3600
 """For a clip, which is held whole. A recording that is cut may be of any length."""
 SILENCE = 10 ** (-72 / 20)
-SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a", ".3gp", ".caf", ".aif", ".aiff", ".amr"})
 
-# FFmpeg also reads playlists, which would let a request to a served model open other files and addresses.
-_CONTAINERS = "wav,w64,flac,ogg,mp3,mov,aac,caf,aiff,amr,matroska"
-# These may only estimate their length, from the bit rate.
-_ESTIMATED_LENGTH = frozenset({"mp3", "aac", "amr"})
 # openSMILE wraps +1.0 round to -32,768.
 _FULL_SCALE = 32767 / 32768
 _SECONDS_IN_A_BLOCK = 4
 _SECONDS_PAST_THE_END = 0.25
+# Enough to judge a clip's channels as a whole: 22 s of stereo at 48 kHz, in 8 MiB.
+_SAMPLES_MIXED_AT_ONCE = 2**21
+# The power of the channels' sum over the sum of their powers: 2 for two alike, 1 for unrelated ones, 0 for opposites.
+_CANCELLING = 0.5
 
 
 class Span(NamedTuple):
@@ -51,15 +51,14 @@ class Stream:
         return self._digest.hexdigest()
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        with _opened(self.source) as container:
-            pieces, count = [], 0
-            for piece in self._resampled(container):
-                pieces.append(piece.to_ndarray()[0])
-                if (count := count + piece.samples) >= _SECONDS_IN_A_BLOCK * self.rate:
-                    yield _within_full_scale(np.concatenate(pieces))
-                    pieces, count = [], 0
-            if pieces:
+        pieces, count = [], 0
+        for piece in self._resampled():
+            pieces.append(piece.to_ndarray()[0])
+            if (count := count + piece.samples) >= _SECONDS_IN_A_BLOCK * self.rate:
                 yield _within_full_scale(np.concatenate(pieces))
+                pieces, count = [], 0
+        if pieces:
+            yield _within_full_scale(np.concatenate(pieces))
 
     def whole(self) -> np.ndarray:
         return audible(np.concatenate(list(self)), self.seconds)
@@ -78,28 +77,37 @@ class Stream:
         for _ in blocks:
             pass
 
-    def _resampled(self, container: InputContainer) -> Iterator[av.AudioFrame]:
-        stream, declared = container.streams.audio[0], _declared_seconds(container)
-        self.source_rate, self.codec = stream.sample_rate, stream.codec_context.name
-        _refuse_longer(declared, self._longest)
-        to_float = av.AudioResampler(format="flt")
-        to_rate = av.AudioResampler(format="flt", layout="mono", rate=self.rate)
-        for decoded in container.decode(stream):
-            for frame in to_float.resample(decoded):
-                mono = frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1)
-                self._digest.update(mono.tobytes())
-                mixed = av.AudioFrame.from_ndarray(mono[np.newaxis], format="flt", layout="mono")
-                mixed.sample_rate = frame.sample_rate
-                self.seconds += frame.samples / frame.sample_rate
-                _refuse_longer(self.seconds, self._longest)
-                yield from to_rate.resample(mixed)
-        yield from to_rate.resample(None)
-
-        if container.format.name not in _ESTIMATED_LENGTH and self.seconds < 0.95 * declared - 0.15:
-            raise UnusableAudioError(f"corrupt: cut off after {self.seconds:.2f} of its {declared:.2f} s")
+    def _resampled(self) -> Iterator[av.AudioFrame]:
+        with open_track(self.source) as track:
+            self.source_rate, self.codec = track.rate, track.codec
+            _refuse_longer(track.declared_seconds, self._longest)
+            for (rate, *_), frames in groupby(track.frames(), _frame_format):
+                to_rate = av.AudioResampler(format="flt", layout="mono", rate=self.rate)
+                for mono in _mixed(self._stretches(frames), rate):
+                    self._digest.update(mono.tobytes())
+                    for start in range(0, len(mono), rate):
+                        second = av.AudioFrame.from_ndarray(mono[np.newaxis, start : start + rate], "flt", "mono")
+                        second.sample_rate = rate
+                        yield from to_rate.resample(second)
+                yield from to_rate.resample(None)
         if not self.seconds:
             raise UnusableAudioError("empty: it has no samples")
         _refuse_too_short(self.seconds)
+
+    def _stretches(self, frames: Iterable[av.AudioFrame]) -> Iterator[np.ndarray]:
+        """Frames of one format, gathered into matrices with a column for each channel."""
+        to_float = av.AudioResampler(format="flt")
+        held, count = [], 0
+        for decoded in frames:
+            for frame in to_float.resample(decoded):
+                self.seconds += frame.samples / frame.sample_rate
+                _refuse_longer(self.seconds, self._longest)
+                held.append(frame.to_ndarray().reshape(frame.samples, -1))
+                if (count := count + held[-1].size) >= _SAMPLES_MIXED_AT_ONCE:
+                    stretch, held, count = np.concatenate(held), [], 0
+                    yield stretch
+        if held:
+            yield np.concatenate(held)
 
 
 def in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
@@ -113,29 +121,16 @@ def in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
     yield held
 
 
-def find_audio(folder: Path) -> list[Path]:
-    """Audio files at any depth, without what operating systems and archivers leave behind."""
-    found: list[Path] = []
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if not entry.is_dir():
-            found += [entry] if entry.suffix.lower() in SUFFIXES else []
-        elif entry.resolve() not in {ancestor.resolve() for ancestor in entry.parents}:
-            found += find_audio(entry)
-    return found
-
-
 def decode(source: Path | bytes, rate: int = SAMPLE_RATE) -> np.ndarray:
     """Raises UnusableAudioError for a clip that is corrupt, empty, silent, too short or too long."""
     return Stream(source, rate, MAX_SECONDS).whole()
 
 
 def declared_seconds(source: Path | bytes) -> float:
-    """As the header has it, without decoding. 0 for a file that doesn't say or doesn't open."""
+    """The length without decoding: as the header has it, or else by the packets. 0 for a file that doesn't open."""
     try:
-        with _opened(source) as container:
-            return _declared_seconds(container)
+        with open_track(source) as track:
+            return track.declared_seconds or track.count_seconds()
     except UnusableAudioError:
         return 0
 
@@ -148,34 +143,24 @@ def audible(samples: np.ndarray, seconds: float) -> np.ndarray:
     return samples
 
 
-@contextmanager
-def _opened(source: Path | bytes) -> Iterator[InputContainer]:
-    try:
-        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-            _check_size(file.read(8), file.seek(0, io.SEEK_END))
-            file.seek(0)
-            with av.open(file, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore") as container:
-                if not container.streams.audio or container.streams.audio[0].codec_context is None:
-                    raise UnusableAudioError("corrupt: it has no audio stream")
-                yield container
-    except av.FFmpegError as error:
-        raise UnusableAudioError(f"corrupt, or not a supported audio format ({error.strerror})") from error
-    except OSError as error:
-        raise UnusableAudioError(f"unreadable: {error.strerror}") from error
+def _frame_format(frame: av.AudioFrame) -> tuple[int, str, str]:
+    return frame.sample_rate, frame.layout.name, frame.format.name
 
 
-def _check_size(header: bytes, size: int) -> None:
-    if not size:
-        raise UnusableAudioError("empty: the file has no bytes")
-    # FFmpeg takes a cut-off WAV file for a shorter one. Recorders that stream declare 2 GiB or more.
-    declared = int.from_bytes(header[4:], "little") if header.startswith(b"RIFF") else 0
-    if size < 0.95 * declared < 0.9 * 2**31:
-        raise UnusableAudioError(f"corrupt: cut off after {size:,} of its {declared + 8:,} bytes")
-
-
-def _declared_seconds(container: InputContainer) -> float:
-    stream = container.streams.audio[0]
-    return float((stream.duration or 0) * (stream.time_base or 0))
+def _mixed(stretches: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+    """The mean of each stretch's channels or, where they cancel each other, the loudest channel alone."""
+    alone = None
+    for number, channels in enumerate(stretches):
+        with np.errstate(all="ignore"):  # samples that aren't numbers are refused later
+            mean, count = channels.mean(axis=1), channels.shape[1]
+            # The last moment of a long recording is too little to judge by, and is mixed like what came before.
+            if count > 1 and (not number or len(mean) >= rate):
+                powers = np.array([channel.var() for channel in channels.T])
+                if not count**2 * mean.var() < _CANCELLING * powers.sum():
+                    alone = None
+                elif alone is None or powers[alone] < powers.max() / 2:  # a change between equals would only click
+                    alone = int(powers.argmax())
+        yield mean if alone is None else np.ascontiguousarray(channels[:, alone])
 
 
 def _refuse_longer(seconds: float, longest: float) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 import pandas as pd
 
 from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.other_files import other_files, other_files_notes
 from cry_experiments.corpus.partitions import partition_named
 from cry_experiments.corpus.readers import table, table_folder
-from feature_store.audio import SUFFIXES, find_audio
+from feature_store.audio import find_audio
 from feature_store.errors import InputError
 
 
@@ -17,8 +18,9 @@ def accepts(path: Path) -> bool:
 
 def read(path: Path, label: str) -> Listing:
     files = find_audio(path)
+    notes = other_files_notes(other_files(path, files))
     if not files:
-        raise InputError(f"There is no audio in {path}. Looked for {', '.join(sorted(SUFFIXES))}.")
+        raise InputError(" ".join([f"There is no audio in {path}.", *notes, "Give a folder of sound or video files."]))
     names = [file.relative_to(path) for file in files]
     folders = [[part for part in name.parent.parts if not partition_named(part)] for name in names]
     # Unpacking an archive often wraps the classes in one more folder.
@@ -30,4 +32,4 @@ def read(path: Path, label: str) -> Listing:
         "label": [parts[0] if parts else "" for parts in folders],
         "partition": [next((part for part in name.parent.parts if partition_named(part)), "") for name in names],
     }
-    return Listing(pd.DataFrame(clips))
+    return Listing(pd.DataFrame(clips), notes=notes)

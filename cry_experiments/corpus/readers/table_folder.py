@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cry_experiments.corpus.listing import Listing
+from cry_experiments.corpus.other_files import other_files, other_files_notes
 from cry_experiments.corpus.readers._features import NAMED_PART, read_features
 from cry_experiments.corpus.readers.table import manifest_in
 from cry_experiments.corpus.skipped import Skipped
@@ -24,7 +25,7 @@ def read(path: Path, label: str) -> Listing:
         raise InputError(f"{path} has no audio, and no train_<class> table. Give one of {some(found)} as --data.")
     listing = read_features([read_table(file, label) for file in parts])
     others = [Skipped(file.name, "not read: its name has no `train` or `test`") for file in found if file not in parts]
-    return replace(listing, skipped=others)
+    return replace(listing, skipped=others, notes=listing.notes + other_files_notes(other_files(path, found)))
 
 
 def _tables_in(folder: Path) -> list[Path]:
