@@ -40,7 +40,7 @@ def has_stale_wav_header(file: BinaryIO) -> bool:
 
 
 def has_samples_from(file: BinaryIO, position: int) -> bool:
-    """Whether more follows this position than padding, tags and chunks. Raises if a second WAV file does."""
+    """Whether more follows this position than padding, tags and chunks. Raises if a second file does."""
     size = file.seek(0, io.SEEK_END)
     while position < size and (block := _read(file, position, 2**16)):
         position += len(block) - len(rest := block.lstrip(b"\0"))
@@ -49,8 +49,8 @@ def has_samples_from(file: BinaryIO, position: int) -> bool:
     if size - position <= _MOST_STRAY_BYTES:
         return False
     start = _read(file, position, 8)
-    if start.startswith(b"RIFF"):
-        raise UnusableAudioError("corrupt: it is several WAV files end to end. Join them with an audio editor")
+    if start.startswith((b"RIFF", b"RF64", b"FORM")):
+        raise UnusableAudioError("corrupt: it is several files end to end. Join them with an audio editor")
     chunk_size = min(int.from_bytes(start[4:], "little"), int.from_bytes(start[4:], "big"))
     return not (_TAG.match(start) or (_CHUNK_NAME.match(start) and chunk_size <= size - position))
 

@@ -94,11 +94,20 @@ class Track:
             raise UnusableAudioError(f"corrupt: its header declares {seconds:.2f} s, and more sound follows")
 
 
+class _File(io.BufferedReader):
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        """Fails as C does. A damaged header sends FFmpeg to impossible places, and PyAV prints what is raised there."""
+        try:
+            return super().seek(offset, whence)
+        except OSError:
+            return -1
+
+
 @contextmanager
 def open_track(source: Path | bytes) -> Iterator[Track]:
     """Whatever goes wrong with the file while it is open becomes an UnusableAudioError."""
     try:
-        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        with _File(io.FileIO(source)) if isinstance(source, Path) else io.BytesIO(source) as file:
             refuse_cut_off(file)
             stale_header = has_stale_wav_header(file)
             options = _NOTHING_BUT_THE_FILE | ({"ignore_length": "1"} if stale_header else {})

@@ -311,7 +311,7 @@ def test_what_follows_the_samples_of_a_wav_file_is_not_taken_for_sound(trailer):
 
 
 def test_wav_files_end_to_end_are_refused_and_not_cut_to_the_first():
-    with pytest.raises(UnusableAudioError, match="several WAV files"):
+    with pytest.raises(UnusableAudioError, match="several files"):
         decode(saved(tone(SAMPLE_RATE)) * 2)
 
 
@@ -373,3 +373,13 @@ def test_a_video_that_is_cut_off_is_corrupt(tmp_path, name):
     whole = encode(tmp_path / name, rate=48000, seconds=3, **RECORDINGS[name]).read_bytes()
     with pytest.raises(UnusableAudioError, match=r"^corrupt"):
         decode(whole[: len(whole) * 2 // 3])
+
+
+def test_a_header_that_points_far_outside_the_file_prints_no_traceback(tmp_path, capfd):
+    content = bytearray(saved(tone(SAMPLE_RATE), "W64"))
+    chunk = content.index(b"data")
+    content[chunk : chunk + 24] = b"junk" + bytes(12) + (2**62).to_bytes(8, "little")
+    (tmp_path / "a.w64").write_bytes(content)
+    with pytest.raises(UnusableAudioError, match=r"^corrupt"):
+        decode(tmp_path / "a.w64")
+    assert not capfd.readouterr().err
