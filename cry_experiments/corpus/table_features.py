@@ -39,8 +39,7 @@ def measure_table(listing: Listing, features: np.ndarray, intake: Intake) -> Mea
     ]
     clips = listing.clips.assign(audio=[hashlib.sha256(row.tobytes()).hexdigest() for row in values])
     files = listing.clips["row_name"].map(file_of)
-    # Infants' files are often numbered alike, and so are those of the tables of different classes.
-    owner = clips.get("subject", files).map(subject_key).where(lambda keys: keys != "", clips.get("label", ""))
+    owner = clips.get("subject", pd.Series("", clips.index)).map(subject_key)  # infants' files are often numbered alike
     if (files != "").any() and (files[files != ""].duplicated().any() or files.ne(clips["row_name"]).any()):
         shared = owner.groupby(files.to_numpy()).transform("nunique") > 1
         clips["file"] = files.mask(shared, files + " of " + owner).mask(files == "", clips["clip"])

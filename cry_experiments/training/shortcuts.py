@@ -37,9 +37,8 @@ def with_shortcuts(split: Split, corpus: Corpus, config: Config) -> Split:
 
 
 def _answers(values: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame) -> np.ndarray:
-    values = np.column_stack([values, np.zeros(len(values))])  # a shortcut may have no columns
-    if training["label"].nunique() < 2:
-        return np.repeat(training["label"].iloc[0], len(held_out))
+    if training["label"].nunique() < 2 or not np.ptp(values[training.index], axis=0).any():
+        return np.repeat(training["label"].min(), len(held_out))
     ridge = RidgeClassifier(1 + values.shape[1] / 4, class_weight="balanced")
     with warnings.catch_warnings(action="ignore"):
         return ridge.fit(values[training.index], training["label"].to_numpy(str)).predict(values[held_out.index])
