@@ -1,14 +1,10 @@
 """Users' text on its way in and out."""
 
-import locale
-import os
 import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from bs4.dammit import UnicodeDammit
 
 from feature_store.errors import InputError
 
@@ -16,16 +12,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-# Windows code pages can't be told apart by their bytes. A spreadsheet on this machine saves in the machine's own.
-_CODE_PAGE = locale.getencoding() if os.name == "nt" else "cp1252"
+# What spreadsheets and editors save in. With more, the Baltic code page among them, short tables are misread.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1257))),
+    "gb18030",
+)
 
 
 def read_text(path: Path) -> str:
-    """By its byte-order mark, else as UTF-8, else in the code page. No bytes at all would pass for undecodable."""
+    """Returns a text file's content, in whichever encoding it was saved."""
+    import chardet  # a served model reads no files, and so does without it
+
     try:
-        return UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", _CODE_PAGE]).unicode_markup or ""
+        data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    return data.decode(encoding or "utf-8", errors="replace")
 
 
 def tidy(text: str) -> str:

@@ -15,6 +15,7 @@ from cry_experiments.config import Config
 from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.loading import list_clips, measure_clips
 from cry_experiments.corpus.sources import locate
+from cry_experiments.text import read_text
 from feature_store.errors import InputError
 from tests.support import load_corpus
 
@@ -85,6 +86,66 @@ def test_any_way_of_saving(folder, header, above, below, spell_path, spell_label
 def test_decomposed_accents_and_absolute_paths(folder):
     rows = [[unicodedata.normalize("NFD", cell) for cell in (str(folder / file), *rest)] for file, *rest in ROWS]
     assert contents(save(folder / "m.csv", [HEADER, *rows])) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("cp1251", ["боль", "голод"]),
+        ("cp1250", ["ból", "głód"]),
+        ("cp1250", ["pláč", "únava"]),
+        ("cp1252", ["Müdigkeit", "Blähungen"]),
+        ("cp1253", ["πόνος", "πείνα"]),
+        ("utf-16-le", ["боль", "colère"]),
+        ("utf-8", ["é", "a"]),
+    ],
+)
+def test_a_small_manifest_is_read_in_its_encoding(folder, encoding, labels):
+    rows = [[row[0], label, row[2]] for row, label in zip(ROWS[1:], labels, strict=True)]
+    assert list(read(save(folder / "m.csv", [HEADER, *rows], encoding)).clips["label"]) == labels
+
+
+def test_utf8_is_known_by_its_last_line(tmp_path):
+    text = "a.wav,pain\n" * 100_000 + "b.wav,é\n"
+    (tmp_path / "m.csv").write_bytes(text.encode())
+    assert read_text(tmp_path / "m.csv").endswith("é\n")
+
+
+def test_rewritten_paths_are_reported_and_never_matched_by_the_bare_name(folder):
+    def manifest(*files):
+        return read(save(folder / "audio" / "m.csv", [HEADER, *([file, "pain", "1"] for file in files)]))
+
+    with pytest.raises(InputError, match="None of the files"):
+        manifest("/mnt/nas/ward_b/c.wav")
+    listing = manifest("/mnt/nas/ward_b/c.wav", "/mnt/nas/audio/b.WAV")
+    assert list(listing.clips["clip"]) == ["b.WAV"]
+    assert listing.skipped == [("/mnt/nas/ward_b/c.wav", "missing: no such file (row 2)")]
+    assert f"'/mnt/nas/audio' was read as '{folder / 'audio'}'" in listing.notes[0]
+    assert manifest("c.wav").notes == []
+
+
+def test_two_wards_paths_are_not_rewritten_to_one_file(folder):
+    rows = [[f"/nas/{ward}/audio/c.wav", "pain", ward] for ward in ("ward_a", "ward_b", folder.name)]
+    with pytest.raises(InputError, match="could each be"):
+        read(save(folder / "m.csv", [HEADER, *rows[:2]]))
+    assert list(read(save(folder / "m.csv", [HEADER, *rows])).clips["subject"]) == [folder.name]
+
+
+@pytest.mark.parametrize("name", ["m.csv", "m.txt"])
+def test_arff_is_read_under_any_name(tmp_path, name):
+    header = "% Made by openSMILE\n@RELATION r\n@attribute name string\n@attribute f0 numeric\n@attribute class {a,b}\n"
+    (tmp_path / name).write_text(header + "@data\n'x',1.5,a\n'y',2.5,b\n")
+    listing = read(tmp_path / name)
+    assert (list(listing.clips["label"]), listing.features.tolist()) == (["a", "b"], [[1.5], [2.5]])
+
+
+@pytest.mark.parametrize("value", [float("inf"), -float("inf"), 1e39])
+@pytest.mark.parametrize(("suffix", "row"), [("csv", 3), ("xlsx", 3), ("parquet", 2)])
+def test_an_infinite_cell_is_named(tmp_path, value, suffix, row):
+    table = pd.DataFrame({"f0": [0.5, 1.5, 2.5], "f1": [0.5, value, value], "label": list("aba")})
+    {"csv": table.to_csv, "xlsx": table.to_excel, "parquet": table.to_parquet}[suffix](tmp_path / f"m.{suffix}")
+    with pytest.raises(InputError, match=f"row {row}, column 'f1'.*infinite"):
+        read(tmp_path / f"m.{suffix}")
 
 
 def test_invisible_characters_make_no_new_class_or_subject(folder):

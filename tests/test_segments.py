@@ -1,5 +1,8 @@
 """Segments that a corpus gives, and windows."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import parselmouth
@@ -249,6 +252,40 @@ def test_exported_segments_stay_with_their_recording(audio, tmp_path):
     cry.store_export(tmp_path / "table.parquet", data=tmp_path, features="mfcc", window=10, jobs=1)
     clips = load_corpus(tmp_path / "table.parquet").clips
     assert (len(clips), clips["recording"].nunique()) == (6, 1)
+
+
+@pytest.fixture(scope="module")
+def model_uri(cries):
+    return cry.train("linear_svc", data=cries, features="mfcc", folds=2, jobs=1).model_uri
+
+
+@pytest.mark.slow
+def test_predict_gives_every_row_of_a_manifest_an_answer_or_a_reason(model_uri, cries, tmp_path, capsys):
+    for name, source in zip("abcd", sorted((cries / "pain").glob("*.wav")), strict=False):
+        shutil.copy(source, tmp_path / f"{name}.wav")
+
+    def predicted(text, **options):
+        (tmp_path / "m.csv").write_text(text)
+        table = cry.predict(model_uri, tmp_path / "m.csv", jobs=1, **options).table
+        assert (table["label"].isna() == table["error"].notna()).all()
+        return {Path(file).name: error for file, error in zip(table["file"], table["error"].fillna(""), strict=True)}
+
+    assert predicted("file,label\na.wav,pain\na.wav,hunger\ngone.wav,pain\n,pain\nb.wav,\n") == {
+        "a.wav": "",
+        "b.wav": "",
+        "gone.wav": "missing: no such file (row 4)",
+        "row 5": "missing: no file is named (row 5)",
+    }
+    errors = predicted("file,start,end\na.wav,0,0.3\na.wav,x,1\nb.wav,3,2\n")
+    assert (errors["a.wav"], "row 4: '3' to '2'" in errors["b.wav"]) == ("", True)
+    assert "row 3: 'x' to '1'" in " ".join(capsys.readouterr().err.split())
+    with pytest.raises(InputError, match="needs marks"):
+        predicted("file\na.wav\n", segment="given")
+
+    (tmp_path / "a.txt").write_text("Ben\t\t0.0\t0.3\tcry\nAnna\t\t0.1\t0.4\tcry\n")
+    (tmp_path / "b.TextGrid").write_text("damaged")
+    errors = predicted("file\na.wav\nb.wav\nc.wav\n", tier="Ben")
+    assert (errors["a.wav"], "b.TextGrid is cut off" in errors["b.wav"], errors["c.wav"]) == ("", True, "")
 
 
 def test_a_recording_with_several_labels_gets_no_overall_score():

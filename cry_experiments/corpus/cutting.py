@@ -8,7 +8,7 @@ import pandas as pd
 
 from cry_experiments.config import Cutting
 from cry_experiments.corpus.listing import Listing
-from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.corpus.skipped import NoCry, PastTheEnd, Skipped
 from cry_experiments.corpus.stored import stored
 from cry_experiments.corpus.times import segment_name
 from cry_experiments.text import count, some
@@ -56,8 +56,11 @@ def _found(listing: Listing, cutter: Cutter, workers: Workers) -> Listing:
     clips = clips.drop(list(found.unusable))
     given = clips.get("span", [None] * len(clips))
     spans = [cutter.segments(own, within or EVERYWHERE) for own, within in zip(found.values, given, strict=True)]
-    nothing = f"{NO_CRY}: none was found in it" if isinstance(cutter, Cries) else f"{PAST_THE_END} of its recording"
-    skipped += [Skipped(name, nothing) for name, own in zip(clips["clip"], spans, strict=True) if not own]
+    empty = [name for name, own in zip(clips["clip"], spans, strict=True) if not own]
+    if isinstance(cutter, Cries):
+        skipped += [NoCry(name, f"{NO_CRY}: none was found in it") for name in empty]
+    else:
+        skipped += [PastTheEnd(name, f"{PAST_THE_END} of its recording") for name in empty]
     clips = clips.assign(span=pd.Series(spans, clips.index, object)).explode("span").dropna(subset="span")
     return replace(listing, clips=clips, skipped=listing.skipped + skipped)
 
@@ -83,8 +86,8 @@ def _unless_mostly_long(listing: Listing) -> Listing:
         raise InputError(
             f"The corpus is mostly {described}. Each would become one row, voices, alarms and all. Either:\n"
             "  - add --segment cries, to find the cries in them;\n"
-            "  - give segments: `start` and `end` columns in a manifest, or Audacity label files or Praat TextGrids "
-            "beside the audio;\n"
+            "  - give segments: `start` and `end` columns in a manifest, or Audacity label files, Praat TextGrids "
+            "or ELAN files beside the audio;\n"
             "  - cut them into windows, with --window SECONDS and --hop SECONDS;\n"
             "  - or add --segment none, to take them whole."
         )

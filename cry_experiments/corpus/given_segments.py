@@ -1,5 +1,6 @@
 """The segments that a corpus names itself: in its manifest, or in label files beside its audio."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -7,82 +8,98 @@ from pathlib import Path
 
 import pandas as pd
 
+from cry_experiments.config import Cutting
 from cry_experiments.corpus import label_files
-from cry_experiments.corpus.label_files import Mark, read_marks
+from cry_experiments.corpus.label_files import MissingTierError, read_marks
+from cry_experiments.corpus.listed_segments import TIER, with_listed_segments
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.mark_texts import with_marks_as_labels
-from cry_experiments.corpus.skipped import Skipped
-from cry_experiments.corpus.tables.columns import time_columns
-from cry_experiments.corpus.times import span_of
-from cry_experiments.text import count, folded, is_blank, some
-from feature_store.audio import Span
+from cry_experiments.corpus.marks import Mark
+from cry_experiments.corpus.skipped import PastTheEnd, Skipped, UnreadableMarks
+from cry_experiments.corpus.tables.columns import TimeColumn, looks_like_time
+from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
 from feature_store.measuring import PAST_THE_END
 
-_OTHER_MEANING = "If these columns mean something else, add --segment none."
 
-
-def with_given_segments(listing: Listing, label: str = "label", classes: Iterable[str] = ()) -> Listing:
-    """Adds `span` if there are any, with None for a whole file.
+def with_given_segments(
+    listing: Listing, tier: str | None = None, label: str = "label", classes: Iterable[str] = ()
+) -> Listing:
+    """Adds `span` if there are any, with None for a whole file. Marks that can't be read become `UnreadableMarks`.
 
     `label` is the column that is to be predicted. `classes` are any that are known beside the recordings' own.
     """
-    clips = listing.clips
-    if "path" not in clips:
+    if "path" not in listing.clips:
         return listing
+    listing = with_listed_segments(listing, tier)
+    clips, skipped = listing.clips.drop(columns="span"), list(listing.skipped)
     beside, named = cache(_label_files), clips.get(label_files.COLUMN, [""] * len(clips))
-    found = [
-        [Mark(span, "")] if span else _named_marks(Path(name)) if name else _marks(path, beside(path.parent))
-        for path, span, name in zip(clips["path"], _listed(clips), named, strict=True)
-    ]
-    if not (any(found) or any(named)):  # where no file marks anything, an empty one is no label file
-        return listing
-    marked = clips.assign(mark=pd.Series([own and list(dict.fromkeys(own)) for own in found], clips.index, object))
-    empty = [own == [] for own in found]
-    skipped = [Skipped(name, "no segments: its label file marks none") for name in clips["clip"][empty]]
-    segments = marked[[not own for own in empty]].explode("mark")
-    return with_marks_as_labels(replace(listing, clips=segments, skipped=listing.skipped + skipped), label, classes)
+    found, lacking_the_tier = list[list[Mark] | None](), list[Skipped]()
+    pauses, empty = Counter[str](), list[Skipped]()
+    for name, path, span, file in zip(clips["clip"], clips["path"], listing.clips["span"], named, strict=True):
+        try:
+            marks = [Mark(span, "")] if span else _marks(path, file, beside(path.parent), tier)
+        except InputError as error:
+            found.append([])
+            if isinstance(error, MissingTierError):
+                lacking_the_tier.append(Skipped(name, str(error)))
+            else:
+                skipped.append(UnreadableMarks(name, str(error)))
+            continue
+        pauses.update(mark.text for mark in marks or () if mark.is_pause)
+        found.append(marks and [mark for mark in dict.fromkeys(marks) if not mark.is_pause])
+        if found[-1] == []:
+            empty.append(Skipped(name, "no segments: its label file marks none"))
+    # A tier that no file has is mistyped. One that some files lack had nothing to mark in them.
+    skipped += lacking_the_tier if any(found) else [UnreadableMarks(*each) for each in lacking_the_tier]
+    unreadable = any(isinstance(each, UnreadableMarks) for each in skipped)
+    if not (
+        any(found) or any(named) or pauses or unreadable
+    ):  # where nothing is marked, an empty file is no label file
+        return replace(listing, clips=clips)
+    note = f"Taken for pauses, as their text is punctuation alone: {count(pauses.total(), 'mark')} ({some(pauses)})."
+    marked = clips.assign(mark=pd.Series(found, clips.index, object))[[own != [] for own in found]].explode("mark")
+    listing = replace(listing, clips=marked, skipped=skipped + empty, notes=listing.notes + [note] * bool(pauses))
+    return with_marks_as_labels(listing, label, classes)
+
+
+def refuse_unreadable_marks(listing: Listing) -> None:
+    for skipped in listing.skipped:
+        if isinstance(skipped, UnreadableMarks):
+            raise InputError(skipped.reason)
+
+
+def require_marks(listing: Listing, asked: Cutting) -> None:
+    """Stops if `--segment given` or `--tier` was asked for, and `with_given_segments` found nothing to go by."""
+    if (asked.segment == "given" or asked.tier) and "span" not in listing.clips:
+        raise InputError(
+            f"{'--tier' if asked.tier else '--segment given'} needs marks, and these recordings have none. "
+            "Put a label file (.txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
+            "`start` and `end`, or `label_file`. To have the cries found, use --segment cries instead."
+        )
 
 
 def segment_columns(clips: pd.DataFrame) -> list[str]:
-    times = [column.name for own in time_columns(clips.columns) for column in own]
-    return [*times, *clips.columns.intersection([label_files.COLUMN])]
+    """Returns the columns of a manifest that may say where its segments are."""
+    return [name for name in clips if name in (label_files.COLUMN, TIER) or looks_like_time(name)]
+
+
+def names_segments(clips: pd.DataFrame) -> bool:
+    """Whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
+    times = [column for column in map(TimeColumn.named, clips) if column and column.kind != "duration"]
+    rows = len(clips.drop_duplicates(["clip", *segment_columns(clips)]))
+    return bool(times) or label_files.COLUMN in clips or rows > clips["clip"].nunique()
 
 
 def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
     """If many recordings have them, they are times of day, or say where clips that are cut already came from."""
-    late = [each for each in skipped if each.reason.startswith(PAST_THE_END)]
+    # The feature store gives its reasons as text.
+    late = [each for each in skipped if isinstance(each, PastTheEnd) or each.reason.startswith(PAST_THE_END)]
     if late and len(files := {each.file for each in late}) > max(1, clips["file"].nunique() / 5):
         raise InputError(
             f"{count(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
             "Times are seconds from the start of the file. If they mean something else, add --segment none."
         )
-
-
-def _listed(clips: pd.DataFrame) -> list[Span | None]:
-    starts, ends = time_columns(clips.columns)
-    if not (starts and ends) and not ((starts or ends) and clips["clip"].duplicated().any()):
-        return [None] * len(clips)  # alone, such a column tells when a recording was made
-    if not len(starts) == len(ends) == 1 or starts[0].unit != ends[0].unit:
-        names = some(f"'{column.name}'" for column in starts + ends)
-        raise InputError(
-            f"The manifest has {names}. Segments need one `start` and one `end`, in seconds. {_OTHER_MEANING}"
-        )
-    times = clips[[starts[0].name, ends[0].name]]
-    marks = {mark for mark in ".," if times.map(lambda cell: mark in cell).any(axis=None)}  # noqa: B023
-    if len(marks) > 1 or (marks and starts[0].unit != 1 and times.stack().str.contains(r"[.,]\d{3}$").any()):
-        raise InputError(
-            "The manifest's times may have thousands separators. Write them without, with one decimal mark."
-        )
-    spans = []
-    for row, start, end in times.itertuples():
-        spans.append(span_of(start, end, starts[0].unit))
-        if spans[-1] is None and not (is_blank(start) and is_blank(end)):
-            raise InputError(
-                f"The manifest, row {row}: '{start}' to '{end}' is no segment. "
-                f"Give a start and a later end, as 75.5 or 1:15.5. {_OTHER_MEANING}"
-            )
-    return spans
 
 
 def _label_files(folder: Path) -> dict[str, list[Path]]:
@@ -93,15 +110,14 @@ def _label_files(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _named_marks(path: Path) -> list[Mark]:
-    if (marks := read_marks(path)) is None:
-        raise InputError(f"{path} is no label file. A label is a start, an end and a text, parted by tabs.")
-    return marks
-
-
-def _marks(audio: Path, beside: dict[str, list[Path]]) -> list[Mark] | None:
+def _marks(audio: Path, named: str, beside: dict[str, list[Path]], tier: str | None) -> list[Mark] | None:
+    """Returns the marks in the `named` label file, or else in the one beside the audio, or None if there is none."""
+    if named:
+        if (marks := read_marks(Path(named), tier)) is None:
+            raise InputError(f"{named} is no label file. A label is a start, an end and a text, parted by tabs.")
+        return marks
     paths = beside.get(folded(audio.name)) or beside.get(folded(audio.stem), [])
-    read = {path.name: marks for path in paths if (marks := read_marks(path)) is not None}
-    if len(read) > 1:
-        raise InputError(f"{audio} has several label files beside it: {some(sorted(read))}. Keep one.")
+    read = {path.name: marks for path in paths if (marks := read_marks(path, tier)) is not None}
+    if len({tuple(sorted(marks)) for marks in read.values()}) > 1:  # an export may lie beside the file it came from
+        raise InputError(f"{audio} has several label files beside it, which differ: {some(sorted(read))}. Keep one.")
     return next(iter(read.values()), None)

@@ -7,7 +7,13 @@ from cry_experiments.corpus.annotations import annotate
 from cry_experiments.corpus.copies import peaks_of, with_recordings
 from cry_experiments.corpus.corpus import Corpus
 from cry_experiments.corpus.cutting import cut, cutter_of
-from cry_experiments.corpus.given_segments import refuse_times_past_the_end, with_given_segments
+from cry_experiments.corpus.given_segments import (
+    refuse_times_past_the_end,
+    refuse_unreadable_marks,
+    require_marks,
+    segment_columns,
+    with_given_segments,
+)
 from cry_experiments.corpus.intake import Intake
 from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
@@ -32,9 +38,13 @@ def list_unannotated(source: Source, config: Config) -> Listing:
     listing = read_listing(source.path, config.label)
     if listing.features is not None:
         return listing
-    return (
-        once_each(listing) if config.segment == "none" else with_given_segments(listing, config.label, config.classes)
-    )
+    if config.segment == "none":
+        return once_each(listing)
+    listing = once_each(listing, segment_columns(listing.clips))
+    listing = with_given_segments(listing, config.tier, config.label, config.classes)
+    refuse_unreadable_marks(listing)
+    require_marks(listing, config)
+    return listing
 
 
 def measure_clips(listing: Listing, intake: Intake, workers: Workers = Workers()) -> Measured:

@@ -9,6 +9,7 @@ from cry_experiments.text import folded, some
 
 
 def once_each(listing: Listing, told_apart_by: Sequence[str] = ()) -> Listing:
+    """Keeps the first of a recording's rows, or none if they disagree. Rows that differ in `told_apart_by` all stay."""
     clips, skipped, keys = listing.clips, list(listing.skipped), ["clip", *told_apart_by]
     for (name, *_), copies in clips[clips.duplicated(keys, keep=False)].groupby(keys):
         agree = len(copies.filter(["label", "subject", "partition", "fold"]).map(folded).drop_duplicates()) <= 1

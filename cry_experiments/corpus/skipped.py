@@ -20,6 +20,18 @@ class Skipped(NamedTuple):
         return file_of(self.clip)
 
 
+class NoCry(Skipped):
+    """A recording that was read, and in which no cry was found."""
+
+
+class PastTheEnd(Skipped):
+    """A recording whose given segment starts after its end."""
+
+
+class UnreadableMarks(Skipped):
+    """A recording whose label file, or whose times in a manifest, can't be read. The reason is a whole message."""
+
+
 def leave_out(clips: pd.DataFrame, reasons: Mapping[str, pd.Series]) -> tuple[pd.DataFrame, list[Skipped]]:
     """The clips that no reason marks, and the others with the first that does."""
     first = np.select(list(reasons.values()), list(reasons), "")

@@ -12,13 +12,14 @@ import pandas as pd
 
 from cry_experiments.config import Cutting
 from cry_experiments.corpus import label_files
-from cry_experiments.corpus.cutting import NO_CRY, cut
-from cry_experiments.corpus.given_segments import segment_columns
+from cry_experiments.corpus.cutting import cut
+from cry_experiments.corpus.listed_segments import TIER
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.readers import read_listing
-from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.corpus.skipped import NoCry, Skipped
 from cry_experiments.corpus.sources import Paths, as_paths
 from cry_experiments.corpus.tables import SUFFIXES
+from cry_experiments.corpus.tables.columns import TimeColumn
 from cry_experiments.evaluation.spectrograms import spectrogram_pages
 from cry_experiments.terminal import progress_bar, results, say
 from cry_experiments.text import count, some, spreadsheet_csv
@@ -66,7 +67,7 @@ def segment(
     folder, workers = _empty_folder(out), workers_for(jobs, cluster)
     recordings = _recordings(as_paths(paths))
     found = cut(recordings, Cutting(segment="cries"), workers)
-    failures = [skipped for skipped in found.skipped if not skipped.reason.startswith(NO_CRY)]
+    failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
         say(f"Left out {name}: {reason}")
     readable = recordings.clips[~recordings.clips["clip"].isin([name for name, _ in failures])]
@@ -112,17 +113,23 @@ def _recordings(paths: list[Path]) -> Listing:
         listing = read_listing(path) if is_corpus else Listing(pd.DataFrame({"path": [path]}))
         if listing.features is not None:
             raise InputError(f"{path} holds features, and cries can only be found in audio.")
-        tables.append(listing.clips)
+        for note in listing.notes:
+            say(note)
+        tables.append(listing.clips.drop(columns=_given_segments(listing.clips)))
         skipped += listing.skipped
     if not tables:
         raise InputError("Give at least one file or folder.")
     clips = pd.concat(tables, ignore_index=True)
-    clips = clips.drop(columns=segment_columns(clips))
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
     # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
     others = clips.columns.difference(["clip", "path"])
     clips[others] = clips[others].where(clips.groupby("path")[others].transform("nunique") == 1, "")
     return Listing(clips.drop_duplicates("path"), skipped)
+
+
+def _given_segments(clips: pd.DataFrame) -> list[str]:
+    """Returns the columns that the found cries replace."""
+    return [name for name in clips if name in (label_files.COLUMN, TIER) or TimeColumn.named(name)]
 
 
 def _manifest(clips: pd.DataFrame, segments: pd.DataFrame) -> pd.DataFrame:

@@ -35,6 +35,7 @@ def read(path: Path, label: str) -> Listing:
         if named and table.filled_number_columns < _FEWEST_BESIDE_MISSING_AUDIO:
             raise InputError(
                 f"None of the files in {table.path} exists, such as '{named[0].iloc[0]}'. "
-                f"Paths start from {table.path.parent}. If this is a table of features, call that column `name`."
+                f"Paths start from {table.path.parent}, and a file's name alone is not looked for there. "
+                "If this is a table of features, call that column `name`."
             )
     return read_features([table])

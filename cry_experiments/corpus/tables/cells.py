@@ -15,7 +15,9 @@ from feature_store.errors import InputError
 
 Cells = list[str]
 ROWS_FOR_THE_HEADER = 30
+TOO_LARGE = "is infinite, or too large to compute with. Correct it, or leave the cell empty if it is unknown."
 _ROWS_FOR_TYPES = 50
+_INFINITE = re.compile(r"[-+−]?(inf|infinity|∞|1\.#inf\d*)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
 _ONLY_A_DECIMAL_COMMA = re.compile(r"(^|[-+])0?,|\d{4},|,(?!\d{3}(,|$))")
 
@@ -76,7 +78,7 @@ def _mostly_numbers(sample: Sequence[tuple[int, Cells]], place: int) -> bool:
     if cells and all(map(_NUMBER.fullmatch, cells[:3])):
         return True
     known = [cell for cell in cells if not is_blank(cell)]
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in known) >= len(known)
+    return 2 * sum(bool(_NUMBER.fullmatch(cell) or _INFINITE.fullmatch(cell)) for cell in known) >= len(known)
 
 
 def _unquoted(cell: str) -> str:
@@ -109,13 +111,18 @@ class _NumberReader:
         if short and cells and not cells[-1] and np.isfinite(values).any():
             self._first.setdefault("short", f"{self.path}, row {row}")
         with np.errstate(over="ignore"):
-            return values.astype(np.float32)
+            values = values.astype(np.float32)
+        if np.isinf(values).any():
+            self._note("infinite", row, cells, int(np.isinf(values).argmax()))
+        return values
 
     def problem(self) -> str | None:
         first = self._first
         comma = first.get("sure comma") or first.get("comma")
         if "text" in first:
             return f"{first['text']} is not a plain number. Correct it, or leave the cell empty if it is unknown."
+        if "infinite" in first:
+            return f"{first['infinite']} {TOO_LARGE}"
         if "short" in first:
             return f"{first['short']} has fewer cells than the header. Was the file cut off?"
         if comma and "point" in first:

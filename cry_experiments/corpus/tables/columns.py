@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from cry_experiments.text import folded
 
@@ -34,23 +34,52 @@ _BOOKKEEPING_WORDS = {
 _MEASURES_ALONE = {"s", "ms", "level", "frame", "segment", "code", "enc", "num", "int", "audio", "wav"}
 """Alone or numbered, as in `frame_12`, these name features."""
 _TIME = re.compile(
-    r"(?:seg|segment|cry)?(?:(start|begin|onset)|end|stop|offset)(?:time)?(?:in)?(?:(ms)|s|secs?|seconds)?"
+    r"(?:seg|segment|cry)?(?:time|t)?"
+    r"(?:(?P<start>start|begin|onset)|(?P<end>end|stop|offset)|(?P<duration>duration|dur))"
+    r"(?:time)?(?:in)?(?:(?P<ms>ms|msecs?|millis|milliseconds)|s|secs?|seconds|ssmsec|(?:hh)?mmss(?:ms)?)?"
 )
+_TIME_WORDS = {
+    *("start", "begin", "beginning", "onset", "end", "stop", "finish", "offset", "from", "to", "time", "duration"),
+    *("tmin", "tmax", "xmin", "xmax", "t", "sec", "secs", "seconds", "ms", "msec"),
+}
 
 
 class TimeColumn(NamedTuple):
     name: str
+    kind: str
+    """`start`, `end` or `duration`."""
     unit: float
     """In seconds."""
 
+    @classmethod
+    def named(cls, name: str) -> Self | None:
+        """Returns None unless the name says which time of a segment the column holds, and in a known unit."""
+        match = _TIME.fullmatch(bare(name))
+        if match is None:
+            return None
+        kind = next(kind for kind in ("start", "end", "duration") if match[kind])
+        return cls(name, kind, 0.001 if match["ms"] else 1)
 
-def time_columns(names: Iterable[str]) -> tuple[list[TimeColumn], list[TimeColumn]]:
-    """Those for a segment's start, and those for its end."""
-    starts, ends = list[TimeColumn](), list[TimeColumn]()
-    for name in names:
-        if match := _TIME.fullmatch(bare(name)):
-            (starts if match[1] else ends).append(TimeColumn(name, 0.001 if match[2] else 1))
-    return starts, ends
+
+def segment_times(names: Iterable[str], lengths: bool = True) -> tuple[TimeColumn, TimeColumn] | None:
+    """Returns the columns for a segment's start and its end, or with `lengths` its duration. They share a unit.
+
+    ELAN writes each time in several formats, under one name. Columns of different names leave the choice open: None.
+    """
+    found = [column for column in map(TimeColumn.named, names) if column]
+    starts, ends, durations = ([own for own in found if own.kind == kind] for kind in ("start", "end", "duration"))
+    ends = ends or (durations if lengths else [])
+    if any(len({column.name.split(" - ")[0] for column in own}) != 1 for own in (starts, ends)):
+        return None
+    return next(((start, end) for start in starts for end in ends if start.unit == end.unit), None)
+
+
+def looks_like_time(name: str) -> bool:
+    return bool(TimeColumn.named(name) or _words(name) & _TIME_WORDS)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
 
 
 def bare(name: str) -> str:
@@ -64,8 +93,8 @@ def role_of(name: str, label: str) -> str | None:
 
 def is_bookkeeping(name: str) -> bool:
     """Ids, row numbers, frame times and coded labels, which must never become features."""
-    words = set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
-    if _TIME.fullmatch(bare(name)):
+    words, time = _words(name), TimeColumn.named(name)
+    if time and time.kind != "duration":
         return True
     if not words:
         return not any(map(str.isdecimal, name))

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cry_experiments.corpus.tables.cells import ROWS_FOR_THE_HEADER, Cells, header_score, parse_cells
+from cry_experiments.corpus.tables.cells import ROWS_FOR_THE_HEADER, TOO_LARGE, Cells, header_score, parse_cells
 from cry_experiments.corpus.tables.columns import is_bookkeeping, role_of
 from cry_experiments.corpus.tables.table import Table, check_width
 from cry_experiments.text import read_text
@@ -42,8 +42,15 @@ def _best_header(rows: Iterator[Cells], label: str) -> tuple[bool, int, int]:
     return max((header_score(cells, label) for cells in opening), default=(False, 0, 0))
 
 
+def _is_arff(lines: list[str]) -> bool:
+    first = next((line for line in lines if line.strip() and not line.lstrip().startswith("%")), "")
+    return first.lstrip().lower().startswith(("@relation", "@attribute"))
+
+
 def _delimited(path: Path, label: str) -> Table:
     lines = _lines(path)
+    if _is_arff(lines):  # openSMILE writes ARFF under whatever name it is given
+        return _arff(path, label)
     check_width(
         path, max((line.count(mark) + 1 for line in lines[:ROWS_FOR_THE_HEADER] for mark in ",;\t|"), default=0)
     )
@@ -112,4 +119,10 @@ def _parquet(path: Path, label: str) -> Table:
     frame.index += 1
     numeric = [name for name in frame.select_dtypes("number") if not role_of(name, label) and not is_bookkeeping(name)]
     text = frame.drop(columns=numeric).astype("str").fillna("")
-    return Table(path, text, frame[numeric].to_numpy(np.float32, na_value=np.nan), numeric, label)
+    with np.errstate(over="ignore"):
+        numbers = frame[numeric].to_numpy(np.float32, na_value=np.nan)
+    problem = None
+    if np.isinf(numbers).any():
+        row, name = next((row, numeric[place]) for row, place in np.argwhere(np.isinf(numbers)))
+        problem = f"{path}, row {row + 1}, column '{name}': '{frame[name].iloc[row]}' {TOO_LARGE}"
+    return Table(path, text, numbers, numeric, label, problem)

@@ -1,0 +1,33 @@
+"""What a label file holds: marks, on tiers."""
+
+import re
+from typing import NamedTuple
+
+from cry_experiments.text import folded
+from feature_store.audio import Span
+
+CRY = "cry"
+_ONLY_MARKS_A_CRY = re.compile(r"[(\[<]?(cry|cries|crying|sound|sounding|label)?[ _#-]*\d*[)\]>]?\.?")
+
+
+class Mark(NamedTuple):
+    span: Span
+    text: str
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its text only says that this is a cry, or which one."""
+        return bool(_ONLY_MARKS_A_CRY.fullmatch(folded(self.text)))
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether its text is punctuation alone, such as `-` or `(.)`."""
+        return bool(self.text) and not any(map(str.isalnum, self.text))
+
+
+class Tier(NamedTuple):
+    name: str
+    """Empty in a format without tiers."""
+    marks: list[Mark]
+    problem: str = ""
+    """Why its marks can't be used. That matters only if this tier is chosen."""
