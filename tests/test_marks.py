@@ -160,6 +160,8 @@ def test_an_elan_file_with_dependent_tiers_empty_annotations_and_no_schema(audio
     [
         "CHI|CHI|100|500|400|cry\nMOT|MOT|550|750|200|hush\nCHI|CHI|800|1200|400|cry",
         "CHI||0.1|0.5|1\nMOT||0.55|0.75|2\nCHI||0.8|1.2|3",
+        "CHI|12|100|500|cry\nMOT|13|550|750|hush\nchi.|12|800|1200|cry",
+        "Begin Time - ss.msec|Duration - ss.msec|CHI\n0.1|0.4|cry\n０．８|0.4|cry",
         "CHI|0.1|0.5|0.4|\nCHI|0.8|1.2|0.4|",
         '"#file:///C:/a.eaf -- Monday"\n\n'
         "CHI||00:00:00.100|0.1|100|00:00:00.500|0.5|500|00:00:00.400|0.4|400|cry|a.eaf\n"
@@ -184,6 +186,7 @@ def test_elans_text_export_in_its_layouts(audio, text, separator):
     ("text", "cause"),
     [
         ("CHI\t\t00:00:00:02\t00:00:00:12\tcry", "line 1: '00:00:00:02'"),
+        ("0.1\t0.5\tcry\n#DIV/0!\t1.2\tcry", "line 2"),
         ("CHI\t\t0.1\t0.5\tcry\nCHI\t\t0.8", "line 2"),
         ("Begin Time - msec\tEnd Time - msec\tCHI\tMOT\n100\t500\t\t", "line 2, which has no text"),
     ],
@@ -258,6 +261,11 @@ def test_other_columns_that_look_like_times_are_named(audio, header):
     assert len(listed(audio, segment="none").clips) == 1
     save_manifest(audio, f"{header}\n1,5")
     assert name in listed(audio).notes[0]
+
+
+def test_rows_that_differ_in_no_time_are_listed_twice(audio):
+    save_manifest(audio, "tier,time\ngold,morning\nsilver,evening")
+    assert listed(audio).skipped == [("pain/a.wav", "listed twice: rows 2, 3; the first is used")]
 
 
 def test_a_time_of_day_and_a_duration_leave_a_recording_whole(audio):

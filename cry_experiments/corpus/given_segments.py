@@ -11,7 +11,7 @@ import pandas as pd
 from cry_experiments.config import Cutting
 from cry_experiments.corpus import label_files
 from cry_experiments.corpus.label_files import MissingTierError, read_marks
-from cry_experiments.corpus.listed_segments import TIER, with_listed_segments
+from cry_experiments.corpus.listed_segments import TIER, columns_of_times, with_listed_segments
 from cry_experiments.corpus.listing import Listing
 from cry_experiments.corpus.mark_texts import with_marks_as_labels
 from cry_experiments.corpus.marks import Mark
@@ -58,7 +58,8 @@ def with_given_segments(
     ):  # where nothing is marked, an empty file is no label file
         return replace(listing, clips=clips)
     note = f"Taken for pauses, as their text is punctuation alone: {count(pauses.total(), 'mark')} ({some(pauses)})."
-    marked = clips.assign(mark=pd.Series(found, clips.index, object))[[own != [] for own in found]].explode("mark")
+    marked = clips.assign(mark=pd.Series(found, clips.index, object))
+    marked = marked.loc[[own != [] for own in found]].explode("mark")
     listing = replace(listing, clips=marked, skipped=skipped + empty, notes=listing.notes + [note] * bool(pauses))
     return with_marks_as_labels(listing, label, classes)
 
@@ -87,7 +88,7 @@ def segment_columns(clips: pd.DataFrame) -> list[str]:
 def names_segments(clips: pd.DataFrame) -> bool:
     """Whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
     times = [column for column in map(TimeColumn.named, clips) if column and column.kind != "duration"]
-    rows = len(clips.drop_duplicates(["clip", *segment_columns(clips)]))
+    rows = len(clips.drop_duplicates(["clip", *columns_of_times(clips)]))
     return bool(times) or label_files.COLUMN in clips or rows > clips["clip"].nunique()
 
 

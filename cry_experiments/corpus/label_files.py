@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cry_experiments.corpus.mark_tables import read_mark_table
-from cry_experiments.corpus.marks import CRY, Mark, Tier
+from cry_experiments.corpus.marks import CRY, Mark, Tier, typed_as
 from cry_experiments.corpus.tier_files import read_eaf, read_textgrid
-from cry_experiments.text import folded, some
+from cry_experiments.text import some
 from feature_store.audio import Span
 from feature_store.errors import InputError
 
@@ -46,7 +46,7 @@ def choose_tier(source: str, tiers: list[Tier], asked: str | None) -> str | None
     if names == [""]:
         return ""
     if asked:
-        found = [name for name in names if name == asked] or _matching(names, re.escape(folded(asked)))
+        found = [name for name in names if name == asked] or _matching(names, re.escape(typed_as(asked)))
         if not found:
             raise MissingTierError(f"{source} has no tier '{asked}'. Choose one of {some(names, 20)} with --tier.")
     else:
@@ -60,7 +60,7 @@ def choose_tier(source: str, tiers: list[Tier], asked: str | None) -> str | None
 
 
 def _matching(names: Iterable[str], pattern: str) -> list[str]:
-    return [name for name in names if re.fullmatch(pattern, folded(name))]
+    return [name for name in names if re.fullmatch(pattern, typed_as(name))]
 
 
 def audacity_labels(spans: list[Span]) -> str:

@@ -6,10 +6,10 @@ import pandas as pd
 
 from cry_experiments.corpus.label_files import choose_tier
 from cry_experiments.corpus.listing import Listing
-from cry_experiments.corpus.marks import Mark, Tier
+from cry_experiments.corpus.marks import Mark, Tier, typed_as
 from cry_experiments.corpus.skipped import Skipped, UnreadableMarks
 from cry_experiments.corpus.tables.columns import TimeColumn, looks_like_time, segment_times
-from cry_experiments.corpus.times import seconds, span_of
+from cry_experiments.corpus.times import span_of
 from cry_experiments.text import is_blank, some
 from feature_store.audio import Span
 from feature_store.errors import InputError
@@ -21,10 +21,7 @@ _OTHER_MEANING = "If these columns mean something else, add --segment none."
 def with_listed_segments(listing: Listing, tier: str | None) -> Listing:
     """Adds the column `span`, with None for a whole file. Columns that look like times are used or named."""
     clips = listing.clips
-    timelike = [name for name in clips if looks_like_time(name) and clips[name].str.contains(r"\d").any()]
-    times = segment_times(clips.columns)
-    if times and times[1].kind == "duration" and not _counts_from_the_start(clips[times[0].name]):
-        times = None
+    timelike, times = _timelike(clips), _times(clips)
     if times is None:
         _refuse_unclear_times(clips, timelike)
         unused = [f"'{name}'" for name in timelike if not _is_duration(name)]
@@ -38,13 +35,30 @@ def with_listed_segments(listing: Listing, tier: str | None) -> Listing:
     _refuse_thousands(clips[[start.name, end.name]], start.unit)
     spans, readable, skipped = [], [], list(listing.skipped)
     for row, name, first, last in clips[["clip", start.name, end.name]].itertuples():
-        spans.append(_span(first, last, start, end))
+        spans.append(span_of(first, last, start.unit, end.kind == "duration"))
         readable.append(bool(spans[-1]) or (is_blank(first) and (is_blank(last) or end.kind == "duration")))
         if not readable[-1]:
             problem = f"The manifest, row {row}: '{first}' to '{last}' is no segment."
             advice = f"Give a start and a later end, as 75.5 or 1:15.5. {_OTHER_MEANING}"
             skipped.append(UnreadableMarks(name, f"{problem} {advice}"))
-    return replace(listing, clips=clips.assign(span=pd.Series(spans, clips.index, object))[readable], skipped=skipped)
+    return replace(
+        listing, clips=clips.assign(span=pd.Series(spans, clips.index, object)).loc[readable], skipped=skipped
+    )
+
+
+def columns_of_times(clips: pd.DataFrame) -> list[str]:
+    """Returns the columns in which the rows of one recording may differ, as those of its segments do."""
+    times = _times(clips)
+    return [times[0].name, times[1].name, *clips.columns.intersection([TIER])] if times else _timelike(clips)
+
+
+def _timelike(clips: pd.DataFrame) -> list[str]:
+    return [name for name in clips if looks_like_time(name) and clips[name].str.contains(r"\d").any()]
+
+
+def _times(clips: pd.DataFrame) -> tuple[TimeColumn, TimeColumn] | None:
+    times = segment_times(clips.columns)
+    return times if times and (times[1].kind == "end" or _counts_from_the_start(clips[times[0].name])) else None
 
 
 def _is_duration(name: str) -> bool:
@@ -56,13 +70,6 @@ def _counts_from_the_start(starts: pd.Series) -> bool:
     """Beside a duration, a date or a time of day tells when a recording was made."""
     filled = [cell for cell in starts if not is_blank(cell)]
     return all(span_of(cell, cell) and not (":" in cell and cell.replace(":", "").isdecimal()) for cell in filled)
-
-
-def _span(first: str, last: str, start: TimeColumn, end: TimeColumn) -> Span | None:
-    if end.kind != "duration":
-        return span_of(first, last, start.unit)
-    begins, lasts = seconds(first), seconds(last)
-    return None if begins is None or lasts is None else span_of(first, f"{begins + lasts:f}", start.unit)
 
 
 def _refuse_unclear_times(clips: pd.DataFrame, timelike: list[str]) -> None:
@@ -90,8 +97,10 @@ def _on_one_tier(listing: Listing, asked: str | None) -> Listing:
     clips = listing.clips
     if TIER not in clips or (clips[TIER].nunique() < 2 and not asked):
         return listing
-    tiers = [Tier(name, [Mark(Span(0, 0), "")]) for name in clips[TIER].unique()]
-    chosen = clips[TIER] == choose_tier("The manifest", tiers, asked)
+    names = clips[TIER].map(typed_as)
+    tiers = [Tier(name, [Mark(Span(0, 0), "")]) for name in clips[TIER][~names.duplicated()]]
+    name = choose_tier("The manifest", tiers, asked)
+    chosen = names == (name and typed_as(name))
     others = clips[~chosen][["clip", TIER]].itertuples()
     skipped = [Skipped(name, f"another tier: it is on '{tier}' (row {row})") for row, name, tier in others]
     return replace(listing, clips=clips[chosen], skipped=listing.skipped + skipped)

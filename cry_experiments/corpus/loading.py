@@ -11,10 +11,10 @@ from cry_experiments.corpus.given_segments import (
     refuse_times_past_the_end,
     refuse_unreadable_marks,
     require_marks,
-    segment_columns,
     with_given_segments,
 )
 from cry_experiments.corpus.intake import Intake
+from cry_experiments.corpus.listed_segments import columns_of_times
 from cry_experiments.corpus.listing import Listing, Measured
 from cry_experiments.corpus.readers import read_listing
 from cry_experiments.corpus.repeats import once_each
@@ -40,7 +40,7 @@ def list_unannotated(source: Source, config: Config) -> Listing:
         return listing
     if config.segment == "none":
         return once_each(listing)
-    listing = once_each(listing, segment_columns(listing.clips))
+    listing = once_each(listing, columns_of_times(listing.clips))
     listing = with_given_segments(listing, config.tier, config.label, config.classes)
     refuse_unreadable_marks(listing)
     require_marks(listing, config)

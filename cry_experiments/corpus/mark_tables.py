@@ -4,7 +4,7 @@ import csv
 import re
 from pathlib import Path
 
-from cry_experiments.corpus.marks import Mark, Tier
+from cry_experiments.corpus.marks import Mark, Tier, typed_as
 from cry_experiments.corpus.tables.columns import TimeColumn, bare, role_of, segment_times
 from cry_experiments.corpus.times import seconds, span_of
 from cry_experiments.text import read_text, tidy
@@ -21,9 +21,9 @@ _SHORTEST_EXPORT_MS = 100
 
 def read_mark_table(path: Path) -> list[Tier] | None:
     """Returns None for a text file that holds something else, such as notes."""
-    # A line that starts with a backslash holds the frequencies of the label above it, and one with # is a comment.
+    # A line that starts with a backslash holds the frequencies of the label above it. ELAN may begin with #file.
     lines = enumerate((line[:_LONGEST_LINE] for line in read_text(path).splitlines()), 1)
-    filled = {number: line for number, line in lines if line.strip(' \t;,"') and not re.match(r'\\|"?#', line)}
+    filled = {number: line for number, line in lines if line.strip(' \t;,"') and not re.match(r'\\|"?#(file:| )', line)}
     readings = {mark: {number: _cells(line, mark) for number, line in filled.items()} for mark in "\t;, "}
     for separator in "\t;,":
         if (tiers := _with_header(path, readings[separator]) or _exported(path, readings[separator])) is not None:
@@ -53,8 +53,8 @@ def _times(row: list[str]) -> int:
     return sum(seconds(cell) is not None for cell in row[:2])
 
 
-def _mark(path: Path, line: int, start: str, end: str, text: str, unit: float = 1) -> Mark:
-    if span := span_of(start, end, unit):
+def _mark(path: Path, line: int, start: str, end: str, text: str, unit: float = 1, is_duration: bool = False) -> Mark:
+    if span := span_of(start, end, unit, is_duration):
         return Mark(span, tidy(text))
     raise InputError(
         f"{path}, line {line}: '{start}' to '{end}' is no segment. "
@@ -63,13 +63,16 @@ def _mark(path: Path, line: int, start: str, end: str, text: str, unit: float = 
 
 
 def _by_tier(marks: list[tuple[str, Mark]]) -> list[Tier]:
-    return [Tier(name, [mark for tier, mark in marks if tier == name]) for name in dict(marks)]
+    tiers = dict[str, Tier]()
+    for name, mark in marks:
+        tiers.setdefault(typed_as(name), Tier(name, [])).marks.append(mark)
+    return list(tiers.values())
 
 
 def _with_header(path: Path, rows: Rows) -> list[Tier] | None:
     """Reads a table whose header names the times. Its tiers are named in a `Tier` column, or have a column each."""
-    first = next((number for number in list(rows)[:30] if segment_times(rows[number], lengths=False)), None)
-    if first is None or not (times := segment_times(header := rows[first], lengths=False)):
+    first = next((number for number in list(rows)[:30] if segment_times(rows[number])), None)
+    if first is None or not (times := segment_times(header := rows[first])):
         return None
     body = {
         number: dict(zip(header, [*row, *[""] * len(header)], strict=False))
@@ -83,8 +86,9 @@ def _with_header(path: Path, rows: Rows) -> list[Tier] | None:
     texts = [name for name in others if role_of(name, "") == "label" or bare(name) in _TEXT_COLUMNS]
 
     def mark(number: int, column: str | None) -> Mark:
-        row = body[number]
-        return _mark(path, number, row[times[0].name], row[times[1].name], row[column] if column else "", times[0].unit)
+        row, (start, end) = body[number], times
+        text = row[column] if column else ""
+        return _mark(path, number, row[start.name], row[end.name], text, start.unit, end.kind == "duration")
 
     if tier:
         text = next(iter(texts or [name for name in reversed(others) if name != tier]), None)
@@ -110,12 +114,13 @@ def _exported(path: Path, rows: Rows) -> list[Tier] | None:
     if first is None or width < 4:
         return None
     times = columns[first : is_time.index(False, first)]
+    if first == 1 and _numbers_participants(columns[0], times):
+        first, times = 2, times[1:]
     formats = next((count for count in range(1, len(times) // 2) if not _same(times[0], times[count])), len(times) // 2)
     starts, ends = times[0], times[formats]
     unit = 0.001 if all(map(str.isdecimal, starts + ends)) else 1
-    lengths = [f"{(seconds(end) or 0) - (seconds(start) or 0):.3f}" for start, end in zip(starts, ends, strict=True)]
     has_duration = len(times) >= 3 * formats and width > first + 3 * formats - bool(first)
-    has_duration = has_duration and _same(lengths, times[2 * formats])
+    has_duration = has_duration and _same(_durations(starts, ends), times[2 * formats])
     if not (first or has_duration or formats > 1) or (unit != 1 and max(map(int, ends)) < _SHORTEST_EXPORT_MS):
         return None
     text, top = first + (2 + has_duration) * formats, min(timed)
@@ -125,6 +130,18 @@ def _exported(path: Path, rows: Rows) -> list[Tier] | None:
         if line >= top
     ]
     return _by_tier(marks)
+
+
+def _numbers_participants(tiers: list[str], times: list[list[str]]) -> bool:
+    """Whether the first of these columns has one whole number for each tier, and is no start to those after it."""
+    first, second, *rest = times
+    if not rest or not all(map(str.isdecimal, first)) or len(set(zip(tiers, first, strict=True))) > len(set(tiers)):
+        return False
+    return not (_same(first, second) or _same(_durations(first, second), rest[0]))
+
+
+def _durations(starts: list[str], ends: list[str]) -> list[str]:
+    return [f"{abs((seconds(end) or 0) - (seconds(start) or 0)):.3f}" for start, end in zip(starts, ends, strict=True)]
 
 
 def _is_time(cell: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from cry_experiments.corpus.listing import Listing
-from cry_experiments.corpus.marks import CRY
+from cry_experiments.corpus.marks import CRY, typed_as
 from cry_experiments.corpus.skipped import Skipped
 from cry_experiments.corpus.times import segment_name
 from cry_experiments.text import folded
@@ -18,10 +18,10 @@ def with_marks_as_labels(listing: Listing, label: str, known: Iterable[str]) -> 
     marks = listing.clips["mark"].to_list()
     clips = listing.clips.drop(columns="mark").assign(span=[mark and mark.span for mark in marks])
     inherited = clips.get("label", pd.Series("", clips.index, str))
-    own, asked = {_key(name) for name in inherited if name}, set(map(_key, known))
+    own, asked = {typed_as(name) for name in inherited if name}, set(map(typed_as, known))
     classes = own | asked
     texts = pd.Series([mark.text if mark else "" for mark in marks], clips.index, str)
-    is_class, is_number = texts.map(_key).isin(classes), texts.str.isdecimal()
+    is_class, is_number = texts.map(typed_as).isin(classes), texts.str.isdecimal()
     _refuse_numbers_of_two_meanings(clips[is_number & is_class & (inherited != "") & (texts != inherited)])
     plain = pd.Series([not mark or mark.is_plain for mark in marks], clips.index, bool) & ~(
         is_number & (inherited == "")
@@ -41,10 +41,6 @@ def with_marks_as_labels(listing: Listing, label: str, known: Iterable[str]) -> 
     if len(classes) != 1:  # what the recordings have, if anything, is not of a kind with the label files' classes
         clips["label"] = texts.mask(plain & (texts != ""), CRY)
     return replace(listing, clips=clips, notes=[*listing.notes, "The label files' texts are the classes."])
-
-
-def _key(name: str) -> str:
-    return folded(name).rstrip(".")
 
 
 def _refuse_numbers_of_two_meanings(clips: pd.DataFrame) -> None:

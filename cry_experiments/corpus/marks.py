@@ -31,3 +31,8 @@ class Tier(NamedTuple):
     marks: list[Mark]
     problem: str = ""
     """Why its marks can't be used. That matters only if this tier is chosen."""
+
+
+def typed_as(name: str) -> str:
+    """Returns what is compared of a class's or a tier's name, whatever its case and with or without a full stop."""
+    return folded(name).rstrip(".")

@@ -61,14 +61,14 @@ class TimeColumn(NamedTuple):
         return cls(name, kind, 0.001 if match["ms"] else 1)
 
 
-def segment_times(names: Iterable[str], lengths: bool = True) -> tuple[TimeColumn, TimeColumn] | None:
-    """Returns the columns for a segment's start and its end, or with `lengths` its duration. They share a unit.
+def segment_times(names: Iterable[str]) -> tuple[TimeColumn, TimeColumn] | None:
+    """Returns the columns for a segment's start and its end, or else its duration. They share a unit.
 
     ELAN writes each time in several formats, under one name. Columns of different names leave the choice open: None.
     """
     found = [column for column in map(TimeColumn.named, names) if column]
     starts, ends, durations = ([own for own in found if own.kind == kind] for kind in ("start", "end", "duration"))
-    ends = ends or (durations if lengths else [])
+    ends = ends or durations
     if any(len({column.name.split(" - ")[0] for column in own}) != 1 for own in (starts, ends)):
         return None
     return next(((start, end) for start in starts for end in ends if start.unit == end.unit), None)
