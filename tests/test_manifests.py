@@ -20,7 +20,7 @@ from feature_store.errors import InputError
 from tests.support import load_corpus
 
 HEADER = ["file", "label", "subject"]
-ROWS = [["audio/é 1.wav", "faim", "03"], ["audio/b.WAV", "fatigué", "10"], ["audio/c.wav", "faim", "03"]]
+ROWS = [["audio/é 1.wav", "faim", "03"], ["audio/b.WAV", "bébé fatigué", "10"], ["audio/c.wav", "faim", "03"]]
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=120)
 
 
