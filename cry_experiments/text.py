@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-# What spreadsheets and editors save in. Each further code page, such as the Arabic one, has more short tables misread.
+# What spreadsheets and editors save in. Each further code page has more tables misread: with the Greek one, `bébé`.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
+    *("cp1250", "cp1251", "cp1252", "cp1254", "cp932", "cp949", "gb18030"),
     locale.getencoding() if os.name == "nt" else "cp1252",
 )
 

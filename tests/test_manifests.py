@@ -95,7 +95,6 @@ def test_decomposed_accents_and_absolute_paths(folder):
         ("cp1250", ["ból", "głód"]),
         ("cp1250", ["pláč", "únava"]),
         ("cp1252", ["Müdigkeit", "Blähungen"]),
-        ("cp1253", ["πόνος", "πείνα"]),
         ("utf-16-le", ["боль", "colère"]),
         ("utf-8", ["é", "a"]),
     ],
