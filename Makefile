@@ -9,7 +9,10 @@ export MLFLOW_DISABLE_TELEMETRY := true
 
 .PHONY: run ui stack test lint bench
 
+# MLflow alone would choose an old mlruns/ and refuse it, and can't open a store whose making was interrupted.
+run: export MLFLOW_TRACKING_URI ?= sqlite:///$(CURDIR)/mlflow.db
 run: $(INSTALLED)
+	@test -d mlruns || .venv/bin/python -c "from cry_experiments.tracking.client import connect; connect()"
 	.venv/bin/mlflow run . -e $(ENTRY) --env-manager local $(ARGS)
 
 ui: $(INSTALLED)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -10,16 +11,27 @@ from pathlib import Path
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.environment_variables import MLFLOW_ALLOW_FILE_STORE
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import path_to_local_sqlite_uri
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
+from cry_experiments.terminal import say
 from cry_experiments.text import without_passwords
-from cry_experiments.tracking.reachability import move_login_out_of_the_address, trouble
+from cry_experiments.tracking.local_store import create_if_empty, follow_move
+from cry_experiments.tracking.reachability import move_login_out_of_the_address, reporting_outages, trouble
+from cry_experiments.waiting import holding_file, retried, with_retried_methods
 from feature_store.errors import InputError
 
 DEFAULT_EXPERIMENT = "Default"
+_STORE = "the tracking store"
 _patient = ContextVar("patient", default=False)
+
+
+@with_retried_methods(_STORE)
+class _Client(MlflowClient):
+    """MLflow repeats a request to a server, but not one to a database."""
 
 
 def local_database() -> Path | None:
@@ -30,31 +42,50 @@ def local_database() -> Path | None:
 def exclusively() -> AbstractContextManager[object]:
     """One process at a time, where the store is local."""
     database = local_database()
-    return FileLock(f"{database}.lock") if database else nullcontext()
+    return holding_file(FileLock(f"{database}.lock"), _STORE) if database else nullcontext()
 
 
 @contextmanager
 def riding_out_outages() -> Iterator[None]:
     """While there is work to lose, requests get MLflow's own minutes of retries."""
-    token = _patient.set(True)
-    try:
-        yield
-    finally:
-        _patient.reset(token)
+    with nullcontext() if _patient.get() else reporting_outages():
+        token = _patient.set(True)
+        try:
+            yield
+        finally:
+            _patient.reset(token)
 
 
 def connect() -> MlflowClient:
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # what it logs as an error, it raises too
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     try:
+        _pass_over_file_store()
         move_login_out_of_the_address()
         if not _patient.get() and (problem := trouble()):
             raise InputError(problem)
         with exclusively():  # two processes that create one database at the same time leave it unusable
-            return MlflowClient()
-    except (MlflowException, SQLAlchemyError) as error:
+            if database := local_database():
+                retried(create_if_empty, _STORE)(database)
+            client = _Client()
+            if database:
+                retried(follow_move, _STORE)(database)
+            return client
+    except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
         cause = without_passwords(str(error).splitlines()[0])
         raise InputError(f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {cause}") from None
+
+
+def _pass_over_file_store() -> None:
+    """Beside an mlruns/ that an older MLflow wrote, MLflow's default is that folder, which it then refuses."""
+    chosen = mlflow.is_tracking_uri_set() or MLFLOW_ALLOW_FILE_STORE.get()
+    if not chosen and mlflow.get_tracking_uri().startswith("file:"):
+        mlflow.set_tracking_uri(path_to_local_sqlite_uri("mlflow.db"))
+        if not Path("mlflow.db").exists():
+            say(
+                "mlruns/ holds runs of an older MLflow, which stay as they are. New runs go to mlflow.db. "
+                "For MLflow's own commands here, set MLFLOW_TRACKING_URI=sqlite:///mlflow.db."
+            )
 
 
 def experiment_name(asked: str | None) -> str:

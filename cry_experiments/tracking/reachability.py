@@ -1,6 +1,9 @@
 """Whether the tracking store answers, found out in seconds. MLflow itself retries for minutes."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote, urlsplit
 
 import mlflow
@@ -10,10 +13,11 @@ from mlflow.utils.rest_utils import http_request
 from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import OperationalError
 
+from cry_experiments.terminal import say
 from cry_experiments.text import without_passwords
 from feature_store.errors import require_extra
 
-_SECONDS_TO_ANSWER = 5
+_SECONDS_TO_ANSWER, _SECONDS_BETWEEN_CHECKS = 5, 3
 _SMALL_REQUEST = "/api/2.0/mlflow/experiments/search?max_results=1"
 
 
@@ -32,6 +36,27 @@ def trouble() -> str | None:
     if uri.startswith("http"):
         return _trouble_with_server(uri)
     return _trouble_with_database(uri) if uri.startswith("postgresql") else None
+
+
+@contextmanager
+def reporting_outages() -> Iterator[None]:
+    """Says when the store stops answering and when it is back, because MLflow retries without a word."""
+    over = threading.Event()
+
+    def watch() -> None:
+        before = None
+        while not over.wait(_SECONDS_BETWEEN_CHECKS):
+            if (problem := trouble()) and not before:
+                say(f"{problem} The run goes on, and waits some minutes for it when it has results to store.")
+            elif before and not problem:
+                say("The tracking store answers again.")
+            before = problem
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def _trouble_with_server(uri: str) -> str | None:

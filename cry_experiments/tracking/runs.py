@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +17,10 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracking.context.registry import resolve_tags
 
 from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.terminal import say
 from cry_experiments.tracking.client import connect, experiment_id, riding_out_outages
 from cry_experiments.tracking.keys import safe_key
 from cry_experiments.tracking.reachability import trouble
+from cry_experiments.waiting import without_retries
 from feature_store.errors import InputError
 
 _SECONDS_BETWEEN_BATCHES, _SECONDS_BETWEEN_ATTEMPTS = 2, 30
@@ -32,7 +32,6 @@ class Run:
         self.client, self.id = client, run_id
         self._pending: list[Metric] = []
         self._due = time.monotonic() + _SECONDS_BETWEEN_BATCHES
-        self._cut_off = False
 
     @cached_property
     def experiment_id(self) -> str:
@@ -55,16 +54,14 @@ class Run:
         self._pending += [Metric(safe_key(key), float(value), now, step) for key, value in finite.items()]
         if time.monotonic() < self._due:
             return
-        if problem := trouble():
-            if not self._cut_off:
-                say(f"{problem} The run goes on, and will be logged when it answers.")
-            self._cut_off, self._due = True, time.monotonic() + _SECONDS_BETWEEN_ATTEMPTS
+        if trouble():
+            self._due = time.monotonic() + _SECONDS_BETWEEN_ATTEMPTS
         else:
             self.flush()
 
     def flush(self) -> None:
         self.client.log_batch(self.id, metrics=self._pending)
-        self._pending, self._cut_off, self._due = [], False, time.monotonic() + _SECONDS_BETWEEN_BATCHES
+        self._pending, self._due = [], time.monotonic() + _SECONDS_BETWEEN_BATCHES
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
@@ -111,23 +108,29 @@ class Run:
         self.flush()
         self.client.set_terminated(self.id, status)
 
+    @property
+    def running(self) -> bool:
+        return self.client.get_run(self.id).info.status == "RUNNING"
+
     def end_if_abandoned(self) -> None:
         """For a run whose process is known to be gone. It may be in another store."""
         with suppress(MlflowException):
-            if self.client.get_run(self.id).info.status == "RUNNING":
+            if self.running:
                 self.client.set_terminated(self.id, "KILLED")
 
     @contextmanager
-    def ending(self) -> Iterator["Run"]:
-        """Ends the run as FINISHED only if the block does."""
+    def ending(self, left_to_others: Callable[[], bool] = lambda: False) -> Iterator["Run"]:
+        """Ends the run as FINISHED only if the block does. A failure leaves it alone if it is `left_to_others`."""
         try:
             with riding_out_outages():
                 yield self
                 self.end("FINISHED")
         except BaseException as error:
             if not (problem := trouble()):
-                with suppress(MlflowException):  # a full disk, say, of which the first error tells better
-                    self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+                # A full disk, say, of which the first error tells better.
+                with suppress(MlflowException), without_retries():
+                    if not left_to_others():
+                        self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             elif isinstance(error, MlflowException):
                 raise InputError(f"{problem} Finished fits and trials are kept for the same command.") from None
             raise
