@@ -8,10 +8,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.support import ROOT, free_port, wait_until, with_this_python
+
+_OWNER = {"user": "nobody"} if os.name != "nt" and os.geteuid() == 0 else {}
 
 
 def compose_config(folder, **variables):
@@ -65,20 +68,30 @@ class Stack:
     def start_postgres(self):
         """As the image's entry point does: initdb, the server, and the scripts that are mounted for it."""
         environment, data = self.environment("postgres"), self.folder / "postgres"
-        owner = {"user": "nobody"} if os.geteuid() == 0 else {}
         data.mkdir()
-        if owner:
-            shutil.chown(data, **owner)
+        if _OWNER:
+            shutil.chown(data, **_OWNER)
         password = environment["POSTGRES_PASSWORD"]
         initdb = 'printf %s "$POSTGRES_PASSWORD" > pw && initdb -U postgres -A scram-sha-256 --pwfile pw -NE UTF8 db'
-        subprocess.run(["sh", "-c", initdb], env=environment, cwd=data, check=True, capture_output=True, **owner)
-        self.start("postgres", ["postgres", "-D", data / "db", "-h", "127.0.0.1", "-k", ""], **owner)
-        wait_until(lambda: subprocess.call(["pg_isready", "-qh", "127.0.0.1", "-U", "postgres"], env=environment) == 0)
+        subprocess.run(["sh", "-c", initdb], env=environment, cwd=data, check=True, capture_output=True, **_OWNER)
+        self.run_postgres()
         assert not self.healthy("postgres")
         for volume in self.services["postgres"]["volumes"]:
             if volume["target"].startswith("/docker-entrypoint-initdb.d/"):
                 psql = ["psql", "-qh", "127.0.0.1", "-U", "postgres", "-v", "ON_ERROR_STOP=1", "-f", volume["source"]]
                 subprocess.run(psql, env=environment | {"PGPASSWORD": password}, check=True)
+
+    def run_postgres(self):
+        command = ["postgres", "-D", self.folder / "postgres" / "db", "-h", "127.0.0.1", "-k", ""]
+        self._postgres = self.start("postgres", command, **_OWNER)
+        ready = ["pg_isready", "-qh", "127.0.0.1", "-U", "postgres"]
+        wait_until(lambda: subprocess.call(ready, env=self.environment("postgres")) == 0)
+
+    def restart_postgres(self, seconds_away):
+        self._postgres.send_signal(signal.SIGINT)
+        self._postgres.wait(60)
+        time.sleep(seconds_away)
+        self.run_postgres()
 
 
 def _stop(process):

@@ -1,6 +1,9 @@
 import os
 import signal
+import sqlite3
 import subprocess
+import threading
+from contextlib import closing
 
 import mlflow
 import optuna
@@ -9,10 +12,12 @@ import yaml
 from optuna.trial import TrialState
 
 import cry_experiments as cry
+from cry_experiments import waiting
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
 from cry_experiments.training.preprocessing import Preprocessor
 from cry_experiments.training.search import Search
+from cry_experiments.training.studies import joining
 from feature_store.errors import InputError
 from feature_store.plugins import plugin_names
 from tests.support import CRY, artifact, mlflow_run, predictions_of, runs_in, wait_until
@@ -131,3 +136,55 @@ def test_a_stopped_sweep_resumes_to_exactly_the_trials_asked_for(sweep, cries, c
     assert all(old == new for old, new in zip(before, after, strict=False) if old.state.is_finished())
     assert {run.info.status for run in runs_in(client, experiment)} == {"FINISHED"}
     assert len(runs_in(client, experiment, "tags.`cry.kind` = 'trial'")) == 5
+
+
+@pytest.fixture
+def join(tmp_path):
+    search = Search.of(load_model("linear_svc", {}), Config(), fixed=[])
+    return lambda: joining(f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}?timeout=0.1", tmp_path, "both", search, 0)
+
+
+def test_a_worker_says_that_it_waits_for_a_paused_one_and_then_goes_on(join, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(waiting, "say", said.append)
+    monkeypatch.setattr(waiting, "_SECONDS_IN_SILENCE", 0)
+    with join() as paused, join() as study, closing(sqlite3.connect(tmp_path / "optuna.db")) as database:
+        beginning = threading.Thread(target=study.begin, args=({},))
+        database.execute("BEGIN EXCLUSIVE")
+        with paused.turn():
+            beginning.start()
+            wait_until(lambda: len(said) == 1)
+        wait_until(lambda: len(said) == 2)
+        database.rollback()
+        beginning.join()
+        assert ["holds the study." in said[0], "holds the studies' database" in said[1]] == [True, True]
+        assert study.ask(1).number == 0
+
+
+def test_a_worker_that_was_taken_for_dead_doesnt_finish_the_trial_that_another_now_has(join):
+    with join() as late, join() as other:
+        late.begin({})
+        trial = late.ask(1)
+        late.leave()
+        assert other.ask(1).number == trial.number
+        late.tell(trial, TrialState.COMPLETE, 1.0)
+        assert other.finished == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
+def test_ctrl_c_ends_a_shared_studys_run_only_in_its_last_worker(cries, client, experiment):
+    command = [*CRY, "sweep", "linear_svc", f"--data={cries}", "--folds=2", "--jobs=1", "--trials=999"]
+    workers = [subprocess.Popen([*command, f"--study={experiment}", f"--experiment={experiment}"]) for _ in range(2)]
+    try:
+        wait_until(lambda: runs_in(client, experiment))
+        study = study_named(experiment)
+        wait_until(lambda: len({trial.user_attrs.get("worker") for trial in study.trials} - {None}) == 2)
+        for worker, status in zip(workers, ["RUNNING", "KILLED"], strict=True):
+            worker.send_signal(signal.SIGINT)
+            worker.wait(60)
+            assert client.get_run(study.user_attrs["run_id"]).info.status == status
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert not runs_in(client, experiment, "attributes.status = 'RUNNING'")

@@ -61,7 +61,7 @@ class TrialLog:
         run.end("FINISHED")
 
 
-def end_unfinished_runs(parent: Run, elsewhere: Collection[str]) -> None:
+def end_unfinished_runs(parent: Run, elsewhere: Collection[str] = ()) -> None:
     """Those that an interrupted or killed sweep left behind, and not those in progress `elsewhere`."""
     query = f"tags.`{SWEEP_TAG}` = '{parent.id}' and attributes.status = 'RUNNING'"
     for run in list(search(parent.client, parent.experiment_id, query)):

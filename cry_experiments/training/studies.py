@@ -3,22 +3,29 @@
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import optuna
 import pandas as pd
+from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import make_url
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from cry_experiments.training.locks import Locks, locks_for
+from cry_experiments.training.locks import DATABASE, Locks, open_locks
 from cry_experiments.training.search import Search
+from cry_experiments.waiting import with_retried_methods, without_retries
 from feature_store.errors import InputError, require_extra, require_format
 
 FORMAT_VERSION = 1
 _SECONDS_TO_CONNECT = "5"
+
+
+@with_retried_methods(DATABASE)
+class _Storage(optuna.storages.RDBStorage):
+    """Outlasts a restart of its database, and a paused worker that has locked it."""
 
 
 @contextmanager
@@ -31,11 +38,11 @@ def joining(address: str, folder: Path, name: str, search: Search, seed: int) ->
             if url.get_backend_name() == "postgresql":
                 require_extra(url.get_driver_name(), "lab", "PostgreSQL")
                 url = url.update_query_dict({"connect_timeout": _SECONDS_TO_CONNECT})
-            locks = locks_for(url, folder)
+            locks = held.enter_context(open_locks(url, folder))
             with locks.holding("tables"):  # processes that race to create them die
-                storage = optuna.storages.RDBStorage(url.render_as_string(False), {"pool_pre_ping": True})
+                storage = _Storage(url.render_as_string(False), {"pool_pre_ping": True})
                 study = Study(storage, locks, name, search, seed)
-            held.enter_context(locks.holding(study.worker))
+            held.enter_context(study.presence).enter_context(locks.holding(study.worker))
         except InputError:
             raise
         except (SQLAlchemyError, ImportError, ValueError) as error:
@@ -49,6 +56,8 @@ class Study:
     def __init__(self, storage: optuna.storages.RDBStorage, locks: Locks, name: str, search: Search, seed: int) -> None:
         self.name, self.search, self.worker = name, search, uuid.uuid4().hex
         self._storage, self._locks, self._seed = storage, locks, seed
+        self.presence = ExitStack()
+        """Holds the lock by which other workers know that this one is alive."""
         self._trials_last_seen = -1
         pruner = optuna.pruners.NopPruner() if search.grid else optuna.pruners.MedianPruner(n_warmup_steps=2)
         self._study = optuna.create_study(
@@ -63,9 +72,23 @@ class Study:
         """Starts the study, or resumes it if its `identity` and search are unchanged."""
         with self.turn():
             self._check({**identity, **self.search.describe()})
+            self.remember("workers", self._other_workers() | {self.worker: self._locks.host})
             self.requeue()
             for point in self.search.first_points[len(self.trials) :]:
                 self._study.enqueue_trial(point)
+
+    def leave(self) -> bool:
+        """Returns whether other workers go on. Of two that leave together, at least one finds itself the last."""
+        self.presence.close()
+        with suppress(SQLAlchemyError, StorageInternalError), without_retries():
+            unwatched = sum(trial.state == TrialState.RUNNING for trial in self.trials) > len(self.watched)
+            return bool(self._other_workers()) or unwatched
+        return False
+
+    def _other_workers(self) -> dict[str, str]:
+        """Returns the hosts of those that are alive, by their ids."""
+        known = (self.recall("workers") or {}).items()
+        return {worker: host for worker, host in known if self._locks.sees(host) and not self._locks.is_free(worker)}
 
     @property
     def trials(self) -> list[FrozenTrial]:
@@ -120,19 +143,32 @@ class Study:
             _suggest(trial, name, self.search.space[name])
         return trial
 
+    def owns(self, trial: Trial) -> bool:
+        """False if this worker was taken for dead, and the trial handed out again."""
+        now = self.trials[trial.number]
+        return now.state == TrialState.RUNNING and now.user_attrs.get("worker") == self.worker
+
     def tell(self, trial: Trial, state: TrialState, value: float | None = None) -> None:
-        with self.turn():
-            if self.trials[trial.number].state == TrialState.RUNNING:  # unless this worker was taken for dead
+        with self.turn(), suppress(UpdateFinishedTrialError):  # a repeated request may find its first one done
+            if self.owns(trial):
                 self._study.tell(trial, value if state == TrialState.COMPLETE else None, state)
 
-    def requeue(self, own: bool = False) -> None:
+    def requeue(self, own: bool = False) -> list[FrozenTrial]:
         """The trials of dead workers, or this one's `own`, run again under their numbers and parameters."""
-        study_id = self._storage.get_study_id_from_name(self.name)
+        study_id, requeued = self._storage.get_study_id_from_name(self.name), []
         for trial in self.watched:
             worker = trial.user_attrs.get("worker", "")
-            if worker == self.worker if own else self._locks.is_free(worker):
+            if worker == self.worker if own else self._locks.is_abandoned(worker):
                 trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
                 self._storage.set_trial_state_values(trial_id, TrialState.WAITING)
+                requeued.append(trial)
+        return requeued
+
+    def hand_back(self) -> list[str]:
+        """Requeues this worker's trials and returns their runs. If the database is away, others will find them."""
+        with suppress(SQLAlchemyError, StorageInternalError), without_retries():
+            return [trial.user_attrs["run_id"] for trial in self.requeue(own=True) if "run_id" in trial.user_attrs]
+        return []
 
     def history(self) -> pd.DataFrame:
         """A row for each finished trial: its `state`, its `cv_uar` so far, and its parameters."""

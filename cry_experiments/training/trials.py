@@ -59,21 +59,17 @@ class TrialRunner:
     def run(self, total: int, timeout: float | None) -> None:
         """Until the study has `total` finished trials. After `timeout` seconds no new one starts."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        try:
-            while True:
-                in_time = time.monotonic() < deadline or not (self._running or self.study.finished)
-                if in_time and len(self._running) < self.pool.size and (attempt := self._claim(total)):
-                    self._advance(attempt)
-                elif self._running:
-                    for future in self.pool.wait(self._running):
-                        self._take(self._running.pop(future), future)
-                elif in_time and self.study.awaits(total):
-                    time.sleep(1)  # other workers have the last trials, and this one takes over if they die
-                else:
-                    return
-        except BaseException:
-            self.study.requeue(own=True)
-            raise
+        while True:
+            in_time = time.monotonic() < deadline or not (self._running or self.study.finished)
+            if in_time and len(self._running) < self.pool.size and (attempt := self._claim(total)):
+                self._advance(attempt)
+            elif self._running:
+                for future in self.pool.wait(self._running):
+                    self._take(self._running.pop(future), future)
+            elif in_time and self.study.awaits(total):
+                time.sleep(1)  # other workers have the last trials, and this one takes over if they die
+            else:
+                return
 
     def _claim(self, total: int) -> Attempt | None:
         with self.study.turn():
@@ -88,6 +84,8 @@ class TrialRunner:
         return attempt
 
     def _take(self, attempt: Attempt, future: Future[Fit]) -> None:
+        if not self.study.owns(attempt.trial):
+            return
         if isinstance(error := future.exception(), OSError):  # a full disk says nothing of these settings
             raise error
         if error:

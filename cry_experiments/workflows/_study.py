@@ -12,7 +12,6 @@ from cry_experiments.terminal import progress_bar, say
 from cry_experiments.text import count
 from cry_experiments.tracking.client import experiment_name, local_database
 from cry_experiments.tracking.history import past_run
-from cry_experiments.tracking.reachability import trouble
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
 from cry_experiments.tracking.trials import SWEEP_TAG, TrialLog, end_unfinished_runs
@@ -43,10 +42,20 @@ def open_study(name: str, setup: Setup, search: Search) -> Iterator[Study]:
 
 @contextmanager
 def parent_run(study: Study, setup: Setup, experiment: str | None) -> Iterator[Run]:
-    def tidy_up(failure: object, *_: object) -> None:
-        if failure and not trouble():
-            end_unfinished_runs(parent, study.runs_in_progress)
+    def left_to_others() -> bool:
+        """After a failure: ends the runs that this worker leaves behind, and tells whether the study goes on."""
+        for run_id in handed_back:
+            Run(parent.client, run_id).end_if_abandoned()
+        if study.leave():
+            return True
+        end_unfinished_runs(parent)
+        return not parent.running  # another worker has concluded the study
 
+    def hand_back(failure: object, *_: object) -> None:
+        if failure:
+            handed_back.extend(study.hand_back())
+
+    handed_back: list[str] = []
     with ExitStack() as runs:
         with study.turn():
             if earlier_id := study.recall("run_id"):
@@ -58,8 +67,8 @@ def parent_run(study: Study, setup: Setup, experiment: str | None) -> Iterator[R
             else:
                 parent = new_run(f"sweep {study.name}", "sweep", experiment, {"cry.model": setup.model.name})
                 study.remember("run_id", parent.id)
-            runs.enter_context(parent.ending())
-            runs.push(tidy_up)
+            runs.enter_context(parent.ending(left_to_others))
+            runs.push(hand_back)
             space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
             parent.log_params({"study": study.name, "data": setup.config.data} | space)
             parent.log_corpus(setup.corpus, "tuning")
