@@ -141,7 +141,9 @@ def evaluate(
 
 
 @app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+def ui(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 5000.")] = None,
+) -> None:
     """Start the MLflow UI on the local store."""
     raise typer.Exit(cry.ui(port))
 

@@ -10,15 +10,18 @@ import mlflow
 from cry_experiments.tracking.client import connect
 from feature_store.errors import InputError
 
-HOST = "127.0.0.1"
+HOST, FIRST_PORT = "127.0.0.1", 5000
 
 
-def check_servable(port: int) -> None:
+def choose_port(asked: int | None) -> int:
+    """Returns the port asked for, or else the first free one from MLflow's own, which macOS keeps for AirPlay."""
     if mlflow.get_tracking_uri().startswith("http"):
         raise InputError("MLFLOW_TRACKING_URI names a server, which has a UI already. Open that address in a browser.")
-    with socket.socket() as probe:
-        if probe.connect_ex((HOST, port)) == 0:
-            raise InputError(f"Port {port} is in use, perhaps by an open UI. Choose another with --port.")
+    for port in [asked] if asked else range(FIRST_PORT, FIRST_PORT + 100):
+        with socket.socket() as probe:
+            if probe.connect_ex((HOST, port)) != 0:
+                return port
+    raise InputError(f"Port {port} is in use, perhaps by an open UI. Choose another with --port.")
 
 
 def serve(port: int) -> int:

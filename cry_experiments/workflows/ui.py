@@ -1,11 +1,11 @@
 """`cry ui`: the MLflow UI on the local store."""
 
 from cry_experiments.terminal import say
-from cry_experiments.tracking.server import HOST, check_servable, serve
+from cry_experiments.tracking.server import HOST, choose_port, serve
 
 
-def ui(port: int = 5000) -> int:
-    check_servable(port)
+def ui(port: int | None = None) -> int:
+    port = choose_port(port)
     # Without the query, MLflow opens its pages for language models.
     say(
         f"Starting the MLflow UI; Ctrl-C stops it.\nhttp://{HOST}:{port}/#/experiments/0/runs?workflowType=machine_learning"
