@@ -5,12 +5,16 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from feature_store.errors import InputError
 from feature_store.store import FeatureStore
 
 
 def home() -> Path:
     chosen = os.environ.get("CRY_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else user_data_path("cry-experiments", appauthor=False)
+    folder = Path(chosen).expanduser().absolute() if chosen else user_data_path("cry-experiments", appauthor=False)
+    if file := next(filter(os.path.isfile, [folder, *folder.parents]), None):
+        raise InputError(f"{file} is a file. Set CRY_HOME to a folder that you can write to.")
+    return folder
 
 
 def feature_store() -> FeatureStore:
