@@ -1,8 +1,11 @@
 """Pretrained weights, from the Hugging Face hub or from a folder."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +39,9 @@ class Pretrained:
         transformers_logging.set_verbosity_error()
         transformers_logging.disable_progress_bar()
         options |= {"use_safetensors": True, "output_loading_info": True, "dtype": "float32"}
+        options |= {} if self._is_local else {"revision": self.revision}
         try:
-            network, report = architecture.from_pretrained(
-                self.place, **options, **({} if self._is_local else {"revision": self.revision})
-            )
+            network, report = _from_hub_or_cache(partial(architecture.from_pretrained, self.place, **options))
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"Can't load the weights of {self.place}: {str(error).splitlines()[0]}") from error
         if report["missing_keys"]:  # transformers has filled them with random numbers
@@ -50,6 +52,7 @@ class Pretrained:
 @cache
 def find_pretrained(spelling: str) -> Pretrained:
     """From a hub name or a folder, either of which may end in `@revision`."""
+    require_working_torchvision()
     pinned = "@" in spelling and not Path(spelling).expanduser().is_dir()
     place, revision = spelling.rsplit("@", 1) if pinned else (spelling, None)
     folder = Path(place).expanduser()
@@ -70,9 +73,32 @@ def _hub_folder(name: str, revision: str | None) -> Path:
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
+        return Path(_from_hub_or_cache(partial(hf_hub_download, name, "config.json", revision=revision))).parent
     except (OSError, ValueError) as error:
         raise InputError(
             f"'{name}' is no folder here, and can't be fetched from the Hugging Face hub ({type(error).__name__}). "
             "Check the name and the network, or give a folder with its files."
+        ) from error
+
+
+def _from_hub_or_cache(fetch: Callable[..., Any]) -> Any:
+    """The hub's client turns to its cache when the network is down, but not when a proxy refuses it."""
+    from huggingface_hub.utils import httpx
+
+    try:
+        return fetch()
+    except httpx.TransportError:
+        return fetch(local_files_only=True)
+
+
+@cache
+def require_working_torchvision() -> None:
+    """Lightning and transformers import it if it is there, and one that was built for another torch stops them."""
+    try:
+        if find_spec("torchvision"):
+            import_module("torchvision")
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise InputError(
+            "The installed torchvision doesn't work with this torch, and cry-experiments doesn't need it. "
+            "Run `pip uninstall -y torchvision`, and in a notebook restart the session."
         ) from error

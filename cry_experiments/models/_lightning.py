@@ -21,6 +21,7 @@ from torch.optim import lr_scheduler
 from cry_experiments.corpus.rows import Rows, in_blocks
 from cry_experiments.job import Epoch, Job
 from cry_experiments.models._base import Task
+from cry_experiments.models._devices import rng_states, set_rng_states
 from cry_experiments.models._epoch_scores import epoch_scores
 from cry_experiments.models._network import Network, Stage
 from feature_store.errors import InputError
@@ -183,7 +184,7 @@ class Learner(pl.LightningModule):
             return
         state = {name: part.state_dict() for name, part in self._stateful.items()}
         state |= {"history": self.history, "best": self.best_state}
-        state |= {"torch_rng": torch.get_rng_state(), "numpy_rng": self.rng.bit_generator.state}
+        state |= {"torch_rng": rng_states(self.job.device), "numpy_rng": self.rng.bit_generator.state}
         with atomically(self.checkpoint) as temporary, temporary.open("wb") as file:
             torch.save(state, file)
         self.last_saved = time.monotonic()
@@ -195,8 +196,8 @@ class Learner(pl.LightningModule):
         for name, part in self._stateful.items():
             part.load_state_dict(state[name])
         self.history, self.best_state = state["history"], state["best"]
-        self.batches.resumed_rng = state["torch_rng"]
-        torch.set_rng_state(state["torch_rng"])  # for a later stage, if this one is finished
+        self.batches.resumed_rng = state["torch_rng"]["cpu"]
+        set_rng_states(state["torch_rng"], self.job.device)  # for a later stage, if this one is finished
         self.rng.bit_generator.state = state["numpy_rng"]
         for epochs in range(1, len(self.history) + 1):
             self._report(epochs)

@@ -15,7 +15,9 @@ from torch import Tensor, nn
 
 from cry_experiments.job import Job
 from cry_experiments.models._base import PREPROCESSING, Model, Task, Weights
+from cry_experiments.models._devices import choose_device, forked_rng
 from feature_store.errors import InputError
+from feature_store.pretrained import require_working_torchvision
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,8 @@ class Network(Model):
         return self.validation_share
 
     def device(self, asked: str) -> str:
-        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        devices = [name for name, present in available.items() if present]
-        devices += [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-        if asked not in ("auto", *devices):
-            raise InputError(f"--device {asked} is not available here. Available: auto, {', '.join(devices)}.")
-        return devices[0] if asked == "auto" else asked
+        require_working_torchvision()
+        return choose_device(asked)
 
     def batches(self, rows: int) -> list[int]:
         """Their sizes. None has a single row, which batch norm refuses."""
@@ -117,7 +115,7 @@ class Network(Model):
         from cry_experiments.models._lightning import train  # a model that only predicts needs no Lightning
 
         shape = (math.prod(task.train.features.shape[1:]), len(task.train.classes))
-        with torch.random.fork_rng():
+        with forked_rng(job.device):
             torch.manual_seed(job.seed)
             network = self.restore(start) if start else self.build(*shape)
             for stage in self.stages(network, task, job):
@@ -129,7 +127,7 @@ class Network(Model):
         return self.build(*weights["shape"].tolist())
 
     def restore(self, weights: Weights) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
+        with forked_rng("cpu"):
             network = self.skeleton(weights)
         network.load_state_dict({name: torch.tensor(value) for name, value in weights.items() if name != "shape"})
         return network
