@@ -1,5 +1,6 @@
 """The one place where work is spread over processes and machines."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -16,7 +17,9 @@ from joblib.externals.loky import ProcessPoolExecutor
 from feature_store.cluster import ClusterExecutor, cluster_size
 from feature_store.errors import InputError
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,12 @@ def _follow_parent(parent: int) -> None:
     """Leaves Ctrl-C to the parent, and exits if the parent is killed."""
 
     def watch() -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.2)
+        if os.name == "nt" and (process := multiprocessing.parent_process()):
+            process.join()  # Windows gives an orphan no new parent, but loky gives it a handle to wait on
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.2)
         os._exit(1)
 
-    launcher = os.getppid() if os.name == "nt" else parent  # a Windows virtualenv puts a launcher in between
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
