@@ -62,6 +62,20 @@ def test_eight_requests_at_once_in_every_form_get_the_answers_of_predict(post, m
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_dtype=False)
 
 
+@pytest.mark.parametrize("form", FORMS[:4])
+def test_a_browsers_data_address_gets_the_answer_of_its_audio(post, form, cries):
+    audio = encoded(find_audio(cries)[0])
+    expected = post(**form(audio)).json()["predictions"]
+    assert post(**form(f"data:audio/webm;codecs=opus;base64,{audio}")).json()["predictions"] == expected
+
+
+def test_more_audio_than_the_server_has_time_for_is_refused_with_the_remedy(post, tmp_path):
+    write_wav(tmp_path / "long.wav", np.zeros(16000 * 100))
+    response = post(json={"inputs": {"audio": [encoded(tmp_path / "long.wav")] * 10}})
+    assert response.status_code == 400
+    assert re.search("60 s, which is enough for 15 minutes .* --timeout", response.json()["message"])
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_bad_audio_gets_a_400_that_names_the_cause(post, form, tmp_path):
     write_wav(tmp_path / "quiet.wav", np.zeros(8000))

@@ -34,7 +34,8 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     outputs = [ColSpec("string", "label"), *(ColSpec("double", f"p_{name}") for name in predictor.classes)]
     outputs += [ColSpec("string", "timeline")] if classifier.cuts else []
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
-    inputs = None if classifier.feature_set == TABLE else Schema([ColSpec("binary", "audio")])
+    # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
+    inputs = None if classifier.feature_set == TABLE else Schema([ColSpec("string", "audio")])
     # A local version such as `+cpu` is on no package index.
     extracting = classifier.extractors.requirements if classifier.extractors else []
     needed = dict.fromkeys([*_REQUIREMENTS, *extracting, *predictor.model.requirements])

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -15,6 +16,7 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from cry_experiments.corpus.cutting import cutter_of, is_long
 from cry_experiments.corpus.table_features import NO_AUDIO, TABLE
 from cry_experiments.text import some
+from cry_experiments.tracking.request_limit import too_much_audio
 from cry_experiments.training.answers import described, overall
 from cry_experiments.training.classifier import Classifier
 from feature_store.audio import Stream
@@ -57,6 +59,8 @@ class ServedModel:
         if sum(map(len, clips)) > MAX_REQUEST_BYTES:
             raise BadRequestError(f"The audio in one request is limited to {MAX_REQUEST_BYTES // 2**20} MiB.")
         recordings = list(enumerate(map(_file_bytes, clips)))
+        if reason := too_much_audio(audio for _, audio in recordings):
+            raise BadRequestError(reason)
         if cutter := cutter_of(self.classifier.cutting):
             return pd.DataFrame([self._with_timeline(*recording, cutter) for recording in recordings]).fillna(0)
         return self.classifier.classify(np.concatenate([self._measure(*recording) for recording in recordings]))
@@ -101,8 +105,9 @@ class ServedModel:
 
 
 def _file_bytes(clip: bytes | bytearray | str) -> bytes:
-    """MLflow undoes base64 for some forms of request and not for others. No audio file is itself valid base64."""
+    """From base64, a browser's `data:` address, or the bytes themselves. No audio file is itself valid base64."""
     encoded = clip.encode() if isinstance(clip, str) else bytes(clip)
+    encoded = re.sub(rb"\Adata:.{0,200}?;base64,", b"", encoded)
     try:
         return base64.b64decode(encoded.translate(None, b"\r\n"), validate=True)
     except binascii.Error:
