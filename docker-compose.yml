@@ -104,7 +104,8 @@ services:
       HF_HOME: /srv/cry/huggingface
     volumes:
       - cry:/srv/cry
-      - ${CRY_DATA:-./data}:/data:ro
+      # In the short form, a folder's bare name would be taken for a volume's.
+      - {type: bind, source: "${CRY_DATA:-./data}", target: /data, read_only: true, bind: {create_host_path: true}}
     depends_on:
       mlflow: {condition: service_healthy}
       dashboard: {condition: service_healthy}

@@ -4,7 +4,9 @@ WORKDIR /app
 COPY constraints.txt .
 RUN pip install --no-cache-dir --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch
 COPY . .
-RUN pip install --no-cache-dir --constraint constraints.txt ".[lab,prosody,server]" \
+# parselmouth has no wheel for Linux on ARM, so there the image lacks the `prosody` features.
+RUN extras="lab,server$([ "$(uname -m)" != x86_64 ] || echo ,prosody)" \
+    && pip install --no-cache-dir --constraint constraints.txt ".[$extras]" \
     && chmod -R a+rX /app \
     && useradd --uid 10001 --user-group --create-home cry \
     && install -d -o cry -g cry /srv/artifacts /srv/cry

@@ -13,9 +13,14 @@ import requests
 from mlflow import MlflowClient
 from optuna.trial import TrialState
 
+from cry_experiments.config import Config
+from cry_experiments.models import load_model
+from cry_experiments.training import locks
+from cry_experiments.training.search import Search
+from cry_experiments.training.studies import joining
 from feature_store.audio import find_audio
 from tests.stack import Stack, compose_config, running_stack, write_env
-from tests.support import run_cry, runs_in, wait_until
+from tests.support import CRY, ROOT, run_cry, runs_in, wait_until
 
 TRIALS = 12
 
@@ -47,6 +52,14 @@ def test_the_compose_file_has_no_default_password_no_root_and_no_open_port(tmp_p
     assert {service["user"] for service in services} == {"postgres", "10001:10001"}
     commands = json.dumps([[service["command"], service.get("healthcheck")] for service in services])
     assert not [password for password in passwords if password in commands]
+
+
+@pytest.mark.slow
+def test_a_corpus_named_without_a_slash_is_a_folder_not_a_volume(tmp_path):
+    write_env(tmp_path)
+    volumes = json.loads(compose_config(tmp_path, CRY_DATA="my-corpus").stdout)["services"]["worker"]["volumes"]
+    (data,) = (volume for volume in volumes if volume["target"] == "/data")
+    assert (data["type"], data["source"], data["read_only"]) == ("bind", str(ROOT / "my-corpus"), True)
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +107,59 @@ def test_a_lab_trains_sweeps_from_four_workers_of_which_one_dies_registers_and_p
     files = [*stack.folder.glob("*.log"), *(path for path in (stack.folder / "artifacts").rglob("*") if path.is_file())]
     records = b"".join([*(path.read_bytes() for path in files), str([runs, said, study.user_attrs]).encode()])
     assert not [password for password in stack.passwords if password.encode() in records]
+
+
+@pytest.mark.slow
+def test_after_a_restart_of_postgres_only_a_dead_workers_trial_is_handed_out_again(stack, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "_SECONDS_UNTIL_ABANDONED", 2)
+    search = Search.of(load_model("linear_svc", {}), Config(), fixed=[])
+
+    def ask(study):
+        with study.turn():
+            return study.ask(3)
+
+    with ExitStack() as workers:
+        first, second, third = (
+            workers.enter_context(joining(stack.client["CRY_OPTUNA_STORAGE"], tmp_path, "asking", search, 0))
+            for _ in range(3)
+        )
+        first.begin({})
+        held = ask(first)
+        stack.restart_postgres(seconds_away=1)
+        assert [held.number, ask(second).number, ask(third).number] == [0, 1, 2]
+        third.leave()
+        assert wait_until(lambda: ask(second)).number == 2
+        assert (ask(second), first.owns(held)) == (None, True)
+
+
+@pytest.mark.slow
+def test_two_workers_run_every_trial_once_across_a_restart_of_postgres(stack, cries, monkeypatch):
+    """The tracking server keeps its runs and its logins in the same PostgreSQL."""
+    command = [*CRY, "sweep", "linear_svc", "--data", cries, "--folds=2", "--jobs=1", f"--trials={TRIALS}"]
+    options = {"env": os.environ | stack.client, "cwd": stack.folder, "stderr": subprocess.PIPE, "text": True}
+    workers = [subprocess.Popen([*command, "--study=restart", "--experiment=restart"], **options) for _ in range(2)]
+    storage = optuna.storages.RDBStorage(stack.client["CRY_OPTUNA_STORAGE"], {"pool_pre_ping": True})
+    wait_until(lambda: "restart" in optuna.get_all_study_names(storage))
+    study = optuna.load_study(study_name="restart", storage=storage)
+
+    def owners():
+        return {trial.number: trial.user_attrs["worker"] for trial in study.trials if "worker" in trial.user_attrs}
+
+    wait_until(lambda: len(set(owners().values())) == 2)
+    before = owners()
+    stack.restart_postgres(seconds_away=4)
+    said = [worker.communicate(timeout=300)[1] for worker in workers]
+    assert [worker.returncode for worker in workers] == [0, 0], said
+    assert (len(before) < TRIALS, before.items() <= owners().items()) == (True, True)
+    assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * TRIALS
+    assert len({trial.params.get("C") for trial in study.trials}) == TRIALS
+
+    for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"):
+        monkeypatch.setenv(name, stack.client[name])
+    client = MlflowClient(stack.client["MLFLOW_TRACKING_URI"])
+    assert [run.info.status for run in runs_in(client, "restart")] == ["FINISHED"] * (TRIALS + 2), said
+    scorings = [client.get_metric_history(trial.user_attrs["run_id"], "folds_scored") for trial in study.trials]
+    assert list(map(len, scorings)) == [1] * TRIALS
 
 
 @pytest.mark.slow
