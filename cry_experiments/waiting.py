@@ -115,4 +115,4 @@ def _is_away(error: Exception) -> bool:
         if isinstance(cause, OperationalError):
             code = getattr(cause.orig, "sqlstate", "")
             return cause.connection_invalidated or code is None or code.startswith(_LOST_CONNECTION)
-    return False
+    return getattr(error, "error_code", None) == "TEMPORARILY_UNAVAILABLE"  # a tracking server has lost its own

@@ -25,13 +25,13 @@ from cry_experiments.waiting import holding_file, retried, with_retried_methods
 from feature_store.errors import InputError
 
 DEFAULT_EXPERIMENT = "Default"
-_STORE = "the tracking store"
+STORE = "the tracking store"
 _patient = ContextVar("patient", default=False)
 
 
-@with_retried_methods(_STORE)
+@with_retried_methods(STORE)
 class _Client(MlflowClient):
-    """MLflow repeats a request to a server, but not one to a database."""
+    """MLflow repeats no request to a database, and none that creates something on a server."""
 
 
 def local_database() -> Path | None:
@@ -42,7 +42,7 @@ def local_database() -> Path | None:
 def exclusively() -> AbstractContextManager[object]:
     """One process at a time, where the store is local."""
     database = local_database()
-    return holding_file(FileLock(f"{database}.lock"), _STORE) if database else nullcontext()
+    return holding_file(FileLock(f"{database}.lock"), STORE) if database else nullcontext()
 
 
 @contextmanager
@@ -66,10 +66,10 @@ def connect() -> MlflowClient:
             raise InputError(problem)
         with exclusively():  # two processes that create one database at the same time leave it unusable
             if database := local_database():
-                retried(create_if_empty, _STORE)(database)
+                retried(create_if_empty, STORE)(database)
             client = _Client()
             if database:
-                retried(follow_move, _STORE)(database)
+                retried(follow_move, STORE)(database)
             return client
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
         cause = without_passwords(str(error).splitlines()[0])

@@ -16,9 +16,10 @@ import feature_store
 from cry_experiments.corpus.table_features import TABLE
 from cry_experiments.terminal import say
 from cry_experiments.tracking import served
-from cry_experiments.tracking.client import connect
+from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.classifier import FORMAT_VERSION, Classifier
+from cry_experiments.waiting import retried
 from feature_store.errors import InputError
 
 _FOLDER = "classifier"
@@ -47,7 +48,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server
         classifier.save(Path(scratch, _FOLDER))
-        logged = Model.log(
+        logged = retried(Model.log, STORE)(
             artifact_path=None,
             flavor=mlflow.pyfunc,
             name="model",
