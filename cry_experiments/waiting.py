@@ -21,7 +21,9 @@ _LOST_CONNECTION = ("08", "57P")
 """How PostgreSQL's error codes begin. A connection that was never made has no code."""
 
 _retrying = ContextVar("retrying", default=True)
-_Parameters, _Result, _Class = ParamSpec("_Parameters"), TypeVar("_Result"), TypeVar("_Class", bound=type)
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_Class = TypeVar("_Class", bound=type)
 
 
 def wait_for_lock(try_to_take: Callable[[], bool], what: str) -> None:

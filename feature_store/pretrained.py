@@ -83,7 +83,7 @@ def _hub_folder(name: str, revision: str | None) -> Path:
 
 def _from_hub_or_cache(fetch: Callable[..., Any]) -> Any:
     """The hub's client turns to its cache when the network is down, but not when a proxy refuses it."""
-    from huggingface_hub.utils import httpx
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     try:
         return fetch()

@@ -4,11 +4,11 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from typing import cast
 
-from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.file_utils import local_file_uri_to_path, path_to_local_sqlite_uri
 from mlflow.utils.uri import is_local_uri
 
+from cry_experiments.scratch import scratch_folder
 from cry_experiments.terminal import say
 
 _ARTIFACTS = "mlruns"
@@ -28,12 +28,10 @@ def create_if_empty(database: Path) -> None:
             return
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # a tracking server's client never needs it
 
-        engine = SqlAlchemyStore("sqlite:///:memory:", _ARTIFACTS).engine
-        try:
-            with engine.connect() as fresh:
-                cast(sqlite3.Connection, fresh.connection.driver_connection).backup(store)
-        finally:
-            engine.dispose()
+        with scratch_folder(shared=False) as scratch:
+            SqlAlchemyStore(path_to_local_sqlite_uri(scratch / "fresh.db"), _ARTIFACTS).engine.dispose()
+            with closing(sqlite3.connect(scratch / "fresh.db")) as fresh:
+                fresh.backup(store)
 
 
 def follow_move(database: Path) -> None:
