@@ -8,7 +8,8 @@ dependencies:
   - pip:
       - anyascii==0.3.3
       - av==18.1.1
-      - beautifulsoup4==4.15.0
+      - chardet==7.8.0
+      - cloudpickle==3.1.3
       - filelock==4.7.0
       - huggingface-hub==2.8.0
       - jinja2==3.1.6

@@ -24,7 +24,7 @@ from feature_store.errors import InputError
 
 _FOLDER = "classifier"
 _REQUIREMENTS = (
-    *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors", "beautifulsoup4"),
+    *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
     *("av", "pyarrow", "joblib", "filelock", "platformdirs", "rich"),
 )
 
