@@ -8,8 +8,8 @@ from importlib import import_module
 
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Result
-from cry_experiments.corpus.sources import locate
-from feature_store.workers import Workers
+from cry_experiments.data.sources import locate
+from feature_store.runtime.workers import Workers
 
 BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "near_copies", "long_recordings", "growth", "linear_svc")
 

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 import opensmile
 
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.corpus.readers import read_listing
-from cry_experiments.corpus.sources import locate
+from cry_experiments.data.readers import read_manifest_at
+from cry_experiments.data.sources import locate
 from feature_store.audio import SAMPLE_RATE, decode
 
 
 def plain_loop(data: str) -> Cost:
     with measured() as cost:
         smile = opensmile.Smile(opensmile.FeatureSet.IS13)
-        for path in read_listing(locate(data).path).clips["path"]:
+        for path in read_manifest_at(locate(data).path).clips["path"]:
             smile.process_signal(decode(path), SAMPLE_RATE)
     return cost
 

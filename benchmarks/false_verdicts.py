@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.splits import split_clips
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import WIDENING
 from cry_experiments.models import load_model
-from cry_experiments.terminal import results, table
-from cry_experiments.training.folds import FINAL, Plan, fit_fold
+from cry_experiments.progress import results, table
+from cry_experiments.splitting.folds import make_folds
+from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
 from feature_store.errors import InputError
-from feature_store.workers import Workers
+from feature_store.runtime.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,13 @@ def above_chance(shape: Shape, seed: int) -> tuple[bool, bool]:
     while True:
         clips, features = random_corpus(shape, rng)
         try:
-            split = split_clips(clips, Config.parse({"test_size": shape.test_size, "split": shape.split}))
+            split = make_folds(clips, Config.parse({"test_size": shape.test_size, "split": shape.split}))
         except InputError:
             continue
         model = load_model("linear_svc", {})
-        fits = [fit_fold(Plan(model, split, fold), features) for fold in ([FINAL] if shape.test_size else split.folds)]
+        fits = [
+            fit_fold(FoldJob(model, split, fold), features) for fold in ([FINAL] if shape.test_size else split.folds)
+        ]
         scores = Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), split.kind).headline
         uar, low, _ = scores.uar
         return low > scores.chance, uar - (uar - low) / WIDENING > scores.chance

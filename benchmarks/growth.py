@@ -8,14 +8,14 @@ import pandas as pd
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import Config
-from cry_experiments.corpus.rows import in_blocks
-from cry_experiments.corpus.splits import split_clips
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model
+from cry_experiments.rows import in_blocks
+from cry_experiments.splitting.folds import make_folds
 from cry_experiments.training.cross_validation import cross_validate
-from cry_experiments.training.folds import Plan
+from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool
-from feature_store.workers import Workers
+from feature_store.runtime.workers import Workers
 
 WIDTH = 6373
 ONE_EPOCH = {"linear_svc": {}, "mlp": {"epochs": 1}, "tabnet": {"epochs": 1}}
@@ -37,10 +37,10 @@ def train(name: str, clips: pd.DataFrame, features: np.ndarray, jobs: int) -> Co
     model = load_model(name, ONE_EPOCH[name])
     with open_pool(features, Workers(jobs)) as pool:
         if jobs > 1:  # so that the workers' imports are counted as imports
-            few = split_clips(clips.groupby("label").sample(40, random_state=0), Config())
-            list(pool.run([Plan(model, few)] * 2 * jobs))
+            few = make_folds(clips.groupby("label").sample(40, random_state=0), Config())
+            list(pool.run([FoldJob(model, few)] * 2 * jobs))
         with measured() as cost:
-            trained = cross_validate(Plan(model, split_clips(clips, Config())), pool)
+            trained = cross_validate(FoldJob(model, make_folds(clips, Config())), pool)
             Assessment(trained.predictions, "subject").metrics()
     cost.megabytes += features.nbytes / 1e6
     cost.detail = f"memory {cost.megabytes * 1e6 / features.nbytes:.1f}× the table"

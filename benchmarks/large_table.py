@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.corpus.intake import Intake
-from cry_experiments.corpus.loading import list_clips, measure_clips
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.corpus.sources import locate
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import list_clips, measure_clips
+from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.data.sources import locate
 from cry_experiments.home import home
+from cry_experiments.rows import Rows
 from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import UnusableAudioError
-from feature_store.files import atomically, fingerprint
-from feature_store.workers import Workers
+from feature_store.runtime.files import atomically, fingerprint
+from feature_store.runtime.workers import Workers
 
 HOP_SECONDS = 0.2
 
@@ -45,7 +45,7 @@ def pieces_of(data: str) -> Path:
 def large_corpus(data: str, workers: Workers = Workers()) -> Corpus:
     """Pieces of one clip overlap, so the search for near-copies is left out: they share a subject anyway."""
     source = locate(str(pieces_of(data)))
-    measured = measure_clips(list_clips(source, Config()), Intake("compare13"), workers)
+    measured = measure_clips(list_clips(source, Config()), FeatureSpec("compare13"), workers)
     clips = measured.clips.assign(recording=measured.clips["audio"])
     return Corpus(source, clips, clips[:0], measured.features, measured.feature_names, "compare13", pd.Series(), [], [])
 

@@ -8,9 +8,9 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.models._squared_hinge import SquaredHingeSVC, signs_and_costs
+from cry_experiments.models.classic._squared_hinge import SquaredHingeSVC, signs_and_costs
 from cry_experiments.training.fitting import prepare
 
 LONGEST_WAIT = 30 * 60
@@ -36,7 +36,7 @@ def _terms(estimator: Any, features: np.ndarray, labels: np.ndarray) -> tuple[np
 
 
 def fit(data: str, solver: type, strength: float) -> Cost:
-    rows = prepare(load_model("linear_svc", {}), large_rows(data), Job()).train
+    rows = prepare(load_model("linear_svc", {}), large_rows(data), FitContext()).train
     with measured() as cost:
         estimator = solver(C=strength, class_weight="balanced").fit(rows.features, rows.labels)
     cost.detail = objective(estimator, rows.features, rows.labels), estimator
@@ -45,7 +45,7 @@ def fit(data: str, solver: type, strength: float) -> Cost:
 
 def proven_bound(data: str, estimator: SquaredHingeSVC) -> Cost:
     """Solves on from `estimator`'s solution, far more finely."""
-    rows = prepare(load_model("linear_svc", {}), large_rows(data), Job()).train
+    rows = prepare(load_model("linear_svc", {}), large_rows(data), FitContext()).train
     start = np.column_stack([estimator.coef_, estimator.intercept_])
     estimator.set_params(tol=1e-9, max_iter=1500).fit(rows.features, rows.labels, start)
     return Cost(detail=least_possible(estimator, rows.features, rows.labels))

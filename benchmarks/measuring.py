@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_limits
 
-from feature_store.workers import Workers
+from feature_store.runtime.workers import Workers
 
 
 @dataclass

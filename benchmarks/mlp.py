@@ -7,20 +7,20 @@ import torch
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.models._lightning import without_denormals
+from cry_experiments.models.neural._lightning import without_denormals
 from cry_experiments.tracking.results import log_epoch
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.fitting import class_weights, fit, prepare
-from cry_experiments.training.folds import FINAL
+from cry_experiments.training.fold_jobs import FINAL
 
 EPOCHS = 5
 
 
 def timed_fit(data: str, bare: bool) -> Cost:
     model = load_model("mlp", {"epochs": EPOCHS, "input_noise": 0})
-    prepared = prepare(model, large_rows(data), Job())
+    prepared = prepare(model, large_rows(data), FitContext())
     rows = prepared.train
     model.load_libraries()
     with new_run("benchmark", "benchmark").ending() as run, without_denormals(), measured() as cost:
@@ -35,7 +35,7 @@ def timed_fit(data: str, bare: bool) -> Cost:
                     loss(network(features.index_select(0, batch)), labels[batch]).backward()
                     optimizer.step()
         else:
-            fit(model, prepared, Job(observer=partial(log_epoch, run, FINAL)))
+            fit(model, prepared, FitContext(observer=partial(log_epoch, run, FINAL)))
             run.flush()
     return cost
 

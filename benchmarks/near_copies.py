@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.home import feature_store
-from feature_store.near_copies import copy_groups
-from feature_store.peaks import Peaks
-from feature_store.workers import Workers
+from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.fingerprints.peaks import Peaks
+from feature_store.runtime.workers import Workers
 
 
 def search(peaks: list) -> Cost:

@@ -10,7 +10,7 @@ from pytorch_tabnet.tab_model import TabNetClassifier
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import resolve_config
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.training.fitting import fit, prepare
 
@@ -19,7 +19,7 @@ EPOCHS = 5
 
 def timed_fit(data: str, stock: bool) -> Cost:
     model = load_model("tabnet", resolve_config("tabnet", preset="deleanu", settings={"epochs": EPOCHS}).settings)
-    prepared = prepare(model, large_rows(data), Job())
+    prepared = prepare(model, large_rows(data), FitContext())
     model.load_libraries()
     train, validation = prepared.train, prepared.validation
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"), measured() as cost:
@@ -28,7 +28,7 @@ def timed_fit(data: str, stock: bool) -> Cost:
             library = TabNetClassifier(verbose=0, device_name="cpu")
             library.fit(train.features, train.labels, watched, max_epochs=EPOCHS, drop_last=False)
         else:
-            predictor = fit(model, prepared, Job())
+            predictor = fit(model, prepared, FitContext())
             model.importances(predictor.weights, train.features[:256])
     return cost
 

@@ -67,7 +67,7 @@ class Settings(BaseModel):
         return self.parse({**self.model_dump(), **values})
 
 
-class Cutting(Settings):
+class Segmentation(Settings):
     """How recordings become clips. With nothing chosen: by the corpus's own segments, if it has any."""
 
     segment: Literal["cries", "given", "none"] | None = None
@@ -88,11 +88,11 @@ class Cutting(Settings):
         return bool(self.segment or self.window)
 
     @property
-    def cutting(self) -> "Cutting":
-        return Cutting(segment=self.segment, window=self.window, hop=self.hop, tier=self.tier)
+    def segmentation(self) -> "Segmentation":
+        return Segmentation(segment=self.segment, window=self.window, hop=self.hop, tier=self.tier)
 
 
-class Config(Cutting):
+class Config(Segmentation):
     format_version: int = FORMAT_VERSION
     model: str = "tabnet"
     data: str = "demo"
@@ -129,8 +129,8 @@ class Config(Cutting):
             raise ValueError(f"not a regular expression ({error})") from error
         return pattern
 
-    def cut_by(self, cutting: Cutting) -> Self:
-        return self.model_copy(update=cutting.model_dump())
+    def segmented_by(self, segmentation: Segmentation) -> Self:
+        return self.model_copy(update=segmentation.model_dump())
 
     def to_yaml(self) -> str:
         values = self.model_dump(mode="json", exclude_none=True, exclude={"search_space", "grid"})

@@ -8,7 +8,7 @@ import numpy as np
 
 from feature_store.audio import MAX_SECONDS, Span, Stream, audible
 from feature_store.errors import UnusableAudioError
-from feature_store.extractors import Extractor, Listener, Measure
+from feature_store.extractors import BaseExtractor, Extractor, StreamExtractor
 from feature_store.parts import Recording
 
 PAST_THE_END = "past the end"
@@ -28,7 +28,7 @@ def keys_of(digest: str, spans: Sequence[Span]) -> list[str]:
 
 
 def measure_file(
-    source: Path | bytes, digest: str, measure: Measure, spans: Sequence[Span] = ()
+    source: Path | bytes, digest: str, measure: BaseExtractor, spans: Sequence[Span] = ()
 ) -> dict[str, Row | str]:
     """By key, the row of the file or of each span, or the reason why it has none."""
     try:
@@ -39,8 +39,8 @@ def measure_file(
         return dict.fromkeys(keys_of(digest, spans), str(error))
 
 
-def _whole(source: Path | bytes, digest: str, measure: Measure) -> Row:
-    if isinstance(measure, Listener):
+def _whole(source: Path | bytes, digest: str, measure: BaseExtractor) -> Row:
+    if isinstance(measure, StreamExtractor):
         stream = Stream(source)
         values, loudness = measure.find(stream), np.nan
     else:

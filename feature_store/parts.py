@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feature_store.errors import InputError, require_format
-from feature_store.files import atomically, file_digest
+from feature_store.runtime.files import atomically, file_digest
 
 FORMAT_VERSION = 1
 _BYTES_IN_A_ROW_GROUP = 2**18

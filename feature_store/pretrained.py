@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from feature_store.errors import InputError
-from feature_store.files import file_digest, fingerprint
+from feature_store.runtime.files import file_digest, fingerprint
 
 
 @dataclass(frozen=True)

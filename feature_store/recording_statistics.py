@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, rfft
 
 from feature_store.audio import SAMPLE_RATE, in_pieces
-from feature_store.extractors import Listener
+from feature_store.extractors import StreamExtractor
 from feature_store.spectra import hann, mel_filters
 
 SECONDS_IN_A_ROW = 30
@@ -19,7 +19,7 @@ _CRY_PERIODS = slice(SAMPLE_RATE // 1000, SAMPLE_RATE // 200)
 _LEAST_PERIODICITY, _VOICE_RANGE_DB = 0.35, 20
 
 
-class RecordingStatistics(Listener):
+class RecordingStatistics(StreamExtractor):
     """Gives a row for each half minute. Its spectra are in decibels from the level of its loud frames.
 
     The background is the quietest tenth of the frames, less any that hold a voice. It is NaN if all of them do.

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from feature_store.audio import Span
-from feature_store.extraction import Order, Progress, extract
-from feature_store.extractors import Measure
-from feature_store.files import file_digest, fingerprint
+from feature_store.extraction import FileRequest, Progress, extract
+from feature_store.extractors import BaseExtractor
 from feature_store.measuring import Row, key_of
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
-from feature_store.workers import Workers
+from feature_store.runtime.files import file_digest, fingerprint
+from feature_store.runtime.workers import Workers
 
 _SECONDS_OF_FRAMES_AT_ONCE = 7200
 
@@ -39,7 +39,7 @@ class Features:
     extracted: int
 
 
-class Gathering:
+class RowCollector:
     """Rows for a list of keys, filled from parts in whatever order those come."""
 
     def __init__(self, keys: Sequence[str], framewise: bool, in_memory: bool) -> None:
@@ -65,12 +65,12 @@ class FeatureStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def folder(self, measure: Measure) -> Path:
-        return self.root / f"{measure.name}-{fingerprint(dict(measure.settings))}"
+    def folder(self, extractor: BaseExtractor) -> Path:
+        return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
 
-    def read(self, keys: Sequence[str], measure: Measure, in_memory: bool = False) -> Gathering:
-        gathering = Gathering(keys, measure.framewise, in_memory)
-        for found in read_parts(self.folder(measure)):
+    def read(self, keys: Sequence[str], extractor: BaseExtractor, in_memory: bool = False) -> RowCollector:
+        gathering = RowCollector(keys, extractor.framewise, in_memory)
+        for found in read_parts(self.folder(extractor)):
             gathering.take(*found)
             if not gathering.wanted:
                 break
@@ -79,7 +79,7 @@ class FeatureStore:
     def features(
         self,
         clips: Sequence[Path | Clip],
-        measure: Measure,
+        extractor: BaseExtractor,
         workers: Workers = Workers(),
         progress: Progress = lambda done, total: None,
         in_memory: bool = False,
@@ -89,17 +89,17 @@ class FeatureStore:
         digests, unreadable = _digests({clip.path for clip in asked if not clip.digest})
         digests |= {clip.path: clip.digest for clip in asked if clip.digest}
         unusable = {row: unreadable[clip.path] for row, clip in enumerate(asked) if clip.path in unreadable}
-        found = self.read([key_of(digests.get(path, ""), span) for path, span, _ in asked], measure, in_memory)
+        found = self.read([key_of(digests.get(path, ""), span) for path, span, _ in asked], extractor, in_memory)
         cached = len(found.recordings)
         missing = [asked[rows[0]] for rows in found.wanted.values() if rows[0] not in unusable]
-        names = measure.feature_names() if missing else []
+        names = extractor.feature_names() if missing else []
 
-        for batch in extract(_orders(missing, digests, measure.framewise), measure, workers, progress):
+        for batch in extract(_orders(missing, digests, extractor.framewise), extractor, workers, progress):
             unusable |= {row: why for key, why in batch.items() if isinstance(why, str) for row in found.wanted[key]}
             if rows := [row for row in batch.values() if isinstance(row, Row)]:
                 recordings, values = zip(*rows, strict=True)
-                part = Part(measure.name, measure.settings, names, list(recordings))
-                found.take(write_part(self.folder(measure), part, values), part, values)
+                part = Part(extractor.name, extractor.settings, names, list(recordings))
+                found.take(write_part(self.folder(extractor), part, values), part, values)
 
         usable = sorted(found.recordings)
         return Features(
@@ -122,13 +122,13 @@ def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
     return digests, unreadable
 
 
-def _orders(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[Order]:
+def _orders(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[FileRequest]:
     """A file is read once for all of its segments, or again whenever their frames would take too much memory."""
-    orders: dict[tuple[Path, float | None], Order] = {}
+    orders: dict[tuple[Path, float | None], FileRequest] = {}
     load: dict[Path, float] = defaultdict(float)
     for path, span, _ in clips:
         share = load[path] // _SECONDS_OF_FRAMES_AT_ONCE if span else None
-        order = orders.setdefault((path, share), Order(path, digests[path], []))
+        order = orders.setdefault((path, share), FileRequest(path, digests[path], []))
         if span:
             order.spans.append(span)
             load[path] += span.end - span.start if framewise else 0

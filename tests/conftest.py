@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from cry_experiments.corpus.synthetic import generate
+from cry_experiments.data.named.synthetic import generate
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children

@@ -5,8 +5,8 @@ from copy import deepcopy
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
+from cry_experiments.rows import Rows
 from cry_experiments.training.fitting import fit, prepare
 
 
@@ -35,6 +35,6 @@ def _rows(features, labels):
     return Rows.of(features, np.array(list("abcd"))[labels], np.arange(len(labels)) // 6)
 
 
-def fitted(model, rows, job=None):
+def fitted(model, rows, context=None):
     with threadpool_limits(1):
-        return fit(model, prepare(model, deepcopy(rows), job or Job()), job or Job())
+        return fit(model, prepare(model, deepcopy(rows), context or FitContext()), context or FitContext())

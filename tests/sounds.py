@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import butter, lfilter
 
-from cry_experiments.corpus.synthetic import Infant, write_wav
+from cry_experiments.data.named.synthetic import Infant, write_wav
 from feature_store.audio import SAMPLE_RATE
 
 

@@ -14,9 +14,9 @@ import pandas as pd
 import requests
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.intake import Intake
-from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
-from cry_experiments.corpus.sources import locate
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.data.sources import locate
 
 ROOT = Path(__file__).parents[1]
 CRY = [sys.executable, "-m", "cry_experiments"]
@@ -30,7 +30,7 @@ def load_corpus(data, framewise=False, **options):
     config = Config.parse({"data": str(data), **options})
     source = locate(config.data)
     return build_corpus(
-        source, measure_clips(list_clips(source, config), replace(Intake.of(config), framewise=framewise))
+        source, measure_clips(list_clips(source, config), replace(FeatureSpec.of(config), framewise=framewise))
     )
 
 

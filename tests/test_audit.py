@@ -8,8 +8,8 @@ import soundfile
 
 import cry_experiments as cry
 from cry_experiments.config import Config
-from cry_experiments.corpus.splits import split_clips
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.splitting.folds import make_folds
 from feature_store.audio import decode, find_audio
 from tests.alterations import altered_copy
 from tests.support import artifact, class_folders, load_corpus, manifest_of
@@ -59,7 +59,7 @@ def test_near_copies_stay_on_one_side(cries, tmp_path, by):
     originals = find_audio(folder / "pain")[:8]
     for number, original in enumerate(originals):
         louder_and_trimmed(original, folder / f"hunger/new{number}_0.flac")
-    folds = split_clips(load_corpus(folder, subject_pattern="(.+)_").clips, Config(split=by)).clips.set_index("clip")
+    folds = make_folds(load_corpus(folder, subject_pattern="(.+)_").clips, Config(split=by)).clips.set_index("clip")
     copies = [f"hunger/new{number}_0.flac" for number in range(8)]
     assert list(folds["fold"][copies]) == list(folds["fold"][[f"pain/{path.name}" for path in originals]])
 

@@ -14,12 +14,12 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import cry_experiments as cry
-from cry_experiments.corpus.rows import Rows
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.models._conjugate_gradient import descend
-from cry_experiments.models.patternnet import error_and_gradient
+from cry_experiments.models.neural._conjugate_gradient import descend
+from cry_experiments.models.neural.patternnet import error_and_gradient
+from cry_experiments.rows import Rows
 from tests.rows import fitted
 from tests.support import artifact
 
@@ -80,7 +80,7 @@ def test_the_gradient_of_the_pattern_network_is_that_of_its_error():
 
 def test_the_pattern_network_stops_on_validation_failures_and_keeps_its_best_epoch():
     epochs, rows = [], overlapping(200, 0)
-    predictor = fitted(load_model("patternnet", {"patience": 6}), rows, Job(observer=epochs.append))
+    predictor = fitted(load_model("patternnet", {"patience": 6}), rows, FitContext(observer=epochs.append))
     best = int(np.argmin([epoch.metrics["val_loss"] for epoch in epochs])) + 1
     assert (len(epochs), epochs[-1].metrics["best_epoch"]) == (best + 6, best)
     np.testing.assert_equal(predictor.weights, fitted(load_model("patternnet", {"epochs": best}), rows).weights)

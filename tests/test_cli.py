@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from cry_experiments.cli.commands import app
-from feature_store.plugins import plugin_names
+from feature_store.runtime.plugins import plugin_names
 from tests.support import ROOT, run_cry
 
 

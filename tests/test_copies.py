@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from cry_experiments.corpus.synthetic import demo
+from cry_experiments.data.named.synthetic import demo
 from feature_store.audio import SAMPLE_RATE, Stream, decode, find_audio, in_pieces
-from feature_store.near_copies import copy_groups
-from feature_store.peaks import Peaks, peaks_and_contour
+from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.fingerprints.peaks import Peaks, peaks_and_contour
 from tests.alterations import AUGMENTATIONS, at_pitch, at_speed, augmented_copy, overlap_add, with_noise
 from tests.sounds import demo_cry, faded, harmonic, ward
 

@@ -6,13 +6,13 @@ import pytest
 import soundfile
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.loading import list_clips
-from cry_experiments.corpus.sources import locate
-from cry_experiments.corpus.splits import split_kind
-from cry_experiments.corpus.synthetic import generate
+from cry_experiments.data.loading import list_clips
+from cry_experiments.data.named.synthetic import generate
+from cry_experiments.data.sources import locate
+from cry_experiments.splitting.folds import split_kind
 from feature_store.errors import InputError
-from feature_store.files import file_digest
-from feature_store.plugins import load_plugin, plugin_names
+from feature_store.runtime.files import file_digest
+from feature_store.runtime.plugins import load_plugin, plugin_names
 from tests.support import class_folders, load_corpus
 
 INSTALL = "0D1AD73E-4C5E-45F3-85C4-9A3CB71E8856"
@@ -29,7 +29,7 @@ def listed(folder, names, **options):
 def test_exactly_one_reader_accepts_a_layout(cries, inside, tmp_path):
     (tmp_path / "train_pain.csv").touch()
     path = cries / inside if inside else tmp_path
-    package = "cry_experiments.corpus.readers"
+    package = "cry_experiments.data.readers"
     assert sum(load_plugin(package, "reader", name).accepts(path) for name in plugin_names(package)) == 1
 
 

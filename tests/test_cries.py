@@ -11,10 +11,10 @@ from sklearn.metrics import balanced_accuracy_score
 
 import cry_experiments as cry
 from benchmarks.cry_finder import half, with_a_cry
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.named.synthetic import write_wav
 from feature_store.audio import Span, Stream
-from feature_store.cutters.cries import Cries
 from feature_store.errors import InputError
+from feature_store.segmenters.cries import Cries
 from tests.sounds import SOUNDS, boundaries_within, labelled_wards, ward
 from tests.support import load_corpus, predictions_of, run_cry
 
@@ -124,8 +124,8 @@ def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(record
 
 
 def test_predict_follows_label_files_and_leaves_out_other_sounds(run, new, tmp_path):
-    def starts(*paths, **cutting):
-        return list(cry.predict(run.model_uri, *paths, **cutting).timeline["start"])
+    def starts(*paths, **segmentation):
+        return list(cry.predict(run.model_uri, *paths, **segmentation).timeline["start"])
 
     (first, end), (second, later) = np.round(new[:2], 2)
     labels = f"{first}\t{end}\tcry\n{second}\t{later}\tnurse\n"

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from cry_experiments.corpus import pain
-from cry_experiments.corpus.donateacry import AUDIO_FINGERPRINT, CLEANED_FOLDER, COMMIT, audio_fingerprint, download
+from cry_experiments.data.named import pain
+from cry_experiments.data.named.donateacry import AUDIO_FINGERPRINT, CLEANED_FOLDER, COMMIT, audio_fingerprint, download
 from feature_store.errors import InputError
-from feature_store.files import file_digest
+from feature_store.runtime.files import file_digest
 from tests.support import load_corpus
 
 

@@ -8,14 +8,14 @@ from scipy.fft import dct
 from transformers import WhisperFeatureExtractor, WhisperModel
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.named.synthetic import write_wav
 from feature_store import errors
 from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.feature_set import FeatureSet
-from feature_store.plugins import plugin_names
 from feature_store.pretrained import find_pretrained
+from feature_store.runtime.plugins import plugin_names
 from tests.sounds import faded, harmonic, plain_cry, rustle, ward
 from tests.support import load_corpus
 

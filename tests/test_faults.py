@@ -21,9 +21,9 @@ from cry_experiments.home import checkpoints
 from cry_experiments.tracking.runs import new_run
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor
+from feature_store.maintenance import compact, stored_sets
 from feature_store.parts import part_paths
 from feature_store.store import FeatureStore
-from feature_store.upkeep import compact, stored_sets
 from tests.support import CRY, answers, free_port, load_corpus, predictions_of, run_cry, runs_in, wait_until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
@@ -70,7 +70,7 @@ def test_a_kill_at_each_step_of_compaction_loses_nothing(cries, tmp_path, at_cal
     expected = [np.asarray(store.features([clip], LOGMEL).values[0]) for clip in clips]
     script = """
 import itertools, os, pathlib, sys
-from feature_store.upkeep import compact
+from feature_store.maintenance import compact
 name, fatal = sys.argv[2].split(":")
 original, calls = getattr(pathlib.Path, name), itertools.count(1)
 setattr(pathlib.Path, name, lambda *a, **k: os.kill(os.getpid(), 9) if next(calls) == int(fatal) else original(*a, **k))

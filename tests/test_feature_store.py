@@ -15,14 +15,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.home import feature_store
-from feature_store import parts, upkeep
+from feature_store import parts
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
+from feature_store.maintenance import compact
 from feature_store.store import FeatureStore
-from feature_store.upkeep import compact
 from tests.support import CRY, load_corpus, wait_until
 
 COMPARE13, EGEMAPS = load_extractor("compare13"), load_extractor("egemaps")

@@ -6,9 +6,9 @@ from mlflow.exceptions import MlflowException
 
 import cry_experiments as cry
 from cry_experiments.config import Config
-from cry_experiments.corpus.splits import split_clips
-from cry_experiments.corpus.tables.columns import is_bookkeeping
-from cry_experiments.corpus.tables.table import MAX_COLUMNS
+from cry_experiments.data.tables.columns import is_bookkeeping
+from cry_experiments.data.tables.table import MAX_COLUMNS
+from cry_experiments.splitting.folds import make_folds
 from cry_experiments.text import spreadsheet_csv
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
@@ -187,7 +187,7 @@ def test_what_describes_a_subject_or_a_recording_is_no_feature(table, tmp_path):
 
 def test_rows_that_share_a_name_stay_together_unless_they_are_of_different_infants(table, tmp_path):
     table.assign(name=table["subject"]).drop(columns="subject").to_csv(tmp_path / "t.csv")
-    clips = split_clips(load_corpus(tmp_path / "t.csv").clips, Config(split="clip")).clips
+    clips = make_folds(load_corpus(tmp_path / "t.csv").clips, Config(split="clip")).clips
     assert clips.groupby("row_name")["fold"].nunique().max() == 1
     table.assign(name=np.arange(40) % 4).to_csv(tmp_path / "t.csv")
     assert load_corpus(tmp_path / "t.csv").clips["group"].nunique() == 10

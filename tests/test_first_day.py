@@ -26,7 +26,8 @@ from sqlalchemy import NullPool, create_engine
 
 from cry_experiments.cli import _unquoted
 from cry_experiments.home import home
-from cry_experiments.models import _devices, load_model
+from cry_experiments.models import load_model
+from cry_experiments.models.neural import _devices
 from cry_experiments.tracking import server
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.local_store import create_if_empty, follow_move

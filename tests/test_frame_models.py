@@ -16,13 +16,13 @@ from sklearn.mixture import GaussianMixture
 
 import cry_experiments as cry
 from cry_experiments.config import resolve_config
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.models._background import Background
-from cry_experiments.models._epoch_scores import epoch_scores
-from cry_experiments.models._images import masked
-from cry_experiments.models._total_variability import em_step
-from cry_experiments.tracking.models import load_classifier
+from cry_experiments.models.neural._epoch_scores import epoch_scores
+from cry_experiments.models.neural._images import masked
+from cry_experiments.models.speaker._background import Background
+from cry_experiments.models.speaker._total_variability import em_step
+from cry_experiments.tracking.models import load_pipeline
 from feature_store.errors import InputError
 from tests.rows import fitted, spectrograms
 from tests.support import load_corpus
@@ -89,7 +89,7 @@ def cnn(backbone, preset=None, **settings):
 
 def curves(model, rows):
     epochs = []
-    fitted(model, rows, Job(observer=epochs.append))
+    fitted(model, rows, FitContext(observer=epochs.append))
     return pd.DataFrame([epoch.metrics for epoch in epochs if epoch.metrics])
 
 
@@ -105,7 +105,7 @@ def test_one_cycle_is_two_cycles_and_the_second_goes_on_from_the_first(tiny_resn
 def test_only_the_default_leaves_the_trunk_as_it_was(tiny_resnet, preset, trunk_learns):
     model, layer = cnn(tiny_resnet, preset, epochs=2), "trunk.encoder.stages.3.layers.0.layer.0.convolution.weight"
     pretrained = cnn(tiny_resnet).build(1, 3).state_dict()[layer].numpy()
-    change = np.abs(fitted(model, spectrograms(12), Job(seed=1)).weights[layer] - pretrained).max()
+    change = np.abs(fitted(model, spectrograms(12), FitContext(seed=1)).weights[layer] - pretrained).max()
     assert (change > 0, change > 0.1) == (trunk_learns, preset == "scratch")
 
 
@@ -150,7 +150,7 @@ for uri in sys.argv[2:]:
     path = load_corpus(cries).clips["path"].iloc[0]
     printed = subprocess.check_output([sys.executable, "-c", script, path, *uris], text=True).splitlines()
     for uri, line in zip(uris, printed, strict=True):
-        classifier = load_classifier(uri)
+        classifier = load_pipeline(uri)
         corpus = load_corpus(cries, classifier.extractors.framewise, features=classifier.feature_set)
         expected = classifier.classify(corpus.features[corpus.clips.index[:1]])
         pd.testing.assert_frame_equal(pd.DataFrame(json.loads(line)), expected, atol=1e-6)

@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.intake import Intake
-from cry_experiments.corpus.loading import list_clips, measure_clips
-from cry_experiments.corpus.sources import locate
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import list_clips, measure_clips
+from cry_experiments.data.sources import locate
 from cry_experiments.text import read_text
 from feature_store.errors import InputError
 from tests.support import load_corpus
@@ -234,7 +234,7 @@ def test_no_table_ends_in_a_traceback(folder, content, suffix):
     (folder / f"m{suffix}").write_bytes(content)
     with suppress(InputError):
         listing = read(folder / f"m{suffix}")
-        measured = measure_clips(listing, Intake())
+        measured = measure_clips(listing, FeatureSpec())
         assert len(measured.clips) == len(measured.features)
 
 

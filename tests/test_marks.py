@@ -8,9 +8,9 @@ import pytest
 from pympi.Elan import Eaf
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.label_files import read_marks
-from cry_experiments.corpus.loading import list_clips
-from cry_experiments.corpus.sources import locate
+from cry_experiments.data.loading import list_clips
+from cry_experiments.data.marks.label_files import read_marks
+from cry_experiments.data.sources import locate
 from feature_store.errors import InputError
 
 CRIES = [(0.1, 0.5), (0.8, 1.2)]
@@ -280,7 +280,7 @@ def test_a_named_label_file_is_found_in_any_letter_case(audio):
 
 
 def test_what_a_served_model_imports_needs_no_reader_of_text():
-    script = "import sys, cry_experiments.text, cry_experiments.corpus.cutting; print(*sys.modules)"
+    script = "import sys, cry_experiments.text, cry_experiments.data.segmentation; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"chardet", "praatio", "pympi"} & set(loaded)
 

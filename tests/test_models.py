@@ -10,16 +10,16 @@ import pytest
 import torch
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.exposure import Exposure
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.corpus.splits import TEST, split_clips
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.training.classifier import Classifier
+from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.rows import Rows
+from cry_experiments.splitting.folds import TEST, make_folds
 from cry_experiments.training.fitting import fit, prepare
-from cry_experiments.training.folds import Plan, fit_fold
+from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.errors import InputError
-from feature_store.plugins import plugin_names
+from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs, fitted, spectrograms
 from tests.support import clip_table
 
@@ -63,13 +63,13 @@ def test_defaults_learn_from_a_hundred_rows(name, classes, small):
 @pytest.mark.parametrize("name", MODELS)
 def test_corrupting_held_out_rows_leaves_the_predictor_unchanged(name, fold, quick):
     rows = rows_for(name, 120)
-    split = split_clips(
-        clip_table(list(zip(map(str, rows.units), map(str, rows.labels), strict=True))), Config(test_size=0.2)
+    split = make_folds(
+        clip_table(list(zip(map(str, rows.groups), map(str, rows.labels), strict=True))), Config(test_size=0.2)
     )
     model = quick(name, select="anova", keep=10, frozen_share=0.7, masked_copies=1, validation_share=0.2, patience=1)
 
     def learnt(features, split):
-        predictor = fit_fold(Plan(model, split, fold), features).predictor
+        predictor = fit_fold(FoldJob(model, split, fold), features).predictor
         return pickle.dumps((vars(predictor.preprocessor), predictor.weights, predictor.classes))
 
     def corrupted(chosen):
@@ -87,8 +87,8 @@ def test_corrupting_held_out_rows_leaves_the_predictor_unchanged(name, fold, qui
 def test_a_stored_model_predicts_the_same_and_holds_no_pickle(name, tmp_path, quick):
     rows = rows_for(name, 60)
     predictor = replace(fitted(quick(name), rows), temperature=2.0)
-    Classifier(predictor, "egemaps", {}, [], Exposure(), synthetic=True).save(tmp_path / "model")
-    restored = Classifier.load(tmp_path / "model").predictor
+    Pipeline(predictor, "egemaps", {}, [], TrainingProvenance(), synthetic=True).save(tmp_path / "model")
+    restored = Pipeline.load(tmp_path / "model").predictor
     np.testing.assert_array_equal(restored.probabilities(rows.features), predictor.probabilities(rows.features))
     np.testing.assert_allclose(
         restored.probabilities(rows.features[:1]), predictor.probabilities(rows.features)[:1], 1e-4
@@ -107,23 +107,27 @@ def test_missing_values_and_constant_columns_do_no_harm(name, quick):
 class TestNetworks:
     def test_the_seed_decides_the_result(self, quick, name):
         rows = rows_for(name, 60)
-        first, same, other = (fitted(quick(name), rows, Job(seed)).probabilities(rows.features) for seed in (1, 1, 2))
+        first, same, other = (
+            fitted(quick(name), rows, FitContext(seed)).probabilities(rows.features) for seed in (1, 1, 2)
+        )
         np.testing.assert_array_equal(first, same)
         assert not np.allclose(first, other)
 
     @pytest.mark.parametrize("rows", [3, 17, 33])
     def test_no_batch_is_left_with_one_row(self, quick, name, rows):
         epochs = []
-        fitted(quick(name, batch_size=16, virtual_batch_size=2), rows_for(name, rows), Job(observer=epochs.append))
+        fitted(
+            quick(name, batch_size=16, virtual_batch_size=2), rows_for(name, rows), FitContext(observer=epochs.append)
+        )
         assert [epoch.number for epoch in epochs if epoch.metrics] == [1, 2, 3]
 
     def test_early_stopping_validates_on_other_subjects_and_keeps_the_best_epoch(self, quick, name):
         rows, epochs = rows_for(name, 120), []
         model = quick(name, epochs=200, validation_share=0.25, patience=3, schedule="constant")
-        prepared = prepare(model, deepcopy(rows), Job())
-        predictor = fit(model, prepared, Job(observer=epochs.append))
+        prepared = prepare(model, deepcopy(rows), FitContext())
+        predictor = fit(model, prepared, FitContext(observer=epochs.append))
         epochs = [epoch for epoch in epochs if epoch.metrics]
-        assert set(prepared.train.units).isdisjoint(prepared.validation.units)
+        assert set(prepared.train.groups).isdisjoint(prepared.validation.groups)
         assert len(epochs) == epochs[-1].metrics["best_epoch"] + 3
         held = rows[prepared.validating]
         accuracy = (predictor.probabilities(held.features).argmax(axis=1) == held.labels).mean()
@@ -132,7 +136,7 @@ class TestNetworks:
     def test_an_interrupted_fit_goes_on_from_its_last_epoch_to_the_same_weights(
         self, quick, name, tmp_path, monkeypatch
     ):
-        monkeypatch.setattr("cry_experiments.models._lightning._SECONDS_BETWEEN_CHECKPOINTS", 0)
+        monkeypatch.setattr("cry_experiments.models.neural._lightning._SECONDS_BETWEEN_CHECKPOINTS", 0)
         model, rows, epochs = quick(name, epochs=6, frozen_share=0.3, mixup=0.2), rows_for(name, 40), []
 
         def interrupt(epoch):
@@ -140,10 +144,10 @@ class TestNetworks:
                 raise InterruptedError
 
         with pytest.raises(InterruptedError):
-            fitted(model, rows, Job(observer=interrupt, checkpoints=tmp_path))
+            fitted(model, rows, FitContext(observer=interrupt, checkpoints=tmp_path))
         expected, steps, step = fitted(model, rows), [], torch.optim.AdamW.step
         monkeypatch.setattr(torch.optim.AdamW, "step", lambda optimizer: steps.append(1) or step(optimizer))
-        resumed = fitted(model, rows, Job(observer=epochs.append, checkpoints=tmp_path))
+        resumed = fitted(model, rows, FitContext(observer=epochs.append, checkpoints=tmp_path))
         np.testing.assert_equal(resumed.weights, expected.weights)
         assert [epoch.number for epoch in epochs if epoch.metrics] == [1, 2, 3, 4, 5, 6]
         assert len(steps) == 2 * len(model.batches(40))
@@ -174,5 +178,5 @@ def test_a_model_of_frames_has_no_settings_for_tables():
 
 
 def test_unit_scaling_gives_rows_of_about_length_one():
-    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), Job()).train.features
+    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext()).train.features
     assert (scaled**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)

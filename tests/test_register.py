@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.named.synthetic import write_wav
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from tests.support import artifact, manifest_of, mlflow_run, predictions_of, run_cry, runs_in

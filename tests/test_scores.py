@@ -7,7 +7,7 @@ from sklearn import metrics
 from benchmarks.false_verdicts import SKEWED, TWO, Shape, above_chance
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import fit_temperature
-from cry_experiments.evaluation.intervals import Tally, corrected_interval, difference_interval, uar_interval
+from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval, uar_interval
 from cry_experiments.evaluation.predictions import prediction_rows
 from cry_experiments.evaluation.scores import Scores
 
@@ -84,16 +84,16 @@ def test_the_temperature_undoes_too_much_or_too_little_confidence(sharpness):
 def rivals(rng, subjects, skills):
     """Tallies of candidates that answer each subject's clips all rightly or all wrongly."""
     clips = np.eye(3)[np.arange(subjects) % 3] * rng.integers(1, 9, (subjects, 1))
-    return [Tally(clips, clips * (rng.random((subjects, 1)) < skill)) for skill in skills]
+    return [SubjectCounts(clips, clips * (rng.random((subjects, 1)) < skill)) for skill in skills]
 
 
 def test_the_best_of_many_guessers_is_corrected_back_to_chance():
     rng, best, corrected = np.random.default_rng(0), [], []
     for _ in range(60):
-        tallies = rivals(rng, 60, [1 / 3] * 30)
-        winner = max(tallies, key=lambda tally: tally.uar)
+        counts = rivals(rng, 60, [1 / 3] * 30)
+        winner = max(counts, key=lambda subject_counts: subject_counts.uar)
         best.append(winner.uar)
-        corrected.append(corrected_interval(winner, tallies))
+        corrected.append(corrected_interval(winner, counts))
     assert np.mean(best) > 0.45
     assert np.mean([estimate.value for estimate in corrected]) == pytest.approx(1 / 3, abs=0.02)
     assert np.mean([estimate.low > 1 / 3 for estimate in corrected]) <= 0.05
@@ -102,7 +102,7 @@ def test_the_best_of_many_guessers_is_corrected_back_to_chance():
 def test_a_clear_winner_or_a_lone_run_loses_nothing_and_a_better_rival_lends_nothing():
     strong, *weak = rivals(np.random.default_rng(0), 90, [0.9, 0.3, 0.3, 0.3])
     assert corrected_interval(strong, weak) == corrected_interval(strong, []) == pytest.approx(uar_interval(strong))
-    best_of_weak = max(weak, key=lambda tally: tally.uar)
+    best_of_weak = max(weak, key=lambda subject_counts: subject_counts.uar)
     assert corrected_interval(best_of_weak, [strong, *weak]).value < best_of_weak.uar
 
 

@@ -12,12 +12,12 @@ from parselmouth.praat import call
 
 import cry_experiments as cry
 from cry_experiments.config import Config
-from cry_experiments.corpus.label_files import read_marks
-from cry_experiments.corpus.loading import list_clips
-from cry_experiments.corpus.sources import locate
-from cry_experiments.corpus.splits import split_clips
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.loading import list_clips
+from cry_experiments.data.marks.label_files import read_marks
+from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.predictions import by_recording
+from cry_experiments.splitting.folds import make_folds
 from feature_store.audio import decode
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
@@ -146,7 +146,7 @@ def test_windows_stay_with_their_recording_and_its_copy_even_when_split_by_clip(
     write_wav(tmp_path / "8.wav", 0.5 * decode(tmp_path / "0.wav")[11111:])
     pd.DataFrame({"file": [f"{n}.wav" for n in range(9)], "label": list("ababababa")}).to_csv(tmp_path / "manifest.csv")
     corpus = load_corpus(tmp_path, features="mfcc", window=3, hop=1)
-    folds = split_clips(corpus.clips, Config(split="clip", folds=4)).clips.groupby("file")["fold"].agg(set)
+    folds = make_folds(corpus.clips, Config(split="clip", folds=4)).clips.groupby("file")["fold"].agg(set)
     assert (set(folds.map(len)), len(set.union(*folds))) == ({1}, 4)
     assert folds["8.wav"] == folds["0.wav"]
     assert set(corpus.clips["file"][corpus.clips["copied"]]) == {"0.wav", "8.wav"}
@@ -232,9 +232,9 @@ def test_times_that_mostly_lie_past_the_end_stop_the_run(cries, tmp_path):
     pd.DataFrame({"file": files, "label": "pain", "start": [0, 9, 20, 30], "end": [0.3, 11, 22, 32]}).to_csv(
         tmp_path / "manifest.csv"
     )
-    for cutting in ({}, {"window": 1}):
+    for segmentation in ({}, {"window": 1}):
         with pytest.raises(InputError, match=r"3 recordings have segments past their end.*--segment none"):
-            load_corpus(tmp_path, features="mfcc", **cutting)
+            load_corpus(tmp_path, features="mfcc", **segmentation)
 
 
 def test_a_large_short_file_doesnt_hide_the_long_ones(audio, tmp_path):

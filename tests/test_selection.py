@@ -8,24 +8,24 @@ from sklearn.metrics import mutual_info_score
 
 import cry_experiments as cry
 from cry_experiments.config import Config, resolve_config
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.corpus.splits import split_clips
 from cry_experiments.evaluation.families import family_of
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.evaluation.selection_report import stability
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
+from cry_experiments.reports.selection import stability
+from cry_experiments.rows import Rows
 from cry_experiments.selection import FRONT, GENERATIONS, Selection, load_selector
 from cry_experiments.selection._mcgp_operators import reconfigured
 from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron
 from cry_experiments.selection._mcgp_weights import Networks
 from cry_experiments.selection._mcgp_wiring import Wiring
 from cry_experiments.selection.infogain import gains
+from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
 from cry_experiments.training.fitting import prepare
-from cry_experiments.training.folds import Plan, fit_fold
+from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.extractors import load_extractor
-from feature_store.plugins import plugin_names
+from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs
 from tests.support import artifact, clip_table, runs_in
 
@@ -41,8 +41,8 @@ def haystack(width, needles=10, rows=300, seed=0):
     return Rows.of(features, labels.astype(str), np.arange(rows) // 5)
 
 
-def kept(name, rows, job=None, **settings):
-    return load_selector(name)(rows, Selection(**settings), job or Job())
+def kept(name, rows, context=None, **settings):
+    return load_selector(name)(rows, Selection(**settings), context or FitContext())
 
 
 @pytest.mark.parametrize("scale", ["standard", "none"])
@@ -51,7 +51,7 @@ def test_every_selector_keeps_informative_features_beside_constant_and_missing_o
     rows = blobs(120)
     rows.features[:, 5], rows.features[:, 6] = 7, np.nan
     model = load_model("majority", {"select": name, "keep": 6, "scale": scale} | SMALL_BUDGET)
-    columns = prepare(model, rows, Job()).preprocessor.columns
+    columns = prepare(model, rows, FitContext()).preprocessor.columns
     assert len(set(columns) & {0, 1, 2, 3}) >= 2
     assert list(columns) == sorted(set(columns))
 
@@ -66,7 +66,7 @@ def test_each_filter_finds_most_of_ten_among_two_thousand(name):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_ps_mcgp_finds_half_of_ten_among_two_hundred_and_reports_its_search(seed):
     epochs = []
-    columns = kept("ps_mcgp", haystack(200, seed=seed), Job(seed, observer=epochs.append))
+    columns = kept("ps_mcgp", haystack(200, seed=seed), FitContext(seed, observer=epochs.append))
     assert (columns < 10).sum() >= 5
     assert len(columns) <= 30
     search, front = (pd.DataFrame([e.metrics for e in epochs if e.stage == stage]) for stage in (GENERATIONS, FRONT))
@@ -82,7 +82,7 @@ def test_on_pure_noise_the_networks_of_ps_mcgp_are_judged_at_chance():
     epochs = []
     for seed in range(10):
         rows = haystack(6373, needles=0, rows=150, seed=seed)
-        kept("ps_mcgp", rows, Job(seed, observer=epochs.append), mcgp_generations=1, mcgp_weight_generations=2)
+        kept("ps_mcgp", rows, FitContext(seed, observer=epochs.append), mcgp_generations=1, mcgp_weight_generations=2)
     accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS]
     assert np.mean(accuracies) == pytest.approx(1 / 3, abs=0.02)
 
@@ -90,9 +90,11 @@ def test_on_pure_noise_the_networks_of_ps_mcgp_are_judged_at_chance():
 @pytest.mark.parametrize("name", SELECTORS)
 def test_on_pure_noise_every_selector_stays_at_chance(name):
     rows = haystack(6373, needles=0, rows=150)
-    split = split_clips(clip_table(list(zip(map(str, rows.units), map(str, rows.labels), strict=True))), Config())
+    split = make_folds(clip_table(list(zip(map(str, rows.groups), map(str, rows.labels), strict=True))), Config())
     model = load_model("linear_svc", {"select": name, "keep": 50} | SMALL_BUDGET)
-    scores = Scores(pd.concat([fit_fold(Plan(model, split, fold), rows.features).predictions for fold in split.folds]))
+    scores = Scores(
+        pd.concat([fit_fold(FoldJob(model, split, fold), rows.features).predictions for fold in split.folds])
+    )
     assert scores.uar.low < scores.chance == pytest.approx(scores.uar.value, abs=0.11)
 
 

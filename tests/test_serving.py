@@ -14,7 +14,7 @@ import pytest
 import requests
 
 import cry_experiments as cry
-from cry_experiments.corpus.synthetic import write_wav
+from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.tracking import served
 from feature_store.audio import find_audio
 from tests.support import answers, free_port, wait_until, with_this_python

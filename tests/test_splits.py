@@ -5,8 +5,8 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.groups import subject_key
-from cry_experiments.corpus.splits import TEST, split_clips
+from cry_experiments.data.groups import subject_key
+from cry_experiments.splitting.folds import TEST, make_folds
 from feature_store.errors import InputError
 from tests.support import clip_table
 
@@ -14,7 +14,7 @@ BALANCED = [(f"s{subject}", label) for subject in range(10) for label in "ab"]
 
 
 def split(clips, **options):
-    return split_clips(clips, Config.parse(options))
+    return make_folds(clips, Config.parse(options))
 
 
 @given(
@@ -99,7 +99,7 @@ def test_given_folds_are_used_once_checked():
 
 def test_runs_that_score_different_classes_are_not_paired():
     clips = clip_table([*BALANCED, ("s0", "lone")])
-    assert split(clips).fingerprint != split_clips(clips, Config(), seen=clips["label"] == "").fingerprint
+    assert split(clips).fingerprint != make_folds(clips, Config(), seen=clips["label"] == "").fingerprint
 
 
 def test_spellings_that_may_be_one_infant_stay_together():

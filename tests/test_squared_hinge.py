@@ -5,7 +5,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.svm import LinearSVC
 
 from benchmarks.linear_svc import objective
-from cry_experiments.models._squared_hinge import SquaredHingeSVC
+from cry_experiments.models.classic._squared_hinge import SquaredHingeSVC
 
 
 def correlated(rows, width, classes):

@@ -15,9 +15,9 @@ from optuna.trial import TrialState
 
 from cry_experiments.config import Config
 from cry_experiments.models import load_model
-from cry_experiments.training import locks
-from cry_experiments.training.search import Search
-from cry_experiments.training.studies import joining
+from cry_experiments.tuning import locks
+from cry_experiments.tuning.search import Search
+from cry_experiments.tuning.studies import join_study
 from feature_store.audio import find_audio
 from tests.stack import Stack, compose_config, running_stack, write_env
 from tests.support import CRY, ROOT, run_cry, runs_in, wait_until
@@ -120,7 +120,7 @@ def test_after_a_restart_of_postgres_only_a_dead_workers_trial_is_handed_out_aga
 
     with ExitStack() as workers:
         first, second, third = (
-            workers.enter_context(joining(stack.client["CRY_OPTUNA_STORAGE"], tmp_path, "asking", search, 0))
+            workers.enter_context(join_study(stack.client["CRY_OPTUNA_STORAGE"], tmp_path, "asking", search, 0))
             for _ in range(3)
         )
         first.begin({})

@@ -6,7 +6,7 @@ import pytest
 import cry_experiments as cry
 from cry_experiments.config import PRESETS, resolve_config
 from cry_experiments.models import load_model
-from cry_experiments.training.search import Search
+from cry_experiments.tuning.search import Search
 from tests.support import artifact, load_corpus, predictions_of, runs_in
 
 

@@ -15,11 +15,11 @@ import cry_experiments as cry
 from cry_experiments import waiting
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
-from cry_experiments.training.preprocessing import Preprocessor
-from cry_experiments.training.search import Search
-from cry_experiments.training.studies import joining
+from cry_experiments.pipeline.preprocessing import Preprocessor
+from cry_experiments.tuning.search import Search
+from cry_experiments.tuning.studies import join_study
 from feature_store.errors import InputError
-from feature_store.plugins import plugin_names
+from feature_store.runtime.plugins import plugin_names
 from tests.support import CRY, artifact, mlflow_run, predictions_of, runs_in, wait_until
 
 
@@ -141,7 +141,9 @@ def test_a_stopped_sweep_resumes_to_exactly_the_trials_asked_for(sweep, cries, c
 @pytest.fixture
 def join(tmp_path):
     search = Search.of(load_model("linear_svc", {}), Config(), fixed=[])
-    return lambda: joining(f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}?timeout=0.1", tmp_path, "both", search, 0)
+    return lambda: join_study(
+        f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}?timeout=0.1", tmp_path, "both", search, 0
+    )
 
 
 def test_a_worker_says_that_it_waits_for_a_paused_one_and_then_goes_on(join, tmp_path, monkeypatch):

@@ -5,9 +5,10 @@ import pytest
 import torch
 from pytorch_tabnet.tab_network import TabNet
 
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.job import Job
-from cry_experiments.models import _tabnet_forward, load_model
+from cry_experiments.fit_context import FitContext
+from cry_experiments.models import load_model
+from cry_experiments.models.neural import _tabnet_forward
+from cry_experiments.rows import Rows
 from cry_experiments.training.fitting import fit, prepare
 
 WIDTH = 900
@@ -62,7 +63,7 @@ def test_trained_weights_load_into_the_stock_network_and_predict_the_same(mask_g
     features = np.random.default_rng(0).normal(size=(60, WIDTH)).astype(np.float32)
     model = load_model("tabnet", SHAPE | {"epochs": 20, "mask_gain": mask_gain})
     rows = Rows.of(features, np.array(list("abc") * 20), np.arange(60))
-    weights = fit(model, prepare(model, rows, Job()), Job()).weights
+    weights = fit(model, prepare(model, rows, FitContext()), FitContext()).weights
     stock = stock_network(model.restore(weights).state_dict(), **SHAPE).eval()
     expected, _ = stock(torch.tensor(features, dtype=torch.float64))
     np.testing.assert_allclose(model.logits(weights, features), expected.detach(), atol=1e-3)

@@ -7,12 +7,12 @@ from typing import Literal
 
 import pandas as pd
 
-from cry_experiments.corpus.findings import FEW_SUBJECTS
-from cry_experiments.corpus.splits import SplitKind
 from cry_experiments.evaluation.confounds import Shortcut, shortcuts_of
+from cry_experiments.evaluation.findings import FEW_SUBJECTS
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.predictions import ANY_FEATURE, PARTS, by_recording, classes_of, part_of
 from cry_experiments.evaluation.scores import Scores
+from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.text import count, some
 
 Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cry_experiments.evaluation.intervals import Estimate, Tally, difference_interval
+from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
 from cry_experiments.evaluation.scores import Scores
 
@@ -31,7 +31,7 @@ class Shortcut:
     @property
     def margin(self) -> Estimate:
         """The model's UAR less this shortcut's."""
-        return difference_interval(Tally.of(self.model.predictions), Tally.of(self.scores.predictions))
+        return difference_interval(SubjectCounts.of(self.model.predictions), SubjectCounts.of(self.scores.predictions))
 
     @property
     def confounds(self) -> bool:

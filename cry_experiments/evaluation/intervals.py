@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tally:
+class SubjectCounts:
     """Clips, and clips answered rightly, for each subject (row) and class (column)."""
 
     clips: np.ndarray
@@ -46,35 +46,35 @@ class Tally:
         return float((self.hits.sum(axis=0) / self.clips.sum(axis=0)).mean())
 
 
-def uar_interval(tally: Tally) -> Estimate:
+def uar_interval(subject_counts: SubjectCounts) -> Estimate:
     """A Bayesian bootstrap with one imaginary subject per class: all wrong for the lower end, all right for the upper.
 
     Without that subject, a class that rests on two lucky infants would seem certain.
     """
-    clips, hits, imaginary = _draw(tally.clips, tally.hits)
+    clips, hits, imaginary = _draw(subject_counts.clips, subject_counts.hits)
     low = np.quantile((hits / (clips + imaginary)).mean(axis=1), 0.025)
     high = np.quantile(((hits + imaginary) / (clips + imaginary)).mean(axis=1), 0.975)
-    return _widened(tally.uar, low, high, floor=0)
+    return _widened(subject_counts.uar, low, high, floor=0)
 
 
-def difference_interval(tally: Tally, reference: Tally) -> Estimate:
+def difference_interval(subject_counts: SubjectCounts, reference: SubjectCounts) -> Estimate:
     """One run's UAR less another's on the same clips. Each draw weights the subjects alike for both."""
-    clips, gained, _ = _draw(tally.clips, tally.hits - reference.hits)
-    difference = tally.uar - reference.uar
+    clips, gained, _ = _draw(subject_counts.clips, subject_counts.hits - reference.hits)
+    difference = subject_counts.uar - reference.uar
     # The bootstrap's spread is too small for few subjects, by about the ratio of Student's t to the normal.
-    freedom = max(len(tally.clips) - 1, 1)
+    freedom = max(len(subject_counts.clips) - 1, 1)
     few = stdtrit(freedom, 0.975) / ndtri(0.975) * np.sqrt((freedom + 2) / freedom)
     low, high = difference + few * (np.quantile((gained / clips).mean(axis=1), [0.025, 0.975]) - difference)
     return _widened(difference, low, high, floor=-1)
 
 
-def corrected_interval(chosen: Tally, rivals: Sequence[Tally]) -> Estimate:
+def corrected_interval(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> Estimate:
     """The UAR of `chosen`, less the optimism of having picked it over the rivals that it beat.
 
     Bootstrap bias correction (Tsamardinos et al., 2018): draw subjects, pick the best candidate on them, and score it
     on the others. Those scores are pooled over the draws, so that draws which lack a rare class don't drop it.
     """
-    hits = np.stack([tally.hits for tally in (chosen, *rivals) if tally.uar <= chosen.uar])
+    hits = np.stack([subject_counts.hits for subject_counts in (chosen, *rivals) if subject_counts.uar <= chosen.uar])
     subjects = len(chosen.clips)
     drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), DRAWS).astype(float)
     drawn_clips = np.maximum(drawn @ chosen.clips, 1)
@@ -82,7 +82,7 @@ def corrected_interval(chosen: Tally, rivals: Sequence[Tally]) -> Estimate:
     left_out = drawn == 0
     wins = np.stack([left_out[winners == candidate].sum(axis=0) for candidate in range(len(hits))])
     expected_hits = np.einsum("ks,ksc->sc", wins / wins.sum(axis=0), hits)
-    optimism = max(chosen.uar - Tally(chosen.clips, expected_hits).uar, 0)
+    optimism = max(chosen.uar - SubjectCounts(chosen.clips, expected_hits).uar, 0)
     return Estimate(*(max(end - optimism, 0) for end in uar_interval(chosen)))
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.intervals import Estimate, Tally, uar_interval
+from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, uar_interval
 from cry_experiments.evaluation.predictions import classes_of
 
 
@@ -32,7 +32,7 @@ class Scores:
 
     @cached_property
     def uar(self) -> Estimate:
-        return uar_interval(Tally.of(self.predictions))
+        return uar_interval(SubjectCounts.of(self.predictions))
 
     @property
     def chance(self) -> float:

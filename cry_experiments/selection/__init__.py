@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
 from cry_experiments.config import Settings
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.job import Job
-from feature_store.plugins import load_plugin
+from cry_experiments.fit_context import FitContext
+from cry_experiments.rows import Rows
+from feature_store.runtime.plugins import load_plugin
 
 GENERATIONS, FRONT = "selection", "front"
 """The stages under which a selector reports its search, and the best trade-offs that it found."""
@@ -29,7 +29,7 @@ class Selection(Settings):
         return name
 
 
-Selector = Callable[[Rows, Selection, Job], np.ndarray]
+Selector = Callable[[Rows, Selection, FitContext], np.ndarray]
 """From training rows, the positions of the features to keep, in order."""
 
 

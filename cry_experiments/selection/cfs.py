@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
+from cry_experiments.rows import Rows
 from cry_experiments.selection import Selection
 from cry_experiments.selection._scores import fisher_ratios, unit_columns
 
@@ -28,7 +28,7 @@ class _Subset:
     """For each feature, the sum of its correlations with all members but the last."""
 
 
-def select(rows: Rows, selection: Selection, job: Job) -> np.ndarray:
+def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     """A best-first search, which computes a feature's correlations only when it joins a subset."""
     ratios, columns = fisher_ratios(rows).clip(min=0), unit_columns(rows.features)
     relevances = np.sqrt(ratios / (1 + ratios))  # the correlation ratio, which is Pearson's for two classes

@@ -3,15 +3,15 @@
 import numpy as np
 from scipy.special import xlogy
 
-from cry_experiments.corpus.rows import Rows, in_blocks
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
+from cry_experiments.rows import Rows, in_blocks
 from cry_experiments.selection import Selection
 from cry_experiments.selection._scores import best
 
 _MOST_BINS, _ROWS_IN_A_CELL = 10, 10
 
 
-def select(rows: Rows, selection: Selection, job: Job) -> np.ndarray:
+def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     bins = int(np.clip(len(rows) // (_ROWS_IN_A_CELL * len(rows.classes)), 2, _MOST_BINS))
     blocks = in_blocks(rows.features.shape[1], 256)
     return best(np.concatenate([gains(rows.features[:, block], rows.labels, bins) for block in blocks]), selection.keep)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
+from cry_experiments.rows import Rows
 from cry_experiments.selection import Selection
 
 
-def select(rows: Rows, selection: Selection, job: Job) -> np.ndarray:
+def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     return np.arange(rows.features.shape[1])

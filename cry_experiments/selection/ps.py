@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.job import Job
+from cry_experiments.fit_context import FitContext
+from cry_experiments.rows import Rows
 from cry_experiments.selection import Selection
 from cry_experiments.selection._scores import fisher_ratios, unit_columns
 
 
-def select(rows: Rows, selection: Selection, job: Job) -> np.ndarray:
+def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     columns = unit_columns(rows.features)
     ranges = np.ptp(columns, axis=0).astype(np.float64)
     variances_within_0_and_1 = np.divide(1 / len(rows), ranges**2, out=np.zeros_like(ranges), where=ranges > 0)

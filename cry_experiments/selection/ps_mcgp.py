@@ -6,15 +6,15 @@ from itertools import count, islice
 
 import numpy as np
 
-from cry_experiments.corpus.dealing import hold_out
-from cry_experiments.corpus.rows import Rows, in_blocks
-from cry_experiments.job import Epoch, Job
+from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.rows import Rows, in_blocks
 from cry_experiments.selection import FRONT, GENERATIONS, Selection, ps
 from cry_experiments.selection._mcgp_operators import CHANGES, COMBINATIONS, draw_parent, reconfigured
 from cry_experiments.selection._mcgp_trees import Breeder, Tree
 from cry_experiments.selection._mcgp_weights import Networks
 from cry_experiments.selection._mcgp_wiring import Wiring
 from cry_experiments.selection._scores import fisher_ratios, unit_columns
+from cry_experiments.splitting.group_kfold import group_holdout
 
 _JUDGING_SHARE = 0.3
 _MOST_ROWS = 1000
@@ -41,19 +41,21 @@ class Individual:
         return {"accuracy": self.accuracy, "correlation": self.correlation, "connections": self.connections}
 
 
-def select(rows: Rows, selection: Selection, job: Job) -> np.ndarray:
-    judging = hold_out(rows.labels, rows.units, _JUDGING_SHARE)
-    filtered = ps.select(rows[~judging], selection, job)  # or the judges would have had a say in what they judge
+def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
+    judging = group_holdout(rows.labels, rows.groups, _JUDGING_SHARE)
+    filtered = ps.select(rows[~judging], selection, context)  # or the judges would have had a say in what they judge
     standardised = replace(rows, features=unit_columns(rows.features[:, filtered]) * np.float32(len(rows) ** 0.5))
     front: list[Individual] = []
-    generations = islice(_Evolution(standardised, judging, selection, job.seed), selection.mcgp_generations)
+    generations = islice(_Evolution(standardised, judging, selection, context.seed), selection.mcgp_generations)
     for number, (population, probabilities) in enumerate(generations, start=1):
         front = pareto_front([*front, *population])
-        job.observer(Epoch(number, selection.mcgp_generations, _summary(population, probabilities), GENERATIONS))
+        context.observer(
+            ProgressEvent(number, selection.mcgp_generations, _summary(population, probabilities), GENERATIONS)
+        )
         if front[0].accuracy >= selection.mcgp_target - 1e-9:
             break
     for rank, member in enumerate(front, start=1):
-        job.observer(Epoch(rank, len(front), member.objectives | {"features": len(member.features)}, FRONT))
+        context.observer(ProgressEvent(rank, len(front), member.objectives | {"features": len(member.features)}, FRONT))
     return filtered[front[0].features]
 
 

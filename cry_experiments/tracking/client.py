@@ -17,10 +17,10 @@ from mlflow.utils.file_utils import path_to_local_sqlite_uri
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from cry_experiments.terminal import say
+from cry_experiments.progress import say
 from cry_experiments.text import without_passwords
 from cry_experiments.tracking.local_store import create_if_empty, follow_move
-from cry_experiments.tracking.reachability import move_login_out_of_the_address, reporting_outages, trouble
+from cry_experiments.tracking.reachability import connection_problem, move_login_out_of_the_address, reporting_outages
 from cry_experiments.waiting import holding_file, retried, with_retried_methods
 from feature_store.errors import InputError
 
@@ -39,14 +39,14 @@ def local_database() -> Path | None:
     return Path(make_url(uri).database or "").absolute() if uri.startswith("sqlite:") else None
 
 
-def exclusively() -> AbstractContextManager[object]:
+def local_store_lock() -> AbstractContextManager[object]:
     """One process at a time, where the store is local."""
     database = local_database()
     return holding_file(FileLock(f"{database}.lock"), STORE) if database else nullcontext()
 
 
 @contextmanager
-def riding_out_outages() -> Iterator[None]:
+def retrying_outages() -> Iterator[None]:
     """While there is work to lose, requests get MLflow's own minutes of retries."""
     with nullcontext() if _patient.get() else reporting_outages():
         token = _patient.set(True)
@@ -62,9 +62,9 @@ def connect() -> MlflowClient:
     try:
         _pass_over_file_store()
         move_login_out_of_the_address()
-        if not _patient.get() and (problem := trouble()):
+        if not _patient.get() and (problem := connection_problem()):
             raise InputError(problem)
-        with exclusively():  # two processes that create one database at the same time leave it unusable
+        with local_store_lock():  # two processes that create one database at the same time leave it unusable
             if database := local_database():
                 retried(create_if_empty, STORE)(database)
             client = _Client()
@@ -101,7 +101,7 @@ def experiment_name(asked: str | None) -> str:
 def experiment_id(client: MlflowClient, asked: str | None) -> str:
     """Makes the experiment if need be."""
     name = experiment_name(asked)
-    with exclusively():
+    with local_store_lock():
         if (experiment := client.get_experiment_by_name(name)) is None:
             try:
                 return client.create_experiment(name)

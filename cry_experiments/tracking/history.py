@@ -12,8 +12,8 @@ import pandas as pd
 from mlflow import MlflowClient, entities
 from mlflow.exceptions import MlflowException
 
-from cry_experiments.corpus.table_features import TABLE
-from cry_experiments.evaluation.intervals import Estimate, Tally, corrected_interval
+from cry_experiments.data.table_features import TABLE
+from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, corrected_interval
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.tracking.client import connect, experiment_name
 from feature_store.errors import InputError
@@ -65,7 +65,7 @@ class PastRun:
         return self.tags["cry.model_id"]
 
     @property
-    def footing(self) -> tuple[str, str]:
+    def comparison_key(self) -> tuple[str, str]:
         """Runs that share it have the same corpus and folds."""
         return self.tags["cry.corpus"], self.tags["cry.folds"]
 
@@ -86,14 +86,16 @@ class PastRun:
             return pd.read_parquet(io.BytesIO(path.read_bytes()))
 
     @cached_property
-    def tally(self) -> Tally:
-        return Tally.of(part_of(self.predictions, "cv"))
+    def subject_counts(self) -> SubjectCounts:
+        return SubjectCounts.of(part_of(self.predictions, "cv"))
 
     def corrected(self) -> tuple[Estimate, int]:
         """Its cv_uar corrected for selection, and how many runs and trials of its experiment were on these folds."""
         same_folds = search(self.client, self.experiment_id, f"tags.`cry.folds` = '{self.tags['cry.folds']}'")
         candidates = [run for run in same_folds if run.status == "FINISHED" and "cv_uar" in run.metrics]
-        return corrected_interval(self.tally, [run.tally for run in candidates if run.id != self.id]), len(candidates)
+        return corrected_interval(
+            self.subject_counts, [run.subject_counts for run in candidates if run.id != self.id]
+        ), len(candidates)
 
 
 def search(client: MlflowClient, experiment: str, query: str) -> Iterator[PastRun]:

@@ -2,7 +2,7 @@
 
 import re
 
-from feature_store.files import fingerprint
+from feature_store.runtime.files import fingerprint
 
 _REFUSED = re.compile(r"[^\w.\- ]|^\.+$")
 _LONGEST = 200

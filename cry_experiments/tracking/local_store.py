@@ -8,8 +8,8 @@ from pathlib import Path
 from mlflow.utils.file_utils import local_file_uri_to_path, path_to_local_sqlite_uri
 from mlflow.utils.uri import is_local_uri
 
+from cry_experiments.progress import say
 from cry_experiments.scratch import scratch_folder
-from cry_experiments.terminal import say
 
 _ARTIFACTS = "mlruns"
 _FILLED_BY_MIGRATIONS = ("alembic_version", "workspaces")

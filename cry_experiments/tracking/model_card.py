@@ -4,7 +4,7 @@ import re
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import classes_of
-from cry_experiments.evaluation.report import PART_TITLES
+from cry_experiments.reports.run import PART_TITLES
 from cry_experiments.text import count, some
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.runs import plain_markdown

@@ -13,12 +13,12 @@ from mlflow.types import ColSpec, Schema
 
 import cry_experiments
 import feature_store
-from cry_experiments.corpus.table_features import TABLE
-from cry_experiments.terminal import say
+from cry_experiments.data.table_features import TABLE
+from cry_experiments.pipeline.pipeline import FORMAT_VERSION, Pipeline
+from cry_experiments.progress import say
 from cry_experiments.tracking import served
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.runs import Run
-from cry_experiments.training.classifier import FORMAT_VERSION, Classifier
 from cry_experiments.waiting import retried
 from feature_store.errors import InputError
 
@@ -29,16 +29,16 @@ _REQUIREMENTS = (
 )
 
 
-def log_classifier(run: Run, classifier: Classifier) -> str:
+def log_pipeline(run: Run, pipeline: Pipeline) -> str:
     """Returns the model's URI."""
-    predictor = classifier.predictor
+    predictor = pipeline.predictor
     outputs = [ColSpec("string", "label"), *(ColSpec("double", f"p_{name}") for name in predictor.classes)]
-    outputs += [ColSpec("string", "timeline")] if classifier.cuts else []
+    outputs += [ColSpec("string", "timeline")] if pipeline.cuts else []
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
-    inputs = None if classifier.feature_set == TABLE else Schema([ColSpec("string", "audio")])
+    inputs = None if pipeline.feature_set == TABLE else Schema([ColSpec("string", "audio")])
     # A local version such as `+cpu` is on no package index.
-    extracting = classifier.extractors.requirements if classifier.extractors else []
+    extracting = pipeline.extractors.requirements if pipeline.extractors else []
     needed = dict.fromkeys([*_REQUIREMENTS, *extracting, *predictor.model.requirements])
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in needed]
     run.flush()
@@ -47,7 +47,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     model_id = run.client.create_logged_model(run.experiment_id, "model", run.id, params=params).model_id
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server
-        classifier.save(Path(scratch, _FOLDER))
+        pipeline.save(Path(scratch, _FOLDER))
         logged = retried(Model.log, STORE)(
             artifact_path=None,
             flavor=mlflow.pyfunc,
@@ -65,7 +65,7 @@ def log_classifier(run: Run, classifier: Classifier) -> str:
     return logged.model_uri
 
 
-def load_classifier(uri: str) -> Classifier:
+def load_pipeline(uri: str) -> Pipeline:
     """Reads the stored data with this release's code. The code that the model carries is not run."""
     connect()
     with tempfile.TemporaryDirectory() as scratch:
@@ -79,12 +79,12 @@ def load_classifier(uri: str) -> Classifier:
             ) from error
         if not folder.is_dir():
             raise InputError(f"{uri} is not a model that cry-experiments made.")
-        classifier = Classifier.load(folder)
-    if classifier.extractors:
-        then, now = classifier.extractor_settings, classifier.extractors.settings
+        pipeline = Pipeline.load(folder)
+    if pipeline.extractors:
+        then, now = pipeline.extractor_settings, pipeline.extractors.settings
         if then != now:
             say(f"The model's features were extracted with {then}, and will now be with {now}.")
-    return classifier
+    return pipeline
 
 
 def _copy_code(scratch: Path) -> list[str]:

@@ -13,7 +13,7 @@ from mlflow.utils.rest_utils import http_request
 from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import OperationalError
 
-from cry_experiments.terminal import say
+from cry_experiments.progress import say
 from cry_experiments.text import without_passwords
 from feature_store.errors import require_extra
 
@@ -30,12 +30,12 @@ def move_login_out_of_the_address() -> None:
         mlflow.set_tracking_uri(address._replace(netloc=address.netloc.rpartition("@")[2]).geturl())
 
 
-def trouble() -> str | None:
+def connection_problem() -> str | None:
     """What keeps this process from the store, if anything does."""
     uri = mlflow.get_tracking_uri()
     if uri.startswith("http"):
-        return _trouble_with_server(uri)
-    return _trouble_with_database(uri) if uri.startswith("postgresql") else None
+        return _problem_with_server(uri)
+    return _problem_with_database(uri) if uri.startswith("postgresql") else None
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def reporting_outages() -> Iterator[None]:
     def watch() -> None:
         before = None
         while not over.wait(_SECONDS_BETWEEN_CHECKS):
-            if (problem := trouble()) and not before:
+            if (problem := connection_problem()) and not before:
                 say(f"{problem} The run goes on, and waits some minutes for it when it has results to store.")
             elif before and not problem:
                 say("The tracking store answers again.")
@@ -59,7 +59,7 @@ def reporting_outages() -> Iterator[None]:
         over.set()
 
 
-def _trouble_with_server(uri: str) -> str | None:
+def _problem_with_server(uri: str) -> str | None:
     options = {"max_retries": 0, "timeout": _SECONDS_TO_ANSWER, "raise_on_status": False}
     try:
         status = http_request(get_default_host_creds(uri), _SMALL_REQUEST, "GET", **options).status_code
@@ -73,7 +73,7 @@ def _trouble_with_server(uri: str) -> str | None:
     return None if status == 200 else f"The tracking server at {uri} {advice.get(status, otherwise)}"
 
 
-def _trouble_with_database(uri: str) -> str | None:
+def _problem_with_database(uri: str) -> str | None:
     require_extra(driver := make_url(uri).get_driver_name(), "lab", "PostgreSQL")
     patience = {"connect_timeout" if "psycopg" in driver else "timeout": _SECONDS_TO_ANSWER}
     try:

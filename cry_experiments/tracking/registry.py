@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mlflow.exceptions import MlflowException
 
-from cry_experiments.tracking.client import connect, exclusively
+from cry_experiments.tracking.client import connect, local_store_lock
 from cry_experiments.tracking.history import PastRun
 from feature_store.errors import InputError
 
@@ -30,7 +30,7 @@ class RegisteredModel:
 
     def version_of(self, run: PastRun, card: str, tags: Mapping[str, str]) -> Version:
         """The run's version, made if it has none, with its card and tags brought up to date."""
-        with exclusively():
+        with local_store_lock():
             made = [
                 found for found in self._client.search_model_versions(f"run_id = '{run.id}'") if found.name == self.name
             ]
@@ -47,7 +47,7 @@ class RegisteredModel:
         number = self._client.get_registered_model(self.name).aliases.get(CHAMPION)
         return None if number is None else self._version(number)
 
-    def crown(self, version: Version) -> Version:
+    def set_champion(self, version: Version) -> Version:
         self._client.set_registered_model_alias(self.name, CHAMPION, str(version.number))
         return self._version(version.number)
 

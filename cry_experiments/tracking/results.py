@@ -6,14 +6,14 @@ from collections.abc import Mapping
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.skipped import Skipped
+from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.report import Report
-from cry_experiments.job import Epoch
+from cry_experiments.fit_context import ProgressEvent
+from cry_experiments.reports.run import Report
 from cry_experiments.selection import FRONT
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.runs import Run
-from cry_experiments.training.folds import FINAL, Fit
+from cry_experiments.training.fold_jobs import FINAL, Fit
 
 NO_PARAMS = {"format_version", "settings", "search_space", "grid"}
 
@@ -24,7 +24,7 @@ def log_config(run: Run, config: Config) -> None:
     run.set_tags({"cry.model": config.model})
 
 
-def log_epoch(run: Run, fold: int, epoch: Epoch) -> None:
+def log_epoch(run: Run, fold: int, epoch: ProgressEvent) -> None:
     prefix = ("" if fold == FINAL else f"fold{fold}/") + (epoch.stage and f"{epoch.stage}_")
     run.log_metrics({prefix + name: value for name, value in epoch.metrics.items()}, epoch.number)
 

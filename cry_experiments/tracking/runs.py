@@ -16,10 +16,10 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunI
 from mlflow.exceptions import MlflowException
 from mlflow.tracking.context.registry import resolve_tags
 
-from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.tracking.client import connect, experiment_id, riding_out_outages
+from cry_experiments.data.corpus import Corpus
+from cry_experiments.tracking.client import connect, experiment_id, retrying_outages
 from cry_experiments.tracking.keys import safe_key
-from cry_experiments.tracking.reachability import trouble
+from cry_experiments.tracking.reachability import connection_problem
 from cry_experiments.waiting import without_retries
 from feature_store.errors import InputError
 
@@ -54,7 +54,7 @@ class Run:
         self._pending += [Metric(safe_key(key), float(value), now, step) for key, value in finite.items()]
         if time.monotonic() < self._due:
             return
-        if trouble():
+        if connection_problem():
             self._due = time.monotonic() + _SECONDS_BETWEEN_ATTEMPTS
         else:
             self.flush()
@@ -122,11 +122,11 @@ class Run:
     def ending(self, left_to_others: Callable[[], bool] = lambda: False) -> Iterator["Run"]:
         """Ends the run as FINISHED only if the block does. A failure leaves it alone if it is `left_to_others`."""
         try:
-            with riding_out_outages():
+            with retrying_outages():
                 yield self
                 self.end("FINISHED")
         except BaseException as error:
-            if not (problem := trouble()):
+            if not (problem := connection_problem()):
                 # A full disk, say, of which the first error tells better.
                 with suppress(MlflowException), without_retries():
                     if not left_to_others():

@@ -13,16 +13,16 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
-from cry_experiments.corpus.cutting import cutter_of, is_long
-from cry_experiments.corpus.table_features import NO_AUDIO, TABLE
+from cry_experiments.data.segmentation import is_long, segmenter_of
+from cry_experiments.data.table_features import NO_AUDIO, TABLE
+from cry_experiments.pipeline.answers import described, overall
+from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.text import some
 from cry_experiments.tracking.request_limit import too_much_audio
-from cry_experiments.training.answers import described, overall
-from cry_experiments.training.classifier import Classifier
 from feature_store.audio import Stream
-from feature_store.cutters import Cutter
 from feature_store.errors import InputError
 from feature_store.feature_set import FeatureSet
+from feature_store.segmenters import Segmenter
 
 MAX_REQUEST_BYTES = 256 * 2**20
 MAX_REQUEST_CLIPS = 10_000
@@ -41,16 +41,16 @@ class BadRequestError(MlflowException):
 
 
 class ServedModel:
-    def __init__(self, classifier: Classifier) -> None:
-        self.classifier = classifier
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
 
     @cached_property
     def _extractors(self) -> FeatureSet:
-        return cast(FeatureSet, self.classifier.extractors)
+        return cast(FeatureSet, self.pipeline.extractors)
 
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
-        if self.classifier.feature_set == TABLE:
-            return self.classifier.classify(self._features(model_input))
+        if self.pipeline.feature_set == TABLE:
+            return self.pipeline.classify(self._features(model_input))
         clips = list(model_input.iloc[:, 0])
         if not 1 <= len(clips) <= MAX_REQUEST_CLIPS:
             raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} clips, and this one {len(clips):,}.")
@@ -61,15 +61,15 @@ class ServedModel:
         recordings = list(enumerate(map(_file_bytes, clips)))
         if reason := too_much_audio(audio for _, audio in recordings):
             raise BadRequestError(reason)
-        if cutter := cutter_of(self.classifier.cutting):
-            return pd.DataFrame([self._with_timeline(*recording, cutter) for recording in recordings]).fillna(0)
-        return self.classifier.classify(np.concatenate([self._measure(*recording) for recording in recordings]))
+        if segmenter := segmenter_of(self.pipeline.segmentation):
+            return pd.DataFrame([self._with_timeline(*recording, segmenter) for recording in recordings]).fillna(0)
+        return self.pipeline.classify(np.concatenate([self._measure(*recording) for recording in recordings]))
 
     def _features(self, model_input: object) -> np.ndarray:
         try:
-            features = pd.DataFrame(model_input)[self.classifier.feature_names].to_numpy(np.float32, copy=True)
+            features = pd.DataFrame(model_input)[self.pipeline.feature_names].to_numpy(np.float32, copy=True)
         except (KeyError, TypeError, ValueError) as error:
-            columns = some(self.classifier.feature_names)
+            columns = some(self.pipeline.feature_names)
             raise BadRequestError(f"{NO_AUDIO} Give it numbers in the columns {columns}.") from error
         if not 1 <= len(features) <= MAX_REQUEST_CLIPS:
             raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} rows, and this one {len(features):,}.")
@@ -79,16 +79,16 @@ class ServedModel:
         return features
 
     def _measure(self, row: int, audio: bytes) -> np.ndarray:
-        if self.classifier.cutting.segment == "given" and is_long(audio):
+        if self.pipeline.segmentation.segment == "given" and is_long(audio):
             raise BadRequestError(f"The audio in row {row} lasts over a minute. This model takes single segments.")
         found = self._extractors.measure(audio)
         if found.unusable:
             raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
         return found.values
 
-    def _with_timeline(self, row: int, audio: bytes, cutter: Cutter) -> dict[str, Any]:
+    def _with_timeline(self, row: int, audio: bytes, segmenter: Segmenter) -> dict[str, Any]:
         try:
-            spans = cutter.segments(cutter.find(Stream(audio, longest=MAX_REQUEST_SECONDS)))
+            spans = segmenter.segments(segmenter.find(Stream(audio, longest=MAX_REQUEST_SECONDS)))
         except InputError as error:
             raise BadRequestError(f"The audio in row {row} is {error}.") from error
         if len(spans) > MAX_REQUEST_CLIPS:
@@ -99,8 +99,8 @@ class ServedModel:
             if not found.recordings:
                 raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
             spans, values = [span for place, span in enumerate(spans) if place not in found.unusable], found.values
-        timeline = pd.DataFrame(spans, columns=["start", "end"]).join(self.classifier.classify(values))
-        answer = overall(timeline, self.classifier.predictor.classes)
+        timeline = pd.DataFrame(spans, columns=["start", "end"]).join(self.pipeline.classify(values))
+        answer = overall(timeline, self.pipeline.predictor.classes)
         return answer | {"timeline": json.dumps(list(map(described, timeline.to_dict("records"))))}
 
 
@@ -115,4 +115,4 @@ def _file_bytes(clip: bytes | bytearray | str) -> bytes:
 
 
 def _load_pyfunc(path: str) -> ServedModel:
-    return ServedModel(Classifier.load(Path(path)))
+    return ServedModel(Pipeline.load(Path(path)))

@@ -7,13 +7,13 @@ from statistics import fmean
 from optuna.trial import TrialState
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.splits import Split
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.plots import confusion_plot
+from cry_experiments.reports.plots import confusion_plot
+from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
 from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_predictions
 from cry_experiments.tracking.runs import Run
-from cry_experiments.training.trials import Attempt
+from cry_experiments.tuning.trials import TrialRun
 
 SWEEP_TAG = "cry.sweep"
 """On every run that a sweep makes besides its parent: the parent's id."""
@@ -24,39 +24,39 @@ class TrialLog:
     parent: Run
     study: str
     config: Config
-    split: Split
+    split: Folds
 
-    def started(self, attempt: Attempt) -> None:
-        tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(attempt.trial.number)}
+    def started(self, trial_run: TrialRun) -> None:
+        tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(trial_run.trial.number)}
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
         if earlier := next(search(self.parent.client, self.parent.experiment_id, query), None):
             run = Run(self.parent.client, earlier.id).reopen()
         else:
-            run = self.parent.child(f"{self.study} trial {attempt.trial.number}", "trial", tags)
-        attempt.trial.set_user_attr("run_id", run.id)
-        settings = attempt.model.model_dump(mode="json") if attempt.model else attempt.trial.params
+            run = self.parent.child(f"{self.study} trial {trial_run.trial.number}", "trial", tags)
+        trial_run.trial.set_user_attr("run_id", run.id)
+        settings = trial_run.model.model_dump(mode="json") if trial_run.model else trial_run.trial.params
         log_config(run, self.config.model_copy(update={"settings": settings}))
 
-    def ended(self, attempt: Attempt) -> None:
-        run = Run(self.parent.client, attempt.trial.user_attrs["run_id"])
-        run.set_tags({"cry.folds": self.split.fingerprint, "cry.trial_state": attempt.state.name.lower()})
-        if attempt.state == TrialState.FAIL:
-            attempt.trial.set_user_attr("error", attempt.error)
-            run.describe(attempt.error[:2000])
+    def ended(self, trial_run: TrialRun) -> None:
+        run = Run(self.parent.client, trial_run.trial.user_attrs["run_id"])
+        run.set_tags({"cry.folds": self.split.fingerprint, "cry.trial_state": trial_run.state.name.lower()})
+        if trial_run.state == TrialState.FAIL:
+            trial_run.trial.set_user_attr("error", trial_run.error)
+            run.describe(trial_run.error[:2000])
             run.end("FAILED")
             return
-        for fold, fit in attempt.fits.items():
+        for fold, fit in trial_run.fits.items():
             for epoch in fit.epochs:
                 log_epoch(run, fold, epoch)
-        for number, loss in attempt.mean_loss().items():
+        for number, loss in trial_run.mean_loss().items():
             run.log_metrics({"train_loss": loss}, number)
-        log_class_weights(run, next(iter(attempt.fits.values())).class_weights)
-        run.log_metrics({"running_uar": attempt.uar, "folds_scored": len(attempt.fits)})
-        run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in attempt.fits.values())})
-        assessment = Assessment(attempt.predictions, self.split.kind)
-        title = f"Trial {attempt.trial.number}, {len(attempt.fits)} of {len(self.split.folds)} folds"
+        log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
+        run.log_metrics({"running_uar": trial_run.uar, "folds_scored": len(trial_run.fits)})
+        run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in trial_run.fits.values())})
+        assessment = Assessment(trial_run.predictions, self.split.kind)
+        title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.split.folds)} folds"
         log_predictions(run, assessment, confusion_plot(assessment.headline, title))
-        if attempt.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
+        if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
         run.end("FINISHED")
 

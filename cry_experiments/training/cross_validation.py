@@ -8,16 +8,16 @@ import pandas as pd
 
 from cry_experiments.evaluation.calibration import fit_temperature
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.job import Epoch, ignore
-from cry_experiments.training.folds import FINAL, Fit, Plan
+from cry_experiments.fit_context import ProgressEvent, ignore
+from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.training.fold_jobs import FINAL, Fit, FoldJob
 from cry_experiments.training.pool import Pool
-from cry_experiments.training.predictor import Predictor
 
-FoldObserver = Callable[[int, Epoch], None]
+FoldObserver = Callable[[int, ProgressEvent], None]
 
 
 @dataclass(frozen=True)
-class Trained:
+class CrossValidation:
     final: Fit
     fold_predictions: list[pd.DataFrame]
     fold_curves: dict[int, pd.DataFrame]
@@ -34,18 +34,18 @@ class Trained:
         )
 
 
-def cross_validate(plan: Plan, pool: Pool, observer: FoldObserver = ignore) -> Trained:
-    folds = plan.split.folds
-    plans = [_of_fold(plan, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *folds)]
-    fits = pool.run(plans)  # the final fit is the longest, so it starts first
+def cross_validate(job: FoldJob, pool: Pool, observer: FoldObserver = ignore) -> CrossValidation:
+    folds = job.split.folds
+    jobs = [_of_fold(job, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *folds)]
+    fits = pool.run(jobs)  # the final fit is the longest, so it starts first
     final = next(fits)
     predictions, curves = [], {}
     for fold, fit in zip(folds, fits, strict=True):
         predictions.append(fit.predictions)
         curves[fold] = fit.curves
-    return Trained(final, predictions, curves)
+    return CrossValidation(final, predictions, curves)
 
 
-def _of_fold(plan: Plan, fold: int) -> Plan:
-    checkpoints = plan.job.checkpoints and plan.job.checkpoints / f"fold{fold}"
-    return replace(plan, fold=fold, job=replace(plan.job, checkpoints=checkpoints))
+def _of_fold(job: FoldJob, fold: int) -> FoldJob:
+    checkpoints = job.context.checkpoints and job.context.checkpoints / f"fold{fold}"
+    return replace(job, fold=fold, context=replace(job.context, checkpoints=checkpoints))

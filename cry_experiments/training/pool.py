@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from cry_experiments.corpus.rows import FeatureRows
-from cry_experiments.job import Epoch, Observer
+from cry_experiments.fit_context import Observer, ProgressEvent
+from cry_experiments.rows import FeatureRows
 from cry_experiments.scratch import scratch_folder
-from cry_experiments.training.folds import Fit, Plan, fit_fold
-from feature_store.workers import Workers
+from cry_experiments.training.fold_jobs import Fit, FoldJob, fit_fold
+from feature_store.runtime.workers import Workers
 
 
 class Pool:
@@ -28,23 +28,23 @@ class Pool:
         if not self._inline and features.ndim == 2:  # frames are on disk already
             self._features = _StoredRows.write(scratch / "features", features)
 
-    def submit(self, plan: Plan) -> Future[Fit]:
+    def submit(self, job: FoldJob) -> Future[Fit]:
         if self._inline:
-            return self._executor.submit(fit_fold, plan, self._features)
+            return self._executor.submit(fit_fold, job, self._features)
         log = _EpochLog(self._scratch / f"{next(self._numbers)}.jsonl")
         log.path.touch()
-        future = self._executor.submit(fit_fold, plan.observed_by(log), self._features)
-        self._relays[future] = _Relay(log.path, plan.job.observer)
+        future = self._executor.submit(fit_fold, job.observed_by(log), self._features)
+        self._relays[future] = _Relay(log.path, job.context.observer)
         return future
 
-    def run(self, plans: Sequence[Plan]) -> Iterator[Fit]:
+    def run(self, jobs: Sequence[FoldJob]) -> Iterator[Fit]:
         """Their fits, in order."""
-        waiting = iter(enumerate(plans))
+        waiting = iter(enumerate(jobs))
         running: dict[Future[Fit], int] = {}
         ready: dict[int, Fit] = {}
-        for wanted in range(len(plans)):
+        for wanted in range(len(jobs)):
             while wanted not in ready:
-                running |= {self.submit(plan): place for place, plan in islice(waiting, self.size - len(running))}
+                running |= {self.submit(job): place for place, job in islice(waiting, self.size - len(running))}
                 ready |= {running.pop(future): future.result() for future in self.wait(running)}
             yield ready.pop(wanted)
 
@@ -92,7 +92,7 @@ class _EpochLog:
 
     path: Path
 
-    def __call__(self, epoch: Epoch) -> None:
+    def __call__(self, epoch: ProgressEvent) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(epoch, default=float) + "\n")
 
@@ -111,7 +111,7 @@ class _Relay:
             *whole_lines, _ = file.read().split(b"\n")
         for line in whole_lines:
             self.position += len(line) + 1
-            epoch = Epoch(*json.loads(line))
+            epoch = ProgressEvent(*json.loads(line))
             if not epoch.metrics or (epoch.stage, epoch.number) not in self.relayed:
                 self.relayed.add((epoch.stage, epoch.number))
                 self.observer(epoch)

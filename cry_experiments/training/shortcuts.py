@@ -10,12 +10,12 @@ import pandas as pd
 from sklearn.linear_model import RidgeClassifier
 
 from cry_experiments.config import Config
-from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.corpus.metadata import possible_confounds
-from cry_experiments.corpus.rows import Rows
-from cry_experiments.corpus.splits import TEST, Split
+from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.metadata import possible_confounds
 from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
+from cry_experiments.rows import Rows
 from cry_experiments.selection._scores import fisher_ratios
+from cry_experiments.splitting.folds import TEST, Folds
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, OFFSET
 
 Encoder = Callable[[pd.DataFrame], np.ndarray]
@@ -24,7 +24,7 @@ Encoder = Callable[[pd.DataFrame], np.ndarray]
 _STEPS, _STEPS_IN_A_BAND, _MOST_LEVELS = 32, 4, 300
 
 
-def with_shortcuts(split: Split, corpus: Corpus, config: Config) -> Split:
+def with_shortcuts(split: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds a column `shortcut/<name>` for each shortcut, with what it answers where a clip is held out."""
     clips = split.clips.drop(columns=split.clips.filter(regex=f"^{SHORTCUT}").columns)
     for name, encode in _encoders(corpus, config):

@@ -1,7 +1,7 @@
 """A scored run in a few lines."""
 
-from cry_experiments.evaluation.report import PART_TITLES, Report
-from cry_experiments.terminal import results, table
+from cry_experiments.progress import results, table
+from cry_experiments.reports.run import PART_TITLES, Report
 
 
 def show_summary(report: Report) -> None:

@@ -6,26 +6,26 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.config import resolve_config
-from cry_experiments.corpus.findings import Findings
-from cry_experiments.corpus.intake import Intake
-from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
-from cry_experiments.corpus.sources import locate
-from cry_experiments.evaluation.audit_report import AuditReport
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.confounds import shortcuts_of
-from cry_experiments.terminal import results, table
+from cry_experiments.evaluation.findings import Findings
+from cry_experiments.progress import results, table
+from cry_experiments.reports.audit import AuditReport
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
+from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.probes import probe_splits, quick_score
 from cry_experiments.training.shortcuts import with_shortcuts
-from cry_experiments.workflows._census import corpus_notes, show_census
-from cry_experiments.workflows._checks import doubt_about
-from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._workers import workers_for
+from cry_experiments.workflows.census import corpus_notes, show_census
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.workers import workers_for
 
 
 @dataclass(frozen=True)
-class Audit(Outcome):
+class Audit(Result):
     run_id: str
     clips: int
     subjects: int
@@ -50,7 +50,7 @@ def audit(
 ) -> Audit:
     config, workers = resolve_config(**options), workers_for(jobs, cluster)
     source = locate(config.data)
-    measured = measure_clips(list_clips(source, config), Intake.of(config), workers)
+    measured = measure_clips(list_clips(source, config), FeatureSpec.of(config), workers)
     corpus = build_corpus(source, measured, workers)
     show_census(corpus)
     with new_run(f"audit {source.name}", "audit", experiment).ending() as run:

@@ -6,19 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.evaluation.leaderboard import leaderboard_plot, standings
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.terminal import results, table
+from cry_experiments.progress import results, table
+from cry_experiments.reports.leaderboard import leaderboard_plot, standings
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.workflows._outcome import Outcome
+from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
 
 @dataclass(frozen=True)
-class Comparison(Outcome):
+class Comparison(Result):
     run_id: str
     runs: list[dict[str, Any]]
     title: str = field(repr=False)
@@ -47,8 +47,8 @@ def compare(*run_ids: str, experiment: str | None = None) -> Comparison:
     if run_ids:
         runs = [trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
         for run in runs:
-            if run.footing != runs[0].footing:
-                what = "folds" if run.footing[0] == runs[0].footing[0] else "corpora"
+            if run.comparison_key != runs[0].comparison_key:
+                what = "folds" if run.comparison_key[0] == runs[0].comparison_key[0] else "corpora"
                 raise InputError(f"Runs {runs[0].id} and {run.id} have different {what}, so they can't be ranked.")
     else:
         runs, notes = comparable_with_latest(trained_runs(experiment))
@@ -58,7 +58,7 @@ def compare(*run_ids: str, experiment: str | None = None) -> Comparison:
 
 def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[str]]:
     latest = runs[0]
-    comparable = [run for run in runs if run.footing == latest.footing]
+    comparable = [run for run in runs if run.comparison_key == latest.comparison_key]
     note = (
         f"Using the corpus and folds of the latest run, '{latest.name}'. "
         f"{count(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
@@ -74,7 +74,7 @@ def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
 def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
     best = runs[0]
-    ranked = standings([past.name for past in runs], [past.tally for past in runs])
+    ranked = standings([past.name for past in runs], [past.subject_counts for past in runs])
     rows = [
         {
             "run_id": past.id,
@@ -87,7 +87,7 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
         }
         for past, standing in zip(runs, ranked, strict=True)
     ]
-    chance = 1 / best.tally.clips.shape[1]
+    chance = 1 / best.subject_counts.clips.shape[1]
     synthetic = " (synthetic)" if best.tags["cry.synthetic"] == "true" else ""
     title = f"{count(len(runs), 'run')} on {best.corpus_name}{synthetic}, split by {best.tags['cry.split']}"
     notes = [*notes, f"Chance is {chance:.3f}, and the best run's verdict is {best.tags['cry.verdict']}."]

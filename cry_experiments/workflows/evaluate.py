@@ -6,34 +6,34 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from cry_experiments.config import Config, Cutting, resolve_config
-from cry_experiments.corpus.corpus import Corpus
-from cry_experiments.corpus.dealing import deal_folds
-from cry_experiments.corpus.groups import with_groups
-from cry_experiments.corpus.loading import build_corpus, list_clips, measure_clips
-from cry_experiments.corpus.skipped import Skipped, leave_out, tally_reasons
-from cry_experiments.corpus.sources import locate
-from cry_experiments.corpus.splits import TEST, Split
+from cry_experiments.config import Config, Segmentation, resolve_config
+from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.groups import with_groups
+from cry_experiments.data.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.data.skipped import Skipped, leave_out, tally_reasons
+from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.predictions import SHORTCUT, prediction_rows
-from cry_experiments.evaluation.report import Report
-from cry_experiments.terminal import results
+from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.progress import results
+from cry_experiments.reports.run import Report
+from cry_experiments.splitting.folds import TEST, Folds
+from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.text import some
-from cry_experiments.tracking.models import load_classifier
+from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.classifier import Classifier
+from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.shortcuts import with_shortcuts
-from cry_experiments.workflows._census import corpus_notes, show_census
-from cry_experiments.workflows._checks import doubt_about
-from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows._summary import show_summary
-from cry_experiments.workflows._workers import workers_for
+from cry_experiments.workflows.census import corpus_notes, show_census
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
 
 @dataclass(frozen=True)
-class Evaluation(Outcome):
+class Evaluation(Result):
     run_id: str
     verdict: Verdict
     metrics: dict[str, float]
@@ -56,24 +56,25 @@ def evaluate(
     """`distinct_subjects` says that none of the corpus's infants is one of the model's, whatever their ids."""
     if not options.get("data"):
         raise InputError("Say which corpus to score the model on, with --data.")
-    classifier, config = load_classifier(model_uri), resolve_config(**options)
-    predictor, source = classifier.predictor, locate(config.data)
-    workers, intake = workers_for(jobs, cluster), classifier.intake(config)
-    config = config.cut_by(intake.cutting)
-    measured = measure_clips(list_clips(source, config), intake, workers)
+    pipeline, config = load_pipeline(model_uri), resolve_config(**options)
+    predictor, source = pipeline.predictor, locate(config.data)
+    workers, spec = workers_for(jobs, cluster), pipeline.spec(config)
+    config = config.segmented_by(spec.segmentation)
+    measured = measure_clips(list_clips(source, config), spec, workers)
     corpus = build_corpus(source, measured, workers)
     show_census(corpus)
-    clips, left_out = _unseen(corpus, classifier, distinct_subjects)
+    clips, left_out = _unseen(corpus, pipeline, distinct_subjects)
 
     clips = clips.join(_shortcuts(clips, corpus, config))
     probabilities = predictor.probabilities_at(corpus.features, clips.index.to_numpy())
     predictions = prediction_rows(clips.assign(fold=TEST), "test", probabilities, predictor.classes, predictor.classes)
-    verifiable = corpus.has_subjects and (classifier.exposure.names_every_subject or distinct_subjects)
+    verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
     assessment = Assessment(predictions, "subject" if verifiable else "given", doubt=doubt_about(corpus, config))
     skipped = corpus.skipped + left_out
     asked = {"model_uri": model_uri, "data": source.data, "distinct_subjects": distinct_subjects}
     asked |= config.model_dump(
-        mode="json", include={"label", "classes", "subject_pattern", "label_pattern", "confounds", *Cutting.names()}
+        mode="json",
+        include={"label", "classes", "subject_pattern", "label_pattern", "confounds", *Segmentation.names()},
     )
     notes = corpus_notes(corpus, skipped) + assessment.notes()
     report = Report(f"the stored {predictor.model.name}", source.title, assessment, notes, yaml.safe_dump(asked))
@@ -89,20 +90,20 @@ def evaluate(
 
 def _shortcuts(clips: pd.DataFrame, corpus: Corpus, config: Config) -> pd.DataFrame:
     """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
-    folds = deal_folds(clips["label"], clips["group"], min(config.folds, clips["group"].nunique())) + 1
-    split = Split("subject", clips.assign(fold=folds, scored=True), sorted(set(folds)), [], [])
+    folds = stratified_group_kfold(clips["label"], clips["group"], min(config.folds, clips["group"].nunique())) + 1
+    split = Folds("subject", clips.assign(fold=folds, scored=True), sorted(set(folds)), [], [])
     return (with_shortcuts(split, corpus, config) if len(split.folds) > 1 else split).clips.filter(regex=f"^{SHORTCUT}")
 
 
-def _unseen(corpus: Corpus, classifier: Classifier, distinct: bool) -> tuple[pd.DataFrame, list[Skipped]]:
+def _unseen(corpus: Corpus, pipeline: Pipeline, distinct: bool) -> tuple[pd.DataFrame, list[Skipped]]:
     """The clips that the model can fairly be scored on, under its own spelling of their classes."""
-    clips = with_groups(corpus.clips).assign(label=classifier.own_labels(corpus.clips["label"]))
-    heard = classifier.exposure.heard(clips, corpus.peaks)
-    met = classifier.exposure.met(clips) & (not distinct)
+    clips = with_groups(corpus.clips).assign(label=pipeline.own_labels(corpus.clips["label"]))
+    heard = pipeline.provenance.heard(clips, corpus.peaks)
+    met = pipeline.provenance.met(clips) & (not distinct)
     reasons = {
         "seen in training: the model was trained on this audio, or a near-copy": heard,
         "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),
-        f"unknown class: the model knows {some(classifier.predictor.classes, 8)}": clips["label"].isna(),
+        f"unknown class: the model knows {some(pipeline.predictor.classes, 8)}": clips["label"].isna(),
     }
     kept, skipped = leave_out(clips, reasons)
     if kept["label"].nunique() < 2:

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from cry_experiments.config import resolve_config
-from cry_experiments.corpus.intake import Intake
-from cry_experiments.corpus.loading import list_unannotated, measure_clips
-from cry_experiments.corpus.sources import locate
-from cry_experiments.terminal import results
-from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._workers import workers_for
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import list_unannotated, measure_clips
+from cry_experiments.data.sources import locate
+from cry_experiments.progress import results
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.workers import workers_for
 
 
 @dataclass(frozen=True)
-class Extraction(Outcome):
+class Extraction(Result):
     extracted: int
     cached: int
     skipped: int
@@ -35,7 +35,7 @@ def extract(*, jobs: int | None = None, cluster: str | None = None, **options: A
     config = resolve_config(**options)
     measured = measure_clips(
         list_unannotated(locate(config.data), config),
-        Intake.of(config),
+        FeatureSpec.of(config),
         workers_for(jobs, cluster),
     )
     cached = len(measured.clips) - measured.extracted

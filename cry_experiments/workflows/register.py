@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from typing import cast
 
-from cry_experiments.corpus.splits import SplitKind
 from cry_experiments.evaluation.assessment import Assessment, Verdict
-from cry_experiments.terminal import results
+from cry_experiments.progress import results
+from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.model_card import model_card
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
 from cry_experiments.tracking.runs import name_launcher
-from cry_experiments.workflows._outcome import Outcome
 from cry_experiments.workflows.compare import best_first
+from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
 
 @dataclass(frozen=True)
-class Registration(Outcome):
+class Registration(Result):
     name: str
     version: int
     run_id: str
@@ -60,7 +60,7 @@ def register(
     version = registered.version_of(run, model_card(run, assessment, candidates), tags)
     objection = _objection(run, assessment, registered.champion())
     if force or objection is None:
-        version = registered.crown(version)
+        version = registered.set_champion(version)
     return Registration(
         registered.name, version.number, run.id, version.aliases, assessment.verdict, metrics, objection
     )
@@ -72,7 +72,7 @@ def _best(experiment: str | None) -> PastRun:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
     best: dict[object, PastRun] = {}
     for run in sorted(best_first(sound), key=lambda run: run.tags["cry.verdict"] != "above_chance"):
-        best.setdefault((run.footing, run.takes_audio), run)
+        best.setdefault((run.comparison_key, run.takes_audio), run)
     if len(best) > 1:
         lines = [
             f"\n  cry register {run.id}   {run.name}: cv_uar {run.metrics['cv_uar']:.3f}, "
@@ -96,7 +96,7 @@ def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -
         return None
     if not run.takes_audio and champion.tags.get("cry.takes_audio") == "true":
         return f"the champion, version {champion.number}, takes audio, and this model only takes tables"
-    if (champion.tags.get("cry.corpus"), champion.tags.get("cry.folds")) != run.footing:
+    if (champion.tags.get("cry.corpus"), champion.tags.get("cry.folds")) != run.comparison_key:
         return f"the champion, version {champion.number}, was scored on another corpus or other folds"
     if (to_beat := float(champion.tags["cv_uar"])) > run.metrics["cv_uar"]:
         return f"the champion, version {champion.number}, is better, with a cv_uar of {to_beat:.3f}"

@@ -7,26 +7,26 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.config import Config, resolve_config
-from cry_experiments.corpus.loading import list_clips
-from cry_experiments.corpus.sources import locate
+from cry_experiments.data.loading import list_clips
+from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.study_report import PUBLISHED, GridPoint, Recipe, StudyReport
-from cry_experiments.models import changed_alike, load_model
-from cry_experiments.terminal import results, say, table
+from cry_experiments.models import load_model, with_settings
+from cry_experiments.progress import results, say, table
+from cry_experiments.reports.reproduction import PUBLISHED, GridPoint, Recipe, StudyReport
 from cry_experiments.text import folded, spreadsheet_csv
 from cry_experiments.tracking.history import past_run
-from cry_experiments.tracking.models import load_classifier
+from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.rehearsal import duration, estimate_seconds
-from cry_experiments.training.search import Search
-from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._setup import Setup
-from cry_experiments.workflows._study import open_study, parent_run, run_trials
-from cry_experiments.workflows._workers import workers_for
-from cry_experiments.workflows.pairwise import pairwise_in, subset_plans
+from cry_experiments.training.runtime_estimate import duration, estimate_seconds
+from cry_experiments.tuning.search import Search
+from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.pairwise import pairwise_in, subset_jobs
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.studies import open_study, parent_run, run_trials
 from cry_experiments.workflows.train import Training, train_in
-from feature_store.workers import Workers
+from cry_experiments.workflows.workers import workers_for
+from feature_store.runtime.workers import Workers
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")
 _PAIRWISE = Recipe("linear_svc", "deleanu")
@@ -36,7 +36,7 @@ _SECONDS_FOR_RECORDS = 120
 
 
 @dataclass(frozen=True)
-class Reproduction(Outcome):
+class Reproduction(Result):
     run_id: str
     recipes: list[dict[str, Any]]
     notes: list[str] = field(repr=False)
@@ -54,24 +54,24 @@ def reproduce(
     jobs: int | None = None,
     cluster: str | None = None,
     device: str = "auto",
-    experiment: str | None = None,
+    experiment_name_: str | None = None,
     **options: Any,
 ) -> Reproduction:
     """A setting goes to every recipe whose model has it, and is held fixed in the grids."""
     config = _with_study_classes(resolve_config("majority", **options))
-    setups, grids = _recipes(config, workers_for(jobs, cluster), device)
-    base = setups[Recipe("majority")]
-    by_pair = setups[_PAIRWISE]
+    experiments, grids = _recipes(config, workers_for(jobs, cluster), device)
+    base = experiments[Recipe("majority")]
+    by_pair = experiments[_PAIRWISE]
     by_pair = by_pair.with_model(by_pair.model.changed({"tol": 1e-4}))
-    _announce(setups, grids, by_pair)
+    _announce(experiments, grids, by_pair)
 
-    with new_run(f"reproduce {base.corpus.source.name}", "reproduce", experiment).ending() as run:
+    with new_run(f"reproduce {base.corpus.source.name}", "reproduce", experiment_name_).ending() as run:
         run.log_params(base.config.model_dump(include={"data", "features", "classes", "split", "folds", "seed"}))
         run.log_corpus(base.corpus, "training")
-        trained = {recipe: _train(run, setup, recipe.preset) for recipe, setup in setups.items()}
-        continuing = _continuing(setups[_TRAINED_FURTHER], trained[_TRAINED_FURTHER])
+        trained = {recipe: _train(run, experiment, recipe.preset) for recipe, experiment in experiments.items()}
+        continuing = _continuing(experiments[_TRAINED_FURTHER], trained[_TRAINED_FURTHER])
         further = _TRAINED_FURTHER, _train(run, continuing, "further")
-        grid_results = {recipe: _run_grid(run, recipe, setups[recipe], search) for recipe, search in grids.items()}
+        grid_results = {recipe: _run_grid(run, recipe, experiments[recipe], search) for recipe, search in grids.items()}
         with run.sibling(f"pairwise {by_pair.run_name(_PAIRWISE.preset)}", "pairwise").ending() as pairs_run:
             pairs = pairwise_in(pairs_run, by_pair).scores
 
@@ -90,14 +90,14 @@ def _with_study_classes(config: Config) -> Config:
     return config.model_copy(update={"classes": STUDY_CLASSES}) if has_them else config
 
 
-def _recipes(config: Config, workers: Workers, device: str) -> tuple[dict[Recipe, Setup], dict[Recipe, Search]]:
+def _recipes(config: Config, workers: Workers, device: str) -> tuple[dict[Recipe, Experiment], dict[Recipe, Search]]:
     published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
-    models = changed_alike([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
-    base = Setup.of(config.model_copy(update={"settings": {}}), workers, device)
-    as_published = Setup.of(
+    models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
+    base = Experiment.of(config.model_copy(update={"settings": {}}), workers, device)
+    as_published = Experiment.of(
         config.model_copy(update={"settings": {}, "level": config.level or "keep"}), workers, device
     )
-    setups = {
+    experiments = {
         recipe: (as_published if recipe.preset else base).with_model(model)
         for recipe, model in zip(PUBLISHED, models, strict=True)
     }
@@ -106,57 +106,65 @@ def _recipes(config: Config, workers: Workers, device: str) -> tuple[dict[Recipe
         for recipe, model, preset in zip(PUBLISHED, models, published, strict=True)
         if preset.grid
     }
-    return setups, grids
+    return experiments, grids
 
 
-def _on_first_fold(setup: Setup) -> Setup:
+def _on_first_fold(experiment: Experiment) -> Experiment:
     """The study scored its grids on one split, and five would take five times as long."""
-    config, split = setup.config.model_copy(update={"folds": 1}), replace(setup.split, folds=setup.split.folds[:1])
-    return replace(setup, config=config, split=split)
+    config, split = (
+        experiment.config.model_copy(update={"folds": 1}),
+        replace(experiment.split, folds=experiment.split.folds[:1]),
+    )
+    return replace(experiment, config=config, split=split)
 
 
-def _announce(setups: Mapping[Recipe, Setup], grids: Mapping[Recipe, Search], by_pair: Setup) -> None:
+def _announce(experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, Search], by_pair: Experiment) -> None:
     say("Timing a few epochs of each recipe.")
     features, seconds = by_pair.corpus.features, []
-    for recipe, setup in setups.items():
-        plans = [setup.plan] * (len(setup.split.folds) + 1 + (recipe == _TRAINED_FURTHER))
+    for recipe, experiment in experiments.items():
+        jobs = [experiment.job] * (len(experiment.split.folds) + 1 + (recipe == _TRAINED_FURTHER))
         for point in grids[recipe].grid if recipe in grids else []:
-            plans += [replace(setup.plan, model=setup.model.changed(point))] * (1 + setup.split.has_test)
-        plans += [plan for subset in subset_plans(by_pair).values() for plan in subset] if recipe == _PAIRWISE else []
-        seconds.append(estimate_seconds(setup.plan, plans, features))
-    least, most = (sum(ends) / by_pair.fitters.count + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
+            jobs += [replace(experiment.job, model=experiment.model.changed(point))] * (1 + experiment.split.has_test)
+        jobs += [job for subset in subset_jobs(by_pair).values() for job in subset] if recipe == _PAIRWISE else []
+        seconds.append(estimate_seconds(experiment.job, jobs, features))
+    least, most = (sum(ends) / by_pair.fit_workers.count + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
     say(f"This will take about {duration(least)}, or up to {duration(most)} if no fit converges or stops early.")
 
 
-def _train(parent: Run, setup: Setup, variant: str | None) -> Training:
-    with parent.sibling(setup.run_name(variant), "train").ending() as run:
-        return train_in(run, setup)
+def _train(parent: Run, experiment: Experiment, variant: str | None) -> Training:
+    with parent.sibling(experiment.run_name(variant), "train").ending() as run:
+        return train_in(run, experiment)
 
 
-def _continuing(setup: Setup, earlier: Training) -> Setup:
-    config = setup.config.model_copy(update={"from_model": earlier.model_uri})
-    return Setup.on(
-        setup.corpus, config, setup.model, load_classifier(earlier.model_uri), setup.asked_device, setup.workers
+def _continuing(experiment: Experiment, earlier: Training) -> Experiment:
+    config = experiment.config.model_copy(update={"from_model": earlier.model_uri})
+    return Experiment.on(
+        experiment.corpus,
+        config,
+        experiment.model,
+        load_pipeline(earlier.model_uri),
+        experiment.asked_device,
+        experiment.workers,
     )
 
 
-def _run_grid(parent: Run, recipe: Recipe, setup: Setup, search: Search) -> list[GridPoint]:
-    setup = _on_first_fold(setup)
+def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Search) -> list[GridPoint]:
+    experiment = _on_first_fold(experiment)
     name = f"{recipe.model}-{recipe.preset}-{parent.id[:8]}"
-    with open_study(name, setup, search) as study, parent_run(study, setup, parent.experiment_name) as sweep:
-        run_trials(study, sweep, setup, len(search.grid))
+    with open_study(name, experiment, search) as study, parent_run(study, experiment, parent.experiment_name) as sweep:
+        run_trials(study, sweep, experiment, len(search.grid))
         sweep.log_files({"trials.csv": spreadsheet_csv(study.history().reset_index())})
         trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
     scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
     predictions = [trial.predictions for _, trial in scored]
-    if setup.split.has_test and scored:  # the study gives a test accuracy for every point, and trials never see it
-        with open_pool(setup.corpus.features, setup.fitters.at_most(len(scored))) as pool:
-            fits = pool.run([replace(setup.plan, model=setup.model.changed(point)) for point, _ in scored])
+    if experiment.split.has_test and scored:  # the study gives a test accuracy for every point, and trials never see it
+        with open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(scored))) as pool:
+            fits = pool.run([replace(experiment.job, model=experiment.model.changed(point)) for point, _ in scored])
             predictions = [pd.concat([own, fit.predictions]) for own, fit in zip(predictions, fits, strict=True)]
-    converged = f"fold{setup.split.folds[0]}/converged"
+    converged = f"fold{experiment.split.folds[0]}/converged"
     return [
         GridPoint(
-            point, Assessment(table, setup.split.kind), trial.metrics["fold_seconds"], trial.metrics.get(converged)
+            point, Assessment(table, experiment.split.kind), trial.metrics["fold_seconds"], trial.metrics.get(converged)
         )
         for (point, trial), table in zip(scored, predictions, strict=True)
     ]

@@ -10,30 +10,30 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.config import Cutting
-from cry_experiments.corpus import label_files
-from cry_experiments.corpus.cutting import cut
-from cry_experiments.corpus.listed_segments import TIER
-from cry_experiments.corpus.listing import Listing
-from cry_experiments.corpus.readers import read_listing
-from cry_experiments.corpus.skipped import NoCry, Skipped
-from cry_experiments.corpus.sources import Paths, as_paths
-from cry_experiments.corpus.tables import SUFFIXES
-from cry_experiments.corpus.tables.columns import TimeColumn
-from cry_experiments.evaluation.spectrograms import spectrogram_pages
-from cry_experiments.terminal import progress_bar, results, say
+from cry_experiments.config import Segmentation
+from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.marks import label_files
+from cry_experiments.data.marks.listed_segments import TIER
+from cry_experiments.data.readers import read_manifest_at
+from cry_experiments.data.segmentation import cut
+from cry_experiments.data.skipped import NoCry, Skipped
+from cry_experiments.data.sources import Paths, as_paths
+from cry_experiments.data.tables import SUFFIXES
+from cry_experiments.data.tables.columns import TimeColumn
+from cry_experiments.progress import progress_bar, results, say
+from cry_experiments.reports.spectrograms import spectrogram_pages
 from cry_experiments.text import count, some, spreadsheet_csv
-from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._workers import workers_for
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.workers import workers_for
 from feature_store.audio import Span, Stream
 from feature_store.errors import InputError
-from feature_store.workers import Workers
+from feature_store.runtime.workers import Workers
 
 _USUAL_FOLDER = "cry-segments"
 
 
 @dataclass(frozen=True)
-class Segmentation(Outcome):
+class FoundCries(Result):
     cries: pd.DataFrame
     """`file`, `start` and `end`."""
     without_a_cry: list[str]
@@ -62,11 +62,11 @@ def segment(
     pictures: bool = True,
     jobs: int | None = None,
     cluster: str | None = None,
-) -> Segmentation:
+) -> FoundCries:
     """`paths` are recordings, folders or manifests. A corpus's labels and subjects are carried over."""
     folder, workers = _empty_folder(out), workers_for(jobs, cluster)
     recordings = _recordings(as_paths(paths))
-    found = cut(recordings, Cutting(segment="cries"), workers)
+    found = cut(recordings, Segmentation(segment="cries"), workers)
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
         say(f"Left out {name}: {reason}")
@@ -90,7 +90,7 @@ def segment(
 
         new_run("segment", "segment").log_folder(folder)
     labelled = "label" in readable and readable["label"].replace("", None).nunique() > 1
-    return Segmentation(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
+    return FoundCries(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
 
 
 def _empty_folder(asked: str | Path | None) -> Path:
@@ -104,19 +104,19 @@ def _empty_folder(asked: str | Path | None) -> Path:
     return folder
 
 
-def _recordings(paths: list[Path]) -> Listing:
+def _recordings(paths: list[Path]) -> Manifest:
     tables, skipped = [], list[Skipped]()
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} doesn't exist.")
         is_corpus = path.is_dir() or path.suffix.lower() in SUFFIXES
-        listing = read_listing(path) if is_corpus else Listing(pd.DataFrame({"path": [path]}))
-        if listing.features is not None:
+        listed = read_manifest_at(path) if is_corpus else Manifest(pd.DataFrame({"path": [path]}))
+        if listed.features is not None:
             raise InputError(f"{path} holds features, and cries can only be found in audio.")
-        for note in listing.notes:
+        for note in listed.notes:
             say(note)
-        tables.append(listing.clips.drop(columns=_given_segments(listing.clips)))
-        skipped += listing.skipped
+        tables.append(listed.clips.drop(columns=_given_segments(listed.clips)))
+        skipped += listed.skipped
     if not tables:
         raise InputError("Give at least one file or folder.")
     clips = pd.concat(tables, ignore_index=True)
@@ -124,7 +124,7 @@ def _recordings(paths: list[Path]) -> Listing:
     # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
     others = clips.columns.difference(["clip", "path"])
     clips[others] = clips[others].where(clips.groupby("path")[others].transform("nunique") == 1, "")
-    return Listing(clips.drop_duplicates("path"), skipped)
+    return Manifest(clips.drop_duplicates("path"), skipped)
 
 
 def _given_segments(clips: pd.DataFrame) -> list[str]:

@@ -10,28 +10,28 @@ import pandas as pd
 from cry_experiments import selection
 from cry_experiments.config import listed, resolve_config
 from cry_experiments.evaluation.assessment import Assessment, doubts
-from cry_experiments.evaluation.intervals import Tally
-from cry_experiments.evaluation.selection_report import ALL_FEATURES, Pairing, SelectionReport
-from cry_experiments.models import Model, changed_alike, load_model
-from cry_experiments.terminal import progress_bar, results, table
+from cry_experiments.evaluation.intervals import SubjectCounts
+from cry_experiments.models import Model, load_model, with_settings
+from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.progress import progress_bar, results, table
+from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.results import NO_PARAMS, log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.folds import Fit
+from cry_experiments.training.fold_jobs import Fit
 from cry_experiments.training.pool import Pool, open_pool
-from cry_experiments.training.predictor import Predictor
-from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._setup import Setup, from_scratch
-from cry_experiments.workflows._workers import workers_for
+from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
-from feature_store.plugins import plugin_names
+from feature_store.runtime.plugins import plugin_names
 
 MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
 _FEWEST_TO_KEEP = 20
 
 
 @dataclass(frozen=True)
-class SelectorScores(Outcome):
+class SelectorScores(Result):
     run_id: str
     scores: list[dict[str, Any]]
     selectors: list[dict[str, Any]]
@@ -54,37 +54,37 @@ def select(
     jobs: int | None = None,
     cluster: str | None = None,
     device: str = "auto",
-    experiment: str | None = None,
+    experiment_name_: str | None = None,
     **options: Any,
 ) -> SelectorScores:
     """A setting goes to those of the models that have it. Unless `keep` is one, those that rank keep a tenth."""
     config = from_scratch(resolve_config(**options))
-    classifiers = changed_alike([load_model(name, {}) for name in listed(models) or MODELS], config.settings)
+    classifiers = with_settings([load_model(name, {}) for name in listed(models) or MODELS], config.settings)
     if framewise := [model.name for model in classifiers if model.frames]:
         raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
     methods = [ALL_FEATURES, *(listed(selectors) or plugin_names(selection.__name__))]
     pairings = {Pairing(each.name, name): each.changed({"select": name}) for name in methods for each in classifiers}
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    setup = Setup.of(
+    experiment = Experiment.of(
         config.model_copy(update={"model": "majority", "settings": {}}), workers_for(jobs, cluster), device
     )
     if not any(Model.field_named(key) == "keep" for key in config.settings):
-        width = len(setup.corpus.feature_names)
+        width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
         pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
 
-    with new_run(f"select {setup.corpus.source.name}", "select", experiment).ending() as run:
+    with new_run(f"select {experiment.corpus.source.name}", "select", experiment_name_).ending() as run:
         asked = {
             "models": [each.name for each in classifiers],
             "selectors": methods[1:],
             "keep": next(iter(pairings.values())).keep,
         }
-        run.log_params(setup.config.model_dump(exclude={"model", *NO_PARAMS}) | config.settings | asked)
-        run.set_tags({"cry.split": setup.split.kind})
-        run.log_corpus(setup.corpus, "training")
-        log_skipped(run, setup.skipped)
-        report = _score(run, setup, pairings)
+        run.log_params(experiment.config.model_dump(exclude={"model", *NO_PARAMS}) | config.settings | asked)
+        run.set_tags({"cry.split": experiment.split.kind})
+        run.log_corpus(experiment.corpus, "training")
+        log_skipped(run, experiment.skipped)
+        report = _score(run, experiment, pairings)
         tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
         run.log_files({f"{name}.csv": spreadsheet_csv(own) for name, own in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
@@ -93,49 +93,57 @@ def select(
     return SelectorScores(run.id, report.scores.to_dict("records"), choices.to_dict("records"), report)
 
 
-def _score(parent: Run, setup: Setup, pairings: Mapping[Pairing, Model]) -> SelectionReport:
-    tallies: dict[Pairing, Tally] = {}
+def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model]) -> SelectionReport:
+    counts: dict[Pairing, SubjectCounts] = {}
     kept: dict[str, list[np.ndarray]] = {}
     assessments: list[Assessment] = []
-    fitters = min((setup.with_model(model).fitters for model in pairings.values()), key=lambda own: own.count)
-    with open_pool(setup.corpus.features, fitters) as pool, progress_bar("Selecting and scoring") as advance:
+    fit_workers = min(
+        (experiment.with_model(model).fit_workers for model in pairings.values()), key=lambda own: own.count
+    )
+    with open_pool(experiment.corpus.features, fit_workers) as pool, progress_bar("Selecting and scoring") as advance:
         advance(0, len(pairings))
-        for pairing, fits in _fits(setup, pairings, pool):
+        for pairing, fits in _fits(experiment, pairings, pool):
             predictions = pd.concat([fit.predictions for fit in fits], ignore_index=True)
-            assessments.append(assessment := Assessment(predictions, setup.split.kind, doubt=setup.split.doubt))
-            _log_candidate(parent, setup.with_model(pairings[pairing]), assessment)
-            tallies[pairing] = Tally.of(assessment.predictions)
+            assessments.append(
+                assessment := Assessment(predictions, experiment.split.kind, doubt=experiment.split.doubt)
+            )
+            _log_candidate(parent, experiment.with_model(pairings[pairing]), assessment)
+            counts[pairing] = SubjectCounts.of(assessment.predictions)
             kept.setdefault(pairing.selector, [np.asarray(fit.predictor.columns) for fit in fits])
-            advance(len(tallies), len(pairings))
-    in_order = {pairing: tallies[pairing] for pairing in pairings}
+            advance(len(counts), len(pairings))
+    in_order = {pairing: counts[pairing] for pairing in pairings}
     return SelectionReport(
-        setup.corpus.source.title, setup.corpus.feature_names, in_order, kept, setup.notes + doubts(assessments)
+        experiment.corpus.source.title,
+        experiment.corpus.feature_names,
+        in_order,
+        kept,
+        experiment.notes + doubts(assessments),
     )
 
 
-def _fits(setup: Setup, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
+def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
     """In two rounds, so that each fold's selection is made once for all classifiers."""
-    folds = setup.split.folds
+    folds = experiment.split.folds
     leaders = {model.preparation: pairing for pairing, model in reversed(list(pairings.items()))}.values()
     prepared: dict[tuple[object, int], Predictor] = {}
     for is_leader in (True, False):
         models = {pairing: model for pairing, model in pairings.items() if (pairing in leaders) == is_leader}
-        plans = [
-            replace(setup.with_model(model).plan, fold=fold, start=prepared.get((model.preparation, fold)))
+        jobs = [
+            replace(experiment.with_model(model).job, fold=fold, start=prepared.get((model.preparation, fold)))
             for model in models.values()
             for fold in folds
         ]
-        fits = pool.run(plans)
+        fits = pool.run(jobs)
         for pairing, model in models.items():
             own = {fold: next(fits) for fold in folds}
             prepared |= {(model.preparation, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()}
             yield pairing, list(own.values())
 
 
-def _log_candidate(parent: Run, setup: Setup, assessment: Assessment) -> None:
+def _log_candidate(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
     """As a sweep's trial is, so that a model which is later trained on this table's advice is corrected for it."""
-    name = f"{setup.model.name} {setup.model.select}"
-    with parent.child(name, "trial", {"cry.folds": setup.split.fingerprint}).ending() as run:
-        log_config(run, setup.config)
+    name = f"{experiment.model.name} {experiment.model.select}"
+    with parent.child(name, "trial", {"cry.folds": experiment.split.fingerprint}).ending() as run:
+        log_config(run, experiment.config)
         run.log_files({"predictions.parquet": assessment.predictions.to_parquet(index=False)})
         run.log_metrics(assessment.metrics())

@@ -9,28 +9,28 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.config import resolve_config
-from cry_experiments.corpus.intake import Intake
-from cry_experiments.corpus.loading import list_clips, measure_clips
-from cry_experiments.corpus.sources import locate
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import list_clips, measure_clips
+from cry_experiments.data.sources import locate
 from cry_experiments.home import checkpoints, feature_store
-from cry_experiments.terminal import results, say, table
+from cry_experiments.progress import results, say, table
 from cry_experiments.text import count, spreadsheet_csv
-from cry_experiments.workflows._outcome import Outcome
-from cry_experiments.workflows._workers import workers_for
-from feature_store.cutters.cries import Cries
-from feature_store.cutters.windows import Windows
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
-from feature_store.files import atomically
+from feature_store.fingerprints.peaks import Peaks
+from feature_store.maintenance import compact, stored_sets
 from feature_store.parts import part_paths
-from feature_store.peaks import Peaks
 from feature_store.recording_statistics import RecordingStatistics
-from feature_store.upkeep import compact, stored_sets
+from feature_store.runtime.files import atomically
+from feature_store.segmenters.cries import Cries
+from feature_store.segmenters.windows import Windows
 
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class StoreContents(Outcome):
+class StoreContents(Result):
     root: Path
     sets: list[dict[str, Any]]
 
@@ -50,7 +50,7 @@ class StoreContents(Outcome):
 
 
 @dataclass(frozen=True)
-class Verification(Outcome):
+class Verification(Result):
     parts: int
     damaged: list[Path]
 
@@ -67,7 +67,7 @@ class Verification(Outcome):
 
 
 @dataclass(frozen=True)
-class Compaction(Outcome):
+class Compaction(Result):
     parts_before: int
     parts_after: int
     damaged_removed: int
@@ -81,7 +81,7 @@ class Compaction(Outcome):
 
 
 @dataclass(frozen=True)
-class Export(Outcome):
+class Export(Result):
     path: Path
     clips: int
     features: int
@@ -125,7 +125,9 @@ def store_export(
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
     config = resolve_config(**options)
-    measured = measure_clips(list_clips(locate(config.data), config), Intake.of(config), workers_for(jobs, cluster))
+    measured = measure_clips(
+        list_clips(locate(config.data), config), FeatureSpec.of(config), workers_for(jobs, cluster)
+    )
     for clip, reason in measured.skipped:
         say(f"Left out {clip}: {reason}")
 

@@ -1,6 +1,6 @@
 """`cry ui`: the MLflow UI on the local store."""
 
-from cry_experiments.terminal import say
+from cry_experiments.progress import say
 from cry_experiments.tracking.server import HOST, choose_port, serve
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from feature_store.audio import SAMPLE_RATE
 from feature_store.errors import InputError, UnusableAudioError
-from feature_store.plugins import load_plugin
+from feature_store.runtime.plugins import load_plugin
 
 
-class Measure(ABC):
+class BaseExtractor(ABC):
     """Anything that the store keeps for a clip."""
 
     name: str
@@ -28,7 +28,7 @@ class Measure(ABC):
     def feature_names(self) -> list[str]: ...
 
 
-class Listener(Measure):
+class StreamExtractor(BaseExtractor):
     """Hears a recording of any length as a stream."""
 
     framewise = True
@@ -38,7 +38,7 @@ class Listener(Measure):
         """A row for each thing that it finds. It holds only so many of the samples at a time."""
 
 
-class Extractor(Measure):
+class Extractor(BaseExtractor):
     requirements: tuple[str, ...] = ()
     """The packages that it imports, for a stored model to list."""
 

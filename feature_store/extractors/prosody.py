@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from feature_store.cutters.cries import Cries
 from feature_store.errors import require_extra
 from feature_store.extractors import Extractor
-from feature_store.files import fingerprint
+from feature_store.runtime.files import fingerprint
+from feature_store.segmenters.cries import Cries
 
 _LOWEST_PITCH, _HIGHEST_PITCH, _HYPERPHONATION = 150, 1550, 1000
 _STEP = 0.01

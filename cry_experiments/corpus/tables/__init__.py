@@ -1,6 +1,0 @@
-"""Tables as people save them: CSV with any separator, xlsx, ARFF and Parquet."""
-
-from cry_experiments.corpus.tables.files import SUFFIXES, read_table
-from cry_experiments.corpus.tables.table import Table
-
-__all__ = ["SUFFIXES", "Table", "read_table"]

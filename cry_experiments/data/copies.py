@@ -1,0 +1,22 @@
+"""Which clips come from one recording, or from copies of it."""
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.data.groups import linked, recording_digests
+from feature_store.fingerprints.near_copies import copy_groups
+
+
+def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
+    """Adds `recording`, which a file's segments and near-copies share, and whether another file is a copy: `copied`.
+
+    Recordings are compared, and not their segments, or one alarm would tie together all infants of a ward.
+    """
+    recordings = recording_digests(clips["audio"])
+    if len(peaks):
+        groups = peaks.index.to_series().groupby(np.array(copy_groups(list(peaks))))
+        recordings = recordings.map(groups.transform("min"))
+    elif "file" in clips:
+        recordings = linked(recordings, clips["file"])
+    files = clips.get("file", clips.index.to_series())
+    return clips.assign(recording=recordings, copied=files.groupby(recordings).transform("nunique") > 1)

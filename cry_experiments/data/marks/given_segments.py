@@ -1,0 +1,124 @@
+"""The segments that a corpus names itself: in its manifest, or in label files beside its audio."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from cry_experiments.config import Segmentation
+from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.marks import label_files
+from cry_experiments.data.marks.label_files import MissingTierError, read_marks
+from cry_experiments.data.marks.listed_segments import TIER, columns_of_times, with_listed_segments
+from cry_experiments.data.marks.mark import Mark
+from cry_experiments.data.marks.texts import with_marks_as_labels
+from cry_experiments.data.skipped import PastTheEnd, Skipped, UnreadableMarks
+from cry_experiments.data.tables.columns import TimeColumn, looks_like_time
+from cry_experiments.text import count, folded, some
+from feature_store.errors import InputError
+from feature_store.measuring import PAST_THE_END
+
+
+def with_given_segments(
+    manifest: Manifest, tier: str | None = None, label: str = "label", classes: Iterable[str] = ()
+) -> Manifest:
+    """Adds `span` if there are any, with None for a whole file. Marks that can't be read become `UnreadableMarks`.
+
+    `label` is the column that is to be predicted. `classes` are any that are known beside the recordings' own.
+    """
+    if "path" not in manifest.clips:
+        return manifest
+    manifest = with_listed_segments(manifest, tier)
+    clips, skipped = manifest.clips.drop(columns="span"), list(manifest.skipped)
+    beside, named = cache(_label_files), clips.get(label_files.COLUMN, [""] * len(clips))
+    found, lacking_the_tier = list[list[Mark] | None](), list[Skipped]()
+    pauses, empty = Counter[str](), list[Skipped]()
+    for name, path, span, file in zip(clips["clip"], clips["path"], manifest.clips["span"], named, strict=True):
+        try:
+            marks = [Mark(span, "")] if span else _marks(path, file, beside(path.parent), tier)
+        except InputError as error:
+            found.append([])
+            if isinstance(error, MissingTierError):
+                lacking_the_tier.append(Skipped(name, str(error)))
+            else:
+                skipped.append(UnreadableMarks(name, str(error)))
+            continue
+        pauses.update(mark.text for mark in marks or () if mark.is_pause)
+        found.append(marks and [mark for mark in dict.fromkeys(marks) if not mark.is_pause])
+        if found[-1] == []:
+            empty.append(Skipped(name, "no segments: its label file marks none"))
+    # A tier that no file has is mistyped. One that some files lack had nothing to mark in them.
+    skipped += lacking_the_tier if any(found) else [UnreadableMarks(*each) for each in lacking_the_tier]
+    unreadable = any(isinstance(each, UnreadableMarks) for each in skipped)
+    if not (
+        any(found) or any(named) or pauses or unreadable
+    ):  # where nothing is marked, an empty file is no label file
+        return replace(manifest, clips=clips)
+    note = f"Taken for pauses, as their text is punctuation alone: {count(pauses.total(), 'mark')} ({some(pauses)})."
+    marked = clips.assign(mark=pd.Series(found, clips.index, object))
+    marked = marked.loc[[own != [] for own in found]].explode("mark")
+    manifest = replace(manifest, clips=marked, skipped=skipped + empty, notes=manifest.notes + [note] * bool(pauses))
+    return with_marks_as_labels(manifest, label, classes)
+
+
+def refuse_unreadable_marks(manifest: Manifest) -> None:
+    for skipped in manifest.skipped:
+        if isinstance(skipped, UnreadableMarks):
+            raise InputError(skipped.reason)
+
+
+def require_marks(manifest: Manifest, asked: Segmentation) -> None:
+    """Stops if `--segment given` or `--tier` was asked for, and `with_given_segments` found nothing to go by."""
+    if (asked.segment == "given" or asked.tier) and "span" not in manifest.clips:
+        raise InputError(
+            f"{'--tier' if asked.tier else '--segment given'} needs marks, and these recordings have none. "
+            "Put a label file (.txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
+            "`start` and `end`, or `label_file`. To have the cries found, use --segment cries instead."
+        )
+
+
+def segment_columns(clips: pd.DataFrame) -> list[str]:
+    """Returns the columns of a manifest that may say where its segments are."""
+    return [name for name in clips if name in (label_files.COLUMN, TIER) or looks_like_time(name)]
+
+
+def names_segments(clips: pd.DataFrame) -> bool:
+    """Whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
+    times = [column for column in map(TimeColumn.named, clips) if column and column.kind != "duration"]
+    rows = len(clips.drop_duplicates(["clip", *columns_of_times(clips)]))
+    return bool(times) or label_files.COLUMN in clips or rows > clips["clip"].nunique()
+
+
+def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
+    """If many recordings have them, they are times of day, or say where clips that are cut already came from."""
+    # The feature store gives its reasons as text.
+    late = [each for each in skipped if isinstance(each, PastTheEnd) or each.reason.startswith(PAST_THE_END)]
+    if late and len(files := {each.file for each in late}) > max(1, clips["file"].nunique() / 5):
+        raise InputError(
+            f"{count(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
+            "Times are seconds from the start of the file. If they mean something else, add --segment none."
+        )
+
+
+def _label_files(folder: Path) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for entry in folder.glob("*"):
+        if entry.suffix.lower() in label_files.SUFFIXES:
+            found.setdefault(folded(entry.stem), []).append(entry)
+    return found
+
+
+def _marks(audio: Path, named: str, beside: dict[str, list[Path]], tier: str | None) -> list[Mark] | None:
+    """Returns the marks in the `named` label file, or else in the one beside the audio, or None if there is none."""
+    if named:
+        if (marks := read_marks(Path(named), tier)) is None:
+            raise InputError(f"{named} is no label file. A label is a start, an end and a text, parted by tabs.")
+        return marks
+    paths = beside.get(folded(audio.name)) or beside.get(folded(audio.stem), [])
+    read = {path.name: marks for path in paths if (marks := read_marks(path, tier)) is not None}
+    if len({tuple(sorted(marks)) for marks in read.values()}) > 1:  # an export may lie beside the file it came from
+        raise InputError(f"{audio} has several label files beside it, which differ: {some(sorted(read))}. Keep one.")
+    return next(iter(read.values()), None)

@@ -1,0 +1,72 @@
+"""A corpus's other columns: those that describe a recording, and those that describe a subject."""
+
+import re
+from collections.abc import Collection
+
+import pandas as pd
+
+from cry_experiments.data.groups import subject_key
+from cry_experiments.text import count, folded, some
+from feature_store.errors import unknown
+
+METADATA = "metadata/"
+"""In a table of clips, the start of the name of each of the corpus's other columns."""
+
+_OF_A_RECORDING = re.compile(
+    r"(site|hospital|clinic|cent(er|re)|institution|department|ward|room|unit|bed|cot|incubator|lab|location|place"
+    r"|setting|environment|venue|city|town|region|country|device|mic|microphone|recorder|phone|smartphone|equipment"
+    r"|hardware|manufacturer|brand|model|gain|distance|channel|app|platform|os|version|codec|format|bitrate"
+    r"|samplerate|sampling|visit|session|shift|season|date|datetime|timestamp|time|hour|day|weekday|month|year"
+    r"|recorded|uploaded|created|collected|operator|nurse|examiner|collector|recordist|batch|wave|source|origin"
+    r"|dataset|database|corpus|cohort|study)(id|no|name|code|type)?"
+)
+_OF_A_SUBJECT = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "born", "gestation", "gestational"}
+_OF_THE_INFANT_OR_LABEL = _OF_A_SUBJECT | {"age", "life", "old", "label", "class", "target", "reason"}
+
+
+def words_of(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def describes_a_recording(name: str) -> bool:
+    words = words_of(name)
+    return any(map(_OF_A_RECORDING.fullmatch, words)) and not words & _OF_THE_INFANT_OR_LABEL
+
+
+def metadata_of(clips: pd.DataFrame) -> pd.DataFrame:
+    """Gives the corpus's other columns, under their own names."""
+    return clips.filter(regex=f"^{METADATA}").rename(columns=lambda name: name.removeprefix(METADATA))
+
+
+def possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) -> pd.DataFrame:
+    """Gives the columns that are `named`, and those that describe the recording and are no spelling of the label."""
+    columns, named = metadata_of(clips).map(folded), [folded(name) for name in named]
+    if strange := [name for name in named if name not in columns]:
+        raise unknown("column for --confounds", strange[0], columns)
+    return columns[
+        [
+            name
+            for name, values in columns.items()
+            if name in named
+            or (
+                describes_a_recording(name)
+                and not words_of(label) <= words_of(name)
+                and not values.equals(clips["label"].map(folded))
+            )
+        ]
+    ]
+
+
+def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:
+    """Says where the clips of one subject disagree on something that can't change, such as its sex."""
+    clips = clips[clips["subject"] != ""]
+    notes, subjects = [], clips["subject"].map(subject_key)
+    for name, values in metadata_of(clips).assign(**{folded(label): clips["label"]}).items():
+        if words_of(name) & _OF_A_SUBJECT and not words_of(name) & {"since", "after", "from"}:
+            several = values.replace("", None).groupby(subjects).transform("nunique") > 1
+            if names := sorted(set(clips["subject"][several])):
+                notes.append(
+                    f"The clips of {count(len(names), 'subject')} disagree on `{name}`: {some(names)}. "
+                    "Such an id may stand for several infants, or the column may be wrong."
+                )
+    return notes

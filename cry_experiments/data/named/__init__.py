@@ -1,0 +1,1 @@
+"""The corpora that `--data` knows by name."""

@@ -1,0 +1,58 @@
+"""The bath and vaccination cries of Corvin et al.: their download, and what their names say."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pooch
+from filelock import FileLock
+
+from cry_experiments.progress import progress_bar, say
+from feature_store.errors import InputError
+from feature_store.runtime.files import atomically, file_digest
+
+COMMIT = "537b4bd8b9e8fa30368296b3abedae7343c47fc5"
+URL = (
+    f"https://raw.githubusercontent.com/theunissenlab/BabyCriesDiscomfortPain/{COMMIT}/OpenData/cry_sequences_22babies/"
+)
+DIGESTS = Path(__file__).with_name("pain.sha256")
+CREDIT = 'S. Corvin et al., "Pain cues override identity cues in baby cries"; MIT licence, © 2024 Theunissen Lab'
+_LABELS = {"B": "discomfort", "D": "pain"}
+_DOWNLOADS_AT_ONCE = 4
+
+
+def download(folder: Path, url: str = URL, digests: Path = DIGESTS) -> Path:
+    """Fetches the files that are missing or altered, so an interrupted download goes on. Then writes a manifest."""
+    expected = {name: digest for digest, name in map(str.split, digests.read_text(encoding="utf-8").splitlines())}
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        missing = [name for name in expected if not _is_intact(folder / name, expected[name])]
+        if missing:
+            say(f"Downloading {len(missing)} of {len(expected)} cries ({CREDIT}) from {url}")
+            with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads, progress_bar("Downloading") as advance:
+                fetched = threads.map(lambda name: _fetch(url + name, folder / name, expected[name]), missing)
+                for done, _ in enumerate(fetched, start=1):
+                    advance(done, len(missing))
+        if missing or not (folder / "manifest.csv").exists():
+            rows = [f"{name},{_LABELS[name.split('_')[1][0]]},{name.split('_')[0]}\n" for name in expected]
+            with atomically(folder / "manifest.csv") as temporary:
+                temporary.write_text("".join(["file,label,subject\n", *rows]), encoding="utf-8")
+    return folder
+
+
+def _is_intact(path: Path, digest: str) -> bool:
+    return path.exists() and file_digest(path) == digest
+
+
+def _fetch(url: str, path: Path, digest: str) -> None:
+    with atomically(path) as temporary:
+        try:
+            pooch.HTTPDownloader()(url, temporary, None)
+        except OSError as error:
+            if error.errno:  # the disk's, and not the network's
+                raise
+            raise InputError(
+                f"Couldn't download {url} ({type(error).__name__}). Check the connection. "
+                "The same command goes on from the files that have arrived."
+            ) from error
+        if not _is_intact(temporary, digest):
+            raise InputError(f"{url} is not the expected recording, and was not kept. Try again.")

@@ -1,0 +1,98 @@
+"""Cuts a listing's recordings into the clips that get a row each."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.config import Segmentation
+from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.skipped import NoCry, PastTheEnd, Skipped
+from cry_experiments.data.stored import stored
+from cry_experiments.data.times import segment_name
+from cry_experiments.text import count, some
+from feature_store.audio import declared_seconds
+from feature_store.errors import InputError
+from feature_store.measuring import PAST_THE_END
+from feature_store.runtime.workers import Workers
+from feature_store.segmenters import EVERYWHERE, Segmenter
+from feature_store.segmenters.cries import Cries
+from feature_store.segmenters.windows import Windows
+
+LONG_SECONDS = 60
+NO_CRY = "no cry"
+NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file, --segment cries or --window"
+_SHORT_FILES_TO_OPEN = 50
+
+
+def segmenter_of(segmentation: Segmentation) -> Segmenter | None:
+    if segmentation.window:
+        return Windows(segmentation.window, segmentation.hop or segmentation.window)
+    return Cries() if segmentation.segment == "cries" else None
+
+
+def cut(manifest: Manifest, segmentation: Segmentation, workers: Workers) -> Manifest:
+    """If any clip is a segment, each gets the `file` that it is from, and a segment's name says where."""
+    if segmenter := segmenter_of(segmentation):
+        manifest = _found(manifest, segmenter, workers)
+    elif segmentation.segment == "given" or "span" in manifest.clips:
+        manifest = _without_long_recordings(manifest)
+    elif segmentation.segment != "none":
+        manifest = _unless_mostly_long(manifest)
+    clips = manifest.clips
+    if "span" not in clips:
+        return manifest
+    clips = clips[~clips.duplicated(clips.columns.intersection(["clip", "span", "label"]))]  # as overlaps may give
+    names = list(map(segment_name, clips["clip"], clips["span"]))
+    return replace(manifest, clips=clips.assign(file=clips["clip"], clip=names))
+
+
+def _found(manifest: Manifest, segmenter: Segmenter, workers: Workers) -> Manifest:
+    """Where a corpus gives segments, they are cut further."""
+    clips = manifest.clips.reset_index(drop=True)
+    found = stored(clips[["path"]], segmenter, workers, "Cutting", in_memory=True)
+    skipped = [Skipped(clips["clip"][row], reason) for row, reason in found.unusable.items()]
+    clips = clips.drop(list(found.unusable))
+    given = clips.get("span", [None] * len(clips))
+    spans = [segmenter.segments(own, within or EVERYWHERE) for own, within in zip(found.values, given, strict=True)]
+    empty = [name for name, own in zip(clips["clip"], spans, strict=True) if not own]
+    if isinstance(segmenter, Cries):
+        skipped += [NoCry(name, f"{NO_CRY}: none was found in it") for name in empty]
+    else:
+        skipped += [PastTheEnd(name, f"{PAST_THE_END} of its recording") for name in empty]
+    clips = clips.assign(span=pd.Series(spans, clips.index, object)).explode("span").dropna(subset="span")
+    return replace(manifest, clips=clips, skipped=manifest.skipped + skipped)
+
+
+def _without_long_recordings(manifest: Manifest) -> Manifest:
+    clips = manifest.clips
+    spans = clips.get("span", [None] * len(clips))
+    long = np.array([not span and is_long(path) for path, span in zip(clips["path"], spans, strict=True)], bool)
+    skipped = [Skipped(name, NOT_CUT) for name in clips["clip"][long]]
+    return replace(manifest, clips=clips[~long], skipped=manifest.skipped + skipped)
+
+
+def _unless_mostly_long(manifest: Manifest) -> Manifest:
+    """Opening every file would slow each run down, so the largest are opened until enough of them are short."""
+    clips, long, short = manifest.clips, dict[Path, float](), list[float]()
+    for path in sorted(filter(Path.is_file, clips["path"]), key=lambda path: -path.stat().st_size):
+        if (seconds := declared_seconds(path)) > LONG_SECONDS:
+            long[path] = seconds
+        elif len(short := [*short, seconds]) == _SHORT_FILES_TO_OPEN:
+            break
+    described = f"{count(len(long), 'recording')} of over a minute ({some(clips['clip'][clips['path'].isin(long)])})"
+    if sum(long.values()) > (len(clips) - len(long)) * np.median(short or [0]):
+        raise InputError(
+            f"The corpus is mostly {described}. Each would become one row, voices, alarms and all. Either:\n"
+            "  - add --segment cries, to find the cries in them;\n"
+            "  - give segments: `start` and `end` columns in a manifest, or Audacity label files, Praat TextGrids "
+            "or ELAN files beside the audio;\n"
+            "  - cut them into windows, with --window SECONDS and --hop SECONDS;\n"
+            "  - or add --segment none, to take them whole."
+        )
+    return replace(manifest, notes=manifest.notes + [f"Taken whole: {described}. See --segment."] * bool(long))
+
+
+def is_long(source: Path | bytes) -> bool:
+    return declared_seconds(source) > LONG_SECONDS

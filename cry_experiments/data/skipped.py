@@ -1,0 +1,43 @@
+"""Clips that are left out, each with its reason."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.data.times import file_of
+from cry_experiments.text import count
+
+
+class Skipped(NamedTuple):
+    clip: str
+    reason: str
+
+    @property
+    def file(self) -> str:
+        return file_of(self.clip)
+
+
+class NoCry(Skipped):
+    """A recording that was read, and in which no cry was found."""
+
+
+class PastTheEnd(Skipped):
+    """A recording whose given segment starts after its end."""
+
+
+class UnreadableMarks(Skipped):
+    """A recording whose label file, or whose times in a manifest, can't be read. The reason is a whole message."""
+
+
+def leave_out(clips: pd.DataFrame, reasons: Mapping[str, pd.Series]) -> tuple[pd.DataFrame, list[Skipped]]:
+    """The clips that no reason marks, and the others with the first that does."""
+    first = np.select(list(reasons.values()), list(reasons), "")
+    return clips[first == ""], [Skipped(clip, str(why)) for clip, why in zip(clips["clip"], first, strict=True) if why]
+
+
+def tally_reasons(skipped: list[Skipped]) -> str:
+    reasons = Counter(reason for _, reason in skipped)
+    return "".join(f"\n  {count(clips, 'clip')} left out, {reason}" for reason, clips in reasons.items())

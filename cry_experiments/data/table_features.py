@@ -1,0 +1,75 @@
+"""A feature table's rows and columns, made fit to learn from."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.data.feature_columns import in_opensmile_set, matching, reasons_against
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.groups import subject_key
+from cry_experiments.data.manifest import Manifest, Measured
+from cry_experiments.data.metadata import metadata_of
+from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.times import file_of
+from cry_experiments.text import count, some
+from feature_store.errors import InputError
+
+TABLE = "table"
+"""The feature set of a corpus, or a model, whose features came in a table."""
+NO_AUDIO = "This model was trained on a table and doesn't know how its features were made, so it can't take audio."
+
+_NAMES_TO_LIST = 30
+
+
+def measure_table(manifest: Manifest, features: np.ndarray, spec: FeatureSpec) -> Measured:
+    """Takes the columns that a stored model needs, or else all that may be features."""
+    names = pd.Index(manifest.feature_names)
+    positions = manifest.clips["position"].to_numpy()
+    wanted, notes = (spec.columns, []) if spec.columns else _choose_columns(manifest, features[positions], spec)
+    if missing := [name for name in wanted if name not in names]:
+        raise InputError(f"The table lacks {count(len(missing), 'feature')} that the model needs: {some(missing)}.")
+    values = features[np.ix_(positions, names.get_indexer(wanted))] + np.float32(0)  # so that -0 hashes as 0
+    values[~np.isfinite(values)] = np.nan
+
+    # openSMILE writes NaN for a clip that is too short, and zeros for silence.
+    empty = np.array([np.isnan(row).all() or (len(row) > 20 and not row.any()) for row in values], bool)
+    skipped = [
+        Skipped(clip, "empty: its features are all missing or all zero") for clip in manifest.clips["clip"][empty]
+    ]
+    clips = manifest.clips.assign(audio=[hashlib.sha256(row.tobytes()).hexdigest() for row in values])
+    files = manifest.clips["row_name"].map(file_of)
+    owner = clips.get("subject", pd.Series("", clips.index)).map(subject_key)  # infants' files are often numbered alike
+    if (files != "").any() and (files[files != ""].duplicated().any() or files.ne(clips["row_name"]).any()):
+        shared = owner.groupby(files.to_numpy()).transform("nunique") > 1
+        clips["file"] = files.mask(shared, files + " of " + owner).mask(files == "", clips["clip"])
+    clips = clips[~empty].reset_index(drop=True)
+    vetted = in_opensmile_set(wanted) | matching(wanted, spec.use_columns, list(names))
+    return Measured(
+        clips,
+        values[~empty] if empty.any() else values,
+        wanted,
+        TABLE,
+        manifest.skipped + skipped,
+        0,
+        manifest.notes + notes,
+        tuple(np.array(wanted)[~vetted].tolist()),
+    )
+
+
+def _choose_columns(manifest: Manifest, values: np.ndarray, spec: FeatureSpec) -> tuple[list[str], list[str]]:
+    """Gives the features, and notes that name them and the columns that are left out."""
+    names = manifest.feature_names
+    insisted = matching(names, spec.use_columns)
+    reasons = {reason: marks & ~insisted for reason, marks in reasons_against(names, values, manifest.clips).items()}
+    ignored = matching(names, spec.ignore_columns, list(metadata_of(manifest.clips)))
+    reasons = {"--ignore-columns or --confounds names them": ignored} | reasons
+    why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), names)
+    notes = [
+        f"Not features, as {reason}: {some(own.index, _NAMES_TO_LIST)}." for reason, own in why.groupby(why) if reason
+    ]
+    if not (wanted := list(why.index[why == ""])):
+        raise InputError(f"The table has no features. {' '.join(notes)} --use-columns decides otherwise.")
+    if others := np.array(wanted)[~in_opensmile_set(wanted)].tolist():
+        notes.append(f"Taken as features of the sound: {some(others, _NAMES_TO_LIST)}. See --ignore-columns.")
+    return wanted, notes

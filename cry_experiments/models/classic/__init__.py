@@ -1,0 +1,1 @@
+"""Classic classifiers, on one row of features for each clip."""

@@ -1,0 +1,148 @@
+"""What the neural networks share: their training settings, and the way from weights to scores."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from cry_experiments.fit_context import FitContext
+from cry_experiments.models.base import PREPROCESSING, Model, TrainingData, Weights
+from cry_experiments.models.neural._devices import choose_device, forked_rng
+from feature_store.errors import InputError
+from feature_store.pretrained import require_working_torchvision
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Some epochs with one optimiser and one schedule."""
+
+    network: nn.Module
+    epochs: range
+    rates: Sequence[tuple[Iterable[nn.Parameter], float]]
+    train: Callable[[Tensor], Tensor]
+    """From row numbers, the network's input."""
+    validation: Callable[[Tensor], Tensor]
+    shares: tuple[float, float] = (0, 1)
+    """How much of the fit's work is done before it and after it."""
+    mixed_precision: bool = False
+
+
+class Network(Model):
+    requirements: ClassVar[tuple[str, ...]] = ("torch",)
+    architecture: ClassVar[tuple[str, ...]]
+    """The settings that decide what the weights mean."""
+
+    epochs: PositiveInt | Literal["auto"] = Field("auto", description="auto: enough for `steps`, and at least 10")
+    steps: PositiveInt = 200
+    batch_size: int = Field(128, ge=2)
+    last_batch: Literal["even", "short"] = Field("even", description="even: all batches of near-equal size")
+    learning_rate: float = Field(1e-3, gt=0)
+    schedule: Literal["one_cycle", "constant", "step"] = "one_cycle"
+    decay: float = Field(0.95, gt=0, le=1, description="What the `step` schedule multiplies the rate by")
+    decay_epochs: PositiveInt = 20
+    weight_decay: float = Field(0, ge=0)
+    gradient_clip: float = Field(0, ge=0, description="The largest norm of a gradient; 0 for no limit")
+    mixup: float = Field(0, ge=0, description="Both parameters of the beta distribution; 0 for no mixup")
+    input_noise: float = Field(0, ge=0)
+    validation_share: float = Field(0, ge=0, lt=1)
+    patience: int = Field(0, ge=0, description="Epochs without a better `monitor` before stopping; 0 never stops")
+    monitor: Literal["val_uar", "val_accuracy", "val_loss"] = "val_uar"
+
+    @model_validator(mode="after")
+    def _patience_has_something_to_watch(self) -> Self:
+        if self.patience and not self.validation_share:
+            raise ValueError("patience needs rows to validate on: also set validation_share, to 0.15 say")
+        return self
+
+    @abstractmethod
+    def build(self, n_features: int, n_classes: int) -> nn.Module: ...
+
+    def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The logits, and any penalty to add to the loss."""
+        return network(features), 0.0
+
+    def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
+        train, validation = (
+            torch.from_numpy(rows.features).to(context.device)
+            for rows in (data.train, data.validation or data.train[:0])
+        )
+        epochs = range(1, self.lengths(len(data.train))[1] + 1)
+        rates = [(network.parameters(), self.learning_rate)]
+        yield Stage(network, epochs, rates, partial(train.index_select, 0), partial(validation.index_select, 0))
+
+    @property
+    def share_to_validate(self) -> float:
+        return self.validation_share
+
+    def device(self, asked: str) -> str:
+        require_working_torchvision()
+        return choose_device(asked)
+
+    def batches(self, rows: int) -> list[int]:
+        """Their sizes. None has a single row, which batch norm refuses."""
+        count = max(1, min(math.ceil(rows / self.batch_size), rows // 2))
+        if self.last_batch == "even":
+            return [rows // count + (batch < rows % count) for batch in range(count)]
+        full = max(rows - 2, 0) // self.batch_size
+        return [self.batch_size] * full + [rows - full * self.batch_size]
+
+    def lengths(self, rows: int) -> tuple[int, int]:
+        most = max(10, math.ceil(self.steps / len(self.batches(rows)))) if self.epochs == "auto" else self.epochs
+        return min(3 * self.patience, most) or most, most
+
+    def shortened(self, length: int) -> Self:
+        return self.changed({"epochs": length})
+
+    def continued(self, settings: Mapping[str, Any]) -> Self:
+        changed = self.changed(settings)
+        for name in (*PREPROCESSING, *self.architecture):
+            if getattr(changed, name) != getattr(self, name):
+                raise InputError(f"The stored weights need {name} = {getattr(self, name)}. Leave that setting out.")
+        return changed
+
+    def load_libraries(self) -> None:
+        for library in (
+            "cry_experiments.models.neural._lightning",
+            "torch._dynamo",
+        ):  # the first optimiser imports the latter
+            import_module(library)
+
+    def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
+        from cry_experiments.models.neural._lightning import train  # a model that only predicts needs no Lightning
+
+        shape = (math.prod(data.train.features.shape[1:]), len(data.train.classes))
+        with forked_rng(context.device):
+            torch.manual_seed(context.seed)
+            network = self.restore(start) if start else self.build(*shape)
+            for stage in self.stages(network, data, context):
+                train(self, stage, data, context)
+        return {"shape": np.array(shape)} | {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+
+    def skeleton(self, weights: Weights) -> nn.Module:
+        """A network that these weights fit."""
+        return self.build(*weights["shape"].tolist())
+
+    def restore(self, weights: Weights) -> nn.Module:
+        with forked_rng("cpu"):
+            network = self.skeleton(weights)
+        network.load_state_dict({name: torch.tensor(value) for name, value in weights.items() if name != "shape"})
+        return network
+
+    @torch.no_grad()
+    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        return self.forward(self.restore(weights).eval(), torch.from_numpy(features))[0].numpy()
+
+    def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        """Gradient times input, for the score of each row's answer."""
+        rows = torch.tensor(features, requires_grad=True)
+        logits, _ = self.forward(self.restore(weights).eval(), rows)
+        (gradient,) = torch.autograd.grad(logits.amax(dim=1).sum(), rows)
+        return np.abs(gradient.numpy() * (features - features.mean(axis=0))).mean(axis=0)

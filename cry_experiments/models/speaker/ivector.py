@@ -1,0 +1,58 @@
+"""I-vectors, normalised in length, with a linear support vector machine behind them."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from cry_experiments.fit_context import FitContext, ProgressEvent, ignore
+from cry_experiments.models.base import Range, TrainingData, Weights
+from cry_experiments.models.classic.linear_svc import LinearSvc
+from cry_experiments.models.speaker._background import Background, OnBackground
+from cry_experiments.models.speaker._total_variability import em_step, ivectors
+
+
+class IVector(OnBackground):
+    requirements = LinearSvc.requirements
+    search_space: ClassVar = {
+        "gaussians": Range(low=8, high=128, log=True),
+        "rank": Range(low=20, high=200, log=True),
+        "C": Range(low=0.01, high=10, log=True),
+        "centre_clips": [False, True],
+    }
+
+    centre_clips: bool = True
+    rank: PositiveInt = 100
+    iterations: PositiveInt = 5
+    C: PositiveFloat = 1
+
+    def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
+        background, _ = self.fit_background(data.train.features, context)
+        counts, offsets = self._statistics(background, data.train.features)
+        matrix = 0.1 * np.random.default_rng(context.seed).normal(size=(*background.means.shape, self.rank))
+        for iteration in range(1, self.iterations + 1):
+            matrix, likelihood = em_step(matrix, counts, offsets)
+            context.observer(ProgressEvent(iteration, self.iterations, {"train_loss": -likelihood / counts.sum()}))
+        vectors = ivectors(matrix, counts, offsets)
+        centre = vectors.mean(axis=0)
+        normalised = TrainingData(
+            replace(data.train, features=_unit_length(vectors - centre)), None, data.class_weights
+        )
+        back_end = LinearSvc(C=self.C).fit(normalised, replace(context, observer=ignore))
+        return vars(background) | {"matrix": matrix, "centre": centre} | back_end
+
+    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        vectors = ivectors(weights["matrix"], *self._statistics(Background.among(weights), features))
+        return LinearSvc().logits(weights, _unit_length(vectors - weights["centre"]))
+
+    def _statistics(self, background: Background, clips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts, offsets = zip(*(background.statistics(self.read(clip)) for clip in clips), strict=True)
+        return np.stack(counts), np.stack(offsets)
+
+
+def _unit_length(vectors: np.ndarray) -> np.ndarray:
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)).astype(np.float32)
+
+
+MODEL = IVector

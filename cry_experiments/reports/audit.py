@@ -1,0 +1,103 @@
+"""An audit's findings and quick scores, in words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cry_experiments.data.skipped import Skipped
+from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
+from cry_experiments.evaluation.scores import Scores
+from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.text import count, some
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    corpus: str
+    findings: Findings
+    unusable: list[Skipped]
+    shortcuts: Mapping[str, Scores]
+    quick: Mapping[str, Scores]
+    """The same model under each way of splitting that is possible: `clip` and `subject`."""
+    notes: list[str]
+    doubt: str | None = None
+
+    @property
+    def sentence(self) -> str:
+        size = f"{count(len(self.findings.clips), 'clip')} from {count(self.findings.subjects, 'known subject')}"
+        if "subject" not in self.quick:
+            reason = "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
+            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {reason}."
+        if self.doubt:
+            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.doubt}."
+        reservations = f", with {count(len(self.concerns()), 'reservation')}" if self.concerns() else ""
+        return f"{self.corpus} ({size}) can be scored on unseen subjects{reservations}."
+
+    def concerns(self) -> list[str]:
+        findings, counts = self.findings, self.findings.counts()
+        telling = [name for name, scores in self.shortcuts.items() if scores.uar.low > scores.chance]
+        by_subject = self.quick.get("subject")
+        candidates = {
+            f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
+                findings.nameless
+            ),
+            f"Fewer than {FEW_SUBJECTS} subjects in: {some(findings.thin_classes, 8)}.": findings.thin_classes,
+            f"{count(len(self.unusable), 'clip')} can't be used.": self.unusable,
+            f"{count(counts['leaked_subjects'], 'subject')} on both sides of the corpus's own partition or folds.": (
+                counts["leaked_subjects"]
+            ),
+            f"{count(counts['duplicate_groups'], 'recording')} present more than once, "
+            f"{counts['conflicting_groups']} under different labels.": counts["duplicate_groups"],
+            f"The label can be predicted above chance without the cry, from: {some(telling, 5)}.": telling,
+            "A quick linear model is not above chance on unseen subjects.": (
+                by_subject and by_subject.uar.low <= by_subject.chance
+            ),
+        }
+        return [concern for concern, applies in candidates.items() if applies]
+
+    def quick_table(self) -> pd.DataFrame:
+        return _table("Folds by", self.quick)
+
+    def html(self) -> str:
+        findings = self.findings
+        no_subject_row = "" if "subject" in self.quick else " It can't be scored by subject, for the reason at the top."
+        sections = [
+            Section("Classes", table=findings.per_class.reset_index()),
+            Section(
+                "The same model, by clip and by subject",
+                f"linear_svc, over folds of the development clips. A split by clip adds inflation.{no_subject_row}"
+                if self.quick
+                else "There are too few clips to score a model.",
+                self.quick_table(),
+            ),
+            Section(
+                "Shortcuts",
+                "How well each of these predicts the label. A model can learn them in place of the cry."
+                if self.shortcuts
+                else "Not measured: that takes audio or columns such as `site`, and enough clips to score a model.",
+                _table("Property", self.shortcuts),
+            ),
+            _listing(
+                "Copies",
+                "Runs keep each group on one side of every split, and leave out identical audio with different labels.",
+                findings.duplicates,
+            ),
+            _listing(
+                "Subjects on both sides",
+                "Runs leave these subjects' test clips out of the score, and refuse such folds.",
+                findings.leaked_subjects,
+                "None found." if findings.can_leak else "Not checked: that takes subjects, and a partition or folds.",
+            ),
+            _listing("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
+        ]
+        return sectioned_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections)
+
+
+def _listing(title: str, consequence: str, table: pd.DataFrame, otherwise: str = "None found.") -> Section:
+    return Section(title, consequence if len(table) else otherwise, table)
+
+
+def _table(heading: str, scores: Mapping[str, Scores]) -> pd.DataFrame:
+    rows = [(name, each.uar, each.chance, each.accuracy, each.majority_accuracy) for name, each in scores.items()]
+    return pd.DataFrame(rows, columns=[heading, "UAR", "Chance", "Accuracy", "Majority class"])

@@ -1,0 +1,105 @@
+"""The plots of one run, as PNG."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from cry_experiments.evaluation.scores import Scores
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, drawable, png
+
+_GREEN = "#3a9a5b"
+_CURVES = {
+    "Loss": {"train_loss": BLUE, "val_loss": ORANGE},
+    "Accuracy": {"batch_accuracy": BLUE, "val_accuracy": ORANGE, "val_uar": _GREEN},
+    "Precision, recall and F1": {"batch_precision": BLUE, "batch_recall": _GREEN, "batch_f1": GREY, "val_f1": ORANGE},
+    "Learning rate": {"learning_rate": BLUE},
+    "Momentum": {"momentum": BLUE},
+}
+
+
+def confusion_plot(scores: Scores, title: str) -> bytes:
+    side = min(2.4 + 0.42 * len(scores.confusion.columns), 14)
+    with canvas(2 * side, side) as figure:
+        counts, shares = figure.subplots(1, 2)
+        draw_matrix(counts, scores.confusion, scores.normalised_confusion, "{:d}", "Clips")
+        draw_matrix(
+            shares, scores.normalised_confusion, scores.normalised_confusion, "{:.2f}", "Share of each true class"
+        )
+        for axes in (counts, shares):
+            axes.set(xlabel="Predicted", ylabel="True")
+        figure.suptitle(drawable(title, 120))
+        return png(figure)
+
+
+def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template: str, title: str) -> None:
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(shown.shape[1]), map(drawable, shown.columns), rotation=40, ha="right")
+    axes.set_yticks(range(shown.shape[0]), map(drawable, shown.index))
+    axes.set(title=title)
+    if len(shown) <= 30:
+        for (row, column), value in np.ndenumerate(shown.to_numpy()):
+            colour = "white" if shades.iloc[row, column] > 0.55 else "black"
+            axes.text(
+                column, row, "" if np.isnan(value) else template.format(value), ha="center", va="center", color=colour
+            )
+
+
+def roc_plot(scores: Scores) -> bytes:
+    with canvas(7, 4) as figure:
+        axes = figure.subplots()
+        lines = [axes.plot(*scores.roc(name))[0] for name in scores.classes]
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
+        axes.set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
+        names = [f"{drawable(name)} (AUC {auc:.2f})" for name, auc in scores.per_class["auc"].items()]
+        axes.legend(lines[:20], names[:20], loc="center left", bbox_to_anchor=(1, 0.5))
+        return png(figure)
+
+
+def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes:
+    """Each frame has a row for each epoch. The final fit is drawn boldly over the folds."""
+    panels = {title: own for title, own in _CURVES.items() if own.keys() & set(final.columns)}
+    best, meaning = _best_epoch(final)
+    with canvas(10 if len(panels) > 1 else 6, 3 * math.ceil(len(panels) / 3)) as figure:
+        for place, (title, colours) in enumerate(panels.items(), start=1):
+            axes = figure.add_subplot(math.ceil(len(panels) / 3), min(len(panels), 3), place)
+            for name in final.columns.intersection(list(colours)):
+                for curves in folds.values():
+                    axes.plot(curves.get(name, []), color=colours[name], alpha=0.25, linewidth=0.8)
+                axes.plot(final[name], color=colours[name], label=name)
+            axes.axvline(best, color=GREY, linestyle="--", label=meaning if place == 1 else None)
+            axes.set(xlabel="ProgressEvent", title=title)
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            axes.legend()
+        return png(figure)
+
+
+def _best_epoch(curves: pd.DataFrame) -> tuple[float, str]:
+    if "best_epoch" in curves:
+        return curves["best_epoch"].iloc[-1], "best epoch, which is kept"
+    loss = "val_loss" if "val_loss" in curves else "train_loss"
+    return curves[loss].idxmin(), f"best epoch, by {loss}"
+
+
+def search_plot(generations: pd.DataFrame) -> bytes:
+    panels = {"accuracy": "Accuracy", "correlation": "Highest correlation", "connections": "Connections"}
+    with canvas(12, 3) as figure:
+        for axes, (pattern, title) in zip(figure.subplots(1, 4), (panels | {"^p_": "Operators"}).items(), strict=True):
+            for name, values in generations.filter(regex=pattern).items():
+                axes.plot(values, label=name.removeprefix("p_").removesuffix(pattern).replace("_", " "))
+            axes.set(xlabel="Generation", title=title)
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            axes.legend()
+        return png(figure)
+
+
+def importance_plot(importances: pd.Series) -> bytes:
+    top = importances.nlargest(20)[::-1]
+    with canvas(9, 1 + 0.22 * len(top)) as figure:
+        axes = figure.subplots()
+        axes.barh(range(len(top)), 100 * top, color=BLUE, tick_label=[drawable(name, 64) for name in top.index])
+        axes.set(xlabel="Share of the influence on the model's scores (%)")
+        return png(figure)

@@ -1,0 +1,136 @@
+"""The report of the published study on a corpus."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import pandas as pd
+
+from cry_experiments.evaluation.assessment import Assessment, doubts
+from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.reports.pairs import Pairwise, cost_columns
+from cry_experiments.reports.plots import curves_plot
+from cry_experiments.reports.run import Report
+
+
+class Recipe(NamedTuple):
+    model: str
+    preset: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.model}, {self.preset or 'default'}"
+
+
+BASELINE = Recipe("majority")
+PUBLISHED = {
+    BASELINE: "43.45%",
+    Recipe("mlp", "deleanu-4layer"): "43.45%",
+    Recipe("mlp", "deleanu-3layer"): "38.77%",
+    Recipe("mlp"): "",
+    Recipe("linear_svc", "deleanu"): "about 39%, on five classes",
+    Recipe("linear_svc"): "",
+    Recipe("tabnet", "deleanu"): "47%",
+    Recipe("tabnet", "deleanu-9step"): "not reported",
+    Recipe("tabnet"): "",
+}
+"""Each recipe, with the test accuracy that the study reports on SPLANN."""
+
+
+class ScoredRun(Protocol):
+    @property
+    def run_id(self) -> str: ...
+
+    @property
+    def metrics(self) -> Mapping[str, float]: ...
+
+    @property
+    def report(self) -> Report: ...
+
+
+@dataclass(frozen=True)
+class GridPoint:
+    settings: Mapping[str, Any]
+    assessment: Assessment
+    seconds: float
+    converged: float | None
+
+    def row(self) -> dict[str, object]:
+        row: dict[str, object] = {name: str(value) for name, value in self.settings.items()}
+        if "test" in self.assessment.parts:
+            row["First fold's UAR"] = self.assessment.parts["cv"].uar.value
+        return row | self.assessment.summary() | cost_columns(self.seconds, self.converged)
+
+
+@dataclass(frozen=True)
+class StudyReport:
+    corpus: str
+    runs: Mapping[Recipe, ScoredRun]
+    grids: Mapping[Recipe, Sequence[GridPoint]]
+    pairs: Pairwise
+    further: tuple[Recipe, ScoredRun]
+    notes: list[str]
+
+    @property
+    def sentence(self) -> str:
+        uars = {recipe: run.report.assessment.headline.uar.value for recipe, run in self.runs.items()}
+        published = [uar for recipe, uar in uars.items() if recipe.preset]
+        defaults = [uar for recipe, uar in uars.items() if not recipe.preset and recipe != BASELINE]
+        return (
+            f"On {self.corpus}, the published recipes have UARs from {min(published):.3f} to {max(published):.3f}, "
+            f"and the defaults from {min(defaults):.3f} to {max(defaults):.3f}; "
+            f"chance is {self.runs[BASELINE].metrics['chance_uar']:.3f}."
+        )
+
+    @property
+    def all_notes(self) -> list[str]:
+        return self.notes + doubts(run.report.assessment for run in self.runs.values())
+
+    def rows(self) -> list[dict[str, Any]]:
+        assessments = {recipe: run.report.assessment for recipe, run in self.runs.items()}
+        return [
+            {"recipe": str(recipe), "run_id": self.runs[recipe].run_id, "verdict": assessment.verdict}
+            | {**assessment.headline.uar.metrics("uar"), "accuracy": assessment.headline.accuracy}
+            for recipe, assessment in assessments.items()
+        ]
+
+    def html(self) -> str:
+        sections = [
+            self._overview(),
+            *(self._grid(recipe) for recipe in self.grids),
+            *self.pairs.sections(),
+            self._further(),
+            *(self._details(recipe) for recipe in self.runs if recipe != BASELINE),
+        ]
+        return sectioned_page(f"The 2020 cry study on {self.corpus}", self.sentence, self.all_notes, sections)
+
+    def _overview(self) -> Section:
+        rows = [
+            {"Recipe": str(recipe), **run.report.assessment.summary(), **cost_columns(run.metrics["fit_seconds"], None)}
+            | {"Verdict": run.report.assessment.verdict, "Published accuracy on SPLANN": PUBLISHED[recipe]}
+            for recipe, run in self.runs.items()
+        ]
+        text = "The published recipes keep their settings, and are scored by this project's protocol."
+        return Section("Published recipes, defaults and the majority baseline", text, pd.DataFrame(rows))
+
+    def _grid(self, recipe: Recipe) -> Section:
+        tested = self.runs[recipe].report.assessment.headline_part == "test"
+        text = (
+            "Scored on the test part, as in the study. Choose by the fold." if tested else "Scored on the first fold."
+        )
+        return Section(f"Grid: {recipe}", text, pd.DataFrame([point.row() for point in self.grids[recipe]]))
+
+    def _further(self) -> Section:
+        recipe, after = self.further
+        text = (
+            f"{recipe} was stored, loaded and trained again. Its log loss on the training rows was "
+            f"{self.runs[recipe].metrics['train_log_loss']:.4g} when stored, {after.metrics['start_log_loss']:.4g} "
+            f"when loaded, and {after.metrics['train_log_loss']:.4g} afterwards. {after.report.sentence}"
+        )
+        return Section("Training further", text, images=[curves_plot(after.report.curves, {})])
+
+    def _details(self, recipe: Recipe) -> Section:
+        report = self.runs[recipe].report
+        images = [report.confusion_plots[report.assessment.headline_part]]
+        images += [curves_plot(report.curves, report.fold_curves)] if len(report.curves) > 1 else []
+        text = " ".join([report.sentence, *report.assessment.notes(), f"Run {self.runs[recipe].run_id}."])
+        return Section(str(recipe), text, report.assessment.headline.per_class.reset_index(names="class"), images)

@@ -1,0 +1,73 @@
+"""The plots of a study, as PNG. `history` has a row for each trial: its `state`, `cv_uar` and parameters."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, png
+
+
+def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float) -> bytes:
+    complete, pruned = (history["cv_uar"][history["state"] == state] for state in ("COMPLETE", "PRUNED"))
+    with canvas(9, 4) as figure:
+        axes = figure.subplots()
+        axes.plot(complete, "o", color=BLUE, label="complete")
+        axes.plot(pruned, "x", color=GREY, label="pruned, on its first folds")
+        axes.plot(complete.reindex(history.index).cummax().ffill(), drawstyle="steps-post", label="best so far")
+        axes.axhline(corrected.value, color=ORANGE, label="best, corrected for selection")
+        axes.axhspan(corrected.low, corrected.high, color=ORANGE, alpha=0.1, label="its 95% interval")
+        axes.axhline(chance, color=GREY, linestyle=":", label="chance")
+        axes.set(xlabel="Trial", ylabel="Cross-validated UAR")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        return png(figure)
+
+
+def importances_plot(importances: Mapping[str, float]) -> bytes:
+    ranked = sorted(importances, key=importances.__getitem__)
+    with canvas(6, 1.4 + 0.25 * len(ranked)) as figure:
+        axes = figure.subplots()
+        axes.barh(ranked, [importances[name] for name in ranked], color=BLUE)
+        axes.set(xlabel="Importance for cv_uar", title="" if ranked else "Too few different scores to tell")
+        return png(figure)
+
+
+def parallel_coordinates_plot(history: pd.DataFrame) -> bytes:
+    trials = history[history["state"] == "COMPLETE"].sort_values("cv_uar")
+    names = [*history.columns.drop(["state", "cv_uar"]), "cv_uar"]
+    shades = ScalarMappable(Normalize(trials["cv_uar"].min(), trials["cv_uar"].max()), colormaps["viridis_r"])
+    with canvas(max(6, 1.5 + 0.85 * len(names)), 4.5) as figure:
+        axes = figure.subplots()
+        heights = []
+        for position, name in enumerate(names):
+            height, ticks = _axis(trials[name])
+            heights.append(height)
+            axes.axvline(position, color=GREY, linewidth=0.7)
+            for tick, text in ticks.items():
+                axes.text(position + 0.03, tick, text, size=7, bbox={"color": "white", "alpha": 0.8, "pad": 0.5})
+        for line, score in zip(np.transpose(heights), trials["cv_uar"], strict=True):
+            axes.plot(line, color=shades.to_rgba(score), alpha=0.8)
+        axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+        axes.set_yticks([])
+        axes.spines[:].set_visible(False)
+        figure.colorbar(shades, ax=axes, label="cv_uar")
+        return png(figure)
+
+
+def _axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:
+    """Heights from 0 to 1, and the labels to put at some of them."""
+    numeric = pd.api.types.is_numeric_dtype(values)
+    if numeric and values.nunique() > 4:
+        scaled = np.log(values) if values.max() > 10 * values.min() > 0 else values
+        heights = (scaled - scaled.min()) / (scaled.max() - scaled.min())
+        return heights.to_numpy(), {0: f"{values.min():.3g}", 1: f"{values.max():.4g}"}
+    codes, levels = pd.factorize(values if numeric else values.astype("str"), sort=True)
+    step = 1 / max(len(levels) - 1, 1)
+    labels = {step * code: f"{level:.4g}" if numeric else level for code, level in enumerate(levels)}
+    return np.where(codes < 0, np.nan, codes * step), labels

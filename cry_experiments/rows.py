@@ -1,0 +1,43 @@
+"""What a learner is given."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from cry_experiments.text import in_order
+
+
+class FeatureRows(Protocol):
+    """A matrix, or anything else that gives a fresh copy of some of its rows."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Rows:
+    features: np.ndarray
+    labels: np.ndarray
+    """Positions in `classes`."""
+    groups: np.ndarray
+    """Rows that share a unit belong on one side of any further split."""
+    classes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, features: np.ndarray, labels: np.ndarray, groups: np.ndarray, classes: tuple[str, ...] = ()) -> Self:
+        classes = classes or tuple(in_order(labels))
+        return cls(features, np.array([classes.index(label) for label in labels]), groups, classes)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> Self:
+        return replace(self, features=self.features[chosen], labels=self.labels[chosen], groups=self.groups[chosen])
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+
+def in_blocks(rows: int, size: int = 64) -> list[slice]:
+    """Slices that cover so many rows, small enough for temporary arrays to stay in the processor's cache."""
+    return [slice(first, first + size) for first in range(0, rows, size)]

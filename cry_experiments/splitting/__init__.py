@@ -1,0 +1,1 @@
+"""Folds that keep each subject on one side."""

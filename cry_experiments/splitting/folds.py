@@ -1,0 +1,203 @@
+"""Which clips are tested, which fold each other clip is in, and what that lets a score claim."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import pandas as pd
+
+from cry_experiments.config import Config
+from cry_experiments.data.annotations import names_of
+from cry_experiments.data.groups import subject_key, with_groups
+from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns
+from cry_experiments.data.skipped import Skipped, leave_out, tally_reasons
+from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
+from cry_experiments.text import count, folded, in_order, some
+from feature_store.errors import InputError
+from feature_store.runtime.files import fingerprint
+
+SplitKind = Literal["subject", "given", "clip"]
+TEST = 0
+"""The `fold` of test clips."""
+NEVER_HELD_OUT = -1
+
+
+@dataclass(frozen=True)
+class Folds:
+    kind: SplitKind
+    clips: pd.DataFrame
+    """The corpus's columns, with `fold` as a number, and:
+
+    `unit`: clips that share one are dealt to the same side.
+    `group`: what intervals resample. A subject, joined with any that has the same audio.
+    `scored`: false where a clip only trains.
+    """
+    folds: list[int]
+    skipped: list[Skipped]
+    notes: list[str]
+    doubt: str | None = None
+    """Why the subject ids may not keep infants apart."""
+
+    @property
+    def development(self) -> pd.DataFrame:
+        return self.clips[self.clips["fold"] != TEST]
+
+    @property
+    def has_test(self) -> bool:
+        return bool((self.clips["fold"] == TEST).any())
+
+    @property
+    def classes(self) -> list[str]:
+        return in_order(self.clips["label"])
+
+    @property
+    def fingerprint(self) -> str:
+        """Runs that share it were scored on the same folds, so they can be compared in pairs."""
+        clips = self.development
+        described = clips.assign(label=clips["label"].map(folded))[["audio", "label", "group", "fold", "scored"]]
+        return fingerprint([self.kind, self.folds, sorted(described.to_numpy().tolist())])
+
+    def only(self, classes: Collection[str]) -> Self:
+        return replace(self, clips=self.clips[self.clips["label"].isin(classes)])
+
+    def training(self, fold: int) -> pd.DataFrame:
+        return self.development[self.development["fold"] != fold]
+
+    def held_out(self, fold: int) -> pd.DataFrame:
+        return self.clips[(self.clips["fold"] == fold) & self.clips["scored"]]
+
+
+def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
+    """Needs no audio, so a corpus that can't be split is refused before extraction."""
+    nameless = clips["clip"][clips["subject"] == ""]
+    if clips["label"].nunique() == 1:
+        hints = "" if config.classes else suggest_label_patterns(names_of(clips))
+        raise InputError(
+            f"There is only one class, '{clips['label'].iloc[0]}'. Give --data a corpus with two or more."
+            + (hints and f"\n  If the names hold the label, they suggest:{hints}")
+        )
+    if config.split == "clip":
+        return "clip"
+    if nameless.empty:
+        return "subject"
+    if len(nameless) == len(clips) and (clips["partition"] == "test").any():
+        return "given"
+    hints = suggest_subject_patterns(names_of(clips), clips["label"])
+    raise InputError(
+        f"{len(nameless):,} of {count(len(clips), 'clip')} have no subject ({some(nameless)}), "
+        "so one infant could be on both sides of a split. Either:\n"
+        "  - give a manifest with a `subject` column;\n"
+        "  - take subjects from the file names with --subject-pattern"
+        + (f". These names suggest:{hints}" if hints else " '^([^_]+)_', for baby12_004.wav")
+        + "\n  - or use --split clip, for a score that says nothing of unseen infants."
+    )
+
+
+def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = None) -> Folds:
+    """`seen` marks the clips that the starting model was trained on. They, and their subjects, are never held out."""
+    kind = split_kind(clips, config)
+    clips = with_groups(clips)
+    clips["split_group"] = clips["group"] if kind == "subject" else clips["recording"]
+    clips["tested"] = _tested(clips, config.test_size)
+    clips["seen"] = False if seen is None else clips["group"].isin(clips["group"][seen])
+    if config.split == "subject":
+        _refuse_parted_subjects(clips[~clips["tested"] & (clips["fold"] != "") & (clips["subject"] != "")])
+    has_test_part = clips["tested"].any()
+    clips, skipped = leave_out(clips, _reasons_to_leave_out(clips))
+    if has_test_part and clips["label"][clips["tested"]].nunique() < 2:
+        raise InputError(_nothing_to_test(skipped))
+
+    unseen = clips[~clips["tested"] & ~clips["seen"]]
+    folds, notes = _folds(unseen, config) if len(unseen) else (pd.Series(dtype=int), [])
+    clips["fold"] = folds.reindex(clips.index, fill_value=NEVER_HELD_OUT).mask(clips["tested"], TEST)
+    spread = folds.groupby(unseen["label"]).nunique()
+    stranded = list(spread.index[spread < 2]) if seen is None else []
+    clips["scored"] = clips["tested"] | ~clips["label"].isin(stranded)
+    for label in stranded:
+        single = unseen["split_group"][unseen["label"] == label].nunique() == 1
+        cause = f"has one {'subject' if kind == 'subject' else 'clip'}" if single else "lies in one fold"
+        notes.append(f"Class '{label}' {cause}, so it is trained on but left out of the cross-validated score.")
+    if clips["seen"].any():
+        notes.append(
+            f"The starting model knows the subjects of {count(clips['seen'].sum(), 'clip')}: those only train."
+        )
+
+    scored_folds = sorted(set(folds.tolist()))[: 1 if config.folds == 1 else None]
+    scorable = clips["label"][clips["fold"].isin(scored_folds) & clips["scored"]].nunique() >= 2
+    if not (scorable or clips["seen"].any()):
+        raise InputError(
+            f"Fewer than two classes can be scored, of {some(sorted(set(clips['label'])), 8)}. "
+            "Each needs clips from two subjects or more. Check the labels and the subjects."
+        )
+    return Folds(kind, clips.drop(columns=["tested", "seen"]), scored_folds if scorable else [], skipped, notes)
+
+
+def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
+    named = clips["partition"] == "test"
+    if named.all():
+        raise InputError("Every clip is in the test part, so there is nothing to train on.")
+    if test_size is None:
+        return named
+    if named.any():
+        raise InputError("The corpus names its own test part. Leave out --test-size.")
+    held = group_holdout(clips["label"].map(folded), clips["split_group"], test_size)
+    if not held.any():
+        raise InputError("There are too few subjects to hold any out. Leave out --test-size.")
+    return pd.Series(held, index=clips.index)
+
+
+def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
+    development = clips[~clips["tested"]]
+    in_development = {name: clips[name].isin(development[name]) for name in ("recording", "split_group", "label")}
+    untestable = {
+        "seen in training: its recording, or a near-copy, is in the training part": in_development["recording"],
+        "seen in training: its subject is in the training part": in_development["split_group"],
+        "seen in training: the starting model knows it or its subject": clips["seen"],
+        "unknown class: the training part has no clip of it": ~in_development["label"],
+    }
+    given = development[development["fold"] != ""]
+    in_another_fold = {
+        "copy: its recording, or a near-copy, is in another fold": "recording",
+        "copy: its subject shares a recording with one in another fold": "split_group",
+    }
+    first_fold = given.groupby("split_group")["fold"].transform("min")
+    moved = given[given["fold"] != first_fold]
+    return {reason: applies & clips["tested"] for reason, applies in untestable.items()} | {
+        reason: clips.index.to_series().isin(moved.index[moved[tie].isin(given[tie].drop(moved.index))])
+        for reason, tie in in_another_fold.items()
+    }
+
+
+def _nothing_to_test(skipped: list[Skipped]) -> str:
+    return (
+        f"The test part has fewer than two classes that can be scored.{tally_reasons(skipped)}\n"
+        "Test on more subjects that are not in training, or drop the partition and use cross-validation."
+    )
+
+
+def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
+    usual = Config().folds if config.folds == 1 else config.folds
+    if (clips["fold"] != "").any():
+        folds = _given_folds(clips)
+        return folds, [f"The corpus's own {folds.nunique()} folds are used."]
+    possible = min(usual, clips["split_group"].nunique())
+    folds = pd.Series(
+        stratified_group_kfold(clips["label"].map(folded), clips["split_group"], possible) + 1, index=clips.index
+    )
+    return folds, [f"There are only enough subjects for {count(possible, 'fold')}."] if possible < usual else []
+
+
+def _refuse_parted_subjects(named: pd.DataFrame) -> None:
+    parted = named[named.groupby(named["subject"].map(subject_key))["fold"].transform("nunique") > 1]
+    if not parted.empty:
+        raise InputError(
+            f"The `fold` column puts a subject in several folds: {some(sorted(set(parted['subject'])))}. "
+            "Correct the column, or remove it to get folds that keep subjects together."
+        )
+
+
+def _given_folds(clips: pd.DataFrame) -> pd.Series:
+    if (missing := clips["clip"][clips["fold"] == ""]).any():
+        raise InputError(f"These clips have no fold: {some(missing)}. Fill the `fold` column, or remove it.")
+    names = sorted(set(clips["fold"]), key=lambda name: (len(name), name))
+    return clips["fold"].map({name: number for number, name in enumerate(names, start=1)})

@@ -1,0 +1,27 @@
+"""What every scored run checks beside its model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cry_experiments.config import Config
+from cry_experiments.data.corpus import Corpus
+from cry_experiments.splitting.folds import Folds
+from cry_experiments.splitting.voices import doubt_about_subjects
+from cry_experiments.training.shortcuts import with_shortcuts
+from feature_store.recording_statistics import DEVIATION, MEAN
+
+
+def checked(split: Folds, corpus: Corpus, config: Config) -> Folds:
+    """Adds the shortcuts' answers, and any doubt about the subject ids."""
+    return replace(with_shortcuts(split, corpus, config), doubt=doubt_about(corpus, config))
+
+
+def doubt_about(corpus: Corpus, config: Config) -> str | None:
+    rows, voices = corpus.clips.index, None
+    if corpus.statistics is not None:
+        means = corpus.statistics[rows, MEAN]
+        voices = np.hstack([means - means.mean(axis=1, keepdims=True), corpus.statistics[rows, DEVIATION]])
+    elif config.subject_pattern or len(corpus.unvetted_columns) < len(corpus.feature_names) / 2:
+        voices = corpus.features[rows, :: 1 + len(corpus.feature_names) // 1000]  # any other table may hold no sound
+    return doubt_about_subjects(corpus.clips, voices, bool(config.subject_pattern))

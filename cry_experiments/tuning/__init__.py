@@ -1,0 +1,1 @@
+"""Optuna studies, and the trials in them."""

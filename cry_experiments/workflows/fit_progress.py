@@ -1,0 +1,39 @@
+"""How far a run's fits are, and the time left."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.progress import TaskID
+
+from cry_experiments.fit_context import TRAINING, ProgressEvent
+from cry_experiments.progress import progress_lines
+from cry_experiments.selection import FRONT
+from cry_experiments.training.cross_validation import FoldObserver
+from cry_experiments.training.fold_jobs import FINAL
+
+
+@contextmanager
+def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
+    """A line for the whole run, and one for each fit that is in a stage of its own."""
+    done: dict[int, float] = {}
+    stages: dict[tuple[int, str], TaskID] = {}
+
+    def show(fold: int, epoch: ProgressEvent) -> None:
+        if epoch.stage == TRAINING:
+            done[fold] = epoch.done or epoch.number / epoch.of
+            lines.update(whole, completed=sum(done.values()))
+        elif epoch.stage != FRONT and (fold, epoch.stage) not in stages:
+            name = "final fit" if fold == FINAL else f"fold {fold}"
+            stages[fold, epoch.stage] = lines.add_task(f"  {name}: {epoch.stage}")
+        for (own_fold, stage), line in stages.items():
+            if (own_fold, stage) == (fold, epoch.stage):
+                lines.update(line, completed=epoch.number, total=epoch.of, visible=epoch.number < epoch.of)
+            elif done.get(own_fold) == 1:
+                lines.update(line, visible=False)
+
+    with progress_lines() as lines:
+        whole = lines.add_task(title, total=fits)
+        yield show
+        lines.update(whole, completed=fits)
+        for line in stages.values():
+            lines.remove_task(line)

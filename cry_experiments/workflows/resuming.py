@@ -1,0 +1,50 @@
+"""Where a run keeps its fits until it has been logged, so that the same command goes on from them."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from cry_experiments.home import checkpoints
+from cry_experiments.progress import say
+from cry_experiments.tracking.runs import Run
+from cry_experiments.workflows.code_version import code_fingerprint
+from cry_experiments.workflows.experiment import Experiment
+from feature_store.runtime.files import arrays_digest, fingerprint
+
+
+@contextmanager
+def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]:
+    """A folder that is removed once the block succeeds. None if another process has it, or it is read-only."""
+    folder = _folder_of(experiment)
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(folder.with_suffix(".lock"), timeout=0))
+        except OSError:
+            yield None
+            return
+        owner = folder / "run"
+        if owner.exists() and (earlier := owner.read_text(encoding="utf-8")):
+            Run(run.client, earlier).end_if_abandoned()
+            if any(folder.glob("*/*")):
+                say(f"Going on from what run {earlier} had learnt when it stopped.")
+                run.set_tags({"cry.resumed_from": earlier})
+        folder.mkdir(exist_ok=True)
+        owner.write_text(run.id, encoding="utf-8")
+        try:
+            yield folder
+        except KeyboardInterrupt:
+            say("Interrupted. The same command goes on from what has been learnt.")
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
+    folder.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _folder_of(experiment: Experiment) -> Path:
+    """Named after everything that decides what is learnt."""
+    clips = experiment.split.development[["audio", "label", "split_group", "fold"]].to_numpy().tolist()
+    start = arrays_digest(experiment.start.predictor.weights.values()) if experiment.start else None
+    asked = [experiment.config.to_yaml(), experiment.corpus.feature_names, experiment.device]
+    return checkpoints() / fingerprint([asked, clips, start, code_fingerprint()])

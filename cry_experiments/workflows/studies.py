@@ -1,0 +1,128 @@
+"""Opening a study with its parent run, and running its trials."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from optuna.trial import TrialState
+
+from cry_experiments.home import home
+from cry_experiments.progress import progress_bar, say
+from cry_experiments.text import count
+from cry_experiments.tracking.client import experiment_name, local_database
+from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.results import log_skipped
+from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
+from cry_experiments.tracking.trials import SWEEP_TAG, TrialLog, end_unfinished_runs
+from cry_experiments.training.pool import open_pool
+from cry_experiments.tuning.search import Search
+from cry_experiments.tuning.studies import Study, join_study
+from cry_experiments.tuning.trials import TrialRun, TrialRunner
+from cry_experiments.workflows.experiment import Experiment
+from feature_store.errors import InputError
+
+
+@contextmanager
+def open_study(name: str, experiment: Experiment, search: Search) -> Iterator[Study]:
+    database = local_database()
+    folder = database.parent if database else home()
+    url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
+    identity = {
+        "model": experiment.model.name,
+        "data": f"{count(len(experiment.corpus.clips), 'clip')} with the fingerprint {experiment.corpus.fingerprint}",
+        "folds": f"{len(experiment.split.folds)} by {experiment.split.kind} with the fingerprint {experiment.split.fingerprint}",
+        "features": experiment.corpus.feature_set,
+        "seed": str(experiment.config.seed),
+    }
+    with join_study(url, folder, name, search, experiment.config.seed) as study:
+        study.begin(identity)
+        yield study
+
+
+@contextmanager
+def parent_run(study: Study, experiment: Experiment, experiment_name_: str | None) -> Iterator[Run]:
+    def left_to_others() -> bool:
+        """After a failure: ends the runs that this worker leaves behind, and tells whether the study goes on."""
+        for run_id in handed_back:
+            Run(parent.client, run_id).end_if_abandoned()
+        if study.leave():
+            return True
+        end_unfinished_runs(parent)
+        return not parent.running  # another worker has concluded the study
+
+    def hand_back(failure: object, *_: object) -> None:
+        if failure:
+            handed_back.extend(study.hand_back())
+
+    handed_back: list[str] = []
+    with ExitStack() as runs:
+        with study.turn():
+            if earlier_id := study.recall("run_id"):
+                parent = _reopen(study, earlier_id, experiment_name_)
+                end_unfinished_runs(parent, study.runs_in_progress)
+                if launched_by_mlflow():
+                    launcher = new_run(f"resume {study.name}", "resume", experiment_name_, {SWEEP_TAG: parent.id})
+                    runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
+            else:
+                parent = new_run(f"sweep {study.name}", "sweep", experiment_name_, {"cry.model": experiment.model.name})
+                study.remember("run_id", parent.id)
+            runs.enter_context(parent.ending(left_to_others))
+            runs.push(hand_back)
+            space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
+            parent.log_params({"study": study.name, "data": experiment.config.data} | space)
+            parent.log_corpus(experiment.corpus, "tuning")
+            log_skipped(parent, experiment.skipped)
+        yield parent
+
+
+def _reopen(study: Study, run_id: str, experiment_name_: str | None) -> Run:
+    try:
+        earlier = past_run(run_id)
+    except InputError:
+        earlier = None
+    if earlier is None or earlier.status == "DELETED":
+        raise InputError(
+            f"The run of the study '{study.name}', {run_id}, is deleted or in another tracking store. "
+            "Restore it, or start another study with --study NAME."
+        )
+    parent = Run(earlier.client, run_id)
+    if parent.experiment_name != experiment_name(experiment_name_):
+        raise InputError(
+            f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
+            "Resume it there, or start another study with --study NAME."
+        )
+    say(f"Joining the study '{study.name}' after {count(len(study.finished), 'trial')}.")
+    return parent.reopen()
+
+
+def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
+    remaining = total - len(study.finished)
+    with (
+        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
+        progress_bar(f"Sweeping {experiment.model.name}") as advance,
+    ):
+        watcher = _Watcher(TrialLog(parent, study.name, experiment.config, experiment.split), study, total, advance)
+        TrialRunner(study, experiment.job, pool, watcher).run(total, timeout)
+        watcher.show()
+
+
+@dataclass(frozen=True)
+class _Watcher:
+    log: TrialLog
+    study: Study
+    total: int
+    advance: Callable[..., None]
+
+    def started(self, trial_run: TrialRun) -> None:
+        self.log.started(trial_run)
+        self.show()
+
+    def ended(self, trial_run: TrialRun) -> None:
+        self.log.ended(trial_run)
+        if trial_run.state == TrialState.FAIL:
+            say(f"Trial {trial_run.trial.number} failed: {trial_run.error}")
+
+    def show(self) -> None:
+        done, best = len(self.study.finished), self.study.best
+        self.advance(done, self.total, f"{done}/{self.total}" + (f", best cv_uar {best.value:.3f}" if best else ""))

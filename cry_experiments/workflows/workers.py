@@ -1,0 +1,31 @@
+"""The workers that a command is given."""
+
+from functools import partial
+from pathlib import Path
+
+from cry_experiments.home import home
+from cry_experiments.progress import say
+from cry_experiments.scratch import scratch_folder
+from cry_experiments.text import some
+from cry_experiments.workflows.code_version import code_fingerprint
+from feature_store.errors import InputError
+from feature_store.runtime.cluster import on_each_worker
+from feature_store.runtime.workers import Workers
+
+
+def workers_for(jobs: int | None, cluster: str | None) -> Workers:
+    """A cluster's workers must run this very code, and see this machine's CRY_HOME."""
+    if cluster:
+        say(f"Waiting for a worker of {cluster}.")
+    workers = Workers.of(jobs, cluster)
+    if cluster:
+        with scratch_folder(shared=True) as folder:
+            blind = [name for name, sees in on_each_worker(cluster, partial(Path.is_dir, folder)).items() if not sees]
+        if blind:
+            raise InputError(f"The workers {some(blind)} don't see {home()}. Set CRY_HOME to a folder that all share.")
+        others = [name for name, own in on_each_worker(cluster, code_fingerprint).items() if own != code_fingerprint()]
+        if others:
+            raise InputError(
+                f"The workers {some(others)} lack cry-experiments, or have another version. Install this one."
+            )
+    return workers

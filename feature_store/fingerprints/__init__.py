@@ -1,0 +1,1 @@
+"""Recognising copies of a recording."""

@@ -1,0 +1,1 @@
+"""Workers, files, plugins and the user's own code."""

@@ -1,0 +1,96 @@
+"""The one place where work is spread over processes and machines."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from joblib import cpu_count
+from joblib.externals.loky import ProcessPoolExecutor
+
+from feature_store.errors import InputError
+from feature_store.runtime.cluster import ClusterExecutor, cluster_size
+
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """So many single-threaded processes: on this machine, or those of a Dask cluster."""
+
+    count: int = 1
+    cluster: str | None = None
+
+    @classmethod
+    def of(cls, jobs: int | None, cluster: str | None = None) -> Self:
+        if jobs is not None and jobs < 1 and jobs != -1:
+            raise InputError(f"--jobs is {jobs}. Give 1 or more, or leave it out to use all cores.")
+        available = cluster_size(cluster) if cluster else cpu_count()
+        return cls(available if jobs in (None, -1) else jobs, cluster)
+
+    @property
+    def inline(self) -> bool:
+        """Whether work runs in this process, as it is submitted."""
+        return self.count == 1 and not self.cluster
+
+    def at_most(self, count: int) -> Self:
+        return replace(self, count=max(1, min(self.count, count)))
+
+    def start(self) -> Executor:
+        """To use in a `with` block."""
+        if self.cluster:
+            return ClusterExecutor(self.cluster)
+        return _Inline() if self.inline else _Processes(self.count)
+
+
+class _Inline(Executor):
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(function(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class _Processes(Executor):
+    """A crashed process fails the work in hand. Later work gets new processes."""
+
+    def __init__(self, count: int) -> None:
+        self._start = partial(
+            ProcessPoolExecutor, count, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+        self._pool = self._start()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        try:
+            return self._pool.submit(function, *args, **kwargs)
+        except BrokenExecutor:
+            self._pool = self._start()
+            return self._pool.submit(function, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
+def _follow_parent(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and exits if the parent is killed."""
+
+    def watch() -> None:
+        if os.name == "nt" and (process := multiprocessing.parent_process()):
+            process.join()  # Windows gives an orphan no new parent, but loky gives it a handle to wait on
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
