@@ -13,12 +13,12 @@ from sklearn.neural_network import MLPClassifier
 
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.loading import list_clips
 from cry_experiments.data.sources import locate
 from feature_store.audio import Stream
 from feature_store.segmenters._utterances import utterances
 from feature_store.segmenters.cries import NETWORK, Cries
 from tests.sounds import boundaries_within, ward
+from tests.support import list_clips
 
 WEIGHTS = {"donateacry": 1, "esc10 baby_cry": 1, "generated cries": 1, "emodb": 4, "esc10": 6, "generated others": 2}
 CRYING = ("donateacry", "esc10 baby_cry", "generated cries")

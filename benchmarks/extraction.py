@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import opensmile
 
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.data.readers import read_manifest_at
+from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.sources import locate
 from feature_store.audio import SAMPLE_RATE, decode
 
@@ -17,7 +17,7 @@ from feature_store.audio import SAMPLE_RATE, decode
 def plain_loop(data: str) -> Cost:
     with measured() as cost:
         smile = opensmile.Smile(opensmile.FeatureSet.IS13)
-        for path in read_manifest_at(locate(data).path).clips["path"]:
+        for path in read_corpus(locate(data).path).clips["path"]:
             smile.process_signal(decode(path), SAMPLE_RATE)
     return cost
 

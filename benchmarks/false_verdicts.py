@@ -14,8 +14,8 @@ from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import WIDENING
 from cry_experiments.models import load_model
-from cry_experiments.progress import results, table
 from cry_experiments.splitting.folds import make_folds
+from cry_experiments.tracking import results
 from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -80,7 +80,7 @@ def above_chance(shape: Shape, seed: int) -> tuple[bool, bool]:
             continue
         model = load_model("linear_svc", {})
         fits = [
-            fit_fold(FoldJob(model, split, fold), features) for fold in ([FINAL] if shape.test_size else split.folds)
+            fit_fold(FoldJob(model, split, fold), features) for fold in ([FINAL] if shape.test_size else split.numbers)
         ]
         scores = Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), split.kind).headline
         uar, low, _ = scores.uar

@@ -8,7 +8,6 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import list_clips, measure_clips
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.sources import locate
 from cry_experiments.home import home
@@ -17,6 +16,7 @@ from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.runtime.files import atomically, fingerprint
 from feature_store.runtime.workers import Workers
+from tests.support import list_clips
 
 HOP_SECONDS = 0.2
 

@@ -10,9 +10,8 @@ from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._lightning import without_denormals
-from cry_experiments.tracking.results import log_epoch
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.fitting import class_weights, fit, prepare
+from cry_experiments.training.fitting import prepare
 from cry_experiments.training.fold_jobs import FINAL
 
 EPOCHS = 5

@@ -12,7 +12,7 @@ from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import resolve_config
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.training.fitting import fit, prepare
+from cry_experiments.training.fitting import prepare
 
 EPOCHS = 5
 

@@ -1,7 +1,7 @@
 """What a run is asked to do: a preset, then a config file, then options, each overriding the last."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
@@ -30,6 +30,21 @@ def listed(names: str | Sequence[str] | None) -> list[str]:
     return list(cast(Sequence[str], _split_commas(names or [])))
 
 
+def name_among(key: str, names: Iterable[str]) -> str | None:
+    """Gives the name that a key stands for, in whatever letter case and with hyphens or underscores."""
+    return next((name for name in names if folded(name) == folded(key).replace("-", "_")), None)
+
+
+def spelt(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Gives the values under their proper names, and refuses a key that has none."""
+    named = {}
+    for key, value in values.items():
+        if (name := name_among(str(key), names)) is None:
+            raise unknown("setting", str(key), names)
+        named[name] = str(value) if isinstance(value, Path) else value
+    return named
+
+
 class Settings(BaseModel):
     """Named values that refuse a misspelt key."""
 
@@ -38,30 +53,15 @@ class Settings(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(cls.spelt(values))
+            return cls.model_validate(spelt(values, cls.names()))
         except ValidationError as error:
             problem = error.errors()[0]
             subject = f"{problem['loc'][0]} = '{problem['input']}': " if problem["loc"] else ""
             raise InputError(f"{subject}{problem['msg'].removeprefix('Value error, ')}.") from error
 
     @classmethod
-    def spelt(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The values under their fields' names, however the keys were typed."""
-        named = {}
-        for key, value in values.items():
-            name = cls.field_named(str(key))
-            if name is None:
-                raise unknown("setting", str(key), cls.names())
-            named[name] = str(value) if isinstance(value, Path) else value
-        return named
-
-    @classmethod
     def names(cls) -> list[str]:
         return list(cls.model_fields)
-
-    @classmethod
-    def field_named(cls, key: str) -> str | None:
-        return next((name for name in cls.names() if folded(name) == folded(key).replace("-", "_")), None)
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         return self.parse({**self.model_dump(), **values})
@@ -94,9 +94,12 @@ class Segmentation(Settings):
 
 class Config(Segmentation):
     format_version: int = FORMAT_VERSION
-    model: str = "tabnet"
-    data: str = "demo"
-    features: str | None = None
+    model: Any = "tabnet"
+    """A name, or an estimator."""
+    data: Any = "demo"
+    """A name, a path or a DataFrame."""
+    features: Any = None
+    """Names, or functions."""
     level: Literal["normalise", "keep"] | None = None
     label: str = "label"
     label_pattern: str | None = None
@@ -113,6 +116,14 @@ class Config(Segmentation):
     settings: dict[str, Any] = {}
     search_space: dict[str, Any] = {}
     grid: dict[str, list[Any]] | list[dict[str, Any]] = []
+
+    # These change no result, so a run's config.yaml leaves them out.
+    preset: str | None = Field(None, exclude=True)
+    fixed_settings: tuple[str, ...] = Field((), exclude=True)
+    jobs: int | None = Field(None, exclude=True)
+    cluster: str | None = Field(None, exclude=True)
+    device: str = Field("auto", exclude=True)
+    experiment: str | None = Field(None, exclude=True)
 
     @field_validator("level", mode="before")
     @classmethod
@@ -132,38 +143,50 @@ class Config(Segmentation):
     def segmented_by(self, segmentation: Segmentation) -> Self:
         return self.model_copy(update=segmentation.model_dump())
 
+    def options(self) -> dict[str, Any]:
+        """Gives those that are set, and that describe a single run."""
+        values = self.model_dump(mode="json", exclude={"format_version", "settings", "search_space", "grid"})
+        return {name: value for name, value in values.items() if value not in (None, [])}
+
     def to_yaml(self) -> str:
-        values = self.model_dump(mode="json", exclude_none=True, exclude={"search_space", "grid"})
+        values = {"format_version": FORMAT_VERSION, **self.options(), "settings": self.settings}
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def resolve_config(
-    model: str | None = None,
+    model: Any = None,
     *,
-    preset: str | None = None,
     config: str | Path | None = None,
     select: str | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Config:
-    if strange := [key for key in options if not Config.field_named(key)]:
-        raise InputError(f"{unknown('option', strange[0], Config.names())} A model's own go in settings={{...}}.")
     from_file = _read(Path(config)) if config else {}
-    if model and from_file.get("model", model) != model:
+    if isinstance(model, str) and from_file.get("model", model) != model and ":" not in model:
         raise InputError(f"{config} is for {from_file['model']}, not {model}. Train that model, or edit the file.")
-    model = model or from_file.get("model", Config().model)
-    given = options | {"model": model, "settings": {**(settings or {}), **({"select": select} if select else {})}}
+    settings = {**(settings or {}), **({"select": select} if select else {})}
+    given = _without_blanks(options | {"model": model, "settings": settings, "fixed_settings": tuple(settings)})
+    asked = {"model": Config().model} | from_file | given
+    preset = _read(_preset_file(str(asked["model"]), asked["preset"])) if "preset" in asked else {}
 
     merged: dict[str, Any] = {}
-    for layer in (_read(_preset_file(model, preset)) if preset else {}, from_file, _without_blanks(given)):
+    for layer in (preset, from_file, given):
         if "search_space" in layer:
             merged.pop("grid", None)
-        merged |= {**layer, "settings": merged.get("settings", {}) | layer.get("settings", {})}
+        own = {str(key).replace("-", "_"): value for key, value in layer.get("settings", {}).items()}
+        earlier = {key: value for key, value in merged.get("settings", {}).items() if not name_among(key, own)}
+        merged |= {**layer, "settings": earlier | own}
     return Config.parse(merged)
 
 
 def _preset_file(model: str, preset: str) -> Path:
-    files = {path.stem: path for path in (*(PRESETS / "any").glob("*.yaml"), *(PRESETS / model).glob("*.yaml"))}
+    files = {
+        path.stem: path
+        for path in (
+            *(PRESETS / "any").glob("*.yaml"),
+            *PRESETS.glob(f"{model}/*.yaml" if model.isidentifier() else "any/*.yaml"),
+        )
+    }
     if preset not in files:
         raise unknown(f"{model} preset", preset, files)
     return files[preset]
@@ -180,7 +203,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if str(version := values.get("format_version")).isdecimal():
             require_format("The file", int(str(version)), FORMAT_VERSION)
-        values = _without_blanks(Config.spelt(values))
+        values = _without_blanks(spelt(values, Config.names()))
         if version == "1":  # that format knew only clips at their own level
             values = {"level": "keep"} | values | {"format_version": FORMAT_VERSION}
         Config.parse(values)
@@ -190,4 +213,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value not in (None, "", "null", "~")}
+    return {key: value for key, value in values.items() if value is not None and not _is_null(value)}
+
+
+def _is_null(value: object) -> bool:
+    return isinstance(value, str) and value in ("", "null", "~")

@@ -6,6 +6,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from feature_store.errors import InputError
+from feature_store.runtime.workers import Workers
 from feature_store.store import FeatureStore
 
 
@@ -17,8 +18,8 @@ def home() -> Path:
     return folder
 
 
-def feature_store() -> FeatureStore:
-    return FeatureStore(home() / "features")
+def feature_store(workers: Workers = Workers()) -> FeatureStore:
+    return FeatureStore(home() / "features", workers)
 
 
 def checkpoints() -> Path:

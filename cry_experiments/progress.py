@@ -1,26 +1,26 @@
-"""Results go to standard output; progress and messages to standard error."""
+"""How a long job tells of its progress: through `logging`, which is silent until `show_progress` is called."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Column, Table
 
-results = Console(markup=False, highlight=False, emoji=False)
-messages = Console(markup=False, highlight=False, emoji=False, stderr=True)
-
-
-def say(message: str) -> None:
-    messages.print(message, soft_wrap=True)
+_logger = logging.getLogger("cry_experiments")
+_console = Console(markup=False, highlight=False, emoji=False, stderr=True)
+say, warn = _logger.info, _logger.warning
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    shown = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        shown.add_row(*(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row))
-    return shown
+class _AboveTheBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _console.print(record.getMessage(), soft_wrap=True)
+
+
+def show_progress(shown: bool = True) -> None:
+    """Shows messages and progress bars on standard error, as the command line does."""
+    _logger.handlers, _logger.propagate = [_AboveTheBars()] if shown else [], not shown
+    _logger.setLevel(logging.INFO if shown else logging.NOTSET)
 
 
 def progress_lines() -> Progress:
@@ -29,8 +29,9 @@ def progress_lines() -> Progress:
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
-        console=messages,
+        console=_console,
         speed_estimate_period=3600,
+        disable=not _logger.handlers,
     )
 
 
@@ -48,5 +49,5 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     try:
         yield advance
     finally:
-        if bar.tasks:
+        if bar.live.is_started:
             bar.stop()

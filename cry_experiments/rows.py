@@ -20,7 +20,7 @@ class Rows:
     labels: np.ndarray
     """Positions in `classes`."""
     groups: np.ndarray
-    """Rows that share a unit belong on one side of any further split."""
+    """Rows that share a group belong on one side of any further split."""
     classes: tuple[str, ...]
 
     @classmethod

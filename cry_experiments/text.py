@@ -82,3 +82,8 @@ def spreadsheet_csv(table: "pd.DataFrame") -> str:
 
     texts = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
     return table.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+
+
+def plain_markdown(text: str) -> str:
+    """MLflow shows descriptions as Markdown, in which a corpus's name could become a link or an image."""
+    return re.sub(r"[\\`*\[\]<>|]|\b_|_\b", r"\\\g<0>", text)

@@ -13,6 +13,14 @@ class UnusableAudioError(InputError):
     """A clip that has no meaningful features. The message is the reason."""
 
 
+class PastTheEndError(UnusableAudioError):
+    """A segment that starts after its recording's end."""
+
+
+class NotStorableError(Exception):
+    """A fitted model that can't be written without pickle. The message is the reason."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that isn't among the valid ones."""
     by_folded = {choice.casefold(): choice for choice in sorted(valid)}

@@ -1,4 +1,4 @@
-"""Measures files on all workers, and hands them over a few seconds' worth at a time."""
+"""Extracts from files on all workers, and hands them over a few seconds' worth at a time."""
 
 import socket
 import time
@@ -6,19 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from feature_store.audio import Span
-from feature_store.errors import InputError
-from feature_store.extractors import BaseExtractor
-from feature_store.measuring import Row, measure_file
+import numpy as np
+
+from feature_store.audio import MAX_SECONDS, Span, Stream, audible
+from feature_store.errors import InputError, PastTheEndError, UnusableAudioError
+from feature_store.extractors import BaseExtractor, Extractor, StreamExtractor
+from feature_store.parts import Recording
 from feature_store.runtime.files import file_digest
 from feature_store.runtime.workers import Workers
 
 Progress = Callable[[int, int], None]
 """Called with the number of files done and the number to do."""
 
-Batch = dict[str, Row | str]
+
+class Row(NamedTuple):
+    recording: Recording
+    values: np.ndarray
+
+
+Batch = dict[str, Row | UnusableAudioError]
 """By key: a row, or the reason why there is none."""
 
 _SECONDS_IN_A_BATCH = 3
@@ -34,37 +42,91 @@ class FileRequest(NamedTuple):
 
 
 def extract(
-    orders: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers, progress: Progress
+    requests: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers, progress: Progress
 ) -> Iterator[Batch]:
     batch: Batch = {}
     started = time.monotonic()
-    for done, rows in enumerate(_outcomes(orders, extractor, workers) if orders else (), start=1):
+    for done, rows in enumerate(_outcomes(requests, extractor, workers) if requests else (), start=1):
         batch |= rows
-        progress(done, len(orders))
-        if done == len(orders) or time.monotonic() - started > _SECONDS_IN_A_BATCH:
+        progress(done, len(requests))
+        if done == len(requests) or time.monotonic() - started > _SECONDS_IN_A_BATCH:
             yield batch
             batch, started = {}, time.monotonic()
 
 
-def _outcomes(orders: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers) -> Iterator[Batch]:
-    clips, size = sum(len(order.spans) or 1 for order in orders), sum(order.path.stat().st_size for order in orders)
-    workers = workers.at_most(len(orders)).at_most(max(clips // _CLIPS_WORTH_A_WORKER, size // _BYTES_WORTH_A_WORKER))
+def _outcomes(requests: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers) -> Iterator[Batch]:
+    clips, size = (
+        sum(len(request.spans) or 1 for request in requests),
+        sum(request.path.stat().st_size for request in requests),
+    )
+    workers = workers.at_most(len(requests)).at_most(max(clips // _CLIPS_WORTH_A_WORKER, size // _BYTES_WORTH_A_WORKER))
     in_flight = 1 if workers.inline else 4 * workers.count
-    waiting = iter(orders)
+    waiting = iter(requests)
     running: set[Future[Batch]] = set()
     with workers.start() as executor:
         while True:
-            running |= {executor.submit(_fill, order, extractor) for order in islice(waiting, in_flight - len(running))}
+            running |= {
+                executor.submit(_fill, request, extractor) for request in islice(waiting, in_flight - len(running))
+            }
             if not running:
                 return
             done, running = wait(running, return_when=FIRST_COMPLETED)
             yield from (outcome.result() for outcome in done)
 
 
-def _fill(order: FileRequest, extractor: BaseExtractor) -> Batch:
-    if not order.path.exists():  # as a reason to leave the clip out, it would depend on which worker was asked
-        raise InputError(f"{socket.gethostname()} doesn't see {order.path}. Workers need the audio at the same path.")
-    rows = measure_file(order.path, order.digest, extractor, order.spans)
-    if any(isinstance(row, Row) for row in rows.values()) and file_digest(order.path) != order.digest:
-        return dict.fromkeys(rows, "unreadable: it changed while it was being read")
+def _fill(request: FileRequest, extractor: BaseExtractor) -> Batch:
+    if not request.path.exists():  # as a reason to leave the clip out, it would depend on which worker was asked
+        raise InputError(f"{socket.gethostname()} doesn't see {request.path}. Workers need the audio at the same path.")
+    rows = _rows(request, extractor)
+    if any(isinstance(row, Row) for row in rows.values()) and file_digest(request.path) != request.digest:
+        return dict.fromkeys(rows, UnusableAudioError("unreadable: it changed while it was being read"))
     return rows
+
+
+def key_of(digest: str, span: Span | None) -> str:
+    return f"{digest}:{span.start:.3f}-{span.end:.3f}" if span else digest
+
+
+def _rows(request: FileRequest, extractor: BaseExtractor) -> Batch:
+    try:
+        if request.spans:
+            return dict(_segments(request, cast(Extractor, extractor)))
+        return {request.digest: _whole(request, extractor)}
+    except UnusableAudioError as error:
+        return dict.fromkeys(
+            [key_of(request.digest, span) for span in request.spans] or [request.digest], error.with_traceback(None)
+        )
+
+
+def _whole(request: FileRequest, extractor: BaseExtractor) -> Row:
+    if isinstance(extractor, StreamExtractor):
+        stream = Stream(request.path)
+        values, loudness = extractor.find(stream), np.nan
+    else:
+        stream = Stream(request.path, extractor.sample_rate, MAX_SECONDS)
+        samples = stream.whole()
+        values, loudness = cast(Extractor, extractor).extract(samples), _loudness(samples)
+    return Row(
+        Recording(request.digest, stream.digest, stream.seconds, stream.source_rate, stream.codec, loudness), values
+    )
+
+
+def _segments(request: FileRequest, extractor: Extractor) -> Iterator[tuple[str, Row | UnusableAudioError]]:
+    stream = Stream(request.path, extractor.sample_rate)
+    extracted = []
+    for span, samples in stream.excerpts(request.spans):
+        seconds = len(samples) / stream.rate
+        try:
+            if not seconds and span.end > span.start:
+                raise PastTheEndError(f"past the end: the recording lasts {stream.seconds:.2f} s")
+            extracted.append((span, extractor.extract(audible(samples, seconds)), seconds, _loudness(samples)))
+        except UnusableAudioError as error:
+            yield key_of(request.digest, span), error.with_traceback(None)  # which would hold the samples
+    for span, values, seconds, loudness in extracted:
+        key, audio = key_of(request.digest, span), key_of(stream.digest, span)
+        yield key, Row(Recording(key, audio, seconds, stream.source_rate, stream.codec, loudness), values)
+
+
+def _loudness(samples: np.ndarray) -> float:
+    """RMS level in dB below full scale."""
+    return float(20 * np.log10(samples.std()))

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from feature_store.audio import Span
 from feature_store.errors import InputError
-from feature_store.extractors import Extractor, load_extractor
+from feature_store.extractors import Extractor, is_users_function, load_extractor
+from feature_store.extractors._function import FunctionExtractor
 from feature_store.level import Level, Normalised
-from feature_store.measuring import Row, keys_of, measure_file
+from feature_store.runtime import user_code
 from feature_store.store import Features
 
 
@@ -29,6 +28,22 @@ class FeatureSet:
         if framewise and not (len(extractors) == 1 and extractors[0].framewise):
             raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
         return cls(extractors if level == "keep" else tuple(map(Normalised, extractors)), framewise)
+
+    @staticmethod
+    def spelling_of(features: Any) -> str:
+        """Gives the text for `parse`, from names, functions or a list of either."""
+        words = features if isinstance(features, list | tuple) else [features]
+        return ",".join(FunctionExtractor.of(own).spelling if callable(own) else str(own) for own in words)
+
+    @staticmethod
+    def trusted(spelling: str) -> str:
+        """Takes a stored model's features, and gives their spelling here if any function in it may be run."""
+        words = spelling.split(",")
+        for number, word in enumerate(words):
+            if is_users_function(word) and word not in user_code.GIVEN:
+                place, _, name = word.rpartition(":")
+                words[number] = f"{user_code.trusted_place(place, f'the function {word}')}:{name}"
+        return ",".join(words)
 
     def __str__(self) -> str:
         return ",".join(extractor.spelling for extractor in self.extractors)
@@ -58,10 +73,6 @@ class FeatureSet:
             extracted=min(max(each.extracted for each in stored), len(kept[0])),
         )
 
-    def measure(self, source: Path | bytes, spans: Sequence[Span] = ()) -> Features:
-        """One file or its segments, without a store."""
-        return self.join([_unstored(source, extractor, spans) for extractor in self.extractors])
-
     def _distinct(self, names: list[list[str]]) -> list[str]:
         return [f"{each.name}.{name}" for each, own in zip(self.extractors, names, strict=True) for name in own]
 
@@ -70,13 +81,3 @@ def _summed_up(frames: Features) -> Features:
     names = [f"{name}_{statistic}" for statistic in ("mean", "deviation") for name in frames.names]
     rows = [np.r_[clip.mean(axis=0), clip.std(axis=0)] for clip in map(np.asarray, frames.values)]
     return replace(frames, values=np.array(rows, np.float32).reshape(len(rows), len(names)), names=names)
-
-
-def _unstored(source: Path | bytes, extractor: Extractor, spans: Sequence[Span]) -> Features:
-    by_key = measure_file(source, "", extractor, spans)
-    outcomes = [by_key[key] for key in keys_of("", spans)]
-    rows, names = [row for row in outcomes if isinstance(row, Row)], extractor.feature_names()
-    arrays = [row.values for row in rows]
-    values = np.fromiter(arrays, object) if extractor.framewise else np.array(arrays, "f").reshape(-1, len(names))
-    reasons = {place: reason for place, reason in enumerate(outcomes) if isinstance(reason, str)}
-    return Features([row.recording for row in rows], values, names, reasons, len(rows))

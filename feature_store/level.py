@@ -40,4 +40,6 @@ class Normalised(Extractor):
         return self._extractor.feature_names()
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        return self._extractor(normalise(samples, self.sample_rate))
+        return self._extractor.extract(normalise(samples, self.sample_rate))
+
+    extract = __call__

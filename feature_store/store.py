@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from feature_store.audio import Span
-from feature_store.extraction import FileRequest, Progress, extract
+from feature_store.errors import UnusableAudioError
+from feature_store.extraction import FileRequest, Progress, Row, extract, key_of
 from feature_store.extractors import BaseExtractor
-from feature_store.measuring import Row, key_of
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
 from feature_store.runtime.files import file_digest, fingerprint
 from feature_store.runtime.workers import Workers
@@ -34,7 +34,7 @@ class Features:
     values: np.ndarray
     """A matrix or, for frames, a vector of what `np.asarray` makes matrices of."""
     names: list[str]
-    unusable: dict[int, str]
+    unusable: dict[int, UnusableAudioError]
     """The reasons, by the clips' positions."""
     extracted: int
 
@@ -62,25 +62,24 @@ class RowCollector:
 
 
 class FeatureStore:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, workers: Workers = Workers()) -> None:
+        self.root, self.workers = root, workers
 
     def folder(self, extractor: BaseExtractor) -> Path:
         return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
 
     def read(self, keys: Sequence[str], extractor: BaseExtractor, in_memory: bool = False) -> RowCollector:
-        gathering = RowCollector(keys, extractor.framewise, in_memory)
+        collector = RowCollector(keys, extractor.framewise, in_memory)
         for found in read_parts(self.folder(extractor)):
-            gathering.take(*found)
-            if not gathering.wanted:
+            collector.take(*found)
+            if not collector.wanted:
                 break
-        return gathering
+        return collector
 
     def features(
         self,
         clips: Sequence[Path | Clip],
         extractor: BaseExtractor,
-        workers: Workers = Workers(),
         progress: Progress = lambda done, total: None,
         in_memory: bool = False,
     ) -> Features:
@@ -94,8 +93,10 @@ class FeatureStore:
         missing = [asked[rows[0]] for rows in found.wanted.values() if rows[0] not in unusable]
         names = extractor.feature_names() if missing else []
 
-        for batch in extract(_orders(missing, digests, extractor.framewise), extractor, workers, progress):
-            unusable |= {row: why for key, why in batch.items() if isinstance(why, str) for row in found.wanted[key]}
+        for batch in extract(_requests(missing, digests, extractor.framewise), extractor, self.workers, progress):
+            unusable |= {
+                row: why for key, why in batch.items() if not isinstance(why, Row) for row in found.wanted[key]
+            }
             if rows := [row for row in batch.values() if isinstance(row, Row)]:
                 recordings, values = zip(*rows, strict=True)
                 part = Part(extractor.name, extractor.settings, names, list(recordings))
@@ -111,25 +112,25 @@ class FeatureStore:
         )
 
 
-def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, str]]:
+def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, UnusableAudioError]]:
     """Those of the files that can be read, and the reasons of those that can't."""
     digests, unreadable = {}, {}
     for path in paths:
         try:
             digests[path] = file_digest(path)
         except OSError as error:
-            unreadable[path] = f"unreadable: {error.strerror}"
+            unreadable[path] = UnusableAudioError(f"unreadable: {error.strerror}")
     return digests, unreadable
 
 
-def _orders(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[FileRequest]:
+def _requests(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[FileRequest]:
     """A file is read once for all of its segments, or again whenever their frames would take too much memory."""
-    orders: dict[tuple[Path, float | None], FileRequest] = {}
+    requests: dict[tuple[Path, float | None], FileRequest] = {}
     load: dict[Path, float] = defaultdict(float)
     for path, span, _ in clips:
         share = load[path] // _SECONDS_OF_FRAMES_AT_ONCE if span else None
-        order = orders.setdefault((path, share), FileRequest(path, digests[path], []))
+        request = requests.setdefault((path, share), FileRequest(path, digests[path], []))
         if span:
-            order.spans.append(span)
+            request.spans.append(span)
             load[path] += span.end - span.start if framewise else 0
-    return list(orders.values())
+    return list(requests.values())

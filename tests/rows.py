@@ -5,9 +5,10 @@ from copy import deepcopy
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.evaluation.task import Classification
 from cry_experiments.fit_context import FitContext
 from cry_experiments.rows import Rows
-from cry_experiments.training.fitting import fit, prepare
+from cry_experiments.training.fitting import fit_predictor
 
 
 def blobs(rows, classes=3, width=40, seed=0):
@@ -37,4 +38,4 @@ def _rows(features, labels):
 
 def fitted(model, rows, context=None):
     with threadpool_limits(1):
-        return fit(model, prepare(model, deepcopy(rows), context or FitContext()), context or FitContext())
+        return fit_predictor(model, Classification(rows.classes), deepcopy(rows), context or FitContext()).predictor

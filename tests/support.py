@@ -14,9 +14,10 @@ import pandas as pd
 import requests
 
 from cry_experiments.config import Config
+from cry_experiments.data import loading
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import build_corpus, list_clips, measure_clips
 from cry_experiments.data.sources import locate
+from cry_experiments.home import feature_store
 
 ROOT = Path(__file__).parents[1]
 CRY = [sys.executable, "-m", "cry_experiments"]
@@ -27,11 +28,13 @@ def run_cry(*arguments, **options):
 
 
 def load_corpus(data, framewise=False, **options):
-    config = Config.parse({"data": str(data), **options})
-    source = locate(config.data)
-    return build_corpus(
-        source, measure_clips(list_clips(source, config), replace(FeatureSpec.of(config), framewise=framewise))
-    )
+    config = Config.parse({"data": data, **options})
+    return loading.load_corpus(config, replace(FeatureSpec.of(config), framewise=framewise), feature_store())
+
+
+def list_clips(data, **options):
+    config = Config.parse(options)
+    return loading.labelled_clips(locate(data), config, FeatureSpec.of(config))
 
 
 def class_folders(cries, target):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from cry_experiments.cli.commands import app
+from cry_experiments.progress import show_progress
 from cry_experiments.text import without_passwords
 from feature_store.errors import InputError
 
@@ -24,6 +25,7 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would refuse most class names
         cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+    show_progress()
     arguments = _unquoted(sys.argv[1:]) if os.name == "nt" and "MLFLOW_RUN_ID" in os.environ else sys.argv[1:]
     try:
         app(_without_flag_values(arguments), prog_name="cry")

@@ -1,12 +1,9 @@
-"""The options that commands share, each declared once."""
+"""How the command line takes each parameter of the public functions."""
 
-import inspect
-import json
 import re
-import sys
-from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
+from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,16 +11,26 @@ import typer
 from feature_store.errors import InputError
 
 
+def _argument(kind: Any, description: str) -> Any:
+    return Annotated[kind, typer.Argument(help=description, show_default=False)]
+
+
+def _flag(name: str, description: str) -> Any:
+    return Annotated[bool, typer.Option(name, help=description)]
+
+
 def _option(kind: type, description: str, metavar: str | None = None) -> Any:
     return Annotated[kind | None, typer.Option(help=description, metavar=metavar, show_default=False)]
 
 
-_OPTIONS = {
+PARAMETERS = {
     "data": _option(
         str, "A folder, a manifest, a feature table, `pain`, `donateacry` or `demo` (the default).", "PATH"
     ),
     "features": _option(
-        str, "compare13, compare16, egemaps, prosody, whisper, mfcc or logmel, or several. Default: the model's.", "A,B"
+        str,
+        "compare13, compare16, egemaps, prosody, whisper, mfcc, logmel or file.py:function. Default: the model's.",
+        "A,B",
     ),
     "label": _option(str, "The column to predict. Default: label.", "COLUMN"),
     "label_pattern": _option(str, "Its first group is the label in a file's name; with a /, in its path.", "REGEX"),
@@ -43,66 +50,51 @@ _OPTIONS = {
     "select": _option(str, "Inside each fold: anova, correlation, infogain, cfs, ps, ps_mcgp or none.", "METHOD"),
     "preset": _option(str, "A named recipe for the model.", "NAME"),
     "config": _option(str, "A YAML file of options and settings, such as a run's config.yaml.", "FILE"),
-    "set": _option(list[str], "A model setting, such as epochs=50. `--epochs 50` does the same.", "KEY=VALUE"),
+    "settings": Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A model setting, such as epochs=50. `--epochs 50` does the same."
+        ),
+    ],
     "from_model": _option(str, "A stored network to train further.", "URI"),
     "seed": _option(int, "Default: 0. It doesn't change the folds.", "N"),
     "jobs": _option(int, "Processes to use. Default: all cores.", "N"),
     "cluster": _option(str, "A Dask scheduler whose workers do the work, such as tcp://HOST:8786.", "ADDRESS"),
     "device": _option(str, "auto (the default), cpu, cuda, cuda:N or mps.", "NAME"),
     "experiment": _option(str, "The MLflow experiment.", "NAME"),
+    "trials": Annotated[int | None, typer.Option(min=1, help="The study's total. Default: 30, or a whole grid.")],
+    "study": _option(str, "Its name, to resume it by. Default: MODEL-CORPUS.", "NAME"),
+    "timeout": Annotated[float | None, typer.Option(min=0, help="Start no trial after this many seconds.")],
+    "models": _option(str, "Default: the four classic classifiers and linear_svc.", "A,B"),
+    "selectors": _option(str, "Default: all of them.", "A,B"),
+    "name": _option(str, "Default: cry-classifier, or cry-demo for synthetic data.", "NAME"),
+    "out": _option(Path, "A new folder. Default: cry-segments.", "FOLDER"),
+    "port": Annotated[int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 5000.")],
+    "force": _flag("--force", "Make it the champion whatever its scores, or replace a file that exists."),
+    "distinct_subjects": _flag("--distinct-subjects", "Ids equal to the model's training subjects are other infants."),
+    "pictures": Annotated[bool, typer.Option(" /--no-pictures", help="Draw no spectrograms.", show_default=False)],
+    "csv": _flag("--csv", "Print CSV."),
+    "json": _flag("--json", "Print the result as JSON."),
+    "model": _argument(
+        str | None,
+        "tabnet, mlp, cnn, patternnet, linear_svc, logistic, rbf_svc, random_forest, boosting, knn, naive_bayes, tree, "
+        "random_subspace, majority, gmm_ubm or ivector; or your own estimator, as file.py:name.",
+    ),
+    "model_uri": _argument(str, "Such as models:/cry-classifier@champion."),
+    "paths": _argument(list[Path], "Audio files, folders or manifests; tables, for a model trained on one."),
+    "path": _argument(Path, "A .parquet or .csv file."),
+    "runs": _argument(list[str] | None, "Run ids. Default: all runs of the experiment."),
+    "run_id": _argument(str | None, "Default: the best run by cv_uar."),
 }
-CUTTING = ("segment", "window", "hop", "tier")
-FEATURES = ("features", "level", "use_columns", "ignore_columns")
-CORPUS = ("data", "label", "label_pattern", "classes", "subject_pattern", "confounds", *CUTTING)
-SPLIT = ("split", "folds", "test_size")
-WORKERS = ("jobs", "cluster")
-RUN = ("seed", *WORKERS, "device", "experiment")
-TRAINING = (*CORPUS, *FEATURES, *SPLIT, "select", "preset", "config", "set", *RUN)
-
-_AS_JSON = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def command(app: typer.Typer, *shared: str, name: str | None = None) -> Callable[[Callable[..., Any]], None]:
-    """Registers a function that returns an outcome. It receives those `shared` options that were given as keywords."""
-
-    def register(function: Callable[..., Any]) -> None:
-        def run(context: typer.Context, as_json: bool, **given: Any) -> None:
-            if "set" in shared:
-                # With no model named, the parser takes the first `--setting` for one.
-                first = [given.pop("model")] if (given.get("model") or "").startswith("--") else []
-                _refuse_misspelt_options(first + context.args, given)
-                given["settings"] = _settings(given.pop("set") or [], first + context.args)
-            with redirect_stdout(sys.stderr):  # MLflow prints links to its server
-                outcome = function(**{key: value for key, value in given.items() if value is not None})
-            if as_json:
-                print(json.dumps(outcome.as_json(), indent=2, default=str))
-            else:
-                outcome.show()
-            raise typer.Exit(outcome.exit_status)
-
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        own = [own for own in inspect.signature(function).parameters.values() if own.kind != own.VAR_KEYWORD]
-        parameters = [
-            *own,
-            *(inspect.Parameter(key, keyword, default=None, annotation=_OPTIONS[key]) for key in shared),
-            inspect.Parameter("as_json", keyword, default=False, annotation=_AS_JSON),
-            inspect.Parameter("context", keyword, annotation=typer.Context),
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        takes_settings = dict.fromkeys(["allow_extra_args", "ignore_unknown_options"], "set" in shared)
-        app.command(name or function.__name__, help=function.__doc__, context_settings=takes_settings)(run)
-
-    return register
-
-
-def _refuse_misspelt_options(extra: list[str], options: Iterable[str]) -> None:
+def refuse_misspelt_options(extra: list[str], options: Iterable[str]) -> None:
     for key in (word[2:].partition("=")[0] for word in extra if word.startswith("--")):
         if nearest := get_close_matches(key.replace("-", "_"), list(options), n=1, cutoff=0.8):
             raise InputError(f"Unknown option or setting '{key}'. Did you mean --{nearest[0].replace('_', '-')}?")
 
 
-def _settings(assignments: list[str], extra: list[str]) -> dict[str, str]:
+def parse_settings(assignments: list[str], extra: list[str]) -> dict[str, str]:
     """From `--set a=1`, and from `--a 1`, which is how `mlflow run -P a=1` arrives."""
     assignments = [part for text in assignments for part in re.split(r"[\s,]+(?=\w+=)", text.strip())]
     words = iter(extra)

@@ -26,7 +26,7 @@ _FULL_STOP = r"(?<=[^\s.])\s*[.。]\s*$"
 def annotate(manifest: Manifest, config: Config) -> Manifest:
     """Gives the labelled clips of the chosen classes, with the corpus's other columns as metadata."""
     clips = _with_donateacry_annotations(manifest.clips)
-    own = clips.columns.intersection(["clip", "path", "span"] if manifest.features is None else _OF_A_TABLE_ROW)
+    own = clips.columns.intersection(["clip", "path", "span"] if manifest.kind == "audio" else _OF_A_TABLE_ROW)
     label, names = folded(config.label), names_of(clips)
     for role, column, pattern in (
         ("label", label, config.label_pattern),

@@ -4,7 +4,11 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.data.groups import linked, recording_digests
+from cry_experiments.data.metadata import metadata_of
 from feature_store.fingerprints.near_copies import copy_groups
+
+AUDIO_DIGEST, RECORDING_DIGEST = "audio_sha256", "recording_sha256"
+"""Columns of an exported table."""
 
 
 def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
@@ -12,10 +16,13 @@ def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
 
     Recordings are compared, and not their segments, or one alarm would tie together all infants of a ward.
     """
-    recordings = recording_digests(clips["audio"])
+    recordings, exported = recording_digests(clips["audio"]), metadata_of(clips).get(AUDIO_DIGEST)
     if len(peaks):
         groups = peaks.index.to_series().groupby(np.array(copy_groups(list(peaks))))
         recordings = recordings.map(groups.transform("min"))
+    elif exported is not None and exported.all():  # the table's rows then get the folds that their audio does
+        own = metadata_of(clips).get(RECORDING_DIGEST, recording_digests(exported))
+        recordings, clips = own.groupby(linked(own, recordings)).transform("min"), clips.assign(audio=exported)
     elif "file" in clips:
         recordings = linked(recordings, clips["file"])
     files = clips.get("file", clips.index.to_series())

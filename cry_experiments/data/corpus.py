@@ -5,35 +5,32 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.feature_columns import in_opensmile_set, matching
+from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import bare_id
+from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.sources import Source
-from cry_experiments.text import folded, in_order
+from cry_experiments.text import count, folded, in_order, some
 from feature_store.runtime.files import fingerprint
 
 
-@dataclass(frozen=True)
-class Corpus:
-    source: Source
-    clips: pd.DataFrame
-    """`clip`, `label`, `subject`, `partition`, `fold`, `audio` (a digest), and those of `with_recordings`.
+@dataclass(frozen=True, kw_only=True)
+class Corpus(Manifest):
+    """Its clips have a `label`, `subject`, `partition` and `fold`, the `recording` that copies share, and a `group`.
 
-    Segments also have a `file` and a `span`.
-    Only content decides the order. The index gives each clip's row in `features`.
+    Only their content decides their order.
     """
+
+    source: Source
+    spec: FeatureSpec
+    """Gives exactly these features again."""
     conflicting: pd.DataFrame
     """Clips that are left out because the same audio has another label."""
-    features: np.ndarray
-    feature_names: list[str]
-    feature_set: str
     peaks: pd.Series
-    """By the digest of each recording, what its near-copies are recognised by."""
-    skipped: list[Skipped]
-    notes: list[str]
-    statistics: np.ndarray | None = None
-    """The `RecordingStatistics` at each row of `features`. A feature table has none."""
-    unvetted_columns: tuple[str, ...] = ()
-    """The features of a table that could be anything, such as a clinical score."""
+    """By the digest of each recording, what its near-copies are recognised by. A table has none."""
+    statistics: np.ndarray
+    """The `RecordingStatistics` at each row of `features`. A table has none."""
 
     @property
     def classes(self) -> list[str]:
@@ -49,8 +46,31 @@ class Corpus:
         described = zip(clips["audio"], clips["label"].map(folded), clips["subject"].map(bare_id), strict=True)
         return fingerprint(sorted(described))
 
-    def census(self) -> pd.DataFrame:
-        """For each class, its number of clips and its subjects' names."""
-        by_class = self.clips.groupby("label")["subject"]
-        subjects = by_class.agg(lambda names: sorted(set(names) - {""}))
-        return pd.DataFrame({"clips": by_class.size(), "subjects": subjects}).loc[self.classes]
+    @property
+    def unvetted_columns(self) -> list[str]:
+        """The features of a table that could be anything, such as a clinical score."""
+        if self.kind == "audio":
+            return []
+        names = self.feature_names
+        return np.array(names)[~in_opensmile_set(names) & ~matching(names, self.spec.use_columns)].tolist()
+
+    def all_notes(self, skipped: list[Skipped]) -> list[str]:
+        """Gives what every report says about the corpus, and about the clips that a run left out."""
+        notes = ["This corpus is synthetic: its scores say nothing about real cries."] if self.source.synthetic else []
+        if skipped:
+            listed = some(f"{clip} ({reason})" for clip, reason in skipped)
+            notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
+        if self.has_subjects and not self.clips["subject"].duplicated().any():
+            notes.append("Each subject has one clip, so it can't be checked that they are different infants.")
+        return notes + self.notes
+
+    def census(self) -> str:
+        """Describes its size and its classes, with some subjects of each for the user to check."""
+        subjects = count(len(set(self.clips["subject"]) - {""}), "known subject")
+        features = f"{count(len(self.feature_names), 'feature')} ({self.spec.features})"
+        lines = [f"{self.source.title}: {count(len(self.clips), 'clip')} from {subjects}, {features}"]
+        for name in self.classes:
+            own = self.clips["subject"][self.clips["label"] == name]
+            names = [each if len(each) <= 14 else f"{each[:6]}…{each[-6:]}" for each in sorted(set(own) - {""})]
+            lines.append(f"  {name}: {count(len(own), 'clip')}" + (f" from {some(names)}" if names else ""))
+        return "\n".join(lines)

@@ -1,6 +1,7 @@
-"""What a reader finds, before and after its audio is opened."""
+"""The clips that a reader finds, with whatever is known of them so far."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,23 +12,19 @@ from cry_experiments.data.skipped import Skipped
 @dataclass(frozen=True)
 class Manifest:
     clips: pd.DataFrame
-    """`clip` (its name in the corpus) and `path`, then any annotations as text, with "" where one is unknown."""
+    """`clip` (its name in the corpus) and `path`, then any annotations as text, with "" where one is unknown.
+
+    Segments also have a `span` and the `file` that they are from. Extraction adds `audio`, a digest of the sound.
+    """
     skipped: list[Skipped] = field(default_factory=list)
-    features: np.ndarray | None = None
-    """From a feature table. Its clips have a `position` here in place of a `path`."""
+    notes: list[str] = field(default_factory=list)
+    kind: Literal["audio", "table"] = "audio"
+    features: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    """After extraction, the row at each clip's index. A table has them from the start, at each clip's `position`."""
     feature_names: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    extracted: int = 0
+    """How many of the clips were not in the feature store yet."""
 
-
-@dataclass(frozen=True)
-class Measured:
-    """A listing's usable clips, indexed by their rows in `features`, each with a digest of its `audio`."""
-
-    clips: pd.DataFrame
-    features: np.ndarray
-    feature_names: list[str]
-    feature_set: str
-    skipped: list[Skipped]
-    extracted: int
-    notes: list[str] = field(default_factory=list)
-    unvetted_columns: tuple[str, ...] = ()
+    @property
+    def is_segmented(self) -> bool:
+        return "span" in self.clips

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from cry_experiments.data.marks import label_files
+from cry_experiments.data.named.synthetic import MARKER
 from cry_experiments.text import count, folded, some
 from feature_store.audio.files import files_in
 
@@ -13,7 +14,7 @@ _KINDS_SHOWN = 12
 
 def other_files(folder: Path, used: Iterable[Path]) -> list[Path]:
     """The files at any depth that are neither in `used` nor named as a label file of one of those."""
-    taken = {path.absolute() for path in used}
+    taken = {path.absolute() for path in [*used, folder / MARKER]}
     names = {(path.parent, folded(name)) for path in taken for name in (path.name, path.stem)}
     return [
         file
@@ -28,5 +29,5 @@ def other_files_notes(files: Collection[Path]) -> list[str]:
     if not files:
         return []
     kinds = Counter(file.suffix.lower() or "without an extension" for file in files).most_common()
-    subject_counts = some((f"{number:,} {kind}" for kind, number in kinds), _KINDS_SHOWN)
-    return [f"{count(len(files), 'other file')} {'was' if len(files) == 1 else 'were'} not read: {subject_counts}."]
+    counts = some((f"{number:,} {kind}" for kind, number in kinds), _KINDS_SHOWN)
+    return [f"{count(len(files), 'other file')} {'was' if len(files) == 1 else 'were'} not read: {counts}."]

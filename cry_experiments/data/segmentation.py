@@ -1,4 +1,4 @@
-"""Cuts a listing's recordings into the clips that get a row each."""
+"""Cuts a manifest's recordings into the clips that get a row each."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,17 +8,16 @@ import pandas as pd
 
 from cry_experiments.config import Segmentation
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.skipped import NoCry, PastTheEnd, Skipped
+from cry_experiments.data.skipped import NoCry, PastTheEnd, Skipped, unusable
 from cry_experiments.data.stored import stored
 from cry_experiments.data.times import segment_name
 from cry_experiments.text import count, some
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
-from feature_store.measuring import PAST_THE_END
-from feature_store.runtime.workers import Workers
 from feature_store.segmenters import EVERYWHERE, Segmenter
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.windows import Windows
+from feature_store.store import FeatureStore
 
 LONG_SECONDS = 60
 NO_CRY = "no cry"
@@ -32,11 +31,11 @@ def segmenter_of(segmentation: Segmentation) -> Segmenter | None:
     return Cries() if segmentation.segment == "cries" else None
 
 
-def cut(manifest: Manifest, segmentation: Segmentation, workers: Workers) -> Manifest:
+def cut(manifest: Manifest, segmentation: Segmentation, store: FeatureStore) -> Manifest:
     """If any clip is a segment, each gets the `file` that it is from, and a segment's name says where."""
     if segmenter := segmenter_of(segmentation):
-        manifest = _found(manifest, segmenter, workers)
-    elif segmentation.segment == "given" or "span" in manifest.clips:
+        manifest = _found(manifest, segmenter, store)
+    elif segmentation.segment == "given" or manifest.is_segmented:
         manifest = _without_long_recordings(manifest)
     elif segmentation.segment != "none":
         manifest = _unless_mostly_long(manifest)
@@ -48,11 +47,11 @@ def cut(manifest: Manifest, segmentation: Segmentation, workers: Workers) -> Man
     return replace(manifest, clips=clips.assign(file=clips["clip"], clip=names))
 
 
-def _found(manifest: Manifest, segmenter: Segmenter, workers: Workers) -> Manifest:
+def _found(manifest: Manifest, segmenter: Segmenter, store: FeatureStore) -> Manifest:
     """Where a corpus gives segments, they are cut further."""
     clips = manifest.clips.reset_index(drop=True)
-    found = stored(clips[["path"]], segmenter, workers, "Cutting", in_memory=True)
-    skipped = [Skipped(clips["clip"][row], reason) for row, reason in found.unusable.items()]
+    found = stored(clips[["path"]], segmenter, store, "Cutting", in_memory=True)
+    skipped = unusable(clips, found.unusable)
     clips = clips.drop(list(found.unusable))
     given = clips.get("span", [None] * len(clips))
     spans = [segmenter.segments(own, within or EVERYWHERE) for own, within in zip(found.values, given, strict=True)]
@@ -60,7 +59,7 @@ def _found(manifest: Manifest, segmenter: Segmenter, workers: Workers) -> Manife
     if isinstance(segmenter, Cries):
         skipped += [NoCry(name, f"{NO_CRY}: none was found in it") for name in empty]
     else:
-        skipped += [PastTheEnd(name, f"{PAST_THE_END} of its recording") for name in empty]
+        skipped += [PastTheEnd(name, "past the end of its recording") for name in empty]
     clips = clips.assign(span=pd.Series(spans, clips.index, object)).explode("span").dropna(subset="span")
     return replace(manifest, clips=clips, skipped=manifest.skipped + skipped)
 

@@ -1,14 +1,19 @@
 """What `--data` refers to."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
+from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named import donateacry, pain, synthetic
+from cry_experiments.data.readers import read_corpus
+from cry_experiments.data.readers.table import manifest_of
+from cry_experiments.data.tables.files import table_of
 from cry_experiments.home import home
 from feature_store.errors import InputError
 
-Paths = str | Path | Iterable[str | Path]
+_DATA_FRAME = "DataFrame"
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,13 @@ class Source:
     path: Path
     data: str
     """The value of `--data` that finds it from any folder."""
+    frame: pd.DataFrame | None = None
+
+    def read(self, label: str | None) -> Manifest:
+        """`label` is the column that is to be predicted, or None if no label is needed."""
+        if self.frame is None:
+            return read_corpus(self.path, label)
+        return manifest_of(replace(table_of(self.frame, self.path, label or "label"), label=label))
 
     @property
     def synthetic(self) -> bool:
@@ -27,7 +39,14 @@ class Source:
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
 
-def locate(data: str) -> Source:
+def locate(data: str | Path | pd.DataFrame) -> Source:
+    if isinstance(data, pd.DataFrame):
+        return Source(_DATA_FRAME, Path.cwd() / _DATA_FRAME, _DATA_FRAME, data)
+    if not isinstance(data, str | Path):
+        raise InputError(
+            f"`data` takes a path, the name of a corpus or a DataFrame, and this is a {type(data).__name__}."
+        )
+    data = str(data)
     if data == "demo":
         return Source(data, synthetic.demo(home() / "corpora" / "demo-1"), data)
     if data == "donateacry":
@@ -39,7 +58,3 @@ def locate(data: str) -> Source:
         raise InputError(f"{path} doesn't exist. --data takes a folder, a table, `pain`, `donateacry` or `demo`.")
     name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "manifest" else path.stem
     return Source(name, path, str(path))
-
-
-def as_paths(arguments: Iterable[Paths]) -> list[Path]:
-    return [Path(path).expanduser() for own in arguments for path in ([own] if isinstance(own, str | Path) else own)]

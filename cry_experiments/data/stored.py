@@ -3,26 +3,22 @@
 import pandas as pd
 
 from cry_experiments.data.groups import recording_digests
-from cry_experiments.home import feature_store
 from cry_experiments.progress import progress_bar
 from cry_experiments.text import some
 from feature_store.errors import InputError
 from feature_store.extractors import BaseExtractor, StreamExtractor
-from feature_store.runtime.workers import Workers
-from feature_store.store import Clip, Features
+from feature_store.store import Clip, Features, FeatureStore
 
 
-def of_recordings(clips: pd.DataFrame, listener: StreamExtractor, workers: Workers, title: str) -> pd.Series:
-    """Gives what the listener finds in each whole recording, by the digest of its audio. A feature table has none."""
-    if "path" not in clips:
-        return pd.Series(dtype=object)
+def of_recordings(clips: pd.DataFrame, extractor: StreamExtractor, store: FeatureStore, title: str) -> pd.Series:
+    """Gives what the extractor finds in each whole recording, by the digest of its audio."""
     files = (
         clips[["path"]]
         .assign(digest=recording_digests(clips["file_sha256"]))
         .set_axis(recording_digests(clips["audio"]))
     )
     files = files[~files.index.duplicated()].sort_index()
-    found = stored(files, listener, workers, title, in_memory=True)
+    found = stored(files, extractor, store, title, in_memory=True)
     if found.unusable:
         changed = some(files["path"].iloc[list(found.unusable)])
         raise InputError(f"These files changed while they were being read: {changed}. Try again.")
@@ -30,10 +26,10 @@ def of_recordings(clips: pd.DataFrame, listener: StreamExtractor, workers: Worke
 
 
 def stored(
-    clips: pd.DataFrame, measure: BaseExtractor, workers: Workers, title: str, in_memory: bool = False
+    clips: pd.DataFrame, extractor: BaseExtractor, store: FeatureStore, title: str, in_memory: bool = False
 ) -> Features:
     """What is missing is computed, behind a progress bar with the `title`."""
     spans, digests = (clips.get(name, [None] * len(clips)) for name in ("span", "digest"))
     asked = list(map(Clip, clips["path"], spans, digests))
     with progress_bar(title) as advance:
-        return feature_store().features(asked, measure, workers, advance, in_memory)
+        return store.features(asked, extractor, advance, in_memory)

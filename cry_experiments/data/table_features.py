@@ -1,32 +1,31 @@
 """A feature table's rows and columns, made fit to learn from."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.data.feature_columns import in_opensmile_set, matching, reasons_against
-from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.manifest import Manifest, Measured
+from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.metadata import metadata_of
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.times import file_of
 from cry_experiments.text import count, some
 from feature_store.errors import InputError
 
-TABLE = "table"
-"""The feature set of a corpus, or a model, whose features came in a table."""
-NO_AUDIO = "This model was trained on a table and doesn't know how its features were made, so it can't take audio."
-
 _NAMES_TO_LIST = 30
 
 
-def measure_table(manifest: Manifest, features: np.ndarray, spec: FeatureSpec) -> Measured:
-    """Takes the columns that a stored model needs, or else all that may be features."""
-    names = pd.Index(manifest.feature_names)
-    positions = manifest.clips["position"].to_numpy()
-    wanted, notes = (spec.columns, []) if spec.columns else _choose_columns(manifest, features[positions], spec)
+def with_columns(manifest: Manifest, wanted: list[str]) -> Manifest:
+    """Gives the table's usable rows with just these features, each with a digest that stands for its `audio`."""
+    names, positions, features = (
+        pd.Index(manifest.feature_names),
+        manifest.clips["position"].to_numpy(),
+        manifest.features,
+    )
     if missing := [name for name in wanted if name not in names]:
         raise InputError(f"The table lacks {count(len(missing), 'feature')} that the model needs: {some(missing)}.")
     values = features[np.ix_(positions, names.get_indexer(wanted))] + np.float32(0)  # so that -0 hashes as 0
@@ -38,31 +37,23 @@ def measure_table(manifest: Manifest, features: np.ndarray, spec: FeatureSpec) -
         Skipped(clip, "empty: its features are all missing or all zero") for clip in manifest.clips["clip"][empty]
     ]
     clips = manifest.clips.assign(audio=[hashlib.sha256(row.tobytes()).hexdigest() for row in values])
-    files = manifest.clips["row_name"].map(file_of)
+    files = clips["row_name"].map(file_of)
     owner = clips.get("subject", pd.Series("", clips.index)).map(subject_key)  # infants' files are often numbered alike
     if (files != "").any() and (files[files != ""].duplicated().any() or files.ne(clips["row_name"]).any()):
         shared = owner.groupby(files.to_numpy()).transform("nunique") > 1
         clips["file"] = files.mask(shared, files + " of " + owner).mask(files == "", clips["clip"])
     clips = clips[~empty].reset_index(drop=True)
-    vetted = in_opensmile_set(wanted) | matching(wanted, spec.use_columns, list(names))
-    return Measured(
-        clips,
-        values[~empty] if empty.any() else values,
-        wanted,
-        TABLE,
-        manifest.skipped + skipped,
-        0,
-        manifest.notes + notes,
-        tuple(np.array(wanted)[~vetted].tolist()),
-    )
+    kept = values[~empty] if empty.any() else values
+    return replace(manifest, clips=clips, skipped=manifest.skipped + skipped, features=kept, feature_names=wanted)
 
 
-def _choose_columns(manifest: Manifest, values: np.ndarray, spec: FeatureSpec) -> tuple[list[str], list[str]]:
+def choose_columns(manifest: Manifest, use: Sequence[str], ignore: Sequence[str]) -> tuple[list[str], list[str]]:
     """Gives the features, and notes that name them and the columns that are left out."""
+    values = manifest.features[manifest.clips["position"].to_numpy()]
     names = manifest.feature_names
-    insisted = matching(names, spec.use_columns)
+    insisted = matching(names, use)
     reasons = {reason: marks & ~insisted for reason, marks in reasons_against(names, values, manifest.clips).items()}
-    ignored = matching(names, spec.ignore_columns, list(metadata_of(manifest.clips)))
+    ignored = matching(names, ignore, list(metadata_of(manifest.clips)))
     reasons = {"--ignore-columns or --confounds names them": ignored} | reasons
     why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), names)
     notes = [

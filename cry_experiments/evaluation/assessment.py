@@ -10,8 +10,9 @@ import pandas as pd
 from cry_experiments.evaluation.confounds import Shortcut, shortcuts_of
 from cry_experiments.evaluation.findings import FEW_SUBJECTS
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.predictions import ANY_FEATURE, PARTS, by_recording, classes_of, part_of
+from cry_experiments.evaluation.predictions import ANY_FEATURE, PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.task import Task, by_recording, task_of
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.text import count, some
 
@@ -35,17 +36,21 @@ class Assessment:
     doubt: str | None = None
     """Why the subject ids may not keep infants apart."""
 
+    @property
+    def task(self) -> Task:
+        return task_of(self.predictions)
+
     @cached_property
     def parts(self) -> dict[str, Scores]:
         present = set(self.predictions["part"])
-        return {part: Scores(part_of(self.predictions, part)) for part in PARTS if part in present}
+        return {part: self.task.scores(part_of(self.predictions, part)) for part in PARTS if part in present}
 
     @cached_property
     def recordings(self) -> dict[str, Scores]:
         """The held-out parts again, with one answer for each recording, if their clips are segments."""
         held_out = [part for part in ("cv", "test") if part in self.parts and "file" in self.predictions]
         answers = {part: by_recording(self.parts[part].predictions) for part in held_out}
-        return {part: Scores(own) for part, own in answers.items() if own["label"].nunique() > 1}
+        return {part: self.task.scores(own) for part, own in answers.items() if own["label"].nunique() > 1}
 
     @property
     def headline_part(self) -> str:

@@ -13,18 +13,15 @@ ANY_FEATURE = "feature "
 
 
 def prediction_rows(
-    clips: pd.DataFrame, part: str | np.ndarray, probabilities: np.ndarray, known: Sequence[str], classes: Sequence[str]
+    clips: pd.DataFrame, part: str | np.ndarray, answers: pd.DataFrame, columns: Sequence[str]
 ) -> pd.DataFrame:
-    """`probabilities` has a column for each class `known` to the predictor. The corpus's other `classes` get 0."""
-    by_class = pd.DataFrame(probabilities, clips.index, list(known)).reindex(columns=classes, fill_value=0.0)
+    """`answers` has a row for each clip. Any of the `columns` that it lacks, a class that its fit never saw, gets 0."""
+    answers = answers.set_axis(clips.index)
     rows = clips.filter(["clip", "file", "subject", "group"]).assign(
-        part=part,
-        fold=clips["fold"].astype("Int64"),
-        label=clips["label"],
-        predicted=np.asarray(known)[probabilities.argmax(axis=1)],
+        part=part, fold=clips["fold"].astype("Int64"), label=clips["label"], predicted=answers["label"]
     )
     rows["fold"] = rows["fold"].where(rows["part"] == "cv")
-    return rows.join([by_class.add_prefix("p_"), clips.filter(regex=f"^{SHORTCUT}")])
+    return rows.join([answers.reindex(columns=columns, fill_value=0.0), clips.filter(regex=f"^{SHORTCUT}")])
 
 
 def classes_of(predictions: pd.DataFrame) -> list[str]:
@@ -33,13 +30,3 @@ def classes_of(predictions: pd.DataFrame) -> list[str]:
 
 def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:
     return predictions[predictions["part"] == part]
-
-
-def by_recording(segments: pd.DataFrame) -> pd.DataFrame:
-    """A row for each file whose segments have one label, with the mean of their probabilities."""
-    segments = segments[segments.groupby("file")["label"].transform("nunique") == 1]
-    classes = classes_of(segments)
-    columns = [f"p_{name}" for name in classes]
-    grouped = segments.groupby(["file", "label"], as_index=False)
-    rows = grouped.agg(dict.fromkeys(["subject", "group", "fold"], "first") | dict.fromkeys(columns, "mean"))
-    return rows.assign(predicted=np.asarray(classes)[rows[columns].to_numpy().argmax(axis=1)])

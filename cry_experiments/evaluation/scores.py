@@ -1,5 +1,6 @@
 """The scores of one part of the predictions."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -93,10 +94,11 @@ class Scores:
 
     def roc(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """False and true positive rates of one class against the rest, as the threshold falls."""
-        positive = self.predictions["label"] == name
-        counts = pd.DataFrame({"false": ~positive, "true": positive}).groupby(-self.predictions[f"p_{name}"]).sum()
-        rates = np.vstack([[0, 0], counts.cumsum() / counts.sum().clip(lower=1)])
-        return rates[:, 0], rates[:, 1]
+        from sklearn.metrics import roc_curve  # slow, and a served model draws no curves
+
+        with warnings.catch_warnings(action="ignore"):  # a part may have one class alone
+            false, true, _ = roc_curve(self.predictions["label"] == name, self.predictions[f"p_{name}"])
+        return np.nan_to_num(false), np.nan_to_num(true)
 
     def metrics(self, part: str) -> dict[str, float]:
         overall = {

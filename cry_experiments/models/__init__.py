@@ -1,22 +1,39 @@
-"""Models. Each public file here defines `MODEL`, and its name is the one that `cry train` takes."""
+"""Models. Each public file of the three families defines `MODEL`, and its name is the one that `cry train` takes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cry_experiments.models.base import Model, Range, TrainingData, Weights
+from cry_experiments.config import name_among
+from cry_experiments.models.base import Model
 from feature_store.errors import unknown
-from feature_store.runtime.plugins import load_plugin
+from feature_store.runtime import user_code
+from feature_store.runtime.plugins import installed, load_plugin, plugin_names
 
-__all__ = ["Model", "Range", "TrainingData", "Weights", "changed_alike", "load_model"]
+ENTRY_POINTS = "cry_experiments.models"
+_FAMILIES = [f"{__name__}.{family}" for family in ("classic", "neural", "speaker")]
 
 
-def load_model(name: str, settings: Mapping[str, Any]) -> Model:
-    return load_plugin(__name__, "model", name).MODEL.parse(settings)
+def model_names() -> list[str]:
+    """Gives those that are built in."""
+    return sorted(name for family in _FAMILIES for name in plugin_names(family))
+
+
+def load_model(model: Any, settings: Mapping[str, Any]) -> Model:
+    """Takes a built-in or installed model's name, the user's `file.py:name`, or a scikit-learn estimator."""
+    is_name = isinstance(model, str)
+    if is_name and ":" not in model and (model in model_names() or model not in installed(ENTRY_POINTS)):
+        return load_plugin(_FAMILIES, "model", model, ENTRY_POINTS).MODEL.parse(settings)
+    from cry_experiments.models.user_estimator import UserEstimator  # it imports scikit-learn, which is slow
+
+    if not is_name:
+        return UserEstimator.of(model).changed(settings)
+    found = user_code.find(model) if ":" in model else installed(ENTRY_POINTS)[model].load()
+    return UserEstimator.of(found, user_code.absolute(model)).changed(settings)
 
 
 def with_settings(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Model]:
     """Gives each setting to those of the models that have it."""
     for key in settings:
-        if not any(model.field_named(key) for model in models):
-            raise unknown("setting", key, {name for model in models for name in model.names()})
-    return [model.changed({key: settings[key] for key in settings if model.field_named(key)}) for model in models]
+        if not any(name_among(key, model.settings) for model in models):
+            raise unknown("setting", key, {name for model in models for name in model.settings})
+    return [own.changed({key: settings[key] for key in settings if name_among(key, own.settings)}) for own in models]

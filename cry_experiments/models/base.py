@@ -1,24 +1,36 @@
 """The interface that every model has."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from safetensors.numpy import load_file, save
 
 from cry_experiments.config import Settings
 from cry_experiments.fit_context import FitContext
 from cry_experiments.rows import Rows
 from cry_experiments.selection import Selection
 from feature_store.errors import InputError
+from feature_store.runtime.files import atomically
 
-Weights = dict[str, np.ndarray]
-"""All that a model learns. Plain arrays cross processes, and are stored without pickle."""
+Weights = dict[str, Any]
+"""All that a model learns: plain arrays, which will open in any later release, or else a fitted estimator."""
 
 PREPROCESSING = ("scale", "clip", *Selection.model_fields)
 """The settings that only a model of one row for each clip has."""
+
+
+_APPLYING: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "keep": ("select", lambda method: method not in ("none", "ps")),
+    **{name: ("select", lambda method: method == "ps_mcgp") for name in PREPROCESSING if name.startswith("mcgp_")},
+    **dict.fromkeys(("decay", "decay_epochs"), ("schedule", lambda schedule: schedule == "step")),
+    "monitor": ("patience", bool),
+}
+"""For some settings, the other setting that decides whether they apply."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,33 @@ class Model(Selection):
         return type(self).__module__.rpartition(".")[2]
 
     @property
+    def short_name(self) -> str:
+        return self.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @property
+    def settings_that_apply(self) -> dict[str, Any]:
+        """Leaves out those of a selector or a schedule that isn't in use."""
+        settings = self.settings
+        return {
+            name: value
+            for name, value in settings.items()
+            if name not in _APPLYING or _APPLYING[name][1](settings.get(_APPLYING[name][0]))
+        }
+
+    def own_search_space(self) -> Mapping[str, Range | list[Any]]:
+        return self.search_space
+
+    def save_weights(self, weights: Weights, folder: Path) -> None:
+        save_arrays(weights, folder / "weights.safetensors")
+
+    def load_weights(self, folder: Path) -> Weights:
+        return load_file(folder / "weights.safetensors")
+
+    @property
     def share_to_validate(self) -> float:
         """The share of training subjects to set aside as `Task.validation`."""
         return 0
@@ -119,6 +158,11 @@ class Model(Selection):
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
         """How far each feature moves the scores of these rows, if the model can tell."""
         return None
+
+
+def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    with atomically(path) as temporary:
+        temporary.write_bytes(save({name: np.array(array, order="C") for name, array in arrays.items()}))
 
 
 def vote_logits(votes: np.ndarray) -> np.ndarray:

@@ -1,12 +1,16 @@
-"""The fitted predictor. The same class is scored, stored and served."""
+"""What has been learnt from rows of features: their preprocessing, a model's weights, and its calibration."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import numpy as np
-from scipy.special import softmax
+import pandas as pd
+from safetensors.numpy import load_file
 
-from cry_experiments.models import Model, Weights
-from cry_experiments.pipeline.preprocessing import Preprocessing, Preprocessor
+from cry_experiments.evaluation.task import Task
+from cry_experiments.models.base import Model, Weights, save_arrays
+from cry_experiments.pipeline.preprocessing import Preprocessing, Preprocessor, preprocessing_of
 from cry_experiments.rows import FeatureRows, in_blocks
 
 _ROWS_AT_ONCE = 512
@@ -17,16 +21,29 @@ class Predictor:
     model: Model
     preprocessor: Preprocessing
     weights: Weights
-    classes: tuple[str, ...]
+    task: Task
     temperature: float = 1.0
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return self.probabilities_at(features, np.arange(len(features)))
-
-    def probabilities_at(self, features: FeatureRows, rows: np.ndarray) -> np.ndarray:
+    def answers(self, features: FeatureRows, rows: np.ndarray) -> pd.DataFrame:
+        """Gives the task's answer for each of these rows."""
         pieces = (self.preprocessor(features[rows[block]]) for block in in_blocks(len(rows), _ROWS_AT_ONCE))
-        logits = np.concatenate([self.model.logits(self.weights, piece) for piece in pieces])
-        return softmax(logits.astype(np.float64) / self.temperature, axis=1)
+        outputs = [self.model.logits(self.weights, piece) for piece in pieces] or [
+            np.empty((0, len(self.task.columns)))
+        ]
+        return self.task.answers(np.concatenate(outputs).astype(np.float64) / self.temperature)
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return self.answers(features, np.arange(len(features)))[self.task.columns].to_numpy()
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        save_arrays(vars(self.preprocessor), folder / "preprocessor.safetensors")
+        self.model.save_weights(self.weights, folder)
+
+    @classmethod
+    def load(cls, folder: Path, model: Model, task: Task, temperature: float = 1) -> Self:
+        preprocessor = preprocessing_of(model)(**load_file(folder / "preprocessor.safetensors"))
+        return cls(model, preprocessor, model.load_weights(folder), task, temperature)
 
     @property
     def columns(self) -> np.ndarray | None:

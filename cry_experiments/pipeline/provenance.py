@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.groups import recording_digests, subject_key
 from feature_store.fingerprints.near_copies import copy_groups
 from feature_store.runtime.files import fingerprint
@@ -21,6 +22,7 @@ class TrainingProvenance:
     peaks: dict[str, np.ndarray] = field(default_factory=dict)
     """By the digest of each recording, to recognise near-copies. Audio can't be played back from them."""
     salt: str = field(default_factory=secrets.token_hex)
+    synthetic: bool = False
 
     def with_subjects(self, names: Iterable[str]) -> Self:
         return replace(self, subjects=sorted({*self.subjects, *map(self._digest, set(names))}))
@@ -28,16 +30,19 @@ class TrainingProvenance:
     def _digest(self, subject: str) -> str:
         return subject and fingerprint([self.salt, subject_key(subject)])
 
-    def adding(self, clips: pd.DataFrame, peaks: pd.Series) -> Self:
+    def adding(self, clips: pd.DataFrame, corpus: Corpus) -> Self:
+        peaks = corpus.peaks
         heard = peaks[peaks.index.isin(recording_digests(clips["audio"]))].to_dict()
         audio = sorted({*self.audio, *clips["audio"]})
-        return replace(self, audio=audio, peaks=self.peaks | heard).with_subjects(clips["subject"])
+        return replace(self, audio=audio, peaks=self.peaks | heard, synthetic=corpus.source.synthetic).with_subjects(
+            clips["subject"]
+        )
 
     @property
     def names_every_subject(self) -> bool:
         return "" not in self.subjects
 
-    def heard(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
+    def has_heard(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
         """Marks the clips whose recording, or a near-copy of it, was trained on."""
         recordings, known = recording_digests(clips["audio"]), recording_digests(pd.Series(self.audio, dtype=str))
         others = peaks[~peaks.index.isin(known)]
@@ -45,6 +50,6 @@ class TrainingProvenance:
         copies = others.index[np.isin(groups[len(self.peaks) :], groups[: len(self.peaks)])]
         return recordings.isin([*known, *copies])
 
-    def met(self, clips: pd.DataFrame) -> pd.Series:
+    def has_met(self, clips: pd.DataFrame) -> pd.Series:
         """Marks the clips whose subject was trained on."""
         return clips["subject"].map(self._digest).isin(set(self.subjects) - {""})

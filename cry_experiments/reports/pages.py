@@ -7,14 +7,19 @@ from dataclasses import dataclass
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+
+def inline_png(image: bytes) -> str:
+    return f"data:image/png;base64,{b64encode(image).decode()}"
+
+
 _templates = Environment(
-    loader=PackageLoader("cry_experiments.evaluation"),
+    loader=PackageLoader("cry_experiments.reports"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters["inline"] = lambda image: f"data:image/png;base64,{b64encode(image).decode()}"
+_templates.filters["inline"] = inline_png
 _templates.filters["cell"] = lambda value: f"{value:.3f}" if isinstance(value, float) else value
 
 

@@ -10,6 +10,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import render
 from cry_experiments.reports.plots import confusion_plot, curves_plot, importance_plot, roc_plot, search_plot
+from cry_experiments.reports.terminal import Headline, Summary
 
 PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
 
@@ -44,6 +45,22 @@ class Report:
             for part in dict.fromkeys((self.assessment.headline_part, "test", "cv"))
             if part in self.assessment.parts
         }
+
+    def summary(self) -> Summary:
+        assessment = self.assessment
+        yield Headline(f"\n{self.sentence}")
+        yield f"{assessment.task.explanation}\n"
+        for part in reversed(self.confusion_plots):  # the headline last, above its classes
+            scores = assessment.parts[part]
+            yield PART_TITLES[part]
+            yield f"  UAR       {scores.uar} against chance {scores.chance:.3f}"
+            yield f"  Accuracy  {scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}"
+            if whole := assessment.recordings.get(part):
+                yield f"  By recording, of which there are {len(whole.predictions):,}: UAR {whole.uar}"
+        per_class = assessment.headline.per_class[["clips", "subjects", "recall"]]
+        yield per_class.reset_index(names="class").rename(columns=str.capitalize)
+        yield from self.notes
+        yield f"Verdict: {assessment.verdict}"
 
     def overview(self) -> pd.DataFrame:
         titled = [(PART_TITLES[part], part, scores) for part, scores in self.assessment.parts.items()]

@@ -34,25 +34,21 @@ class SelectionReport:
     def scores(self) -> pd.DataFrame:
         rows = [
             pairing._asdict()
-            | uar_interval(subject_counts).metrics("cv_uar")
-            | difference_interval(subject_counts, self.counts[Pairing(pairing.model, ALL_FEATURES)]).metrics(
-                "difference"
-            )
-            for pairing, subject_counts in self.counts.items()
+            | uar_interval(own).metrics("cv_uar")
+            | difference_interval(own, self.counts[Pairing(pairing.model, ALL_FEATURES)]).metrics("difference")
+            for pairing, own in self.counts.items()
         ]
         return pd.DataFrame(rows)
 
     @property
     def sentence(self) -> str:
         best = max(self.counts, key=lambda pairing: self.counts[pairing].uar)
-        subject_counts = self.counts[best]
-        corrected = corrected_interval(
-            subject_counts, [other for pairing, other in self.counts.items() if pairing != best]
-        )
+        own = self.counts[best]
+        corrected = corrected_interval(own, [other for pairing, other in self.counts.items() if pairing != best])
         features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
         return (
-            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {subject_counts.uar:.3f}, "
-            f"or {corrected} corrected for that choice, where chance is {1 / subject_counts.clips.shape[1]:.3f}."
+            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {own.uar:.3f}, "
+            f"or {corrected} corrected for that choice, where chance is {1 / own.clips.shape[1]:.3f}."
         )
 
     def table(self, line_break: str = " ") -> pd.DataFrame:

@@ -34,4 +34,4 @@ Selector = Callable[[Rows, Selection, FitContext], np.ndarray]
 
 
 def load_selector(name: str) -> Selector:
-    return load_plugin(__name__, "selection method", name).select
+    return load_plugin([__name__], "selection method", name).select

@@ -38,7 +38,7 @@ class Fork:
 
 
 Tree = Inputs | Neuron | Fork
-Path = tuple[str, ...]
+Route = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,14 @@ class Breeder:
         return tuple(self.rng.choice(len(self.chances), count, p=self.chances).tolist())
 
 
-def _branches(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Tree]]:
+def _branches(tree: Tree, path: Route = ()) -> Iterator[tuple[Route, Tree]]:
     yield path, tree
     if isinstance(tree, Fork):
         yield from _branches(tree.left, (*path, "left"))
         yield from _branches(tree.right, (*path, "right"))
 
 
-def _grafted(tree: Tree, path: Path, branch: Tree) -> Tree:
+def _grafted(tree: Tree, path: Route, branch: Tree) -> Tree:
     if not path or not isinstance(tree, Fork):
         return branch
     if path[0] == "left":

@@ -11,7 +11,7 @@ import numpy as np
 
 from cry_experiments.rows import Rows
 from cry_experiments.selection._mcgp_trees import ACTIVATIONS
-from cry_experiments.selection._mcgp_wiring import Source, Wiring
+from cry_experiments.selection._mcgp_wiring import Input, Wiring
 
 _CANDIDATES = 12
 _MUTATED_SHARE, _MUTATION_SIZE = 0.2, 0.3
@@ -30,7 +30,7 @@ class Networks:
         self.wired[..., 0] = 1
         for network, wiring in enumerate(wirings):
             self.columns[network, : len(wiring.features)] = wiring.features
-            places: dict[Source, int] = {feature: 1 + place for place, feature in enumerate(wiring.features)}
+            places: dict[Input, int] = {feature: 1 + place for place, feature in enumerate(wiring.features)}
             for start, layer in zip(starts, wiring.layers, strict=False):
                 for place, unit in enumerate(layer, start):
                     places[unit], self.activations[network, place] = self.inputs + place, unit.activation

@@ -11,12 +11,12 @@ MOST_LAYERS, MOST_NEURONS_IN_A_LAYER = 5, 10
 @dataclass(eq=False)
 class Unit:
     activation: int
-    sources: set["Source"] = field(default_factory=set)
+    sources: set["Input"] = field(default_factory=set)
     layer: int = 0
     """From 1 up. A neuron that no input reaches stays at 0, and is left out."""
 
 
-Source = int | Unit
+Input = int | Unit
 """A feature, or a neuron."""
 
 
@@ -24,7 +24,7 @@ Source = int | Unit
 class Wiring:
     features: list[int]
     layers: list[list[Unit]]
-    ends: set[Source]
+    ends: set[Input]
     """What feeds the output neurons, of which each class has one."""
 
     @classmethod
@@ -48,7 +48,7 @@ class Wiring:
         return sum(len(unit.sources) for layer in self.layers for unit in layer) + classes * len(self.ends)
 
 
-def _wire(tree: Tree, units: list[Unit]) -> tuple[list[Unit], set[Source]]:
+def _wire(tree: Tree, units: list[Unit]) -> tuple[list[Unit], set[Input]]:
     """The neurons by which a branch is fed, and what it feeds others with."""
     if isinstance(tree, Inputs):
         return [], set(tree.features)
@@ -63,5 +63,5 @@ def _wire(tree: Tree, units: list[Unit]) -> tuple[list[Unit], set[Source]]:
     return left_entries, right_ends
 
 
-def _live(sources: set[Source]) -> set[Source]:
+def _live(sources: set[Input]) -> set[Input]:
     return {source for source in sources if isinstance(source, int) or source.layer}

@@ -1,5 +1,6 @@
 """Which clips are tested, which fold each other clip is in, and what that lets a score claim."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -10,7 +11,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.annotations import names_of
 from cry_experiments.data.groups import subject_key, with_groups
 from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns
-from cry_experiments.data.skipped import Skipped, leave_out, tally_reasons
+from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
 from cry_experiments.text import count, folded, in_order, some
 from feature_store.errors import InputError
@@ -28,11 +29,12 @@ class Folds:
     clips: pd.DataFrame
     """The corpus's columns, with `fold` as a number, and:
 
-    `unit`: clips that share one are dealt to the same side.
+    `split_group`: clips that share one are on the same side. It is the `group`, or in a split by clip the `recording`.
     `group`: what intervals resample. A subject, joined with any that has the same audio.
     `scored`: false where a clip only trains.
     """
-    folds: list[int]
+    numbers: list[int]
+    """Those of the folds that are scored."""
     skipped: list[Skipped]
     notes: list[str]
     doubt: str | None = None
@@ -55,7 +57,15 @@ class Folds:
         """Runs that share it were scored on the same folds, so they can be compared in pairs."""
         clips = self.development
         described = clips.assign(label=clips["label"].map(folded))[["audio", "label", "group", "fold", "scored"]]
-        return fingerprint([self.kind, self.folds, sorted(described.to_numpy().tolist())])
+        return fingerprint([self.kind, self.numbers, sorted(described.to_numpy().tolist())])
+
+    @property
+    def fingerprint_of_names(self) -> str:
+        """Runs that share it were scored on clips of the same names, labels and subjects, if on other folds."""
+        clips = self.clips[self.clips["fold"].isin(self.numbers) & self.clips["scored"]]
+        stems = [folded(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
+        described = zip(stems, clips["label"].map(folded), clips["subject"].map(subject_key), strict=True)
+        return fingerprint([len(self.numbers), sorted(described)]) if self.kind == "subject" else self.fingerprint
 
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, clips=self.clips[self.clips["label"].isin(classes)])
@@ -170,7 +180,7 @@ def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _nothing_to_test(skipped: list[Skipped]) -> str:
     return (
-        f"The test part has fewer than two classes that can be scored.{tally_reasons(skipped)}\n"
+        f"The test part has fewer than two classes that can be scored.{count_reasons(skipped)}\n"
         "Test on more subjects that are not in training, or drop the partition and use cross-validation."
     )
 

@@ -12,7 +12,8 @@ import pandas as pd
 from mlflow import MlflowClient, entities
 from mlflow.exceptions import MlflowException
 
-from cry_experiments.data.table_features import TABLE
+from cry_experiments.data.feature_spec import TABLE
+from cry_experiments.data.groups import subject_key
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, corrected_interval
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.tracking.client import connect, experiment_name
@@ -68,6 +69,21 @@ class PastRun:
     def comparison_key(self) -> tuple[str, str]:
         """Runs that share it have the same corpus and folds."""
         return self.tags["cry.corpus"], self.tags["cry.folds"]
+
+    def is_comparable_with(self, other: "PastRun") -> bool:
+        """A table can't have the folds of its audio unless it was exported here, but it may have the same clips."""
+        same_clips = self.takes_audio != other.takes_audio and self.tags.get("cry.clips", "") == other.tags.get(
+            "cry.clips"
+        )
+        return same_clips or self.comparison_key == other.comparison_key
+
+    def counts_by_groups_of(self, other: "PastRun") -> SubjectCounts:
+        """Gives its counts in a form that pairs with those of a comparable run."""
+        if self.comparison_key == other.comparison_key:
+            return self.subject_counts
+        own, theirs = (part_of(run.predictions, "cv") for run in (self, other))
+        groups = dict(zip(theirs["subject"].map(subject_key), theirs["group"], strict=True))
+        return SubjectCounts.of(own.assign(group=own["subject"].map(subject_key).map(groups)))
 
     @property
     def takes_audio(self) -> bool:

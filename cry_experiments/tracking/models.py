@@ -1,5 +1,6 @@
-"""A classifier as an MLflow model, with the code that runs it."""
+"""A pipeline as an MLflow model, with the code that runs it."""
 
+import re
 import shutil
 import tempfile
 import warnings
@@ -11,12 +12,10 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
-import cry_experiments
-import feature_store
-from cry_experiments.data.table_features import TABLE
-from cry_experiments.pipeline.pipeline import FORMAT_VERSION, Pipeline
-from cry_experiments.progress import say
-from cry_experiments.tracking import served
+from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
+from cry_experiments.data.segmentation import segmenter_of
+from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.waiting import retried
@@ -25,38 +24,40 @@ from feature_store.errors import InputError
 _FOLDER = "classifier"
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
-    *("av", "pyarrow", "joblib", "filelock", "platformdirs", "rich"),
+    *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich"),
 )
 
 
 def log_pipeline(run: Run, pipeline: Pipeline) -> str:
-    """Returns the model's URI."""
+    """Returns the model's URI. Raises NotStorableError before anything is logged."""
     predictor = pipeline.predictor
-    outputs = [ColSpec("string", "label"), *(ColSpec("double", f"p_{name}") for name in predictor.classes)]
-    outputs += [ColSpec("string", "timeline")] if pipeline.cuts else []
+    spec = pipeline.spec
+    outputs = [ColSpec("string", "label"), *(ColSpec("double", name) for name in predictor.task.columns)]
+    outputs += [ColSpec("string", "timeline")] if segmenter_of(spec.segmentation) else []
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
-    inputs = None if pipeline.feature_set == TABLE else Schema([ColSpec("string", "audio")])
+    inputs = Schema([ColSpec("string", "audio")]) if spec.takes_audio else None
     # A local version such as `+cpu` is on no package index.
-    extracting = pipeline.extractors.requirements if pipeline.extractors else []
+    extracting = spec.feature_set.requirements if spec.takes_audio else []
     needed = dict.fromkeys([*_REQUIREMENTS, *extracting, *predictor.model.requirements])
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in needed]
     run.flush()
-    # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
-    params = run.client.get_run(run.id).data.params
-    model_id = run.client.create_logged_model(run.experiment_id, "model", run.id, params=params).model_id
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server
-        pipeline.save(Path(scratch, _FOLDER))
+        save_pipeline(pipeline, Path(scratch, _FOLDER))
+        code = _copy_code(Path(scratch))
+        # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
+        params = run.client.get_run(run.id).data.params
+        model_id = run.client.create_logged_model(run.experiment_id, "model", run.id, params=params).model_id
         logged = retried(Model.log, STORE)(
             artifact_path=None,
             flavor=mlflow.pyfunc,
             name="model",
             run_id=run.id,
             model_id=model_id,
-            loader_module=served.__name__,
+            loader_module=f"{code.name}.cry_experiments.tracking.served",
             data_path=str(Path(scratch, _FOLDER)),
-            code_paths=_copy_code(Path(scratch)),
+            code_paths=[str(code)],
             pip_requirements=pins,
             signature=ModelSignature(inputs, Schema(outputs)),  # type: ignore[arg-type]
             metadata={"cry_format_version": FORMAT_VERSION},
@@ -79,16 +80,21 @@ def load_pipeline(uri: str) -> Pipeline:
             ) from error
         if not folder.is_dir():
             raise InputError(f"{uri} is not a model that cry-experiments made.")
-        pipeline = Pipeline.load(folder)
-    if pipeline.extractors:
-        then, now = pipeline.extractor_settings, pipeline.extractors.settings
-        if then != now:
-            say(f"The model's features were extracted with {then}, and will now be with {now}.")
-    return pipeline
+        return read_pipeline(folder)
 
 
-def _copy_code(scratch: Path) -> list[str]:
-    """The project is on no package index, so a model brings it along."""
-    packages = [Path(package.__path__[0]) for package in (cry_experiments, feature_store)]
-    unwanted = shutil.ignore_patterns("__pycache__", "cli", "workflows", "evaluation", "presets")
-    return [str(shutil.copytree(package, scratch / package.name, ignore=unwanted)) for package in packages]
+def _copy_code(scratch: Path) -> Path:
+    """The project is on no package index, so a model brings it along, in a package of its own.
+
+    MLflow puts a model's code first on the path, where under our names it would hide the installed project.
+    """
+    package = scratch / f"cry_model_{code_fingerprint()}"
+    unwanted = shutil.ignore_patterns("__pycache__", "cli", "workflows", "reports", "tuning", "training", "presets")
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, package / name, ignore=unwanted)
+    for path in package.rglob("*.py"):
+        source = re.sub(rf"(?m)^( *from )(?={'|'.join(PACKAGES)})", rf"\1{package.name}.", path.read_text("utf-8"))
+        path.write_text(source, "utf-8")
+    for folder in (package, package / "cry_experiments"):
+        (folder / "__init__.py").write_text("", "utf-8")
+    return package

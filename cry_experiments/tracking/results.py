@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import PurePath
 
 import pandas as pd
 
@@ -13,20 +14,19 @@ from cry_experiments.reports.run import Report
 from cry_experiments.selection import FRONT
 from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.runs import Run
-from cry_experiments.training.fold_jobs import FINAL, Fit
-
-NO_PARAMS = {"format_version", "settings", "search_space", "grid"}
+from cry_experiments.training.fitting import Fit
+from cry_experiments.training.fold_jobs import FINAL
 
 
 def log_config(run: Run, config: Config) -> None:
-    run.log_params(config.model_dump(exclude=NO_PARAMS) | config.settings)
+    run.log_params(config.options() | config.settings)
     run.log_files({"config.yaml": config.to_yaml()})
-    run.set_tags({"cry.model": config.model})
+    run.set_tags({"cry.model": PurePath(config.model).name})
 
 
-def log_epoch(run: Run, fold: int, epoch: ProgressEvent) -> None:
-    prefix = ("" if fold == FINAL else f"fold{fold}/") + (epoch.stage and f"{epoch.stage}_")
-    run.log_metrics({prefix + name: value for name, value in epoch.metrics.items()}, epoch.number)
+def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
+    prefix = ("" if fold == FINAL else f"fold{fold}/") + (event.stage and f"{event.stage}_")
+    run.log_metrics({prefix + name: value for name, value in event.metrics.items()}, event.number)
 
 
 def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:

@@ -15,8 +15,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.tracking.context.registry import resolve_tags
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
 
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.text import plain_markdown
 from cry_experiments.tracking.client import connect, experiment_id, retrying_outages
 from cry_experiments.tracking.keys import safe_key
 from cry_experiments.tracking.reachability import connection_problem
@@ -74,6 +77,13 @@ class Run:
             for name, content in files.items():
                 Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
             self.log_folder(Path(folder))
+
+    def location_of(self, artifact: str) -> str:
+        """Gives its path, or its page in the UI of a server that keeps the artifacts."""
+        root, server = self.client.get_run(self.id).info.artifact_uri, self.client.tracking_uri
+        if server.startswith("http"):
+            return f"{server.rstrip('/')}/#/experiments/{self.experiment_id}/runs/{self.id}/artifacts/{artifact}"
+        return str(Path(local_file_uri_to_path(root), artifact)) if is_local_uri(root) else f"{root}/{artifact}"
 
     def log_folder(self, folder: Path) -> None:
         self.client.log_artifacts(self.id, str(folder))
@@ -165,11 +175,6 @@ def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: Mapp
         client.update_run(run.id, name=f"{name} {run.id[:4]}")
     run.set_tags({"cry.kind": kind, **(tags or {})})
     return run
-
-
-def plain_markdown(text: str) -> str:
-    """MLflow shows descriptions as Markdown, in which a corpus's name could become a link or an image."""
-    return re.sub(r"[\\`*\[\]<>|]|\b_|_\b", r"\\\g<0>", text)
 
 
 def _as_typed(value: object) -> str:

@@ -4,30 +4,28 @@ import base64
 import binascii
 import json
 import re
-from functools import cached_property
+import tempfile
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
-from cry_experiments.data.segmentation import is_long, segmenter_of
-from cry_experiments.data.table_features import NO_AUDIO, TABLE
-from cry_experiments.pipeline.answers import described, overall
+from cry_experiments.data.feature_spec import NO_AUDIO
+from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.segmentation import segmenter_of
 from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.text import some
 from cry_experiments.tracking.request_limit import too_much_audio
-from feature_store.audio import Stream
-from feature_store.errors import InputError
-from feature_store.feature_set import FeatureSet
-from feature_store.segmenters import Segmenter
+from feature_store.audio import declared_seconds
+from feature_store.store import FeatureStore
 
 MAX_REQUEST_BYTES = 256 * 2**20
 MAX_REQUEST_CLIPS = 10_000
 MAX_REQUEST_SECONDS = 4 * 3600
-"""Of a recording that the model cuts."""
+"""Of one recording."""
 
 
 class BadRequestError(MlflowException):
@@ -44,64 +42,54 @@ class ServedModel:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
 
-    @cached_property
-    def _extractors(self) -> FeatureSet:
-        return cast(FeatureSet, self.pipeline.extractors)
-
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
-        if self.pipeline.feature_set == TABLE:
-            return self.pipeline.classify(self._features(model_input))
+        # The audio and its features last only as long as the request.
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            manifest = self._audio(model_input, folder) if self.pipeline.spec.takes_audio else self._table(model_input)
+            answers = self.pipeline.predict(manifest, FeatureStore(folder / "features"))
+        table = answers.table
+        for row, error in table["error"].dropna().items():
+            raise BadRequestError(f"The {'audio in ' * (manifest.kind == 'audio')}row {row} is {error}.")
+        if segmenter_of(self.pipeline.spec.segmentation):
+            table = table.assign(timeline=[json.dumps(answers.timeline_of(file)) for file in table["file"]])
+        return table.drop(columns=["file", "error"]).fillna(0)
+
+    def _audio(self, model_input: pd.DataFrame, folder: Path) -> Manifest:
         clips = list(model_input.iloc[:, 0])
-        if not 1 <= len(clips) <= MAX_REQUEST_CLIPS:
-            raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} clips, and this one {len(clips):,}.")
+        _check_rows(len(clips))
         if not all(isinstance(clip, bytes | bytearray | str) for clip in clips):
             raise BadRequestError("Each `audio` value must be a file's bytes, or those bytes in base64.")
         if sum(map(len, clips)) > MAX_REQUEST_BYTES:
             raise BadRequestError(f"The audio in one request is limited to {MAX_REQUEST_BYTES // 2**20} MiB.")
-        recordings = list(enumerate(map(_file_bytes, clips)))
-        if reason := too_much_audio(audio for _, audio in recordings):
+        recordings = list(map(_file_bytes, clips))
+        if reason := too_much_audio(recordings):
             raise BadRequestError(reason)
-        if segmenter := segmenter_of(self.pipeline.segmentation):
-            return pd.DataFrame([self._with_timeline(*recording, segmenter) for recording in recordings]).fillna(0)
-        return self.pipeline.classify(np.concatenate([self._measure(*recording) for recording in recordings]))
+        segmentation = self.pipeline.spec.segmentation
+        longest = min(MAX_REQUEST_SECONDS, MAX_REQUEST_CLIPS * (segmentation.hop or segmentation.window or np.inf))
+        paths = [folder / str(row) for row in range(len(recordings))]
+        for row, audio in enumerate(recordings):
+            if declared_seconds(audio) > longest:
+                raise BadRequestError(
+                    f"The audio in row {row} lasts over {longest / 60:.0f} minutes. Send it in parts."
+                )
+            paths[row].write_bytes(audio)
+        return Manifest(pd.DataFrame({"clip": [path.name for path in paths], "path": paths}))
 
-    def _features(self, model_input: object) -> np.ndarray:
+    def _table(self, model_input: object) -> Manifest:
+        names = self.pipeline.spec.names or []
         try:
-            features = pd.DataFrame(model_input)[self.pipeline.feature_names].to_numpy(np.float32, copy=True)
+            features = pd.DataFrame(model_input)[names].to_numpy(np.float32)
         except (KeyError, TypeError, ValueError) as error:
-            columns = some(self.pipeline.feature_names)
-            raise BadRequestError(f"{NO_AUDIO} Give it numbers in the columns {columns}.") from error
-        if not 1 <= len(features) <= MAX_REQUEST_CLIPS:
-            raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} rows, and this one {len(features):,}.")
-        features[~np.isfinite(features)] = np.nan
-        if np.isnan(features).all(axis=1).any():
-            raise BadRequestError("A row has no values.")
-        return features
+            raise BadRequestError(f"{NO_AUDIO} Give it numbers in the columns {some(names)}.") from error
+        _check_rows(len(features))
+        clips = pd.DataFrame({"clip": map(str, range(len(features))), "position": range(len(features)), "row_name": ""})
+        return Manifest(clips, kind="table", features=features, feature_names=names)
 
-    def _measure(self, row: int, audio: bytes) -> np.ndarray:
-        if self.pipeline.segmentation.segment == "given" and is_long(audio):
-            raise BadRequestError(f"The audio in row {row} lasts over a minute. This model takes single segments.")
-        found = self._extractors.measure(audio)
-        if found.unusable:
-            raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
-        return found.values
 
-    def _with_timeline(self, row: int, audio: bytes, segmenter: Segmenter) -> dict[str, Any]:
-        try:
-            spans = segmenter.segments(segmenter.find(Stream(audio, longest=MAX_REQUEST_SECONDS)))
-        except InputError as error:
-            raise BadRequestError(f"The audio in row {row} is {error}.") from error
-        if len(spans) > MAX_REQUEST_CLIPS:
-            raise BadRequestError(f"The audio in row {row} has over {MAX_REQUEST_CLIPS:,} segments. Send it in parts.")
-        values = np.empty(0)
-        if spans:
-            found = self._extractors.measure(audio, spans)
-            if not found.recordings:
-                raise BadRequestError(f"The audio in row {row} is {found.unusable[0]}.")
-            spans, values = [span for place, span in enumerate(spans) if place not in found.unusable], found.values
-        timeline = pd.DataFrame(spans, columns=["start", "end"]).join(self.pipeline.classify(values))
-        answer = overall(timeline, self.pipeline.predictor.classes)
-        return answer | {"timeline": json.dumps(list(map(described, timeline.to_dict("records"))))}
+def _check_rows(rows: int) -> None:
+    if not 1 <= rows <= MAX_REQUEST_CLIPS:
+        raise BadRequestError(f"A request holds 1 to {MAX_REQUEST_CLIPS:,} clips, and this one {rows:,}.")
 
 
 def _file_bytes(clip: bytes | bytearray | str) -> bytes:
@@ -115,4 +103,4 @@ def _file_bytes(clip: bytes | bytearray | str) -> bytes:
 
 
 def _load_pyfunc(path: str) -> ServedModel:
-    return ServedModel(Pipeline.load(Path(path)))
+    return ServedModel(read_pipeline(Path(path)))

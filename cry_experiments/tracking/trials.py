@@ -11,7 +11,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.reports.plots import confusion_plot
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
-from cry_experiments.tracking.results import log_class_weights, log_config, log_epoch, log_predictions
+from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.trials import TrialRun
 
@@ -24,7 +24,7 @@ class TrialLog:
     parent: Run
     study: str
     config: Config
-    split: Folds
+    folds: Folds
 
     def started(self, trial_run: TrialRun) -> None:
         tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(trial_run.trial.number)}
@@ -34,27 +34,27 @@ class TrialLog:
         else:
             run = self.parent.child(f"{self.study} trial {trial_run.trial.number}", "trial", tags)
         trial_run.trial.set_user_attr("run_id", run.id)
-        settings = trial_run.model.model_dump(mode="json") if trial_run.model else trial_run.trial.params
+        settings = trial_run.model.settings_that_apply if trial_run.model else trial_run.trial.params
         log_config(run, self.config.model_copy(update={"settings": settings}))
 
     def ended(self, trial_run: TrialRun) -> None:
         run = Run(self.parent.client, trial_run.trial.user_attrs["run_id"])
-        run.set_tags({"cry.folds": self.split.fingerprint, "cry.trial_state": trial_run.state.name.lower()})
+        run.set_tags({"cry.folds": self.folds.fingerprint, "cry.trial_state": trial_run.state.name.lower()})
         if trial_run.state == TrialState.FAIL:
             trial_run.trial.set_user_attr("error", trial_run.error)
             run.describe(trial_run.error[:2000])
             run.end("FAILED")
             return
         for fold, fit in trial_run.fits.items():
-            for epoch in fit.epochs:
-                log_epoch(run, fold, epoch)
+            for event in fit.events:
+                log_progress(run, fold, event)
         for number, loss in trial_run.mean_loss().items():
             run.log_metrics({"train_loss": loss}, number)
         log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
         run.log_metrics({"running_uar": trial_run.uar, "folds_scored": len(trial_run.fits)})
         run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in trial_run.fits.values())})
-        assessment = Assessment(trial_run.predictions, self.split.kind)
-        title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.split.folds)} folds"
+        assessment = Assessment(trial_run.predictions, self.folds.kind)
+        title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"
         log_predictions(run, assessment, confusion_plot(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())

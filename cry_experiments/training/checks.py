@@ -12,14 +12,14 @@ from cry_experiments.training.shortcuts import with_shortcuts
 from feature_store.recording_statistics import DEVIATION, MEAN
 
 
-def checked(split: Folds, corpus: Corpus, config: Config) -> Folds:
+def checked(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds the shortcuts' answers, and any doubt about the subject ids."""
-    return replace(with_shortcuts(split, corpus, config), doubt=doubt_about(corpus, config))
+    return replace(with_shortcuts(folds, corpus, config), doubt=doubt_about(corpus, config))
 
 
 def doubt_about(corpus: Corpus, config: Config) -> str | None:
     rows, voices = corpus.clips.index, None
-    if corpus.statistics is not None:
+    if corpus.kind == "audio":
         means = corpus.statistics[rows, MEAN]
         voices = np.hstack([means - means.mean(axis=1, keepdims=True), corpus.statistics[rows, DEVIATION]])
     elif config.subject_pattern or len(corpus.unvetted_columns) < len(corpus.feature_names) / 2:

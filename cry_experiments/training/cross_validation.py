@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 import pandas as pd
 
-from cry_experiments.evaluation.calibration import fit_temperature
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.fit_context import ProgressEvent, ignore
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.training.fold_jobs import FINAL, Fit, FoldJob
+from cry_experiments.training.fitting import Fit
+from cry_experiments.training.fold_jobs import FINAL, FoldJob
 from cry_experiments.training.pool import Pool
 
 FoldObserver = Callable[[int, ProgressEvent], None]
@@ -30,17 +30,18 @@ class CrossValidation:
         """With the temperature `otherwise` if no clip could be held out."""
         out_of_fold = part_of(self.predictions, "cv")
         return replace(
-            self.final.predictor, temperature=fit_temperature(out_of_fold) if len(out_of_fold) else otherwise
+            self.final.predictor,
+            temperature=self.final.predictor.task.temperature(out_of_fold) if len(out_of_fold) else otherwise,
         )
 
 
 def cross_validate(job: FoldJob, pool: Pool, observer: FoldObserver = ignore) -> CrossValidation:
-    folds = job.split.folds
-    jobs = [_of_fold(job, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *folds)]
+    numbers = job.folds.numbers
+    jobs = [_of_fold(job, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)]
     fits = pool.run(jobs)  # the final fit is the longest, so it starts first
     final = next(fits)
     predictions, curves = [], {}
-    for fold, fit in zip(folds, fits, strict=True):
+    for fold, fit in zip(numbers, fits, strict=True):
         predictions.append(fit.predictions)
         curves[fold] = fit.curves
     return CrossValidation(final, predictions, curves)

@@ -1,11 +1,15 @@
-"""From training rows to a predictor, in two steps. Nothing here ever receives a held-out row."""
+"""From training rows to a predictor. Nothing here ever receives a held-out row."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from cry_experiments.fit_context import FitContext
-from cry_experiments.models import Model, TrainingData, Weights
+from cry_experiments.evaluation.task import Task
+from cry_experiments.fit_context import TRAINING, FitContext, ProgressEvent
+from cry_experiments.models.base import Model, TrainingData
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.preprocessing import Preprocessing, preprocessing_of
 from cry_experiments.rows import Rows
@@ -13,37 +17,71 @@ from cry_experiments.splitting.group_kfold import group_holdout
 
 
 @dataclass(frozen=True)
-class Prepared:
-    preprocessor: Preprocessing
-    train: Rows
-    validation: Rows | None
+class Fit:
+    predictor: Predictor
     validating: np.ndarray
-    """Which of the given rows went to `validation`."""
+    """Marks the training rows that were set aside to validate on."""
+    class_weights: dict[str, float]
+    events: list[ProgressEvent]
+    seconds: float
+    predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Those that a fold's job adds."""
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each epoch."""
+        return self.stage(TRAINING)
+
+    def stage(self, name: str) -> pd.DataFrame:
+        rows = {event.number: event.metrics for event in self.events if event.stage == name}
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    @property
+    def converged(self) -> bool | None:
+        """None if the model has no test of convergence."""
+        return bool(self.curves["converged"].iloc[-1]) if "converged" in self.curves else None
 
 
-def prepare(model: Model, rows: Rows, context: FitContext, known: Preprocessing | None = None) -> Prepared:
-    """Overwrites `rows.features`, so that a fit holds one copy of them. A `known` preprocessor is used as it is."""
-    validating = (
-        group_holdout(rows.labels, rows.groups, model.share_to_validate)
-        if model.share_to_validate
-        else np.zeros(len(rows), bool)
-    )
+def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, start: Predictor | None = None) -> Fit:
+    """Overwrites `rows.features`. The preprocessing of a `start` is kept, and any weights of it are trained further."""
+    events, started = [], time.perf_counter()
+
+    def record(event: ProgressEvent) -> None:
+        events.extend([event] if event.metrics else [])
+        context.observer(event)
+
+    recorded = replace(context, observer=record)
+    preprocessor, data, validating = prepare(model, rows, recorded, start.preprocessor if start else None)
+    del rows  # after selection, most of it is no longer needed
+    weights = model.fit(data, recorded, (start.weights or None) if start else None)
+    predictor = Predictor(model.scoring_on(context.device), preprocessor, weights, task)
+    class_weights = dict(zip(task.classes, data.class_weights.tolist(), strict=True))
+    return Fit(predictor, validating, class_weights, events, time.perf_counter() - started)
+
+
+def prepare(
+    model: Model, rows: Rows, context: FitContext, known: Preprocessing | None = None
+) -> tuple[Preprocessing, TrainingData, np.ndarray]:
+    """Gives the preprocessor, the preprocessed rows, and marks on those that are set aside to validate on.
+
+    It overwrites `rows.features`, so that a fit holds one copy of them.
+    """
+    share = model.share_to_validate
+    validating = group_holdout(rows.labels, rows.groups, share) if share else np.zeros(len(rows), bool)
     train, validation = _parted_in_place(rows, validating) if validating.any() else (rows, None)
     if known:
         preprocessor, features = known, known.overwriting(train.features)
     else:
         preprocessor, features = preprocessing_of(model).fit_overwriting(model, train, context)
     validation = validation and replace(validation, features=preprocessor.overwriting(validation.features))
-    return Prepared(preprocessor, replace(train, features=features), validation, validating)
+    return (
+        preprocessor,
+        TrainingData(replace(train, features=features), validation, _class_weights(model, train)),
+        validating,
+    )
 
 
-def fit(model: Model, prepared: Prepared, context: FitContext, start: Weights | None = None) -> Predictor:
-    task = TrainingData(prepared.train, prepared.validation, class_weights(model, prepared.train))
-    weights = model.fit(task, context, start)
-    return Predictor(model.scoring_on(context.device), prepared.preprocessor, weights, prepared.train.classes)
-
-
-def class_weights(model: Model, rows: Rows) -> np.ndarray:
+def _class_weights(model: Model, rows: Rows) -> np.ndarray:
     counts = rows.counts()
     if model.class_weight == "none":
         return np.ones(len(counts))

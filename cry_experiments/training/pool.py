@@ -14,7 +14,8 @@ import numpy as np
 from cry_experiments.fit_context import Observer, ProgressEvent
 from cry_experiments.rows import FeatureRows
 from cry_experiments.scratch import scratch_folder
-from cry_experiments.training.fold_jobs import Fit, FoldJob, fit_fold
+from cry_experiments.training.fitting import Fit
+from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.runtime.workers import Workers
 
 
@@ -31,7 +32,7 @@ class Pool:
     def submit(self, job: FoldJob) -> Future[Fit]:
         if self._inline:
             return self._executor.submit(fit_fold, job, self._features)
-        log = _EpochLog(self._scratch / f"{next(self._numbers)}.jsonl")
+        log = _EventLog(self._scratch / f"{next(self._numbers)}.jsonl")
         log.path.touch()
         future = self._executor.submit(fit_fold, job.observed_by(log), self._features)
         self._relays[future] = _Relay(log.path, job.context.observer)
@@ -87,14 +88,14 @@ class _StoredRows:
 
 
 @dataclass(frozen=True)
-class _EpochLog:
+class _EventLog:
     """A file, not a queue: a queue's manager process would outlive a parent that is killed."""
 
     path: Path
 
-    def __call__(self, epoch: ProgressEvent) -> None:
+    def __call__(self, event: ProgressEvent) -> None:
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(epoch, default=float) + "\n")
+            file.write(json.dumps(event, default=float) + "\n")
 
 
 @dataclass
@@ -111,7 +112,7 @@ class _Relay:
             *whole_lines, _ = file.read().split(b"\n")
         for line in whole_lines:
             self.position += len(line) + 1
-            epoch = ProgressEvent(*json.loads(line))
-            if not epoch.metrics or (epoch.stage, epoch.number) not in self.relayed:
-                self.relayed.add((epoch.stage, epoch.number))
-                self.observer(epoch)
+            event = ProgressEvent(*json.loads(line))
+            if not event.metrics or (event.stage, event.number) not in self.relayed:
+                self.relayed.add((event.stage, event.number))
+                self.observer(event)

@@ -19,8 +19,8 @@ def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndar
     each = max(three - one, 0) / 2
     seconds = np.zeros(2)
     for job in jobs:
-        rows = len(job.split.training(job.fold))
-        share = rows / len(sample.split.training(sample.fold))
+        rows = len(job.folds.training(job.fold))
+        share = rows / len(sample.folds.training(sample.fold))
         seconds += share * (max(one - each, 0) + each * np.array(job.model.lengths(rows)))
     return seconds[0], seconds[1]
 

@@ -24,16 +24,16 @@ Encoder = Callable[[pd.DataFrame], np.ndarray]
 _STEPS, _STEPS_IN_A_BAND, _MOST_LEVELS = 32, 4, 300
 
 
-def with_shortcuts(split: Folds, corpus: Corpus, config: Config) -> Folds:
+def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds a column `shortcut/<name>` for each shortcut, with what it answers where a clip is held out."""
-    clips = split.clips.drop(columns=split.clips.filter(regex=f"^{SHORTCUT}").columns)
+    clips = folds.clips.drop(columns=folds.clips.filter(regex=f"^{SHORTCUT}").columns)
     for name, encode in _encoders(corpus, config):
         answers = pd.Series(None, clips.index, "str")
-        for fold in (*split.folds, TEST):
-            if len(held_out := split.held_out(fold)):
-                answers[held_out.index] = _answers(encode(split.training(fold)), split.training(fold), held_out)
+        for fold in (*folds.numbers, TEST):
+            if len(held_out := folds.held_out(fold)):
+                answers[held_out.index] = _answers(encode(folds.training(fold)), folds.training(fold), held_out)
         clips[SHORTCUT + name] = answers
-    return replace(split, clips=clips)
+    return replace(folds, clips=clips)
 
 
 def _answers(values: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame) -> np.ndarray:
@@ -48,8 +48,8 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
     def at_rows(values: pd.Series) -> pd.Series:
         return values.reindex(range(len(corpus.features)))
 
-    if (statistics := corpus.statistics) is not None:
-        clips = corpus.clips
+    if corpus.kind == "audio":
+        clips, statistics = corpus.clips, corpus.statistics
         properties: dict[str, Encoder] = {
             "duration": partial(_steps, at_rows(clips["seconds"].round(2)).to_numpy()),
             "sample rate": partial(_levels, at_rows(clips["source_rate"])),
@@ -70,7 +70,7 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
 
 def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:
     """Whole numbers are more likely a score or a count than a measure of sound, so they are tried on their own."""
-    table = pd.DataFrame(corpus.features, columns=corpus.feature_names)[list(corpus.unvetted_columns)]
+    table = pd.DataFrame(corpus.features, columns=corpus.feature_names)[corpus.unvetted_columns]
     whole = (table.fillna(0) % 1 == 0).all()
     for kind, columns in {"column ": table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
         if columns.shape[1]:

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from cry_experiments.config import Config
-from cry_experiments.models import Model, Range
+from cry_experiments.config import Config, name_among, spelt
+from cry_experiments.models.base import Model, Range
 from feature_store.errors import InputError
 
 Point = dict[str, Any]
@@ -22,29 +22,37 @@ class Search:
     grid: list[Point]
 
     @classmethod
-    def of(cls, start: Model, config: Config, fixed: Collection[str]) -> Self:
-        held = start.spelt(dict.fromkeys(fixed))
+    def of(cls, start: Model, config: Config) -> Self:
+        held = [
+            name
+            for name in start.settings
+            if name_among(name, [key.replace("-", "_") for key in config.fixed_settings])
+        ]
         if config.grid:
             return cls._of_grid(start, config.grid, held)
-        declared = {**start.search_space, **start.spelt(config.search_space)}
+        declared = {**start.own_search_space(), **spelt(config.search_space, start.settings)}
         space = {
             name: _distribution(start, name, values)
             for name, values in declared.items()
             if name not in held and values != "fixed"
         }
         if not space:
-            raise InputError(f"There is nothing to tune in {start.name}. Give --config a file with a `search_space`.")
+            raise InputError(
+                f"There is nothing to tune in {start.short_name}. Give it a `search_space`, in Python or in a --config file."
+            )
         return cls(start, space, [])
 
     @classmethod
     def _of_grid(cls, start: Model, grid: Mapping[str, list[Any]] | list[Point], held: Collection[str]) -> Self:
         if isinstance(grid, Mapping):
             grid = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        names = list(dict.fromkeys(name for point in grid for name in start.spelt(point)))
+        names = list(dict.fromkeys(name for point in grid for name in spelt(point, start.settings)))
         if not names:
             raise InputError("The grid is empty. Give each of its settings at least one value.")
-        free = [{name: value for name, value in start.spelt(point).items() if name not in held} for point in grid]
-        points = [_point(model, names) for model in dict.fromkeys(map(start.changed, free))]
+        free = [
+            {name: value for name, value in spelt(point, start.settings).items() if name not in held} for point in grid
+        ]
+        points = list({str(point): point for point in (_point(start.changed(own), names) for own in free)}.values())
         space = {name: CategoricalDistribution(list(dict.fromkeys(point[name] for point in points))) for name in names}
         return cls(start, dict(space), points)
 
@@ -65,7 +73,7 @@ class Search:
 
 
 def _point(model: Model, names: Collection[str]) -> Point:
-    values = {name: getattr(model, name) for name in names}
+    values = {name: model.model_dump()[name] for name in names}
     return {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
@@ -80,7 +88,7 @@ def _distribution(start: Model, name: str, values: object) -> BaseDistribution:
             raise InputError("give a list of choices, or {low: ..., high: ..., log: true}, or `fixed`.")
         span = values if isinstance(values, Range) else Range.parse(values)
         low, high = typed(span.low), typed(span.high)
-        kind = IntDistribution if isinstance(low, int) else FloatDistribution
+        kind = IntDistribution if isinstance(low, int) and isinstance(high, int) else FloatDistribution
         return kind(low, high, log=span.log)
     except (ValueError, TypeError) as error:
         raise InputError(f"The search space of {name}: {error}") from error

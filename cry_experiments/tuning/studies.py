@@ -19,7 +19,7 @@ from cry_experiments.tuning.search import Search
 from cry_experiments.waiting import with_retried_methods, without_retries
 from feature_store.errors import InputError, require_extra, require_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SECONDS_TO_CONNECT = "5"
 
 
@@ -72,7 +72,7 @@ class Study:
         """Starts the study, or resumes it if its `identity` and search are unchanged."""
         with self.turn():
             self._check({**identity, **self.search.describe()})
-            self.remember("workers", self._other_workers() | {self.worker: self._locks.host})
+            self.set_attribute("workers", self._other_workers() | {self.worker: self._locks.host})
             self.requeue()
             for point in self.search.first_points[len(self.trials) :]:
                 self._study.enqueue_trial(point)
@@ -87,7 +87,7 @@ class Study:
 
     def _other_workers(self) -> dict[str, str]:
         """Returns the hosts of those that are alive, by their ids."""
-        known = (self.recall("workers") or {}).items()
+        known = (self.get_attribute("workers") or {}).items()
         return {worker: host for worker, host in known if self._locks.sees(host) and not self._locks.is_free(worker)}
 
     @property
@@ -118,10 +118,15 @@ class Study:
         complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
         return max(complete, key=lambda trial: trial.value or 0, default=None)
 
-    def recall(self, key: str) -> Any:
+    @property
+    def identity(self) -> dict[str, str]:
+        """What the study began with, or nothing if it is new. Format 1 knew only clips at their own level."""
+        return {"level": "keep"} | stored.get("identity", {}) if (stored := self.get_attribute("cry")) else {}
+
+    def get_attribute(self, key: str) -> Any:
         return self._study.user_attrs.get(key)
 
-    def remember(self, key: str, value: object) -> None:
+    def set_attribute(self, key: str, value: object) -> None:
         self._study.set_user_attr(key, value)
 
     def ask(self, total: int) -> Trial | None:
@@ -187,14 +192,14 @@ class Study:
             return optuna.importance.get_param_importances(self._study, params=list(self.search.space))
 
     def _check(self, identity: dict[str, str]) -> None:
-        stored = self.recall("cry")
+        stored = self.get_attribute("cry")
         if stored is None and not self.trials:
-            self.remember("cry", {"format_version": FORMAT_VERSION, "identity": identity})
+            self.set_attribute("cry", {"format_version": FORMAT_VERSION, "identity": identity})
             return
         if stored is None:
             raise InputError(f"The study '{self.name}' was made by another program. Choose another name with --study.")
         require_format(f"The study '{self.name}'", stored["format_version"], FORMAT_VERSION)
-        before = stored["identity"]
+        before = self.identity
         # A setting that a later release adds has no earlier value to differ from.
         names = [name for name in before | identity if name in before or not name.startswith("setting ")]
         differences = [

@@ -10,9 +10,10 @@ import pandas as pd
 from optuna.trial import Trial, TrialState
 
 from cry_experiments.evaluation.intervals import SubjectCounts
-from cry_experiments.models import Model
+from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.training.fold_jobs import Fit, FoldJob
+from cry_experiments.training.fitting import Fit
+from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import Pool
 from cry_experiments.tuning.studies import Study
 
@@ -93,7 +94,7 @@ class TrialRunner:
         if error:
             trial_run.error = f"{type(error).__name__}: {error}"
         else:
-            fold, predictor = self.job.split.folds[len(trial_run.fits)], future.result().predictor
+            fold, predictor = self.job.folds.numbers[len(trial_run.fits)], future.result().predictor
             trial_run.fits[fold] = future.result()
             reusable = predictor if predictor.model.convex else replace(predictor, weights={})
             self._earlier[fold, predictor.model.preparation] = reusable
@@ -104,13 +105,13 @@ class TrialRunner:
     def _advance(self, trial_run: TrialRun) -> None:
         if trial_run.error or trial_run.model is None:
             self._end(trial_run, TrialState.FAIL)
-        elif len(trial_run.fits) == len(self.job.split.folds):
+        elif len(trial_run.fits) == len(self.job.folds.numbers):
             self._end(trial_run, TrialState.COMPLETE)
         elif trial_run.fits and trial_run.trial.should_prune():
             self._end(trial_run, TrialState.PRUNED)
         else:
-            development = replace(self.job.split, clips=self.job.split.development)
-            fold = self.job.split.folds[len(trial_run.fits)]
+            development = replace(self.job.folds, clips=self.job.folds.development)
+            fold = self.job.folds.numbers[len(trial_run.fits)]
             earlier = self._earlier.get((fold, trial_run.model.preparation))
             self._running[self.pool.submit(FoldJob(trial_run.model, development, fold, self.job.context, earlier))] = (
                 trial_run

@@ -1,1 +1,1 @@
-"""One file for each command. Each is also a plain function: `cry_experiments.train(...)` and so on."""
+"""One file for each command. Each takes a `Config`, returns a result, and prints nothing."""

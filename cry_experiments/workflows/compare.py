@@ -8,8 +8,8 @@ import pandas as pd
 
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.progress import results, table
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
+from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.runs import Run, new_run
@@ -24,8 +24,8 @@ class Comparison(Result):
     title: str = field(repr=False)
     notes: list[str] = field(repr=False)
 
-    def show(self) -> None:
-        results.print(f"\n{self.title}", style="bold")
+    def summary(self) -> Summary:
+        yield Headline(f"\n{self.title}")
         rows = [
             (
                 f"{run['name']}\n{run['run_id']}",
@@ -35,19 +35,18 @@ class Comparison(Result):
             )
             for rank, run in enumerate(self.runs)
         ]
-        results.print(table(["Run", "cv_uar", "From the best", "Fit"], rows))
-        results.print("Intervals are 95%. A difference whose interval includes 0 may be luck.")
-        for note in self.notes:
-            results.print(note)
+        yield pd.DataFrame(rows, columns=["Run", "cv_uar", "From the best", "Fit"])
+        yield "Intervals are 95%. A difference whose interval includes 0 may be luck."
+        yield from self.notes
 
 
-def compare(*run_ids: str, experiment: str | None = None) -> Comparison:
+def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
     """Without ids: the experiment's runs that are comparable with its latest one."""
     notes: list[str] = []
     if run_ids:
         runs = [trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
         for run in runs:
-            if run.comparison_key != runs[0].comparison_key:
+            if not run.is_comparable_with(runs[0]):
                 what = "folds" if run.comparison_key[0] == runs[0].comparison_key[0] else "corpora"
                 raise InputError(f"Runs {runs[0].id} and {run.id} have different {what}, so they can't be ranked.")
     else:
@@ -58,7 +57,7 @@ def compare(*run_ids: str, experiment: str | None = None) -> Comparison:
 
 def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[str]]:
     latest = runs[0]
-    comparable = [run for run in runs if run.comparison_key == latest.comparison_key]
+    comparable = [run for run in runs if run.is_comparable_with(latest)]
     note = (
         f"Using the corpus and folds of the latest run, '{latest.name}'. "
         f"{count(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
@@ -74,7 +73,7 @@ def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
 def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
     best = runs[0]
-    ranked = standings([past.name for past in runs], [past.subject_counts for past in runs])
+    ranked = standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
     rows = [
         {
             "run_id": past.id,
@@ -101,6 +100,8 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
         for past in runs
         if (answer := Scores(part_of(past.predictions, "cv")).only_answer)
     ]
+    if any(past.comparison_key != best.comparison_key for past in runs):
+        notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
     plot = leaderboard_plot(ranked, chance, title)
     run.log_files({"leaderboard.png": plot, "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows))})
     run.describe(f"{title}. The best is {best.name}, with a UAR of {ranked[0].uar}.")

@@ -1,16 +1,23 @@
-"""The steps before any training: check the request, then load and split the corpus."""
+"""An experiment is a model, a corpus and its folds: all that is settled before any training."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-from cry_experiments.config import Config, Segmentation
+import pandas as pd
+
+from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import build_corpus, list_clips, measure_clips
+from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Skipped
-from cry_experiments.data.sources import locate
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.fit_context import FitContext
-from cry_experiments.models import Model, load_model
+from cry_experiments.home import feature_store
+from cry_experiments.models import load_model
+from cry_experiments.models.base import Model
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.splitting.folds import Folds, make_folds, split_kind
 from cry_experiments.text import some
@@ -18,66 +25,66 @@ from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import checked
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
-from cry_experiments.workflows.census import corpus_notes, show_census
+from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
-from feature_store.feature_set import FeatureSet
 from feature_store.runtime.workers import Workers
 
 
 @dataclass(frozen=True)
 class Experiment:
     config: Config
-    """With every setting resolved."""
+    """With every option and setting resolved."""
     model: Model
     corpus: Corpus
-    split: Folds
+    folds: Folds
     start: Pipeline | None
-    asked_device: str
+    """The stored model that is trained further."""
     workers: Workers
 
     @classmethod
-    def of(cls, config: Config, workers: Workers, device: str) -> Self:
+    def of(cls, config: Config, model: Model | None = None) -> Self:
+        """Checks the request, then loads and splits the corpus. A `model` takes the place of the config's."""
         start = load_pipeline(config.from_model) if config.from_model else None
-        model = _continued(start, config) if start else load_model(config.model, config.settings).with_pinned_weights()
+        model = model or (_continued(start, config) if start else model_of(config))
+        workers = workers_for(config)
         if not workers.cluster:
-            model.device(device)
+            model.device(config.device)
         connect()  # so that a fault there is met before extraction
-        source = locate(config.data)
-        own = FeatureSpec.of(config, model.frames)
-        spec = start.spec(config) if start else own
-        config = config.segmented_by(spec.segmentation)
-        manifest = list_clips(source, config)
-        split_kind(manifest.clips, config)
-        corpus = build_corpus(source, measure_clips(manifest, spec, workers), workers)
-        show_census(corpus)
-        if "span" in corpus.clips and not config.chosen:
-            config = config.segmented_by(Segmentation(segment="given"))
-        config = config.model_copy(update={"data": source.data, "features": corpus.feature_set, "level": spec.level})
-        return cls.on(corpus, config, model, start, device, workers)
-
-    @classmethod
-    def on(
-        cls, corpus: Corpus, config: Config, model: Model, start: Pipeline | None, device: str, workers: Workers
-    ) -> Self:
-        split = _split_for(start, corpus, config) if start else make_folds(corpus.clips, config)
-        return cls(config, model, corpus, checked(split, corpus, config), start, device, workers).with_model(model)
+        spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
+        corpus = load_corpus(config, spec, feature_store(workers), partial(split_kind, config=config))
+        spec = corpus.spec
+        resolved = {
+            "data": corpus.source.data,
+            "features": spec.features,
+            "level": spec.level if spec.takes_audio else None,
+        }
+        config = config.model_copy(update=resolved | spec.segmentation.model_dump())
+        return cls(config, model, corpus, _folds(corpus, config, start), start, workers).with_model(model)
 
     def with_model(self, model: Model) -> Self:
-        config = self.config.model_copy(update={"model": model.name, "settings": model.model_dump(mode="json")})
+        config = self.config.model_copy(update={"model": model.name, "settings": model.settings_that_apply})
         return replace(self, config=config, model=model)
 
+    def continuing(self, model_uri: str) -> Self:
+        start, config = load_pipeline(model_uri), self.config.model_copy(update={"from_model": model_uri})
+        return replace(self, config=config, start=start, folds=_folds(self.corpus, config, start))
+
     def run_name(self, variant: str | None = None) -> str:
-        return " ".join(filter(None, [self.model.name, variant, self.corpus.source.name]))
+        return " ".join(filter(None, [self.model.short_name, variant, self.corpus.source.name]))
+
+    def assess(self, predictions: Iterable[pd.DataFrame], corrected: Estimate | None = None) -> Assessment:
+        return Assessment(pd.concat(predictions, ignore_index=True), self.folds.kind, corrected, self.folds.doubt)
 
     @property
     def device(self) -> str:
         """A cluster's workers choose their own."""
-        return self.asked_device if self.workers.cluster else self.model.device(self.asked_device)
+        return self.config.device if self.workers.cluster else self.model.device(self.config.device)
 
     @property
     def job(self) -> FoldJob:
+        """That of the final fit."""
         start = self.start.predictor if self.start else None
-        return FoldJob(self.model, self.split, FINAL, FitContext(self.config.seed, self.device), start)
+        return FoldJob(self.model, self.folds, FINAL, FitContext(self.config.seed, self.device), start)
 
     @property
     def fit_workers(self) -> Workers:
@@ -85,14 +92,18 @@ class Experiment:
 
     @property
     def skipped(self) -> list[Skipped]:
-        return self.corpus.skipped + self.split.skipped
+        return self.corpus.skipped + self.folds.skipped
 
     @property
     def notes(self) -> list[str]:
-        notes = [*corpus_notes(self.corpus, self.skipped), *self.split.notes]
+        notes = [*self.corpus.all_notes(self.skipped), *self.folds.notes]
         if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
         return notes
+
+
+def model_of(config: Config) -> Model:
+    return load_model(config.model, config.settings).with_pinned_weights()
 
 
 def from_scratch(config: Config) -> Config:
@@ -102,28 +113,24 @@ def from_scratch(config: Config) -> Config:
 
 
 def _continued(start: Pipeline, config: Config) -> Model:
-    stored = start.predictor.model
+    stored, spec = start.predictor.model, start.spec
     stored.continued({})
     if stored.name != config.model:
         raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
-    if (
-        config.features
-        and config.features != start.feature_set
-        and str(FeatureSet.parse(config.features)) != start.feature_set
-    ):
-        raise InputError(f"{config.from_model} takes {start.feature_set} features. Leave out --features.")
-    if config.level not in (None, start.level):
-        raise InputError(f"{config.from_model} was trained with --level {start.level}. Give that, or leave it out.")
+    if config.features not in (None, spec.features) and str(FeatureSpec.of(config).feature_set) != spec.features:
+        raise InputError(f"{config.from_model} takes {spec.features} features. Leave out --features.")
+    if spec.takes_audio and config.level not in (None, spec.level):
+        raise InputError(f"{config.from_model} was trained with --level {spec.level}. Give that, or leave it out.")
     return stored.continued(config.settings)
 
 
-def _split_for(start: Pipeline, corpus: Corpus, config: Config) -> Folds:
-    labels = start.own_labels(corpus.clips["label"])
+def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
+    if start is None:
+        return checked(make_folds(corpus.clips, config), corpus, config)
+    labels, provenance = start.predictor.task.own_labels(corpus.clips["label"]), start.provenance
     if labels.isna().any():
         strange = sorted(set(corpus.clips["label"][labels.isna()]))
         raise InputError(f"The stored model has no class {some(strange)}. Keep only its own classes, with --classes.")
-    seen = start.provenance.heard(corpus.clips, corpus.peaks) | start.provenance.met(corpus.clips)
-    split = make_folds(corpus.clips.assign(label=labels), config, seen)
-    return (
-        replace(split, kind="given") if split.kind == "subject" and not start.provenance.names_every_subject else split
-    )
+    seen = provenance.has_heard(corpus.clips, corpus.peaks) | provenance.has_met(corpus.clips)
+    folds = checked(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
+    return replace(folds, kind="given") if folds.kind == "subject" and not provenance.names_every_subject else folds

@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 
-from cry_experiments.config import resolve_config
+from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import list_unannotated, measure_clips
+from cry_experiments.data.loading import with_marks
+from cry_experiments.data.marks.given_segments import require_marks
 from cry_experiments.data.sources import locate
-from cry_experiments.progress import results
+from cry_experiments.home import feature_store
+from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
 
@@ -19,24 +20,24 @@ class Extraction(Result):
     cached: int
     skipped: int
     reasons: dict[str, str]
+    notes: list[str]
 
-    def show(self) -> None:
+    def summary(self) -> Summary:
+        yield from self.notes
         for clip, reason in self.reasons.items():
-            results.print(f"Left out {clip}: {reason}", soft_wrap=True)
-        results.print(f"{self.extracted:,} extracted, {self.cached:,} already stored, {self.skipped:,} left out.")
+            yield f"Left out {clip}: {reason}"
+        yield f"{self.extracted:,} extracted, {self.cached:,} already stored, {self.skipped:,} left out."
 
 
-def extract(*, jobs: int | None = None, cluster: str | None = None, **options: Any) -> Extraction:
+def extract(config: Config) -> Extraction:
     """Extracts every clip, labelled or not."""
     if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
         from cry_experiments.tracking.runs import name_launcher
 
         name_launcher("extract")
-    config = resolve_config(**options)
-    measured = measure_clips(
-        list_unannotated(locate(config.data), config),
-        FeatureSpec.of(config),
-        workers_for(jobs, cluster),
-    )
-    cached = len(measured.clips) - measured.extracted
-    return Extraction(measured.extracted, cached, len(measured.skipped), dict(measured.skipped))
+    spec = FeatureSpec.of(config)
+    manifest = with_marks(locate(config.data).read(None), spec.segmentation, None)
+    require_marks(manifest, config)
+    manifest = spec.extract(manifest, feature_store(workers_for(config)))
+    cached = len(manifest.clips) - manifest.extracted
+    return Extraction(manifest.extracted, cached, len(manifest.skipped), dict(manifest.skipped), manifest.notes)

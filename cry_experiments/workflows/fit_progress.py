@@ -18,16 +18,16 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
     done: dict[int, float] = {}
     stages: dict[tuple[int, str], TaskID] = {}
 
-    def show(fold: int, epoch: ProgressEvent) -> None:
-        if epoch.stage == TRAINING:
-            done[fold] = epoch.done or epoch.number / epoch.of
+    def show(fold: int, event: ProgressEvent) -> None:
+        if event.stage == TRAINING:
+            done[fold] = event.done or event.number / event.of
             lines.update(whole, completed=sum(done.values()))
-        elif epoch.stage != FRONT and (fold, epoch.stage) not in stages:
+        elif event.stage != FRONT and (fold, event.stage) not in stages:
             name = "final fit" if fold == FINAL else f"fold {fold}"
-            stages[fold, epoch.stage] = lines.add_task(f"  {name}: {epoch.stage}")
+            stages[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
         for (own_fold, stage), line in stages.items():
-            if (own_fold, stage) == (fold, epoch.stage):
-                lines.update(line, completed=epoch.number, total=epoch.of, visible=epoch.number < epoch.of)
+            if (own_fold, stage) == (fold, event.stage):
+                lines.update(line, completed=event.number, total=event.of, visible=event.number < event.of)
             elif done.get(own_fold) == 1:
                 lines.update(line, visible=False)
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import cast
 
 from cry_experiments.evaluation.assessment import Assessment, Verdict
-from cry_experiments.progress import results
+from cry_experiments.reports.model_card import model_card
+from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
-from cry_experiments.tracking.model_card import model_card
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
 from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows.compare import best_first
@@ -26,27 +26,27 @@ class Registration(Result):
     objection: str | None
     """Why it isn't the champion, or wouldn't be without force."""
 
-    def show(self) -> None:
-        results.print(f"Run {self.run_id} is version {self.version} of {self.name}.", soft_wrap=True)
-        results.print(
+    def summary(self) -> Summary:
+        yield f"Run {self.run_id} is version {self.version} of {self.name}."
+        yield (
             "cv_uar {cv_uar:.3f}; corrected for selection {corrected_uar:.3f} "
             "(95% interval {corrected_uar_low:.3f} to {corrected_uar_high:.3f}).".format(**self.metrics)
         )
         if CHAMPION in self.aliases:
-            results.print(f"It is the champion{f', although {self.objection}' if self.objection else ''}.")
+            yield f"It is the champion{f', although {self.objection}' if self.objection else ''}."
         else:
-            results.print(f"It is not the champion: {self.objection}. --force overrides this.")
+            yield f"It is not the champion: {self.objection}. --force overrides this."
         suffix = f"@{CHAMPION}" if CHAMPION in self.aliases else f"/{self.version}"
-        results.print(f"Next: cry predict models:/{self.name}{suffix} AUDIO", soft_wrap=True)
+        yield f"Next: cry predict models:/{self.name}{suffix} AUDIO"
 
 
-def register(
-    run_id: str | None = None, *, name: str | None = None, force: bool = False, experiment: str | None = None
-) -> Registration:
+def register(run_id: str | None, name: str | None, force: bool, experiment: str | None) -> Registration:
     name_launcher("register")
     run = trained_run(run_id) if run_id else _best(experiment)
     if run.tags["cry.verdict"] == "leaky" and not force:
         raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
+    if reason := run.tags.get("cry.not_stored"):
+        raise InputError(f"Run {run.id} has no model, because {reason}.")
     corrected, candidates = run.corrected()
     assessment = Assessment(
         run.predictions, cast(SplitKind, run.tags["cry.split"]), corrected, run.tags.get("cry.doubt")
@@ -57,7 +57,7 @@ def register(
     tags |= {key: str(value) for key, value in metrics.items()}
 
     registered = RegisteredModel(name or ("cry-demo" if run.tags["cry.synthetic"] == "true" else "cry-classifier"))
-    version = registered.version_of(run, model_card(run, assessment, candidates), tags)
+    version = registered.version_of(run, model_card(assessment, run.tags, run.params, candidates), tags)
     objection = _objection(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)
@@ -71,7 +71,9 @@ def _best(experiment: str | None) -> PastRun:
     if not sound:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
     best: dict[object, PastRun] = {}
-    for run in sorted(best_first(sound), key=lambda run: run.tags["cry.verdict"] != "above_chance"):
+    for run in sorted(
+        best_first(sound), key=lambda run: ("cry.not_stored" in run.tags, run.tags["cry.verdict"] != "above_chance")
+    ):
         best.setdefault((run.comparison_key, run.takes_audio), run)
     if len(best) > 1:
         lines = [

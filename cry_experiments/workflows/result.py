@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from cry_experiments.progress import results
+from cry_experiments.reports.terminal import Summary, print_summary, summary_html
 
 
 @dataclass(frozen=True)
@@ -13,9 +13,15 @@ class Result:
         return 0
 
     def as_json(self) -> Any:
-        """What `--json` prints: the fields that the outcome's repr shows."""
+        """Gives what `--json` prints: the fields that the result's repr shows."""
         return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
 
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
     def show(self) -> None:
-        for name, value in self.as_json().items():
-            results.print(f"{name}: {value}", soft_wrap=True)
+        """Prints it as its command does."""
+        print_summary(self.summary())
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.summary())

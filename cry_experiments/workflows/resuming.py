@@ -7,10 +7,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from cry_experiments.code_version import code_fingerprint
 from cry_experiments.home import checkpoints
+from cry_experiments.models import model_names
 from cry_experiments.progress import say
 from cry_experiments.tracking.runs import Run
-from cry_experiments.workflows.code_version import code_fingerprint
 from cry_experiments.workflows.experiment import Experiment
 from feature_store.runtime.files import arrays_digest, fingerprint
 
@@ -18,6 +19,9 @@ from feature_store.runtime.files import arrays_digest, fingerprint
 @contextmanager
 def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]:
     """A folder that is removed once the block succeeds. None if another process has it, or it is read-only."""
+    if experiment.model.name not in model_names():  # the user's own code may have changed since
+        yield None
+        return
     folder = _folder_of(experiment)
     with ExitStack() as held:
         try:
@@ -44,7 +48,7 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
 
 def _folder_of(experiment: Experiment) -> Path:
     """Named after everything that decides what is learnt."""
-    clips = experiment.split.development[["audio", "label", "split_group", "fold"]].to_numpy().tolist()
+    clips = experiment.folds.development[["audio", "label", "split_group", "fold"]].to_numpy().tolist()
     start = arrays_digest(experiment.start.predictor.weights.values()) if experiment.start else None
     asked = [experiment.config.to_yaml(), experiment.corpus.feature_names, experiment.device]
     return checkpoints() / fingerprint([asked, clips, start, code_fingerprint()])

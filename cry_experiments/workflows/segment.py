@@ -10,18 +10,19 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.config import Segmentation
+from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.listed_segments import TIER
-from cry_experiments.data.readers import read_manifest_at
+from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.segmentation import cut
 from cry_experiments.data.skipped import NoCry, Skipped
-from cry_experiments.data.sources import Paths, as_paths
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
-from cry_experiments.progress import progress_bar, results, say
+from cry_experiments.home import feature_store
+from cry_experiments.progress import progress_bar, warn
 from cry_experiments.reports.spectrograms import spectrogram_pages
+from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import count, some, spreadsheet_csv
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
@@ -43,33 +44,26 @@ class FoundCries(Result):
     def as_json(self) -> list[dict[str, Any]]:
         return self.cries.to_dict("records")
 
-    def show(self) -> None:
+    def summary(self) -> Summary:
         seconds = (self.cries["end"] - self.cries["start"]).sum()
         recordings = count(self.cries["file"].nunique(), "recording")
         if len(self.cries):
-            results.print(f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all.")
+            yield f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all."
         if self.without_a_cry:
-            results.print(f"No cry in {some(self.without_a_cry)}.", soft_wrap=True)
-        results.print(f"{self.folder} has cries.csv, and a label file for each recording.", soft_wrap=True)
-        results.print("Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:")
+            yield f"No cry in {some(self.without_a_cry)}."
+        yield f"{self.folder} has cries.csv, and a label file for each recording."
+        yield "Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:"
         command = "train --data" if self.labelled else "predict --segment given MODEL_URI"
-        results.print(f"  cry {command} {shlex.quote(str(self.folder))}", soft_wrap=True)
+        yield f"  cry {command} {shlex.quote(str(self.folder))}"
 
 
-def segment(
-    *paths: Paths,
-    out: str | Path | None = None,
-    pictures: bool = True,
-    jobs: int | None = None,
-    cluster: str | None = None,
-) -> FoundCries:
-    """`paths` are recordings, folders or manifests. A corpus's labels and subjects are carried over."""
-    folder, workers = _empty_folder(out), workers_for(jobs, cluster)
-    recordings = _recordings(as_paths(paths))
-    found = cut(recordings, Segmentation(segment="cries"), workers)
+def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool) -> FoundCries:
+    folder, workers = _empty_folder(out), workers_for(config)
+    recordings = _recordings(paths)
+    found = cut(recordings, Segmentation(segment="cries"), feature_store(workers))
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
-        say(f"Left out {name}: {reason}")
+        warn(f"Left out {name}: {reason}")
     readable = recordings.clips[~recordings.clips["clip"].isin([name for name, _ in failures])]
     if readable.empty:
         raise InputError("None of the recordings could be read.")
@@ -110,11 +104,11 @@ def _recordings(paths: list[Path]) -> Manifest:
         if not path.exists():
             raise InputError(f"{path} doesn't exist.")
         is_corpus = path.is_dir() or path.suffix.lower() in SUFFIXES
-        listed = read_manifest_at(path) if is_corpus else Manifest(pd.DataFrame({"path": [path]}))
-        if listed.features is not None:
+        listed = read_corpus(path) if is_corpus else Manifest(pd.DataFrame({"path": [path]}))
+        if listed.kind == "table":
             raise InputError(f"{path} holds features, and cries can only be found in audio.")
         for note in listed.notes:
-            say(note)
+            warn(note)
         tables.append(listed.clips.drop(columns=_given_segments(listed.clips)))
         skipped += listed.skipped
     if not tables:

@@ -8,21 +8,22 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments import selection
-from cry_experiments.config import listed, resolve_config
+from cry_experiments.config import Config, listed, name_among
 from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.intervals import SubjectCounts
-from cry_experiments.models import Model, load_model, with_settings
+from cry_experiments.models import load_model, with_settings
+from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.progress import progress_bar, results, table
+from cry_experiments.progress import progress_bar
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
+from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import spreadsheet_csv
-from cry_experiments.tracking.results import NO_PARAMS, log_config, log_skipped
+from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.fold_jobs import Fit
+from cry_experiments.training.fitting import Fit
 from cry_experiments.training.pool import Pool, open_pool
 from cry_experiments.workflows.experiment import Experiment, from_scratch
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 from feature_store.runtime.plugins import plugin_names
 
@@ -36,52 +37,40 @@ class SelectorScores(Result):
     scores: list[dict[str, Any]]
     selectors: list[dict[str, Any]]
     report: SelectionReport = field(repr=False)
+    report_path: str = field(repr=False)
 
-    def show(self) -> None:
-        results.print(f"\n{self.report.sentence}", style="bold")
-        for shown in (self.report.table("\n"), self.report.shown_choices()):
-            results.print(table(list(shown.columns), shown.itertuples(index=False)))
-        results.print("In brackets, the 95% interval of the paired difference from all features.")
-        for note in self.report.notes:
-            results.print(note)
-        results.print(f"The plot is in report.html of run {self.run_id}. Next: cry ui", soft_wrap=True)
+    def summary(self) -> Summary:
+        yield Headline(f"\n{self.report.sentence}")
+        yield from (self.report.table("\n"), self.report.shown_choices())
+        yield "In brackets, the 95% interval of the paired difference from all features."
+        yield from self.report.notes
+        yield f"Run {self.run_id}. The plot is in {self.report_path}"
 
 
-def select(
-    *,
-    models: str | Sequence[str] | None = None,
-    selectors: str | Sequence[str] | None = None,
-    jobs: int | None = None,
-    cluster: str | None = None,
-    device: str = "auto",
-    experiment_name_: str | None = None,
-    **options: Any,
-) -> SelectorScores:
-    """A setting goes to those of the models that have it. Unless `keep` is one, those that rank keep a tenth."""
-    config = from_scratch(resolve_config(**options))
+def select(config: Config, models: str | Sequence[str] | None, selectors: str | Sequence[str] | None) -> SelectorScores:
     classifiers = with_settings([load_model(name, {}) for name in listed(models) or MODELS], config.settings)
     if framewise := [model.name for model in classifiers if model.frames]:
         raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
     methods = [ALL_FEATURES, *(listed(selectors) or plugin_names(selection.__name__))]
-    pairings = {Pairing(each.name, name): each.changed({"select": name}) for name in methods for each in classifiers}
+    pairings = {
+        Pairing(each.short_name, name): each.changed({"select": name}) for name in methods for each in classifiers
+    }
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    experiment = Experiment.of(
-        config.model_copy(update={"model": "majority", "settings": {}}), workers_for(jobs, cluster), device
-    )
-    if not any(Model.field_named(key) == "keep" for key in config.settings):
+    experiment = Experiment.of(from_scratch(config), load_model("majority", {}))
+    if not name_among("keep", config.settings):
         width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
         pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
 
-    with new_run(f"select {experiment.corpus.source.name}", "select", experiment_name_).ending() as run:
+    with new_run(f"select {experiment.corpus.source.name}", "select", config.experiment).ending() as run:
         asked = {
-            "models": [each.name for each in classifiers],
+            "models": [each.short_name for each in classifiers],
             "selectors": methods[1:],
             "keep": next(iter(pairings.values())).keep,
         }
-        run.log_params(experiment.config.model_dump(exclude={"model", *NO_PARAMS}) | config.settings | asked)
-        run.set_tags({"cry.split": experiment.split.kind})
+        run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | asked)
+        run.set_tags({"cry.split": experiment.folds.kind})
         run.log_corpus(experiment.corpus, "training")
         log_skipped(run, experiment.skipped)
         report = _score(run, experiment, pairings)
@@ -90,7 +79,9 @@ def select(
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
     choices = report.choices().astype(object).where(pd.notna, None)
-    return SelectorScores(run.id, report.scores.to_dict("records"), choices.to_dict("records"), report)
+    return SelectorScores(
+        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")
+    )
 
 
 def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model]) -> SelectionReport:
@@ -103,10 +94,7 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
     with open_pool(experiment.corpus.features, fit_workers) as pool, progress_bar("Selecting and scoring") as advance:
         advance(0, len(pairings))
         for pairing, fits in _fits(experiment, pairings, pool):
-            predictions = pd.concat([fit.predictions for fit in fits], ignore_index=True)
-            assessments.append(
-                assessment := Assessment(predictions, experiment.split.kind, doubt=experiment.split.doubt)
-            )
+            assessments.append(assessment := experiment.assess(fit.predictions for fit in fits))
             _log_candidate(parent, experiment.with_model(pairings[pairing]), assessment)
             counts[pairing] = SubjectCounts.of(assessment.predictions)
             kept.setdefault(pairing.selector, [np.asarray(fit.predictor.columns) for fit in fits])
@@ -123,7 +111,7 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
 
 def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
     """In two rounds, so that each fold's selection is made once for all classifiers."""
-    folds = experiment.split.folds
+    folds = experiment.folds.numbers
     leaders = {model.preparation: pairing for pairing, model in reversed(list(pairings.items()))}.values()
     prepared: dict[tuple[object, int], Predictor] = {}
     for is_leader in (True, False):
@@ -142,8 +130,8 @@ def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool)
 
 def _log_candidate(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
     """As a sweep's trial is, so that a model which is later trained on this table's advice is corrected for it."""
-    name = f"{experiment.model.name} {experiment.model.select}"
-    with parent.child(name, "trial", {"cry.folds": experiment.split.fingerprint}).ending() as run:
+    name = f"{experiment.model.short_name} {experiment.model.select}"
+    with parent.child(name, "trial", {"cry.folds": experiment.folds.fingerprint}).ending() as run:
         log_config(run, experiment.config)
         run.log_files({"predictions.parquet": assessment.predictions.to_parquet(index=False)})
         run.log_metrics(assessment.metrics())

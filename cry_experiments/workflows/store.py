@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.config import resolve_config
+from cry_experiments.config import Config
+from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import list_clips, measure_clips
-from cry_experiments.data.sources import locate
+from cry_experiments.data.groups import recording_digests
+from cry_experiments.data.loading import load_corpus
 from cry_experiments.home import checkpoints, feature_store
-from cry_experiments.progress import results, say, table
+from cry_experiments.progress import warn
+from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
@@ -34,19 +36,19 @@ class StoreContents(Result):
     root: Path
     sets: list[dict[str, Any]]
 
-    def show(self) -> None:
-        results.print(f"{count(len(self.sets), 'feature set')} in {self.root}", soft_wrap=True)
+    def summary(self) -> Summary:
+        yield f"{count(len(self.sets), 'feature set')} in {self.root}"
         rows = [
             (entry["extractor"], entry["clips"], entry["features"], str(entry["megabytes"]), entry["folder"].name)
             for entry in self.sets
         ]
         if rows:
-            results.print(table(["Set", "Clips", "Features", "MB", "Folder"], rows))
+            yield pd.DataFrame(rows, columns=["Set", "Clips", "Features", "MB", "Folder"])
         if aids := sorted(
             {Peaks.name, RecordingStatistics.name, Cries.name, Windows.name}
             & {entry["extractor"] for entry in self.sets}
         ):
-            results.print(f"These sets only serve to check corpora and to cut recordings: {', '.join(aids)}.")
+            yield f"These sets only serve to check corpora and to cut recordings: {', '.join(aids)}."
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,12 @@ class Verification(Result):
     def exit_status(self) -> int:
         return 1 if self.damaged else 0
 
-    def show(self) -> None:
+    def summary(self) -> Summary:
         for path in self.damaged:
-            results.print(f"Damaged: {path}", soft_wrap=True)
-        results.print(f"{count(self.parts, 'part')} checked, {len(self.damaged):,} damaged.")
+            yield f"Damaged: {path}"
+        yield f"{count(self.parts, 'part')} checked, {len(self.damaged):,} damaged."
         if self.damaged:
-            results.print("Their rows are not used, and are extracted again. `cry store compact` removes the files.")
+            yield "Their rows are not used, and are extracted again. `cry store compact` removes the files."
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,9 @@ class Compaction(Result):
     damaged_removed: int
     checkpoints_removed: int
 
-    def show(self) -> None:
+    def summary(self) -> Summary:
         removed = count(self.damaged_removed, "damaged part"), count(self.checkpoints_removed, "stale checkpoint")
-        results.print(
-            f"{count(self.parts_before, 'part')} became {self.parts_after:,}. Removed {' and '.join(removed)}."
-        )
+        yield (f"{count(self.parts_before, 'part')} became {self.parts_after:,}. Removed {' and '.join(removed)}.")
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Export(Result):
     clips: int
     features: int
 
-    def show(self) -> None:
-        results.print(f"{self.path} has {count(self.clips, 'clip')} and {count(self.features, 'feature')}.")
+    def summary(self) -> Summary:
+        yield f"{self.path} has {count(self.clips, 'clip')} and {count(self.features, 'feature')}."
 
 
 def store_list() -> StoreContents:
@@ -115,30 +115,27 @@ def _idle_seconds(folder: Path) -> float:
     return time.time() - max(path.stat().st_mtime for path in [folder, *folder.glob("*/")])
 
 
-def store_export(
-    path: str | Path, *, force: bool = False, jobs: int | None = None, cluster: str | None = None, **options: Any
-) -> Export:
-    """Writes a corpus's labelled clips as a table with a column for each feature."""
+def store_export(path: str | Path, config: Config, force: bool) -> Export:
     path = Path(path)
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
-    config = resolve_config(**options)
-    measured = measure_clips(
-        list_clips(locate(config.data), config), FeatureSpec.of(config), workers_for(jobs, cluster)
-    )
-    for clip, reason in measured.skipped:
-        say(f"Left out {clip}: {reason}")
+    corpus = load_corpus(config, FeatureSpec.of(config), feature_store(workers_for(config)))
+    for clip, reason in corpus.skipped:
+        warn(f"Left out {clip}: {reason}")
 
-    clips = measured.clips
+    clips = corpus.clips.sort_index()
     described = clips[["clip", "label", *(name for name in ("subject", "fold") if clips[name].any())]]
     if (clips["partition"] == "test").any():
         described["partition"] = clips["partition"]
-    wide = described.join(pd.DataFrame(measured.features, columns=measured.feature_names))
+    described[AUDIO_DIGEST] = clips["audio"]
+    if clips["recording"].ne(recording_digests(clips["audio"])).any():
+        described[RECORDING_DIGEST] = clips["recording"]
+    wide = described.join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
     with atomically(path) as temporary:
         if path.suffix.lower() == ".csv":
             temporary.write_text(spreadsheet_csv(wide), encoding="utf-8")
         else:
             wide.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
-    return Export(path, len(wide), len(measured.feature_names))
+    return Export(path, len(wide), len(corpus.feature_names))

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
 from optuna.trial import TrialState
 
+from cry_experiments.config import Config
 from cry_experiments.home import home
 from cry_experiments.progress import progress_bar, say
 from cry_experiments.text import count
@@ -23,25 +24,29 @@ from cry_experiments.workflows.experiment import Experiment
 from feature_store.errors import InputError
 
 
-@contextmanager
-def open_study(name: str, experiment: Experiment, search: Search) -> Iterator[Study]:
+def open_study(name: str, search: Search, config: Config) -> AbstractContextManager[Study]:
     database = local_database()
     folder = database.parent if database else home()
     url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
-    identity = {
-        "model": experiment.model.name,
-        "data": f"{count(len(experiment.corpus.clips), 'clip')} with the fingerprint {experiment.corpus.fingerprint}",
-        "folds": f"{len(experiment.split.folds)} by {experiment.split.kind} with the fingerprint {experiment.split.fingerprint}",
-        "features": experiment.corpus.feature_set,
+    return join_study(url, folder, name, search, config.seed)
+
+
+def _identity(experiment: Experiment) -> dict[str, str]:
+    corpus, folds = experiment.corpus, experiment.folds
+    return {
+        "model": experiment.model.short_name,
+        "data": f"{count(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
+        "folds": f"{len(folds.numbers)} by {folds.kind} with the fingerprint {folds.fingerprint}",
+        "features": str(corpus.spec.features),
+        "level": corpus.spec.level,
         "seed": str(experiment.config.seed),
     }
-    with join_study(url, folder, name, search, experiment.config.seed) as study:
-        study.begin(identity)
-        yield study
 
 
 @contextmanager
-def parent_run(study: Study, experiment: Experiment, experiment_name_: str | None) -> Iterator[Run]:
+def parent_run(study: Study, experiment: Experiment, place: str | None) -> Iterator[Run]:
+    """Starts or resumes the study, in the MLflow experiment that `place` names."""
+
     def left_to_others() -> bool:
         """After a failure: ends the runs that this worker leaves behind, and tells whether the study goes on."""
         for run_id in handed_back:
@@ -55,18 +60,19 @@ def parent_run(study: Study, experiment: Experiment, experiment_name_: str | Non
         if failure:
             handed_back.extend(study.hand_back())
 
+    study.begin(_identity(experiment))
     handed_back: list[str] = []
     with ExitStack() as runs:
         with study.turn():
-            if earlier_id := study.recall("run_id"):
-                parent = _reopen(study, earlier_id, experiment_name_)
+            if earlier_id := study.get_attribute("run_id"):
+                parent = _reopen(study, earlier_id, place)
                 end_unfinished_runs(parent, study.runs_in_progress)
                 if launched_by_mlflow():
-                    launcher = new_run(f"resume {study.name}", "resume", experiment_name_, {SWEEP_TAG: parent.id})
+                    launcher = new_run(f"resume {study.name}", "resume", place, {SWEEP_TAG: parent.id})
                     runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
             else:
-                parent = new_run(f"sweep {study.name}", "sweep", experiment_name_, {"cry.model": experiment.model.name})
-                study.remember("run_id", parent.id)
+                parent = new_run(f"sweep {study.name}", "sweep", place, {"cry.model": experiment.model.short_name})
+                study.set_attribute("run_id", parent.id)
             runs.enter_context(parent.ending(left_to_others))
             runs.push(hand_back)
             space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
@@ -76,7 +82,7 @@ def parent_run(study: Study, experiment: Experiment, experiment_name_: str | Non
         yield parent
 
 
-def _reopen(study: Study, run_id: str, experiment_name_: str | None) -> Run:
+def _reopen(study: Study, run_id: str, place: str | None) -> Run:
     try:
         earlier = past_run(run_id)
     except InputError:
@@ -87,7 +93,7 @@ def _reopen(study: Study, run_id: str, experiment_name_: str | None) -> Run:
             "Restore it, or start another study with --study NAME."
         )
     parent = Run(earlier.client, run_id)
-    if parent.experiment_name != experiment_name(experiment_name_):
+    if parent.experiment_name != experiment_name(place):
         raise InputError(
             f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
             "Resume it there, or start another study with --study NAME."
@@ -100,9 +106,9 @@ def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, ti
     remaining = total - len(study.finished)
     with (
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
-        progress_bar(f"Sweeping {experiment.model.name}") as advance,
+        progress_bar(f"Sweeping {experiment.model.short_name}") as advance,
     ):
-        watcher = _Watcher(TrialLog(parent, study.name, experiment.config, experiment.split), study, total, advance)
+        watcher = _Watcher(TrialLog(parent, study.name, experiment.config, experiment.folds), study, total, advance)
         TrialRunner(study, experiment.job, pool, watcher).run(total, timeout)
         watcher.show()
 

@@ -3,18 +3,20 @@
 from functools import partial
 from pathlib import Path
 
+from cry_experiments.code_version import code_fingerprint
+from cry_experiments.config import Config
 from cry_experiments.home import home
 from cry_experiments.progress import say
 from cry_experiments.scratch import scratch_folder
 from cry_experiments.text import some
-from cry_experiments.workflows.code_version import code_fingerprint
 from feature_store.errors import InputError
 from feature_store.runtime.cluster import on_each_worker
 from feature_store.runtime.workers import Workers
 
 
-def workers_for(jobs: int | None, cluster: str | None) -> Workers:
+def workers_for(config: Config) -> Workers:
     """A cluster's workers must run this very code, and see this machine's CRY_HOME."""
+    jobs, cluster = config.jobs, config.cluster
     if cluster:
         say(f"Waiting for a worker of {cluster}.")
     workers = Workers.of(jobs, cluster)

@@ -8,7 +8,9 @@ import numpy as np
 
 from feature_store.audio import SAMPLE_RATE
 from feature_store.errors import InputError, UnusableAudioError
-from feature_store.runtime.plugins import load_plugin
+from feature_store.runtime.plugins import installed, load_plugin, plugin_names
+
+ENTRY_POINTS = "cry_experiments.extractors"
 
 
 class BaseExtractor(ABC):
@@ -39,6 +41,8 @@ class StreamExtractor(BaseExtractor):
 
 
 class Extractor(BaseExtractor):
+    """Turns the samples of one clip into features."""
+
     requirements: tuple[str, ...] = ()
     """The packages that it imports, for a stored model to list."""
 
@@ -55,7 +59,7 @@ class Extractor(BaseExtractor):
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """One float32 value for each name, or rows of them. NaN stands for what a clip doesn't have."""
 
-    def measure(self, samples: np.ndarray) -> np.ndarray:
+    def extract(self, samples: np.ndarray) -> np.ndarray:
         values = self(samples)
         if np.isinf(values).any() or not (self.framewise or np.nan_to_num(values).any()):
             raise UnusableAudioError("unmeasurable: the extractor gave no values for it")
@@ -63,6 +67,21 @@ class Extractor(BaseExtractor):
 
 
 def load_extractor(spelling: str) -> Extractor:
+    """Gives the extractor for one word of `--features`: a built-in or installed one, or `file.py:function`."""
+    from feature_store.extractors._function import FunctionExtractor  # it is an Extractor itself
+
     name, _, argument = (word.strip() for word in spelling.partition(":"))
-    extractor = load_plugin(__name__, "feature set", name).EXTRACTOR
+    if is_users_function(spelling):
+        return FunctionExtractor.named(spelling.strip())
+    if name in plugin_names(__name__) or name not in installed(ENTRY_POINTS):
+        extractor = load_plugin([__name__], "feature set", name, ENTRY_POINTS).EXTRACTOR
+    else:
+        extractor = installed(ENTRY_POINTS)[name].load()
+    if not isinstance(extractor, Extractor):
+        return FunctionExtractor(extractor, name, name)
     return extractor.variant(argument) if argument else extractor
+
+
+def is_users_function(spelling: str) -> bool:
+    name, colon, _ = spelling.partition(":")
+    return bool(colon) and name.strip() not in (*plugin_names(__name__), *installed(ENTRY_POINTS))

@@ -2,6 +2,9 @@
 
 import importlib
 import pkgutil
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
 from feature_store.errors import unknown
@@ -12,7 +15,15 @@ def plugin_names(package: str) -> list[str]:
     return sorted(module.name for module in modules if not module.name.startswith("_"))
 
 
-def load_plugin(package: str, kind: str, name: str) -> ModuleType:
-    if name not in plugin_names(package):
-        raise unknown(kind, name, plugin_names(package))
-    return importlib.import_module(f"{package}.{name}")
+@cache
+def installed(group: str) -> dict[str, EntryPoint]:
+    """Gives the entry points that installed packages add to a group, by name."""
+    return {point.name: point for point in entry_points(group=group)}
+
+
+def load_plugin(packages: Sequence[str], kind: str, name: str, group: str = "") -> ModuleType:
+    """Imports the file of that name from one of the packages. The error for another name lists those of `group` too."""
+    homes = {own: package for package in packages for own in plugin_names(package)}
+    if name not in homes:
+        raise unknown(kind, name, [*homes, *installed(group)])
+    return importlib.import_module(f"{homes[name]}.{name}")

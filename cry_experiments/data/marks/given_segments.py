@@ -19,7 +19,6 @@ from cry_experiments.data.skipped import PastTheEnd, Skipped, UnreadableMarks
 from cry_experiments.data.tables.columns import TimeColumn, looks_like_time
 from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
-from feature_store.measuring import PAST_THE_END
 
 
 def with_given_segments(
@@ -29,8 +28,6 @@ def with_given_segments(
 
     `label` is the column that is to be predicted. `classes` are any that are known beside the recordings' own.
     """
-    if "path" not in manifest.clips:
-        return manifest
     manifest = with_listed_segments(manifest, tier)
     clips, skipped = manifest.clips.drop(columns="span"), list(manifest.skipped)
     beside, named = cache(_label_files), clips.get(label_files.COLUMN, [""] * len(clips))
@@ -72,7 +69,7 @@ def refuse_unreadable_marks(manifest: Manifest) -> None:
 
 def require_marks(manifest: Manifest, asked: Segmentation) -> None:
     """Stops if `--segment given` or `--tier` was asked for, and `with_given_segments` found nothing to go by."""
-    if (asked.segment == "given" or asked.tier) and "span" not in manifest.clips:
+    if (asked.segment == "given" or asked.tier) and not manifest.is_segmented:
         raise InputError(
             f"{'--tier' if asked.tier else '--segment given'} needs marks, and these recordings have none. "
             "Put a label file (.txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
@@ -94,8 +91,7 @@ def names_segments(clips: pd.DataFrame) -> bool:
 
 def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
     """If many recordings have them, they are times of day, or say where clips that are cut already came from."""
-    # The feature store gives its reasons as text.
-    late = [each for each in skipped if isinstance(each, PastTheEnd) or each.reason.startswith(PAST_THE_END)]
+    late = [each for each in skipped if isinstance(each, PastTheEnd)]
     if late and len(files := {each.file for each in late}) > max(1, clips["file"].nunique() / 5):
         raise InputError(
             f"{count(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "

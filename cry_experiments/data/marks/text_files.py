@@ -10,7 +10,7 @@ from cry_experiments.data.times import seconds, span_of
 from cry_experiments.text import read_text, tidy
 from feature_store.errors import InputError
 
-Rows = dict[int, list[str]]
+_Lines = dict[int, list[str]]
 """The cells of each line, by its number."""
 
 _LONGEST_LINE = 10_000
@@ -69,7 +69,7 @@ def _by_tier(marks: list[tuple[str, Mark]]) -> list[Tier]:
     return list(tiers.values())
 
 
-def _with_header(path: Path, rows: Rows) -> list[Tier] | None:
+def _with_header(path: Path, rows: _Lines) -> list[Tier] | None:
     """Reads a table whose header names the times. Its tiers are named in a `Tier` column, or have a column each."""
     first = next((number for number in list(rows)[:30] if segment_times(rows[number])), None)
     if first is None or not (times := segment_times(header := rows[first])):
@@ -101,7 +101,7 @@ def _with_header(path: Path, rows: Rows) -> list[Tier] | None:
     return [Tier(name, [mark(number, name) for number in body if body[number][name]], problem) for name in others]
 
 
-def _exported(path: Path, rows: Rows) -> list[Tier] | None:
+def _exported(path: Path, rows: _Lines) -> list[Tier] | None:
     """Reads ELAN's export without a header: tier, participant, start, end, duration and text.
 
     The tier, the participant and the duration may be left out, and each time may stand there in several formats.

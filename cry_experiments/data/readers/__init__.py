@@ -1,16 +1,19 @@
-"""Corpus layouts. Each public file here defines `accepts(path)` and `read(path, label)`; no two accept one path."""
+"""The layouts of a corpus on disk. Each ends in one manifest."""
 
 from pathlib import Path
 
 from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.readers import folders, table, table_folder
 from cry_experiments.data.tables import SUFFIXES
 from feature_store.errors import InputError
-from feature_store.runtime.plugins import load_plugin, plugin_names
 
 
-def read_manifest_at(path: Path, label: str = "label") -> Manifest:
-    for name in plugin_names(__name__):
-        reader = load_plugin(__name__, "reader", name)
-        if reader.accepts(path):
-            return reader.read(path, label)
+def read_corpus(path: Path, label: str | None = "label") -> Manifest:
+    """`label` is the column that is to be predicted, or None if no label is needed."""
+    if table.accepts(path):
+        return table.read(path, label)
+    if table_folder.accepts(path):
+        return table_folder.read(path, label)
+    if path.is_dir():
+        return folders.read(path)
     raise InputError(f"{path} is not a corpus. Give a folder of class folders, or a table: {', '.join(SUFFIXES)}.")

@@ -44,9 +44,13 @@ def read_features(tables: Sequence[Table]) -> Manifest:
     clips["clip"] = clips["clip"].mask(ambiguous, clips["clip"] + " (" + clips["place"] + ")")
     clips["clip"] = clips["clip"].mask(clips["clip"] == "", clips["place"])
     clips = clips.drop(columns=["place", "named label"]).assign(position=np.arange(len(clips)))
-    unused = [name for name in tables[0].text if name and not role_of(name, tables[0].label)]
+    unused = [
+        name
+        for name in tables[0].text
+        if name and not role_of(name, tables[0].label or "label") and "sha256" not in name
+    ]
     notes = [f"Not features, as they hold text, ids or times: {some(unused, 12)}."] if unused else []
-    return Manifest(clips, [], np.concatenate(blocks), names, notes)
+    return Manifest(clips, [], notes, "table", np.concatenate(blocks), names)
 
 
 def _clips(table: Table, several: bool) -> pd.DataFrame:

@@ -7,16 +7,11 @@ import pandas as pd
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.other_files import other_files, other_files_notes
 from cry_experiments.data.partitions import partition_named
-from cry_experiments.data.readers import table, table_folder
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 
 
-def accepts(path: Path) -> bool:
-    return path.is_dir() and not table.accepts(path) and not table_folder.accepts(path)
-
-
-def read(path: Path, label: str) -> Manifest:
+def read(path: Path) -> Manifest:
     files = find_audio(path)
     notes = other_files_notes(other_files(path, files))
     if not files:

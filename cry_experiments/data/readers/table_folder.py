@@ -18,7 +18,7 @@ def accepts(path: Path) -> bool:
     return path.is_dir() and manifest_in(path) is None and bool(_tables_in(path)) and not find_audio(path)
 
 
-def read(path: Path, label: str) -> Manifest:
+def read(path: Path, label: str | None) -> Manifest:
     found = _tables_in(path)
     parts = found if len(found) == 1 else [file for file in found if NAMED_PART.fullmatch(file.stem)]
     if not parts:

@@ -1,6 +1,6 @@
 """Tables as people save them: CSV with any separator, xlsx, ARFF and Parquet."""
 
-from cry_experiments.data.tables.files import SUFFIXES, read_table
+from cry_experiments.data.tables.files import SUFFIXES, read_table, table_of
 from cry_experiments.data.tables.table import Table
 
-__all__ = ["SUFFIXES", "Table", "read_table"]
+__all__ = ["SUFFIXES", "Table", "read_table", "table_of"]

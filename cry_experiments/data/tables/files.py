@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,11 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".arff", ".parquet")
 _ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|\S+)""", re.IGNORECASE)
 
 
-def read_table(path: Path, label: str) -> Table:
+def read_table(path: Path, label: str | None) -> Table:
     """`label` names the column that the user wants to predict, which stays text."""
     reader = {".xlsx": _workbook, ".arff": _arff, ".parquet": _parquet}.get(path.suffix.lower(), _delimited)
     try:
-        return reader(path, label)
+        return replace(reader(path, label or "label"), label=label)
     except (csv.Error, zipfile.BadZipFile, SyntaxError, pa.ArrowException, OSError) as error:
         raise InputError(f"{path} can't be read as a {path.suffix} table: {error}.") from error
 
@@ -114,8 +115,15 @@ def _shown(cell: Any) -> str:
 
 def _parquet(path: Path, label: str) -> Table:
     check_width(path, len(pq.read_schema(path)))
-    frame = pd.read_parquet(path)
-    frame = frame.reset_index(drop=frame.index.names == [None]).rename(columns=str)
+    return table_of(pd.read_parquet(path), path, label)
+
+
+def table_of(frame: pd.DataFrame, path: Path, label: str) -> Table:
+    """`path` names the frame in messages, and its folder is where the paths in it start."""
+    if frame.columns.has_duplicates or frame.empty:
+        raise InputError(f"{path} needs some rows, and a name of its own for each column.")
+    frame = frame.infer_objects()
+    frame = frame.reset_index(drop=frame.index.names == [None] or frame.index.name in frame).rename(columns=str)
     frame.index += 1
     numeric = [name for name in frame.select_dtypes("number") if not role_of(name, label) and not is_bookkeeping(name)]
     text = frame.drop(columns=numeric).astype("str").fillna("")

@@ -22,8 +22,8 @@ class Table:
     """Under the header's own names, indexed by the row numbers that a spreadsheet shows."""
     numbers: np.ndarray
     number_names: list[str]
-    label: str
-    """The column that the user wants to predict."""
+    label: str | None
+    """The column that the user wants to predict, or None if no label is needed."""
     bad_number: str | None = None
     """The first cell that should be a number and isn't. It matters only if the numbers are used."""
 
@@ -43,7 +43,7 @@ class Table:
         table = table.loc[:, ~table.columns.duplicated()].drop(
             columns=["", "clip", "path", "span", "position", "row"], errors="ignore"
         )
-        chose_another = folded(self.label) != "label"
+        chose_another = folded(self.label or "") != "label"
         for role in ("subject", "partition", "fold") if chose_another else ("label", "subject", "partition", "fold"):
             columns = self.columns_for(role)
             columns = [column for column in columns if bare(column.name) == role] or columns

@@ -1,4 +1,4 @@
-"""scikit-learn's decision trees as plain arrays, which are stored without pickle."""
+"""scikit-learn's decision trees as plain arrays, which unlike a stored estimator open in any later scikit-learn."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 from transformers import ResNetConfig, ResNetModel
 
-from cry_experiments.config import CommaSeparated
+from cry_experiments.config import CommaSeparated, spelt
 from cry_experiments.fit_context import FitContext, ProgressEvent
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural._images import image_of, masked
@@ -65,7 +65,7 @@ class Cnn(Network):
 
     def continued(self, settings: Mapping[str, Any]) -> Self:
         """A preset names the backbone that the stored settings have pinned."""
-        named = self.spelt(settings)
+        named = spelt(settings, self.names())
         if self.changed(named)._place == self.backbone.rpartition("@")[0]:
             del named["backbone"]
         return super().continued(named)

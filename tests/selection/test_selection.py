@@ -93,7 +93,7 @@ def test_on_pure_noise_every_selector_stays_at_chance(name):
     split = make_folds(clip_table(list(zip(map(str, rows.groups), map(str, rows.labels), strict=True))), Config())
     model = load_model("linear_svc", {"select": name, "keep": 50} | SMALL_BUDGET)
     scores = Scores(
-        pd.concat([fit_fold(FoldJob(model, split, fold), rows.features).predictions for fold in split.folds])
+        pd.concat([fit_fold(FoldJob(model, split, fold), rows.features).predictions for fold in split.numbers])
     )
     assert scores.uar.low < scores.chance == pytest.approx(scores.uar.value, abs=0.11)
 

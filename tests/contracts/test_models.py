@@ -16,7 +16,7 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.rows import Rows
 from cry_experiments.splitting.folds import TEST, make_folds
-from cry_experiments.training.fitting import fit, prepare
+from cry_experiments.training.fitting import prepare
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.errors import InputError
 from feature_store.runtime.plugins import plugin_names

@@ -6,14 +6,13 @@ import pytest
 import soundfile
 
 from cry_experiments.config import Config
-from cry_experiments.data.loading import list_clips
 from cry_experiments.data.named.synthetic import generate
 from cry_experiments.data.sources import locate
 from cry_experiments.splitting.folds import split_kind
 from feature_store.errors import InputError
 from feature_store.runtime.files import file_digest
 from feature_store.runtime.plugins import load_plugin, plugin_names
-from tests.support import class_folders, load_corpus
+from tests.support import class_folders, list_clips, load_corpus
 
 INSTALL = "0D1AD73E-4C5E-45F3-85C4-9A3CB71E8856"
 

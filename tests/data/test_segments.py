@@ -12,17 +12,16 @@ from parselmouth.praat import call
 
 import cry_experiments as cry
 from cry_experiments.config import Config
-from cry_experiments.data.loading import list_clips
 from cry_experiments.data.marks.label_files import read_marks
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.sources import locate
-from cry_experiments.evaluation.predictions import by_recording
+from cry_experiments.evaluation.task import by_recording
 from cry_experiments.splitting.folds import make_folds
 from feature_store.audio import decode
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from tests.sounds import demo_cry, plain_cry, ward
-from tests.support import class_folders, load_corpus
+from tests.support import class_folders, list_clips, load_corpus
 
 SPANS = [(0.5, 1.25), (61.5, 63)]
 

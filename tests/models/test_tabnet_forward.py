@@ -9,7 +9,7 @@ from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _tabnet_forward
 from cry_experiments.rows import Rows
-from cry_experiments.training.fitting import fit, prepare
+from cry_experiments.training.fitting import prepare
 
 WIDTH = 900
 SHAPE = {"n_d": 6, "n_a": 5, "n_steps": 3, "gamma": 1.4, "virtual_batch_size": 16, "momentum": 0.1}

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import list_clips, measure_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.text import read_text
 from feature_store.errors import InputError
-from tests.support import load_corpus
+from tests.support import list_clips, load_corpus
 
 HEADER = ["file", "label", "subject"]
 ROWS = [["audio/é 1.wav", "faim", "03"], ["audio/b.WAV", "bébé fatigué", "10"], ["audio/c.wav", "faim", "03"]]

@@ -1,13 +1,12 @@
 """What someone should know before they use a registered model, as Markdown."""
 
 import re
+from collections.abc import Mapping
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import classes_of
 from cry_experiments.reports.run import PART_TITLES
-from cry_experiments.text import count, some
-from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.runs import plain_markdown
+from cry_experiments.text import count, plain_markdown, some
 
 _PROTOCOLS = {
     "subject": "No subject and no identical audio was on both sides of a split.",
@@ -19,8 +18,8 @@ _FINDING_CRIES = "It answers `no cry` where it finds none, but may miss a cry or
 _OPENSMILE = "openSMILE's licence covers its features and models made with them, and allows non-commercial use only. "
 
 
-def model_card(run: PastRun, assessment: Assessment, candidates: int) -> str:
-    corpus, cv = plain_markdown(run.corpus_name), assessment.parts["cv"]
+def model_card(assessment: Assessment, tags: Mapping[str, str], params: Mapping[str, str], candidates: int) -> str:
+    corpus, cv = plain_markdown(tags["cry.corpus_name"]), assessment.parts["cv"]
     synthetic = " **They are synthetic, so this model says nothing about real cries.**"
     scores = "\n".join(
         f"- {PART_TITLES[part]}: UAR {scored.uar}, chance {scored.chance:.3f}; "
@@ -28,16 +27,17 @@ def model_card(run: PastRun, assessment: Assessment, candidates: int) -> str:
         for part, scored in assessment.parts.items()
         if part in ("cv", "test")
     )
-    level = ", of clips at one level" if run.takes_audio and run.params.get("level") == "normalise" else ""
+    features = plain_markdown(params["features"])
+    features += ", of clips at one level" if params.get("level") == "normalise" else ""
     recalls = some((f"{name} {recall:.2f}" for name, recall in assessment.headline.per_class["recall"].items()), 20)
     shortcuts = "".join(f"\n- {plain_markdown(note)}" for note in assessment.shortcut_notes())
     return f"""\
-{plain_markdown(assessment.sentence(run.tags["cry.model"], run.corpus_name))}
+{plain_markdown(assessment.sentence(tags["cry.model"], tags["cry.corpus_name"]))}
 
 ### Data
 {count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
-(fingerprint {run.tags["cry.corpus"]}).{synthetic if run.tags["cry.synthetic"] == "true" else ""} \
-Classes: {plain_markdown(some(classes_of(run.predictions), 20))}. Features: {run.params["features"]}{level}.
+(fingerprint {tags["cry.corpus"]}).{synthetic if tags["cry.synthetic"] == "true" else ""} \
+Classes: {plain_markdown(some(classes_of(assessment.predictions), 20))}. Features: {features}.
 
 ### Protocol
 Cross-validation over {count(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
@@ -52,10 +52,10 @@ The correction allows for the {count(candidates, "run")}, trials included, on th
 
 ### Limits
 A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \
-{_FINDING_CRIES if run.params.get("segment") == "cries" else _TAKING_ANYTHING} \
+{_FINDING_CRIES if params.get("segment") == "cries" else _TAKING_ANYTHING} \
 Its probabilities assume that the classes are equally likely.
 
 ### Licence
-{_OPENSMILE if re.search(r"compare1|egemaps|^table$", run.params["features"]) else ""}\
+{_OPENSMILE if re.search(r"compare1|egemaps|^table$", params["features"]) else ""}\
 The terms of the corpus, and of any pretrained weights, apply.
 """

@@ -30,7 +30,7 @@ def test_nothing_is_on_both_sides_and_order_and_seed_change_nothing(rows, by, fo
         made = split(clips, split=by, folds=folds, test_size=test_size)
     except InputError:
         reject()
-    for fold in [*made.folds, TEST]:
+    for fold in [*made.numbers, TEST]:
         training, held_out = made.training(fold), made.held_out(fold)
         assert set(held_out["label"]) <= set(training["label"])
         for column in ["audio", "subject"] if by == "subject" else ["audio"]:
@@ -42,9 +42,9 @@ def test_nothing_is_on_both_sides_and_order_and_seed_change_nothing(rows, by, fo
 
 def test_a_class_with_one_subject_trains_and_is_named_and_one_with_two_is_scored():
     made = split(clip_table([*BALANCED, ("s0", "lone"), ("s0", "lone"), ("s1", "pair"), ("s2", "pair")]))
-    scored = pd.concat(map(made.held_out, made.folds))
+    scored = pd.concat(map(made.held_out, made.numbers))
     assert scored["label"].value_counts().to_dict() == {"a": 10, "b": 10, "pair": 2}
-    assert sum("lone" in set(made.training(fold)["label"]) for fold in made.folds) == 4
+    assert sum("lone" in set(made.training(fold)["label"]) for fold in made.numbers) == 4
     assert "Class 'lone' has one subject" in made.notes[0]
 
 
@@ -55,7 +55,7 @@ def test_rare_classes_are_spread_over_the_folds():
 
 def test_one_fold_is_the_first_of_the_usual_ones():
     one, five = split(clip_table(BALANCED), folds=1), split(clip_table(BALANCED))
-    assert one.folds == [1]
+    assert one.numbers == [1]
     assert one.held_out(1).equals(five.held_out(1))
     assert one.fingerprint != five.fingerprint
 

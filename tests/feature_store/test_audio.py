@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from cry_experiments.data.readers import read_manifest_at
+from cry_experiments.data.readers import read_corpus
 from feature_store import audio
 from feature_store.audio import SAMPLE_RATE, Span, Stream, declared_seconds, decode, find_audio
 from feature_store.errors import InputError, UnusableAudioError
@@ -352,20 +352,20 @@ def test_a_corpus_counts_its_other_files(tmp_path):
     others = {"x.pdf": b"%PDF", "a/y.PDF": b"%PDF", "a/3.txt": b"", "a/all.m3u": b"1.wav"}
     lookalikes = {"b/2.heic": b"\0\0\0\x18ftypheic", "b/2.wav.bak": saved(tone(8000))}
     make_files(tmp_path, used | litter | others | lookalikes)
-    listing = read_manifest_at(tmp_path)
+    listing = read_corpus(tmp_path)
     assert list(listing.clips["clip"]) == ["a/1.wav", "b/2.MOV"]
     assert listing.notes == ["6 other files were not read: 2 .pdf, 1 .txt, 1 .m3u, 1 .heic, 1 .bak."]
 
 
 def test_a_folder_of_tables_counts_its_other_files(tmp_path):
     make_files(tmp_path, {"features.csv": b"label,a,b\nx,0.1,0.2\ny,0.3,0.5\n", "LICENSE": b"MIT"})
-    assert read_manifest_at(tmp_path).notes == ["1 other file was not read: 1 without an extension."]
+    assert read_corpus(tmp_path).notes == ["1 other file was not read: 1 without an extension."]
 
 
 def test_a_folder_without_audio_says_what_it_holds(tmp_path):
     make_files(tmp_path, {"a/cries.zip": b"PK"})
     with pytest.raises(InputError, match=r"no audio .* 1 \.zip"):
-        read_manifest_at(tmp_path)
+        read_corpus(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.avi", "a.wmv"])

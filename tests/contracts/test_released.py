@@ -67,7 +67,7 @@ def test_its_study_resumes_with_the_trial_that_was_running(release):
         database.executescript((release / "studies.sql").read_text())
     search = Search.of(load_model("linear_svc", {}), Config(), [])
     with join_study(f"sqlite:///{(release / 'optuna.db').as_posix()}", release, "released", search, seed=0) as study:
-        began = study.recall("cry")["identity"]
+        began = study.get_attribute("cry")["identity"]
         study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")})
         assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2 + [TrialState.WAITING]
         assert (study.ask(total=3).number, study.ask(total=3)) == (2, None)

@@ -8,10 +8,10 @@ import pytest
 from pympi.Elan import Eaf
 
 from cry_experiments.config import Config
-from cry_experiments.data.loading import list_clips
 from cry_experiments.data.marks.label_files import read_marks
 from cry_experiments.data.sources import locate
 from feature_store.errors import InputError
+from tests.support import list_clips
 
 CRIES = [(0.1, 0.5), (0.8, 1.2)]
 INFANT = [(*span, "cry") for span in CRIES]

@@ -1,0 +1,21 @@
+"""Logistic regression."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, PositiveFloat
+from sklearn.linear_model import LogisticRegression
+
+from cry_experiments.models.base import Range
+from cry_experiments.models.scikit_learn import ScikitLearnModel
+
+
+class Logistic(ScikitLearnModel):
+    search_space: ClassVar = {"C": Range(low=1e-4, high=10, log=True)}
+
+    C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 10 over the number of features")
+
+    def estimator(self, n_features: int) -> Any:
+        return LogisticRegression(C=10 / n_features if self.C == "auto" else self.C, max_iter=1000)
+
+
+MODEL = Logistic

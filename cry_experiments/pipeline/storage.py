@@ -1,0 +1,85 @@
+"""A pipeline's stored form: JSON, safetensors and skops, and no pickle."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors.numpy import load_file
+
+from cry_experiments.config import Segmentation
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.evaluation.task import Classification
+from cry_experiments.models import load_model, model_names
+from cry_experiments.models.base import Model, save_arrays
+from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.progress import warn
+from feature_store.errors import InputError, require_format
+from feature_store.feature_set import FeatureSet
+
+FORMAT_VERSION = 3
+_DESCRIPTION = "classifier.json"
+
+
+def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
+    spec, predictor, provenance = pipeline.spec, pipeline.predictor, pipeline.provenance
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": predictor.model.short_name,
+        "built_in": predictor.model.name in model_names(),
+        "settings": predictor.model.settings,
+        "classes": predictor.task.classes,
+        "temperature": predictor.temperature,
+        "feature_set": spec.features,
+        "level": spec.level,
+        "cutting": spec.segmentation.model_dump(),
+        "extractor_settings": spec.feature_set.settings if spec.takes_audio else {},
+        "feature_names": spec.names,
+        "synthetic": provenance.synthetic,
+        "salt": provenance.salt,
+        "seen_subjects": provenance.subjects,
+        "seen_audio": provenance.audio,
+    }
+    predictor.save(folder)
+    save_arrays(provenance.peaks, folder / "seen.safetensors")
+    (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+
+
+def read_pipeline(folder: Path) -> Pipeline:
+    """Runs none of the user's own code, unless that is trusted."""
+    stored = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
+    require_format("The model", stored["format_version"], FORMAT_VERSION)
+    stored = _migrated(stored)
+    model, features = _model(stored), FeatureSet.trusted(stored["feature_set"])
+    segmentation = Segmentation.parse(stored["cutting"])
+    spec = FeatureSpec(features, segmentation, bool(model.frames), stored["level"], stored["feature_names"])
+    if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.feature_set.settings):
+        warn(f"The model's features were extracted with {then}, and will now be with {now}.")
+    predictor = Predictor.load(folder, model, Classification(tuple(stored["classes"])), stored["temperature"])
+    peaks = load_file(folder / "seen.safetensors")
+    provenance = TrainingProvenance(
+        stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
+    )
+    return Pipeline(spec, predictor, provenance)
+
+
+def _model(stored: dict[str, Any]) -> Model:
+    if not stored["built_in"]:
+        from cry_experiments.models.user_estimator import UserEstimator  # a network needs no scikit-learn
+
+        return UserEstimator.named(stored["model"], settings=stored["settings"])
+    if stored["model"] not in model_names():
+        raise InputError(f"This release has no model '{stored['model']}'. Upgrade cry-experiments.")
+    return load_model(stored["model"], stored["settings"])
+
+
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format_version"] >= 3:
+        return stored
+    seen = TrainingProvenance().with_subjects(stored["seen_subjects"])
+    return (
+        {"cutting": {}}
+        | stored
+        | {"built_in": True, "level": "keep", "seen_subjects": seen.subjects, "salt": seen.salt}
+    )
