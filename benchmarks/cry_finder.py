@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neural_network import MLPClassifier
 
-from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.sources import locate
 from feature_store.audio import Stream
 from feature_store.segmenters._utterances import utterances
 from feature_store.segmenters.cries import NETWORK, Cries
@@ -28,7 +26,7 @@ def half(corpora: Path, which: int) -> pd.DataFrame:
     """The clips of every second subject of each corpus, in order of their ids. The finder is fitted on half 0."""
     halves = []
     for name in ("donateacry", "emodb", "esc10"):
-        clips = list_clips(locate(str(corpora / name)), Config()).clips
+        clips = list_clips(corpora / name).clips
         clips["source"] = np.where(clips["label"] == "baby_cry", "esc10 baby_cry", name)
         halves.append(clips[pd.factorize(clips["subject"].map(subject_key), sort=True)[0] % 2 == which])
     return pd.concat(halves, ignore_index=True)

@@ -14,8 +14,8 @@ from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import WIDENING
 from cry_experiments.models import load_model
+from cry_experiments.reports.terminal import print_summary
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.tracking import results
 from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -91,7 +91,7 @@ def main(draws: int = 1000) -> None:
     with Workers.of(None).start() as executor:
         rates = [np.mean(list(executor.map(above_chance, repeat(shape), range(draws))), axis=0) for shape in SHAPES]
     rows = [(shape, f"{rate:.1%}", f"{narrow:.1%}") for shape, (rate, narrow) in zip(SHAPES, rates, strict=True)]
-    results.print(table(["Corpus", "above_chance", "Without widening"], rows))
+    print_summary([pd.DataFrame(rows, columns=["Corpus", "above_chance", "Without widening"])])
     sys.exit(int(max(rate for rate, _ in rates) > 0.05))
 
 

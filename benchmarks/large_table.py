@@ -1,22 +1,23 @@
 """A hospital-sized table of real features: one-second pieces of a corpus, kept in the feature store."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.loading import labelled_clips
+from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.sources import locate
-from cry_experiments.home import home
+from cry_experiments.home import feature_store, home
 from cry_experiments.rows import Rows
 from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.runtime.files import atomically, fingerprint
 from feature_store.runtime.workers import Workers
-from tests.support import list_clips
 
 HOP_SECONDS = 0.2
 
@@ -29,7 +30,7 @@ def pieces_of(data: str) -> Path:
         return manifest
     manifest.parent.mkdir(parents=True, exist_ok=True)
     rows = []
-    for number, clip in enumerate(list_clips(source, Config()).clips.itertuples()):
+    for number, clip in enumerate(labelled_clips(source, Config(), FeatureSpec()).clips.itertuples()):
         try:
             samples = decode(clip.path)
         except UnusableAudioError:
@@ -42,12 +43,11 @@ def pieces_of(data: str) -> Path:
     return manifest
 
 
-def large_corpus(data: str, workers: Workers = Workers()) -> Corpus:
+def large_corpus(data: str, workers: Workers = Workers()) -> Manifest:
     """Pieces of one clip overlap, so the search for near-copies is left out: they share a subject anyway."""
-    source = locate(str(pieces_of(data)))
-    measured = measure_clips(list_clips(source, Config()), FeatureSpec("compare13"), workers)
-    clips = measured.clips.assign(recording=measured.clips["audio"])
-    return Corpus(source, clips, clips[:0], measured.features, measured.feature_names, "compare13", pd.Series(), [], [])
+    spec = FeatureSpec("compare13", level="keep")
+    pieces = spec.extract(labelled_clips(locate(pieces_of(data)), Config(), spec), feature_store(workers))
+    return replace(pieces, clips=pieces.clips.assign(recording=pieces.clips["audio"]))
 
 
 def large_rows(data: str) -> Rows:

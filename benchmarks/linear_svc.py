@@ -36,7 +36,7 @@ def _terms(estimator: Any, features: np.ndarray, labels: np.ndarray) -> tuple[np
 
 
 def fit(data: str, solver: type, strength: float) -> Cost:
-    rows = prepare(load_model("linear_svc", {}), large_rows(data), FitContext()).train
+    rows = prepare(load_model("linear_svc", {}), large_rows(data), FitContext())[1].train
     with measured() as cost:
         estimator = solver(C=strength, class_weight="balanced").fit(rows.features, rows.labels)
     cost.detail = objective(estimator, rows.features, rows.labels), estimator
@@ -45,7 +45,7 @@ def fit(data: str, solver: type, strength: float) -> Cost:
 
 def proven_bound(data: str, estimator: SquaredHingeSVC) -> Cost:
     """Solves on from `estimator`'s solution, far more finely."""
-    rows = prepare(load_model("linear_svc", {}), large_rows(data), FitContext()).train
+    rows = prepare(load_model("linear_svc", {}), large_rows(data), FitContext())[1].train
     start = np.column_stack([estimator.coef_, estimator.intercept_])
     estimator.set_params(tol=1e-9, max_iter=1500).fit(rows.features, rows.labels, start)
     return Cost(detail=least_possible(estimator, rows.features, rows.labels))

@@ -10,6 +10,7 @@ from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._lightning import without_denormals
+from cry_experiments.tracking.results import log_progress
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.fitting import prepare
 from cry_experiments.training.fold_jobs import FINAL
@@ -19,14 +20,14 @@ EPOCHS = 5
 
 def timed_fit(data: str, bare: bool) -> Cost:
     model = load_model("mlp", {"epochs": EPOCHS, "input_noise": 0})
-    prepared = prepare(model, large_rows(data), FitContext())
+    _, prepared, _ = prepare(model, large_rows(data), FitContext())
     rows = prepared.train
     model.load_libraries()
     with new_run("benchmark", "benchmark").ending() as run, without_denormals(), measured() as cost:
         if bare:
             features, labels = torch.from_numpy(rows.features), torch.from_numpy(rows.labels)
             network = model.build(features.shape[1], len(rows.classes))
-            loss = torch.nn.CrossEntropyLoss(torch.tensor(class_weights(model, rows), dtype=torch.float32))
+            loss = torch.nn.CrossEntropyLoss(torch.tensor(prepared.class_weights, dtype=torch.float32))
             optimizer = torch.optim.AdamW(network.parameters(), fused=True)
             for _ in range(EPOCHS):
                 for batch in torch.randperm(len(rows)).split(model.batch_size):
@@ -34,7 +35,7 @@ def timed_fit(data: str, bare: bool) -> Cost:
                     loss(network(features.index_select(0, batch)), labels[batch]).backward()
                     optimizer.step()
         else:
-            fit(model, prepared, FitContext(observer=partial(log_epoch, run, FINAL)))
+            model.fit(prepared, FitContext(observer=partial(log_progress, run, FINAL)))
             run.flush()
     return cost
 

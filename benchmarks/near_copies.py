@@ -18,6 +18,6 @@ def search(peaks: list) -> Cost:
 
 def run(data: str) -> Iterator[Result]:
     paths = list(large_corpus(data).clips["path"])
-    peaks = list(feature_store().features(paths, Peaks(), Workers.of(None), in_memory=True).values)
+    peaks = list(feature_store(Workers.of(None)).features(paths, Peaks(), in_memory=True).values)
     for clips in (len(peaks) // 10, len(peaks)):
         yield Result(f"Near-copies among {clips:,} clips", apart(search, peaks[:clips]), None)

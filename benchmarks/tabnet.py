@@ -19,7 +19,7 @@ EPOCHS = 5
 
 def timed_fit(data: str, stock: bool) -> Cost:
     model = load_model("tabnet", resolve_config("tabnet", preset="deleanu", settings={"epochs": EPOCHS}).settings)
-    prepared = prepare(model, large_rows(data), FitContext())
+    _, prepared, _ = prepare(model, large_rows(data), FitContext())
     model.load_libraries()
     train, validation = prepared.train, prepared.validation
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"), measured() as cost:
@@ -28,8 +28,7 @@ def timed_fit(data: str, stock: bool) -> Cost:
             library = TabNetClassifier(verbose=0, device_name="cpu")
             library.fit(train.features, train.labels, watched, max_epochs=EPOCHS, drop_last=False)
         else:
-            predictor = fit(model, prepared, FitContext())
-            model.importances(predictor.weights, train.features[:256])
+            model.importances(model.fit(prepared, FitContext()), train.features[:256])
     return cost
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from cry_experiments.config import Config, name_among, spelt
+from cry_experiments.config import Config, spelt
 from cry_experiments.models.base import Model, Range
 from feature_store.errors import InputError
 
@@ -23,11 +23,7 @@ class Search:
 
     @classmethod
     def of(cls, start: Model, config: Config) -> Self:
-        held = [
-            name
-            for name in start.settings
-            if name_among(name, [key.replace("-", "_") for key in config.fixed_settings])
-        ]
+        held = spelt(dict.fromkeys(config.fixed_settings), start.settings)
         if config.grid:
             return cls._of_grid(start, config.grid, held)
         declared = {**start.own_search_space(), **spelt(config.search_space, start.settings)}

@@ -1,15 +1,16 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
 
 import pytest
 import yaml
+from mlflow.projects._project_spec import load_project
 
-from cry_experiments.cli.commands import app
-from feature_store.runtime.plugins import plugin_names
+from feature_store.audio.files import find_audio
 from tests.support import ROOT, run_cry
 
 
@@ -55,15 +56,49 @@ def test_conda_yaml_and_the_constraints_pin_every_dependency_alike():
     assert conda["channels"] == ["conda-forge"]
 
 
-def test_every_entry_point_runs_a_command():
-    commands = {command.name or command.callback.__name__ for command in app.registered_commands}
-    for entry in yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].values():
-        command, *models = entry["command"].removeprefix("python -m cry_experiments ").split()
-        assert command in commands
-        assert set(models) <= {
-            *plugin_names("cry_experiments.models"),
-            *map("{{{}}}".format, entry.get("parameters", {})),
-        }
+@pytest.mark.slow
+def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
+    """With the arguments that MLflow makes of its parameters, and in one process for the sake of time."""
+    manifest = manifest_of(
+        cries, tmp_path / "m.csv", lambda table: table.query("subject < 'infant10' and label != 'tiredness'")
+    )
+    others = manifest_of(cries, tmp_path / "o.csv", lambda table: table.query("subject >= 'infant10'"))
+    corpus, clip = {"data": manifest, "features": "mfcc", "jobs": 1}, {"path": find_audio(cries)[0], "jobs": 1}
+    quick = corpus | {"folds": 1, "epochs": 1}
+    parameters = {
+        **dict.fromkeys(("extract", "audit"), corpus),
+        **dict.fromkeys(("main", "tabnet", "mlp", "train"), quick),
+        **dict.fromkeys(("linear_svc", "pairwise"), corpus | {"folds": 1}),
+        "cnn": quick | {"backbone": tiny_resnet, "image_size": 32},
+        "sweep": quick | {"trials": 1},
+        "select": corpus | {"folds": 1, "models": "knn", "selectors": "anova"},
+        "compare": {},
+        "register": {"force": "true"},
+        "predict": clip,
+        "segment": clip,
+        "evaluate": {"data": others, "jobs": 1},
+        "reproduce": quick | {"max_iter": 2},
+    }
+    assert parameters.keys() == yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].keys()
+    project = load_project(ROOT)
+    commands = [
+        shlex.split(
+            project.get_entry_point(name).compute_command({key: str(value) for key, value in own.items()}, tmp_path)
+        )
+        for name, own in parameters.items()
+    ]
+    assert {tuple(words[:3]) for words in commands} == {("python", "-m", "cry_experiments")}
+    script = f"""
+import sys
+from cry_experiments.cli import main
+for sys.argv in {[words[2:] for words in commands]}:
+    try:
+        main()
+    except SystemExit as end:
+        assert not end.code, sys.argv
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
 
 
 def test_a_tracking_store_that_mlflow_refuses_is_a_mistake_not_a_crash():

@@ -1,29 +1,30 @@
 """The contract that every model keeps."""
 
-import pickle
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
+import joblib
 import numpy as np
 import pytest
 import torch
 
 from cry_experiments.config import Config
+from cry_experiments.data.feature_spec import TABLE, FeatureSpec
 from cry_experiments.fit_context import FitContext
-from cry_experiments.models import load_model
+from cry_experiments.models import load_model, model_names
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
 from cry_experiments.rows import Rows
 from cry_experiments.splitting.folds import TEST, make_folds
 from cry_experiments.training.fitting import prepare
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.errors import InputError
-from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs, fitted, spectrograms
 from tests.support import clip_table
 
-MODELS = plugin_names("cry_experiments.models")
+MODELS = model_names()
 
 
 TABULAR = [name for name in MODELS if not load_model(name, {}).frames]
@@ -35,7 +36,7 @@ def small(tiny_resnet):
 
     def make(name, **settings):
         wanted = {"backbone": str(tiny_resnet), "image_size": 32, "gaussians": 2} | settings
-        return load_model(name, {key: value for key, value in wanted.items() if load_model(name, {}).field_named(key)})
+        return load_model(name, {key: value for key, value in wanted.items() if key in load_model(name, {}).settings})
 
     return make
 
@@ -70,7 +71,7 @@ def test_corrupting_held_out_rows_leaves_the_predictor_unchanged(name, fold, qui
 
     def learnt(features, split):
         predictor = fit_fold(FoldJob(model, split, fold), features).predictor
-        return pickle.dumps((vars(predictor.preprocessor), predictor.weights, predictor.classes))
+        return joblib.hash((vars(predictor.preprocessor), predictor.weights, predictor.task))
 
     def corrupted(chosen):
         features, clips = rows.features.copy(), split.clips.copy()
@@ -87,13 +88,13 @@ def test_corrupting_held_out_rows_leaves_the_predictor_unchanged(name, fold, qui
 def test_a_stored_model_predicts_the_same_and_holds_no_pickle(name, tmp_path, quick):
     rows = rows_for(name, 60)
     predictor = replace(fitted(quick(name), rows), temperature=2.0)
-    Pipeline(predictor, "egemaps", {}, [], TrainingProvenance(), synthetic=True).save(tmp_path / "model")
-    restored = Pipeline.load(tmp_path / "model").predictor
+    save_pipeline(Pipeline(FeatureSpec(TABLE), predictor, TrainingProvenance()), tmp_path / "model")
+    restored = read_pipeline(tmp_path / "model").predictor
     np.testing.assert_array_equal(restored.probabilities(rows.features), predictor.probabilities(rows.features))
     np.testing.assert_allclose(
         restored.probabilities(rows.features[:1]), predictor.probabilities(rows.features)[:1], 1e-4
     )
-    assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in (tmp_path / "model").iterdir()} <= {".json", ".safetensors", ".skops"}
 
 
 @pytest.mark.parametrize("name", TABULAR)
@@ -124,12 +125,12 @@ class TestNetworks:
     def test_early_stopping_validates_on_other_subjects_and_keeps_the_best_epoch(self, quick, name):
         rows, epochs = rows_for(name, 120), []
         model = quick(name, epochs=200, validation_share=0.25, patience=3, schedule="constant")
-        prepared = prepare(model, deepcopy(rows), FitContext())
-        predictor = fit(model, prepared, FitContext(observer=epochs.append))
+        _, prepared, validating = prepare(model, deepcopy(rows), FitContext())
+        predictor = fitted(model, rows, FitContext(observer=epochs.append))
         epochs = [epoch for epoch in epochs if epoch.metrics]
         assert set(prepared.train.groups).isdisjoint(prepared.validation.groups)
         assert len(epochs) == epochs[-1].metrics["best_epoch"] + 3
-        held = rows[prepared.validating]
+        held = rows[validating]
         accuracy = (predictor.probabilities(held.features).argmax(axis=1) == held.labels).mean()
         assert accuracy == epochs[-4].metrics["val_accuracy"]
 
@@ -153,7 +154,7 @@ class TestNetworks:
         assert len(steps) == 2 * len(model.batches(40))
 
 
-@pytest.mark.parametrize("name", ["linear_svc", "mlp", "tabnet", "naive_bayes", "patternnet"])
+@pytest.mark.parametrize("name", ["linear_svc", "mlp", "tabnet", "naive_bayes", "patternnet", "logistic"])
 def test_balanced_weights_give_a_rare_class_its_share_of_answers(name, quick):
     rng = np.random.default_rng(0)
     rows = Rows.of(rng.normal(size=(400, 2)).astype("f"), np.array(["rare"] * 30 + ["usual"] * 370), np.arange(400))
@@ -178,5 +179,5 @@ def test_a_model_of_frames_has_no_settings_for_tables():
 
 
 def test_unit_scaling_gives_rows_of_about_length_one():
-    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext()).train.features
+    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext())[1].train.features
     assert (scaled**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)

@@ -13,17 +13,16 @@ from optuna.trial import TrialState
 
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
-from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.tracking.served import ServedModel
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.fingerprints.peaks import Peaks
 from feature_store.maintenance import compact, stored_sets
 from feature_store.store import FeatureStore
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = ROOT / "tests" / "released"
 CLIPS = sorted(RELEASED.glob("*.wav"))
 
 
@@ -32,8 +31,8 @@ def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
 
 
-@pytest.mark.parametrize("extractor", [load_extractor("egemaps"), Peaks()])
-def test_its_feature_store_is_read_added_to_and_compacted(release, extractor, cries):
+def test_its_feature_store_is_read_added_to_and_compacted(release, cries):
+    extractor = load_extractor("egemaps")
     store, clips = FeatureStore(release / "features"), CLIPS
     assert store.features([*clips, next(cries.glob("pain/*"))], extractor).extracted == 1
     fresh = FeatureStore(release / "fresh").features(clips, extractor).values[1]
@@ -48,14 +47,14 @@ def test_its_feature_store_is_read_added_to_and_compacted(release, extractor, cr
 def test_its_models_give_the_answers_that_they_gave(release):
     for name, expected in json.loads((release / "p_pain.json").read_text()).items():
         inputs = pd.read_csv(release / "egemaps.csv") if "table" in name else {"audio": map(Path.read_bytes, CLIPS)}
-        answers = ServedModel(Pipeline.load(release / name)).predict(pd.DataFrame(inputs))
+        answers = ServedModel(read_pipeline(release / name)).predict(pd.DataFrame(inputs))
         np.testing.assert_allclose(answers["p_pain"], expected, atol=1e-3, err_msg=name)
 
 
 def test_its_models_still_know_their_subjects(release):
     known = json.loads((release / "mlp" / "classifier.json").read_text())["seen_subjects"]
     clips = pd.DataFrame({"subject": [known[0].upper(), "stranger"]})
-    assert list(Pipeline.load(release / "mlp").provenance.met(clips)) == [True, False]
+    assert list(read_pipeline(release / "mlp").provenance.has_met(clips)) == [True, False]
 
 
 def test_its_config_file_repeats_its_run_at_the_level_of_the_clips():
@@ -65,10 +64,11 @@ def test_its_config_file_repeats_its_run_at_the_level_of_the_clips():
 def test_its_study_resumes_with_the_trial_that_was_running(release):
     with closing(sqlite3.connect(release / "optuna.db")) as database:
         database.executescript((release / "studies.sql").read_text())
-    search = Search.of(load_model("linear_svc", {}), Config(), [])
+    search = Search.of(load_model("linear_svc", {}), Config())
     with join_study(f"sqlite:///{(release / 'optuna.db').as_posix()}", release, "released", search, seed=0) as study:
         began = study.get_attribute("cry")["identity"]
-        study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")})
+        assert study.identity["level"] == "keep"
+        study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")} | {"level": "keep"})
         assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2 + [TrialState.WAITING]
         assert (study.ask(total=3).number, study.ask(total=3)) == (2, None)
 
@@ -76,4 +76,4 @@ def test_its_study_resumes_with_the_trial_that_was_running(release):
 def test_a_model_of_a_newer_format_is_refused(release):
     (release / "mlp" / "classifier.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
-        Pipeline.load(release / "mlp")
+        read_pipeline(release / "mlp")

@@ -7,11 +7,9 @@ import soundfile
 
 from cry_experiments.config import Config
 from cry_experiments.data.named.synthetic import generate
-from cry_experiments.data.sources import locate
 from cry_experiments.splitting.folds import split_kind
 from feature_store.errors import InputError
 from feature_store.runtime.files import file_digest
-from feature_store.runtime.plugins import load_plugin, plugin_names
 from tests.support import class_folders, list_clips, load_corpus
 
 INSTALL = "0D1AD73E-4C5E-45F3-85C4-9A3CB71E8856"
@@ -21,15 +19,7 @@ def listed(folder, names, **options):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
-    return list_clips(locate(str(folder)), Config.parse(options))
-
-
-@pytest.mark.parametrize("inside", [".", "hunger", "manifest.csv", None])
-def test_exactly_one_reader_accepts_a_layout(cries, inside, tmp_path):
-    (tmp_path / "train_pain.csv").touch()
-    path = cries / inside if inside else tmp_path
-    package = "cry_experiments.data.readers"
-    assert sum(load_plugin(package, "reader", name).accepts(path) for name in plugin_names(package)) == 1
+    return list_clips(folder, **options)
 
 
 def test_folders_give_label_and_partition(tmp_path):

@@ -11,9 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.sources import locate
+from cry_experiments.home import feature_store
 from cry_experiments.text import read_text
 from feature_store.errors import InputError
 from tests.support import list_clips, load_corpus
@@ -38,7 +37,7 @@ def save(path, rows, encoding="utf-8", **dialect):
 
 
 def read(path):
-    return list_clips(locate(str(path)), Config())
+    return list_clips(path)
 
 
 def contents(path):
@@ -170,7 +169,7 @@ def test_many_columns_of_notes_do_not_make_a_manifest_a_feature_table(folder):
 
 def test_label_chooses_between_two_likely_columns(folder):
     save(folder / "m.csv", [["file", "class", "category"], ["audio/c.wav", "pain", "cry"]])
-    assert list(list_clips(locate(str(folder / "m.csv")), Config(label="class")).clips["label"]) == ["pain"]
+    assert list(list_clips(folder / "m.csv", label="class").clips["label"]) == ["pain"]
 
 
 def test_donateacry_names_do_not_fill_gaps_in_a_subject_column(folder):
@@ -233,7 +232,7 @@ def test_no_table_ends_in_a_traceback(folder, content, suffix):
     (folder / f"m{suffix}").write_bytes(content)
     with suppress(InputError):
         listing = read(folder / f"m{suffix}")
-        measured = measure_clips(listing, FeatureSpec())
+        measured = FeatureSpec().extract(listing, feature_store())
         assert len(measured.clips) == len(measured.features)
 
 

@@ -7,9 +7,7 @@ import sys
 import pytest
 from pympi.Elan import Eaf
 
-from cry_experiments.config import Config
 from cry_experiments.data.marks.label_files import read_marks
-from cry_experiments.data.sources import locate
 from feature_store.errors import InputError
 from tests.support import list_clips
 
@@ -59,7 +57,7 @@ def audio(tmp_path):
 
 
 def listed(audio, **options):
-    return list_clips(locate(str(audio.parents[1])), Config(**options))
+    return list_clips(audio.parents[1], **options)
 
 
 def spans(audio, **options):
@@ -287,5 +285,5 @@ def test_what_a_served_model_imports_needs_no_reader_of_text():
 
 @pytest.mark.corpora
 def test_real_praat_marks_give_their_cries_and_no_pause(corpora):
-    clips = list_clips(locate(str(corpora / "cry-marks/manifest.csv")), Config()).clips
+    clips = list_clips(corpora / "cry-marks/manifest.csv").clips
     assert (len(clips), clips["label"].nunique()) == (890, 5)

@@ -14,7 +14,6 @@ import cry_experiments as cry
 from cry_experiments.config import Config
 from cry_experiments.data.marks.label_files import read_marks
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.task import by_recording
 from cry_experiments.splitting.folds import make_folds
 from feature_store.audio import decode
@@ -34,7 +33,7 @@ def audio(tmp_path):
 
 
 def given(folder, **options):
-    clips = list_clips(locate(str(folder)), Config(**options)).clips
+    clips = list_clips(folder, **options).clips
     return list(zip(clips["span"], clips["label"], strict=True))
 
 
@@ -66,7 +65,7 @@ def test_times_that_cant_be_read_stop_with_their_cause(audio, tmp_path, header, 
     (tmp_path / "manifest.csv").write_text(f"file,label,{header}\npain/a.wav,pain,{cells}\n")
     with pytest.raises(InputError, match=cause):
         given(tmp_path)
-    assert list(list_clips(locate(str(tmp_path)), Config(segment="none")).clips["clip"]) == ["pain/a.wav"]
+    assert list(list_clips(tmp_path, segment="none").clips["clip"]) == ["pain/a.wav"]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +171,7 @@ def test_a_clip_cut_from_a_long_recording_is_tied_to_it(tmp_path):
 def test_notes_beside_a_clip_and_the_time_of_its_recording_leave_it_whole(audio, tmp_path, note):
     audio.with_suffix(".txt").write_text(note)
     (tmp_path / "manifest.csv").write_text("file,label,start_time\npain/a.wav,pain,14:30\n")
-    listing = list_clips(locate(str(tmp_path)), Config())
+    listing = list_clips(tmp_path)
     assert (len(listing.clips), "span" in listing.clips, listing.skipped) == (1, False, [])
 
 
@@ -192,7 +191,7 @@ def test_a_marks_text_is_a_class_a_count_or_another_sound(tmp_path, folders, tex
         (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / folder / f"{number}.wav").touch()
         (tmp_path / folder / f"{number}.txt").write_text("".join(f"{n}\t{n + 1}\t{t}\n" for n, t in enumerate(texts)))
-    listing = list_clips(locate(str(tmp_path)), Config())
+    listing = list_clips(tmp_path)
     assert list(listing.clips["label"].str.lower()) == labels
     assert sum("'nurse'" in reason for _, reason in listing.skipped) == 2 * ("nurse" in texts)
 

@@ -96,7 +96,7 @@ def test_a_killed_training_goes_on_from_its_finished_fits_to_the_same_result(cri
         return [
             own
             for own in set(checkpoints().glob("*/")) - earlier
-            if (own / "fold0/learnt.safetensors").exists()
+            if (own / "fold0/fit.json").exists()
             and (own / "run").read_text() in {run.info.run_id for run in runs_in(client, experiment)}
         ]
 

@@ -112,7 +112,7 @@ def test_a_lab_trains_sweeps_from_four_workers_of_which_one_dies_registers_and_p
 @pytest.mark.slow
 def test_after_a_restart_of_postgres_only_a_dead_workers_trial_is_handed_out_again(stack, tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "_SECONDS_UNTIL_ABANDONED", 2)
-    search = Search.of(load_model("linear_svc", {}), Config(), fixed=[])
+    search = Search.of(load_model("linear_svc", {}), Config())
 
     def ask(study):
         with study.turn():

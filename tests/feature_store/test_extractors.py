@@ -28,7 +28,7 @@ def clip(cries):
 @pytest.mark.parametrize("name", plugin_names("feature_store.extractors"))
 def test_every_extractor_gives_a_value_for_each_name_even_on_the_shortest_clip(name, clip, tiny_whisper):
     extractor = load_extractor(f"whisper:{tiny_whisper}" if name == "whisper" else name)
-    values = extractor.measure(decode(clip, extractor.sample_rate)[5000:][: int(MIN_SECONDS * extractor.sample_rate)])
+    values = extractor.extract(decode(clip, extractor.sample_rate)[5000:][: int(MIN_SECONDS * extractor.sample_rate)])
     assert (values.dtype, values.ndim) == (np.float32, 1 + extractor.framewise)
     assert np.isfinite(values).mean() >= (0.7 if name == "prosody" else 1)
     assert values.shape[-1] == len(set(extractor.feature_names()))
@@ -84,7 +84,11 @@ def test_sets_combine_and_frames_are_summed_up(cries, tmp_path):
         shutil.copy(path, tmp_path / path.parent.name)
     write_wav(tmp_path / "hunger" / "a silence.wav", np.zeros(8000))
     corpus = load_corpus(tmp_path, features="egemaps, mfcc")
-    assert (corpus.feature_set, corpus.feature_names[88], len(corpus.skipped)) == ("egemaps,mfcc", "mfcc.mfcc0_mean", 1)
+    assert (corpus.spec.features, corpus.feature_names[88], len(corpus.skipped)) == (
+        "egemaps,mfcc",
+        "mfcc.mfcc0_mean",
+        1,
+    )
     for row, path in corpus.clips["path"].items():
         frames = load_extractor("mfcc")(decode(path))
         expected = np.r_[load_extractor("egemaps")(decode(path)), frames.mean(axis=0), frames.std(axis=0)]
@@ -102,7 +106,7 @@ def test_a_wrong_choice_of_frames_is_refused(spelling, cause):
 
 def prosody_of(samples):
     prosody = load_extractor("prosody")
-    return dict(zip(prosody.feature_names(), prosody.measure(0.1 * samples), strict=True))
+    return dict(zip(prosody.feature_names(), prosody.extract(0.1 * samples), strict=True))
 
 
 @pytest.mark.parametrize("tilt", [0.3, 1.5])

@@ -17,7 +17,7 @@ import pytest
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.home import feature_store
-from feature_store import parts
+from feature_store import maintenance, parts
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
@@ -66,7 +66,7 @@ def test_an_unusable_clip_has_a_reason_and_no_row(store, clips):
     write_wav(clips[0], np.zeros(8000))
     clips[1].unlink()
     found = store.features(clips, EGEMAPS)
-    assert [found.unusable[row].split(":")[0] for row in (0, 1)] == ["silent", "unreadable"]
+    assert [str(found.unusable[row]).split(":")[0] for row in (0, 1)] == ["silent", "unreadable"]
     np.testing.assert_array_equal(found.values, expected)
 
 
@@ -198,7 +198,7 @@ def test_compaction_keeps_a_merged_part_that_it_had_listed_already(cries, tmp_pa
     path.unlink()
     for rows in (slice(0, 3), slice(2, 4), slice(3, 4)):  # without its repeated row, the second is the third
         parts.write_part(folder, replace(part, recordings=part.recordings[rows]), values[rows])
-    monkeypatch.setattr(upkeep, "_BYTES_IN_A_PART", 1)
+    monkeypatch.setattr(maintenance, "_BYTES_IN_A_PART", 1)
     compact(folder)
     assert store.features(clips, egemaps).extracted == 0
 
@@ -206,6 +206,6 @@ def test_compaction_keeps_a_merged_part_that_it_had_listed_already(cries, tmp_pa
 def test_compaction_keeps_a_sound_part_that_it_cant_read(cries, tmp_path, monkeypatch):
     store, egemaps = FeatureStore(tmp_path), load_extractor("egemaps")
     store.features(find_audio(cries)[:1], egemaps)
-    monkeypatch.setattr(upkeep, "read_part", lambda path: None)
+    monkeypatch.setattr(maintenance, "read_part", lambda path: None)
     compact(store.folder(egemaps))
     assert len(parts.part_paths(store.folder(egemaps))) == 1

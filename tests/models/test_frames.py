@@ -151,7 +151,7 @@ for uri in sys.argv[2:]:
     printed = subprocess.check_output([sys.executable, "-c", script, path, *uris], text=True).splitlines()
     for uri, line in zip(uris, printed, strict=True):
         classifier = load_pipeline(uri)
-        corpus = load_corpus(cries, classifier.extractors.framewise, features=classifier.feature_set)
+        corpus = load_corpus(cries, classifier.spec.framewise, features=classifier.spec.features)
         expected = classifier.classify(corpus.features[corpus.clips.index[:1]])
         pd.testing.assert_frame_equal(pd.DataFrame(json.loads(line)), expected, atol=1e-6)
 

@@ -5,11 +5,9 @@ import pytest
 import torch
 from pytorch_tabnet.tab_network import TabNet
 
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _tabnet_forward
 from cry_experiments.rows import Rows
-from cry_experiments.training.fitting import prepare
 
 WIDTH = 900
 SHAPE = {"n_d": 6, "n_a": 5, "n_steps": 3, "gamma": 1.4, "virtual_batch_size": 16, "momentum": 0.1}
@@ -63,7 +61,7 @@ def test_trained_weights_load_into_the_stock_network_and_predict_the_same(mask_g
     features = np.random.default_rng(0).normal(size=(60, WIDTH)).astype(np.float32)
     model = load_model("tabnet", SHAPE | {"epochs": 20, "mask_gain": mask_gain})
     rows = Rows.of(features, np.array(list("abc") * 20), np.arange(60))
-    weights = fit(model, prepare(model, rows, FitContext()), FitContext()).weights
+    weights = fitted(model, rows).weights
     stock = stock_network(model.restore(weights).state_dict(), **SHAPE).eval()
     expected, _ = stock(torch.tensor(features, dtype=torch.float64))
     np.testing.assert_allclose(model.logits(weights, features), expected.detach(), atol=1e-3)

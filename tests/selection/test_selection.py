@@ -51,7 +51,7 @@ def test_every_selector_keeps_informative_features_beside_constant_and_missing_o
     rows = blobs(120)
     rows.features[:, 5], rows.features[:, 6] = 7, np.nan
     model = load_model("majority", {"select": name, "keep": 6, "scale": scale} | SMALL_BUDGET)
-    columns = prepare(model, rows, FitContext()).preprocessor.columns
+    columns = prepare(model, rows, FitContext())[0].columns
     assert len(set(columns) & {0, 1, 2, 3}) >= 2
     assert list(columns) == sorted(set(columns))
 

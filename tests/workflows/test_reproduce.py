@@ -16,7 +16,7 @@ from tests.support import artifact, load_corpus, predictions_of, runs_in
 )
 def test_the_published_grids(model, preset, points):
     config = resolve_config(model, preset=preset)
-    assert len(Search.of(load_model(model, config.settings), config, fixed=[]).grid) == points
+    assert len(Search.of(load_model(model, config.settings), config).grid) == points
 
 
 def test_the_tabnet_preset_has_the_librarys_defaults():

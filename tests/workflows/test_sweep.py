@@ -14,12 +14,11 @@ from optuna.trial import TrialState
 import cry_experiments as cry
 from cry_experiments import waiting
 from cry_experiments.config import Config, resolve_config
-from cry_experiments.models import load_model
+from cry_experiments.models import load_model, model_names
 from cry_experiments.pipeline.preprocessing import Preprocessor
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from feature_store.errors import InputError
-from feature_store.runtime.plugins import plugin_names
 from tests.support import CRY, artifact, mlflow_run, predictions_of, runs_in, wait_until
 
 
@@ -41,9 +40,9 @@ def sweep(cries, experiment):
     return run
 
 
-@pytest.mark.parametrize("name", [name for name in plugin_names("cry_experiments.models") if name != "majority"])
+@pytest.mark.parametrize("name", [name for name in model_names() if name != "majority"])
 def test_every_model_has_a_search_space_whose_points_are_valid(name):
-    search = Search.of(load_model(name, {}), Config(), fixed=[])
+    search = Search.of(load_model(name, {}), Config())
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     assert len({search.start.changed(study.ask(search.space).params) for _ in range(20)}) >= 18
 
@@ -51,7 +50,7 @@ def test_every_model_has_a_search_space_whose_points_are_valid(name):
 def test_a_file_changes_the_space_and_a_setting_is_held_fixed(tmp_path):
     space = {"n_d": [8, 16], "gamma": "fixed", "epochs": {"low": 2, "high": 9}}
     config = resolve_config(config=config_file(tmp_path, search_space=space))
-    search = Search.of(load_model("tabnet", {}), config, fixed=["mixup"])
+    search = Search.of(load_model("tabnet", {}), config.changed({"fixed_settings": ["mixup"]}))
     assert (search.space["n_d"].choices, search.space["epochs"].high) == ((8, 16), 9)
     assert {"gamma", "mixup"}.isdisjoint(search.space)
     assert search.start.changed(search.first_points[0]) == search.start
@@ -140,7 +139,7 @@ def test_a_stopped_sweep_resumes_to_exactly_the_trials_asked_for(sweep, cries, c
 
 @pytest.fixture
 def join(tmp_path):
-    search = Search.of(load_model("linear_svc", {}), Config(), fixed=[])
+    search = Search.of(load_model("linear_svc", {}), Config())
     return lambda: join_study(
         f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}?timeout=0.1", tmp_path, "both", search, 0
     )

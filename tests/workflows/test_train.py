@@ -11,7 +11,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.storage import read_pipeline
 from feature_store.errors import InputError
 from tests.support import (
     CRY,
@@ -89,7 +89,7 @@ print(mlflow.pyfunc.load_model(sys.argv[1]).predict({"audio": audio}).to_json(do
     import mlflow
 
     folder = ROOT / mlflow.artifacts.download_artifacts(f"models:/{model_id}")
-    expected = Pipeline.load(folder / "data" / "classifier").classify(corpus.features[clips.index])
+    expected = read_pipeline(folder / "data" / "classifier").predictor.answers(corpus.features, clips.index.to_numpy())
     pd.testing.assert_frame_equal(pd.DataFrame(json.loads(printed)).reset_index(drop=True), expected, atol=1e-9)
     assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth", ".ckpt")]
     assert "cry" not in (folder / "requirements.txt").read_text()

@@ -47,3 +47,13 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
 def test_a_bad_setting_is_refused_with_its_cause(settings, message):
     with pytest.raises(InputError, match=message):
         load_model("tabnet", settings)
+
+
+def test_an_option_beats_the_file_however_each_is_spelt(tmp_path):
+    config = from_text(tmp_path, "model: mlp\nsettings: {Learning-Rate: 0.5}", settings={"learning_rate": 0.25})
+    assert load_model(config.model, config.settings).learning_rate == 0.25
+
+
+def test_a_file_may_say_where_a_run_goes_and_the_runs_own_file_does_not(tmp_path):
+    config = from_text(tmp_path, "experiment: ward\njobs: 3")
+    assert (config.experiment, config.jobs, "ward" in config.to_yaml()) == ("ward", 3, False)
