@@ -10,11 +10,11 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 import cry_experiments as cry
-from benchmarks.cry_finder import half, with_a_cry
 from cry_experiments.corpus.synthetic import write_wav
 from feature_store.audio import Span, Stream
 from feature_store.cutters.cries import Cries
 from feature_store.errors import InputError
+from scripts.fit_detector import list_clips, score
 from tests.sounds import SOUNDS, boundaries_within, labelled_wards, ward
 from tests.support import load_corpus, predictions_of, run_cry
 
@@ -62,9 +62,12 @@ def test_memory_doesnt_grow_with_a_recordings_length(tmp_path):
 
 @pytest.mark.corpora
 def test_on_the_held_back_subjects_it_finds_cries_and_little_else(corpora):
-    clips = half(corpora, 1)
-    shares = with_a_cry(clips).groupby(clips["source"]).mean()
-    assert (shares["donateacry"] >= 0.88, shares["emodb"] <= 0.05, shares["esc10"] <= 0.1) == (True, True, True)
+    scores = score(Cries(), list_clips(corpora).query("part == 'test'"))
+    assert scores["frame F1"] >= 0.9
+    assert scores["event F1"] >= 0.75
+    assert scores["pain-cries"] >= 0.98
+    assert scores["emodb"] <= 0.01
+    assert scores["esc10 other sounds"] <= 0.03
 
 
 def test_a_run_scores_recordings_as_well_as_segments(run, client):

@@ -1,43 +1,81 @@
-"""Finds cry units: a small network tells which stretches of high, voiced sound are an infant's.
+"""Finds cries: a detector scores each frame, and hysteresis turns the scores into starts and ends."""
 
-`python -m benchmarks.cry_finder` fits the network, and scores it on other subjects.
-"""
-
-import json
-from collections.abc import Iterable, Mapping
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from feature_store.cutters import Cutter
-from feature_store.cutters._utterances import utterances
-from feature_store.files import fingerprint
-
-NETWORK = Path(__file__).with_name("cries.json")
-_LEAST_PROBABILITY = 0.7
+from feature_store.cutters.detector import Detector, shipped_detector
+from feature_store.cutters.spectrogram import FRAME_RATE
 
 
+class _Region(NamedTuple):
+    """Frames that score above the offset threshold, with how many of them pass the two higher ones."""
+
+    start: int
+    end: int
+    above_onset: int
+    confident: int
+
+
+@dataclass(frozen=True)
+class Hysteresis:
+    """Thresholds for frame scores, and durations in seconds. The defaults were chosen on validation subjects."""
+
+    onset: float = 0.6
+    """A cry's score passes this somewhere."""
+    offset: float = 0.3
+    """A cry lasts for as long as its score is above this."""
+    min_duration_on: float = 0.12
+    min_duration_off: float = 0.1
+    confident: float = 0.85
+    min_duration_confident: float = 0.2
+    max_distance_to_confident: float = 3
+    """Alone, a short or doubtful sound is as likely a bark or a sneeze. It counts only near a confident cry."""
+
+    def spans(self, scores: Iterable[np.ndarray]) -> np.ndarray:
+        """Takes frame scores in pieces of any size, and returns a start and an end in seconds for each cry."""
+        regions = [
+            region
+            for region in self._regions(scores)
+            if region.above_onset and (region.end - region.start) / FRAME_RATE >= self.min_duration_on
+        ]
+        table = np.array(regions).reshape(-1, len(_Region._fields)) / FRAME_RATE
+        starts, ends, _, confident_seconds = table.T
+        confident = confident_seconds >= self.min_duration_confident
+        previous_end = np.maximum.accumulate(np.where(confident, ends, -np.inf))
+        next_start = np.minimum.accumulate(np.where(confident, starts, np.inf)[::-1])[::-1]
+        near = np.minimum(starts - previous_end, next_start - ends) <= self.max_distance_to_confident
+        return table[near, :2].astype(np.float32)
+
+    def _regions(self, scores: Iterable[np.ndarray]) -> Iterator[_Region]:
+        held, position = None, 0
+        for piece in scores:
+            edges = np.flatnonzero(np.diff(piece > self.offset, prepend=False, append=False))
+            for first, last in edges.reshape(-1, 2).tolist():
+                above_onset, confident = (int((piece[first:last] > own).sum()) for own in (self.onset, self.confident))
+                region = _Region(position + first, position + last, above_onset, confident)
+                if held and (region.start - held.end) / FRAME_RATE < max(self.min_duration_off, 1 / FRAME_RATE):
+                    region = _Region(held.start, region.end, held.above_onset + above_onset, held.confident + confident)
+                elif held:
+                    yield held
+                held = region
+            position += len(piece)
+        if held:
+            yield held
+
+
+@dataclass(frozen=True)
 class Cries(Cutter):
+    detector: Detector = field(default_factory=shipped_detector)
+    hysteresis: Hysteresis = Hysteresis()
     name = "cries"
 
     @property
     def settings(self) -> Mapping[str, str | float]:
-        return {"method": 1, "network": fingerprint(_network()), "threshold": _LEAST_PROBABILITY}
+        return {"method": 2, "weights": self.detector.digest, **asdict(self.hysteresis)}
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        spans = [span for span, traits in utterances(blocks) if _probability(traits) >= _LEAST_PROBABILITY]
-        return np.array(spans, np.float32).reshape(-1, 2)
-
-
-def _probability(traits: Mapping[str, float]) -> float:
-    network = _network()
-    hidden = sum(value * np.array(network["weights"][name]) for name, value in traits.items())
-    return expit(np.tanh(hidden + np.array(network["biases"])) @ network["output_weights"] + network["output_bias"])
-
-
-@cache
-def _network() -> dict[str, Any]:
-    return json.loads(NETWORK.read_bytes())
+        return self.hysteresis.spans(self.detector.frame_scores(blocks))

@@ -1,0 +1,83 @@
+"""A cry detector's weights, their file, and the score that they give to each frame of a recording."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+from scipy.special import expit
+
+from feature_store.cutters import network
+from feature_store.cutters.spectrogram import BANDS, LEVEL_CONTEXT, mel_filters, power_spectra, relative_log_power
+from feature_store.errors import InputError, require_format
+from feature_store.files import arrays_digest, atomically
+
+FORMAT_VERSION = 1
+SHIPPED_WEIGHTS = Path(__file__).with_name("detector.safetensors")
+_VERSION_KEY = "cry_detector_format_version"
+_CONTEXT = LEVEL_CONTEXT + network.CONTEXT
+
+
+class Detector:
+    """An immutable value: two detectors with the same weights are equal."""
+
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.weights = {name: np.array(weights[name], np.float32, order="C") for name in network.SHAPES}
+        for array in self.weights.values():
+            array.setflags(write=False)
+        self.digest = arrays_digest(self.weights.values())[:16]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Detector) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<Detector {self.digest}>"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Reads a file that `save` wrote, and raises InputError for any other."""
+        advice = "Give the .safetensors file that fitting a detector wrote."
+        try:
+            with safe_open(path, "numpy") as file:
+                version = (file.metadata() or {}).get(_VERSION_KEY, "")
+                if not version.isdecimal():
+                    raise InputError(f"{path} is not a cry detector. {advice}")
+                require_format(f"The cry detector {path}", int(version), FORMAT_VERSION)
+                weights = file.get_tensors()
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"Can't read the cry detector {path} ({error}). {advice}") from error
+        shapes = {name: array.shape for name, array in weights.items() if np.isfinite(array).all()}
+        if shapes != network.SHAPES:
+            raise InputError(f"The cry detector {path} is damaged: some weights are missing or wrong. {advice}")
+        return cls(weights)
+
+    def save(self, path: Path) -> None:
+        with atomically(path) as temporary:
+            temporary.write_bytes(save(self.weights, {_VERSION_KEY: str(FORMAT_VERSION)}))
+
+    def frame_scores(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yields, a piece at a time, a score from 0 to 1 for each 20 ms of 16 kHz samples. A cry scores high."""
+        held, scored = np.empty((0, BANDS), np.float32), 0
+        for spectra in power_spectra(blocks):
+            if (settled := len(held) - _CONTEXT) > scored:
+                yield self._scores(held)[scored:settled]
+                scored = min(settled, _CONTEXT)
+                held = held[settled - scored :]
+            held = np.concatenate([held, spectra @ mel_filters()])
+        if len(held):
+            yield self._scores(held)[scored:]
+
+    def _scores(self, bands: np.ndarray) -> np.ndarray:
+        return expit(network.logits(relative_log_power(bands)[None], self.weights)[0])
+
+
+@cache
+def shipped_detector() -> Detector:
+    """Returns the detector that comes with the package. `scripts/fit_detector.py` rebuilds it."""
+    return Detector.load(SHIPPED_WEIGHTS)

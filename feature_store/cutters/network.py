@@ -1,0 +1,77 @@
+"""The detector's layers: three convolutions over time and frequency, then dilated residual ones over time."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from feature_store.cutters.spectrogram import BANDS
+
+
+class Convolution(NamedTuple):
+    """A layer with a ReLU. One whose kernel spans several bands halves their number."""
+
+    inputs: int
+    outputs: int
+    frames: int = 3
+    bands: int = 1
+    dilation: int = 1
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        return self.dilation * (self.frames // 2), self.bands // 2
+
+    @property
+    def band_stride(self) -> int:
+        return min(self.bands, 2)
+
+
+_WIDTH = 64
+_SPECTRAL = {
+    "spectral0": Convolution(1, 16, bands=5),
+    "spectral1": Convolution(16, 32, bands=3),
+    "spectral2": Convolution(32, 32, bands=3),
+}
+_PROJECTION = Convolution(32 * BANDS // 2 ** len(_SPECTRAL), _WIDTH, frames=1)
+_TEMPORAL = {
+    f"temporal{number}": Convolution(_WIDTH, _WIDTH, dilation=dilation)
+    for number, dilation in enumerate((1, 2, 4, 8, 16, 32, 2))
+}
+_LAYERS = {**_SPECTRAL, "projection": _PROJECTION, **_TEMPORAL}
+
+CONTEXT = sum(layer.padding[0] for layer in _LAYERS.values())
+"""How many frames before and after a frame its score depends on."""
+SHAPES: dict[str, tuple[int, ...]] = {
+    **{f"{name}.weight": (own.outputs, own.frames * own.bands * own.inputs) for name, own in _LAYERS.items()},
+    **{f"{name}.bias": (own.outputs,) for name, own in _LAYERS.items()},
+    "output.weight": (_WIDTH,),
+    "output.bias": (1,),
+}
+
+
+def _convolve(values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: Convolution) -> np.ndarray:
+    frames, bands = layer.padding
+    padded = np.pad(values, [(0, 0), (frames, frames), (bands, bands), (0, 0)])
+    windows = sliding_window_view(padded, (2 * frames + 1, layer.bands), axis=(1, 2))
+    patches = np.moveaxis(windows[:, :, :: layer.band_stride, :, :: layer.dilation], 3, -1)
+    sums = patches.reshape(-1, weight.shape[1]) @ weight.T + bias
+    return np.maximum(sums, 0).reshape(*patches.shape[:3], -1)
+
+
+def logits(features: Any, weights: Mapping[str, Any], convolve: Callable[..., Any] = _convolve) -> Any:
+    """Takes examples by frames by bands, and returns each frame's log odds of being part of a cry.
+
+    Training passes torch's tensors and its convolution, so that one definition of the network serves both.
+    """
+
+    def apply(name: str, values: Any) -> Any:
+        return convolve(values, weights[f"{name}.weight"], weights[f"{name}.bias"], _LAYERS[name])
+
+    values = features[..., None]
+    for name in _SPECTRAL:
+        values = apply(name, values)
+    values = apply("projection", values.reshape(*features.shape[:2], 1, -1))
+    for name in _TEMPORAL:
+        values = values + apply(name, values)
+    return values[:, :, 0] @ weights["output.weight"] + weights["output.bias"]
