@@ -66,15 +66,18 @@ class Detector:
         held, scored = np.empty((0, BANDS), np.float32), 0
         for spectra in power_spectra(blocks):
             if (settled := len(held) - _CONTEXT) > scored:
-                yield self._scores(held)[scored:settled]
+                yield self._scores(held, scored, settled)
                 scored = min(settled, _CONTEXT)
                 held = held[settled - scored :]
             held = np.concatenate([held, spectra @ mel_filters()])
         if len(held):
-            yield self._scores(held)[scored:]
+            yield self._scores(held, scored, len(held))
 
-    def _scores(self, bands: np.ndarray) -> np.ndarray:
-        return expit(network.logits(relative_log_power(bands)[None], self.weights)[0])
+    def _scores(self, bands: np.ndarray, first: int, last: int) -> np.ndarray:
+        """Scores the frames from `first` up to `last`. The others are their context."""
+        before = min(first, network.CONTEXT)
+        features = relative_log_power(bands)[None, first - before : last + network.CONTEXT]
+        return expit(network.logits(features, self.weights)[0, before : before + last - first])
 
 
 @cache

@@ -55,8 +55,9 @@ def _convolve(values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: C
     padded = np.pad(values, [(0, 0), (frames, frames), (bands, bands), (0, 0)])
     windows = sliding_window_view(padded, (2 * frames + 1, layer.bands), axis=(1, 2))
     patches = np.moveaxis(windows[:, :, :: layer.band_stride, :, :: layer.dilation], 3, -1)
-    sums = patches.reshape(-1, weight.shape[1]) @ weight.T + bias
-    return np.maximum(sums, 0).reshape(*patches.shape[:3], -1)
+    sums = patches.reshape(-1, weight.shape[1]) @ weight.T
+    sums += bias
+    return np.maximum(sums, 0, out=sums).reshape(*patches.shape[:3], -1)
 
 
 def logits(features: Any, weights: Mapping[str, Any], convolve: Callable[..., Any] = _convolve) -> Any:
