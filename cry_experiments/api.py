@@ -3,6 +3,7 @@
 Each imports its workflow when it is called, which keeps `cry --help` quick.
 """
 
+
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
@@ -88,6 +89,7 @@ def train(
     *,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -96,13 +98,20 @@ def train(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    prevalence: float | None = None,
+    permutations: int | None = None,
     select: str | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -129,6 +138,7 @@ def sweep(
     grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None = None,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -137,13 +147,20 @@ def sweep(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    prevalence: float | None = None,
+    permutations: int | None = None,
     select: str | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -166,6 +183,7 @@ def baselines(
     *,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -174,13 +192,20 @@ def baselines(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    prevalence: float | None = None,
+    permutations: int | None = None,
     select: str | None = None,
     settings: Settings = None,
     seed: int | None = None,
@@ -221,6 +246,13 @@ def predict(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
+    any_sound: bool = False,
+    cries: bool = False,
+    out: str | Path | None = None,
+    prevalence: float | None = None,
+    by_subject: bool = False,
+    subject_pattern: str | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> "Predictions":
@@ -228,7 +260,7 @@ def predict(
 
     Recordings are cut as the model's were, unless `segment`, or `window` and `hop`, say otherwise.
     """
-    return _workflow("predict").predict(model_uri, _paths(paths), _config(locals()))
+    return _workflow("predict").predict(model_uri, _paths(paths), _config(locals()), any_sound=any_sound, cries=cries, out=out, by_subject=by_subject)
 
 
 @_command
@@ -238,6 +270,7 @@ def evaluate(
     distinct_subjects: bool = False,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -246,6 +279,10 @@ def evaluate(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
+    positive: str | None = None,
+    prevalence: float | None = None,
+    any_sound: bool = False,
     jobs: int | None = None,
     cluster: str | None = None,
     experiment: str | None = None,
@@ -253,7 +290,7 @@ def evaluate(
     """Score a stored model on another corpus, leaving out whatever it was trained on."""
     if data is None:
         raise InputError("Say which corpus to score the model on, with --data.")
-    return _workflow("evaluate").evaluate(model_uri, _config(locals()), distinct_subjects)
+    return _workflow("evaluate").evaluate(model_uri, _config(locals()), distinct_subjects, any_sound)
 
 
 @_command
@@ -261,6 +298,7 @@ def audit(
     *,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -269,6 +307,7 @@ def audit(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
@@ -291,6 +330,7 @@ def extract(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> "Extraction":
@@ -303,11 +343,12 @@ def segment(
     *paths: Paths,
     out: str | Path | None = None,
     pictures: bool = True,
-    jobs: int | None = None,
+    fit: bool = False, detector: str | Path | None = None, tier: str | None = None, subject_pattern: str | None = None, folds: int | None = None, seed: int | None = None, experiment: str | None = None,
+jobs: int | None = None,
     cluster: str | None = None,
 ) -> "FoundCries":
     """Find the cries in recordings, and write them as a manifest, Audacity labels and spectrograms."""
-    return _workflow("segment").segment(_paths(paths), _config(locals()), out, pictures)
+    return _workflow("segment").segment(_paths(paths), _config(locals()), out, pictures, fit)
 
 
 @_command
@@ -316,6 +357,7 @@ def pairwise(
     *,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -324,12 +366,14 @@ def pairwise(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
     select: str | None = None,
     preset: str | None = None,
@@ -346,12 +390,13 @@ def pairwise(
 
 
 @_command
-def select(
+def curve(
+    model: Model = "linear_svc",
     *,
-    models: Names = None,
-    selectors: Names = None,
+    width: float | None = None,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -360,12 +405,67 @@ def select(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
+    test_size: float | None = None,
+    select: str | None = None,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    settings: Settings = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    device: str | None = None,
+    experiment: str | None = None,
+) -> "LearningCurve":
+    """Score a model against the number of training subjects, and say how many a narrower interval would need."""
+    return _workflow("curve").curve(_config(locals()), width)
+
+
+@_command
+def report(
+    run_id: str,
+    *,
+    by: Names = None,
+    out: str | Path | None = None,
+    positive: str | None = None,
+    prevalence: float | None = None,
+    force: bool = False,
+) -> "RunReport":
+    """Give a run's scores by subject and by subgroup, and write a paper's figures, tables and methods."""
+    return _workflow("report").report(run_id, _config(locals()), by, out, force)
+
+
+@_command
+def select(
+    *,
+    models: Names = None,
+    selectors: Names = None,
+    data: Data = None,
+    label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
+    label_pattern: str | None = None,
+    subject_pattern: str | None = None,
+    classes: Names = None,
+    confounds: Names = None,
+    segment: Segment = None,
+    window: float | None = None,
+    hop: float | None = None,
+    tier: str | None = None,
+    detector: str | Path | None = None,
+    features: Features = None,
+    level: Level = None,
+    use_columns: Names = None,
+    ignore_columns: Names = None,
+    split: Split = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
     preset: str | None = None,
     settings: Settings = None,
@@ -387,6 +487,7 @@ def reproduce(
     *,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -395,12 +496,14 @@ def reproduce(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
     settings: Settings = None,
     seed: int | None = None,
@@ -447,6 +550,7 @@ def store_export(
     force: bool = False,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -455,6 +559,7 @@ def store_export(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
@@ -472,6 +577,7 @@ def load(
     frames: bool = False,
     data: Data = None,
     label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,
@@ -480,12 +586,14 @@ def load(
     window: float | None = None,
     hop: float | None = None,
     tier: str | None = None,
+    detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
-    folds: int | None = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
     test_size: float | None = None,
     jobs: int | None = None,
     cluster: str | None = None,

@@ -12,6 +12,7 @@ from cry_experiments.text import folded, read_text
 from feature_store.errors import InputError, require_format, unknown
 
 FORMAT_VERSION = 2
+USUAL_FOLDS = 5
 PRESETS = Path(__file__).with_name("presets")
 
 
@@ -23,6 +24,7 @@ def _split_commas(value: object) -> object:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+Share = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[tuple[str, ...], CommaSeparated]
 
 
@@ -74,6 +76,7 @@ class Segmentation(Settings):
     window: float | None = Field(None, ge=0.1, le=3600)
     hop: float | None = Field(None, ge=0.01)
     tier: str | None = None
+    detector: str | None = None
 
     @model_validator(mode="after")
     def _is_one_way(self) -> Self:
@@ -89,7 +92,7 @@ class Segmentation(Settings):
 
     @property
     def segmentation(self) -> "Segmentation":
-        return Segmentation(segment=self.segment, window=self.window, hop=self.hop, tier=self.tier)
+        return Segmentation(segment=self.segment, window=self.window, hop=self.hop, tier=self.tier, detector=self.detector)
 
 
 class Config(Segmentation):
@@ -102,6 +105,7 @@ class Config(Segmentation):
     """Names, or functions."""
     level: Literal["normalise", "keep"] | None = None
     label: str = "label"
+    task: Literal["classification", "regression"] | None = None
     label_pattern: str | None = None
     classes: Names = ()
     subject_pattern: str | None = None
@@ -109,8 +113,14 @@ class Config(Segmentation):
     use_columns: Names = ()
     ignore_columns: Names = ()
     split: Literal["subject", "clip"] = "subject"
-    folds: int = Field(5, ge=1)
+    group: str | None = None
+    folds: Annotated[int, Field(ge=1)] | Literal["loo"] = USUAL_FOLDS
     test_size: float | None = Field(None, gt=0, lt=1)
+    positive: str | None = None
+    sensitivity: Share | None = None
+    specificity: Share | None = None
+    prevalence: Share | None = None
+    permutations: int | None = Field(None, ge=1, le=100_000)
     from_model: str | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     settings: dict[str, Any] = {}
@@ -125,10 +135,10 @@ class Config(Segmentation):
     device: str = Field("auto", exclude=True)
     experiment: str | None = Field(None, exclude=True)
 
-    @field_validator("level", mode="before")
+    @field_validator("level", "folds", "task", mode="before")
     @classmethod
-    def _either_spelling(cls, level: object) -> object:
-        return folded(level).replace("z", "s") if isinstance(level, str) else level
+    def _any_spelling(cls, word: object) -> object:
+        return folded(word).replace("z", "s") if isinstance(word, str) else word
 
     @field_validator("subject_pattern", "label_pattern")
     @classmethod
@@ -139,6 +149,14 @@ class Config(Segmentation):
         except re.error as error:
             raise ValueError(f"not a regular expression ({error})") from error
         return pattern
+
+    @model_validator(mode="after")
+    def _has_one_threshold(self) -> Self:
+        if self.sensitivity and self.specificity:
+            raise ValueError("--sensitivity and --specificity each set the threshold. Choose one")
+        if (self.sensitivity or self.specificity) and not self.positive:
+            raise ValueError("A threshold needs --positive, the class that is screened for")
+        return self
 
     def segmented_by(self, segmentation: Segmentation) -> Self:
         return self.model_copy(update=segmentation.model_dump())

@@ -1,5 +1,7 @@
 """Which clips are tested, which fold each other clip is in, and what that lets a score claim."""
 
+from cry_experiments.config import USUAL_FOLDS
+
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -186,15 +188,14 @@ def _nothing_to_test(skipped: list[Skipped]) -> str:
 
 
 def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
-    usual = Config().folds if config.folds == 1 else config.folds
-    if (clips["fold"] != "").any():
+    if (clips["fold"] != "").any() and config.folds != "loo" and not config.group:
         folds = _given_folds(clips)
         return folds, [f"The corpus's own {folds.nunique()} folds are used."]
-    possible = min(usual, clips["split_group"].nunique())
-    folds = pd.Series(
-        stratified_group_kfold(clips["label"].map(folded), clips["split_group"], possible) + 1, index=clips.index
-    )
-    return folds, [f"There are only enough subjects for {count(possible, 'fold')}."] if possible < usual else []
+    groups = clips["split_group"].nunique()
+    wanted = groups if config.folds == "loo" else USUAL_FOLDS if config.folds == 1 else config.folds
+    folds = stratified_group_kfold(clips["label"].map(folded), clips["split_group"], min(wanted, groups)) + 1
+    too_few = f"There are only enough {f'values of `{config.group}`' if config.group else 'subjects'} for {count(groups, 'fold')}."
+    return pd.Series(folds, clips.index), [too_few] if groups < wanted else []
 
 
 def _refuse_parted_subjects(named: pd.DataFrame) -> None:

@@ -34,7 +34,7 @@ class Search:
         }
         if not space:
             raise InputError(
-                f"There is nothing to tune in {start.short_name}. Give it a `search_space`, in Python or in a --config file."
+                f"There is nothing to tune in {start.short_name}. Give it a `search_space`, as in a --config file."
             )
         return cls(start, space, [])
 

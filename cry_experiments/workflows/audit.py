@@ -1,5 +1,7 @@
 """`cry audit`: says whether a corpus can support a claim."""
 
+from cry_experiments.config import USUAL_FOLDS
+
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -85,7 +87,7 @@ def audit(config: Config) -> Audit:
 def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str, Scores]:
     """Scores `linear_svc` by clip, and by subject where that can be done. The corpus's test part is left untouched."""
     clips, scores = corpus.clips[corpus.clips["partition"] != "test"].assign(fold=""), {}
-    with open_pool(corpus.features, workers.at_most(Config().folds)) as pool:
+    with open_pool(corpus.features, workers.at_most(USUAL_FOLDS)) as pool:
         for by in ("clip", "subject"):
             try:
                 folds = with_shortcuts(make_folds(clips, Config.parse({"split": by})), corpus, config)

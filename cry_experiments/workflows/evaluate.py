@@ -1,5 +1,7 @@
 """`cry evaluate`: scores a stored model on another corpus."""
 
+from cry_experiments.config import USUAL_FOLDS
+
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -41,7 +43,7 @@ class Evaluation(Result):
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
-def evaluate(model_uri: str, config: Config, distinct_subjects: bool) -> Evaluation:
+def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound: bool) -> Evaluation:
     pipeline = load_pipeline(model_uri)
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     corpus = load_corpus(config, pipeline.spec.segmented_as(config), feature_store(workers_for(config)))
@@ -73,7 +75,7 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool) -> Evaluat
 
 def _shortcuts(clips: pd.DataFrame, corpus: Corpus, config: Config) -> pd.DataFrame:
     """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
-    numbers = stratified_group_kfold(clips["label"], clips["group"], min(config.folds, clips["group"].nunique())) + 1
+    numbers = stratified_group_kfold(clips["label"], clips["group"], min(USUAL_FOLDS, clips["group"].nunique())) + 1
     folds = Folds("subject", clips.assign(fold=numbers, scored=True), sorted(set(numbers)), [], [])
     return (with_shortcuts(folds, corpus, config) if len(folds.numbers) > 1 else folds).clips.filter(
         regex=f"^{SHORTCUT}"

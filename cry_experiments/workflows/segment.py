@@ -57,7 +57,7 @@ class FoundCries(Result):
         yield f"  cry {command} {shlex.quote(str(self.folder))}"
 
 
-def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool) -> FoundCries:
+def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
     folder, workers = _empty_folder(out), workers_for(config)
     recordings = _recordings(paths)
     found = cut(recordings, Segmentation(segment="cries"), feature_store(workers))

@@ -1,3 +1,4 @@
+from tests.support import manifest_of
 import json
 import os
 import re

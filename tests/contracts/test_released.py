@@ -1,5 +1,6 @@
 """What earlier releases stored, in `released/`, opens whole."""
 
+from tests.support import ROOT
 import json
 import shutil
 import sqlite3

@@ -164,7 +164,7 @@ def test_a_workbook_keeps_the_zeros_that_it_shows(folder):
 
 def test_many_columns_of_notes_do_not_make_a_manifest_a_feature_table(folder):
     rows = [[*HEADER, *(f"note {n}" for n in range(90))], *([*row, *["3"] * 30, *[""] * 60] for row in ROWS)]
-    assert read(save(folder / "m.csv", rows)).features is None
+    assert read(save(folder / "m.csv", rows)).kind == "audio"
 
 
 def test_label_chooses_between_two_likely_columns(folder):

@@ -113,7 +113,7 @@ def test_textgrids_that_praat_writes_are_read(audio, tmp_path, command):
 
 def test_a_segment_has_the_features_of_its_samples_and_one_past_the_end_has_a_reason(audio, tmp_path):
     audio.with_suffix(".txt").write_text("0.5\t1.25\n61.5\t63\n64\t70\n")
-    corpus = load_corpus(tmp_path, features="egemaps")
+    corpus = load_corpus(tmp_path, features="egemaps", level="keep")
     for row, (start, end) in corpus.clips["span"].items():
         expected = load_extractor("egemaps")(decode(audio)[int(start * 16000) : int(end * 16000)])
         np.testing.assert_array_equal(corpus.features[row], expected)

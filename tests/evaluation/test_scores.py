@@ -17,7 +17,9 @@ CLASSES = ["a", "b", "c"]
 def predictions(labels, probabilities, subjects=None):
     subjects = np.arange(len(labels)).astype(str) if subjects is None else subjects
     clips = pd.DataFrame({"clip": "", "subject": subjects, "group": subjects, "label": np.array(CLASSES)[labels]})
-    return prediction_rows(clips.assign(fold=1), "cv", probabilities, CLASSES, CLASSES)
+    answers = pd.DataFrame(probabilities, columns=CLASSES)
+    answers = answers.add_prefix("p_").assign(label=answers.idxmax(axis=1))
+    return prediction_rows(clips.assign(fold=1), "cv", answers, [f"p_{name}" for name in CLASSES])
 
 
 def noisy(rows, seed=0, sharpness=1.0):

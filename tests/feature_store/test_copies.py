@@ -13,7 +13,7 @@ from feature_store.fingerprints.peaks import Peaks, peaks_and_contour
 from tests.alterations import AUGMENTATIONS, at_pitch, at_speed, augmented_copy, overlap_add, with_noise
 from tests.sounds import demo_cry, faded, harmonic, ward
 
-RELEASED = Path(__file__).with_name("released") / "0.1.0"
+RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
 
 
 def heard(samples):

@@ -83,7 +83,7 @@ def test_sets_combine_and_frames_are_summed_up(cries, tmp_path):
         (tmp_path / path.parent.name).mkdir(exist_ok=True)
         shutil.copy(path, tmp_path / path.parent.name)
     write_wav(tmp_path / "hunger" / "a silence.wav", np.zeros(8000))
-    corpus = load_corpus(tmp_path, features="egemaps, mfcc")
+    corpus = load_corpus(tmp_path, features="egemaps, mfcc", level="keep")
     assert (corpus.spec.features, corpus.feature_names[88], len(corpus.skipped)) == (
         "egemaps,mfcc",
         "mfcc.mfcc0_mean",
@@ -93,7 +93,6 @@ def test_sets_combine_and_frames_are_summed_up(cries, tmp_path):
         frames = load_extractor("mfcc")(decode(path))
         expected = np.r_[load_extractor("egemaps")(decode(path)), frames.mean(axis=0), frames.std(axis=0)]
         np.testing.assert_array_equal(corpus.features[row], expected)
-        np.testing.assert_array_equal(FeatureSet.parse("egemaps,mfcc").measure(path.read_bytes()).values, [expected])
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ def test_export_writes_a_wide_table_and_replaces_nothing(cries, tmp_path, name, 
     corpus = load_corpus(cries)
     cry.store_export(tmp_path / name, data=cries, jobs=1)
     wide = read(tmp_path / name).set_index("clip").loc[corpus.clips["clip"]]
-    assert list(wide.columns) == ["label", "subject", *corpus.feature_names]
+    assert list(wide.columns) == ["label", "subject", "audio_sha256", *corpus.feature_names]
     np.testing.assert_array_equal(wide[corpus.feature_names].astype("float32"), corpus.features[corpus.clips.index])
     with pytest.raises(InputError, match="exists"):
         cry.store_export(tmp_path / name, data=cries)

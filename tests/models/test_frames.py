@@ -152,7 +152,7 @@ for uri in sys.argv[2:]:
     for uri, line in zip(uris, printed, strict=True):
         classifier = load_pipeline(uri)
         corpus = load_corpus(cries, classifier.spec.framewise, features=classifier.spec.features)
-        expected = classifier.classify(corpus.features[corpus.clips.index[:1]])
+        expected = classifier.predictor.answers(corpus.features, corpus.clips.index[:1].to_numpy())
         pd.testing.assert_frame_equal(pd.DataFrame(json.loads(line)), expected, atol=1e-6)
 
 

@@ -1,5 +1,6 @@
 """The fast forward pass against pytorch-tabnet's own, in float64."""
 
+from tests.rows import fitted
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,4 @@
+from cry_experiments.tracking.models import load_pipeline
 import base64
 import importlib.metadata
 import json
@@ -93,7 +94,7 @@ def test_bad_audio_gets_a_400_that_names_the_cause(post, form, tmp_path):
 def test_a_request_past_the_limit_is_refused(model_uri, monkeypatch):
     monkeypatch.setattr(served, "MAX_REQUEST_BYTES", 100)
     with pytest.raises(mlflow.MlflowException, match="limited to"):
-        mlflow.pyfunc.load_model(model_uri).predict({"audio": [b"?" * 101]})
+        served.ServedModel(load_pipeline(model_uri)).predict(pd.DataFrame({"audio": [b"?" * 101]}))
 
 
 def test_the_model_runs_on_its_own_code_and_its_listed_requirements(model_uri, cries, tmp_path):
@@ -101,12 +102,13 @@ def test_the_model_runs_on_its_own_code_and_its_listed_requirements(model_uri, c
     script = """
 import json, pathlib, sys, mlflow
 mlflow.pyfunc.load_model(sys.argv[1]).predict({"audio": [pathlib.Path(sys.argv[2]).read_bytes()]})
-print(json.dumps([module.__file__ for name, module in sys.modules.items() if name.startswith(("cry_e", "feature_s"))]))
+print(json.dumps([module.__file__ for name, module in sys.modules.items() if name.startswith("cry_")]))
 """
     files = json.loads(subprocess.check_output([sys.executable, "-c", script, folder, find_audio(cries)[0]]))
+    assert len(files) > 20
     assert all(Path(file).is_relative_to(folder) for file in files)
     sources = "\n".join(Path(file).read_text(encoding="utf-8") for file in files)
-    imported = set(re.findall(r"^(?:from|import) (\w+)", sources, re.MULTILINE)) - {"cry_experiments", "feature_store"}
+    imported = set(re.findall(r"^(?:from|import) (\w+)", sources, re.MULTILINE)) - {next(folder.glob("code/*")).name}
     packages = importlib.metadata.packages_distributions()
     listed = {line.split("==")[0] for line in (folder / "requirements.txt").read_text().splitlines()}
     for module in imported - sys.stdlib_module_names:

@@ -1,5 +1,8 @@
 """A random forest."""
 
+from pydantic import Field
+from typing import Annotated
+
 from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveInt
@@ -10,11 +13,11 @@ from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class RandomForest(ScikitLearnModel):
-    search_space: ClassVar = {"min_samples_leaf": Range(low=1, high=20, log=True), "max_features": ["sqrt", "log2"]}
+    search_space: ClassVar = {"min_samples_leaf": Range(low=1, high=20, log=True), "max_features": Range(low=0.005, high=0.2, log=True)}
 
     trees: PositiveInt = 200
     min_samples_leaf: PositiveInt = 5
-    max_features: Literal["sqrt", "log2"] = "sqrt"
+    max_features: Annotated[float, Field(gt=0, le=1)] | Literal["sqrt"] = "sqrt"
 
     def estimator(self, n_features: int) -> Any:
         return RandomForestClassifier(

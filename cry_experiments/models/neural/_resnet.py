@@ -7,9 +7,13 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from transformers import ResNetConfig, ResNetModel
 
+from feature_store.pretrained import require_working_torchvision
 from feature_store.runtime.files import arrays_digest
+
+require_working_torchvision()
+from transformers import ResNetConfig as ResNetConfig  # noqa: E402
+from transformers import ResNetModel as ResNetModel  # noqa: E402
 
 _REMEMBERED = 20_000
 # A frozen trunk learns nothing from a fold's rows, so the fits of one process may share what it has computed.

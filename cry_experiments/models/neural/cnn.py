@@ -8,14 +8,13 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
-from transformers import ResNetConfig, ResNetModel
 
 from cry_experiments.config import CommaSeparated, spelt
 from cry_experiments.fit_context import FitContext, ProgressEvent
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural._images import image_of, masked
 from cry_experiments.models.neural._network import Network, Stage
-from cry_experiments.models.neural._resnet import ResNet
+from cry_experiments.models.neural._resnet import ResNet, ResNetConfig, ResNetModel
 from feature_store.pretrained import find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
