@@ -43,7 +43,7 @@ class Criteria(NamedTuple):
 _UNWARPED = Criteria(frames=1, bins=0.3, more_for_each_bin=0, decibels=1, least_share=0.2, least_evidence=2)
 # A change of tempo or pitch moves many peaks, so a smaller share counts. But peaks meet by chance more often in
 # these wider limits: the evidence for two different short calls has reached 2.2.
-_WARPED = Criteria(frames=2.5, bins=0.175, more_for_each_bin=0.005, decibels=2, least_share=0.1, least_evidence=2.6)
+_WARPED = Criteria(frames=2.5, bins=0.175, more_for_each_bin=0.005, decibels=2, least_share=0.13, least_evidence=2.6)
 
 
 def copy_groups(found: Sequence[np.ndarray]) -> list[int]:
