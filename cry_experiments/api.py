@@ -3,7 +3,6 @@
 Each imports its workflow when it is called, which keeps `cry --help` quick.
 """
 
-
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
@@ -260,7 +259,9 @@ def predict(
 
     Recordings are cut as the model's were, unless `segment`, or `window` and `hop`, say otherwise.
     """
-    return _workflow("predict").predict(model_uri, _paths(paths), _config(locals()), any_sound=any_sound, cries=cries, out=out, by_subject=by_subject)
+    return _workflow("predict").predict(
+        model_uri, _paths(paths), _config(locals()), any_sound=any_sound, cries=cries, out=out, by_subject=by_subject
+    )
 
 
 @_command
@@ -343,8 +344,14 @@ def segment(
     *paths: Paths,
     out: str | Path | None = None,
     pictures: bool = True,
-    fit: bool = False, detector: str | Path | None = None, tier: str | None = None, subject_pattern: str | None = None, folds: int | None = None, seed: int | None = None, experiment: str | None = None,
-jobs: int | None = None,
+    fit: bool = False,
+    detector: str | Path | None = None,
+    tier: str | None = None,
+    subject_pattern: str | None = None,
+    folds: int | None = None,
+    seed: int | None = None,
+    experiment: str | None = None,
+    jobs: int | None = None,
     cluster: str | None = None,
 ) -> "FoundCries":
     """Find the cries in recordings, and write them as a manifest, Audacity labels and spectrograms."""

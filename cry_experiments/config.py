@@ -92,7 +92,9 @@ class Segmentation(Settings):
 
     @property
     def segmentation(self) -> "Segmentation":
-        return Segmentation(segment=self.segment, window=self.window, hop=self.hop, tier=self.tier, detector=self.detector)
+        return Segmentation(
+            segment=self.segment, window=self.window, hop=self.hop, tier=self.tier, detector=self.detector
+        )
 
 
 class Config(Segmentation):

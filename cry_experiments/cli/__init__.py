@@ -15,7 +15,17 @@ from cry_experiments.progress import show_progress
 from cry_experiments.text import without_passwords
 from feature_store.errors import InputError
 
-_FLAGS = ("--json", "--csv", "--force", "--distinct-subjects", "--no-pictures", "--fit", "--any-sound", "--cries", "--by-subject")
+_FLAGS = (
+    "--json",
+    "--csv",
+    "--force",
+    "--distinct-subjects",
+    "--no-pictures",
+    "--fit",
+    "--any-sound",
+    "--cries",
+    "--by-subject",
+)
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full|not enough space on the disk")
 
 

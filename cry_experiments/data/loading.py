@@ -1,21 +1,23 @@
 """The one way from what the user asked for to a corpus: read, annotate, extract, and look for copies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from cry_experiments.config import Config, Segmentation
+from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
 from cry_experiments.data.copies import with_recordings
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import recording_digests, with_groups
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.given_segments import refuse_unreadable_marks, require_marks, with_given_segments
-from cry_experiments.data.marks.listed_segments import columns_of_times
-from cry_experiments.data.repeats import once_each
+from cry_experiments.data.marks.given_segments import (
+    refuse_unreadable_marks,
+    require_marks,
+    with_marks,
+)
 from cry_experiments.data.skipped import Conflicting
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.stored import of_recordings
@@ -65,18 +67,6 @@ def labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifes
     refuse_unreadable_marks(manifest)
     require_marks(manifest, config)
     return annotate(manifest, config)
-
-
-def with_marks(
-    manifest: Manifest, segmentation: Segmentation, label: str | None, classes: Iterable[str] = ()
-) -> Manifest:
-    """Gives each clip once, in the segments that the corpus marks unless those are turned off."""
-    if manifest.kind == "table":
-        return manifest
-    if segmentation.segment == "none":
-        return once_each(manifest)
-    manifest = once_each(manifest, columns_of_times(manifest.clips))
-    return with_given_segments(manifest, segmentation.tier, label or "label", classes)
 
 
 def _statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:

@@ -36,6 +36,11 @@ class Scores:
         return uar_interval(SubjectCounts.of(self.predictions))
 
     @property
+    def score(self) -> Estimate:
+        """The task's headline."""
+        return self.uar
+
+    @property
     def chance(self) -> float:
         return 1 / len(self.classes)
 

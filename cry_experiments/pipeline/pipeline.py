@@ -7,9 +7,8 @@ import pandas as pd
 
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import with_marks
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.given_segments import names_segments, require_marks
+from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
 from cry_experiments.data.segmentation import LONG_SECONDS
 from cry_experiments.pipeline.answers import Answers
 from cry_experiments.pipeline.predictor import Predictor

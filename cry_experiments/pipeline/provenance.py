@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.groups import recording_digests, subject_key
 from feature_store.fingerprints.near_copies import copy_groups
 from feature_store.runtime.files import fingerprint
@@ -30,13 +29,10 @@ class TrainingProvenance:
     def _digest(self, subject: str) -> str:
         return subject and fingerprint([self.salt, subject_key(subject)])
 
-    def adding(self, clips: pd.DataFrame, corpus: Corpus) -> Self:
-        peaks = corpus.peaks
+    def adding(self, clips: pd.DataFrame, peaks: pd.Series, synthetic: bool) -> Self:
         heard = peaks[peaks.index.isin(recording_digests(clips["audio"]))].to_dict()
         audio = sorted({*self.audio, *clips["audio"]})
-        return replace(self, audio=audio, peaks=self.peaks | heard, synthetic=corpus.source.synthetic).with_subjects(
-            clips["subject"]
-        )
+        return replace(self, audio=audio, peaks=self.peaks | heard, synthetic=synthetic).with_subjects(clips["subject"])
 
     @property
     def names_every_subject(self) -> bool:

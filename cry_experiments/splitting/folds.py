@@ -1,7 +1,5 @@
 """Which clips are tested, which fold each other clip is in, and what that lets a score claim."""
 
-from cry_experiments.config import USUAL_FOLDS
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -9,7 +7,7 @@ from typing import Literal, Self
 
 import pandas as pd
 
-from cry_experiments.config import Config
+from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.annotations import names_of
 from cry_experiments.data.groups import subject_key, with_groups
 from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns
@@ -194,7 +192,8 @@ def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
     groups = clips["split_group"].nunique()
     wanted = groups if config.folds == "loo" else USUAL_FOLDS if config.folds == 1 else config.folds
     folds = stratified_group_kfold(clips["label"].map(folded), clips["split_group"], min(wanted, groups)) + 1
-    too_few = f"There are only enough {f'values of `{config.group}`' if config.group else 'subjects'} for {count(groups, 'fold')}."
+    units = f"values of `{config.group}`" if config.group else "subjects"
+    too_few = f"There are only enough {units} for {count(groups, 'fold')}."
     return pd.Series(folds, clips.index), [too_few] if groups < wanted else []
 
 

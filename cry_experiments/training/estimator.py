@@ -1,6 +1,7 @@
 """Our models and folds, for use in the user's own scikit-learn code."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,7 +32,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.model, self.random_state, self.device, self._settings = model, random_state, device, settings
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return load_model(self.model, {}).settings | self._settings | super().get_params(deep=False)
+        given = self._settings | super().get_params(deep=False)
+        with suppress(InputError):  # scikit-learn leaves it to `fit` to refuse a parameter
+            return load_model(self.model, {}).settings | given
+        return given
 
     def set_params(self, **params: Any) -> Self:
         own = {name: params.pop(name) for name in super().get_params(deep=False).keys() & params.keys()}

@@ -1,12 +1,10 @@
 """`cry audit`: says whether a corpus can support a claim."""
 
-from cry_experiments.config import USUAL_FOLDS
-
 from dataclasses import dataclass, field
 
 import pandas as pd
 
-from cry_experiments.config import Config
+from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus

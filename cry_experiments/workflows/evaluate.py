@@ -1,13 +1,11 @@
 """`cry evaluate`: scores a stored model on another corpus."""
 
-from cry_experiments.config import USUAL_FOLDS
-
 from dataclasses import dataclass, field
 
 import pandas as pd
 import yaml
 
-from cry_experiments.config import Config
+from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import with_marks
-from cry_experiments.data.marks.given_segments import require_marks
+from cry_experiments.data.marks.given_segments import require_marks, with_marks
 from cry_experiments.data.sources import locate
 from cry_experiments.home import feature_store
 from cry_experiments.reports.terminal import Summary

@@ -61,7 +61,16 @@ class Predictions(Answers, Result):
         yield pd.DataFrame(rows, columns=["File", "Label", "Probabilities"])
 
 
-def predict(model_uri: str, paths: list[Path], config: Config, *, any_sound: bool, cries: bool, out: str | Path | None, by_subject: bool) -> Predictions:
+def predict(
+    model_uri: str,
+    paths: list[Path],
+    config: Config,
+    *,
+    any_sound: bool,
+    cries: bool,
+    out: str | Path | None,
+    by_subject: bool,
+) -> Predictions:
     name_launcher("predict")
     pipeline = load_pipeline(model_uri)
     segmentation = pipeline.spec.segmented_as(config).segmentation

@@ -152,6 +152,7 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     start = experiment.start
     predictor = trained.calibrated(otherwise=start.predictor.temperature if start else 1)
     provenance = start.provenance if start else TrainingProvenance()
-    return Pipeline(
-        experiment.corpus.spec, predictor, provenance.adding(experiment.folds.development, experiment.corpus)
+    provenance = provenance.adding(
+        experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
+    return Pipeline(experiment.corpus.spec, predictor, provenance)

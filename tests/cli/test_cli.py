@@ -1,4 +1,3 @@
-from tests.support import manifest_of
 import json
 import os
 import re
@@ -12,7 +11,7 @@ import yaml
 from mlflow.projects._project_spec import load_project
 
 from feature_store.audio.files import find_audio
-from tests.support import ROOT, run_cry
+from tests.support import ROOT, manifest_of, run_cry
 
 
 def test_help_imports_nothing_heavy():

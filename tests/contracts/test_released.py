@@ -1,6 +1,5 @@
 """What earlier releases stored, in `released/`, opens whole."""
 
-from tests.support import ROOT
 import json
 import shutil
 import sqlite3
@@ -22,6 +21,7 @@ from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.maintenance import compact, stored_sets
 from feature_store.store import FeatureStore
+from tests.support import ROOT
 
 RELEASED = ROOT / "tests" / "released"
 CLIPS = sorted(RELEASED.glob("*.wav"))

@@ -1,6 +1,5 @@
 """The fast forward pass against pytorch-tabnet's own, in float64."""
 
-from tests.rows import fitted
 import numpy as np
 import pytest
 import torch
@@ -9,6 +8,7 @@ from pytorch_tabnet.tab_network import TabNet
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _tabnet_forward
 from cry_experiments.rows import Rows
+from tests.rows import fitted
 
 WIDTH = 900
 SHAPE = {"n_d": 6, "n_a": 5, "n_steps": 3, "gamma": 1.4, "virtual_batch_size": 16, "momentum": 0.1}

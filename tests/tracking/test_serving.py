@@ -1,4 +1,3 @@
-from cry_experiments.tracking.models import load_pipeline
 import base64
 import importlib.metadata
 import json
@@ -17,6 +16,7 @@ import requests
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.tracking import served
+from cry_experiments.tracking.models import load_pipeline
 from feature_store.audio import find_audio
 from tests.support import answers, free_port, wait_until, with_this_python
 

@@ -1,7 +1,5 @@
 """The user's own estimators, tables and feature functions, and our models in the user's own code."""
 
-from tests.rows import fitted
-from tests.support import manifest_of
 import inspect
 import json
 import os
@@ -29,7 +27,8 @@ from cry_experiments.models import load_model
 from cry_experiments.rows import Rows
 from feature_store.audio.files import find_audio
 from feature_store.errors import InputError
-from tests.support import run_cry
+from tests.rows import fitted
+from tests.support import manifest_of, run_cry
 
 QUICK = {"features": "mfcc", "folds": 2, "jobs": 1}
 OWN_CODE = """

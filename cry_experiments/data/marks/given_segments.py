@@ -15,10 +15,23 @@ from cry_experiments.data.marks.label_files import MissingTierError, read_marks
 from cry_experiments.data.marks.listed_segments import TIER, columns_of_times, with_listed_segments
 from cry_experiments.data.marks.mark import Mark
 from cry_experiments.data.marks.texts import with_marks_as_labels
+from cry_experiments.data.repeats import once_each
 from cry_experiments.data.skipped import PastTheEnd, Skipped, UnreadableMarks
 from cry_experiments.data.tables.columns import TimeColumn, looks_like_time
 from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
+
+
+def with_marks(
+    manifest: Manifest, segmentation: Segmentation, label: str | None, classes: Iterable[str] = ()
+) -> Manifest:
+    """Gives each clip once, in the segments that the corpus marks unless those are turned off."""
+    if manifest.kind == "table":
+        return manifest
+    if segmentation.segment == "none":
+        return once_each(manifest)
+    manifest = once_each(manifest, columns_of_times(manifest.clips))
+    return with_given_segments(manifest, segmentation.tier, label or "label", classes)
 
 
 def with_given_segments(

@@ -1,11 +1,8 @@
 """A random forest."""
 
-from pydantic import Field
-from typing import Annotated
+from typing import Annotated, Any, ClassVar, Literal
 
-from typing import Any, ClassVar, Literal
-
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from sklearn.ensemble import RandomForestClassifier
 
 from cry_experiments.models.base import Range
@@ -13,7 +10,10 @@ from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class RandomForest(ScikitLearnModel):
-    search_space: ClassVar = {"min_samples_leaf": Range(low=1, high=20, log=True), "max_features": Range(low=0.005, high=0.2, log=True)}
+    search_space: ClassVar = {
+        "min_samples_leaf": Range(low=1, high=20, log=True),
+        "max_features": Range(low=0.005, high=0.2, log=True),
+    }
 
     trees: PositiveInt = 200
     min_samples_leaf: PositiveInt = 5
