@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Union
 
+from cry_experiments.workflows.report import RunReport
 from feature_store.errors import InputError, unknown
 
 if TYPE_CHECKING:

@@ -22,6 +22,8 @@ class Rows:
     groups: np.ndarray
     """Rows that share a group belong on one side of any further split."""
     classes: tuple[str, ...]
+    values: np.ndarray | None = None
+    """A numeric target, which is then what a model learns."""
 
     @classmethod
     def of(cls, features: np.ndarray, labels: np.ndarray, groups: np.ndarray, classes: tuple[str, ...] = ()) -> Self:
@@ -32,7 +34,10 @@ class Rows:
         return len(self.labels)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        return replace(self, features=self.features[chosen], labels=self.labels[chosen], groups=self.groups[chosen])
+        values = None if self.values is None else self.values[chosen]
+        return replace(
+            self, features=self.features[chosen], labels=self.labels[chosen], groups=self.groups[chosen], values=values
+        )
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))

@@ -9,8 +9,9 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.metadata import METADATA, possible_confounds, trait_notes
+from cry_experiments.data.metadata import METADATA, possible_confounds, trait_notes, with_outer_groups
 from cry_experiments.data.named import donateacry
+from cry_experiments.data.numeric_labels import as_numbers_if_meant
 from cry_experiments.data.partitions import PARTITIONS, partition_named
 from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns, take_from_names
 from cry_experiments.data.skipped import Skipped
@@ -55,11 +56,14 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     reason = "unlabelled: it is in no class folder" if in_no_folder else f"unlabelled: it has no {label}"
     skipped = [Skipped(clip.clip, reason + place.format(clip.row)) for clip in clips[unlabelled].itertuples()]
     clips = _of_classes(clips[~unlabelled], config.classes).drop(columns="row")
+    labels, notes = as_numbers_if_meant(clips, config)
+    if config.group:
+        clips = with_outer_groups(clips, config.group)
     return replace(
         manifest,
-        clips=clips.assign(partition=_partitions(clips)),
+        clips=clips.assign(label=labels, partition=_partitions(clips)),
         skipped=manifest.skipped + skipped,
-        notes=manifest.notes + trait_notes(clips, label),
+        notes=manifest.notes + notes + trait_notes(clips, label),
     )
 
 

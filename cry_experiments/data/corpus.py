@@ -9,9 +9,10 @@ from cry_experiments.data.feature_columns import in_opensmile_set, matching
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import bare_id
 from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.numeric_labels import is_numeric, label_keys
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.sources import Source
-from cry_experiments.text import count, folded, in_order, some
+from cry_experiments.text import count, in_order, some
 from feature_store.runtime.files import fingerprint
 
 
@@ -34,7 +35,7 @@ class Corpus(Manifest):
 
     @property
     def classes(self) -> list[str]:
-        return in_order(self.clips["label"])
+        return [] if is_numeric(self.clips["label"]) else in_order(self.clips["label"])
 
     @property
     def has_subjects(self) -> bool:
@@ -43,7 +44,7 @@ class Corpus(Manifest):
     @property
     def fingerprint(self) -> str:
         clips = self.clips
-        described = zip(clips["audio"], clips["label"].map(folded), clips["subject"].map(bare_id), strict=True)
+        described = zip(clips["audio"], label_keys(clips["label"]), clips["subject"].map(bare_id), strict=True)
         return fingerprint(sorted(described))
 
     @property
@@ -69,6 +70,10 @@ class Corpus(Manifest):
         subjects = count(len(set(self.clips["subject"]) - {""}), "known subject")
         features = f"{count(len(self.feature_names), 'feature')} ({self.spec.features})"
         lines = [f"{self.source.title}: {count(len(self.clips), 'clip')} from {subjects}, {features}"]
+        if not self.classes:
+            lines.append(
+                "  labels from {:g} to {:g}, with a median of {:g}".format(*self.clips["label"].quantile([0, 1, 0.5]))
+            )
         for name in self.classes:
             own = self.clips["subject"][self.clips["label"] == name]
             names = [each if len(each) <= 14 else f"{each[:6]}…{each[-6:]}" for each in sorted(set(own) - {""})]

@@ -46,7 +46,9 @@ def load_corpus(
     clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(folded))
     conflicting, skipped = clips.groupby("audio")["label"].transform("nunique") > 1, list(manifest.skipped)
     for _, copies in clips[conflicting].groupby("audio"):
-        reason = f"conflicting labels: the same audio is {some(copies['clip'] + ' (' + copies['label'] + ')')}"
+        reason = (
+            f"conflicting labels: the same audio is {some(copies['clip'] + ' (' + copies['label'].astype('str') + ')')}"
+        )
         skipped += [Conflicting(clip, reason) for clip in copies["clip"]]
     manifest = replace(manifest, clips=clips[~conflicting], skipped=skipped)
     _require_clips(source, manifest)

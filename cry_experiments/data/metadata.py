@@ -6,8 +6,9 @@ from collections.abc import Collection
 import pandas as pd
 
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.numeric_labels import label_keys
 from cry_experiments.text import count, folded, some
-from feature_store.errors import unknown
+from feature_store.errors import InputError, unknown
 
 METADATA = "metadata/"
 """In a table of clips, the start of the name of each of the corpus's other columns."""
@@ -22,6 +23,21 @@ _OF_A_RECORDING = re.compile(
 )
 _OF_A_SUBJECT = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "born", "gestation", "gestational"}
 _OF_THE_INFANT_OR_LABEL = _OF_A_SUBJECT | {"age", "life", "old", "label", "class", "target", "reason"}
+_PRIVATE = {
+    "sha",
+    "name",
+    "surname",
+    "firstname",
+    "lastname",
+    "initials",
+    "dob",
+    "birthdate",
+    "birthday",
+    "date",
+    "address",
+    "email",
+    "mrn",
+}
 
 
 def words_of(name: str) -> set[str]:
@@ -51,10 +67,27 @@ def possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) 
             or (
                 describes_a_recording(name)
                 and not words_of(label) <= words_of(name)
-                and not values.equals(clips["label"].map(folded))
+                and not values.equals(label_keys(clips["label"]))
             )
         ]
     ]
+
+
+def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Adds `outer_group`, the value of the column whose values are held out whole."""
+    columns = metadata_of(clips).assign(subject=clips["subject"])
+    if (name := folded(column)) not in columns:
+        raise unknown("column for --group", column, columns)
+    values = columns[name]
+    if len(blank := clips["clip"][values == ""]):
+        raise InputError(f"--group {column} needs a value for every clip, and these have none: {some(blank)}.")
+    return clips.assign(outer_group=values.map(subject_key))
+
+
+def shareable_metadata(clips: pd.DataFrame) -> pd.DataFrame:
+    """Gives the columns that go to the tracking store: all but digests, and those that may name a person."""
+    columns = clips.filter(regex=f"^{METADATA}")
+    return columns[[name for name in columns if describes_a_recording(name) or not words_of(name) & _PRIVATE]]
 
 
 def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.confounds import Shortcut, shortcuts_of
 from cry_experiments.evaluation.findings import FEW_SUBJECTS
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.intervals import Estimate, corrected_interval
 from cry_experiments.evaluation.predictions import ANY_FEATURE, PARTS, classes_of, part_of
-from cry_experiments.evaluation.scores import Scores
-from cry_experiments.evaluation.task import Task, by_recording, task_of
+from cry_experiments.evaluation.scores import ClassificationScores, Scores
+from cry_experiments.evaluation.screening import ScreeningScores
+from cry_experiments.evaluation.task import Classification, Regression, Task, pooled_predictions, task_of
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.text import count, some
 
@@ -31,12 +33,14 @@ MEANINGS: dict[Verdict, str] = {
 class Assessment:
     predictions: pd.DataFrame
     split: SplitKind
-    corrected: Estimate | None = None
-    """The cross-validated UAR corrected for selection, if this is the best of many."""
+    optimism: float | None = None
+    """If this is the best of many, how much of its cross-validated score comes from the choosing."""
     doubt: str | None = None
     """Why the subject ids may not keep infants apart."""
+    prevalence: float | None = None
+    """Of the positive class, in the population that predictive values are given for."""
 
-    @property
+    @cached_property
     def task(self) -> Task:
         return task_of(self.predictions)
 
@@ -45,12 +49,40 @@ class Assessment:
         present = set(self.predictions["part"])
         return {part: self.task.scores(part_of(self.predictions, part)) for part in PARTS if part in present}
 
+    @property
+    def held_out(self) -> dict[str, Scores]:
+        return {part: scores for part, scores in self.parts.items() if part in ("cv", "test")}
+
     @cached_property
-    def recordings(self) -> dict[str, Scores]:
-        """The held-out parts again, with one answer for each recording, if their clips are segments."""
-        held_out = [part for part in ("cv", "test") if part in self.parts and "file" in self.predictions]
-        answers = {part: by_recording(self.parts[part].predictions) for part in held_out}
-        return {part: self.task.scores(own) for part, own in answers.items() if own["label"].nunique() > 1}
+    def pooled(self) -> dict[tuple[str, str], Scores]:
+        """The held-out parts by `recording` if their clips are segments, and by `subject` if each has one label."""
+        labels = self.predictions.groupby("subject")["label"]
+        of_subjects = self.predictions["subject"].all() and labels.nunique().max() == 1
+        levels = {"recording": "file" in self.predictions and "file", "subject": of_subjects and "subject"}
+        answers = {
+            (part, level): pooled_predictions(scores.predictions, column)
+            for part, scores in self.held_out.items()
+            for level, column in levels.items()
+            if column
+        }
+        return {key: self.task.scores(own) for key, own in answers.items() if own["label"].nunique() > 1}
+
+    @cached_property
+    def screening(self) -> dict[str, ScreeningScores]:
+        """For each held-out part, if a class is screened for."""
+        if not (isinstance(self.task, Classification) and self.task.positive):
+            return {}
+        return {
+            part: ScreeningScores(self.task.scores(scores.predictions), self.task.positive, self.prevalence)
+            for part, scores in self.held_out.items()
+        }
+
+    @property
+    def corrected(self) -> Estimate | None:
+        return None if self.optimism is None else corrected_interval(self.parts["cv"].counts, self.optimism)
+
+    def p_value(self, part: str) -> float:
+        return self.parts[part].counts.p_value((self.optimism or 0) if part == "cv" else 0)
 
     @property
     def headline_part(self) -> str:
@@ -65,7 +97,7 @@ class Assessment:
     def verdict(self) -> Verdict:
         if self.split != "subject" or self.headline_part == "train" or self.doubt:
             return "leaky" if self.split == "clip" and self.predictions["subject"].all() else "unverified"
-        deciding = self.corrected if self.corrected and self.headline_part == "cv" else self.headline.uar
+        deciding = self.corrected if self.corrected and self.headline_part == "cv" else self.headline.score
         if deciding.low <= self.headline.chance:
             return "chance"
         return "confounded" if self.confounds else "above_chance"
@@ -77,8 +109,7 @@ class Assessment:
     @cached_property
     def confounds(self) -> list[Shortcut]:
         """The shortcuts that do about as well as the model, in the first held-out part in which any does."""
-        held_out = [scores for part, scores in self.parts.items() if part in ("cv", "test")]
-        learnt = [scores for scores in held_out if scores.uar.low > scores.chance]
+        learnt = [scores for scores in self.held_out.values() if scores.score.low > scores.chance]
         found = ([own for own in shortcuts_of(scores) if own.confounds] for scores in learnt)
         return next(filter(None, found), [])
 
@@ -87,7 +118,7 @@ class Assessment:
         """The verdict in words, with its cause."""
         if self.verdict == "confounded":
             causes = [own for own in self.confounds if not own.name.startswith("all ")] or self.confounds
-            named = some((f"{own.title} (UAR {own.scores.uar.value:.3f})" for own in causes), 5)
+            named = some((f"{own.title} ({self.task.metric_title} {own.scores.score.value:.3f})" for own in causes), 5)
             return f"{MEANINGS['confounded']}, from {named}"
         return (
             f"unverified, because {self.doubt}"
@@ -95,29 +126,38 @@ class Assessment:
             else MEANINGS[self.verdict]
         )
 
+    @property
+    def _a_score(self) -> str:
+        return f"{'an' if isinstance(self.task, Regression) else 'a'} {self.task.metric_title}"
+
     def shortcut_notes(self) -> list[str]:
         """Gives a line for each shortcut that is above chance, and that the verdict doesn't name."""
         named = {own.name for own in self.confounds} if self.verdict == "confounded" else set()
         telling = [own for own in self.shortcuts if own.above_chance and not own.name.startswith(ANY_FEATURE)]
         return [
-            f"Without the cry, {own.title} gives a UAR of {own.scores.uar.value:.3f}. "
+            f"Without the cry, {own.title} gives {self._a_score} of {own.scores.score.value:.3f}. "
             + ("The model clearly beats that." if own.margin.low > 0 else "The model doesn't clearly beat that.")
             for own in telling
             if own.name not in named and (len(telling) == 1 or not own.name.startswith("all "))
         ]
 
     def metrics(self) -> dict[str, float]:
-        metrics = self.corrected.metrics("corrected_uar") if self.corrected else {}
+        metric = self.task.metric
+        metrics = self.corrected.metrics(f"corrected_{metric}") if self.corrected else {}
         for part, scores in self.parts.items():
-            if part in ("cv", "test"):
-                metrics |= scores.metrics(part)
-            else:
-                metrics |= {f"{part}_uar": scores.uar.value, f"{part}_accuracy": scores.accuracy}
-                metrics[f"{part}_log_loss"] = scores.log_loss
-        for part, scores in self.recordings.items():
-            metrics |= scores.uar.metrics(f"{part}_recording_uar") | {f"{part}_recording_accuracy": scores.accuracy}
-        metrics |= {f"shortcut_uar/{own.name}": own.scores.uar.value for own in self.shortcuts}
-        return metrics | {"chance_uar": self.headline.chance, "majority_accuracy": self.headline.majority_accuracy}
+            own = (
+                scores.metrics() | {"p_value": self.p_value(part)} if part in self.held_out else scores.brief_metrics()
+            )
+            for name, estimate in self.screening[part].estimates().items() if part in self.screening else ():
+                own |= estimate.metrics(name)
+            metrics |= {f"{part}_{name}": value for name, value in own.items()}
+        for (part, level), scores in self.pooled.items():
+            own = scores.brief_metrics() | scores.score.metrics(metric)
+            metrics |= {f"{part}_{level}_{name}": value for name, value in own.items() if name != "log_loss"}
+        metrics |= {f"shortcut_{metric}/{own.name}": own.scores.score.value for own in self.shortcuts}
+        return {
+            name: value for name, value in (metrics | self.headline.baseline_metrics()).items() if np.isfinite(value)
+        }
 
     def sentence(self, model: str, corpus: str) -> str:
         scores = self.headline
@@ -128,21 +168,23 @@ class Assessment:
         subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
         corrected = f", cross-validated and corrected for selection {self.corrected}" if self.corrected else ""
         return (
-            f"On {clips}{subjects} of {corpus}, {model} has a UAR of {scores.uar}{corrected}, "
+            f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {scores.score}{corrected}, "
             f"where chance is {scores.chance:.3f}: {self.meaning}."
         )
 
     def summary(self) -> dict[str, object]:
         """The headline as a row of a report's table."""
-        scores = self.headline
+        scores = ClassificationScores(self.headline.predictions)
         row = {
-            "UAR": f"{scores.uar.value:.3f} ({scores.uar.low:.2f} to {scores.uar.high:.2f})",
+            "UAR": f"{scores.score.value:.3f} ({scores.score.low:.2f} to {scores.score.high:.2f})",
             "Chance": scores.chance,
             "Accuracy": scores.accuracy,
             "Majority class": scores.majority_accuracy,
             "Classes answered": scores.predictions["predicted"].nunique(),
         }
-        return row | ({"Train accuracy": self.parts["train"].accuracy} if "train" in self.parts else {})
+        return row | (
+            {"Train accuracy": self.parts["train"].brief_metrics()["accuracy"]} if "train" in self.parts else {}
+        )
 
     def notes(self) -> list[str]:
         scores, notes = self.headline, self.shortcut_notes()
@@ -150,8 +192,10 @@ class Assessment:
             notes.append(f"Each fit answers a single class for every clip: {answer}.")
         elif "train" in self.parts and (answer := self.parts["train"].only_answer):
             notes.append(f"The final fit answers a single class for every clip: {answer}.")
+        if not isinstance(scores, ClassificationScores):
+            return notes
         fewest = scores.per_class["subjects"].min()
-        if self.verdict == "chance" and fewest < FEW_SUBJECTS and scores.uar.value > scores.chance:
+        if self.verdict == "chance" and fewest < FEW_SUBJECTS and scores.score.value > scores.chance:
             notes.append(f"A class is scored on only {count(fewest, 'subject')}, which makes the interval wide.")
         if self.headline_part == "test" and (
             absent := [n for n in classes_of(self.predictions) if n not in scores.classes]

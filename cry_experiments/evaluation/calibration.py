@@ -3,9 +3,16 @@
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from cry_experiments.evaluation.predictions import classes_of
+
+
+def at_temperature(predictions: pd.DataFrame, temperature: float) -> pd.DataFrame:
+    """Gives the predictions with the probabilities that the stored model would give."""
+    columns = [f"p_{name}" for name in classes_of(predictions)]
+    scaled = softmax(np.log(predictions[columns].to_numpy().clip(min=1e-300)) / temperature, axis=1)
+    return predictions.assign(**dict(zip(columns, scaled.T, strict=True)))
 
 
 def fit_temperature(out_of_fold: pd.DataFrame) -> float:

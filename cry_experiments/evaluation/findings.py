@@ -6,6 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.numeric_labels import classes_or_all
 
 FEW_SUBJECTS = 5
 
@@ -30,8 +31,8 @@ class Findings:
 
     @cached_property
     def per_class(self) -> pd.DataFrame:
-        clips = self.clips.groupby("label").size()
-        of_subject = self._named.groupby(["label", "key"]).size().groupby("label")
+        clips = self.clips.groupby(classes_or_all(self.clips["label"])).size()
+        of_subject = self._named.groupby([classes_or_all(self._named["label"]), "key"]).size().groupby(level=0)
         columns = {
             "clips": clips,
             "subjects": of_subject.size().reindex(clips.index, fill_value=0),

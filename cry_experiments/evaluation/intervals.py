@@ -1,16 +1,20 @@
-"""95% intervals that resample subjects: for a UAR, a difference of two, and the best of many."""
+"""95% intervals with subjects as the unit: for a score, a difference of two, and the best of many."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtr, stdtrit
 
-DRAWS = 2000
-# Folds share training rows, so their errors are correlated. Set with benchmarks/false_verdicts.py.
-WIDENING = 1.3
+# Both were chosen by simulation, and benchmarks/false_verdicts.py checks them.
+SHARED_TRAINING = 1.8
+"""Folds share training rows, so their errors are correlated. A cross-validated variance is multiplied by this."""
+_IMAGINARY_SQUARED_ERROR = 0.2
+"""Each class gets one more subject that is so far off, or one that rests on two lucky infants would seem certain."""
+_DRAWS = 2000
+_MOST_JACKKNIFE_BLOCKS = 100
 
 
 class Estimate(NamedTuple):
@@ -31,70 +35,141 @@ class SubjectCounts:
 
     clips: np.ndarray
     hits: np.ndarray
+    cross_validated: bool = True
+    lowest = 0.0
 
     @classmethod
-    def of(cls, predictions: pd.DataFrame) -> Self:
+    def of(cls, predictions: pd.DataFrame, classes: pd.Series, hits: pd.Series) -> Self:
+        """`classes` and `hits` have a value for each row of the predictions."""
         group, groups = pd.factorize(predictions["group"], sort=True)
-        label, labels = pd.factorize(predictions["label"].str.casefold(), sort=True)
-        clips, hits = np.zeros((2, len(groups), len(labels)))
-        np.add.at(clips, (group, label), 1)
-        np.add.at(hits, (group, label), (predictions["label"] == predictions["predicted"]).to_numpy(float))
-        return cls(clips, hits)
+        label, labels = pd.factorize(classes, sort=True)
+        sums = np.zeros((2, len(groups), len(labels)))
+        np.add.at(sums[0], (group, label), 1)
+        np.add.at(sums[1], (group, label), hits.to_numpy(float))
+        return cls(sums[0], sums[1], is_cross_validated(predictions))
 
     @property
-    def uar(self) -> float:
+    def score(self) -> float:
         return float((self.hits.sum(axis=0) / self.clips.sum(axis=0)).mean())
 
+    @property
+    def chance(self) -> float:
+        return 1 / self.clips.shape[1]
 
-def uar_interval(subject_counts: SubjectCounts) -> Estimate:
-    """A Bayesian bootstrap with one imaginary subject per class: all wrong for the lower end, all right for the upper.
+    @property
+    def residuals(self) -> np.ndarray:
+        """How far each subject pulls the score, enlarged for its own weight in it (Bell and McCaffrey, 2002)."""
+        shares = self.clips / self.clips.sum(axis=0)
+        pulls = (self.hits - shares * self.hits.sum(axis=0)) / self.clips.sum(axis=0)
+        return (pulls / np.sqrt((1 - shares).clip(min=1e-9))).mean(axis=1)
 
-    Without that subject, a class that rests on two lucky infants would seem certain.
+    def interval(self, score: float | None = None, residuals: np.ndarray | None = None) -> Estimate:
+        """Gives Wilson's interval, at the sample size that the cluster-robust variance implies.
+
+        The arguments are for another share of the same clips, such as an AUC.
+        """
+        score = self.score if score is None else score
+        weight = critical_value(len(self.clips)) ** 2 / self._effective_size(score, residuals)
+        reach = np.sqrt(weight * score * (1 - score) + weight**2 / 4)
+        low, high = ((score + weight / 2 + sign * reach) / (1 + weight) for sign in (-1, 1))
+        return Estimate(score, float(np.clip(low, 0, score)), float(np.clip(high, score, 1)))
+
+    def p_value(self, optimism: float = 0) -> float:
+        """Is below 0.05 exactly when the interval's lower end, less the optimism, is above chance."""
+        null = min(self.chance + optimism, 1 - 1e-9)
+        return _doubled_tail(
+            (self.score - null) * np.sqrt(self._effective_size(self.score) / (null * (1 - null))), len(self.clips)
+        )
+
+    def _effective_size(self, score: float, residuals: np.ndarray | None = None) -> float:
+        shares, classes = self.clips / self.clips.sum(axis=0), self.clips.shape[1]
+        variance = ((self.residuals if residuals is None else residuals) ** 2).sum()
+        variance += _IMAGINARY_SQUARED_ERROR * ((shares**2).sum(axis=0) ** 2).sum() / classes**2
+        one_subject = (shares.mean(axis=1) ** 2).sum()
+        smoothed = (score + one_subject) / (1 + 2 * one_subject)  # as if one more were all right, and one all wrong
+        return smoothed * (1 - smoothed) / (variance * _inflation(self.cross_validated))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectErrors(SubjectCounts):
+    """For a numeric target: each subject's sum of squares as `clips`, and the part of it that is explained as `hits`.
+
+    The score is then R², and what is said of counts holds for it too.
     """
-    clips, hits, imaginary = _draw(subject_counts.clips, subject_counts.hits)
-    low = np.quantile((hits / (clips + imaginary)).mean(axis=1), 0.025)
-    high = np.quantile(((hits + imaginary) / (clips + imaginary)).mean(axis=1), 0.975)
-    return _widened(subject_counts.uar, low, high, floor=0)
+
+    baseline: np.ndarray
+    """Each subject's squared error if the training mean is predicted."""
+    lowest = -np.inf
+
+    @property
+    def chance(self) -> float:
+        return float(1 - self.baseline.sum() / self.clips.sum())
+
+    def interval(self, score: float | None = None, residuals: np.ndarray | None = None) -> Estimate:
+        reach = np.exp(min(critical_value(len(self.clips)) * self._error_of_log_ratio(), 20))
+        return Estimate(self.score, float(1 - (1 - self.score) * reach), float(1 - (1 - self.score) / reach))
+
+    def p_value(self, optimism: float = 0) -> float:
+        ratio = max(1 - self.chance - optimism, 1e-12) / max(1 - self.score, 1e-12)
+        return _doubled_tail(np.log(ratio) / self._error_of_log_ratio(), len(self.clips))
+
+    def _error_of_log_ratio(self) -> float:
+        """The jackknife's standard error for the log of the model's squared error over the baseline's."""
+        errors, subjects = (self.clips - self.hits).ravel(), len(self.clips)
+        without_each = np.log((errors.sum() - errors + 1e-12) / (self.baseline.sum() - self.baseline + 1e-12))
+        variance = (subjects - 1) * without_each.var() + 4 * _IMAGINARY_SQUARED_ERROR / subjects**2
+        return float(np.sqrt(variance * _inflation(self.cross_validated)))
 
 
-def difference_interval(subject_counts: SubjectCounts, reference: SubjectCounts) -> Estimate:
-    """One run's UAR less another's on the same clips. Each draw weights the subjects alike for both."""
-    clips, gained, _ = _draw(subject_counts.clips, subject_counts.hits - reference.hits)
-    difference = subject_counts.uar - reference.uar
-    # The bootstrap's spread is too small for few subjects, by about the ratio of Student's t to the normal.
-    freedom = max(len(subject_counts.clips) - 1, 1)
-    few = stdtrit(freedom, 0.975) / ndtri(0.975) * np.sqrt((freedom + 2) / freedom)
-    low, high = difference + few * (np.quantile((gained / clips).mean(axis=1), [0.025, 0.975]) - difference)
-    return _widened(difference, low, high, floor=-1)
+def is_cross_validated(predictions: pd.DataFrame) -> bool:
+    return bool(predictions["fold"].notna().any())
 
 
-def corrected_interval(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> Estimate:
-    """The UAR of `chosen`, less the optimism of having picked it over the rivals that it beat.
+def critical_value(subjects: int) -> float:
+    return float(stdtrit(max(subjects - 1, 1), 0.975))
+
+
+def jackknife_interval(predictions: pd.DataFrame, statistic: Callable[[np.ndarray], float]) -> Estimate:
+    """Gives a t interval for a statistic of the rows that a mask marks, by leaving out each subject in turn."""
+    blocks = pd.factorize(predictions["group"], sort=True)[0] % _MOST_JACKKNIFE_BLOCKS
+    value, count = statistic(np.ones(len(blocks), bool)), blocks.max() + 1
+    variance = (count - 1) * np.var([statistic(blocks != block) for block in range(count)]) if count > 1 else np.inf
+    reach = critical_value(count) * float(np.sqrt(variance * _inflation(is_cross_validated(predictions))))
+    return Estimate(value, value - reach, value + reach)
+
+
+def difference_interval(counts: SubjectCounts, reference: SubjectCounts) -> Estimate:
+    """Gives one run's score less another's on the same clips, with a paired, cluster-robust t interval."""
+    difference = counts.score - reference.score
+    variance = ((counts.residuals - reference.residuals) ** 2).sum() * _inflation(counts.cross_validated)
+    reach, most = critical_value(len(counts.clips)) * float(np.sqrt(variance)), 1 - counts.lowest
+    return Estimate(difference, max(difference - reach, -most), min(difference + reach, most))
+
+
+def optimism_of(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> float:
+    """Gives how much of the score of `chosen` comes from having picked it over the rivals that it beat.
 
     Bootstrap bias correction (Tsamardinos et al., 2018): draw subjects, pick the best candidate on them, and score it
     on the others. Those scores are pooled over the draws, so that draws which lack a rare class don't drop it.
     """
-    hits = np.stack([subject_counts.hits for subject_counts in (chosen, *rivals) if subject_counts.uar <= chosen.uar])
+    hits = np.stack([counts.hits for counts in (chosen, *rivals) if counts.score <= chosen.score])
     subjects = len(chosen.clips)
-    drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), DRAWS).astype(float)
-    drawn_clips = np.maximum(drawn @ chosen.clips, 1)
+    drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), _DRAWS).astype(float)
+    drawn_clips = np.maximum(drawn @ chosen.clips, 1e-12)
     winners = np.argmax([(drawn @ candidate / drawn_clips).sum(axis=1) for candidate in hits], axis=0)
-    left_out = drawn == 0
-    wins = np.stack([left_out[winners == candidate].sum(axis=0) for candidate in range(len(hits))])
+    wins = np.stack([(drawn == 0)[winners == candidate].sum(axis=0) for candidate in range(len(hits))])
     expected_hits = np.einsum("ks,ksc->sc", wins / wins.sum(axis=0), hits)
-    optimism = max(chosen.uar - SubjectCounts(chosen.clips, expected_hits).uar, 0)
-    return Estimate(*(max(end - optimism, 0) for end in uar_interval(chosen)))
+    return max(chosen.score - replace(chosen, hits=expected_hits).score, 0)
 
 
-def _draw(clips: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each draw and class: reweighted clips and hits, and the clips of an imaginary subject of the usual size."""
-    rng = np.random.default_rng(0)
-    weights = rng.standard_exponential((DRAWS, len(clips)), np.float32)
-    usual_size = clips.sum(axis=0) / (clips > 0).sum(axis=0)
-    imaginary = rng.standard_exponential((DRAWS, clips.shape[1])) * usual_size
-    return weights @ clips.astype(np.float32), weights @ hits.astype(np.float32), imaginary
+def corrected_interval(counts: SubjectCounts, optimism: float) -> Estimate:
+    return Estimate(*(max(end - optimism, counts.lowest) for end in counts.interval()))
 
 
-def _widened(value: float, low: float, high: float, floor: float) -> Estimate:
-    low, high = (value + WIDENING * (float(end) - value) for end in (min(low, value), max(high, value)))
-    return Estimate(value, max(low, floor), min(high, 1.0))
+def _inflation(cross_validated: bool) -> float:
+    return SHARED_TRAINING if cross_validated else 1
+
+
+def _doubled_tail(statistic: float, subjects: int) -> float:
+    """The two-sided p-value of a score above chance, and 1 for one below it."""
+    return min(2 * float(stdtr(max(subjects - 1, 1), -statistic)), 1)

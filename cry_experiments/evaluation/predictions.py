@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.metadata import shareable_metadata
+
 PARTS = ("cv", "test", "train", "validation")
 SHORTCUT = "shortcut/"
 """The start of the name of a column with the answers of a shortcut."""
@@ -21,7 +23,13 @@ def prediction_rows(
         part=part, fold=clips["fold"].astype("Int64"), label=clips["label"], predicted=answers["label"]
     )
     rows["fold"] = rows["fold"].where(rows["part"] == "cv")
-    return rows.join([answers.reindex(columns=columns, fill_value=0.0), clips.filter(regex=f"^{SHORTCUT}")])
+    return rows.join(
+        [
+            answers.reindex(columns=list(columns), fill_value=0.0),
+            clips.filter(regex=f"^{SHORTCUT}"),
+            shareable_metadata(clips),
+        ]
+    )
 
 
 def classes_of(predictions: pd.DataFrame) -> list[str]:

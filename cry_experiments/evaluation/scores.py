@@ -1,19 +1,107 @@
 """The scores of one part of the predictions."""
 
 import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, uar_interval
+from cry_experiments.evaluation.intervals import (
+    Estimate,
+    SubjectCounts,
+    SubjectErrors,
+    is_cross_validated,
+    jackknife_interval,
+)
 from cry_experiments.evaluation.predictions import classes_of
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scores(ABC):
     predictions: pd.DataFrame
+
+    @property
+    @abstractmethod
+    def counts(self) -> SubjectCounts: ...
+
+    @cached_property
+    def score(self) -> Estimate:
+        """The task's headline."""
+        return self.counts.interval()
+
+    @property
+    def chance(self) -> float:
+        return self.counts.chance
+
+    @property
+    def subjects(self) -> int:
+        return len(set(self.predictions["subject"]) - {""})
+
+    @property
+    def only_answer(self) -> str | None:
+        return None
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]:
+        """Gives all that is logged of a held-out part."""
+
+    @abstractmethod
+    def brief_metrics(self) -> dict[str, float]:
+        """Gives what is logged of the rows that a fit has seen."""
+
+    @abstractmethod
+    def baseline_metrics(self) -> dict[str, float]:
+        """Gives what a model that ignores the sound would score."""
+
+
+@dataclass(frozen=True)
+class RegressionScores(Scores):
+    @cached_property
+    def counts(self) -> SubjectErrors:
+        table = self.predictions
+        errors = table[["predicted", "baseline"]].assign(total=table["label"].mean()).sub(table["label"], axis=0)
+        sums = (errors**2).groupby(table["group"]).sum()
+        total, left = sums[["total"]].to_numpy() + 1e-12, sums[["predicted"]].to_numpy()
+        return SubjectErrors(total, total - left, is_cross_validated(table), baseline=sums["baseline"].to_numpy())
+
+    @cached_property
+    def mae(self) -> Estimate:
+        errors = (self.predictions["label"] - self.predictions["predicted"]).abs().to_numpy()
+        value, low, high = jackknife_interval(self.predictions, lambda rows: float(errors[rows].mean()))
+        return Estimate(value, max(low, 0), high)
+
+    @property
+    def baseline_mae(self) -> float:
+        return float((self.predictions["label"] - self.predictions["baseline"]).abs().mean())
+
+    @cached_property
+    def spearman(self) -> Estimate:
+        pairs = self.predictions[["label", "predicted"]]
+
+        def fishers_z(rows: np.ndarray) -> float:
+            return float(np.arctanh(np.clip(np.nan_to_num(pairs[rows].corr("spearman").iloc[0, 1]), -0.9999, 0.9999)))
+
+        return Estimate(*np.tanh(jackknife_interval(self.predictions, fishers_z)).tolist())
+
+    def metrics(self) -> dict[str, float]:
+        return self.score.metrics("r2") | self.mae.metrics("mae") | self.spearman.metrics("spearman")
+
+    def brief_metrics(self) -> dict[str, float]:
+        return {"r2": self.counts.score, "mae": self.mae.value}
+
+    def baseline_metrics(self) -> dict[str, float]:
+        return {"chance_r2": self.chance, "chance_mae": self.baseline_mae}
+
+
+@dataclass(frozen=True)
+class ClassificationScores(Scores):
+    @cached_property
+    def counts(self) -> SubjectCounts:
+        labels = self.predictions["label"]
+        return SubjectCounts.of(self.predictions, labels.str.casefold(), labels == self.predictions["predicted"])
 
     @cached_property
     def confusion(self) -> pd.DataFrame:
@@ -31,19 +119,6 @@ class Scores:
     def classes(self) -> list[str]:
         return list(self.confusion.index)
 
-    @cached_property
-    def uar(self) -> Estimate:
-        return uar_interval(SubjectCounts.of(self.predictions))
-
-    @property
-    def score(self) -> Estimate:
-        """The task's headline."""
-        return self.uar
-
-    @property
-    def chance(self) -> float:
-        return 1 / len(self.classes)
-
     @property
     def accuracy(self) -> float:
         return float((self.predictions["label"] == self.predictions["predicted"]).mean())
@@ -56,10 +131,6 @@ class Scores:
     def log_loss(self) -> float:
         given = pd.concat([rows[f"p_{name}"] for name, rows in self.predictions.groupby("label")])
         return float(-np.log(given.clip(lower=1e-300)).mean())
-
-    @property
-    def subjects(self) -> int:
-        return len(set(self.predictions["subject"]) - {""})
 
     @property
     def only_answer(self) -> str | None:
@@ -79,7 +150,7 @@ class Scores:
             "recall": hits / clips,
             "precision": (hits / answered).fillna(0),
             "f1": 2 * hits / (clips + answered),
-            "auc": pd.Series({name: np.trapezoid(*self.roc(name)[::-1]) for name in self.classes}),
+            "auc": pd.Series({name: self.auc([name]).value for name in self.classes}),
         }
         return pd.DataFrame(columns, index=self.classes)
 
@@ -105,16 +176,41 @@ class Scores:
             false, true, _ = roc_curve(self.predictions["label"] == name, self.predictions[f"p_{name}"])
         return np.nan_to_num(false), np.nan_to_num(true)
 
-    def metrics(self, part: str) -> dict[str, float]:
-        overall = {
-            **self.uar.metrics("uar"),
-            "accuracy": self.accuracy,
-            "macro_f1": self.per_class["f1"].mean(),
-            "auc": self.per_class["auc"].mean(),
-        }
-        by_class = {
-            f"{measure}/{name}": value
-            for measure in ("recall", "precision", "f1")
-            for name, value in self.per_class[measure].items()
-        }
-        return {f"{part}_{name}": float(value) for name, value in (overall | by_class).items()}
+    def share(self, among: pd.Series, right: pd.Series) -> Estimate:
+        """Gives the share of the clips that `among` marks which `right` marks too."""
+        if not among.any():
+            return Estimate(np.nan, np.nan, np.nan)
+        return SubjectCounts.of(self.predictions[among], among[among], right[among]).interval()
+
+    def recall(self, name: str) -> Estimate:
+        return self.share(self.predictions["label"] == name, self.predictions["predicted"] == name)
+
+    def auc(self, names: Sequence[str]) -> Estimate:
+        """Gives the mean AUC of these classes, each against the rest. Its variance is Obuchowski's (1997)."""
+        if len(self.classes) < 2:
+            return Estimate(np.nan, np.nan, np.nan)
+        placements = [self._placements(name) for name in names]
+        residuals = 2 * np.mean([own.residuals for own in placements], axis=0)
+        counts = placements[0] if len(names) == 1 else self.counts
+        return counts.interval(float(np.mean([own.score for own in placements])), residuals)
+
+    def _placements(self, name: str) -> SubjectCounts:
+        """Each clip's hits are the share of the clips on the other side that it is rightly ranked against."""
+        positive, given = self.predictions["label"] == name, self.predictions[f"p_{name}"]
+        others = np.where(positive, (~positive).sum(), positive.sum())
+        below = (given.rank() - given.groupby(positive).rank()) / others
+        return SubjectCounts.of(self.predictions, positive, below.where(positive, 1 - below))
+
+    def metrics(self) -> dict[str, float]:
+        metrics = self.score.metrics("uar") | self.auc(self.classes).metrics("auc")
+        metrics |= {"accuracy": self.accuracy, "macro_f1": self.per_class["f1"].mean()}
+        for name, row in self.per_class.iterrows():
+            metrics |= {f"{key}/{name}": value for key, value in self.recall(name).metrics("recall").items()}
+            metrics |= {f"{key}/{name}": row[key] for key in ("precision", "f1")}
+        return {key: float(value) for key, value in metrics.items()}
+
+    def brief_metrics(self) -> dict[str, float]:
+        return {"uar": self.counts.score, "accuracy": self.accuracy, "log_loss": self.log_loss}
+
+    def baseline_metrics(self) -> dict[str, float]:
+        return {"chance_uar": self.chance, "majority_accuracy": self.majority_accuracy}

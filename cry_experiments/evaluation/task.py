@@ -1,39 +1,50 @@
-"""What is predicted, and how it is scored."""
+"""What is predicted, and how it is scored: a class, or a number."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from cry_experiments.evaluation.calibration import fit_temperature
+from cry_experiments.data.numeric_labels import is_numeric
 from cry_experiments.evaluation.predictions import classes_of
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.rows import Rows
 from cry_experiments.text import folded, in_order
+from feature_store.errors import InputError, unknown
+
+HOW_OFTEN_RIGHT = "how_often_right"
+_LEVELS_OF_A_NUMBER = 4
 
 
 @dataclass(frozen=True)
 class Classification:
     classes: tuple[str, ...]
+    positive: str | None = None
+    threshold: float | None = None
+    """The positive class is answered from this probability on. Without it, the likeliest class is."""
+    reliability: Reliability | None = None
+    prevalence: float | None = None
+    """Of the positive class where the model is used, if that isn't the training corpus's."""
 
+    name = "classification"
     metric = "uar"
     """The headline score, as it stands in the names of MLflow's metrics. Higher is better."""
     metric_title = "UAR"
-    explanation = (
-        "UAR, the unweighted average recall, is the share of clips answered rightly, with each class counting alike."
-    )
-
-    @classmethod
-    def of(cls, labels: Iterable[str]) -> Self:
-        return cls(tuple(in_order(labels)))
+    explanation = "UAR, the unweighted average recall, is the share of right answers, with every class counting alike."
 
     @property
     def columns(self) -> list[str]:
-        """Those that stand beside `label` in an answer."""
+        """Those of the probabilities, which stand beside `label` in an answer."""
         return [f"p_{name}" for name in self.classes]
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """What a table of predictions keeps of this task in each row."""
+        return {name: value for name in ("positive", "threshold") if (value := getattr(self, name)) is not None}
 
     def rows(self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Rows:
         return Rows.of(features, labels, groups, self.classes)
@@ -42,34 +53,118 @@ class Classification:
         """Gives the labels in this task's spelling, and missing values where it has no such class."""
         return labels.map(folded).map({folded(name): name for name in self.classes})
 
+    def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
+        """Gives this task with the class that the user has named as the positive one, at their prevalence."""
+        spelling = {folded(name): name for name in self.classes}
+        if positive and folded(positive) not in spelling:
+            raise unknown("class for --positive", positive, self.classes)
+        positive = spelling[folded(positive)] if positive else self.positive
+        if self.threshold is not None and positive != self.positive:
+            raise InputError(f"The threshold is for '{self.positive}'. Leave out --positive.")
+        if prevalence and not positive:
+            raise InputError("--prevalence is the share of one class. Name that class with --positive.")
+        return replace(self, positive=positive, prevalence=prevalence)
+
     def answers(self, outputs: np.ndarray) -> pd.DataFrame:
         """Turns a model's outputs into a `label` and the probabilities."""
-        return self._labelled(pd.DataFrame(softmax(outputs, axis=1), columns=self.columns))
+        return self.labelled(pd.DataFrame(softmax(outputs, axis=1), columns=self.columns), self.threshold)
 
     def pooled(self, answers: pd.DataFrame, by: Any) -> pd.DataFrame:
         """Gives one answer for each group of answers, from the mean of their probabilities."""
-        return self._labelled(answers[self.columns].groupby(by, sort=False).mean())
+        groups = answers.groupby(by, sort=False)
+        return self.labelled(
+            groups[self.columns].mean(), groups["threshold"].mean() if "threshold" in answers else self.threshold
+        )
 
-    def _labelled(self, probabilities: pd.DataFrame) -> pd.DataFrame:
-        labels = pd.Series(np.array(self.classes)[probabilities.to_numpy().argmax(axis=1)], probabilities.index, "str")
-        return pd.concat([labels.rename("label"), probabilities], axis=1)
+    def labelled(self, probabilities: pd.DataFrame, threshold: float | pd.Series | None) -> pd.DataFrame:
+        values = probabilities.to_numpy()
+        ranked, positive = values.copy(), self.classes.index(self.positive) if self.positive else 0
+        if threshold is not None:
+            ranked[:, positive] = np.where(values[:, positive] >= threshold, np.inf, -np.inf)
+        codes = ranked.argmax(axis=1)
+        labels = pd.Series(np.array(self.classes)[codes], probabilities.index, "str", "label")
+        answers = pd.concat([labels, probabilities], axis=1)
+        if self.reliability:
+            answers[HOW_OFTEN_RIGHT] = self.reliability(
+                codes, values, {positive: self.prevalence} if self.prevalence else {}
+            )
+        return answers
 
-    def scores(self, predictions: pd.DataFrame) -> Scores:
-        return Scores(predictions)
-
-    def temperature(self, out_of_fold: pd.DataFrame) -> float:
-        return fit_temperature(out_of_fold)
+    def scores(self, predictions: pd.DataFrame) -> ClassificationScores:
+        return ClassificationScores(predictions)
 
 
-Task = Classification
+@dataclass(frozen=True)
+class Regression:
+    mean: float
+    """Of the training labels. Predicting it is the baseline."""
+
+    name = "regression"
+    metric = "r2"
+    metric_title = "R²"
+    explanation = "R² is the share of the labels' variance that is explained. Chance is what the training mean scores."
+    classes = ()
+    columns = ()
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        return {"baseline": self.mean}
+
+    def rows(self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Rows:
+        """Selectors and inner splits go by classes, so the rows get the quartiles of their labels as those."""
+        quartiles = pd.factorize(np.ceil(pd.Series(labels).rank(pct=True) * _LEVELS_OF_A_NUMBER), sort=True)[0]
+        return Rows(features, quartiles, groups, tuple(map(str, range(quartiles.max() + 1))), labels.astype(float))
+
+    def own_labels(self, labels: pd.Series) -> pd.Series:
+        return labels
+
+    def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
+        if positive or prevalence:
+            raise InputError("--positive and --prevalence are for classes, and this label is a number. See --task.")
+        return self
+
+    def answers(self, outputs: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"label": outputs.ravel()})
+
+    def pooled(self, answers: pd.DataFrame, by: Any) -> pd.DataFrame:
+        return answers.groupby(by, sort=False)[["label"]].mean()
+
+    def scores(self, predictions: pd.DataFrame) -> RegressionScores:
+        return RegressionScores(predictions)
+
+
+Task = Classification | Regression
+
+
+def task_for(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:
+    return (
+        Regression(float(labels.mean()))
+        if is_numeric(labels)
+        else Classification(tuple(in_order([*labels, *more_classes])))
+    )
 
 
 def task_of(predictions: pd.DataFrame) -> Task:
-    return Classification(tuple(classes_of(predictions)))
+    if is_numeric(predictions["label"]):
+        return Regression(float(predictions["baseline"].mean()))
+    positive = predictions["positive"].iloc[0] if "positive" in predictions else None
+    return Classification(tuple(classes_of(predictions)), positive)
 
 
-def by_recording(segments: pd.DataFrame) -> pd.DataFrame:
-    """Gives a row of predictions for each file whose segments have one label."""
-    segments = segments[segments.groupby("file")["label"].transform("nunique") == 1]
-    answers = task_of(segments).pooled(segments, segments["file"]).rename(columns={"label": "predicted"})
-    return segments.groupby("file")[["label", "subject", "group", "fold"]].first().join(answers).reset_index()
+def scores_of(predictions: pd.DataFrame) -> Scores:
+    return task_of(predictions).scores(predictions)
+
+
+def at_threshold(predictions: pd.DataFrame, positive: str, threshold: float) -> pd.DataFrame:
+    task = Classification(tuple(classes_of(predictions)), positive, threshold)
+    return predictions.assign(predicted=task.labelled(predictions[task.columns], threshold)["label"], **task.recorded)
+
+
+def pooled_predictions(predictions: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Gives a row of predictions for each `file` or `subject` whose clips have one label."""
+    own = predictions[predictions.groupby(by)["label"].transform("nunique") == 1]
+    answers = (
+        task_of(predictions).pooled(own.assign(label=own["predicted"]), own[by]).rename(columns={"label": "predicted"})
+    )
+    described = own.filter(["label", "subject", "group", "fold", "baseline", "positive"]).groupby(own[by].to_numpy())
+    return described.first().join(answers)

@@ -42,6 +42,9 @@ class TrainingData:
     class_weights: np.ndarray
 
 
+EITHER_TASK = ("classification", "regression")
+
+
 class Range(Settings):
     low: float
     high: float
@@ -59,6 +62,8 @@ class Model(Selection):
 
     frames: ClassVar[str | None] = None
     """Its default feature set, if it takes frames. Its rows are then clips that `np.asarray` reads, unprocessed."""
+
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)
 
     convex: ClassVar[bool] = False
     """Whether any starting weights lead to the same solution, so that a sweep may start from its last."""
@@ -99,6 +104,9 @@ class Model(Selection):
             for name, value in settings.items()
             if name not in _APPLYING or _APPLYING[name][1](settings.get(_APPLYING[name][0]))
         }
+
+    def supports(self, task: str) -> bool:
+        return task in self.tasks
 
     def own_search_space(self) -> Mapping[str, Range | list[Any]]:
         return self.search_space
@@ -153,7 +161,7 @@ class Model(Selection):
 
     @abstractmethod
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        """A score for each row and class, whose softmax is the probabilities."""
+        """A score for each row and class, whose softmax is the probabilities; or the one predicted number."""
 
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
         """How far each feature moves the scores of these rows, if the model can tell."""

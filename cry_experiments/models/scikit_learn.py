@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier as a model: its class weights, its scores, and its stored form."""
+"""Any scikit-learn estimator as a model: its class weights, its scores, and its stored form."""
 
 import warnings
 from abc import abstractmethod
@@ -30,27 +30,33 @@ class ScikitLearnModel(Model):
     def estimator(self, n_features: int) -> Any:
         """Gives a new, unfitted estimator."""
 
+    def regressor(self, n_features: int) -> Any:
+        """Gives one for a numeric target, if `tasks` has regression."""
+        return self.estimator(n_features)
+
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        rows, estimator = data.train, self.estimator(data.train.features.shape[1])
+        rows = data.train
+        estimator = (self.estimator if rows.values is None else self.regressor)(rows.features.shape[1])
         unseeded = [
             name for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, context.seed))
-        arguments, offsets = _weigh_classes(estimator, data)
+        arguments, offsets = _weigh_classes(estimator, data) if rows.values is None else ({}, None)
         with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as caught:
             try:
-                estimator.fit(rows.features, rows.labels, **arguments)
+                estimator.fit(rows.features, rows.labels if rows.values is None else rows.values, **arguments)
             except (ValueError, TypeError) as error:
                 raise InputError(f"{self.short_name} can't be fitted on {len(rows):,} rows: {error}") from error
         weights = {"estimator": estimator, "offsets": offsets}
-        log_p = log_softmax(self.logits(weights, rows.features), axis=1)[np.arange(len(rows)), rows.labels]
-        metrics = {"train_loss": -float(np.average(log_p, weights=data.class_weights[rows.labels]))}
+        metrics = {"train_loss": _loss(self.logits(weights, rows.features), data)}
         unconverged = any(issubclass(own.category, ConvergenceWarning) for own in caught)
         context.observer(ProgressEvent(1, 1, metrics | ({"converged": 0} if unconverged else {})))
         return weights
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         estimator, offsets = weights["estimator"], weights["offsets"]
+        if offsets is None:
+            return estimator.predict(features).reshape(-1, 1)
         if hasattr(estimator, "predict_proba"):
             return np.log(estimator.predict_proba(features).clip(min=_LEAST_PROBABILITY)) + offsets
         if not hasattr(estimator, "decision_function"):
@@ -85,6 +91,15 @@ class ScikitLearnModel(Model):
             if not (name in user_code.GIVEN or _is_of_scikit_learn(name)):
                 user_code.trusted_place(name.rpartition(".")[0], name)
         return load(folder / _FILE, trusted=types)
+
+
+def _loss(outputs: np.ndarray, data: TrainingData) -> float:
+    """The weighted log loss, or the squared error as a share of the variance."""
+    rows = data.train
+    if rows.values is not None:
+        return float(np.mean((outputs[:, 0] - rows.values) ** 2) / rows.values.var())
+    log_p = log_softmax(outputs, axis=1)[np.arange(len(rows)), rows.labels]
+    return -float(np.average(log_p, weights=data.class_weights[rows.labels]))
 
 
 def _weigh_classes(estimator: Any, data: TrainingData) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.pipeline import Pipeline
 
 from cry_experiments.config import spelt
@@ -77,6 +77,12 @@ class UserEstimator(ScikitLearnModel):
         values, parameters = spelt(values, self.settings), self._parameters
         own = {name: _typed(value, parameters[name]) for name, value in values.items() if name in parameters}
         return self.named(self._name, clone(self._template).set_params(**own), self.settings | values)
+
+    def supports(self, task: str) -> bool:
+        try:
+            return is_regressor(self._template) == (task == "regression")
+        except AttributeError:  # it has no tags to say which it is
+            return True
 
     def own_search_space(self) -> Mapping[str, Range | list[Any]]:
         space = {}

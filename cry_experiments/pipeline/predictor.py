@@ -33,7 +33,7 @@ class Predictor:
         return self.task.answers(np.concatenate(outputs).astype(np.float64) / self.temperature)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return self.answers(features, np.arange(len(features)))[self.task.columns].to_numpy()
+        return self.answers(features, np.arange(len(features)))[list(self.task.columns)].to_numpy()
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

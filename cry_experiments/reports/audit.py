@@ -9,6 +9,7 @@ from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.reports.run import score_columns
 from cry_experiments.text import count, some
 
 
@@ -36,7 +37,7 @@ class AuditReport:
 
     def concerns(self) -> list[str]:
         findings, counts = self.findings, self.findings.counts()
-        telling = [name for name, scores in self.shortcuts.items() if scores.uar.low > scores.chance]
+        telling = [name for name, scores in self.shortcuts.items() if scores.score.low > scores.chance]
         by_subject = self.quick.get("subject")
         candidates = {
             f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
@@ -51,7 +52,7 @@ class AuditReport:
             f"{counts['conflicting_groups']} under different labels.": counts["duplicate_groups"],
             f"The label can be predicted above chance without the cry, from: {some(telling, 5)}.": telling,
             "A quick linear model is not above chance on unseen subjects.": (
-                by_subject and by_subject.uar.low <= by_subject.chance
+                by_subject and by_subject.score.low <= by_subject.chance
             ),
         }
         return [concern for concern, applies in candidates.items() if applies]
@@ -99,5 +100,4 @@ def _listing(title: str, consequence: str, table: pd.DataFrame, otherwise: str =
 
 
 def _table(heading: str, scores: Mapping[str, Scores]) -> pd.DataFrame:
-    rows = [(name, each.uar, each.chance, each.accuracy, each.majority_accuracy) for name, each in scores.items()]
-    return pd.DataFrame(rows, columns=[heading, "UAR", "Chance", "Accuracy", "Majority class"])
+    return pd.DataFrame([{heading: name} | score_columns(each) for name, each in scores.items()])

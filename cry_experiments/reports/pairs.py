@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, png
 from cry_experiments.reports.pages import Section
 from cry_experiments.reports.plots import draw_matrix
@@ -20,16 +21,16 @@ class SubsetResult:
     converged: bool | None
 
     def row(self) -> dict[str, object]:
-        scores = self.assessment.headline
+        scores = ClassificationScores(self.assessment.headline.predictions)
         return {
             "classes": ", ".join(self.classes),
             "part": self.assessment.headline_part,
             "clips": len(scores.predictions),
-            **scores.uar.metrics("uar"),
+            **scores.score.metrics("uar"),
             "chance": scores.chance,
             "accuracy": scores.accuracy,
             "majority_accuracy": scores.majority_accuracy,
-            "train_accuracy": self.assessment.parts["train"].accuracy,
+            "train_accuracy": self.assessment.parts["train"].brief_metrics()["accuracy"],
             "fit_seconds": self.seconds,
             "converged": self.converged,
         }

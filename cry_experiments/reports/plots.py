@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, drawable, png
 
 _GREEN = "#3a9a5b"
@@ -21,7 +21,28 @@ _CURVES = {
 }
 
 
-def confusion_plot(scores: Scores, title: str) -> bytes:
+def answers_plot(scores: Scores, title: str) -> bytes:
+    """Draws the confusion matrices or, for a numeric target, each answer against its label."""
+    if isinstance(scores, ClassificationScores):
+        return _confusion_plot(scores, title)
+    with canvas(5.5, 5) as figure:
+        axes, table = figure.subplots(), scores.predictions
+        axes.scatter(
+            table["label"],
+            table["predicted"],
+            s=12,
+            color=BLUE,
+            alpha=min(0.7, 0.1 + 100 / len(table)),
+            linewidths=0,
+            rasterized=len(table) > 2000,
+        )
+        axes.axline((table["label"].mean(),) * 2, slope=1, color=GREY, linestyle=":")
+        axes.set(xlabel="Label", ylabel="Predicted")
+        figure.suptitle(drawable(title, 70))
+        return png(figure)
+
+
+def _confusion_plot(scores: ClassificationScores, title: str) -> bytes:
     side = min(2.4 + 0.42 * len(scores.confusion.columns), 14)
     with canvas(2 * side, side) as figure:
         counts, shares = figure.subplots(1, 2)
@@ -48,7 +69,7 @@ def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template:
             )
 
 
-def roc_plot(scores: Scores) -> bytes:
+def roc_plot(scores: ClassificationScores) -> bytes:
     with canvas(7, 4) as figure:
         axes = figure.subplots()
         lines = [axes.plot(*scores.roc(name))[0] for name in scores.classes]

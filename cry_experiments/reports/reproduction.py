@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment, doubts
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.pairs import Pairwise, cost_columns
 from cry_experiments.reports.plots import curves_plot
@@ -57,7 +58,7 @@ class GridPoint:
     def row(self) -> dict[str, object]:
         row: dict[str, object] = {name: str(value) for name, value in self.settings.items()}
         if "test" in self.assessment.parts:
-            row["First fold's UAR"] = self.assessment.parts["cv"].uar.value
+            row["First fold's UAR"] = self.assessment.parts["cv"].score.value
         return row | self.assessment.summary() | cost_columns(self.seconds, self.converged)
 
 
@@ -72,7 +73,7 @@ class StudyReport:
 
     @property
     def sentence(self) -> str:
-        uars = {recipe: run.report.assessment.headline.uar.value for recipe, run in self.runs.items()}
+        uars = {recipe: run.report.assessment.headline.score.value for recipe, run in self.runs.items()}
         published = [uar for recipe, uar in uars.items() if recipe.preset]
         defaults = [uar for recipe, uar in uars.items() if not recipe.preset and recipe != BASELINE]
         return (
@@ -89,7 +90,7 @@ class StudyReport:
         assessments = {recipe: run.report.assessment for recipe, run in self.runs.items()}
         return [
             {"recipe": str(recipe), "run_id": self.runs[recipe].run_id, "verdict": assessment.verdict}
-            | {**assessment.headline.uar.metrics("uar"), "accuracy": assessment.headline.accuracy}
+            | {**assessment.headline.score.metrics("uar"), "accuracy": assessment.headline.brief_metrics()["accuracy"]}
             for recipe, assessment in assessments.items()
         ]
 
@@ -130,7 +131,12 @@ class StudyReport:
 
     def _details(self, recipe: Recipe) -> Section:
         report = self.runs[recipe].report
-        images = [report.confusion_plots[report.assessment.headline_part]]
+        images = [report.answers_plots[report.assessment.headline_part]]
         images += [curves_plot(report.curves, report.fold_curves)] if len(report.curves) > 1 else []
         text = " ".join([report.sentence, *report.assessment.notes(), f"Run {self.runs[recipe].run_id}."])
-        return Section(str(recipe), text, report.assessment.headline.per_class.reset_index(names="class"), images)
+        return Section(
+            str(recipe),
+            text,
+            ClassificationScores(report.assessment.headline.predictions).per_class.reset_index(names="class"),
+            images,
+        )

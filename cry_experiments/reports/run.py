@@ -7,10 +7,12 @@ from functools import cached_property
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
+from cry_experiments.evaluation.task import task_of
 from cry_experiments.reports.pages import render
-from cry_experiments.reports.plots import confusion_plot, curves_plot, importance_plot, roc_plot, search_plot
+from cry_experiments.reports.plots import answers_plot, curves_plot, importance_plot, roc_plot, search_plot
 from cry_experiments.reports.terminal import Headline, Summary
+from cry_experiments.text import count
 
 PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
 
@@ -38,78 +40,89 @@ class Report:
         return self.assessment.sentence(self.model, self.corpus)
 
     @cached_property
-    def confusion_plots(self) -> dict[str, bytes]:
+    def answers_plots(self) -> dict[str, bytes]:
         """For each held-out part, the headline first."""
         return {
-            part: confusion_plot(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
+            part: answers_plot(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
             for part in dict.fromkeys((self.assessment.headline_part, "test", "cv"))
             if part in self.assessment.parts
         }
 
     def summary(self) -> Summary:
-        assessment = self.assessment
+        assessment, metric = self.assessment, self.assessment.task.metric_title
         yield Headline(f"\n{self.sentence}")
         yield f"{assessment.task.explanation}\n"
-        for part in reversed(self.confusion_plots):  # the headline last, above its classes
+        for part in reversed(self.answers_plots):  # the headline last, above its classes
             scores = assessment.parts[part]
+            significance = f", {p_text(assessment.p_value(part))}" if part in assessment.held_out else ""
+            lines = {metric: f"{scores.score} against chance {scores.chance:z.3f}{significance}"}
+            if isinstance(scores, ClassificationScores):
+                lines["Accuracy"] = f"{scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}"
+            elif isinstance(scores, RegressionScores):
+                lines["Mean error"] = f"{scores.mae} against the training mean's {scores.baseline_mae:.3f}"
+                lines["Spearman"] = str(scores.spearman)
+            if screening := assessment.screening.get(part):
+                lines["Sensitivity"] = f"{screening.sensitivity} for {screening.positive}"
+                lines["Specificity"] = str(screening.specificity)
+                lines["PPV"] = f"{screening.positive_predictive_value} at a prevalence of {screening.prevalence:.3g}"
+                lines["NPV"] = str(screening.negative_predictive_value)
+            for (own_part, level), pooled in assessment.pooled.items():
+                if own_part == part:
+                    lines[f"By {level}"] = f"{metric} {pooled.score} over {count(len(pooled.predictions), level)}"
             yield PART_TITLES[part]
-            yield f"  UAR       {scores.uar} against chance {scores.chance:.3f}"
-            yield f"  Accuracy  {scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}"
-            if whole := assessment.recordings.get(part):
-                yield f"  By recording, of which there are {len(whole.predictions):,}: UAR {whole.uar}"
-        per_class = assessment.headline.per_class[["clips", "subjects", "recall"]]
-        yield per_class.reset_index(names="class").rename(columns=str.capitalize)
+            yield from (f"  {name:{max(map(len, lines))}}  {text}" for name, text in lines.items())
+        if isinstance(headline := assessment.headline, ClassificationScores):
+            yield (
+                headline.per_class[["clips", "subjects", "recall"]]
+                .reset_index(names="class")
+                .rename(columns=str.capitalize)
+            )
         yield from self.notes
         yield f"Verdict: {assessment.verdict}"
 
     def overview(self) -> pd.DataFrame:
-        titled = [(PART_TITLES[part], part, scores) for part, scores in self.assessment.parts.items()]
-        titled += [
-            (f"{PART_TITLES[part]}, by recording", part, own) for part, own in self.assessment.recordings.items()
-        ]
+        assessment = self.assessment
+        titled = [(PART_TITLES[part], part, scores) for part, scores in assessment.parts.items()]
+        titled += [(f"{PART_TITLES[part]}, by {level}", part, own) for (part, level), own in assessment.pooled.items()]
         rows = [
-            {
-                "Part": title,
-                "Clips": len(scores.predictions),
-                "Subjects": scores.subjects or "unknown",
-                "UAR": scores.uar if part in ("cv", "test") else scores.uar.value,
-                "Chance": scores.chance,
-                "Accuracy": scores.accuracy,
-                "Majority class": scores.majority_accuracy,
-            }
+            {"Part": title, "Rows": len(scores.predictions), "Subjects": scores.subjects or "unknown"}
+            | score_columns(scores, with_interval=part in assessment.held_out)
             for title, part, scores in titled
         ]
         return pd.DataFrame(rows)
 
     def shortcut_table(self) -> pd.DataFrame:
-        rows = [(own.name, own.scores.uar, own.margin) for own in self.assessment.shortcuts]
-        return pd.DataFrame(rows, columns=["From", "UAR", "The model's margin"])
+        rows = [(own.name, own.scores.score, own.margin) for own in self.assessment.shortcuts]
+        return pd.DataFrame(rows, columns=["From", self.assessment.task.metric_title, "The model's margin"])
 
     def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
         """For each part, and for all rows that the final fit answered: the counts with their margins, and the rates."""
         parts, predictions = self.assessment.parts, self.assessment.predictions
-        shown = {title: parts[part] for part, title in PART_TITLES.items() if part in parts}
+        if not self.assessment.task.classes:
+            return {}
+        shown = {
+            title: ClassificationScores(parts[part].predictions) for part, title in PART_TITLES.items() if part in parts
+        }
         if "train" in parts and parts.keys() & {"validation", "test"}:
-            shown["All rows, by the final fit"] = Scores(predictions[predictions["part"] != "cv"])
+            shown["All rows, by the final fit"] = ClassificationScores(predictions[predictions["part"] != "cv"])
         return {
             title: (_with_margins(scores), scores.rates.map(_percent).reset_index(names="class"))
             for title, scores in shown.items()
         }
 
     def html(self) -> str:
-        parts = [
-            {
-                "title": PART_TITLES[part],
-                "per_class": self.assessment.parts[part].per_class.reset_index(names="class"),
-                "confusion": confusion,
-                "roc": roc_plot(self.assessment.parts[part]),
-            }
-            for part, confusion in self.confusion_plots.items()
-        ]
+        parts = []
+        for part, plot in self.answers_plots.items():
+            scores = self.assessment.parts[part]
+            details = (
+                (_per_class(scores), roc_plot(scores)) if isinstance(scores, ClassificationScores) else (None, None)
+            )
+            parts.append({"title": PART_TITLES[part], "answers": plot, "per_class": details[0], "roc": details[1]})
         return render(
             "run",
             title=self.title,
             sentence=self.sentence,
+            explanation=self.assessment.task.explanation,
             verdict=self.assessment.verdict,
             notes=self.notes,
             overview=self.overview(),
@@ -125,7 +138,35 @@ class Report:
         )
 
 
-def _with_margins(scores: Scores) -> pd.DataFrame:
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, object]:
+    """Gives the scores that a report's tables have for each row."""
+    title = task_of(scores.predictions).metric_title
+    columns: dict[str, object] = {title: scores.score if with_interval else scores.score.value, "Chance": scores.chance}
+    if isinstance(scores, RegressionScores):
+        return columns | {
+            "Mean error": scores.mae.value,
+            "The training mean's": scores.baseline_mae,
+            "Spearman": scores.spearman.value,
+        }
+    return columns | {
+        "Accuracy": scores.brief_metrics()["accuracy"],
+        "Majority class": scores.baseline_metrics()["majority_accuracy"],
+    }
+
+
+def _per_class(scores: ClassificationScores) -> pd.DataFrame:
+    intervals = {
+        "recall": list(map(str, map(scores.recall, scores.classes))),
+        "auc": [str(scores.auc([name])) for name in scores.classes],
+    }
+    return scores.per_class.assign(**intervals).reset_index(names="class")
+
+
+def _with_margins(scores: ClassificationScores) -> pd.DataFrame:
     counts = scores.confusion
     recalls, precisions = scores.per_class["recall"].map(_percent), scores.rates["precision"].reindex(counts.columns)
     rows = [[name, *row, sum(row), recalls[name]] for name, *row in counts.itertuples(name=None)]

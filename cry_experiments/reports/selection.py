@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.families import FAMILIES, family_of
-from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval, uar_interval
+from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval, optimism_of
 from cry_experiments.reports.figures import GREY, canvas, png
 from cry_experiments.reports.pages import Section, sectioned_page
 
@@ -34,7 +34,7 @@ class SelectionReport:
     def scores(self) -> pd.DataFrame:
         rows = [
             pairing._asdict()
-            | uar_interval(own).metrics("cv_uar")
+            | own.interval().metrics("cv_uar")
             | difference_interval(own, self.counts[Pairing(pairing.model, ALL_FEATURES)]).metrics("difference")
             for pairing, own in self.counts.items()
         ]
@@ -42,12 +42,14 @@ class SelectionReport:
 
     @property
     def sentence(self) -> str:
-        best = max(self.counts, key=lambda pairing: self.counts[pairing].uar)
+        best = max(self.counts, key=lambda pairing: self.counts[pairing].score)
         own = self.counts[best]
-        corrected = corrected_interval(own, [other for pairing, other in self.counts.items() if pairing != best])
+        corrected = corrected_interval(
+            own, optimism_of(own, [other for pairing, other in self.counts.items() if pairing != best])
+        )
         features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
         return (
-            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {own.uar:.3f}, "
+            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {own.score:.3f}, "
             f"or {corrected} corrected for that choice, where chance is {1 / own.clips.shape[1]:.3f}."
         )
 

@@ -1,4 +1,4 @@
-"""The plots of a study, as PNG. `history` has a row for each trial: its `state`, `cv_uar` and parameters."""
+"""The plots of a study, as PNG. `history` has a row for each trial: its `state`, `score` and parameters."""
 
 from collections.abc import Mapping
 
@@ -13,8 +13,8 @@ from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, png
 
 
-def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float) -> bytes:
-    complete, pruned = (history["cv_uar"][history["state"] == state] for state in ("COMPLETE", "PRUNED"))
+def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float, metric: str) -> bytes:
+    complete, pruned = (history["score"][history["state"] == state] for state in ("COMPLETE", "PRUNED"))
     with canvas(9, 4) as figure:
         axes = figure.subplots()
         axes.plot(complete, "o", color=BLUE, label="complete")
@@ -23,25 +23,25 @@ def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float) -> b
         axes.axhline(corrected.value, color=ORANGE, label="best, corrected for selection")
         axes.axhspan(corrected.low, corrected.high, color=ORANGE, alpha=0.1, label="its 95% interval")
         axes.axhline(chance, color=GREY, linestyle=":", label="chance")
-        axes.set(xlabel="Trial", ylabel="Cross-validated UAR")
+        axes.set(xlabel="Trial", ylabel=metric)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
         return png(figure)
 
 
-def importances_plot(importances: Mapping[str, float]) -> bytes:
+def importances_plot(importances: Mapping[str, float], metric: str) -> bytes:
     ranked = sorted(importances, key=importances.__getitem__)
     with canvas(6, 1.4 + 0.25 * len(ranked)) as figure:
         axes = figure.subplots()
         axes.barh(ranked, [importances[name] for name in ranked], color=BLUE)
-        axes.set(xlabel="Importance for cv_uar", title="" if ranked else "Too few different scores to tell")
+        axes.set(xlabel=f"Importance for {metric}", title="" if ranked else "Too few different scores to tell")
         return png(figure)
 
 
-def parallel_coordinates_plot(history: pd.DataFrame) -> bytes:
-    trials = history[history["state"] == "COMPLETE"].sort_values("cv_uar")
-    names = [*history.columns.drop(["state", "cv_uar"]), "cv_uar"]
-    shades = ScalarMappable(Normalize(trials["cv_uar"].min(), trials["cv_uar"].max()), colormaps["viridis_r"])
+def parallel_coordinates_plot(history: pd.DataFrame, metric: str) -> bytes:
+    trials = history[history["state"] == "COMPLETE"].sort_values("score")
+    names = [*history.columns.drop(["state", "score"]), "score"]
+    shades = ScalarMappable(Normalize(trials["score"].min(), trials["score"].max()), colormaps["viridis_r"])
     with canvas(max(6, 1.5 + 0.85 * len(names)), 4.5) as figure:
         axes = figure.subplots()
         heights = []
@@ -51,12 +51,12 @@ def parallel_coordinates_plot(history: pd.DataFrame) -> bytes:
             axes.axvline(position, color=GREY, linewidth=0.7)
             for tick, text in ticks.items():
                 axes.text(position + 0.03, tick, text, size=7, bbox={"color": "white", "alpha": 0.8, "pad": 0.5})
-        for line, score in zip(np.transpose(heights), trials["cv_uar"], strict=True):
+        for line, score in zip(np.transpose(heights), trials["score"], strict=True):
             axes.plot(line, color=shades.to_rgba(score), alpha=0.8)
-        axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+        axes.set_xticks(range(len(names)), [*names[:-1], metric], rotation=30, ha="right")
         axes.set_yticks([])
         axes.spines[:].set_visible(False)
-        figure.colorbar(shades, ax=axes, label="cv_uar")
+        figure.colorbar(shades, ax=axes, label=metric)
         return png(figure)
 
 

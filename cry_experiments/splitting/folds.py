@@ -5,11 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.annotations import names_of
-from cry_experiments.data.groups import subject_key, with_groups
+from cry_experiments.data.groups import linked, subject_key, with_groups
+from cry_experiments.data.numeric_labels import classes_or_all, is_numeric, label_keys
 from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
@@ -50,13 +52,13 @@ class Folds:
 
     @property
     def classes(self) -> list[str]:
-        return in_order(self.clips["label"])
+        return [] if is_numeric(self.clips["label"]) else in_order(self.clips["label"])
 
     @property
     def fingerprint(self) -> str:
         """Runs that share it were scored on the same folds, so they can be compared in pairs."""
         clips = self.development
-        described = clips.assign(label=clips["label"].map(folded))[["audio", "label", "group", "fold", "scored"]]
+        described = clips.assign(label=label_keys(clips["label"]))[["audio", "label", "group", "fold", "scored"]]
         return fingerprint([self.kind, self.numbers, sorted(described.to_numpy().tolist())])
 
     @property
@@ -64,7 +66,7 @@ class Folds:
         """Runs that share it were scored on clips of the same names, labels and subjects, if on other folds."""
         clips = self.clips[self.clips["fold"].isin(self.numbers) & self.clips["scored"]]
         stems = [folded(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
-        described = zip(stems, clips["label"].map(folded), clips["subject"].map(subject_key), strict=True)
+        described = zip(stems, label_keys(clips["label"]), clips["subject"].map(subject_key), strict=True)
         return fingerprint([len(self.numbers), sorted(described)]) if self.kind == "subject" else self.fingerprint
 
     def only(self, classes: Collection[str]) -> Self:
@@ -108,6 +110,10 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
     kind = split_kind(clips, config)
     clips = with_groups(clips)
     clips["split_group"] = clips["group"] if kind == "subject" else clips["recording"]
+    if "outer_group" in clips:
+        clips = _in_outer_groups(clips)
+    if config.group or config.folds == "loo":  # these take the place of the corpus's own folds
+        clips["fold"] = ""
     clips["tested"] = _tested(clips, config.test_size)
     clips["seen"] = False if seen is None else clips["group"].isin(clips["group"][seen])
     if config.split == "subject":
@@ -120,12 +126,14 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
     unseen = clips[~clips["tested"] & ~clips["seen"]]
     folds, notes = _folds(unseen, config) if len(unseen) else (pd.Series(dtype=int), [])
     clips["fold"] = folds.reindex(clips.index, fill_value=NEVER_HELD_OUT).mask(clips["tested"], TEST)
-    spread = folds.groupby(unseen["label"]).nunique()
+    spread = folds.groupby(classes_or_all(unseen["label"])).nunique()
     stranded = list(spread.index[spread < 2]) if seen is None else []
-    clips["scored"] = clips["tested"] | ~clips["label"].isin(stranded)
+    clips["scored"] = clips["tested"] | ~classes_or_all(clips["label"]).isin(stranded)
     for label in stranded:
-        single = unseen["split_group"][unseen["label"] == label].nunique() == 1
-        cause = f"has one {'subject' if kind == 'subject' else 'clip'}" if single else "lies in one fold"
+        single = unseen["split_group"][classes_or_all(unseen["label"]) == label].nunique() == 1
+        cause = (
+            f"has one {config.group or ('subject' if kind == 'subject' else 'clip')}" if single else "lies in one fold"
+        )
         notes.append(f"Class '{label}' {cause}, so it is trained on but left out of the cross-validated score.")
     if clips["seen"].any():
         notes.append(
@@ -137,9 +145,29 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
     if not (scorable or clips["seen"].any()):
         raise InputError(
             f"Fewer than two classes can be scored, of {some(sorted(set(clips['label'])), 8)}. "
-            "Each needs clips from two subjects or more. Check the labels and the subjects."
+            f"Each needs clips from two {config.group or 'subject'}s or more. Check the labels and the subjects."
         )
     return Folds(kind, clips.drop(columns=["tested", "seen"]), scored_folds if scorable else [], skipped, notes)
+
+
+def _strata(clips: pd.DataFrame) -> pd.Series:
+    """What is spread evenly over the folds: the classes, or subjects with low, middle and high numbers."""
+    if not is_numeric(clips["label"]):
+        return label_keys(clips["label"])
+    ranks = clips.groupby("split_group")["label"].mean().round(9).rank(pct=True)
+    return clips["split_group"].map(np.ceil(ranks * min(4, 1 + len(ranks) // 10)))
+
+
+def _in_outer_groups(clips: pd.DataFrame) -> pd.DataFrame:
+    """Where a label goes with a whole site or family, its subjects are no separate evidence for an interval."""
+    outer = linked(clips["split_group"], clips["outer_group"])
+    if outer.nunique() < 2:
+        raise InputError(
+            "--group leaves nothing to hold out: its column has one value, or subjects or copies tie all of its values "
+            "together. Each subject should have one value."
+        )
+    one_label = (clips["label"].groupby(outer).transform("nunique") == 1).mean() > 0.5
+    return clips.assign(split_group=outer, group=outer if one_label else clips["group"])
 
 
 def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
@@ -150,7 +178,7 @@ def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
         return named
     if named.any():
         raise InputError("The corpus names its own test part. Leave out --test-size.")
-    held = group_holdout(clips["label"].map(folded), clips["split_group"], test_size)
+    held = group_holdout(_strata(clips), clips["split_group"], test_size)
     if not held.any():
         raise InputError("There are too few subjects to hold any out. Leave out --test-size.")
     return pd.Series(held, index=clips.index)
@@ -158,12 +186,14 @@ def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
 
 def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
     development = clips[~clips["tested"]]
-    in_development = {name: clips[name].isin(development[name]) for name in ("recording", "split_group", "label")}
+    in_development = {name: clips[name].isin(development[name]) for name in ("recording", "split_group")}
     untestable = {
         "seen in training: its recording, or a near-copy, is in the training part": in_development["recording"],
         "seen in training: its subject is in the training part": in_development["split_group"],
         "seen in training: the starting model knows it or its subject": clips["seen"],
-        "unknown class: the training part has no clip of it": ~in_development["label"],
+        "unknown class: the training part has no clip of it": ~classes_or_all(clips["label"]).isin(
+            classes_or_all(development["label"])
+        ),
     }
     given = development[development["fold"] != ""]
     in_another_fold = {
@@ -191,7 +221,7 @@ def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
         return folds, [f"The corpus's own {folds.nunique()} folds are used."]
     groups = clips["split_group"].nunique()
     wanted = groups if config.folds == "loo" else USUAL_FOLDS if config.folds == 1 else config.folds
-    folds = stratified_group_kfold(clips["label"].map(folded), clips["split_group"], min(wanted, groups)) + 1
+    folds = stratified_group_kfold(_strata(clips), clips["split_group"], min(wanted, groups)) + 1
     units = f"values of `{config.group}`" if config.group else "subjects"
     too_few = f"There are only enough {units} for {count(groups, 'fold')}."
     return pd.Series(folds, clips.index), [too_few] if groups < wanted else []

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr, bdtrc
 
+from cry_experiments.data.numeric_labels import is_numeric
 from cry_experiments.rows import in_blocks
 
 _LEAST_GAIN = 0.2
@@ -18,6 +19,7 @@ def doubt_about_subjects(clips: pd.DataFrame, voices: np.ndarray | None, from_pa
         return None
     recordings = clips.assign(row=range(len(clips))).drop_duplicates("recording")
     subjects, labels = pd.factorize(recordings["group"])[0], recordings["label"].to_numpy()
+    labels = np.zeros(len(labels)) if is_numeric(clips["label"]) else labels
     repeated = np.flatnonzero(np.bincount(subjects)[subjects] > 1)
     if from_pattern and len(repeated) < len(recordings) / 4:
         return (

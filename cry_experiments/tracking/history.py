@@ -1,12 +1,14 @@
 """Reading earlier runs."""
 
 import io
+import math
 import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 from mlflow import MlflowClient, entities
@@ -14,8 +16,12 @@ from mlflow.exceptions import MlflowException
 
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
-from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, corrected_interval
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.intervals import SubjectCounts, optimism_of
 from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.task import Classification, scores_of
+from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.tracking.client import connect, experiment_name
 from feature_store.errors import InputError
 
@@ -75,15 +81,15 @@ class PastRun:
         same_clips = self.takes_audio != other.takes_audio and self.tags.get("cry.clips", "") == other.tags.get(
             "cry.clips"
         )
-        return same_clips or self.comparison_key == other.comparison_key
+        return self.metric == other.metric and (same_clips or self.comparison_key == other.comparison_key)
 
     def counts_by_groups_of(self, other: "PastRun") -> SubjectCounts:
         """Gives its counts in a form that pairs with those of a comparable run."""
         if self.comparison_key == other.comparison_key:
-            return self.subject_counts
+            return self.cv_scores.counts
         own, theirs = (part_of(run.predictions, "cv") for run in (self, other))
         groups = dict(zip(theirs["subject"].map(subject_key), theirs["group"], strict=True))
-        return SubjectCounts.of(own.assign(group=own["subject"].map(subject_key).map(groups)))
+        return scores_of(own.assign(group=own["subject"].map(subject_key).map(groups))).counts
 
     @property
     def takes_audio(self) -> bool:
@@ -101,17 +107,35 @@ class PastRun:
                 ) from error
             return pd.read_parquet(io.BytesIO(path.read_bytes()))
 
-    @cached_property
-    def subject_counts(self) -> SubjectCounts:
-        return SubjectCounts.of(part_of(self.predictions, "cv"))
+    @property
+    def metric(self) -> str:
+        """The name of its headline score, such as `uar`."""
+        return self.tags.get("cry.metric", Classification.metric)
 
-    def corrected(self) -> tuple[Estimate, int]:
-        """Its cv_uar corrected for selection, and how many runs and trials of its experiment were on these folds."""
+    @property
+    def score(self) -> float:
+        """Its cross-validated headline, or NaN if it has none."""
+        return self.metrics.get(f"cv_{self.metric}", math.nan)
+
+    @cached_property
+    def cv_scores(self) -> Scores:
+        return scores_of(part_of(self.predictions, "cv"))
+
+    def assessment(self, optimism: float | None = None) -> Assessment:
+        kind, prevalence = cast(SplitKind, self.tags["cry.split"]), self.params.get("prevalence")
+        return Assessment(
+            self.predictions, kind, optimism, self.tags.get("cry.doubt"), float(prevalence) if prevalence else None
+        )
+
+    def optimism(self) -> tuple[float, int]:
+        """Gives how much of its score is owed to choosing it among the experiment's runs and trials on these folds.
+
+        The number of those comes second.
+        """
         same_folds = search(self.client, self.experiment_id, f"tags.`cry.folds` = '{self.tags['cry.folds']}'")
-        candidates = [run for run in same_folds if run.status == "FINISHED" and "cv_uar" in run.metrics]
-        return corrected_interval(
-            self.subject_counts, [run.subject_counts for run in candidates if run.id != self.id]
-        ), len(candidates)
+        candidates = [run for run in same_folds if run.status == "FINISHED" and f"cv_{self.metric}" in run.metrics]
+        rivals = [run.cv_scores.counts for run in candidates if run.id != self.id]
+        return optimism_of(self.cv_scores.counts, rivals), len(candidates)
 
 
 def search(client: MlflowClient, experiment: str, query: str) -> Iterator[PastRun]:
@@ -145,9 +169,9 @@ def trained_run(run_id: str) -> PastRun:
     if run.tags.get("cry.kind") != "train":
         winner = f" Its winner is run {run.tags['cry.winner']}." if "cry.winner" in run.tags else ""
         raise InputError(f"Run {run_id} is of the kind '{run.tags.get('cry.kind')}', and has no model.{winner}")
-    if "cv_uar" not in run.metrics:
+    if math.isnan(run.score):
         raise InputError(
-            f"Run {run_id} was trained further on subjects that it knew, so it has no cv_uar to be ranked by. "
+            f"Run {run_id} was trained further on subjects that it knew, so it has no score to be ranked by. "
             "Train it further on a corpus with new subjects, or use its model by its URI."
         )
     return run
@@ -158,8 +182,8 @@ def trained_runs(experiment: str | None) -> list[PastRun]:
     client = connect()
     name = experiment_name(experiment)
     found = client.get_experiment_by_name(name)
-    query = "tags.`cry.kind` = 'train' and attributes.status = 'FINISHED' and metrics.cv_uar >= 0"
-    runs = list(search(client, found.experiment_id, query)) if found else []
+    query = "tags.`cry.kind` = 'train' and attributes.status = 'FINISHED'"
+    runs = [run for run in search(client, found.experiment_id, query) if not math.isnan(run.score)] if found else []
     if not runs:
         raise InputError(
             f"There is no finished training run in the experiment '{name}'. "

@@ -9,6 +9,7 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.reports.run import Report
 from cry_experiments.selection import FRONT
@@ -31,7 +32,8 @@ def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
 
 def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
     run.log_params({f"class_weight/{name}": f"{weight:.6g}" for name, weight in weights.items()})
-    run.log_files({"class_weights.json": as_json(weights)})
+    if weights:
+        run.log_files({"class_weights.json": as_json(weights)})
 
 
 def log_selection(run: Run, final: Fit, names: list[str]) -> None:
@@ -46,29 +48,30 @@ def log_skipped(run: Run, skipped: list[Skipped]) -> None:
         run.log_files({"skipped.csv": spreadsheet_csv(pd.DataFrame(skipped))})
 
 
-def log_predictions(run: Run, assessment: Assessment, confusion_plot: bytes) -> None:
-    scores = assessment.headline
-    confusion = {
-        "part": assessment.headline_part,
-        "true": scores.classes,
-        "predicted": list(scores.confusion.columns),
-        "counts": scores.confusion.to_numpy().tolist(),
-        "normalised": scores.normalised_confusion.to_numpy().tolist(),
-    }
-    files = {
-        "predictions.parquet": assessment.predictions.to_parquet(index=False),
-        "confusion_matrix.json": as_json(confusion),
-        "confusion_matrix.png": confusion_plot,
-    }
+def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> None:
+    files: dict[str, str | bytes] = {"predictions.parquet": assessment.predictions.to_parquet(index=False)}
+    if isinstance(scores := assessment.headline, ClassificationScores):
+        confusion = {
+            "part": assessment.headline_part,
+            "true": scores.classes,
+            "predicted": list(scores.confusion.columns),
+            "counts": scores.confusion.to_numpy().tolist(),
+            "normalised": scores.normalised_confusion.to_numpy().tolist(),
+        }
+        files |= {"confusion_matrix.json": as_json(confusion), "confusion_matrix.png": answers_plot}
+    else:
+        files["predicted_against_label.png"] = answers_plot
     run.log_files(files)
 
 
 def log_report(run: Run, report: Report) -> None:
     assessment = report.assessment
-    log_predictions(run, assessment, report.confusion_plots[assessment.headline_part])
+    log_predictions(run, assessment, report.answers_plots[assessment.headline_part])
     run.log_files({"report.html": report.html()})
     run.log_metrics(assessment.metrics())
-    run.set_tags({"cry.split": assessment.split, "cry.verdict": assessment.verdict})
+    run.set_tags(
+        {"cry.split": assessment.split, "cry.verdict": assessment.verdict, "cry.metric": assessment.task.metric}
+    )
     if assessment.doubt:
         run.set_tags({"cry.doubt": assessment.doubt})
     run.describe(report.sentence)

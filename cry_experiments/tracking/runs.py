@@ -89,7 +89,10 @@ class Run:
         self.client.log_artifacts(self.id, str(folder))
 
     def log_corpus(self, corpus: Corpus, context: str) -> None:
-        profile = {"num_rows": len(corpus.clips), "classes": corpus.clips["label"].value_counts().to_dict()}
+        profile = {
+            "num_rows": len(corpus.clips),
+            "classes": {name: int((corpus.clips["label"] == name).sum()) for name in corpus.classes},
+        }
         source = json.dumps({"uri": str(corpus.source.path)})
         dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
         inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])]

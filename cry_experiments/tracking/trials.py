@@ -8,7 +8,8 @@ from optuna.trial import TrialState
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.reports.plots import confusion_plot
+from cry_experiments.evaluation.task import task_for
+from cry_experiments.reports.plots import answers_plot
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
 from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress
@@ -26,6 +27,10 @@ class TrialLog:
     config: Config
     folds: Folds
 
+    @property
+    def metric(self) -> str:
+        return task_for(self.folds.clips["label"]).metric
+
     def started(self, trial_run: TrialRun) -> None:
         tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(trial_run.trial.number)}
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
@@ -39,7 +44,13 @@ class TrialLog:
 
     def ended(self, trial_run: TrialRun) -> None:
         run = Run(self.parent.client, trial_run.trial.user_attrs["run_id"])
-        run.set_tags({"cry.folds": self.folds.fingerprint, "cry.trial_state": trial_run.state.name.lower()})
+        run.set_tags(
+            {
+                "cry.folds": self.folds.fingerprint,
+                "cry.metric": self.metric,
+                "cry.trial_state": trial_run.state.name.lower(),
+            }
+        )
         if trial_run.state == TrialState.FAIL:
             trial_run.trial.set_user_attr("error", trial_run.error)
             run.describe(trial_run.error[:2000])
@@ -51,11 +62,11 @@ class TrialLog:
         for number, loss in trial_run.mean_loss().items():
             run.log_metrics({"train_loss": loss}, number)
         log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
-        run.log_metrics({"running_uar": trial_run.uar, "folds_scored": len(trial_run.fits)})
+        run.log_metrics({f"running_{self.metric}": trial_run.score, "folds_scored": len(trial_run.fits)})
         run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in trial_run.fits.values())})
-        assessment = Assessment(trial_run.predictions, self.folds.kind)
+        assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
         title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"
-        log_predictions(run, assessment, confusion_plot(assessment.headline, title))
+        log_predictions(run, assessment, answers_plot(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
         run.end("FINISHED")

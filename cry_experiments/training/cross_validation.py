@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import pandas as pd
+from scipy.special import expit, logit
 
-from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
+from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.task import Classification, at_threshold
 from cry_experiments.fit_context import ProgressEvent, ignore
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
@@ -19,20 +22,10 @@ FoldObserver = Callable[[int, ProgressEvent], None]
 @dataclass(frozen=True)
 class CrossValidation:
     final: Fit
-    fold_predictions: list[pd.DataFrame]
+    predictor: Predictor
+    """The final fit's, with what the out-of-fold predictions say of its temperature, threshold and reliability."""
+    predictions: pd.DataFrame
     fold_curves: dict[int, pd.DataFrame]
-
-    @cached_property
-    def predictions(self) -> pd.DataFrame:
-        return pd.concat([*self.fold_predictions, self.final.predictions], ignore_index=True)
-
-    def calibrated(self, otherwise: float) -> Predictor:
-        """With the temperature `otherwise` if no clip could be held out."""
-        out_of_fold = part_of(self.predictions, "cv")
-        return replace(
-            self.final.predictor,
-            temperature=self.final.predictor.task.temperature(out_of_fold) if len(out_of_fold) else otherwise,
-        )
 
 
 def cross_validate(job: FoldJob, pool: Pool, observer: FoldObserver = ignore) -> CrossValidation:
@@ -40,11 +33,29 @@ def cross_validate(job: FoldJob, pool: Pool, observer: FoldObserver = ignore) ->
     jobs = [_of_fold(job, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)]
     fits = pool.run(jobs)  # the final fit is the longest, so it starts first
     final = next(fits)
-    predictions, curves = [], {}
+    tables, curves = [], {}
     for fold, fit in zip(numbers, fits, strict=True):
-        predictions.append(fit.predictions)
+        tables.append(fit.predictions)
         curves[fold] = fit.curves
-    return CrossValidation(final, predictions, curves)
+    predictor, own = final.predictor, final.predictions
+    if not tables and job.start:  # no clip could be held out
+        predictor = replace(predictor, temperature=job.start.temperature)
+    elif isinstance(predictor.task, Classification):
+        predictor, own = _calibrated(job, final, pd.concat(tables, ignore_index=True))
+    return CrossValidation(final, predictor, pd.concat([*tables, own], ignore_index=True), curves)
+
+
+def _calibrated(job: FoldJob, final: Fit, out_of_fold: pd.DataFrame) -> tuple[Predictor, pd.DataFrame]:
+    """Gives the predictor to store, and the final fit's predictions with the labels that it would give."""
+    temperature, own = fit_temperature(out_of_fold), final.predictions
+    out_of_fold, classes = at_temperature(out_of_fold, temperature), final.predictor.task.classes
+    on_unseen_subjects = job.folds.kind == "subject" and not job.folds.doubt
+    task = Classification(classes, reliability=Reliability.of(out_of_fold, classes) if on_unseen_subjects else None)
+    if point := job.operating_point:
+        task = replace(task, positive=point.positive, threshold=(threshold := point.threshold(out_of_fold)))
+        labels = at_threshold(at_temperature(own, temperature), point.positive, threshold)["predicted"]
+        own = own.assign(predicted=labels, positive=point.positive, threshold=expit(temperature * logit(threshold)))
+    return replace(final.predictor, task=task, temperature=temperature), own
 
 
 def _of_fold(job: FoldJob, fold: int) -> FoldJob:

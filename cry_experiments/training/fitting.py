@@ -1,6 +1,7 @@
 """From training rows to a predictor. Nothing here ever receives a held-out row."""
 
 import time
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -55,7 +56,7 @@ def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, sta
     del rows  # after selection, most of it is no longer needed
     weights = model.fit(data, recorded, (start.weights or None) if start else None)
     predictor = Predictor(model.scoring_on(context.device), preprocessor, weights, task)
-    class_weights = dict(zip(task.classes, data.class_weights.tolist(), strict=True))
+    class_weights = dict(zip(task.classes, data.class_weights.tolist(), strict=False))
     return Fit(predictor, validating, class_weights, events, time.perf_counter() - started)
 
 
@@ -83,7 +84,7 @@ def prepare(
 
 def _class_weights(model: Model, rows: Rows) -> np.ndarray:
     counts = rows.counts()
-    if model.class_weight == "none":
+    if model.class_weight == "none" or rows.values is not None:
         return np.ones(len(counts))
     return np.divide(len(rows) / np.count_nonzero(counts), counts, out=np.ones(len(counts)), where=counts > 0)
 
@@ -92,7 +93,8 @@ def _parted_in_place(rows: Rows, to_second: np.ndarray) -> tuple[Rows, Rows]:
     """Swaps rows until those marked are at the end."""
     boundary = np.count_nonzero(~to_second)
     early, late = np.flatnonzero(to_second[:boundary]), boundary + np.flatnonzero(~to_second[boundary:])
-    rows = replace(rows, labels=rows.labels.copy(), groups=rows.groups.copy())
-    for values in (rows.features, rows.labels, rows.groups):
-        values[early], values[late] = values[late], values[early]
+    rows = replace(rows, labels=rows.labels.copy(), groups=rows.groups.copy(), values=copy(rows.values))
+    for values in (rows.features, rows.labels, rows.groups, rows.values):
+        if values is not None:
+            values[early], values[late] = values[late], values[early]
     return rows[:boundary], rows[boundary:]

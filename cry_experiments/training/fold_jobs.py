@@ -8,17 +8,21 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.evaluation.predictions import prediction_rows
-from cry_experiments.evaluation.task import Classification
+from cry_experiments.evaluation.screening import OperatingPoint
+from cry_experiments.evaluation.task import Classification, Task, at_threshold, task_for
 from cry_experiments.fit_context import FitContext, Observer
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.rows import FeatureRows, Rows
-from cry_experiments.splitting.folds import TEST, Folds
+from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
+from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
 from cry_experiments.training.fitting import Fit, fit_predictor
+from feature_store.errors import InputError
 
 FINAL = TEST
 """The fit on all development clips is the one that holds out the test part."""
+_INNER_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class FoldJob:
     context: FitContext = field(default_factory=FitContext)
     start: Predictor | None = None
     """A predictor whose preprocessing is kept, and whose weights, if it has any, are trained further."""
+    operating_point: OperatingPoint | None = None
 
     def observed_by(self, observer: Observer) -> Self:
         return replace(self, context=replace(self.context, observer=observer))
@@ -37,8 +42,8 @@ class FoldJob:
 def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     folds, start = job.folds, job.start
     training, held_out = folds.training(job.fold), folds.held_out(job.fold)
-    task = start.task if start else Classification.of(training["label"])
-    columns = Classification.of([*folds.classes, *task.classes]).columns
+    task = _untuned(start.task) if start else task_for(training["label"])
+    columns = task_for(folds.clips["label"], task.classes).columns
 
     def training_rows() -> Rows:
         return task.rows(
@@ -46,7 +51,9 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
         )
 
     def predicted(clips: pd.DataFrame, part: str | np.ndarray) -> pd.DataFrame:
-        return prediction_rows(clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns)
+        return prediction_rows(clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns).assign(
+            **task.recorded
+        )
 
     context = replace(job.context, device=job.model.device(job.context.device))
     job.model.load_libraries()
@@ -57,4 +64,29 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
         tables = [predicted(held_out, "test" if job.fold == FINAL else "cv")] if len(held_out) else []
         if job.fold == FINAL:
             tables.append(predicted(training, np.where(fit.validating, "validation", "train"))[training["scored"]])
-    return replace(fit, predictions=pd.concat(tables) if tables else pd.DataFrame())
+    predictions = pd.concat(tables) if tables else pd.DataFrame()
+    if job.operating_point and job.fold != FINAL and len(predictions):
+        positive = job.operating_point.positive
+        predictions = at_threshold(
+            predictions, positive, job.operating_point.threshold(_inner_predictions(job, features))
+        )
+    return replace(fit, predictions=predictions)
+
+
+def _untuned(task: Task) -> Task:
+    return Classification(task.classes) if isinstance(task, Classification) else task
+
+
+def _inner_predictions(job: FoldJob, features: FeatureRows) -> pd.DataFrame:
+    """Cross-validates within the job's training clips, so that a threshold owes nothing to the held-out ones."""
+    clips = job.folds.training(job.fold)
+    count = min(_INNER_FOLDS, clips["split_group"].nunique())
+    numbers = stratified_group_kfold(clips["label"], clips["split_group"], count) + 1
+    inner = replace(job.folds, clips=clips.assign(fold=numbers, scored=clips["fold"] != NEVER_HELD_OUT))
+    quiet = FitContext(job.context.seed, job.context.device)
+    usable = [fold for fold in range(1, count + 1) if inner.training(fold)["label"].nunique() > 1]
+    if not usable:
+        raise InputError("There are too few subjects to set a threshold. Leave out --sensitivity and --specificity.")
+    return pd.concat(
+        [fit_fold(FoldJob(job.model, inner, fold, quiet, job.start), features).predictions for fold in usable]
+    )

@@ -7,13 +7,14 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge, RidgeClassifier
 
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.metadata import possible_confounds
+from cry_experiments.data.numeric_labels import classes_or_all, is_numeric
 from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
-from cry_experiments.rows import Rows
+from cry_experiments.evaluation.task import task_for
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, OFFSET
@@ -28,7 +29,7 @@ def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds a column `shortcut/<name>` for each shortcut, with what it answers where a clip is held out."""
     clips = folds.clips.drop(columns=folds.clips.filter(regex=f"^{SHORTCUT}").columns)
     for name, encode in _encoders(corpus, config):
-        answers = pd.Series(None, clips.index, "str")
+        answers = pd.Series(None, clips.index, clips["label"].dtype)
         for fold in (*folds.numbers, TEST):
             if len(held_out := folds.held_out(fold)):
                 answers[held_out.index] = _answers(encode(folds.training(fold)), folds.training(fold), held_out)
@@ -37,11 +38,12 @@ def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
 
 
 def _answers(values: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame) -> np.ndarray:
-    if training["label"].nunique() < 2 or not np.ptp(values[training.index], axis=0).any():
-        return np.repeat(training["label"].min(), len(held_out))
-    ridge = RidgeClassifier(1 + values.shape[1] / 4, class_weight="balanced")
+    labels, penalty = training["label"], 1 + values.shape[1] / 4
+    if labels.nunique() < 2 or not np.ptp(values[training.index], axis=0).any():
+        return np.repeat(labels.mean() if is_numeric(labels) else labels.min(), len(held_out))
+    ridge = Ridge(penalty) if is_numeric(labels) else RidgeClassifier(penalty, class_weight="balanced")
     with warnings.catch_warnings(action="ignore"):
-        return ridge.fit(values[training.index], training["label"].to_numpy(str)).predict(values[held_out.index])
+        return ridge.fit(values[training.index], np.array(labels.tolist())).predict(values[held_out.index])
 
 
 def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
@@ -83,7 +85,10 @@ def _one_column(columns: pd.DataFrame, training: pd.DataFrame) -> np.ndarray:
 
 def _most_telling(columns: pd.DataFrame, clips: pd.DataFrame) -> pd.Series:
     ranks = columns.iloc[clips.index].rank(na_option="top").to_numpy(np.float32)
-    return columns.iloc[:, fisher_ratios(Rows.of(ranks, clips["label"].to_numpy(), clips.index.to_numpy())).argmax()]
+    return columns.iloc[
+        :,
+        fisher_ratios(task_for(clips["label"]).rows(ranks, clips["label"].to_numpy(), clips.index.to_numpy())).argmax(),
+    ]
 
 
 def _joined(encoders: list[Encoder], training: pd.DataFrame) -> np.ndarray:
@@ -94,7 +99,11 @@ def _steps(values: np.ndarray, training: pd.DataFrame, steps: int = _STEPS) -> n
     """Thresholds, by which a linear model can tell apart classes that lie in the middle of a range."""
     values = np.nan_to_num(values, nan=-np.inf)
     ordered = np.sort(values[training.index])
-    ends = pd.Series(values[training.index]).groupby(training["label"].to_numpy()).quantile([0.02, 0.98], "nearest")
+    ends = (
+        pd.Series(values[training.index])
+        .groupby(classes_or_all(training["label"]).to_numpy())
+        .quantile([0.02, 0.98], "nearest")
+    )
     return (values[:, None] > np.unique([*ordered[len(ordered) * np.arange(steps) // steps], *ends])).astype("f")
 
 

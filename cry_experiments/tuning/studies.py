@@ -176,16 +176,16 @@ class Study:
         return []
 
     def history(self) -> pd.DataFrame:
-        """A row for each finished trial: its `state`, its `cv_uar` so far, and its parameters."""
+        """A row for each finished trial: its `state`, its `score` so far, and its parameters."""
         rows = {
-            trial.number: {"state": trial.state.name, "cv_uar": trial.value, **trial.params} for trial in self.finished
+            trial.number: {"state": trial.state.name, "score": trial.value, **trial.params} for trial in self.finished
         }
-        table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["state", "cv_uar", *self.search.space])
-        return table.astype({"cv_uar": float}).rename_axis("trial")
+        table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["state", "score", *self.search.space])
+        return table.astype({"score": float}).rename_axis("trial")
 
     def importances(self) -> dict[str, float]:
         """Empty until there are different scores to explain."""
-        scores = self.history().dropna().query("state == 'COMPLETE'")["cv_uar"]
+        scores = self.history().dropna().query("state == 'COMPLETE'")["score"]
         if scores.nunique() < 2:
             return {}
         with warnings.catch_warnings(action="ignore"):

@@ -9,7 +9,7 @@ from typing import Protocol
 import pandas as pd
 from optuna.trial import Trial, TrialState
 
-from cry_experiments.evaluation.intervals import SubjectCounts
+from cry_experiments.evaluation.task import scores_of
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
@@ -31,9 +31,9 @@ class TrialRun:
         return pd.concat([fit.predictions for fit in self.fits.values()], ignore_index=True)
 
     @property
-    def uar(self) -> float:
+    def score(self) -> float:
         return (
-            SubjectCounts.of(self.predictions).uar if any(len(fit.predictions) for fit in self.fits.values()) else 0.0
+            scores_of(self.predictions).counts.score if any(len(own.predictions) for own in self.fits.values()) else 0
         )
 
     def mean_loss(self) -> pd.Series:
@@ -99,7 +99,7 @@ class TrialRunner:
             reusable = predictor if predictor.model.convex else replace(predictor, weights={})
             self._earlier[fold, predictor.model.preparation] = reusable
             with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
-                trial_run.trial.report(trial_run.uar, len(trial_run.fits))
+                trial_run.trial.report(trial_run.score, len(trial_run.fits))
         self._advance(trial_run)
 
     def _advance(self, trial_run: TrialRun) -> None:
@@ -120,4 +120,4 @@ class TrialRunner:
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:
         trial_run.state = state
         self.observer.ended(trial_run)
-        self.study.tell(trial_run.trial, state, trial_run.uar)
+        self.study.tell(trial_run.trial, state, trial_run.score)

@@ -12,6 +12,7 @@ from cry_experiments.data.skipped import Conflicting
 from cry_experiments.evaluation.confounds import shortcuts_of
 from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.task import scores_of, task_for
 from cry_experiments.home import feature_store
 from cry_experiments.models import load_model
 from cry_experiments.reports.audit import AuditReport
@@ -72,8 +73,9 @@ def audit(config: Config) -> Audit:
         )
         doubt = doubt_about(corpus, config)
         report = AuditReport(corpus.source.title, findings, unusable, shortcuts, quick, corpus.all_notes([]), doubt)
-        metrics = {f"uar_by_{by}": scores.uar.value for by, scores in quick.items()}
-        metrics |= {f"shortcut_uar/{name}": scores.uar.value for name, scores in shortcuts.items()}
+        metric = task_for(corpus.clips["label"]).metric
+        metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in quick.items()}
+        metrics |= {f"shortcut_{metric}/{name}": scores.score.value for name, scores in shortcuts.items()}
         counts = findings.counts() | {"unusable": len(unusable)}
 
         run.log_metrics({**counts, **metrics})
@@ -92,5 +94,5 @@ def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str,
             except InputError:
                 continue
             fits = pool.run([FoldJob(load_model("linear_svc", {}), folds, fold) for fold in folds.numbers])
-            scores[by] = Scores(pd.concat([fit.predictions for fit in fits], ignore_index=True))
+            scores[by] = scores_of(pd.concat([fit.predictions for fit in fits], ignore_index=True))
     return scores

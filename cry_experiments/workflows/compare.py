@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.task import task_of
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
@@ -21,6 +20,7 @@ from feature_store.errors import InputError
 class Comparison(Result):
     run_id: str
     runs: list[dict[str, Any]]
+    metric: str = field(repr=False)
     title: str = field(repr=False)
     notes: list[str] = field(repr=False)
 
@@ -29,13 +29,13 @@ class Comparison(Result):
         rows = [
             (
                 f"{run['name']}\n{run['run_id']}",
-                "{cv_uar:.3f}\n{cv_uar_low:.2f} to {cv_uar_high:.2f}".format(**run),
+                "{:.3f}\n{:.2f} to {:.2f}".format(*(run[self.metric + end] for end in ("", "_low", "_high"))),
                 "{difference:+.3f}\n{difference_low:+.2f} to {difference_high:+.2f}".format(**run) if rank else "best",
                 f"{run['fit_seconds']:.1f} s",
             )
             for rank, run in enumerate(self.runs)
         ]
-        yield pd.DataFrame(rows, columns=["Run", "cv_uar", "From the best", "Fit"])
+        yield pd.DataFrame(rows, columns=["Run", self.metric, "From the best", "Fit"])
         yield "Intervals are 95%. A difference whose interval includes 0 may be luck."
         yield from self.notes
 
@@ -67,12 +67,13 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
 
 def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
     """Of equals the oldest comes first, so that a choice once made stands."""
-    return sorted(runs, key=lambda run: (-run.metrics["cv_uar"], run.started))
+    return sorted(runs, key=lambda run: (-run.score, run.started))
 
 
 def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
     best = runs[0]
+    task = task_of(best.predictions)
     ranked = standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
     rows = [
         {
@@ -80,29 +81,27 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
             "name": past.name,
             "model": past.tags["cry.model"],
             "verdict": past.tags["cry.verdict"],
-            **standing.uar.metrics("cv_uar"),
+            **standing.score.metrics(f"cv_{task.metric}"),
             **standing.difference.metrics("difference"),
             "fit_seconds": past.metrics["fit_seconds"],
         }
         for past, standing in zip(runs, ranked, strict=True)
     ]
-    chance = 1 / best.subject_counts.clips.shape[1]
+    chance = best.cv_scores.chance
     synthetic = " (synthetic)" if best.tags["cry.synthetic"] == "true" else ""
     title = f"{count(len(runs), 'run')} on {best.corpus_name}{synthetic}, split by {best.tags['cry.split']}"
     notes = [*notes, f"Chance is {chance:.3f}, and the best run's verdict is {best.tags['cry.verdict']}."]
     notes += [
-        f"'{past.name}' won a sweep, so its cv_uar is optimistic: corrected, it is {past.metrics['corrected_uar']:.3f}."
+        f"'{past.name}' won a sweep, so its score is optimistic: corrected, it is {corrected:.3f}."
         for past in runs
-        if "corrected_uar" in past.metrics
+        if (corrected := past.metrics.get(f"corrected_{task.metric}")) is not None
     ]
     notes += [
-        f"'{past.name}' answers a single class: {answer}."
-        for past in runs
-        if (answer := Scores(part_of(past.predictions, "cv")).only_answer)
+        f"'{past.name}' answers a single class: {answer}." for past in runs if (answer := past.cv_scores.only_answer)
     ]
     if any(past.comparison_key != best.comparison_key for past in runs):
         notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
-    plot = leaderboard_plot(ranked, chance, title)
+    plot = leaderboard_plot(ranked, chance, title, task.metric_title)
     run.log_files({"leaderboard.png": plot, "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows))})
-    run.describe(f"{title}. The best is {best.name}, with a UAR of {ranked[0].uar}.")
-    return Comparison(run.id, rows, title, notes)
+    run.describe(f"{title}. The best is {best.name}, with {task.metric_title} {ranked[0].score}.")
+    return Comparison(run.id, rows, f"cv_{task.metric}", title, notes)

@@ -13,7 +13,8 @@ from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.screening import OperatingPoint
+from cry_experiments.evaluation.task import Classification, Regression, task_for
 from cry_experiments.fit_context import FitContext
 from cry_experiments.home import feature_store
 from cry_experiments.models import load_model
@@ -51,7 +52,13 @@ class Experiment:
             model.device(config.device)
         connect()  # so that a fault there is met before extraction
         spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
-        corpus = load_corpus(config, spec, feature_store(workers), partial(split_kind, config=config))
+        if start or not model.supports(Classification.name):
+            config = config.model_copy(
+                update={"task": start.predictor.task.name if start else config.task or Regression.name}
+            )
+        corpus = load_corpus(config, spec, feature_store(workers), partial(_check, config=config, model=model))
+        task = task_for(corpus.clips["label"]).screening_for(config.positive, config.prevalence)
+        config = config.model_copy(update={"task": task.name, "positive": task.recorded.get("positive")})
         spec = corpus.spec
         resolved = {
             "data": corpus.source.data,
@@ -72,8 +79,16 @@ class Experiment:
     def run_name(self, variant: str | None = None) -> str:
         return " ".join(filter(None, [self.model.short_name, variant, self.corpus.source.name]))
 
-    def assess(self, predictions: Iterable[pd.DataFrame], corrected: Estimate | None = None) -> Assessment:
-        return Assessment(pd.concat(predictions, ignore_index=True), self.folds.kind, corrected, self.folds.doubt)
+    def assess(self, predictions: Iterable[pd.DataFrame], optimism: float | None = None) -> Assessment:
+        table, config = pd.concat(predictions, ignore_index=True), self.config
+        table = table.assign(positive=config.positive) if config.positive else table
+        return Assessment(table, self.folds.kind, optimism, self.folds.doubt, config.prevalence)
+
+    def of_classes(self, command: str) -> Self:
+        """Refuses a numeric label, and leaves out any screening, for a command that has no use for either."""
+        if not self.corpus.classes:
+            raise InputError(f"`cry {command}` is for classes, and this label is a number. See --task.")
+        return replace(self, config=self.config.model_copy(update={"positive": None}))
 
     @property
     def device(self) -> str:
@@ -84,7 +99,14 @@ class Experiment:
     def job(self) -> FoldJob:
         """That of the final fit."""
         start = self.start.predictor if self.start else None
-        return FoldJob(self.model, self.folds, FINAL, FitContext(self.config.seed, self.device), start)
+        return FoldJob(
+            self.model,
+            self.folds,
+            FINAL,
+            FitContext(self.config.seed, self.device),
+            start,
+            OperatingPoint.of(self.config),
+        )
 
     @property
     def fit_workers(self) -> Workers:
@@ -100,6 +122,15 @@ class Experiment:
         if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
         return notes
+
+
+def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
+    """Refuses what can be refused before anything is extracted."""
+    split_kind(clips, config)
+    task = task_for(clips["label"]).screening_for(config.positive, config.prevalence)
+    if not model.supports(task.name):
+        able = "tabnet, mlp, cnn, linear_svc, rbf_svc, random_forest and boosting"
+        raise InputError(f"{model.short_name} can't do {task.name}, as {able} can. Change the model, or see --task.")
 
 
 def model_of(config: Config) -> Model:

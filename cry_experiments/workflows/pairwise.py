@@ -39,7 +39,7 @@ class PairwiseScores(Result):
 
 
 def pairwise(config: Config) -> PairwiseScores:
-    experiment = Experiment.of(from_scratch(config))
+    experiment = Experiment.of(from_scratch(config)).of_classes("pairwise")
     with new_run(f"pairwise {experiment.run_name(config.preset)}", "pairwise", config.experiment).ending() as run:
         return pairwise_in(run, experiment)
 
@@ -55,7 +55,8 @@ def subset_jobs(experiment: Experiment) -> dict[tuple[str, ...], list[FoldJob]]:
     subsets = [*combinations(classes, 2), *(tuple(classes[:size]) for size in range(3, len(classes) + 1))]
     splits = {subset: with_shortcuts(folds.only(subset), experiment.corpus, experiment.config) for subset in subsets}
     return {
-        subset: [replace(experiment.job, folds=own, fold=fold) for fold in numbers] for subset, own in splits.items()
+        subset: [replace(experiment.job, operating_point=None, folds=own, fold=fold) for fold in numbers]
+        for subset, own in splits.items()
     }
 
 
@@ -68,7 +69,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
     left_out = [name for name in experiment.folds.classes if name not in scores.classes]
     notes = experiment.notes + doubts(result.assessment for result in scores.results)
     notes += [f"Left out, because none of their clips can be scored: {some(left_out)}."] if left_out else []
-    uars = [pair.assessment.headline.uar.value for pair in scores.pairs]
+    uars = [pair.assessment.headline.score.value for pair in scores.pairs]
     title = f"{experiment.model.short_name} on {experiment.corpus.source.title}"
     sentence = (
         f"Over {count(len(uars), 'pair')}, {title} has UARs from {min(uars):.3f} to {max(uars):.3f}; chance is 0.5."

@@ -1,12 +1,11 @@
 """`cry register`: makes a version of a run's model, and the champion if it has earned that."""
 
 from dataclasses import dataclass
-from typing import cast
 
 from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.intervals import Estimate, corrected_interval
 from cry_experiments.reports.model_card import model_card
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
 from cry_experiments.tracking.runs import name_launcher
@@ -28,10 +27,8 @@ class Registration(Result):
 
     def summary(self) -> Summary:
         yield f"Run {self.run_id} is version {self.version} of {self.name}."
-        yield (
-            "cv_uar {cv_uar:.3f}; corrected for selection {corrected_uar:.3f} "
-            "(95% interval {corrected_uar_low:.3f} to {corrected_uar_high:.3f}).".format(**self.metrics)
-        )
+        (name, score), *corrected = self.metrics.items()
+        yield f"{name} {score:.3f}; corrected for selection {Estimate(*(value for _, value in corrected))}."
         if CHAMPION in self.aliases:
             yield f"It is the champion{f', although {self.objection}' if self.objection else ''}."
         else:
@@ -47,11 +44,10 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
         raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
     if reason := run.tags.get("cry.not_stored"):
         raise InputError(f"Run {run.id} has no model, because {reason}.")
-    corrected, candidates = run.corrected()
-    assessment = Assessment(
-        run.predictions, cast(SplitKind, run.tags["cry.split"]), corrected, run.tags.get("cry.doubt")
-    )
-    metrics = {"cv_uar": run.metrics["cv_uar"], **corrected.metrics("corrected_uar")}
+    optimism, candidates = run.optimism()
+    assessment = run.assessment(optimism)
+    corrected = corrected_interval(run.cv_scores.counts, optimism)
+    metrics = {f"cv_{run.metric}": run.score, **corrected.metrics(f"corrected_{run.metric}")}
     tags = {key: run.tags[key] for key in ("cry.model", "cry.corpus", "cry.folds")}
     tags |= {"cry.verdict": assessment.verdict, "cry.takes_audio": str(run.takes_audio).lower()}
     tags |= {key: str(value) for key, value in metrics.items()}
@@ -74,10 +70,10 @@ def _best(experiment: str | None) -> PastRun:
     for run in sorted(
         best_first(sound), key=lambda run: ("cry.not_stored" in run.tags, run.tags["cry.verdict"] != "above_chance")
     ):
-        best.setdefault((run.comparison_key, run.takes_audio), run)
+        best.setdefault((run.comparison_key, run.metric, run.takes_audio), run)
     if len(best) > 1:
         lines = [
-            f"\n  cry register {run.id}   {run.name}: cv_uar {run.metrics['cv_uar']:.3f}, "
+            f"\n  cry register {run.id}   {run.name}: cv_{run.metric} {run.score:.3f}, "
             f"{run.tags['cry.verdict']}, takes {'audio' if run.takes_audio else 'tables'}"
             for run in best.values()
         ]
@@ -100,6 +96,6 @@ def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -
         return f"the champion, version {champion.number}, takes audio, and this model only takes tables"
     if (champion.tags.get("cry.corpus"), champion.tags.get("cry.folds")) != run.comparison_key:
         return f"the champion, version {champion.number}, was scored on another corpus or other folds"
-    if (to_beat := float(champion.tags["cv_uar"])) > run.metrics["cv_uar"]:
-        return f"the champion, version {champion.number}, is better, with a cv_uar of {to_beat:.3f}"
+    if (to_beat := float(champion.tags.get(f"cv_{run.metric}", "inf"))) > run.score:
+        return f"the champion, version {champion.number}, is better, with a cv_{run.metric} of {to_beat:.3f}"
     return None

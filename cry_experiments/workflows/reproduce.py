@@ -85,7 +85,7 @@ def _with_study_classes(config: Config) -> Config:
 def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Search]]:
     published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
     models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
-    base = Experiment.of(config, models[0])
+    base = Experiment.of(config, models[0]).of_classes("reproduce")
     as_published = Experiment.of(config.model_copy(update={"level": config.level or "keep"}), models[0])
     experiments = {
         recipe: (as_published if recipe.preset else base).with_model(model)
@@ -139,7 +139,9 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
         parent_run(study, experiment, parent.experiment_name) as sweep,
     ):
         run_trials(study, sweep, experiment, len(search.grid))
-        sweep.log_files({"trials.csv": spreadsheet_csv(study.history().reset_index())})
+        sweep.log_files(
+            {"trials.csv": spreadsheet_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))}
+        )
         trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
     scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
     predictions = [trial.predictions for _, trial in scored]

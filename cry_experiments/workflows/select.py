@@ -57,7 +57,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
     }
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    experiment = Experiment.of(from_scratch(config), load_model("majority", {}))
+    experiment = Experiment.of(from_scratch(config), load_model("majority", {})).of_classes("select")
     if not name_among("keep", config.settings):
         width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
@@ -96,7 +96,7 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
         for pairing, fits in _fits(experiment, pairings, pool):
             assessments.append(assessment := experiment.assess(fit.predictions for fit in fits))
             _log_candidate(parent, experiment.with_model(pairings[pairing]), assessment)
-            counts[pairing] = SubjectCounts.of(assessment.predictions)
+            counts[pairing] = assessment.headline.counts
             kept.setdefault(pairing.selector, [np.asarray(fit.predictor.columns) for fit in fits])
             advance(len(counts), len(pairings))
     in_order = {pairing: counts[pairing] for pairing in pairings}

@@ -131,4 +131,6 @@ class _Watcher:
 
     def show(self) -> None:
         done, best = len(self.study.finished), self.study.best
-        self.advance(done, self.total, f"{done}/{self.total}" + (f", best cv_uar {best.value:.3f}" if best else ""))
+        self.advance(
+            done, self.total, f"{done}/{self.total}" + (f", best cv_{self.log.metric} {best.value:.3f}" if best else "")
+        )

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial
 from cry_experiments.config import Config
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Verdict
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.intervals import corrected_interval
 from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
@@ -72,35 +72,38 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     best = study.best
     if best is None:
         raise InputError(f"Every trial of '{study.name}' failed. The last: {study.finished[-1].user_attrs['error']}")
-    corrected, _ = past_run(best.user_attrs["run_id"]).corrected()
+    optimism, _ = past_run(best.user_attrs["run_id"]).optimism()
     experiment = experiment.with_model(experiment.model.changed(best.params))
-    winner = past_run(_refit(study, parent, experiment, best, corrected))
-    assessment = experiment.assess([winner.predictions], corrected)
+    winner = past_run(_refit(study, parent, experiment, best, optimism))
+    assessment = experiment.assess([winner.predictions], optimism)
+    corrected, metric = corrected_interval(assessment.parts["cv"].counts, optimism), assessment.task.metric
     sentence = assessment.sentence(f"the best {experiment.model.short_name}", experiment.corpus.source.title)
 
     history = study.history()
     files: dict[str, str | bytes] = {
         "best_config.yaml": experiment.config.to_yaml(),
-        "trials.csv": spreadsheet_csv(history.reset_index()),
-        "history.png": history_plot(history, corrected, assessment.parts["cv"].chance),
-        "importances.png": importances_plot(study.importances()),
-        "parallel_coordinates.png": parallel_coordinates_plot(history),
+        "trials.csv": spreadsheet_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
+        "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
+        "importances.png": importances_plot(study.importances(), f"cv_{metric}"),
+        "parallel_coordinates.png": parallel_coordinates_plot(history, f"cv_{metric}"),
     }
     parent.log_files(files)
-    parent.log_metrics({**corrected.metrics("corrected_uar"), "best_cv_uar": best.value or 0}, step=len(history))
+    parent.log_metrics(
+        {**corrected.metrics(f"corrected_{metric}"), f"best_cv_{metric}": best.value or 0}, step=len(history)
+    )
     parent.set_tags({"cry.verdict": assessment.verdict, "cry.split": experiment.folds.kind, "cry.winner": winner.id})
     parent.describe(sentence)
     metrics = assessment.metrics()
     return Sweep(parent.id, winner.id, study.name, len(history), assessment.verdict, metrics, best.params, sentence)
 
 
-def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial, corrected: Estimate) -> str:
+def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial, optimism: float) -> str:
     """The winner's run id. A study with no new trials keeps its winner."""
     earlier = study.get_attribute("winner")
     if earlier and earlier["trials"] == len(study.finished) and past_run(earlier["run_id"]).status == "FINISHED":
         return earlier["run_id"]
     tags = {SWEEP_TAG: parent.id, "cry.best_trial": str(best.number)}
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
-        train_in(run, experiment, corrected)
+        train_in(run, experiment, optimism)
     study.set_attribute("winner", {"run_id": run.id, "trials": len(study.finished)})
     return run.id

@@ -7,17 +7,17 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Verdict
-from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.predictions import part_of, prediction_rows
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.progress import progress_bar
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.selection import FRONT, GENERATIONS
-from cry_experiments.text import count
+from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     log_class_weights,
@@ -29,6 +29,7 @@ from cry_experiments.tracking.results import (
 )
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.cross_validation import CrossValidation, cross_validate
+from cry_experiments.training.permutations import permuted_scores
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.fit_progress import training_progress
@@ -60,8 +61,8 @@ class Training(Result):
             yield f"  cry predict {self.model_uri} {'AUDIO' if self.takes_audio else 'TABLE'}"
 
     def _repr_html_(self) -> str:
-        plot = self.report.confusion_plots[self.report.assessment.headline_part]
-        return f'{super()._repr_html_()}<img alt="Confusion matrices" src="{inline_png(plot)}">'
+        plot = self.report.answers_plots[self.report.assessment.headline_part]
+        return f'{super()._repr_html_()}<img alt="The answers against the labels" src="{inline_png(plot)}">'
 
 
 def train(config: Config) -> Training:
@@ -71,14 +72,14 @@ def train(config: Config) -> Training:
         return train_in(run, experiment)
 
 
-def train_in(run: Run, experiment: Experiment, corrected: Estimate | None = None) -> Training:
+def train_in(run: Run, experiment: Experiment, optimism: float | None = None) -> Training:
     log_config(run, experiment.config)
     run.log_params({"device": experiment.device})
     run.log_corpus(experiment.corpus, "training")
     run.set_tags({"cry.folds": experiment.folds.fingerprint, "cry.clips": experiment.folds.fingerprint_of_names})
     log_skipped(run, experiment.skipped)
     with checkpoint_folder(run, experiment) as checkpoints:
-        return _log_results(run, experiment, _cross_validate(run, experiment, checkpoints), corrected)
+        return _log_results(run, experiment, _cross_validate(run, experiment, checkpoints), optimism)
 
 
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
@@ -96,9 +97,16 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
         return cross_validate(replace(job, context=replace(job.context, checkpoints=checkpoints)), pool, observe)
 
 
-def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, corrected: Estimate | None) -> Training:
-    corpus, report = experiment.corpus, _report(experiment, trained, corrected)
+def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, optimism: float | None) -> Training:
+    corpus, report = experiment.corpus, _report(experiment, trained, optimism)
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(experiment, trained)
+    if (threshold := trained.predictor.task.recorded.get("threshold")) is not None:
+        extras["threshold"] = threshold
+        report.notes.append(
+            f"The stored model answers '{experiment.config.positive}' from a probability of {threshold:.3f}."
+        )
+    if experiment.config.permutations and "cv" in report.assessment.parts:
+        extras["cv_permutation_p_value"] = _permutation_test(run, experiment, report, experiment.config.permutations)
     run.log_metrics(extras)
     log_class_weights(run, trained.final.class_weights)
     if experiment.model.select != "none":
@@ -115,9 +123,9 @@ def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, cor
     )
 
 
-def _report(experiment: Experiment, trained: CrossValidation, corrected: Estimate | None) -> Report:
+def _report(experiment: Experiment, trained: CrossValidation, optimism: float | None) -> Report:
     model, corpus, final = experiment.model, experiment.corpus, trained.final
-    assessment = experiment.assess([trained.predictions], corrected)
+    assessment = experiment.assess([trained.predictions], optimism)
     notes = experiment.notes + assessment.notes()
     if final.converged is False:
         notes.append("The final fit stopped at max_iter before it converged.")
@@ -138,19 +146,37 @@ def _report(experiment: Experiment, trained: CrossValidation, corrected: Estimat
     )
 
 
+def _permutation_test(run: Run, experiment: Experiment, report: Report, permutations: int) -> float:
+    """Logs the permutations' scores, adds a note to the report, and gives the p-value."""
+    scores: list[float] = []
+    with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
+        for score in permuted_scores(experiment.job, pool, permutations):
+            scores.append(score)
+            advance(len(scores), permutations)
+    as_good = sum(score >= report.assessment.parts["cv"].score.value - 1e-12 for score in scores)
+    p_value = (1 + as_good) / (1 + permutations)
+    run.log_files({"permutations.csv": spreadsheet_csv(pd.DataFrame({f"cv_{report.assessment.task.metric}": scores}))})
+    report.notes.append(
+        f"{as_good:,} of {count(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
+    )
+    return p_value
+
+
 def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, float]:
     """Gives the stored model's `train_log_loss` on these training rows, before it is trained further."""
-    if experiment.start is None:
+    if experiment.start is None or not experiment.corpus.classes:
         return {}
     start = replace(experiment.start.predictor, temperature=1)
     clips = experiment.folds.clips.loc[part_of(trained.final.predictions, "train").index]
     answers = start.answers(experiment.corpus.features, clips.index.to_numpy())
-    return {"start_log_loss": Scores(prediction_rows(clips, "train", answers, start.task.columns)).log_loss}
+    return {
+        "start_log_loss": ClassificationScores(prediction_rows(clips, "train", answers, start.task.columns)).log_loss
+    }
 
 
 def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     start = experiment.start
-    predictor = trained.calibrated(otherwise=start.predictor.temperature if start else 1)
+    predictor = replace(trained.predictor, task=trained.predictor.task.screening_for(experiment.config.positive))
     provenance = start.provenance if start else TrainingProvenance()
     provenance = provenance.adding(
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic

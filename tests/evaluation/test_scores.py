@@ -4,10 +4,10 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from benchmarks.false_verdicts import SKEWED, TWO, Shape, above_chance
+from benchmarks.false_verdicts import SKEWED, TWO, Shape
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import fit_temperature
-from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval, uar_interval
+from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval
 from cry_experiments.evaluation.predictions import prediction_rows
 from cry_experiments.evaluation.scores import Scores
 

@@ -3,13 +3,14 @@
 from typing import Any, ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from cry_experiments.models.base import Range
+from cry_experiments.models.base import EITHER_TASK, Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class Boosting(ScikitLearnModel):
+    tasks = EITHER_TASK
     search_space: ClassVar = {"learning_rate": Range(low=0.02, high=0.3, log=True), "max_depth": Range(low=1, high=6)}
 
     select: str = "anova"
@@ -27,6 +28,12 @@ class Boosting(ScikitLearnModel):
             min_samples_leaf=10,
             max_bins=63,
             early_stopping=False,
+        )
+
+    def regressor(self, n_features: int) -> Any:
+        parameters = self.estimator(n_features).get_params()
+        return HistGradientBoostingRegressor(
+            **{name: parameters[name] for name in parameters.keys() - {"loss", "class_weight"}}
         )
 
 

@@ -6,10 +6,11 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from cry_experiments.fit_context import FitContext, ProgressEvent
-from cry_experiments.models.base import Model, Range, TrainingData, Weights
+from cry_experiments.models.base import EITHER_TASK, Model, Range, TrainingData, Weights
 from cry_experiments.models.classic._squared_hinge import SquaredHingeSVC
 
 
@@ -17,6 +18,7 @@ class LinearSvc(Model):
     requirements = ("scikit-learn",)
     search_space: ClassVar = {"C": Range(low=1e-5, high=1, log=True)}
     convex = True
+    tasks = EITHER_TASK
 
     C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 1.25 over the number of features")
     solver: Literal["lbfgs", "liblinear"] = Field("lbfgs", description="liblinear: its dual solver")
@@ -33,6 +35,8 @@ class LinearSvc(Model):
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         features, labels, binary = data.train.features, data.train.labels, len(data.train.classes) == 2
         strength = 1.25 / features.shape[1] if self.C == "auto" else self.C
+        if data.train.values is not None:
+            return self._regress(features, data.train.values, strength, context)
         class_weight = dict(enumerate(data.class_weights))
         if self.solver == "liblinear":
             estimator = LinearSVC(C=strength, class_weight=class_weight, tol=self.tol, max_iter=self.max_iter)
@@ -55,6 +59,14 @@ class LinearSvc(Model):
             ProgressEvent(1, 1, {"train_loss": loss, "iterations": estimator.n_iter_, "converged": float(converged)})
         )
         return weights
+
+    def _regress(self, features: np.ndarray, values: np.ndarray, strength: float, context: FitContext) -> Weights:
+        """The same objective with a squared error in place of the squared hinge, which is ridge regression."""
+        ridge = Ridge(0.5 / strength).fit(features.astype(float), values)
+        context.observer(
+            ProgressEvent(1, 1, {"train_loss": np.mean((ridge.predict(features) - values) ** 2) / values.var()})
+        )
+        return {"coef": ridge.coef_[None], "intercept": np.array([ridge.intercept_])}
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         return features @ weights["coef"].T + weights["intercept"]

@@ -3,13 +3,14 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from cry_experiments.models.base import Range
+from cry_experiments.models.base import EITHER_TASK, Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class RandomForest(ScikitLearnModel):
+    tasks = EITHER_TASK
     search_space: ClassVar = {
         "min_samples_leaf": Range(low=1, high=20, log=True),
         "max_features": Range(low=0.005, high=0.2, log=True),
@@ -23,6 +24,11 @@ class RandomForest(ScikitLearnModel):
         return RandomForestClassifier(
             self.trees, min_samples_leaf=self.min_samples_leaf, max_features=self.max_features
         )
+
+    def regressor(self, n_features: int) -> Any:
+        # Among few features, a regression tree needs more than their root to choose from.
+        share = min(1.0, 3 / n_features**0.5) if self.max_features == "sqrt" else self.max_features
+        return RandomForestRegressor(self.trees, min_samples_leaf=self.min_samples_leaf, max_features=share)
 
 
 MODEL = RandomForest

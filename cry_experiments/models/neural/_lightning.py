@@ -76,7 +76,8 @@ class Learner(pl.LightningModule):
         self.model, self.stage, self.data, self.context, self.batches = model, stage, data, context, batches
         self.network = stage.network.train().to(context.device)
         self.automatic_optimization = False
-        self.register_buffer("labels", torch.from_numpy(data.train.labels))
+        self.register_buffer("labels", self._labels(data.train))
+        self.is_regression = data.train.values is not None
         self.register_buffer("class_weights", torch.tensor(data.class_weights, dtype=torch.float32))
         groups = [{"params": list(parameters), "lr": rate} for parameters, rate in stage.rates]
         self.optimizer = torch.optim.AdamW(groups, weight_decay=model.weight_decay, fused=True)
@@ -90,6 +91,12 @@ class Learner(pl.LightningModule):
         self.best_state: dict[str, Tensor] = {}
         self.checkpoint = context.checkpoints / f"from-epoch-{stage.epochs[0]}.pt" if context.checkpoints else None
         self.last_saved = time.monotonic()
+
+    def _labels(self, rows: Rows) -> Tensor:
+        """Gives the classes' positions, or a numeric target in the training rows' standard deviations."""
+        if rows.values is None or (known := self.data.train.values) is None:
+            return torch.from_numpy(rows.labels)
+        return torch.tensor((rows.values - known.mean()) / (known.std() or 1), dtype=torch.float32)
 
     def _schedule(self, batches: int) -> lr_scheduler.LRScheduler:
         model, peaks = self.model, [rate for _, rate in self.stage.rates]
@@ -116,7 +123,7 @@ class Learner(pl.LightningModule):
             self.schedule.step()
 
     def _loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        targets = self.class_weights.diag()[labels]
+        targets = labels[:, None] if self.is_regression else self.class_weights.diag()[labels]
         if self.model.mixup:
             shares = self.rng.beta(self.model.mixup, self.model.mixup, len(labels))
             share = torch.from_numpy(np.maximum(shares, 1 - shares).astype(np.float32)).to(self.device)
@@ -126,7 +133,9 @@ class Learner(pl.LightningModule):
         if self.model.input_noise:
             inputs = inputs.add(torch.randn_like(inputs), alpha=self.model.input_noise)
         logits, penalty = self._forward(inputs)
-        loss = nn.functional.cross_entropy(logits, targets) + penalty
+        loss = (nn.functional.mse_loss if self.is_regression else nn.functional.cross_entropy)(
+            logits, targets
+        ) + penalty
         self.answers.append((loss.detach()[None], labels, logits.argmax(dim=1)))
         return loss
 
@@ -142,13 +151,18 @@ class Learner(pl.LightningModule):
         self.answers.clear()
         if not math.isfinite(loss := float(losses.mean())):
             raise InputError(f"Training diverged in epoch {epoch}: the loss is {loss}. Lower the learning rate.")
-        metrics = {"train_loss": loss, **epoch_scores("batch", labels, predicted), **self.pace}
+        metrics = {
+            "train_loss": loss,
+            **({} if self.is_regression else epoch_scores("batch", labels, predicted)),
+            **self.pace,
+        }
         self.history.append(metrics)
         if self.data.validation:
             metrics |= self._validate(self.data.validation)
         if self.model.patience and self.data.validation:
-            watched = np.array([past[self.model.monitor] for past in self.history])
-            metrics["best_epoch"] = self.stage.epochs[np.argmax(-watched if "loss" in self.model.monitor else watched)]
+            monitor = "val_loss" if self.is_regression else self.model.monitor
+            watched = np.array([past[monitor] for past in self.history])
+            metrics["best_epoch"] = self.stage.epochs[np.argmax(-watched if "loss" in monitor else watched)]
             if metrics["best_epoch"] == epoch:
                 self.best_state = deepcopy(self.network.state_dict())
             self.trainer.should_stop = self.out_of_patience
@@ -166,6 +180,8 @@ class Learner(pl.LightningModule):
         pieces = torch.arange(len(rows), device=self.device).split(self.model.batch_size)
         logits = torch.cat([self._forward(self.stage.validation(piece))[0] for piece in pieces])
         self.network.train()
+        if self.is_regression:
+            return {"val_loss": nn.functional.mse_loss(logits[:, 0].cpu(), self._labels(rows)).item()}
         loss = nn.functional.cross_entropy(logits, torch.from_numpy(rows.labels).to(self.device), self.class_weights)
         scores = epoch_scores("val", rows.labels, logits.argmax(dim=1).cpu().numpy())
         return {"val_loss": loss.item(), "val_uar": scores["val_recall"], **scores}

@@ -14,8 +14,9 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from cry_experiments.fit_context import FitContext
-from cry_experiments.models.base import PREPROCESSING, Model, TrainingData, Weights
+from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, Model, TrainingData, Weights
 from cry_experiments.models.neural._devices import choose_device, forked_rng
+from cry_experiments.rows import in_blocks
 from feature_store.errors import InputError
 from feature_store.pretrained import require_working_torchvision
 
@@ -37,6 +38,7 @@ class Stage:
 
 class Network(Model):
     requirements: ClassVar[tuple[str, ...]] = ("torch",)
+    tasks: ClassVar[tuple[str, ...]] = EITHER_TASK
     architecture: ClassVar[tuple[str, ...]]
     """The settings that decide what the weights mean."""
 
@@ -118,13 +120,26 @@ class Network(Model):
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         from cry_experiments.models.neural._lightning import train  # a model that only predicts needs no Lightning
 
-        shape = (math.prod(data.train.features.shape[1:]), len(data.train.classes))
+        values = data.train.values
+        shape = (math.prod(data.train.features.shape[1:]), len(data.train.classes) if values is None else 1)
         with forked_rng(context.device):
             torch.manual_seed(context.seed)
             network = self.restore(start) if start else self.build(*shape)
             for stage in self.stages(network, data, context):
                 train(self, stage, data, context)
-        return {"shape": np.array(shape)} | {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+        weights = {"shape": np.array(shape)} | {
+            name: value.cpu().numpy() for name, value in network.state_dict().items()
+        }
+        return (
+            weights
+            if values is None
+            else weights | {"rescaling": self._rescaling(weights, data.train.features, values)}
+        )
+
+    def _rescaling(self, weights: Weights, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The line from outputs to labels. It undoes their standardising, and the shrinking that noise causes."""
+        outputs = np.concatenate([self.logits(weights, features[block]) for block in in_blocks(len(features), 512)])
+        return np.linalg.lstsq(np.column_stack([outputs, np.ones(len(outputs))]), values)[0]
 
     def skeleton(self, weights: Weights) -> nn.Module:
         """A network that these weights fit."""
@@ -133,12 +148,18 @@ class Network(Model):
     def restore(self, weights: Weights) -> nn.Module:
         with forked_rng("cpu"):
             network = self.skeleton(weights)
-        network.load_state_dict({name: torch.tensor(value) for name, value in weights.items() if name != "shape"})
+        network.load_state_dict(
+            {name: torch.tensor(value) for name, value in weights.items() if name not in ("shape", "rescaling")}
+        )
         return network
 
     @torch.no_grad()
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        return self.forward(self.restore(weights).eval(), torch.from_numpy(features))[0].numpy()
+        outputs = self.outputs(self.restore(weights).eval(), features).numpy()
+        return np.polyval(weights["rescaling"], outputs.astype(float)) if "rescaling" in weights else outputs
+
+    def outputs(self, network: nn.Module, features: np.ndarray) -> Tensor:
+        return self.forward(network, torch.from_numpy(features))[0]
 
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         """Gradient times input, for the score of each row's answer."""

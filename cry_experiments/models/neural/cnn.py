@@ -162,10 +162,9 @@ class Cnn(Network):
     def _images(self, clips: Iterable[np.ndarray]) -> Iterator[Tensor]:
         return (image_of(np.asarray(clip), self.image_size) for clip in clips)
 
-    @torch.no_grad()
-    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        network = cast(ResNet, self.restore(weights).eval())
-        return network.head(torch.stack(list(network.embeddings(self._images(features), self._scoring_device)))).numpy()
+    def outputs(self, network: nn.Module, features: np.ndarray) -> Tensor:
+        resnet = cast(ResNet, network)
+        return resnet.head(torch.stack(list(resnet.embeddings(self._images(features), self._scoring_device))))
 
 
 def _has_half_precision(device: str) -> bool:

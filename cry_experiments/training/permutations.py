@@ -1,0 +1,41 @@
+"""Scores on labels that are permuted as the corpus's design allows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.data.numeric_labels import is_numeric
+from cry_experiments.evaluation.task import scores_of
+from cry_experiments.training.fold_jobs import FoldJob
+from cry_experiments.training.pool import Pool
+
+
+def permuted_scores(job: FoldJob, pool: Pool, count: int) -> Iterator[float]:
+    """Refits every fold on each permutation, and gives its cross-validated score."""
+    rng, clips = np.random.default_rng(job.context.seed), job.folds.development
+    for _ in range(count):
+        scored = clips[clips["scored"]]
+        folds = replace(job.folds, clips=clips.assign(label=permuted_labels(scored, rng).combine_first(clips["label"])))
+        usable = [fold for fold in folds.numbers if folds.training(fold)["label"].nunique() > 1]
+        fits = pool.run([replace(job, folds=folds, fold=fold) for fold in usable])
+        yield scores_of(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score if usable else 0
+
+
+def permuted_labels(clips: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
+    """Clips of one subject and label keep one label, because they are no separate evidence.
+
+    Subjects with one class swap them among each other, and any other subject swaps its own. For a numeric target,
+    subjects swap their means, and each shuffles its own departures from that.
+    """
+    cells = clips.groupby(["group", "label"], as_index=False).size()
+    if is_numeric(clips["label"]):
+        means = cells.groupby("group")["label"].mean()
+        departures = (cells["label"] - cells["group"].map(means)).groupby(cells["group"]).transform(rng.permutation)
+        new = cells["group"].map(pd.Series(rng.permutation(means), means.index)) + departures
+    else:
+        among = cells["group"].where(cells["group"].duplicated(keep=False), "")
+        new = cells["label"].groupby(among).transform(lambda labels: rng.permutation(labels.to_numpy()))
+    by_cell = new.set_axis(pd.MultiIndex.from_frame(cells[["group", "label"]]))
+    return by_cell[pd.MultiIndex.from_frame(clips[["group", "label"]])].set_axis(clips.index)
