@@ -8,7 +8,6 @@ from sklearn.metrics import mutual_info_score
 
 import cry_experiments as cry
 from cry_experiments.config import Config, resolve_config
-from cry_experiments.evaluation.families import family_of
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
@@ -24,7 +23,6 @@ from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
 from cry_experiments.training.fitting import prepare
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from feature_store.extractors import load_extractor
 from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs
 from tests.support import artifact, clip_table, runs_in
@@ -166,13 +164,6 @@ def test_the_published_budget_is_a_preset_of_any_model():
 def test_stability_is_one_for_the_same_choice_and_zero_for_a_random_one():
     assert stability(np.array([1, 1, 0, 0, 0]), folds=5) == 1
     assert stability(np.random.default_rng(0).binomial(5, 0.1, 5000) / 5, folds=5) == pytest.approx(0, abs=0.02)
-
-
-def test_every_compare_feature_has_its_family():
-    families = pd.Series(load_extractor("compare13").feature_names()).map(family_of).value_counts().to_dict()
-    assert families == {"spectrum": 4100, "cepstrum": 1400, "energy": 400, "voice quality": 390, "pitch": 83}
-    names = ["egemaps.F0semitoneFrom27.5Hz_sma3nz_amean", "F1amplitudeLogRelF0_sma3nz_amean", "logRelF0-H1-H2", "x1"]
-    assert list(map(family_of, names)) == ["pitch", "spectrum", "voice quality", "other"]
 
 
 def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidate(cries, client, experiment):

@@ -1,0 +1,141 @@
+"""The cues in words: what a model leans on, and how features differ with the label."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from cry_experiments.evaluation.cues import BETWEEN, FEWEST_SUBJECTS, WITHIN
+from cry_experiments.evaluation.families import FAMILIES, OTHER, family_of
+from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, drawable, png
+from cry_experiments.reports.pages import Section
+from cry_experiments.text import count
+
+_SHOWN = 20
+_COLOURS = dict(zip(FAMILIES, (ORANGE, "#b8383b", "#3a9a5b", BLUE, "#8659b5", GREY), strict=True))
+_DESIGNS = {
+    WITHIN: "Within subjects, each is compared with itself, and those with a single label are left out.",
+    BETWEEN: "Between subjects, each gives one mean; one that is on both sides counts only on the smaller.",
+}
+
+
+def cue_sections(importances: pd.Series | None, effects: pd.DataFrame) -> list[Section]:
+    """Gives a section for the features' shares of influence and one for their `effect_sizes`, where there are any."""
+    sections = [] if importances is None else [_influence_section(importances)]
+    return sections + ([_effects_section(effects)] if len(effects) else [])
+
+
+def family_shares(importances: pd.Series) -> pd.DataFrame:
+    """Gives a row for each family that is present: its number of features, their share, and its share of influence."""
+    families = importances.groupby(family_of)
+    columns = {
+        "features": families.size(),
+        "share_of_features": families.size() / len(importances),
+        "share_of_influence": families.sum() / importances.sum(),
+    }
+    table = pd.DataFrame(columns)
+    return table.loc[[name for name in FAMILIES if name in table.index]].reset_index(names="family")
+
+
+def family_plot(importances: pd.Series) -> bytes:
+    shares = family_shares(importances)
+    with canvas(7, 1.1 + 0.3 * len(shares)) as figure:
+        axes = figure.subplots()
+        axes.barh(shares["family"], 100 * shares["share_of_influence"], color=shares["family"].map(_COLOURS))
+        even = "if all features counted alike"
+        axes.plot(100 * shares["share_of_features"], shares["family"], "k|", markersize=14, label=even)
+        axes.set(xlabel="Share of the influence on the model's scores (%)", ylim=(len(shares) - 0.5, -0.5))
+        figure.legend(loc="outside upper right")
+        return png(figure)
+
+
+def importance_plot(importances: pd.Series) -> bytes:
+    top = importances[importances > 0].nlargest(_SHOWN)
+    families = top.index.map(family_of)
+    with canvas(9, 1.2 + 0.22 * len(top)) as figure:
+        axes = figure.subplots()
+        for family in (name for name in FAMILIES if name in families):
+            rows = (families == family).nonzero()[0]
+            axes.barh(rows, 100 * top.iloc[rows], color=_COLOURS[family], label=family)
+        _name_rows(axes, [readable_name(name) for name in top.index])
+        axes.set(xlabel="Share of the influence on the model's scores (%)")
+        if set(families) != {OTHER}:
+            figure.legend(loc="outside upper right", ncols=len(FAMILIES))
+        return png(figure)
+
+
+def forest_plot(effects: pd.DataFrame) -> bytes:
+    """Draws the clearest of the `effect_sizes`, of which one at least must have been estimated."""
+    top = effects.dropna(subset="effect").head(_SHOWN).reset_index(drop=True)
+    colours = top["family"].map(_COLOURS)
+    with canvas(10, 1.3 + 0.24 * len(top)) as figure:
+        axes = figure.subplots()
+        axes.axvline(0, color=GREY, linestyle=":")
+        for family, rows in top.groupby("family", sort=False):
+            axes.hlines(rows.index, rows["effect_low"], rows["effect_high"], color=_COLOURS[family], label=family)
+        filled = colours.where(top["p_holm"] < 0.05, "white")
+        axes.scatter(top["effect"], top.index, facecolors=list(filled), edgecolors=list(colours), zorder=3)
+        _name_rows(axes, list(top["name"]))
+        directions = axes.secondary_yaxis("right")
+        directions.set_yticks(top.index, [drawable(direction, 40) for direction in top["direction"]])
+        directions.tick_params(length=0)
+        measures = " or ".join(top["measure"].unique())
+        figure.supxlabel(f"{measures}, with its 95% interval. Filled: p < 0.05 after Holm's correction", fontsize=9)
+        figure.legend(loc="outside upper right", ncols=len(FAMILIES))
+        return png(figure)
+
+
+def effects_table(effects: pd.DataFrame) -> pd.DataFrame:
+    """Gives the clearest of the `effect_sizes` as text."""
+    top = effects.dropna(subset="effect").head(_SHOWN)
+    columns = {
+        "Feature": top["name"],
+        "Family": top["family"],
+        "Direction": top["direction"],
+        "Difference": top["difference"].map("{:+.3g}".format, na_action="ignore"),
+        "Effect (95% interval)": [
+            f"{row.effect:+.2f} ({row.effect_low:+.2f} to {row.effect_high:+.2f})" for row in top.itertuples()
+        ],
+        "p (Holm)": top["p_holm"].map(lambda p: "< 0.001" if p < 0.001 else f"{p:.3f}"),
+        "Subjects": top["subjects"],
+        "Design": top["design"],
+    }
+    return pd.DataFrame(columns).dropna(axis="columns", how="all")
+
+
+def _name_rows(axes: Axes, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), [drawable(name, 80) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _influence_section(importances: pd.Series) -> Section:
+    text = "For the final fit, on its own rows. A model that is at chance has favourites too, and they mean nothing."
+    shares = family_shares(importances)
+    if len(shares) == 1:
+        return Section("Features that mattered most", text, images=[importance_plot(importances)])
+    percent = {name: shares[name].map("{:.1%}".format) for name in ("share_of_features", "share_of_influence")}
+    return Section(
+        "Features that mattered most",
+        f"{text} A family with many features gathers influence by their number alone.",
+        shares.assign(**percent).rename(columns=lambda name: name.replace("_", " ").capitalize()),
+        [importance_plot(importances), family_plot(importances)],
+    )
+
+
+def _effects_section(effects: pd.DataFrame) -> Section:
+    title, tested = "How the cries differ", effects.dropna(subset="effect")
+    untested = (
+        f"{count(len(effects) - len(tested), 'comparison')} could not be made: "
+        f"each needs a feature that varies, and {FEWEST_SUBJECTS} subjects on a side."
+    )
+    if tested.empty:
+        return Section(title, untested)
+    sentences = [
+        f"Of {count(len(tested), 'comparison')}, {(tested['p_holm'] < 0.05).sum():,} have p < 0.05 after Holm's "
+        "correction for their number; trust the direction only of those.",
+        f"The {min(len(tested), _SHOWN)} clearest are shown, with intervals that are not corrected.",
+        "They describe the data, whatever the model, with subjects as the unit.",
+        *(["Each class is compared with the rest."] if effects["class"].nunique() > 1 else []),
+        *(_DESIGNS[design] for design in tested["design"].unique()),
+        *([untested] if len(tested) < len(effects) else []),
+    ]
+    return Section(title, " ".join(sentences), effects_table(effects), [forest_plot(effects)])
