@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cry_experiments.training.estimator import Classifier, Dataset
     from cry_experiments.workflows.audit import Audit
     from cry_experiments.workflows.compare import Comparison
+    from cry_experiments.workflows.curve import LearningCurve
     from cry_experiments.workflows.evaluate import Evaluation
     from cry_experiments.workflows.extract import Extraction
     from cry_experiments.workflows.pairwise import PairwiseScores

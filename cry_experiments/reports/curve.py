@@ -1,0 +1,123 @@
+"""A score against the number of training subjects, and how many subjects a narrower interval would need."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.reports.figures import BLUE, GREY, canvas, drawable, png
+from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.text import count
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    subjects: int
+    clips: int
+    """Both are those that a fit trains on, as a mean over the fits."""
+    repeats: Sequence[Assessment]
+
+    @cached_property
+    def scores(self) -> list[Estimate]:
+        return [assessment.headline.score for assessment in self.repeats]
+
+    @property
+    def score(self) -> Estimate:
+        """The means over the repeats, of the score and of its interval's ends."""
+        return Estimate(*np.mean(self.scores, axis=0).tolist())
+
+
+@dataclass(frozen=True)
+class CurveReport:
+    title: str
+    points: Sequence[CurvePoint]
+    """From the smallest to the one that trains on all."""
+    unit: str
+    """What is counted: subjects, or recordings if the split doesn't go by subject."""
+    scored: int
+    """How many of them the scores rest on."""
+    target_width: float
+
+    @property
+    def assessment(self) -> Assessment:
+        return self.points[-1].repeats[0]
+
+    @property
+    def width(self) -> float:
+        return self.points[-1].score.high - self.points[-1].score.low
+
+    @property
+    def needed(self) -> int | None:
+        """How many would give an interval of the target width. None if there is no width to go by."""
+        return math.ceil(self.scored * (self.width / self.target_width) ** 2) if 0 < self.width < math.inf else None
+
+    @property
+    def sentence(self) -> str:
+        first, last = self.points[0], self.points[-1]
+        return (
+            f"The {self.assessment.task.metric_title} of {self.title} goes from {first.score.value:.3f} with "
+            f"{count(first.subjects, f'training {self.unit}')} to {last.score} with {last.subjects:,}, "
+            f"where chance is {self.assessment.headline.chance:.3f}: {self.assessment.meaning}."
+        )
+
+    @property
+    def sample_size(self) -> str:
+        now = f"With {count(self.scored, self.unit)} scored, the 95% interval is {self.width:.3f} wide."
+        if self.needed is None:
+            return f"{now} Nothing follows from that about other numbers of {self.unit}s."
+        if self.needed <= self.scored:
+            return f"{now} That is within the {self.target_width:g} that you aim for."
+        return (
+            f"{now} A width of {self.target_width:g} would need about {count(self.needed, self.unit)} in all. "
+            f"That assumes that the width falls with the square root of their number, that new {self.unit}s are like "
+            "these in their labels and numbers of clips, and that the score stays where it is."
+        )
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            {f"training_{self.unit}s": point.subjects, "training_clips": point.clips, "repeats": len(point.repeats)}
+            | point.score.metrics(f"cv_{self.assessment.task.metric}")
+            for point in self.points
+        ]
+        return pd.DataFrame(rows)
+
+    def shown_table(self) -> pd.DataFrame:
+        rows = [(point.subjects, point.clips, len(point.repeats), str(point.score)) for point in self.points]
+        titles = [f"Training {self.unit}s", "Clips", "Repeats", self.assessment.task.metric_title]
+        return pd.DataFrame(rows, columns=titles)
+
+    def plot(self) -> bytes:
+        sizes = [point.subjects for point in self.points]
+        values, lows, highs = zip(*(point.score for point in self.points), strict=True)
+        repeats = [(point.subjects, score.value) for point in self.points for score in point.scores]
+        with canvas(7.5, 3.8) as figure:
+            axes = figure.subplots()
+            axes.plot(sizes, values, "o-", color=BLUE, label="mean of the repeats")
+            axes.plot(*zip(*repeats, strict=True), ".", color=BLUE, alpha=0.4, label="one repeat")
+            axes.fill_between(sizes, lows, highs, color=BLUE, alpha=0.12, linewidth=0, label="95% interval")
+            axes.axhline(self.assessment.headline.chance, color=GREY, linestyle=":", label="chance")
+            axes.set(xlabel=f"Training {self.unit}s", ylabel=f"Cross-validated {self.assessment.task.metric_title}")
+            axes.set(title=drawable(self.title, 70), xlim=(0, None))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+            return png(figure)
+
+    def html(self, notes: Sequence[str]) -> str:
+        method = (
+            f"All points are scored on the same clips. Each fold trains on a random subset of its {self.unit}s "
+            "that holds the smaller subsets, and each repeat draws anew. A point's score and interval are means over "
+            "its repeats. The last point is the usual cross-validation."
+        )
+        sections = [
+            Section(
+                f"The score against the number of training {self.unit}s", method, self.shown_table(), [self.plot()]
+            ),
+            Section(f"How many {self.unit}s are needed", self.sample_size),
+        ]
+        return sectioned_page(f"Learning curve: {self.title}", self.sentence, notes, sections)
