@@ -39,14 +39,21 @@ class CurveReport:
     points: Sequence[CurvePoint]
     """From the smallest to the one that trains on all."""
     unit: str
-    """What is counted: subjects, or recordings if the split doesn't go by subject."""
-    scored: int
-    """How many of them the scores rest on."""
+    """What the points count: subjects, or recordings if the split doesn't go by subject."""
     target_width: float
 
     @property
     def assessment(self) -> Assessment:
         return self.points[-1].repeats[0]
+
+    @property
+    def scored_unit(self) -> str:
+        """The interval rests on subjects wherever they are known, however the clips were split."""
+        return "subject" if self.assessment.predictions["subject"].all() else "recording"
+
+    @property
+    def scored(self) -> int:
+        return int(self.assessment.predictions["subject" if self.scored_unit == "subject" else "group"].nunique())
 
     @property
     def width(self) -> float:
@@ -68,14 +75,15 @@ class CurveReport:
 
     @property
     def sample_size(self) -> str:
-        now = f"With {count(self.scored, self.unit)} scored, the 95% interval is {self.width:.3f} wide."
+        unit = self.scored_unit
+        now = f"With {count(self.scored, unit)} scored, the 95% interval is {self.width:.3f} wide."
         if self.needed is None:
-            return f"{now} Nothing follows from that about other numbers of {self.unit}s."
+            return f"{now} Nothing follows from that about other numbers of {unit}s."
         if self.needed <= self.scored:
             return f"{now} That is within the {self.target_width:g} that you aim for."
         return (
-            f"{now} A width of {self.target_width:g} would need about {count(self.needed, self.unit)} in all. "
-            f"That assumes that the width falls with the square root of their number, that new {self.unit}s are like "
+            f"{now} A width of {self.target_width:g} would need about {count(self.needed, unit)} to be scored. "
+            f"That assumes that the width falls with the square root of their number, that new {unit}s are like "
             "these in their labels and numbers of clips, and that the score stays where it is."
         )
 
@@ -118,6 +126,6 @@ class CurveReport:
             Section(
                 f"The score against the number of training {self.unit}s", method, self.shown_table(), [self.plot()]
             ),
-            Section(f"How many {self.unit}s are needed", self.sample_size),
+            Section(f"How many {self.scored_unit}s are needed", self.sample_size),
         ]
         return sectioned_page(f"Learning curve: {self.title}", self.sentence, notes, sections)

@@ -61,8 +61,7 @@ def curve(config: Config, width: float | None = None) -> LearningCurve:
         run.log_corpus(experiment.corpus, "training")
         log_skipped(run, experiment.skipped)
         title = f"{experiment.model.short_name} on {experiment.corpus.source.title}"
-        scored = _subjects_in(pd.concat(map(folds.held_out, folds.numbers)), folds)
-        report = CurveReport(title, _points(experiment, draws), _unit(folds), scored, width)
+        report = CurveReport(title, _points(experiment, draws), _unit(folds), width)
         notes = experiment.notes + (["The test part is not used."] if folds.has_test else [])
         _log(run, report, notes)
         points = report.table().to_dict("records")
@@ -72,10 +71,6 @@ def curve(config: Config, width: float | None = None) -> LearningCurve:
 
 def _unit(folds: Folds) -> str:
     return "subject" if folds.kind == "subject" else "recording"
-
-
-def _subjects_in(clips: pd.DataFrame, folds: Folds) -> int:
-    return int(clips[_unit(folds)].nunique())
 
 
 def _draws_by_size(folds: Folds, seed: int) -> dict[int, list[_Draw]]:
@@ -108,7 +103,7 @@ def _points(experiment: Experiment, draws: dict[int, list[_Draw]]) -> list[Curve
                 assessments.append(experiment.assess(fit.predictions for fit in islice(fits, len(draw))))
                 done += len(draw)
             trained = [job.folds.training(job.fold) for job in jobs]
-            subjects = mean(_subjects_in(clips, folds) for clips in trained)
+            subjects = mean(clips[_unit(folds)].nunique() for clips in trained)
             points.append(CurvePoint(round(subjects), round(mean(map(len, trained))), assessments))
         advance(total, total)
     return points
@@ -129,7 +124,7 @@ def _log(run: Run, report: CurveReport, notes: list[str]) -> None:
     run.log_files(files)
     for point in report.points:
         run.log_metrics(point.score.metrics(f"curve_{report.assessment.task.metric}"), step=point.subjects)
-    needed = {} if report.needed is None else {f"{report.unit}s_needed": report.needed}
+    needed = {} if report.needed is None else {"subjects_needed": report.needed}
     run.log_metrics({"interval_width": report.width, "target_width": report.target_width, **needed})
     run.set_tags({"cry.split": report.assessment.split})
     run.describe(f"{report.sentence} {report.sample_size}")

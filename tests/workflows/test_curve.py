@@ -72,3 +72,11 @@ def test_a_width_that_no_interval_has_is_refused(width):
 def test_too_few_subjects_for_a_curve_are_refused():
     with pytest.raises(InputError, match="trains on only 3 subjects"):
         cry.curve(data=table_of(4), jobs=1)
+
+
+@pytest.mark.slow
+def test_a_split_by_clip_is_called_inflated_and_its_interval_still_rests_on_subjects():
+    result = cry.curve("naive_bayes", data=table_of(10), split="clip", folds=2, jobs=1)
+    assert result.points[-1]["training_recordings"] == 20
+    assert "inflated" in result.report.sentence
+    assert result.report.sample_size.startswith("With 10 subjects scored")
