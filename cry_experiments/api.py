@@ -10,7 +10,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Union
 
-from cry_experiments.workflows.report import RunReport
 from feature_store.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from cry_experiments.workflows.pairwise import PairwiseScores
     from cry_experiments.workflows.predict import Predictions
     from cry_experiments.workflows.register import Registration
+    from cry_experiments.workflows.report import RunReport
     from cry_experiments.workflows.reproduce import Reproduction
     from cry_experiments.workflows.segment import FoundCries
     from cry_experiments.workflows.select import SelectorScores

@@ -4,12 +4,12 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from benchmarks.false_verdicts import SKEWED, TWO, Shape
+from benchmarks.false_verdicts import SKEWED, TWO, Shape, one_draw
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import fit_temperature
-from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval
+from cry_experiments.evaluation.intervals import SubjectCounts, corrected_interval, difference_interval, optimism_of
 from cry_experiments.evaluation.predictions import prediction_rows
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import ClassificationScores
 
 CLASSES = ["a", "b", "c"]
 
@@ -32,42 +32,42 @@ def noisy(rows, seed=0, sharpness=1.0):
 def test_scores_are_those_of_scikit_learn():
     labels, probabilities = noisy(300)
     probabilities = probabilities.round(1)
-    found, answers = Scores(predictions(labels, probabilities)).metrics("cv"), probabilities.argmax(axis=1)
+    found, answers = ClassificationScores(predictions(labels, probabilities)).metrics(), probabilities.argmax(axis=1)
     expected = {
-        "cv_uar": metrics.balanced_accuracy_score(labels, answers),
-        "cv_accuracy": metrics.accuracy_score(labels, answers),
-        "cv_macro_f1": metrics.f1_score(labels, answers, average="macro"),
-        "cv_auc": metrics.roc_auc_score(np.eye(3)[labels], probabilities),
-        "cv_precision/b": metrics.precision_score(labels, answers, average=None)[1],
-        "cv_recall/c": metrics.recall_score(labels, answers, average=None)[2],
+        "uar": metrics.balanced_accuracy_score(labels, answers),
+        "accuracy": metrics.accuracy_score(labels, answers),
+        "macro_f1": metrics.f1_score(labels, answers, average="macro"),
+        "auc": metrics.roc_auc_score(np.eye(3)[labels], probabilities),
+        "precision/b": metrics.precision_score(labels, answers, average=None)[1],
+        "recall/c": metrics.recall_score(labels, answers, average=None)[2],
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
 def test_more_clips_of_the_same_subjects_do_not_narrow_the_interval():
     table = predictions(*noisy(60))
-    assert Scores(pd.concat([table] * 20)).uar == pytest.approx(Scores(table).uar)
+    assert ClassificationScores(pd.concat([table] * 20)).score == pytest.approx(ClassificationScores(table).score)
 
 
 def test_the_interval_covers_the_truth_and_narrows_with_subjects():
-    truth = Scores(predictions(*noisy(20_000))).uar
-    intervals = [Scores(predictions(*noisy(80, seed))).uar for seed in range(60)]
+    truth = ClassificationScores(predictions(*noisy(20_000))).score
+    intervals = [ClassificationScores(predictions(*noisy(80, seed))).score for seed in range(60)]
     assert np.mean([low <= truth.value <= high for _, low, high in intervals]) >= 0.95
     assert truth.high - truth.low < 0.04
 
 
 def test_answering_an_unscored_class_is_wrong_and_does_not_change_chance():
-    scores = Scores(predictions([0, 0, 1, 1], np.eye(3)[[0, 2, 1, 1]]))
-    assert (scores.uar.value, scores.chance, scores.confusion.shape) == (0.75, 0.5, (2, 3))
+    scores = ClassificationScores(predictions([0, 0, 1, 1], np.eye(3)[[0, 2, 1, 1]]))
+    assert (scores.score.value, scores.chance, scores.confusion.shape) == (0.75, 0.5, (2, 3))
 
 
 @pytest.mark.parametrize("shape", [Shape(6, TWO), Shape(40, SKEWED)], ids=str)
-def test_random_labels_are_rarely_above_chance(shape):
-    assert np.mean([above_chance(shape, seed)[0] for seed in range(40)]) <= 0.05
+def test_random_labels_are_rarely_one_draw(shape):
+    assert np.mean([one_draw(shape, seed)[0] for seed in range(40)]) <= 0.05
 
 
 def test_the_same_corpora_look_above_chance_when_split_by_clip():
-    assert np.mean([above_chance(Shape(30, TWO, split="clip", features=99), seed)[0] for seed in range(6)]) > 0.5
+    assert np.mean([one_draw(Shape(30, TWO, split="clip", features=99), seed)[0] for seed in range(6)]) > 0.5
 
 
 def test_a_single_answer_is_said():
@@ -93,9 +93,9 @@ def test_the_best_of_many_guessers_is_corrected_back_to_chance():
     rng, best, corrected = np.random.default_rng(0), [], []
     for _ in range(60):
         counts = rivals(rng, 60, [1 / 3] * 30)
-        winner = max(counts, key=lambda subject_counts: subject_counts.uar)
-        best.append(winner.uar)
-        corrected.append(corrected_interval(winner, counts))
+        winner = max(counts, key=lambda subject_counts: subject_counts.score)
+        best.append(winner.score)
+        corrected.append(corrected_interval(winner, optimism_of(winner, counts)))
     assert np.mean(best) > 0.45
     assert np.mean([estimate.value for estimate in corrected]) == pytest.approx(1 / 3, abs=0.02)
     assert np.mean([estimate.low > 1 / 3 for estimate in corrected]) <= 0.05
@@ -103,9 +103,9 @@ def test_the_best_of_many_guessers_is_corrected_back_to_chance():
 
 def test_a_clear_winner_or_a_lone_run_loses_nothing_and_a_better_rival_lends_nothing():
     strong, *weak = rivals(np.random.default_rng(0), 90, [0.9, 0.3, 0.3, 0.3])
-    assert corrected_interval(strong, weak) == corrected_interval(strong, []) == pytest.approx(uar_interval(strong))
-    best_of_weak = max(weak, key=lambda subject_counts: subject_counts.uar)
-    assert corrected_interval(best_of_weak, [strong, *weak]).value < best_of_weak.uar
+    assert optimism_of(strong, weak) == pytest.approx(optimism_of(strong, [])) == pytest.approx(0)
+    best_of_weak = max(weak, key=lambda subject_counts: subject_counts.score)
+    assert optimism_of(best_of_weak, [strong, *weak]) == optimism_of(best_of_weak, weak) > 0
 
 
 @pytest.mark.parametrize("subjects", [9, 60])
