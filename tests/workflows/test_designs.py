@@ -24,7 +24,7 @@ from cry_experiments.training.permutations import permuted_labels
 from feature_store.audio.files import find_audio
 from feature_store.errors import InputError
 from tests.rows import blobs
-from tests.support import clip_table, manifest_of, predictions_of
+from tests.support import clip_table, load_corpus, manifest_of, predictions_of
 
 QUICK = {"features": "mfcc", "jobs": 1}
 
