@@ -1,6 +1,7 @@
 """How a manifest's audio, or its table, becomes rows of features."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import pandas as pd
@@ -8,13 +9,17 @@ import pandas as pd
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import refuse_times_past_the_end
-from cry_experiments.data.segmentation import cut, segmenter_of
+from cry_experiments.data.segmentation import cut
 from cry_experiments.data.skipped import unusable
 from cry_experiments.data.stored import stored
 from cry_experiments.data.table_features import choose_columns, with_columns
 from feature_store.errors import InputError
 from feature_store.feature_set import FeatureSet
 from feature_store.level import Level
+from feature_store.segmenters import Segmenter
+from feature_store.segmenters.cries import Cries
+from feature_store.segmenters.detector import Detector
+from feature_store.segmenters.windows import Windows
 from feature_store.store import FeatureStore
 
 DEFAULT_FEATURES = "compare13"
@@ -34,6 +39,8 @@ class FeatureSpec:
     """The features that a stored model needs. Without them, these two have a say in a table's."""
     use_columns: tuple[str, ...] = ()
     ignore_columns: tuple[str, ...] = ()
+    detector: Detector | None = None
+    """The weights that `segmentation.detector` names, once they are read."""
 
     @classmethod
     def of(cls, config: Config, frames: str | None = None) -> Self:
@@ -50,10 +57,26 @@ class FeatureSpec:
     def feature_set(self) -> FeatureSet:
         return FeatureSet.parse(self.features or DEFAULT_FEATURES, self.framewise, self.level)
 
+    @property
+    def cry_finder(self) -> Cries:
+        if self.detector:
+            return Cries(self.detector)
+        return Cries(Detector.load(Path(self.segmentation.detector))) if self.segmentation.detector else Cries()
+
+    @property
+    def segmenter(self) -> Segmenter | None:
+        if window := self.segmentation.window:
+            return Windows(window, self.segmentation.hop or window)
+        return self.cry_finder if self.segmentation.segment == "cries" else None
+
+    def with_detector(self, detector: Detector | None) -> Self:
+        return replace(self, detector=detector or self.detector)
+
     def segmented_as(self, asked: Segmentation) -> Self:
         """Gives this spec with whatever the user has asked for in place of its own way of cutting."""
         way = asked if asked.chosen else self.segmentation
-        return replace(self, segmentation=way.segmentation.changed({"tier": asked.tier or self.segmentation.tier}))
+        kept = {"tier": asked.tier or self.segmentation.tier, "detector": asked.detector or self.segmentation.detector}
+        return replace(self, segmentation=way.segmentation.changed(kept))
 
     def extract(self, manifest: Manifest, store: FeatureStore) -> Manifest:
         """Gives the usable clips with their features. The others join those that are skipped."""
@@ -61,8 +84,11 @@ class FeatureSpec:
             return self._from_table(manifest)
         if not self.takes_audio:
             raise InputError(f"{NO_AUDIO} Give it a table with the same columns, or train on the audio.")
-        wanted, manifest = self.feature_set, cut(manifest, self.segmentation, store)
-        clips = manifest.clips.reset_index(drop=True)
+        return self.measure(cut(manifest, self.segmentation, self.segmenter, store), store)
+
+    def measure(self, manifest: Manifest, store: FeatureStore) -> Manifest:
+        """Does what `extract` does, for audio that is cut already."""
+        wanted, clips = self.feature_set, manifest.clips.reset_index(drop=True)
         found = wanted.join([stored(clips, each, store, f"Extracting {each.name}") for each in wanted.extractors])
         skipped = manifest.skipped + unusable(clips, found.unusable)
         refuse_times_past_the_end(clips, skipped)
@@ -83,7 +109,7 @@ class FeatureSpec:
     def _from_table(self, table: Manifest) -> Manifest:
         if self.features not in (None, TABLE):
             raise InputError(f"This is a table of features, and {self.features} can only be extracted from audio.")
-        if segmenter_of(self.segmentation):
+        if self.segmenter:
             raise InputError(
                 "This is a table of features, and only audio can be cut. Leave out --segment and --window."
             )

@@ -16,29 +16,28 @@ from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
 from feature_store.segmenters import EVERYWHERE, Segmenter
 from feature_store.segmenters.cries import Cries
-from feature_store.segmenters.windows import Windows
 from feature_store.store import FeatureStore
 
 LONG_SECONDS = 60
 NO_CRY = "no cry"
+NO_CRY_FOUND = f"{NO_CRY}: none was found in it"
 NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file, --segment cries or --window"
 _SHORT_FILES_TO_OPEN = 50
 
 
-def segmenter_of(segmentation: Segmentation) -> Segmenter | None:
-    if segmentation.window:
-        return Windows(segmentation.window, segmentation.hop or segmentation.window)
-    return Cries() if segmentation.segment == "cries" else None
-
-
-def cut(manifest: Manifest, segmentation: Segmentation, store: FeatureStore) -> Manifest:
-    """If any clip is a segment, each gets the `file` that it is from, and a segment's name says where."""
-    if segmenter := segmenter_of(segmentation):
+def cut(manifest: Manifest, segmentation: Segmentation, segmenter: Segmenter | None, store: FeatureStore) -> Manifest:
+    """Gives a row for each clip: the segments that the `segmenter` finds, those that are given, or whole files."""
+    if segmenter:
         manifest = _found(manifest, segmenter, store)
     elif segmentation.segment == "given" or manifest.is_segmented:
         manifest = _without_long_recordings(manifest)
     elif segmentation.segment != "none":
         manifest = _unless_mostly_long(manifest)
+    return with_segment_names(manifest)
+
+
+def with_segment_names(manifest: Manifest) -> Manifest:
+    """If any clip is a segment, each gets the `file` that it is from, and a segment's name says where."""
     clips = manifest.clips
     if "span" not in clips:
         return manifest
@@ -57,7 +56,7 @@ def _found(manifest: Manifest, segmenter: Segmenter, store: FeatureStore) -> Man
     spans = [segmenter.segments(own, within or EVERYWHERE) for own, within in zip(found.values, given, strict=True)]
     empty = [name for name, own in zip(clips["clip"], spans, strict=True) if not own]
     if isinstance(segmenter, Cries):
-        skipped += [NoCry(name, f"{NO_CRY}: none was found in it") for name in empty]
+        skipped += [NoCry(name, NO_CRY_FOUND) for name in empty]
     else:
         skipped += [PastTheEnd(name, "past the end of its recording") for name in empty]
     clips = clips.assign(span=pd.Series(spans, clips.index, object)).explode("span").dropna(subset="span")

@@ -1,6 +1,6 @@
 """Each recording's answer, from those of its clips."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -9,6 +9,7 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.data.skipped import NoCry
 from cry_experiments.evaluation.task import Task
+from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.text import count, some
 
 
@@ -17,25 +18,30 @@ class Answers:
     table: pd.DataFrame
     """`file`, `label`, `p_<class>` for each class, and `error` where a file got no label."""
     timeline: pd.DataFrame | None
-    """If the recordings were cut: `file`, `start`, `end`, `label` and `p_<class>` for each segment."""
+    """If any recording was cut: `file`, `start`, `end`, `label` and `p_<class>` for each episode or segment."""
     notes: list[str]
+    cries: pd.DataFrame | None = None
+    """The single cries of the recordings whose timeline is of episodes, in the timeline's columns."""
+    crying: dict[str, Crying] = field(default_factory=dict, repr=False)
+    """By the names of those recordings."""
 
     @classmethod
-    def of(cls, asked: Manifest, extracted: Manifest, answers: pd.DataFrame, task: Task) -> Self:
-        """`answers` has a row for each extracted clip. A recording that was cut gets their mean."""
+    def of(
+        cls, asked: Manifest, extracted: Manifest, answers: pd.DataFrame, task: Task, cryless: pd.Series | None = None
+    ) -> Self:
+        """`answers` has a row for each extracted clip. A recording that was cut gets the mean of those with a cry."""
         clips, timeline, notes = extracted.clips, None, list(extracted.notes)
+        cryless = pd.Series(False, clips.index) if cryless is None else cryless
+        files, heard = clips["file" if extracted.is_segmented else "clip"], answers[~cryless]
         if extracted.is_segmented:
             spans = [clip.span or (0, clip.seconds) for clip in clips.itertuples()]
-            timeline = clips[["file"]].join(pd.DataFrame(spans, columns=["start", "end"])).join(answers)
-            by_file = task.pooled(answers, clips["file"])
-            cryless = {
-                own.file: NO_CRY
-                for own in extracted.skipped
-                if isinstance(own, NoCry) and own.file not in by_file.index
-            }
-            by_file = pd.concat([by_file, pd.DataFrame({"label": cryless}, dtype="str")])
+            timeline = clips[["file"]].join(pd.DataFrame(spans, columns=["start", "end"]))
+            timeline = timeline.join(_with_no_cry(heard, clips.index[cryless]))
+            by_file = task.pooled(heard, files[~cryless])
         else:
-            by_file = answers.set_axis(clips["clip"])
+            by_file = heard.set_axis(files[~cryless])
+        without = pd.Index([*files[cryless], *(own.file for own in extracted.skipped if isinstance(own, NoCry))])
+        by_file = _with_no_cry(by_file, without.difference(by_file.index))
         errors = {skipped.file: skipped.reason for skipped in extracted.skipped}
         # A recording with an answer has no room in its row for a reason.
         partly = [own for own in extracted.skipped if own.file in by_file.index and not isinstance(own, NoCry)]
@@ -44,6 +50,21 @@ class Answers:
         table = pd.DataFrame({"file": list(dict.fromkeys([*asked.clips["clip"], *errors]))}).join(by_file, on="file")
         return cls(table.assign(error=table["file"].map(errors).where(table["label"].isna())), timeline, notes)
 
+    def in_episodes(self, crying: dict[str, Crying], task: Task, keep_whole: bool) -> Self:
+        """Puts episodes in the place of these recordings' pieces. The timeline's other rows stay if `keep_whole`."""
+        if self.timeline is None or not crying:
+            return self
+        timelines, cries = [self.timeline[:0]], [self.timeline[:0]]
+        for file, pieces in self.timeline.groupby("file", sort=False):
+            if file in crying:
+                pieces = pieces.sort_values("start")
+                timelines.append(crying[file].episodes(pieces, task).assign(file=file))
+                cries.append(crying[file].single_cries(pieces))
+            elif keep_whole:
+                timelines.append(pieces)
+        timeline, single = (pd.concat(own[1:] or own, ignore_index=True) for own in (timelines, cries))
+        return replace(self, timeline=timeline, cries=single, crying=crying)
+
     def timeline_of(self, file: str) -> list[dict[str, Any]]:
         own = (
             pd.DataFrame()
@@ -51,6 +72,10 @@ class Answers:
             else self.timeline[self.timeline["file"] == file].drop(columns="file")
         )
         return list(map(described, own.to_dict("records")))
+
+
+def _with_no_cry(answers: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
+    return pd.concat([answers, pd.DataFrame({"label": NO_CRY}, rows)]) if len(rows) else answers
 
 
 def described(answer: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From audio to answer. Training makes one, and `predict`, `evaluate` and the served model all run it."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,11 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
 from cry_experiments.data.segmentation import LONG_SECONDS
 from cry_experiments.pipeline.answers import Answers
+from cry_experiments.pipeline.cry_check import cut_at_cries, without_a_cry
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.pipeline.training_cries import TrainingCries
+from feature_store.segmenters.detector import Detector
 from feature_store.store import FeatureStore
 
 _AS_IN_TRAINING = Segmentation()
@@ -23,17 +27,42 @@ class Pipeline:
     spec: FeatureSpec
     predictor: Predictor
     provenance: TrainingProvenance
+    cries: TrainingCries | None = None
+    """Only a model whose training clips are cries has it. That one checks for a cry, and cuts long recordings."""
 
-    def predict(self, manifest: Manifest, store: FeatureStore, asked: Segmentation = _AS_IN_TRAINING) -> Answers:
+    @property
+    def gives_timeline(self) -> bool:
+        """Whether some recordings are cut although nobody asks for it."""
+        return bool(self.cries or self.spec.segmenter)
+
+    def with_detector(self, detector: Detector | None) -> Self:
+        """Puts another detector, if one is given, in the place of its own."""
+        return replace(self, spec=self.spec.with_detector(detector))
+
+    def predict(
+        self, manifest: Manifest, store: FeatureStore, asked: Segmentation = _AS_IN_TRAINING, any_sound: bool = False
+    ) -> Answers:
         """Gives each recording an answer or a reason. It is cut as in training, unless another way is `asked` for."""
-        spec, given = self.spec, manifest
+        spec, given, task = self.spec, manifest, self.predictor.task
         if manifest.kind == "audio":
             spec = self._spec_for(manifest, asked)
-            given = with_marks(manifest, spec.segmentation, None, self.predictor.task.classes)
+            given = with_marks(manifest, spec.segmentation, None, task.classes)
             require_marks(given, asked)
-        extracted = spec.extract(given, store)
-        answers = self.predictor.answers(extracted.features, np.arange(len(extracted.clips)))
-        return Answers.of(manifest, self._with_note_of_length(extracted, asked), answers, self.predictor.task)
+        if self.cries is None or manifest.kind == "table":
+            extracted = self._with_note_of_length(spec.extract(given, store), asked)
+            return Answers.of(manifest, extracted, self._answers(extracted), task)
+        pieces, crying = cut_at_cries(given, spec, self.cries, store, asked, any_sound)
+        extracted = spec.measure(pieces, store)
+        cryless = None if any_sound else self.without_a_cry(extracted.clips, spec, store)
+        answers = Answers.of(manifest, extracted, self._answers(extracted), task, cryless)
+        return answers.in_episodes(crying, task, keep_whole=given.is_segmented or bool(spec.segmenter))
+
+    def without_a_cry(self, clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> pd.Series:
+        """Marks those of the clips, which `spec` has extracted, that get no answer because they hold no cry."""
+        return without_a_cry(clips, spec, self.cries, store) if self.cries else pd.Series(False, clips.index)
+
+    def _answers(self, extracted: Manifest) -> pd.DataFrame:
+        return self.predictor.answers(extracted.features, np.arange(len(extracted.clips)))
 
     def _spec_for(self, manifest: Manifest, asked: Segmentation) -> FeatureSpec:
         spec = self.spec.segmented_as(asked)
@@ -47,5 +76,5 @@ class Pipeline:
             or not (extracted.clips.get("seconds", pd.Series()) > LONG_SECONDS).any()
         ):
             return extracted
-        note = "This model learnt from whole clips, so a long recording gets one answer. See --segment cries."
+        note = "This model learnt from whole clips, so a long recording gets one answer. See --window and --segment."
         return replace(extracted, notes=[*extracted.notes, note])

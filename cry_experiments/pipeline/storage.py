@@ -1,6 +1,7 @@
 """A pipeline's stored form: JSON, safetensors and skops, and no pickle."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from cry_experiments.models.base import Model, save_arrays
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.progress import warn
 from feature_store.errors import InputError, require_format
 from feature_store.feature_set import FeatureSet
+from feature_store.segmenters.detector import Detector
 
 FORMAT_VERSION = 3
 _DESCRIPTION = "classifier.json"
+_DETECTOR = "detector.safetensors"
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
@@ -36,12 +40,15 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "cutting": spec.segmentation.model_dump(),
         "extractor_settings": spec.feature_set.settings if spec.takes_audio else {},
         "feature_names": spec.names,
+        "training_cries": pipeline.cries and asdict(pipeline.cries),
         "synthetic": provenance.synthetic,
         "salt": provenance.salt,
         "seen_subjects": provenance.subjects,
         "seen_audio": provenance.audio,
     }
     predictor.save(folder)
+    if spec.segmentation.detector:
+        spec.cry_finder.detector.save(folder / _DETECTOR)
     save_arrays(provenance.peaks, folder / "seen.safetensors")
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
 
@@ -54,6 +61,7 @@ def read_pipeline(folder: Path) -> Pipeline:
     model, features = _model(stored), FeatureSet.trusted(stored["feature_set"])
     segmentation = Segmentation.parse(stored["cutting"])
     spec = FeatureSpec(features, segmentation, bool(model.frames), stored["level"], stored["feature_names"])
+    spec = spec.with_detector(Detector.load(folder / _DETECTOR) if segmentation.detector else None)
     if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.feature_set.settings):
         warn(f"The model's features were extracted with {then}, and will now be with {now}.")
     predictor = Predictor.load(folder, model, Classification(tuple(stored["classes"])), stored["temperature"])
@@ -61,7 +69,8 @@ def read_pipeline(folder: Path) -> Pipeline:
     provenance = TrainingProvenance(
         stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
     )
-    return Pipeline(spec, predictor, provenance)
+    cries = stored["training_cries"]
+    return Pipeline(spec, predictor, provenance, cries and TrainingCries(**cries))
 
 
 def _model(stored: dict[str, Any]) -> Model:
@@ -79,7 +88,7 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     seen = TrainingProvenance().with_subjects(stored["seen_subjects"])
     return (
-        {"cutting": {}}
+        {"cutting": {}, "training_cries": None}
         | stored
         | {"built_in": True, "level": "keep", "seen_subjects": seen.subjects, "salt": seen.salt}
     )

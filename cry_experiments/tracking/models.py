@@ -13,7 +13,6 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
-from cry_experiments.data.segmentation import segmenter_of
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.tracking.client import STORE, connect
@@ -33,7 +32,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
     predictor = pipeline.predictor
     spec = pipeline.spec
     outputs = [ColSpec("string", "label"), *(ColSpec("double", name) for name in predictor.task.columns)]
-    outputs += [ColSpec("string", "timeline")] if segmenter_of(spec.segmentation) else []
+    outputs += [ColSpec("string", "timeline")] if pipeline.gives_timeline else []
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
     inputs = Schema([ColSpec("string", "audio")]) if spec.takes_audio else None

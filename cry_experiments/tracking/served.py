@@ -14,7 +14,6 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.segmentation import segmenter_of
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.text import some
@@ -51,7 +50,7 @@ class ServedModel:
         table = answers.table
         for row, error in table["error"].dropna().items():
             raise BadRequestError(f"The {'audio in ' * (manifest.kind == 'audio')}row {row} is {error}.")
-        if segmenter_of(self.pipeline.spec.segmentation):
+        if self.pipeline.gives_timeline:
             table = table.assign(timeline=[json.dumps(answers.timeline_of(file)) for file in table["file"]])
         return table.drop(columns=["file", "error"]).fillna(0)
 

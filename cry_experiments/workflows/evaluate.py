@@ -8,6 +8,7 @@ import yaml
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
+from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.predictions import SHORTCUT, prediction_rows
@@ -23,6 +24,7 @@ from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.shortcuts import with_shortcuts
+from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
@@ -42,10 +44,13 @@ class Evaluation(Result):
 
 
 def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound: bool) -> Evaluation:
-    pipeline = load_pipeline(model_uri)
+    pipeline = load_pipeline(model_uri).with_detector(asked_detector(config))
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
-    corpus = load_corpus(config, pipeline.spec.segmented_as(config), feature_store(workers_for(config)))
-    clips, left_out = _unseen(corpus, pipeline, distinct_subjects)
+    store = feature_store(workers_for(config))
+    corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
+    checked = corpus.clips[:0] if any_sound else corpus.clips
+    cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
+    clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
     clips = clips.join(_shortcuts(clips, corpus, config)).assign(fold=TEST)
 
     answers = predictor.answers(corpus.features, clips.index.to_numpy())
@@ -56,7 +61,7 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     described = config.model_copy(
         update={"data": corpus.source.data, **corpus.spec.segmentation.model_dump()}
     ).options()
-    asked = {"model_uri": model_uri, "distinct_subjects": distinct_subjects}
+    asked = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
     asked |= {key: value for key, value in described.items() if key not in ("model", "split", "folds", "seed")}
     notes = corpus.all_notes(skipped) + assessment.notes()
     report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
@@ -80,7 +85,9 @@ def _shortcuts(clips: pd.DataFrame, corpus: Corpus, config: Config) -> pd.DataFr
     )
 
 
-def _unseen(corpus: Corpus, pipeline: Pipeline, distinct: bool) -> tuple[pd.DataFrame, list[Skipped]]:
+def _unseen(
+    corpus: Corpus, pipeline: Pipeline, distinct: bool, cryless: pd.Series
+) -> tuple[pd.DataFrame, list[Skipped]]:
     """The clips that the model can fairly be scored on, under its own spelling of their classes."""
     clips = corpus.clips.assign(label=pipeline.predictor.task.own_labels(corpus.clips["label"]))
     heard = pipeline.provenance.has_heard(clips, corpus.peaks)
@@ -89,9 +96,11 @@ def _unseen(corpus: Corpus, pipeline: Pipeline, distinct: bool) -> tuple[pd.Data
         "seen in training: the model was trained on this audio, or a near-copy": heard,
         "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),
         f"unknown class: the model knows {some(pipeline.predictor.task.classes, 8)}": clips["label"].isna(),
+        NO_CRY_FOUND: cryless,
     }
     kept, skipped = leave_out(clips, reasons)
     if kept["label"].nunique() < 2:
         hint = "\nIf equal subject ids are different infants, add --distinct-subjects." if (met & ~heard).any() else ""
+        hint += "\nTo score clips in which no cry is found, add --any-sound." if cryless.any() else ""
         raise InputError(f"Fewer than two classes are left to score.{count_reasons(skipped)}{hint}")
     return kept, skipped

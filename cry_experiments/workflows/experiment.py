@@ -25,6 +25,7 @@ from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import checked
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
+from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -51,6 +52,7 @@ class Experiment:
             model.device(config.device)
         connect()  # so that a fault there is met before extraction
         spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
+        spec = spec.with_detector(asked_detector(config))
         corpus = load_corpus(config, spec, feature_store(workers), partial(split_kind, config=config))
         spec = corpus.spec
         resolved = {

@@ -2,9 +2,7 @@
 
 import os
 import shlex
-from collections import Counter
 from dataclasses import dataclass
-from itertools import count as numbers
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +22,8 @@ from cry_experiments.progress import progress_bar, warn
 from cry_experiments.reports.spectrograms import spectrogram_pages
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import count, some, spreadsheet_csv
+from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.folders import empty_folder, file_stems, numbered_folder
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
 from feature_store.audio import Span, Stream
@@ -58,9 +58,9 @@ class FoundCries(Result):
 
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
-    folder, workers = _empty_folder(out), workers_for(config)
+    folder, workers = empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), workers_for(config)
     recordings = _recordings(paths)
-    found = cut(recordings, Segmentation(segment="cries"), feature_store(workers))
+    found = cut(recordings, Segmentation(segment="cries"), spec_of(config).cry_finder, feature_store(workers))
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
         warn(f"Left out {name}: {reason}")
@@ -70,7 +70,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
 
     clips = found.clips.reset_index(drop=True)
     cries = clips[["file"]].join(pd.DataFrame(list(clips["span"]), columns=["start", "end"]))
-    stems = _stems(list(readable["path"]))
+    stems = file_stems(list(readable["path"]))
     named = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
     folder.mkdir(parents=True, exist_ok=True)
     for name, manifest in {
@@ -85,17 +85,6 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
         new_run("segment", "segment").log_folder(folder)
     labelled = "label" in readable and readable["label"].replace("", None).nunique() > 1
     return FoundCries(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
-
-
-def _empty_folder(asked: str | Path | None) -> Path:
-    """Never one with files in it, which may have been corrected by ear."""
-    if asked is None:
-        names = (f"{_USUAL_FOLDER}-{number}" if number > 1 else _USUAL_FOLDER for number in numbers(1))
-        return next(Path(name).absolute() for name in names if not Path(name).exists())
-    folder = Path(asked).expanduser().absolute()
-    if folder.is_file() or any(folder.glob("*")):
-        raise InputError(f"{folder} is not empty. Give --out a new folder.")
-    return folder
 
 
 def _recordings(paths: list[Path]) -> Manifest:
@@ -130,16 +119,6 @@ def _manifest(clips: pd.DataFrame, segments: pd.DataFrame) -> pd.DataFrame:
     clips = clips.reset_index(drop=True)
     annotations = clips.drop(columns=["clip", "path", "file", "span"], errors="ignore").fillna("")
     return pd.DataFrame({"file": clips["path"].map(str)}).join([segments, annotations.loc[:, annotations.any()]])
-
-
-def _stems(recordings: list[Path]) -> dict[Path, Path]:
-    """What each one's files are named after, in folders like its own."""
-    root = os.path.commonpath([path.parent for path in recordings])
-    uses = Counter(path.with_suffix("") for path in recordings)
-    return {
-        path: (path if uses[path.with_suffix("")] > 1 else path.with_suffix("")).relative_to(root)
-        for path in recordings
-    }
 
 
 def _write_each(stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, workers: Workers) -> None:

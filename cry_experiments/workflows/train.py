@@ -11,8 +11,10 @@ from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.fit_context import ProgressEvent
+from cry_experiments.home import feature_store
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.terminal import Summary
@@ -103,8 +105,10 @@ def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, cor
     log_class_weights(run, trained.final.class_weights)
     if experiment.model.select != "none":
         log_selection(run, trained.final, corpus.feature_names)
+    pipeline = _pipeline(experiment, trained)
+    run.set_tags({"cry.checks_for_cry": str(bool(pipeline.cries)).lower()})
     try:
-        model_uri = log_pipeline(run, _pipeline(experiment, trained))
+        model_uri = log_pipeline(run, pipeline)
     except NotStorableError as error:
         model_uri, report = None, replace(report, notes=[*report.notes, f"The run has no model, because {error}."])
         run.set_tags({"cry.not_stored": str(error)[:2000]})
@@ -155,4 +159,6 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     provenance = provenance.adding(
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
-    return Pipeline(experiment.corpus.spec, predictor, provenance)
+    spec = experiment.corpus.spec
+    cries = TrainingCries.of(experiment.folds.development, spec, predictor.task, feature_store())
+    return Pipeline(spec, predictor, provenance, cries)

@@ -59,7 +59,7 @@ def test_eight_requests_at_once_in_every_form_get_the_answers_of_predict(post, m
         responses = list(threads.map(lambda clip, form: post(**form(encoded(clip))), clips, FORMS * 2))
     found = pd.DataFrame([response.json()["predictions"][0] for response in responses])
     expected = cry.predict(model_uri, *clips).table.drop(columns=["file", "error"])
-    assert len(found) == 8
+    assert list(found.pop("timeline")) == ["[]"] * 8
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_dtype=False)
 
 

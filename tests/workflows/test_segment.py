@@ -57,7 +57,8 @@ def test_memory_doesnt_grow_with_a_recordings_length(tmp_path):
         tracemalloc.stop()
         return most
 
-    assert peak(15) < 1.2 * peak(5)
+    # Decoding holds up to three stretches of 2**21 samples, which a recording of seven minutes fills.
+    assert peak(16) < 1.1 * peak(8)
 
 
 @pytest.mark.corpora
@@ -79,7 +80,10 @@ def test_a_run_scores_recordings_as_well_as_segments(run, client):
 
 
 def test_predict_and_the_served_model_give_one_timeline_or_no_cry(run, new, tmp_path):
-    pain, quiet, others = cry.predict(run.model_uri, tmp_path).as_json()
+    episodes = cry.predict(run.model_uri, tmp_path).timeline
+    np.testing.assert_allclose(episodes["end"].iloc[-1], min(new[-1, 1] + 0.5, 20), atol=0.1)
+    assert len(episodes) == 1 + (new[1:, 0] - new[:-1, 1] > 7).sum()
+    pain, quiet, others = cry.predict(run.model_uri, tmp_path, cries=True).as_json()
     timeline = pd.DataFrame(pain["timeline"])
     np.testing.assert_allclose(timeline[["start", "end"]], new, atol=0.1)
     assert pain["label"] == "pain"
@@ -91,7 +95,7 @@ def test_predict_and_the_served_model_give_one_timeline_or_no_cry(run, new, tmp_
     served = mlflow.pyfunc.load_model(run.model_uri).predict({"audio": audio})
     assert list(served["label"]) == ["pain", "no cry"]
     assert list(served["p_pain"]) == pytest.approx([pain["probabilities"]["pain"], 0])
-    assert [own["start"] for own in json.loads(served["timeline"][0])] == list(timeline["start"])
+    assert [own["start"] for own in json.loads(served["timeline"][0])] == list(episodes["start"])
     assert cry.predict(run.model_uri, tmp_path / "ward.wav").exit_status == 0
     assert len(cry.predict(run.model_uri, tmp_path / "ward.wav", window=5).timeline) == 4
 
@@ -128,7 +132,7 @@ def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(record
 
 def test_predict_follows_label_files_and_leaves_out_other_sounds(run, new, tmp_path):
     def starts(*paths, **segmentation):
-        return list(cry.predict(run.model_uri, *paths, **segmentation).timeline["start"])
+        return list(cry.predict(run.model_uri, *paths, cries=True, **segmentation).timeline["start"])
 
     (first, end), (second, later) = np.round(new[:2], 2)
     labels = f"{first}\t{end}\tcry\n{second}\t{later}\tnurse\n"

@@ -1,0 +1,86 @@
+"""What a cry model listens for before it answers: whether there is a cry, and where in a long recording."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.config import Segmentation
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.segmentation import NO_CRY_FOUND, cut, with_segment_names
+from cry_experiments.data.skipped import NoCry, unusable
+from cry_experiments.data.stored import stored
+from cry_experiments.pipeline.episodes import Crying, overlaps
+from cry_experiments.pipeline.training_cries import TrainingCries, cry_scores
+from feature_store.audio import Span
+from feature_store.segmenters import EVERYWHERE
+from feature_store.store import FeatureStore
+
+
+def cut_at_cries(
+    manifest: Manifest,
+    spec: FeatureSpec,
+    trained: TrainingCries,
+    store: FeatureStore,
+    asked: Segmentation,
+    any_sound: bool,
+) -> tuple[Manifest, dict[str, Crying]]:
+    """Cuts as `spec` says, but a long recording inside its crying. Also gives the crying of those that are so cut."""
+    way, clips = spec.segmentation, manifest.clips.reset_index(drop=True)
+    found = stored(clips[["path"]], spec.cry_finder, store, "Finding cries", in_memory=True)
+    skipped = manifest.skipped + unusable(clips, found.unusable)
+    clips = clips.drop(list(found.unusable))
+    marks = _spans(clips)
+    seconds = pd.Series([recording.seconds for recording in found.recordings], clips.index, float)
+    long = (seconds > trained.long_seconds) & marks.isna()
+    is_cut = (long & (not asked.window and asked.segment != "none")) | (way.segment == "cries")
+    cries = pd.Series(
+        [spec.cry_finder.segments(own, mark or EVERYWHERE) for own, mark in zip(found.values, marks, strict=True)],
+        clips.index,
+        object,
+    )
+    cryless = is_cut & (cries.map(len) == 0)
+    if any_sound:
+        is_cut &= ~cryless
+    else:
+        missed = cry_scores(clips[cryless & ~long], spec, store) >= trained.min_score
+        is_cut[missed.index[missed]] = False
+    skipped += [NoCry(name, NO_CRY_FOUND) for name in clips["clip"][cryless & is_cut]]
+
+    rest = Manifest(clips[~is_cut], skipped, manifest.notes)
+    rest = cut(rest, way, spec.segmenter, store) if way.window else with_segment_names(rest)
+    if not is_cut.any():
+        return rest, {}
+    whole = rest.clips if rest.is_segmented else rest.clips.assign(file=rest.clips["clip"], span=None)
+    heard = defaultdict[tuple[str, float], set[Span]](set)
+    for row in clips.index[is_cut]:
+        heard[clips["clip"][row], seconds[row]].update(cries[row])
+    crying = {name: Crying(sorted(own), float(length)) for (name, length), own in heard.items()}
+    pieces = cries[is_cut & ~cryless]
+    if way.segment != "cries":
+        pieces = (
+            clips["clip"][pieces.index].astype(object).map(lambda name: trained.pieces(crying[name], bool(way.window)))
+        )
+    parts = with_segment_names(Manifest(clips.loc[pieces.index].assign(span=pieces).explode("span"))).clips
+    return replace(rest, clips=pd.concat([whole, parts], ignore_index=True)), crying
+
+
+def without_a_cry(clips: pd.DataFrame, spec: FeatureSpec, trained: TrainingCries, store: FeatureStore) -> pd.Series:
+    """Marks the whole clips and the windows that hold no cry. Any other segment was marked or found as one."""
+    spans = _spans(clips)
+    checked = clips[spans.isna() | bool(spec.segmentation.window)]
+    files = checked[["path"]].drop_duplicates()
+    found = stored(files, spec.cry_finder, store, "Finding cries", in_memory=True)
+    cryless = clips.index.to_series().isin(checked.index)
+    rows_of = checked.groupby("path", sort=False).groups
+    for path, own in zip(np.delete(files["path"], list(found.unusable)), found.values, strict=True):
+        within = [span or EVERYWHERE for span in spans[rows_of[path]]]
+        cryless[rows_of[path]] = ~overlaps(within, spec.cry_finder.segments(own))
+    missed = cry_scores(clips[cryless & (clips.get("seconds", 0) <= trained.long_seconds)], spec, store)
+    return cryless & (missed.reindex(clips.index, fill_value=0) < trained.min_score)
+
+
+def _spans(clips: pd.DataFrame) -> pd.Series:
+    return clips["span"] if "span" in clips else pd.Series([None] * len(clips), clips.index, object)

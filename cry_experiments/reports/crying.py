@@ -1,0 +1,24 @@
+"""How much of a recording is crying, in words."""
+
+import pandas as pd
+
+from cry_experiments.pipeline.episodes import Crying
+from cry_experiments.reports.terminal import Summary
+from cry_experiments.text import clock, count
+
+
+def crying_summary(name: str, crying: Crying) -> Summary:
+    hours = crying.by_hour()
+    yield f"{name}: {crying_sentence(crying)}"
+    if len(hours) > 1:
+        titles = {"recorded_seconds": "Recorded", "crying_seconds": "Crying", "cry_unit_seconds": "Without pauses"}
+        yield pd.DataFrame({"Hour": hours["hour"], **{title: hours[key].map(clock) for key, title in titles.items()}})
+
+
+def crying_sentence(crying: Crying) -> str:
+    total = crying.by_hour().sum()
+    return (
+        f"crying for {clock(total['crying_seconds'])} of {clock(crying.seconds)} minutes "
+        f"({total['crying_seconds'] / crying.seconds:.0%}), or {clock(total['cry_unit_seconds'])} "
+        f"in {count(len(crying.cries), 'cry unit')} without the pauses between them."
+    )
