@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from praatio.textgrid import openTextgrid
 from scipy.ndimage import binary_closing, binary_opening
 from scipy.signal import resample_poly
 
+from cry_experiments.data.marks.label_files import read_marks
 from feature_store.audio import SAMPLE_RATE, Stream
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import SHIPPED_WEIGHTS, Detector
@@ -50,7 +50,10 @@ def list_clips(corpora: Path) -> pd.DataFrame:
         pd.read_csv(corpora / name / "manifest.csv", dtype={"subject": str}).assign(corpus=name, source=name)
         for name in ("cry-marks", "emodb", "esc10", "pain-cries")
     )
-    marked["marks"] = [read_marks(corpora / "cry-marks" / name) for name in marked["label_file"]]
+    marked["marks"] = [
+        [mark.span for mark in read_marks(corpora / "cry-marks" / name) or () if mark.is_plain]
+        for name in marked["label_file"]
+    ]
     fifth = pd.factorize(marked["subject"], sort=True)[0] % 5
     marked["part"] = np.array(["train", "train", "train", "validation", "test"])[fifth]
     emodb["part"] = emodb["subject"].map(EMODB_PARTS).fillna("train")
@@ -60,11 +63,6 @@ def list_clips(corpora: Path) -> pd.DataFrame:
     clips = pd.concat([marked, emodb, esc10, pain.assign(part="test")], ignore_index=True)
     clips["group"] = clips["source"].replace(dict.fromkeys(["esc10 voices", "esc10 others"], "esc10 other sounds"))
     return clips.assign(path=[corpora / clip.corpus / clip.file for clip in clips.itertuples()])
-
-
-def read_marks(path: Path) -> list[tuple[float, float]]:
-    (tier,) = openTextgrid(str(path), includeEmptyIntervals=False).tiers
-    return [(start, end) for start, end, label in tier.entries if label == "cry"]
 
 
 def loud_stretches(samples: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ class Crying:
 def overlaps(spans: Sequence[Span], cries: Sequence[Span]) -> np.ndarray:
     """Marks the spans that hold some of a cry. The cries are in order of time."""
     (starts, ends), (cry_starts, cry_ends) = (np.reshape(each, (-1, 2)).T for each in (spans, cries))
-    return np.searchsorted(cry_starts, ends) > np.searchsorted(cry_ends, starts, "right")
+    return np.asarray(np.searchsorted(cry_starts, ends) > np.searchsorted(cry_ends, starts, "right"))
 
 
 def _changes(pieces: pd.DataFrame, task: Task) -> Iterator[float]:

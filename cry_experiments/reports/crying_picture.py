@@ -1,5 +1,6 @@
 """A picture of a recording's episodes, its single cries and its crying by the hour."""
 
+from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
@@ -36,7 +37,10 @@ def _timeline(axes: Axes, rows: dict[str, list[tuple[float, float]]], crying: Cr
         (HOUR, "Hours") if crying.seconds > HOUR else (60, "Minutes") if crying.seconds > 120 else (1, "Seconds")
     )
     colours = cycle(colormaps["tab10"](range(10)))
-    drawn = [*((spans, next(colours), 0.6) for spans in rows.values()), (crying.cries, GREY, 0.1)]
+    drawn: list[tuple[Sequence[tuple[float, float]], Any, float]] = [
+        *((spans, next(colours), 0.6) for spans in rows.values()),
+        (crying.cries, GREY, 0.1),
+    ]
     for row, (spans, colour, edge) in enumerate(drawn):
         bars = [(start / unit, (end - start) / unit) for start, end in spans]
         axes.broken_barh(bars, (row - 0.35, 0.7), color=colour, linewidth=edge)  # an edge keeps a short one in sight

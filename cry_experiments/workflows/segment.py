@@ -1,8 +1,8 @@
-"""`cry segment`: finds the cries in recordings, and writes them out for correction by ear."""
+"""`cry segment`: finds cries, scores them against any marks, and writes them out for correction by ear."""
 
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,18 @@ from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.listed_segments import TIER
+from cry_experiments.data.marks.marked_cries import marked_cries
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.segmentation import cut
-from cry_experiments.data.skipped import NoCry, Skipped
+from cry_experiments.data.skipped import NoCry
+from cry_experiments.data.stored import stored
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
+from cry_experiments.evaluation.detection import detector_scores
 from cry_experiments.home import feature_store
 from cry_experiments.progress import progress_bar, warn
 from cry_experiments.reports.spectrograms import spectrogram_pages
-from cry_experiments.reports.terminal import Summary
+from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, some, spreadsheet_csv
 from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.folders import empty_folder, file_stems, numbered_folder
@@ -29,6 +32,8 @@ from cry_experiments.workflows.workers import workers_for
 from feature_store.audio import Span, Stream
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
+from feature_store.segmenters.cries import Cries
+from feature_store.store import FeatureStore
 
 _USUAL_FOLDER = "cry-segments"
 
@@ -40,6 +45,13 @@ class FoundCries(Result):
     without_a_cry: list[str]
     folder: Path
     labelled: bool
+    scores: pd.DataFrame | None = None
+    """If any recordings have marked cries: `frame_f1` and `event_f1` against them, for each detector."""
+    marked_recordings: int = 0
+    run_id: str | None = None
+    """Of the detector that was fitted, for `--detector`."""
+    verdict: str | None = None
+    """Whether that one is any better."""
 
     def as_json(self) -> list[dict[str, Any]]:
         return self.cries.to_dict("records")
@@ -51,6 +63,12 @@ class FoundCries(Result):
             yield f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all."
         if self.without_a_cry:
             yield f"No cry in {some(self.without_a_cry)}."
+        if self.scores is not None:
+            yield f"Against the marks in {count(self.marked_recordings, 'recording')}, where all else counts as no cry:"
+            yield self.scores.set_axis(["Frame F1", "Event F1"], axis=1).reset_index(names="Detector")
+        if self.verdict:
+            yield Headline(self.verdict)
+            yield f"Run {self.run_id} has it, fitted to all of the marks. To use it, add --detector {self.run_id}"
         yield f"{self.folder} has cries.csv, and a label file for each recording."
         yield "Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:"
         command = "train --data" if self.labelled else "predict --segment given MODEL_URI"
@@ -59,8 +77,9 @@ class FoundCries(Result):
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
     folder, workers = empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), workers_for(config)
-    recordings = _recordings(paths)
-    found = cut(recordings, Segmentation(segment="cries"), spec_of(config).cry_finder, feature_store(workers))
+    store, finder, listed = feature_store(workers), spec_of(config).cry_finder, list(map(_listed, paths))
+    recordings, marked = _recordings(listed), _marked(listed, config, fit)
+    found = cut(recordings, Segmentation(segment="cries"), finder, store)
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
         warn(f"Left out {name}: {reason}")
@@ -70,6 +89,28 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
 
     clips = found.clips.reset_index(drop=True)
     cries = clips[["file"]].join(pd.DataFrame(list(clips["span"]), columns=["start", "end"]))
+    labelled = "label" in readable and readable["label"].replace("", None).nunique() > 1
+    result = FoundCries(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
+    launched, run = "MLFLOW_RUN_ID" in os.environ, None  # otherwise MLflow's slow import is not needed
+    marked = marked[marked["path"].isin(readable["path"])].reset_index(drop=True)
+    if any(marked["cries"]):
+        marked, compared = _found_by_each(marked, finder, store)
+        result = replace(result, scores=detector_scores(marked["cries"], compared), marked_recordings=len(marked))
+        if fit:
+            from cry_experiments.workflows.fit_detector import fit_further
+
+            fitted = fit_further(marked, compared, finder.detector, config, store)
+            run, result = (
+                fitted.run,
+                replace(result, scores=fitted.scores, run_id=fitted.run.id, verdict=fitted.verdict),
+            )
+    elif fit or config.tier:
+        raise InputError(
+            f"{'--fit' if fit else '--tier'} needs marked cries, and these recordings have none. Put a label file "
+            "(.txt, .TextGrid or .eaf) beside each under its name, or give a manifest `start` and `end`, or "
+            "`label_file`. `cry segment` alone writes label files for you to correct."
+        )
+
     stems = file_stems(list(readable["path"]))
     named = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
     folder.mkdir(parents=True, exist_ok=True)
@@ -79,35 +120,66 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
     }.items():
         (folder / f"{name}.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
     _write_each({path: folder / stem for path, stem in stems.items()}, clips, pictures, workers)
-    if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
+    if launched:
         from cry_experiments.tracking.runs import new_run
 
-        new_run("segment", "segment").log_folder(folder)
-    labelled = "label" in readable and readable["label"].replace("", None).nunique() > 1
-    return FoundCries(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
+        (run or new_run("segment", "segment")).log_folder(folder)
+    return result
 
 
-def _recordings(paths: list[Path]) -> Manifest:
-    tables, skipped = [], list[Skipped]()
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} doesn't exist.")
-        is_corpus = path.is_dir() or path.suffix.lower() in SUFFIXES
-        listed = read_corpus(path) if is_corpus else Manifest(pd.DataFrame({"path": [path]}))
-        if listed.kind == "table":
-            raise InputError(f"{path} holds features, and cries can only be found in audio.")
-        for note in listed.notes:
-            warn(note)
-        tables.append(listed.clips.drop(columns=_given_segments(listed.clips)))
-        skipped += listed.skipped
-    if not tables:
-        raise InputError("Give at least one file or folder.")
+def _listed(path: Path) -> Manifest:
+    if not path.exists():
+        raise InputError(f"{path} doesn't exist.")
+    is_corpus = path.is_dir() or path.suffix.lower() in SUFFIXES
+    listed = read_corpus(path) if is_corpus else Manifest(pd.DataFrame({"clip": [str(path)], "path": [path]}))
+    if listed.kind == "table":
+        raise InputError(f"{path} holds features, and cries can only be found in audio.")
+    for note in listed.notes:
+        warn(note)
+    return listed
+
+
+def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
+    """Gives the recordings that have marks. Unless those are asked for, cries are found even if they are unusable."""
+    tables, notes = [pd.DataFrame(columns=["clip", "path", "cries"])], list[str]()
+    for manifest in listed:
+        try:
+            marked = marked_cries(manifest, config.tier)
+        except InputError as error:
+            if fit or config.tier:
+                raise
+            notes.append(f"The detector is not scored against these marks. {error}")
+            continue
+        if fit and len(marked.clips):
+            from cry_experiments.workflows.fit_detector import with_subjects  # torch is slow to import
+
+            marked = with_subjects(marked, config)
+        tables.append(marked.clips.filter(["clip", "path", "cries", "subject"]))
+        notes += marked.notes
+    for note in dict.fromkeys(notes):
+        warn(note)
     clips = pd.concat(tables, ignore_index=True)
+    return clips.assign(path=clips["path"].map(Path.resolve)).drop_duplicates("path")
+
+
+def _found_by_each(marked: pd.DataFrame, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Gives the recordings with their digests, and the cries found in them by the shipped detector and a given one."""
+    finders = {"shipped": Cries()} | ({} if finder == Cries() else {"given": finder})
+    found = {name: stored(marked, own, store, "Finding cries", in_memory=True) for name, own in finders.items()}
+    heard = pd.DataFrame(map(vars, found["shipped"].recordings))
+    marked = marked.assign(audio=heard["audio_sha256"], file_sha256=heard["file_sha256"])
+    return marked, pd.DataFrame({name: own.values for name, own in found.items()})
+
+
+def _recordings(listed: list[Manifest]) -> Manifest:
+    if not listed:
+        raise InputError("Give at least one file or folder.")
+    clips = pd.concat([own.clips.drop(columns=_given_segments(own.clips)) for own in listed], ignore_index=True)
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
     # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
     others = clips.columns.difference(["clip", "path"])
     clips[others] = clips[others].where(clips.groupby("path")[others].transform("nunique") == 1, "")
-    return Manifest(clips.drop_duplicates("path"), skipped)
+    return Manifest(clips.drop_duplicates("path"), [each for own in listed for each in own.skipped])
 
 
 def _given_segments(clips: pd.DataFrame) -> list[str]:

@@ -15,13 +15,16 @@ _LEAST_INTERSECTION_OVER_UNION = 0.5
 
 def frame_f1(marked: Iterable[ArrayLike], found: Iterable[ArrayLike]) -> float:
     """Returns the F1 score over frames of 10 ms. A frame belongs to a cry if its centre does."""
-    shared = total = 0
-    for pair in zip(marked, found, strict=True):
-        true, predicted = (np.ceil(_rows(spans) * _FRAME_RATE - 0.5) for spans in pair)
-        both = _covered(true) + _covered(predicted)
-        shared += both - _covered(np.concatenate([true, predicted]))
-        total += both
+    counts = [frame_counts(*pair) for pair in zip(marked, found, strict=True)]
+    shared, total = np.reshape(counts, (-1, 2)).sum(axis=0).tolist()
     return 2 * shared / total if total else np.nan
+
+
+def frame_counts(marked: ArrayLike, found: ArrayLike) -> tuple[int, int]:
+    """Returns, for one recording, the frames that are both marked and found, and the marked plus the found ones."""
+    true, predicted = (np.ceil(_rows(spans) * _FRAME_RATE - 0.5) for spans in (marked, found))
+    total = _covered(true) + _covered(predicted)
+    return total - _covered(np.concatenate([true, predicted])), total
 
 
 def event_f1(marked: Iterable[ArrayLike], found: Iterable[ArrayLike]) -> float:
