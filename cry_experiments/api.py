@@ -80,8 +80,12 @@ def _config(arguments: dict[str, Any]) -> "Config":
     )
 
 
-def _paths(arguments: Iterable[Paths]) -> list[Path]:
-    return [Path(path).expanduser() for own in arguments for path in ([own] if isinstance(own, str | Path) else own)]
+def _paths(arguments: Iterable[Any]) -> list[Any]:
+    """Gives one list of the paths, however they were grouped. A DataFrame stays as it is."""
+    listed = [
+        each for own in arguments for each in ([own] if isinstance(own, str | Path) or hasattr(own, "columns") else own)
+    ]
+    return [Path(own).expanduser() if isinstance(own, str | Path) else own for own in listed]
 
 
 @_command
@@ -242,7 +246,7 @@ def register(
 @_command
 def predict(
     model_uri: str,
-    *paths: Paths,
+    *paths: Union[Paths, "pd.DataFrame"],
     segment: Segment = None,
     window: float | None = None,
     hop: float | None = None,
@@ -251,6 +255,7 @@ def predict(
     any_sound: bool = False,
     cries: bool = False,
     out: str | Path | None = None,
+    positive: str | None = None,
     prevalence: float | None = None,
     by_subject: bool = False,
     subject_pattern: str | None = None,
@@ -273,7 +278,6 @@ def evaluate(
     distinct_subjects: bool = False,
     data: Data = None,
     label: str | None = None,
-    task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
     subject_pattern: str | None = None,
     classes: Names = None,

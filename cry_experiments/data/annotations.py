@@ -67,6 +67,13 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     )
 
 
+def subjects_of(clips: pd.DataFrame, pattern: str | None) -> pd.Series:
+    """Gives each clip's subject, or "", without asking for a label."""
+    if pattern:
+        return _one_spelling(pd.Series(take_from_names(names_of(clips), pattern, "subject"), clips.index))
+    return _one_spelling(_with_donateacry_annotations(clips).reindex(columns=["subject"])["subject"].fillna(""))
+
+
 def names_of(clips: pd.DataFrame) -> pd.Series:
     """Gives the names that the user wrote, which a table's rows may lack or share."""
     return clips["row_name"] if "row_name" in clips else clips["clip"]

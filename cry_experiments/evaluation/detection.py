@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.intervals import DRAWS, WIDENING, Estimate
+from cry_experiments.evaluation.intervals import DRAWS, SHARED_TRAINING, Estimate
 from feature_store.segmenters.metrics import event_f1, frame_counts, frame_f1
 
 
@@ -22,4 +22,4 @@ def frame_f1_difference(marked: pd.Series, found: pd.Series, reference: pd.Serie
     shared, total = (weights @ by_group).reshape(-1, 2, 2).T
     differences = np.subtract(*(2 * shared / np.maximum(total, 1)))
     value, draws = float(differences[0]), differences[1:]
-    return Estimate(value, *(value + WIDENING * (np.quantile(draws, [0.025, 0.975]) - value)).tolist())
+    return Estimate(value, *(value + SHARED_TRAINING**0.5 * (np.quantile(draws, [0.025, 0.975]) - value)).tolist())

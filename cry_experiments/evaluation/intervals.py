@@ -13,7 +13,7 @@ SHARED_TRAINING = 1.8
 """Folds share training rows, so their errors are correlated. A cross-validated variance is multiplied by this."""
 _IMAGINARY_SQUARED_ERROR = 0.2
 """Each class gets one more subject that is so far off, or one that rests on two lucky infants would seem certain."""
-_DRAWS = 2000
+DRAWS = 2000
 _MOST_JACKKNIFE_BLOCKS = 100
 
 
@@ -154,7 +154,7 @@ def optimism_of(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> float
     """
     hits = np.stack([counts.hits for counts in (chosen, *rivals) if counts.score <= chosen.score])
     subjects = len(chosen.clips)
-    drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), _DRAWS).astype(float)
+    drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), DRAWS).astype(float)
     drawn_clips = np.maximum(drawn @ chosen.clips, 1e-12)
     winners = np.argmax([(drawn @ candidate / drawn_clips).sum(axis=1) for candidate in hits], axis=0)
     wins = np.stack([(drawn == 0)[winners == candidate].sum(axis=0) for candidate in range(len(hits))])

@@ -42,6 +42,11 @@ class Classification:
         return [f"p_{name}" for name in self.classes]
 
     @property
+    def output_types(self) -> dict[str, str]:
+        """The columns of an answer, with their types in MLflow."""
+        return {"label": "string"} | dict.fromkeys(self.columns + [HOW_OFTEN_RIGHT] * bool(self.reliability), "double")
+
+    @property
     def recorded(self) -> dict[str, Any]:
         """What a table of predictions keeps of this task in each row."""
         return {name: value for name in ("positive", "threshold") if (value := getattr(self, name)) is not None}
@@ -59,6 +64,8 @@ class Classification:
         if positive and folded(positive) not in spelling:
             raise unknown("class for --positive", positive, self.classes)
         positive = spelling[folded(positive)] if positive else self.positive
+        if prevalence is not None and not 0 < prevalence < 1:
+            raise InputError(f"--prevalence is {prevalence}. Give a share between 0 and 1.")
         if self.threshold is not None and positive != self.positive:
             raise InputError(f"The threshold is for '{self.positive}'. Leave out --positive.")
         if prevalence and not positive:
@@ -107,6 +114,10 @@ class Regression:
     columns = ()
 
     @property
+    def output_types(self) -> dict[str, str]:
+        return {"label": "double"}
+
+    @property
     def recorded(self) -> dict[str, Any]:
         return {"baseline": self.mean}
 
@@ -134,6 +145,14 @@ class Regression:
 
 
 Task = Classification | Regression
+
+
+def task_from(stored: dict[str, Any]) -> Task:
+    """Undoes `dataclasses.asdict`."""
+    if "mean" in stored:
+        return Regression(**stored)
+    reliability = stored.get("reliability") and Reliability(**stored["reliability"])
+    return replace(Classification(**stored), classes=tuple(stored["classes"]), reliability=reliability)
 
 
 def task_for(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:

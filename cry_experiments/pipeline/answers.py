@@ -81,5 +81,5 @@ def _with_no_cry(answers: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
 def described(answer: dict[str, Any]) -> dict[str, Any]:
     """With its probabilities under one key, as JSON gives them."""
     probabilities = {key[2:]: value for key, value in answer.items() if key.startswith("p_")}
-    rest = {key: value for key, value in answer.items() if not key.startswith("p_")}
+    rest = {key: None if pd.isna(value) else value for key, value in answer.items() if not key.startswith("p_")}
     return rest | {"probabilities": probabilities if sum(probabilities.values()) > 0 else None}

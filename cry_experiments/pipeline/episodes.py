@@ -77,12 +77,12 @@ def overlaps(spans: Sequence[Span], cries: Sequence[Span]) -> np.ndarray:
 
 def _changes(pieces: pd.DataFrame, task: Task) -> Iterator[float]:
     """Yields the times at which one lasting answer gives way to another, by binary segmentation."""
-    centres, values = _centres(pieces).to_numpy(), pieces[task.columns].to_numpy()
+    centres, values = _centres(pieces).to_numpy(), pieces[list(task.columns)].to_numpy()
     before, times = np.arange(1, len(pieces)), (centres[:-1] + centres[1:]) / 2
     lasting = (np.minimum(before, before[::-1]) >= _MIN_PIECES_OF_A_CLASS) & (
         np.minimum(times - pieces["start"].min(), pieces["end"].max() - times) >= _MIN_SECONDS_OF_A_CLASS
     )
-    if not lasting.any():
+    if not lasting.any() or not task.classes:
         return
     explained = (np.cumsum(values - values.mean(axis=0), axis=0)[:-1] ** 2).sum(axis=1) / (before * before[::-1])
     best = int(np.where(lasting, explained, -1).argmax())

@@ -39,6 +39,10 @@ class Pipeline:
         """Puts another detector, if one is given, in the place of its own."""
         return replace(self, spec=self.spec.with_detector(detector))
 
+    def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
+        task = self.predictor.task.screening_for(positive, prevalence)
+        return replace(self, predictor=replace(self.predictor, task=task))
+
     def predict(
         self, manifest: Manifest, store: FeatureStore, asked: Segmentation = _AS_IN_TRAINING, any_sound: bool = False
     ) -> Answers:

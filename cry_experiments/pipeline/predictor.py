@@ -28,7 +28,7 @@ class Predictor:
         """Gives the task's answer for each of these rows."""
         pieces = (self.preprocessor(features[rows[block]]) for block in in_blocks(len(rows), _ROWS_AT_ONCE))
         outputs = [self.model.logits(self.weights, piece) for piece in pieces] or [
-            np.empty((0, len(self.task.columns)))
+            np.empty((0, len(self.task.classes) or 1))
         ]
         return self.task.answers(np.concatenate(outputs).astype(np.float64) / self.temperature)
 

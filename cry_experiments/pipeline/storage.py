@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.evaluation.task import Classification
+from cry_experiments.evaluation.task import task_from
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -33,7 +33,7 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "model": predictor.model.short_name,
         "built_in": predictor.model.name in model_names(),
         "settings": predictor.model.settings,
-        "classes": predictor.task.classes,
+        "task": asdict(predictor.task),
         "temperature": predictor.temperature,
         "feature_set": spec.features,
         "level": spec.level,
@@ -64,7 +64,7 @@ def read_pipeline(folder: Path) -> Pipeline:
     spec = spec.with_detector(Detector.load(folder / _DETECTOR) if segmentation.detector else None)
     if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.feature_set.settings):
         warn(f"The model's features were extracted with {then}, and will now be with {now}.")
-    predictor = Predictor.load(folder, model, Classification(tuple(stored["classes"])), stored["temperature"])
+    predictor = Predictor.load(folder, model, task_from(stored["task"]), stored["temperature"])
     peaks = load_file(folder / "seen.safetensors")
     provenance = TrainingProvenance(
         stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
@@ -90,5 +90,6 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
     return (
         {"cutting": {}, "training_cries": None}
         | stored
+        | {"task": {"classes": stored["classes"]}}
         | {"built_in": True, "level": "keep", "seen_subjects": seen.subjects, "salt": seen.salt}
     )

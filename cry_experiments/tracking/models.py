@@ -10,7 +10,7 @@ from pathlib import Path
 import mlflow
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -31,11 +31,13 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
     """Returns the model's URI. Raises NotStorableError before anything is logged."""
     predictor = pipeline.predictor
     spec = pipeline.spec
-    outputs = [ColSpec("string", "label"), *(ColSpec("double", name) for name in predictor.task.columns)]
+    outputs = [ColSpec(kind, name) for name, kind in predictor.task.output_types.items()]
     outputs += [ColSpec("string", "timeline")] if pipeline.gives_timeline else []
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
     inputs = Schema([ColSpec("string", "audio")]) if spec.takes_audio else None
+    # MLflow wants a default for each parameter, so 0 stands for the training corpus's prevalence.
+    parameters = [ParamSpec("positive", "string", ""), ParamSpec("prevalence", "double", 0.0)]
     # A local version such as `+cpu` is on no package index.
     extracting = spec.feature_set.requirements if spec.takes_audio else []
     needed = dict.fromkeys([*_REQUIREMENTS, *extracting, *predictor.model.requirements])
@@ -58,7 +60,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
             data_path=str(Path(scratch, _FOLDER)),
             code_paths=[str(code)],
             pip_requirements=pins,
-            signature=ModelSignature(inputs, Schema(outputs)),  # type: ignore[arg-type]
+            signature=ModelSignature(inputs, Schema(outputs), ParamSchema(parameters)),  # type: ignore[arg-type]
             metadata={"cry_format_version": FORMAT_VERSION},
         )
     run.set_tags({"cry.model_id": model_id})

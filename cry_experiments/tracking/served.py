@@ -6,6 +6,7 @@ import json
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,13 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
+from cry_experiments.evaluation.task import Task
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.text import some
 from cry_experiments.tracking.request_limit import too_much_audio
 from feature_store.audio import declared_seconds
+from feature_store.errors import InputError
 from feature_store.store import FeatureStore
 
 MAX_REQUEST_BYTES = 256 * 2**20
@@ -41,18 +44,24 @@ class ServedModel:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
 
-    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        try:
+            pipeline = self.pipeline.screening_for(
+                *((params or {}).get(key) or None for key in ("positive", "prevalence"))
+            )
+        except InputError as error:
+            raise BadRequestError(str(error).replace("--", "the parameter ")) from error
         # The audio and its features last only as long as the request.
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             manifest = self._audio(model_input, folder) if self.pipeline.spec.takes_audio else self._table(model_input)
-            answers = self.pipeline.predict(manifest, FeatureStore(folder / "features"))
+            answers = pipeline.predict(manifest, FeatureStore(folder / "features"))
         table = answers.table
-        for row, error in table["error"].dropna().items():
-            raise BadRequestError(f"The {'audio in ' * (manifest.kind == 'audio')}row {row} is {error}.")
+        for row, reason in table["error"].dropna().items():
+            raise BadRequestError(f"The {'audio in ' * (manifest.kind == 'audio')}row {row} is {reason}.")
         if self.pipeline.gives_timeline:
             table = table.assign(timeline=[json.dumps(answers.timeline_of(file)) for file in table["file"]])
-        return table.drop(columns=["file", "error"]).fillna(0)
+        return _without_nan(table.drop(columns=["file", "error"]), pipeline.predictor.task)
 
     def _audio(self, model_input: pd.DataFrame, folder: Path) -> Manifest:
         clips = list(model_input.iloc[:, 0])
@@ -84,6 +93,15 @@ class ServedModel:
         _check_rows(len(features))
         clips = pd.DataFrame({"clip": map(str, range(len(features))), "position": range(len(features)), "row_name": ""})
         return Manifest(clips, kind="table", features=features, feature_names=names)
+
+
+def _without_nan(answers: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """JSON has no NaN. Without a cry, the probabilities are 0, and a numeric label is null."""
+    answers = answers.fillna(dict.fromkeys(task.columns, 0))
+    if not task.classes:
+        answers["label"] = pd.to_numeric(answers["label"], errors="coerce")
+    lacking = answers.loc[:, answers.isna().any()]
+    return answers.assign(**lacking.astype(object).where(lacking.notna(), None))
 
 
 def _check_rows(rows: int) -> None:

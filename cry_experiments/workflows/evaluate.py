@@ -8,6 +8,7 @@ import yaml
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
+from cry_experiments.data.numeric_labels import classes_or_all
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment, Verdict
@@ -45,6 +46,8 @@ class Evaluation(Result):
 
 def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound: bool) -> Evaluation:
     pipeline = load_pipeline(model_uri).with_detector(asked_detector(config))
+    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     store = feature_store(workers_for(config))
     corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
@@ -55,8 +58,9 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
 
     answers = predictor.answers(corpus.features, clips.index.to_numpy())
     verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
-    predictions = prediction_rows(clips, "test", answers, predictor.task.columns)
-    assessment = Assessment(predictions, "subject" if verifiable else "given", doubt=doubt_about(corpus, config))
+    predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
+    doubt = doubt_about(corpus, config)
+    assessment = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)
     skipped = corpus.skipped + left_out
     described = config.model_copy(
         update={"data": corpus.source.data, **corpus.spec.segmentation.model_dump()}
@@ -78,7 +82,12 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
 
 def _shortcuts(clips: pd.DataFrame, corpus: Corpus, config: Config) -> pd.DataFrame:
     """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
-    numbers = stratified_group_kfold(clips["label"], clips["group"], min(USUAL_FOLDS, clips["group"].nunique())) + 1
+    numbers = (
+        stratified_group_kfold(
+            classes_or_all(clips["label"]), clips["group"], min(USUAL_FOLDS, clips["group"].nunique())
+        )
+        + 1
+    )
     folds = Folds("subject", clips.assign(fold=numbers, scored=True), sorted(set(numbers)), [], [])
     return (with_shortcuts(folds, corpus, config) if len(folds.numbers) > 1 else folds).clips.filter(
         regex=f"^{SHORTCUT}"
@@ -102,5 +111,5 @@ def _unseen(
     if kept["label"].nunique() < 2:
         hint = "\nIf equal subject ids are different infants, add --distinct-subjects." if (met & ~heard).any() else ""
         hint += "\nTo score clips in which no cry is found, add --any-sound." if cryless.any() else ""
-        raise InputError(f"Fewer than two classes are left to score.{count_reasons(skipped)}{hint}")
+        raise InputError(f"Fewer than two different labels are left to score.{count_reasons(skipped)}{hint}")
     return kept, skipped

@@ -1,6 +1,5 @@
 """`cry predict`: audio in, probabilities out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,17 +7,9 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.config import Config
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.given_segments import (
-    names_segments,
-    segment_columns,
-)
-from cry_experiments.data.other_files import other_files, other_files_notes
-from cry_experiments.data.readers import read_corpus, table_folder
-from cry_experiments.data.readers.table import accepts as accepts_as_table
+from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.data.skipped import Skipped
-from cry_experiments.data.tables import SUFFIXES
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Task
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.progress import warn
@@ -31,8 +22,6 @@ from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.folders import empty_folder, file_stems
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
-from feature_store.audio import find_audio
-from feature_store.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -40,6 +29,8 @@ class Predictions(Answers, Result):
     folder: Path | None = None
     """Where the tables and the pictures were written."""
     checks_for_cry: bool = field(default=False, repr=False)
+    by_subject: pd.DataFrame | None = None
+    """If it was asked for: `subject`, the number of its `recordings` with an answer, and their pooled answer."""
 
     @property
     def exit_status(self) -> int:
@@ -52,6 +43,9 @@ class Predictions(Answers, Result):
         return pd.concat(hours, names=["file"]).reset_index("file").reset_index(drop=True) if hours else pd.DataFrame()
 
     def as_json(self) -> list[dict[str, Any]]:
+        return self._of_files() if self.by_subject is None else list(map(described, self.by_subject.to_dict("records")))
+
+    def _of_files(self) -> list[dict[str, Any]]:
         return [
             {"file": row["file"], "label": None, "probabilities": None, "error": error}
             if pd.notna(error := row.pop("error"))
@@ -60,19 +54,28 @@ class Predictions(Answers, Result):
         ]
 
     def as_csv(self) -> str:
+        if self.by_subject is not None:
+            return spreadsheet_csv(self.by_subject)
         timed = [] if self.timeline is None else [self.timeline]
         by_file = pd.concat([*timed, self.table], ignore_index=True).groupby("file", sort=False)
         return spreadsheet_csv(pd.concat(own for _, own in by_file))
 
     def summary(self) -> Summary:
         rows = []
-        for entry in self.as_json():
-            rows.append((entry["file"], entry["label"] or "none", _likeliest(entry)))
+        for entry in self._of_files():
+            rows.append({"File": entry["file"]} | _answer_cells(entry))
             for segment in entry.get("timeline", []):
                 rows.append(
-                    (f"  {clock(segment['start'])} to {clock(segment['end'])}", segment["label"], _likeliest(segment))
+                    {"File": f"  {clock(segment['start'])} to {clock(segment['end'])}"} | _answer_cells(segment)
                 )
-        yield pd.DataFrame(rows, columns=["File", "Label", "Probabilities"])
+        yield pd.DataFrame(rows).fillna("")
+        if HOW_OFTEN_RIGHT in self.table:
+            yield "How often right: the share of such answers that were right on subjects that the model hadn't heard."
+        if self.by_subject is not None:
+            yield pd.DataFrame(
+                {"Subject": own["subject"], "Recordings": own["recordings"]} | _answer_cells(own)
+                for own in self.as_json()
+            ).fillna("")
         for file, crying in self.crying.items():
             yield from crying_summary(file, crying) if crying.cries else ()
         if (self.table["label"] == NO_CRY).any() and self.checks_for_cry:
@@ -91,7 +94,7 @@ class Predictions(Answers, Result):
 
     def write(self, folder: Path) -> None:
         """Writes the tables as CSV files, and a picture of each recording that was cut into episodes."""
-        tables = {"answers": self.table, "timeline": self.timeline, "cries": self.cries}
+        tables = {"answers": self.table, "timeline": self.timeline, "cries": self.cries, "by_subject": self.by_subject}
         folder.mkdir(parents=True, exist_ok=True)
         for name, table in (tables | {"by_hour": self.by_hour if self.crying else None}).items():
             if table is not None:
@@ -109,7 +112,7 @@ class Predictions(Answers, Result):
 
 def predict(
     model_uri: str,
-    paths: list[Path],
+    paths: list[Path | pd.DataFrame],
     config: Config,
     *,
     any_sound: bool,
@@ -120,20 +123,13 @@ def predict(
     name_launcher("predict")
     folder = empty_folder(out) if out else None
     pipeline = load_pipeline(model_uri).with_detector(asked_detector(config))
-    segmentation = pipeline.spec.segmented_as(config).segmentation
-    manifests, failures = list[Manifest](), list[Skipped]()
-    for path in paths:
-        try:
-            is_table = not pipeline.spec.takes_audio and (path.suffix.lower() in SUFFIXES or table_folder.accepts(path))
-            manifests.append(
-                read_corpus(path, None) if is_table else _audio_at(path, segmentation.chosen or bool(config.tier))
-            )
-        except InputError as error:
-            failures.append(Skipped(str(path), str(error)))
-    if not manifests:
-        raise InputError(" ".join(reason for _, reason in failures) or "Give at least one file or folder.")
+    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    by_subject = by_subject or bool(config.subject_pattern)
+    is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
+    manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
+    subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
     store = feature_store(workers_for(config))
-    answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in _in_batches(manifests)]
+    answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
     notes = [note for each in answers for note in each.notes]
     notes += [
         "This model learnt from synthetic cries: its answers say nothing about real ones."
@@ -145,7 +141,8 @@ def predict(
         warn(note)
     failed = [pd.DataFrame(failures, columns=["file", "error"])] if failures else []
     table = pd.concat([each.table for each in answers] + failed, ignore_index=True)
-    result = Predictions(table, audio.timeline, notes, audio.cries, audio.crying, folder, bool(pipeline.cries))
+    pooled = None if subjects is None else _by_subject(table, subjects, pipeline.predictor.task)
+    result = Predictions(table, audio.timeline, notes, audio.cries, audio.crying, folder, bool(pipeline.cries), pooled)
     if folder:
         result.write(folder)
     if cries and audio.timeline is not None and audio.cries is not None:
@@ -154,32 +151,20 @@ def predict(
     return result
 
 
-def _in_batches(manifests: list[Manifest]) -> Iterator[Manifest]:
-    """Gives each table, and then all of the audio as one, so that the workers start once."""
-    yield from (own for own in manifests if own.kind == "table")
-    if audio := [own for own in manifests if own.kind == "audio"]:
-        clips = pd.concat([own.clips for own in audio]).fillna("").drop_duplicates()
-        yield Manifest(
-            clips, [each for own in audio for each in own.skipped], [each for own in audio for each in own.notes]
-        )
+def _by_subject(table: pd.DataFrame, subjects: pd.Series, task: Task) -> pd.DataFrame:
+    """Pools the recordings that got an answer. How often single clips were right says nothing of subjects."""
+    owner = table["file"].map(subjects).rename("subject")
+    answered = table[table["label"].notna() & (table["label"] != NO_CRY)].infer_objects()
+    pooled = task.pooled(answered, owner[answered.index]).drop(columns=HOW_OFTEN_RIGHT, errors="ignore")
+    recordings = owner[answered.index].value_counts().reindex(owner.dropna().unique(), fill_value=0)
+    return recordings.to_frame("recordings").join(pooled).reset_index(names="subject")
 
 
-def _audio_at(path: Path, is_cut: bool) -> Manifest:
-    """With a manifest's columns, if it says where the segments are. Its labels play no part."""
-    files = find_audio(path) if path.is_dir() else [] if path.suffix.lower() in SUFFIXES else [path]
-    if (is_cut or not files) and accepts_as_table(path):
-        manifest = read_corpus(path, None)
-        clips = manifest.clips
-        if manifest.kind == "table":
-            raise InputError(f"{path} holds features, and this model takes audio.")
-        if names_segments(clips) or not files:
-            return replace(manifest, clips=clips[["path", *segment_columns(clips)]].assign(clip=clips["path"].map(str)))
-    if not files:
-        raise InputError(f"There is no audio in {path}.")
-    notes = other_files_notes(other_files(path, [*files, *path.glob("manifest.*")])) if path.is_dir() else []
-    return Manifest(pd.DataFrame({"clip": map(str, files), "path": map(Path.absolute, files)}), notes=notes)
-
-
-def _likeliest(entry: dict[str, Any]) -> str:
-    ranked = sorted((entry["probabilities"] or {}).items(), key=lambda item: -item[1])
-    return entry.get("error") or ", ".join(f"{name} {probability:.2f}" for name, probability in ranked)
+def _answer_cells(entry: dict[str, Any]) -> dict[str, str]:
+    label, ranked = entry["label"], sorted((entry["probabilities"] or {}).items(), key=lambda item: -item[1])
+    cells = {"Label": f"{label:.4g}" if isinstance(label, float) else label or "none"}
+    if entry.get(HOW_OFTEN_RIGHT) is not None:
+        cells["How often right"] = f"{entry[HOW_OFTEN_RIGHT]:.0%}"
+    if entry.get("error") or ranked:
+        cells["Probabilities"] = entry.get("error") or ", ".join(f"{name} {share:.2f}" for name, share in ranked)
+    return cells

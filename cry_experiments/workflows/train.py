@@ -180,11 +180,10 @@ def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, f
 
 def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     start = experiment.start
-    predictor = replace(trained.predictor, task=trained.predictor.task.screening_for(experiment.config.positive))
     provenance = start.provenance if start else TrainingProvenance()
     provenance = provenance.adding(
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
     spec = experiment.corpus.spec
-    cries = TrainingCries.of(experiment.folds.development, spec, predictor.task, feature_store())
-    return Pipeline(spec, predictor, provenance, cries)
+    cries = TrainingCries.of(experiment.folds.development, spec, trained.predictor.task, feature_store())
+    return Pipeline(spec, trained.predictor, provenance, cries).screening_for(experiment.config.positive)

@@ -12,6 +12,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 import cry_experiments as cry
 from cry_experiments.config import Config
+from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import task_for
 from cry_experiments.fit_context import FitContext
@@ -35,7 +36,7 @@ def table_of(label, subjects=40, clips=6, signal=1.0, seed=0):
     voices = rng.normal(size=(subjects, 6))
     values = np.repeat(label(signal * voices[:, 0] + 0.3 * rng.normal(size=subjects)), clips)
     features = np.repeat(voices, clips, axis=0) + 0.3 * rng.normal(size=(subjects * clips, 6))
-    features[:, 1] += features[:, 0]
+    features[:, :3] = features[:, :3] @ np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]])  # no one column tells it
     return pd.DataFrame(features, columns=list("abcdef")).assign(label=values, subject=np.arange(len(values)) // clips)
 
 
@@ -58,11 +59,17 @@ def test_a_threshold_reaches_its_sensitivity_and_is_the_stored_models(screened, 
     answers = cry.predict(screened.model_uri, clips, jobs=1).table
     served = mlflow.pyfunc.load_model(screened.model_uri).predict({"audio": [clip.read_bytes() for clip in clips]})
     assert list(served["label"]) == list(answers["label"])
-    assert (
-        list(answers["label"] == "pain")
-        == list(answers["p_pain"] >= metrics["threshold"])
-        != list(answers["p_pain"] > 0.5)
-    )
+
+
+def test_the_served_model_answers_by_its_threshold_and_not_by_the_likeliest_class():
+    table = table_of(lambda values: np.where(values > 0, "ill", "well"), signal=0.3)
+    run = cry.train("linear_svc", data=table, positive="ill", sensitivity=0.95, jobs=1)
+    served = mlflow.pyfunc.load_model(run.model_uri).predict(table)
+    assert list(served["label"] == "ill") == list(served["p_ill"] >= run.metrics["threshold"])
+    assert (served["label"] == "ill").sum() > (served["p_ill"] > 0.5).sum() + 20
+    others = table_of(lambda values: np.where(values > 0, "ill", "well"), signal=0.3, seed=1)
+    scored = cry.evaluate(run.model_uri, data=others, distinct_subjects=True).metrics
+    assert scored["test_sensitivity"] > 0.8 > scored["test_specificity"]
 
 
 def test_a_folds_threshold_owes_nothing_to_its_own_clips():
@@ -104,8 +111,9 @@ def test_one_subject_or_one_site_is_left_out_and_subjects_are_scored(cries):
     by_site = cry.train("linear_svc", data=table.assign(Site=table["subject"] % 3), group="site", jobs=1)
     cv = by_site.report.assessment.parts["cv"].predictions
     assert (cv["fold"].nunique(), cv.groupby("fold")["metadata/site"].nunique().max()) == (3, 1)
-    answers = cry.predict(by_site.model_uri, table, by_subject=True).table
+    answers = cry.predict(by_site.model_uri, table, by_subject=True).by_subject
     assert list(answers["subject"]) == list(map(str, range(12)))
+    assert (answers["label"].to_numpy() == table["label"][::6]).mean() > 0.7
 
 
 def test_permutations_keep_the_design_and_give_a_p_value():
@@ -154,6 +162,8 @@ def test_a_numeric_target_is_swept_compared_registered_and_served(experiment):
     assert cry.register(name=experiment, experiment=experiment).aliases == ["champion"]
     served = mlflow.pyfunc.load_model(f"models:/{experiment}@champion").predict(table)
     assert r2_score(table["label"], served["label"]) > 0.7
+    scored = cry.evaluate(f"models:/{experiment}@champion", data=table_of(weeks, seed=1), distinct_subjects=True)
+    assert (scored.verdict, scored.metrics["test_r2"] > 0.6) == ("above_chance", True)
 
 
 def test_a_number_that_is_random_for_each_subject_is_chance_however_well_clips_are_told():
@@ -174,6 +184,13 @@ def test_a_short_scale_in_a_manifest_is_regression_when_asked_and_takes_audio(cr
     assert "add --task regression" in load_corpus(manifest).notes[0]
     run = cry.train("linear_svc", data=manifest, task="regression", **QUICK)
     assert cry.predict(run.model_uri, cries / "pain").table["label"].mean() > 5
+    write_wav(tmp_path / "hum.wav", 0.1 * np.sin(np.arange(16000) / 20))
+    audio = [path.read_bytes() for path in (tmp_path / "hum.wav", find_audio(cries / "pain")[0])]
+    served = mlflow.pyfunc.load_model(run.model_uri).predict({"audio": audio})["label"]
+    assert (served[0], served[1] > 4) == (None, True)
+    by_subject = cry.predict(run.model_uri, manifest, tmp_path / "hum.wav", subject_pattern="^(.)")
+    by_subject.show()
+    assert by_subject.by_subject["recordings"].sum() == len(by_subject.table) - 1
     with pytest.raises(InputError, match="knn can't do regression"):
         cry.train("knn", data=manifest, task="regression", **QUICK)
 
