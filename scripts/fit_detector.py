@@ -16,6 +16,7 @@ from scipy.ndimage import binary_closing, binary_opening
 from scipy.signal import resample_poly
 
 from cry_experiments.data.marks.label_files import read_marks
+from cry_experiments.data.marks.mark import CRY
 from feature_store.audio import SAMPLE_RATE, Stream
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import SHIPPED_WEIGHTS, Detector
@@ -51,7 +52,7 @@ def list_clips(corpora: Path) -> pd.DataFrame:
         for name in ("cry-marks", "emodb", "esc10", "pain-cries")
     )
     marked["marks"] = [
-        [mark.span for mark in read_marks(corpora / "cry-marks" / name) or () if mark.is_plain]
+        [mark.span for mark in read_marks(corpora / "cry-marks" / name) or () if mark.text == CRY]
         for name in marked["label_file"]
     ]
     fifth = pd.factorize(marked["subject"], sort=True)[0] % 5

@@ -71,7 +71,7 @@ def fit_further(
             out_of_fold |= {row: finder.find(Stream(path)) for row, path in held_out["path"].items()}
         log_detector(run, fitted_to(recordings))
 
-        compared = found.assign(**{_FITTED: pd.Series(out_of_fold, dtype=object)})
+        compared = found.loc[recordings.index].assign(**{_FITTED: pd.Series(out_of_fold, dtype=object)})
         scores, verdict = detector_scores(recordings["cries"], compared), _verdict(recordings, compared)
         for name, own in scores.rename({_FITTED: "cv"}).iterrows():
             run.log_metrics(own.add_prefix(f"{name}_").to_dict())
@@ -103,7 +103,7 @@ def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -
 
 
 def _verdict(recordings: pd.DataFrame, found: pd.DataFrame) -> str:
-    found, start = found.loc[recordings.index], found.columns[-2]
+    start = found.columns[-2]
     ahead = frame_f1_difference(recordings["cries"], found[_FITTED], found[start], recordings["group"])
     subjects = recordings["group"].nunique()
     few = subjects < _SUBJECTS_FOR_AN_INTERVAL

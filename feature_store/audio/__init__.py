@@ -107,7 +107,8 @@ class Stream:
                     stretch, held, count = np.concatenate(held), [], 0
                     yield stretch
         if held:
-            yield np.concatenate(held)
+            stretch, held = np.concatenate(held), []  # or its frames would be held beside it
+            yield stretch
 
 
 def in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:

@@ -87,12 +87,14 @@ def test_fitting_needs_marks_of_two_subjects(marked, tmp_path):
 @pytest.mark.slow
 def test_a_fitted_detector_is_a_run_that_other_commands_use(marked, client, tmp_path, monkeypatch):
     monkeypatch.setattr("cry_experiments.workflows.fit_detector.STEPS", 4)
-    result = segment(tmp_path / "ward", fit=True, subject_pattern="^(.)_")
+    mark(tmp_path / "ward" / "c_1.txt", marked["c_1"], "cry")
+    result = segment(tmp_path / "ward", fit=True, folds=2, subject_pattern="^(.)_")
+    assert (result.scores > 0.9).all(axis=None)
     assert list(result.scores.index) == ["shipped", "fitted, out of fold"]
     assert "is better" not in result.verdict
     assert client.get_run(result.run_id).data.metrics["cv_frame_f1"] == result.scores["frame_f1"].iloc[1]
     folds = pd.read_csv(client.download_artifacts(result.run_id, "folds.csv", tmp_path))
-    assert folds["fold"].nunique() == folds["subject"].nunique() == 2
+    assert (folds["fold"].nunique(), folds["subject"].nunique()) == (2, 3)
     fitted = detector_of_run(result.run_id)
     assert fitted != shipped_detector()
     assert list(segment(tmp_path / "ward", detector=result.run_id).scores.index) == ["shipped", "given"]

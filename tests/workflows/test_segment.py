@@ -57,8 +57,7 @@ def test_memory_doesnt_grow_with_a_recordings_length(tmp_path):
         tracemalloc.stop()
         return most
 
-    # Decoding holds up to three stretches of 2**21 samples, which a recording of seven minutes fills.
-    assert peak(16) < 1.1 * peak(8)
+    assert peak(15) < 1.2 * peak(5)
 
 
 @pytest.mark.corpora
