@@ -6,7 +6,6 @@ import pandas as pd
 
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Conflicting
 from cry_experiments.evaluation.confounds import shortcuts_of
@@ -25,6 +24,7 @@ from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.shortcuts import with_shortcuts
+from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
@@ -53,7 +53,7 @@ class Audit(Result):
 
 def audit(config: Config) -> Audit:
     workers = workers_for(config)
-    corpus = load_corpus(config, FeatureSpec.of(config), feature_store(workers))
+    corpus = load_corpus(config, spec_of(config), feature_store(workers))
     unusable = [skipped for skipped in corpus.skipped if not isinstance(skipped, Conflicting)]
     with new_run(f"audit {corpus.source.name}", "audit", config.experiment).ending() as run:
         run.log_params(

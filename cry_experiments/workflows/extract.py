@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 
 from cry_experiments.config import Config
-from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.marks.given_segments import require_marks, with_marks
 from cry_experiments.data.sources import locate
 from cry_experiments.home import feature_store
 from cry_experiments.reports.terminal import Summary
+from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
 
@@ -34,7 +34,7 @@ def extract(config: Config) -> Extraction:
         from cry_experiments.tracking.runs import name_launcher
 
         name_launcher("extract")
-    spec = FeatureSpec.of(config)
+    spec = spec_of(config)
     manifest = with_marks(locate(config.data).read(None), spec.segmentation, None)
     require_marks(manifest, config)
     manifest = spec.extract(manifest, feature_store(workers_for(config)))

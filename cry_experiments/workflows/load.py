@@ -3,18 +3,18 @@
 from functools import partial
 
 from cry_experiments.config import Config
-from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.home import feature_store
 from cry_experiments.progress import warn
 from cry_experiments.splitting.folds import make_folds, split_kind
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.estimator import Dataset
+from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.workers import workers_for
 
 
 def load(config: Config, frames: bool) -> Dataset:
-    spec = FeatureSpec.of(config, "mfcc" if frames else None)
+    spec = spec_of(config, "mfcc" if frames else None)
     corpus = load_corpus(config, spec, feature_store(workers_for(config)), partial(split_kind, config=config))
     folds = make_folds(corpus.clips, config)
     left_out = [f"Left out {clip}: {reason}" for clip, reason in corpus.skipped + folds.skipped]

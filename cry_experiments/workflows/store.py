@@ -10,13 +10,13 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
-from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.home import checkpoints, feature_store
 from cry_experiments.progress import warn
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import count, spreadsheet_csv
+from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
@@ -121,7 +121,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
-    corpus = load_corpus(config, FeatureSpec.of(config), feature_store(workers_for(config)))
+    corpus = load_corpus(config, spec_of(config), feature_store(workers_for(config)))
     for clip, reason in corpus.skipped:
         warn(f"Left out {clip}: {reason}")
 
