@@ -258,7 +258,7 @@ def model_uri(cries):
 
 
 @pytest.mark.slow
-def test_predict_gives_every_row_of_a_manifest_an_answer_or_a_reason(model_uri, cries, tmp_path, capsys):
+def test_predict_gives_every_row_of_a_manifest_an_answer_or_a_reason(model_uri, cries, tmp_path, caplog):
     for name, source in zip("abcd", sorted((cries / "pain").glob("*.wav")), strict=False):
         shutil.copy(source, tmp_path / f"{name}.wav")
 
@@ -274,9 +274,10 @@ def test_predict_gives_every_row_of_a_manifest_an_answer_or_a_reason(model_uri, 
         "gone.wav": "missing: no such file (row 4)",
         "row 5": "missing: no file is named (row 5)",
     }
+    cry.show_progress(False)
     errors = predicted("file,start,end\na.wav,0,0.3\na.wav,x,1\nb.wav,3,2\n")
     assert (errors["a.wav"], "row 4: '3' to '2'" in errors["b.wav"]) == ("", True)
-    assert "row 3: 'x' to '1'" in " ".join(capsys.readouterr().err.split())
+    assert "row 3: 'x' to '1'" in caplog.text
     with pytest.raises(InputError, match="needs marks"):
         predicted("file\na.wav\n", segment="given")
 
