@@ -26,6 +26,7 @@ from feature_store.parts import part_paths
 from feature_store.recording_statistics import RecordingStatistics
 from feature_store.runtime.files import atomically
 from feature_store.segmenters.cries import Cries
+from feature_store.segmenters.cry_score import CryScore
 from feature_store.segmenters.windows import Windows
 
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
@@ -45,7 +46,7 @@ class StoreContents(Result):
         if rows:
             yield pd.DataFrame(rows, columns=["Set", "Clips", "Features", "MB", "Folder"])
         if aids := sorted(
-            {Peaks.name, RecordingStatistics.name, Cries.name, Windows.name}
+            {Peaks.name, RecordingStatistics.name, Cries.name, CryScore.name, Windows.name}
             & {entry["extractor"] for entry in self.sets}
         ):
             yield f"These sets only serve to check corpora and to cut recordings: {', '.join(aids)}."

@@ -1,6 +1,7 @@
 """openSMILE functionals: one row of statistics for a whole clip."""
 
 import locale
+import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,12 +39,28 @@ class Functionals(Extractor):
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         rows: list[np.ndarray] = []
-        with _instance(self.configuration, lean=self.is_compare) as smile:
+        with _interrupts_deferred(), _instance(self.configuration, lean=self.is_compare) as smile:
             smile.external_sink_set_callback(_SINK, lambda values: rows.append(values.copy()))
             smile.external_audio_source_write_data(_SOURCE, (samples * 32768).astype(np.int16).tobytes())
             smile.external_audio_source_set_eoi(_SOURCE)
             smile.run()
         return rows[0] if rows else np.full(len(self.feature_names()), np.nan, np.float32)
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C would be raised in openSMILE's callback, where ctypes swallows it, and the clip's row with it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if received:
+            signal.raise_signal(signal.SIGINT)
 
 
 @cache

@@ -68,7 +68,7 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
 from cry_experiments.cli.commands import app
 for words in {commands}:
     assert not app(words, standalone_mode=False), words
-{blocks("docs/notebooks.md", "python")[0].replace("folds=3", "folds=3, jobs=1")}
+{blocks("docs/python.md", "python")[0].replace("folds=3", "folds=3, jobs=1")}
 """
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

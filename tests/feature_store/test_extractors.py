@@ -1,5 +1,7 @@
 import json
 import shutil
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -136,3 +138,11 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setattr(errors, "find_spec", lambda module: None)
     with pytest.raises(InputError, match=r'pip install .* -e "\.\[prosody\]"'):
         dict(load_extractor("prosody").settings)
+
+
+def test_ctrl_c_inside_opensmile_stops_the_extraction_and_is_not_taken_for_a_bad_clip():
+    extractor = load_extractor("egemaps")
+    extractor.feature_names()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        extractor(np.random.default_rng(0).normal(0, 0.1, 60 * SAMPLE_RATE))
