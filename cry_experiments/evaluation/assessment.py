@@ -169,7 +169,7 @@ class Assessment:
         corrected = f", cross-validated and corrected for selection {self.corrected}" if self.corrected else ""
         return (
             f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {scores.score}{corrected}, "
-            f"where chance is {scores.chance:.3f}: {self.meaning}."
+            f"where chance is {scores.chance:z.3f}: {self.meaning}."
         )
 
     def summary(self) -> dict[str, object]:

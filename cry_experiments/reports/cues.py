@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from cry_experiments.evaluation.cues import BETWEEN, FEWEST_SUBJECTS, WITHIN
 from cry_experiments.evaluation.families import FAMILIES, OTHER, family_of
 from cry_experiments.evaluation.readable_names import readable_name
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, drawable, png
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, rendered
 from cry_experiments.reports.pages import Section
 from cry_experiments.text import count
 
@@ -36,7 +36,7 @@ def family_shares(importances: pd.Series) -> pd.DataFrame:
     return table.loc[[name for name in FAMILIES if name in table.index]].reset_index(names="family")
 
 
-def family_plot(importances: pd.Series) -> bytes:
+def family_plot(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
     shares = family_shares(importances)
     with canvas(7, 1.1 + 0.3 * len(shares)) as figure:
         axes = figure.subplots()
@@ -45,10 +45,10 @@ def family_plot(importances: pd.Series) -> bytes:
         axes.plot(100 * shares["share_of_features"], shares["family"], "k|", markersize=14, label=even)
         axes.set(xlabel="Share of the influence on the model's scores (%)", ylim=(len(shares) - 0.5, -0.5))
         figure.legend(loc="outside upper right")
-        return png(figure)
+        return rendered(figure, image_format)
 
 
-def importance_plot(importances: pd.Series) -> bytes:
+def importance_plot(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
     top = importances[importances > 0].nlargest(_SHOWN)
     families = top.index.map(family_of)
     with canvas(9, 1.2 + 0.22 * len(top)) as figure:
@@ -60,10 +60,10 @@ def importance_plot(importances: pd.Series) -> bytes:
         axes.set(xlabel="Share of the influence on the model's scores (%)")
         if set(families) != {OTHER}:
             figure.legend(loc="outside upper right", ncols=len(FAMILIES))
-        return png(figure)
+        return rendered(figure, image_format)
 
 
-def forest_plot(effects: pd.DataFrame) -> bytes:
+def forest_plot(effects: pd.DataFrame, image_format: ImageFormat = "png") -> bytes:
     """Draws the clearest of the `effect_sizes`, of which one at least must have been estimated."""
     top = effects.dropna(subset="effect").head(_SHOWN).reset_index(drop=True)
     colours = top["family"].map(_COLOURS)
@@ -81,7 +81,7 @@ def forest_plot(effects: pd.DataFrame) -> bytes:
         measures = " or ".join(top["measure"].unique())
         figure.supxlabel(f"{measures}, with its 95% interval. Filled: p < 0.05 after Holm's correction", fontsize=9)
         figure.legend(loc="outside upper right", ncols=len(FAMILIES))
-        return png(figure)
+        return rendered(figure, image_format)
 
 
 def effects_table(effects: pd.DataFrame) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Literal
 
 import matplotlib as mpl
 from anyascii import anyascii
@@ -11,6 +12,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY = "#1f66a8", "#d9731a", "#8a8f98"
+ImageFormat = Literal["png", "svg"]
 
 
 @contextmanager
@@ -22,15 +24,22 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
+        "svg.fonttype": "none",  # text stays text
+        "svg.hashsalt": "cry",  # the same figure gives the same file
     }
     with mpl.rc_context(style):  # type: ignore[arg-type]
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def png(figure: Figure) -> bytes:
+def rendered(figure: Figure, image_format: ImageFormat) -> bytes:
+    """Must be called while the figure's canvas is open."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120)
+    figure.savefig(buffer, format=image_format, dpi=120 if image_format == "png" else 300, metadata={"Date": None})
     return buffer.getvalue()
+
+
+def png(figure: Figure) -> bytes:
+    return rendered(figure, "png")
 
 
 def drawable(name: str, longest: int = 32) -> str:

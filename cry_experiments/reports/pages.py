@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cry_experiments.reports.tables import cell_text
+
 
 def inline_png(image: bytes) -> str:
     return f"data:image/png;base64,{b64encode(image).decode()}"
@@ -20,7 +22,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters["inline"] = inline_png
-_templates.filters["cell"] = lambda value: f"{value:.3f}" if isinstance(value, float) else value
+_templates.filters["cell"] = cell_text
 
 
 def render(template: str, **values: object) -> str:

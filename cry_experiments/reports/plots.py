@@ -1,4 +1,4 @@
-"""The plots of one run, as PNG."""
+"""The plots of one run."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, drawable, png
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, png, rendered
 
 _GREEN = "#3a9a5b"
 _CURVES = {
@@ -21,10 +21,10 @@ _CURVES = {
 }
 
 
-def answers_plot(scores: Scores, title: str) -> bytes:
+def answers_plot(scores: Scores, title: str, image_format: ImageFormat = "png") -> bytes:
     """Draws the confusion matrices or, for a numeric target, each answer against its label."""
     if isinstance(scores, ClassificationScores):
-        return _confusion_plot(scores, title)
+        return _confusion_plot(scores, title, image_format)
     with canvas(5.5, 5) as figure:
         axes, table = figure.subplots(), scores.predictions
         axes.scatter(
@@ -39,10 +39,10 @@ def answers_plot(scores: Scores, title: str) -> bytes:
         axes.axline((table["label"].mean(),) * 2, slope=1, color=GREY, linestyle=":")
         axes.set(xlabel="Label", ylabel="Predicted")
         figure.suptitle(drawable(title, 70))
-        return png(figure)
+        return rendered(figure, image_format)
 
 
-def _confusion_plot(scores: ClassificationScores, title: str) -> bytes:
+def _confusion_plot(scores: ClassificationScores, title: str, image_format: ImageFormat) -> bytes:
     side = min(2.4 + 0.42 * len(scores.confusion.columns), 14)
     with canvas(2 * side, side) as figure:
         counts, shares = figure.subplots(1, 2)
@@ -53,7 +53,7 @@ def _confusion_plot(scores: ClassificationScores, title: str) -> bytes:
         for axes in (counts, shares):
             axes.set(xlabel="Predicted", ylabel="True")
         figure.suptitle(drawable(title, 120))
-        return png(figure)
+        return rendered(figure, image_format)
 
 
 def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template: str, title: str) -> None:
@@ -69,7 +69,7 @@ def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template:
             )
 
 
-def roc_plot(scores: ClassificationScores) -> bytes:
+def roc_plot(scores: ClassificationScores, image_format: ImageFormat = "png") -> bytes:
     with canvas(7, 4) as figure:
         axes = figure.subplots()
         lines = [axes.plot(*scores.roc(name))[0] for name in scores.classes]
@@ -77,7 +77,7 @@ def roc_plot(scores: ClassificationScores) -> bytes:
         axes.set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
         names = [f"{drawable(name)} (AUC {auc:.2f})" for name, auc in scores.per_class["auc"].items()]
         axes.legend(lines[:20], names[:20], loc="center left", bbox_to_anchor=(1, 0.5))
-        return png(figure)
+        return rendered(figure, image_format)
 
 
 def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes:
@@ -92,7 +92,7 @@ def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes
                     axes.plot(curves.get(name, []), color=colours[name], alpha=0.25, linewidth=0.8)
                 axes.plot(final[name], color=colours[name], label=name)
             axes.axvline(best, color=GREY, linestyle="--", label=meaning if place == 1 else None)
-            axes.set(xlabel="ProgressEvent", title=title)
+            axes.set(xlabel="Epoch", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.legend()
         return png(figure)
@@ -114,13 +114,4 @@ def search_plot(generations: pd.DataFrame) -> bytes:
             axes.set(xlabel="Generation", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.legend()
-        return png(figure)
-
-
-def importance_plot(importances: pd.Series) -> bytes:
-    top = importances.nlargest(20)[::-1]
-    with canvas(9, 1 + 0.22 * len(top)) as figure:
-        axes = figure.subplots()
-        axes.barh(range(len(top)), 100 * top, color=BLUE, tick_label=[drawable(name, 64) for name in top.index])
-        axes.set(xlabel="Share of the influence on the model's scores (%)")
         return png(figure)

@@ -9,8 +9,12 @@ import pandas as pd
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.task import task_of
+from cry_experiments.reports.cues import cue_sections
+from cry_experiments.reports.errors import ErrorReport
 from cry_experiments.reports.pages import render
-from cry_experiments.reports.plots import answers_plot, curves_plot, importance_plot, roc_plot, search_plot
+from cry_experiments.reports.plots import answers_plot, curves_plot, roc_plot, search_plot
+from cry_experiments.reports.screening import screening_section
+from cry_experiments.reports.tables import as_text
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count
 
@@ -27,6 +31,9 @@ class Report:
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     fold_curves: Mapping[int, pd.DataFrame] = field(default_factory=dict)
     importances: pd.Series | None = None
+    effects: pd.DataFrame = field(default_factory=pd.DataFrame)
+    libraries: tuple[str, ...] = ()
+    """Those that its features and its model need."""
     search: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The final fit's selector, by generation."""
     front: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -39,20 +46,29 @@ class Report:
     def sentence(self) -> str:
         return self.assessment.sentence(self.model, self.corpus)
 
+    @property
+    def shown_parts(self) -> list[str]:
+        """The held-out parts, the headline first."""
+        parts = dict.fromkeys((self.assessment.headline_part, "test", "cv"))
+        return [part for part in parts if part in self.assessment.parts]
+
+    @cached_property
+    def errors(self) -> ErrorReport | None:
+        """Of the headline part, if that is held out."""
+        return ErrorReport(self.assessment.headline) if self.assessment.held_out else None
+
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:
-        """For each held-out part, the headline first."""
         return {
             part: answers_plot(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
-            for part in dict.fromkeys((self.assessment.headline_part, "test", "cv"))
-            if part in self.assessment.parts
+            for part in self.shown_parts
         }
 
     def summary(self) -> Summary:
         assessment, metric = self.assessment, self.assessment.task.metric_title
         yield Headline(f"\n{self.sentence}")
         yield f"{assessment.task.explanation}\n"
-        for part in reversed(self.answers_plots):  # the headline last, above its classes
+        for part in reversed(self.shown_parts):  # the headline last, above its classes
             scores = assessment.parts[part]
             significance = f", {p_text(assessment.p_value(part))}" if part in assessment.held_out else ""
             lines = {metric: f"{scores.score} against chance {scores.chance:z.3f}{significance}"}
@@ -77,6 +93,8 @@ class Report:
                 .reset_index(names="class")
                 .rename(columns=str.capitalize)
             )
+        if self.errors and len(self.errors.subjects):
+            yield self.errors.sentence
         yield from self.notes
         yield f"Verdict: {assessment.verdict}"
 
@@ -111,13 +129,14 @@ class Report:
         }
 
     def html(self) -> str:
-        parts = []
+        assessment, parts = self.assessment, []
         for part, plot in self.answers_plots.items():
-            scores = self.assessment.parts[part]
-            details = (
-                (_per_class(scores), roc_plot(scores)) if isinstance(scores, ClassificationScores) else (None, None)
-            )
-            parts.append({"title": PART_TITLES[part], "answers": plot, "per_class": details[0], "roc": details[1]})
+            scores, per_class, roc = assessment.parts[part], None, None
+            if isinstance(scores, ClassificationScores):
+                per_class, roc = as_text(class_table(scores)), None if assessment.screening else roc_plot(scores)
+            parts.append({"title": PART_TITLES[part], "answers": plot, "per_class": per_class, "roc": roc})
+        headline = PART_TITLES[assessment.headline_part]
+        findings = [screening_section(assessment, headline)] if assessment.screening else []
         return render(
             "run",
             title=self.title,
@@ -128,12 +147,13 @@ class Report:
             overview=self.overview(),
             shortcuts=self.shortcut_table(),
             parts=parts,
+            findings=findings + (self.errors.sections(headline) if self.errors else []),
             confusion_tables=self.confusion_tables(),
             search=search_plot(self.search) if len(self.search) else None,
             front=self.front.astype({"connections": int, "features": int}) if len(self.front) else None,
             curves=curves_plot(self.curves, self.fold_curves) if len(self.curves) > 1 else None,
             last_metrics=self.curves if len(self.curves) else None,
-            importances=None if self.importances is None else importance_plot(self.importances),
+            cues=cue_sections(self.importances, self.effects),
             config=self.config,
         )
 
@@ -158,12 +178,16 @@ def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, objec
     }
 
 
-def _per_class(scores: ClassificationScores) -> pd.DataFrame:
+def class_table(scores: ClassificationScores) -> pd.DataFrame:
     intervals = {
-        "recall": list(map(str, map(scores.recall, scores.classes))),
-        "auc": [str(scores.auc([name])) for name in scores.classes],
+        "recall": pd.Series({name: scores.recall(name) for name in scores.classes}),
+        "auc": pd.Series({name: scores.auc([name]) for name in scores.classes}),
     }
-    return scores.per_class.assign(**intervals).reset_index(names="class")
+    return (
+        scores.per_class.assign(**intervals)
+        .reset_index(names="class")
+        .rename(columns=lambda name: "AUC" if name == "auc" else name.capitalize())
+    )
 
 
 def _with_margins(scores: ClassificationScores) -> pd.DataFrame:

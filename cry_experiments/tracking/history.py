@@ -95,6 +95,17 @@ class PastRun:
     def takes_audio(self) -> bool:
         return self.params["features"] != TABLE
 
+    def artifact(self, name: str) -> bytes | None:
+        """Gives the content of a file that it logged, or None if there is none of that name."""
+        if name not in self._artifact_names:
+            return None
+        with tempfile.TemporaryDirectory() as scratch:
+            return Path(self.client.download_artifacts(self.id, name, scratch)).read_bytes()
+
+    @cached_property
+    def _artifact_names(self) -> set[str]:
+        return {file.path for file in self.client.list_artifacts(self.id)}
+
     @cached_property
     def predictions(self) -> pd.DataFrame:
         with tempfile.TemporaryDirectory() as scratch:

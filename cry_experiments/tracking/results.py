@@ -1,7 +1,10 @@
 """What a scored run records."""
 
 import json
-from collections.abc import Mapping
+import platform
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import PurePath
 
 import pandas as pd
@@ -17,6 +20,9 @@ from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.runs import Run
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL
+
+CUES, INFLUENCE, VERSIONS = "cues.csv", "feature_influence.csv", "versions.json"
+_LIBRARIES = ("cry-experiments", "mlflow", "numpy", "scipy", "pandas", "scikit-learn", "optuna")
 
 
 def log_config(run: Run, config: Config) -> None:
@@ -67,7 +73,15 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
 def log_report(run: Run, report: Report) -> None:
     assessment = report.assessment
     log_predictions(run, assessment, report.answers_plots[assessment.headline_part])
-    run.log_files({"report.html": report.html()})
+    tables = {CUES: report.effects} if len(report.effects) else {}
+    if report.errors:
+        tables |= {"subjects.csv": report.errors.subjects, "errors.csv": report.errors.errors}
+    if report.importances is not None:
+        tables[INFLUENCE] = report.importances.rename_axis("feature").reset_index(name="share")
+    run.log_files(
+        {"report.html": report.html(), VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
+        | {name: spreadsheet_csv(table) for name, table in tables.items()}
+    )
     run.log_metrics(assessment.metrics())
     run.set_tags(
         {"cry.split": assessment.split, "cry.verdict": assessment.verdict, "cry.metric": assessment.task.metric}
@@ -75,6 +89,14 @@ def log_report(run: Run, report: Report) -> None:
     if assessment.doubt:
         run.set_tags({"cry.doubt": assessment.doubt})
     run.describe(report.sentence)
+
+
+def _versions(libraries: Iterable[str]) -> dict[str, str]:
+    versions = {"Python": platform.python_version()}
+    for name in libraries:
+        with suppress(PackageNotFoundError):  # `mlflow run` uses this project without installing it
+            versions[name] = version(name)
+    return versions
 
 
 def as_json(value: object) -> str:

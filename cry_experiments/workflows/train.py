@@ -7,7 +7,9 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Verdict
+from cry_experiments.evaluation.cues import effect_sizes
 from cry_experiments.evaluation.predictions import part_of, prediction_rows
+from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -131,7 +133,11 @@ def _report(experiment: Experiment, trained: CrossValidation, optimism: float | 
         notes.append("The final fit stopped at max_iter before it converged.")
     if model.select != "none" and (kept := final.predictor.columns) is not None:
         notes.append(f"{model.select} kept {len(kept):,} of {count(len(corpus.feature_names), 'feature')}.")
-    shares = final.predictor.importances(corpus.features[experiment.folds.development.index[:_ROWS_FOR_IMPORTANCES]])
+    clips, effects = experiment.folds.development, pd.DataFrame()
+    shares = final.predictor.importances(corpus.features[clips.index[:_ROWS_FOR_IMPORTANCES]])
+    if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
+        effects = effect_sizes(corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"])
+    extracting = corpus.spec.feature_set.requirements if corpus.spec.takes_audio else []
     return Report(
         model.short_name,
         corpus.source.title,
@@ -141,6 +147,8 @@ def _report(experiment: Experiment, trained: CrossValidation, optimism: float | 
         curves=final.curves,
         fold_curves=trained.fold_curves,
         importances=None if shares is None else pd.Series(shares, corpus.feature_names),
+        effects=effects,
+        libraries=(*extracting, *model.requirements),
         search=final.stage(GENERATIONS),
         front=final.stage(FRONT),
     )

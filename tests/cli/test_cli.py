@@ -77,6 +77,8 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
         "predict": clip,
         "segment": clip,
         "evaluate": {"data": others, "jobs": 1},
+        "curve": corpus | {"folds": 1},
+        "report": {"run": "RUN", "out": "paper", "force": "true"},
         "reproduce": quick | {"max_iter": 2},
     }
     assert parameters.keys() == yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].keys()
@@ -91,7 +93,9 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
     script = f"""
 import sys
 from cry_experiments.cli import main
+from cry_experiments.tracking.history import trained_runs
 for sys.argv in {[words[2:] for words in commands]}:
+    sys.argv = [trained_runs(None)[0].id if word == "RUN" else word for word in sys.argv]
     try:
         main()
     except SystemExit as end:
@@ -99,6 +103,7 @@ for sys.argv in {[words[2:] for words in commands]}:
 """
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "paper" / "methods.md").exists()
 
 
 def test_a_tracking_store_that_mlflow_refuses_is_a_mistake_not_a_crash():

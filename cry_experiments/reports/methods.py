@@ -1,0 +1,271 @@
+"""A paper's methods paragraph, from what a run logged, as Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import pandas as pd
+
+from cry_experiments.data.feature_spec import TABLE
+from cry_experiments.data.named import pain
+from cry_experiments.evaluation.intervals import SHARED_TRAINING
+from cry_experiments.evaluation.screening_curves import DRAWS
+from cry_experiments.reports.references import REFERENCES
+from cry_experiments.reports.run import PART_TITLES, p_text
+from cry_experiments.reports.run_record import RunRecord
+from cry_experiments.text import count, in_order, plain_markdown
+from feature_store.level import TARGET_DBFS
+
+_CREDITS = {
+    "pain": pain.CREDIT,
+    "donateacry": "github.com/gveres/donateacry-corpus, labelled by the parents who uploaded the clips; ODbL 1.0",
+}
+_OPENSMILE = "from openSMILE (Eyben et al., 2010)"
+_FEATURES = {
+    "compare13": f"the 6,373 of ComParE 2013 (Schuller et al., 2013) {_OPENSMILE}",
+    "compare16": f"the 6,373 of ComParE 2016 (Schuller et al., 2016) {_OPENSMILE}",
+    "egemaps": f"the 88 of eGeMAPS, version 2 (Eyben et al., 2016) {_OPENSMILE}",
+    "prosody": "prosodic measures from Praat through Parselmouth (Jadoul et al., 2018), with a pitch range for infants",
+    "whisper": "the mean and standard deviation of each layer of Whisper's encoder (Radford et al., 2023)",
+    "mfcc": "13 mel-frequency cepstral coefficients with their first and second deltas",
+    "logmel": "a log-mel spectrogram of 128 bands",
+}
+_FRAMES, _TAKING_FRAMES = ("mfcc", "logmel"), ("cnn", "gmm_ubm", "ivector")
+_MODELS = {
+    "boosting": "an ensemble of gradient-boosted trees",
+    "cnn": "a residual network (He et al., 2016)",
+    "gmm_ubm": "a Gaussian mixture with a universal background model (Reynolds et al., 2000)",
+    "ivector": "a linear support vector machine on i-vectors (Dehak et al., 2011)",
+    "knn": "a nearest-neighbour model",
+    "linear_svc": "a linear support vector machine",
+    "logistic": "a logistic regression",
+    "majority": "a baseline that ignores the features",
+    "mlp": "a multilayer perceptron",
+    "naive_bayes": "a Gaussian naive Bayes classifier",
+    "patternnet": "a network of tanh layers, trained by scaled conjugate gradient (Møller, 1993)",
+    "random_forest": "a random forest (Breiman, 2001)",
+    "random_subspace": "a random-subspace ensemble of trees (Ho, 1998)",
+    "rbf_svc": "a support vector machine with a Gaussian kernel",
+    "tabnet": "TabNet (Arik & Pfister, 2021)",
+    "tree": "a decision tree",
+}
+_SELECTORS = {
+    "anova": "their one-way ANOVA F",
+    "cfs": "correlation-based subset selection (Hall, 2000)",
+    "correlation": "their Pearson correlation with the class",
+    "infogain": "information gain",
+    "ps": "the PS filter of Loseva and Lipinsky",
+    "ps_mcgp": "the PS filter and the multi-objective genetic programming of Loseva and Lipinsky",
+}
+_TOLD_IN_WORDS = ("select", "scale", "clip", "class_weight")
+
+
+def methods(record: RunRecord, subgroups: Sequence[str]) -> str:
+    """Gives the methods, the result and the works that they cite. Words in braces are for the author to replace."""
+    steps = (_data(record), _features(record), _model(record), _protocol(record), _statistics(record, subgroups))
+    paragraph = " ".join(sentence for step in (*steps, _confounds(record), _software(record)) for sentence in step)
+    cited = "".join(f"- {REFERENCES[key]}\n" for key in sorted(REFERENCES) if f"({key})" in paragraph)
+    return (
+        f"# Methods\n\n{plain_markdown(paragraph)}\n\n# Result\n\n{plain_markdown(' '.join(_result(record)))}\n\n"
+        f"# References\n\n{cited}\nMade from run {record.id}. Replace any words in braces.\n"
+    )
+
+
+def _data(record: RunRecord) -> Iterator[str]:
+    assessment, options = record.report.assessment, record.options
+    rows = assessment.predictions[assessment.predictions["part"] != "cv"]  # the final fit answers each clip once
+    credit = _CREDITS.get(options["data"], "{its source, licence and ethics approval}")
+    if record.tags.get("cry.synthetic") == "true":
+        credit = "generated sounds, which say nothing of real cries"
+    yield f"We used {_size(rows)} of the corpus {record.tags['cry.corpus_name']} ({credit})."
+    if assessment.task.classes:
+        sizes = (f"{name} ({_size(rows[rows['label'] == name])})" for name in in_order(rows["label"]))
+        yield f"The classes were {_listed(sizes)}."
+        if not record.is_evaluation and (unscored := sorted(set(assessment.task.classes) - set(rows["label"]))):
+            yield f"Clips of {_listed(unscored)}, not counted here, were trained on but could not be scored."
+    else:
+        lowest, median, highest = rows["label"].quantile([0, 0.5, 1])
+        yield f"The target, {options['label']}, ranged from {lowest:g} to {highest:g} (median {median:g})."
+    if record.left_out:
+        yield f"We left out {count(record.left_out, 'further clip')} ({{the reasons in the run's skipped.csv}})."
+    if window := options.get("window"):
+        yield f"Clips were windows of {float(window):g} s, one every {float(options.get('hop', window)):g} s."
+    elif options.get("segment") == "cries":
+        detector = f" ({options['detector']})" if "detector" in options else ""
+        yield f"Clips were the cries that the software's detector{detector} found in the recordings."
+    elif options.get("segment") == "given":
+        yield "Clips were the segments that the corpus marks" + (
+            f" in the tier {options['tier']}." if "tier" in options else "."
+        )
+
+
+def _features(record: RunRecord) -> Iterator[str]:
+    if record.is_evaluation:
+        return
+    options = record.options
+    if options["features"] == TABLE:
+        yield "The features were the columns of a table ({how they were measured})."
+        return
+    if options.get("level") == "normalise":
+        yield f"Each clip was scaled so that its loud frames were at {TARGET_DBFS} dBFS, or lower if a peak would clip."
+    else:
+        yield "Clips kept the level at which they were recorded."
+    described = []
+    for spelling in options["features"].split(","):
+        name = re.split("[:@]", spelling)[0]
+        summed = ", as their means and deviations" * (name in _FRAMES and options["model"] not in _TAKING_FRAMES)
+        own = _FEATURES.get(name, "those of our own function")
+        described.append(own + f" ({spelling})" * (spelling not in _FEATURES) + summed)
+    yield f"The features were {_listed(described)}."
+
+
+def _model(record: RunRecord) -> Iterator[str]:
+    options = record.options
+    name = record.tags["cry.model"]
+    model = _MODELS.get(name, f"the estimator {name}")
+    if record.is_evaluation:
+        yield f"A stored model ({options['model_uri']}), {model}, was applied unchanged, with its own features."
+        yield "{How it was trained: see the report of its training run.}"
+        return
+    settings = options["settings"]
+    if (scale := settings.get("scale")) is not None:
+        clipped = f", clipped at {settings['clip']:g} standard deviations" if settings["clip"] else ""
+        divided = ", and divided by the square root of their number" * (scale == "unit")
+        scaled = "were not scaled" if scale == "none" else f"were standardised{clipped}{divided}"
+        yield f"Features {scaled}; any missing value became the mean."
+    if (select := settings.get("select", "none")) != "none":
+        kept = count(int(record.metrics["features_kept"]), "feature")
+        yield f"They were selected by {_SELECTORS.get(select, select)}; the final fit kept {kept}."
+    if scale is not None and "from_model" not in options:
+        yield "All preprocessing was learnt from the training clips of each fit alone."
+    unused = ("keep", "mcgp_") if select == "none" else () if select == "ps_mcgp" else ("mcgp_",)
+    shown = ", ".join(
+        f"{key} = {f'{value:.4g}' if isinstance(value, float) else value}"
+        for key, value in settings.items()
+        if key not in _TOLD_IN_WORDS and not key.startswith(unused)
+    )
+    balanced = settings.get("class_weight") == "balanced" and bool(record.report.assessment.task.classes)
+    weights = ", with class weights inverse to the classes' frequencies" * balanced
+    yield f"The model was {model}{f' ({shown})' if shown else ''}{weights}, and the random seed was {options['seed']}."
+    if "from_model" in options:
+        yield f"It was trained further from the stored model {options['from_model']}, whose preprocessing was kept."
+
+
+def _protocol(record: RunRecord) -> Iterator[str]:
+    assessment, options = record.report.assessment, record.options
+    if record.is_evaluation:
+        yield "Clips whose audio or subject it was known to have been trained on were not scored."
+    if cv := assessment.parts.get("cv"):
+        folds, unit = cv.predictions["fold"].nunique(), options.get("group", "subject")
+        if folds == 1:
+            design = f"on one held-out fold of {_size(cv.predictions)}"
+        elif options["folds"] == "loo" and assessment.split == "subject":
+            design = f"by leave-one-{unit}-out cross-validation ({folds} folds), pooling the held-out predictions"
+        else:
+            design = f"by {folds}-fold cross-validation, pooling the held-out predictions"
+        apart = f"; no {unit} was on both sides of a split" * (assessment.split == "subject" and not assessment.doubt)
+        yield f"It was scored {design}{apart}."
+    if assessment.verdict in ("leaky", "unverified"):
+        yield f"The scores are {assessment.meaning}."
+    if (test := assessment.parts.get("test")) and not record.is_evaluation:
+        yield f"A test part of {_size(test.predictions)} was set aside, and scored by a fit on all other clips."
+    if tuning := record.tuning:
+        tuned = f" of {_listed(tuning.settings)}" if tuning.settings else ""
+        yield f"The settings were the best of {count(tuning.trials, 'trial')}{tuned} in Optuna (Akiba et al., 2019)."
+    if assessment.corrected:
+        yield (
+            "Because the choice used the same folds, the cross-validated score was corrected by bootstrap bias "
+            "correction (Tsamardinos et al., 2018) over the trials and the experiment's other runs on those folds."
+        )
+    yield from _threshold(record)
+
+
+def _threshold(record: RunRecord) -> Iterator[str]:
+    assessment, options = record.report.assessment, record.options
+    if not (screening := assessment.screening.get(assessment.headline_part)):
+        return
+    yield f"The positive class was {screening.positive}."
+    if aim := next((name for name in ("sensitivity", "specificity") if name in options), None):
+        yield (
+            f"In each fold, the threshold for a {aim} of {options[aim]:g} was set by an inner cross-validation of the "
+            "training clips; the final model's was set on the out-of-fold predictions."
+        )
+    else:
+        yield f"The answer was {'that of the stored model' if record.is_evaluation else 'the likeliest class'}."
+    source = "an assumed prevalence" if screening.given_prevalence else "the prevalence in these clips"
+    yield f"Predictive values follow by Bayes' rule from {source}, {screening.prevalence:.3g}."
+
+
+def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
+    assessment = record.report.assessment
+    unit = "subjects" if assessment.headline.subjects else "recordings"
+    if assessment.task.classes:
+        yield (
+            "The main measure was the unweighted average recall (UAR). Its 95% interval, and that of each recall, is a "
+            "Wilson interval (Wilson, 1927) with a t quantile, at the sample size implied by a cluster-robust variance "
+            f"over {unit} (Bell & McCaffrey, 2002) plus a small-sample term. Intervals of the AUC use the variance "
+            "for clustered data (Obuchowski, 1997) in the same way."
+        )
+    else:
+        yield (
+            "The main measure was R², against that of predicting the training mean. Its 95% interval is a t interval "
+            f"for the log ratio of the two squared errors, by the jackknife over {unit} plus a small-sample term. The "
+            "mean absolute error and Spearman's correlation have jackknife intervals too."
+        )
+    if "cv" in assessment.parts:
+        yield f"As folds share training data, cross-validated variances were multiplied by {SHARED_TRAINING}."
+    yield "The p-value against chance is that of the same test: twice the upper tail."
+    if assessment.screening:
+        yield f"The ROC curve's pointwise band takes its variance from {DRAWS} bootstrap draws of {unit}."
+    if "cv_permutation_p_value" in record.metrics:
+        yield (
+            f"We also refitted every fold on {count(record.options['permutations'], 'permutation')} of the labels, "
+            "in which clips that shared a subject and a label kept a common label."
+        )
+    if subgroups:
+        yield f"Scores by {_listed(subgroups)} come from the same predictions, and are not corrected for their number."
+    if len(effects := record.report.effects) and len(tested := effects.dropna(subset="effect")):
+        designs = _listed(f"{row.measure}, {row.design}" for row in tested.drop_duplicates("measure").itertuples())
+        yield (
+            f"Single features were related to the label ({designs}), with p-values adjusted over "
+            f"{count(len(tested), 'comparison')} by Holm's method (Holm, 1979)."
+        )
+
+
+def _confounds(record: RunRecord) -> Iterator[str]:
+    if shortcuts := record.report.assessment.shortcuts:
+        names = _listed(sorted(own.name for own in shortcuts))
+        yield f"To check for confounds, a ridge model predicted the held-out labels from each of these alone: {names}."
+    else:
+        yield "No check for confounds was made."
+
+
+def _software(record: RunRecord) -> Iterator[str]:
+    used = [f"{name} {own}" for name, own in record.versions.items() if name != "optuna" or record.tuning]
+    if used:
+        yield f"The software was {_listed(used)}."
+    else:
+        yield "The software was cry-experiments ({versions: the run logged none; see its model's requirements.txt})."
+
+
+def _result(record: RunRecord) -> Iterator[str]:
+    assessment = record.report.assessment
+    part, metric = assessment.headline_part, assessment.task.metric_title
+    yield record.report.sentence
+    yield f"{PART_TITLES[part]}: {p_text(assessment.p_value(part))} against chance."
+    if (permuted := record.metrics.get("cv_permutation_p_value")) is not None:
+        yield f"By permutation of the cross-validated labels, p = {permuted:.3g}."
+    if screening := assessment.screening.get(part):
+        yield f"Sensitivity was {screening.sensitivity}, and specificity {screening.specificity}."
+    for best in assessment.shortcuts[:1]:
+        yield f"The best check for confounds, {best.title}, had {metric} {best.scores.score}."
+    yield f"The verdict was '{assessment.verdict.replace('_', ' ')}'."
+
+
+def _size(rows: pd.DataFrame) -> str:
+    subjects = len(set(rows["subject"]) - {""})
+    return count(len(rows), "clip") + f" from {count(subjects, 'subject')}" * bool(subjects)
+
+
+def _listed(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
