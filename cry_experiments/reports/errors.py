@@ -110,6 +110,6 @@ class ErrorReport:
             return Section("The largest errors", f"{part}. All answers are in errors.csv.", table)
         text = (
             f"{part}. The first {len(table)} of {count(len(self.errors), 'wrong answer')}; errors.csv has all. The "
-            "probability is that of the answer, before calibration. Listen to these: a label may be wrong."
+            "probability is that of the answer, before calibration. Check these: a label may be wrong."
         )
         return Section("The most confident errors", text if len(table) else f"{part}. No answer is wrong.", table)

@@ -66,7 +66,8 @@ def methods(record: RunRecord, subgroups: Sequence[str]) -> str:
     cited = "".join(f"- {REFERENCES[key]}\n" for key in sorted(REFERENCES) if f"({key})" in paragraph)
     return (
         f"# Methods\n\n{plain_markdown(paragraph)}\n\n# Result\n\n{plain_markdown(' '.join(_result(record)))}\n\n"
-        f"# References\n\n{cited}\nMade from run {record.id}. Replace any words in braces.\n"
+        + f"# References\n\n{cited}\n" * bool(cited)
+        + f"Made from run {record.id}. Replace any words in braces.\n"
     )
 
 
@@ -134,7 +135,8 @@ def _model(record: RunRecord) -> Iterator[str]:
         yield f"Features {scaled}; any missing value became the mean."
     if (select := settings.get("select", "none")) != "none":
         kept = count(int(record.metrics["features_kept"]), "feature")
-        yield f"They were selected by {_SELECTORS.get(select, select)}; the final fit kept {kept}."
+        on = "" if record.report.assessment.task.classes else ", with the target's quartiles as classes"
+        yield f"They were selected by {_SELECTORS.get(select, select)}{on}; the final fit kept {kept}."
     if scale is not None and "from_model" not in options:
         yield "All preprocessing was learnt from the training clips of each fit alone."
     unused = ("keep", "mcgp_") if select == "none" else () if select == "ps_mcgp" else ("mcgp_",)
@@ -197,7 +199,8 @@ def _threshold(record: RunRecord) -> Iterator[str]:
 
 def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
     assessment = record.report.assessment
-    unit = "subjects" if assessment.headline.subjects else "recordings"
+    subjects, groups = assessment.headline.subjects, assessment.headline.predictions["group"].nunique()
+    unit = f"{groups} independent groups of subjects" if groups < subjects else "subjects" if subjects else "recordings"
     if assessment.task.classes:
         yield (
             "The main measure was the unweighted average recall (UAR). Its 95% interval, and that of each recall, is a "
@@ -217,9 +220,14 @@ def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
     if assessment.screening:
         yield f"The ROC curve's pointwise band takes its variance from {DRAWS} bootstrap draws of {unit}."
     if "cv_permutation_p_value" in record.metrics:
+        design = (
+            "between subjects that had one class, and within those that had several"
+            if assessment.task.classes
+            else "the subjects' means between subjects, and departures from them within subjects"
+        )
         yield (
-            f"We also refitted every fold on {count(record.options['permutations'], 'permutation')} of the labels, "
-            "in which clips that shared a subject and a label kept a common label."
+            f"We also refitted every fold on {count(record.options['permutations'], 'permutation')} of the labels: "
+            f"{design}."
         )
     if subgroups:
         yield f"Scores by {_listed(subgroups)} come from the same predictions, and are not corrected for their number."

@@ -32,10 +32,8 @@ def _tables(report: Report, subgroups: pd.DataFrame) -> dict[str, tuple[pd.DataF
         tables["confusion_matrix"] = scores.confusion.add_prefix("Answered ").reset_index(names="True class")
     if assessment.screening:
         tables["screening"] = screening_table(assessment.screening[assessment.headline_part])
-    if report.importances is not None:
-        tables["families"] = family_shares(report.importances).rename(
-            columns=lambda name: name.replace("_", " ").capitalize()
-        )
+    if report.importances is not None and len(families := family_shares(report.importances)) > 1:
+        tables["families"] = families.rename(columns=lambda name: name.replace("_", " ").capitalize())
     both = {name: (table, table) for name, table in tables.items()}
     if errors := report.errors:
         both["subjects"] = errors.subjects, errors.subject_table(None)
@@ -60,6 +58,7 @@ def _figures(report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
         figures["subgroups"] = subgroup_plot(subgroups, assessment, "svg")
     if report.importances is not None:
         figures["feature_influence"] = importance_plot(report.importances, "svg")
+    if report.importances is not None and len(family_shares(report.importances)) > 1:
         figures["families"] = family_plot(report.importances, "svg")
     if len(report.effects) and report.effects["effect"].notna().any():
         figures["cues"] = forest_plot(report.effects, "svg")

@@ -57,8 +57,8 @@ def screening_section(assessment: Assessment, part: str) -> Section:
         "The band holds at each false positive rate by itself.",
         "Each fold has its own threshold, so the operating point may lie off the curve."
         * (assessment.headline_part == "cv" and "threshold" in assessment.predictions),
-        "The calibration plot has the probabilities at the stored model's temperature. They assume equally likely "
-        "classes, so here they should follow the dashed curve.",
+        "The calibration plot has the probabilities at the stored model's temperature. With balanced class weights, "
+        "they assume equally likely classes, and should follow the dashed curve; without, the diagonal.",
     ]
     return Section(title, " ".join(filter(None, sentences)), table, list(plots.values()))
 
@@ -66,7 +66,7 @@ def screening_section(assessment: Assessment, part: str) -> Section:
 def _roc_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
     band, found, cleared = roc_band(screening), screening.sensitivity, screening.specificity
     auc = "AUC {:.2f} ({:.2f} to {:.2f})".format(*screening.scores.auc([screening.positive]))
-    with canvas(4, 4) as figure:
+    with canvas(3.8, 4) as figure:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
         axes.plot(*screening.scores.roc(screening.positive), color=BLUE, label=auc)
@@ -90,11 +90,11 @@ def _calibration_plot(screening: ScreeningScores, image_format: ImageFormat) -> 
     curve, name, given = calibration_curve(screening), drawable(screening.positive, 24), np.linspace(0, 1, 101)
     others = len(screening.scores.confusion.columns) - 1
     weighted = given * screening.prevalence * others
-    with canvas(4, 4) as figure:
+    with canvas(3.8, 4) as figure:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
         expected = weighted / (weighted + (1 - given) * (1 - screening.prevalence))
-        axes.plot(given, expected, "--", color=ORANGE, label=f"expected at a prevalence of {screening.prevalence:.2g}")
+        axes.plot(given, expected, "--", color=ORANGE, label="expected with balanced class weights")
         reach = [curve["share"] - curve["low"], curve["high"] - curve["share"]]
         axes.errorbar(curve["probability"], curve["share"], reach, fmt="o", color=BLUE, label="observed, 95% interval")
         axes.set(xlabel=f"Probability of {name}", ylabel=f"Share of the clips that are {name}", aspect="equal")

@@ -11,6 +11,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import Classification
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord, Tuning
+from cry_experiments.text import folded
 from cry_experiments.tracking.history import PastRun, past_run, search
 from cry_experiments.tracking.results import CUES, INFLUENCE, VERSIONS
 from cry_experiments.tracking.trials import SWEEP_TAG
@@ -38,7 +39,7 @@ def record_of(run: PastRun, positive: str | None, prevalence: float | None) -> R
     config = run.artifact("config.yaml")
     logged = yaml.safe_load(config) if config else run.params
     options = {name: value for name, value in logged.items() if value not in (None, "None", "")}
-    assessment = _screening(run, positive or options.get("positive"), prevalence)
+    assessment = _screening(run, positive, prevalence)
     model = "the stored " * (run.tags["cry.kind"] == "evaluate") + run.tags["cry.model"]
     corpus = run.corpus_name + " (synthetic)" * (run.tags.get("cry.synthetic") == "true")
     influence = _table(run, INFLUENCE)
@@ -62,9 +63,9 @@ def _screening(run: PastRun, positive: str | None, prevalence: float | None) -> 
     task, table = assessment.task, assessment.predictions
     if isinstance(task, Classification) and "threshold" in table:
         task = replace(task, threshold=float(table["threshold"].mean()))
-    if chosen := task.screening_for(positive, prevalence).recorded.get("positive"):
-        own = chosen == task.recorded.get("positive", chosen)  # the run's prevalence is that of its own class
-        prevalence = prevalence or (assessment.prevalence if own else None)
+    own = task.recorded.get("positive") or run.params.get("positive", "")
+    if chosen := task.screening_for(positive or own, prevalence).recorded.get("positive"):
+        prevalence = prevalence or (assessment.prevalence if folded(chosen) == folded(own) else None)
         return replace(assessment, predictions=table.assign(positive=chosen), prevalence=prevalence)
     return assessment
 
