@@ -65,7 +65,7 @@ def methods(record: RunRecord, subgroups: Sequence[str]) -> str:
     paragraph = " ".join(sentence for step in (*steps, _confounds(record), _software(record)) for sentence in step)
     cited = "".join(f"- {REFERENCES[key]}\n" for key in sorted(REFERENCES) if f"({key})" in paragraph)
     return (
-        f"# Methods\n\n{plain_markdown(paragraph)}\n\n# Result\n\n{plain_markdown(' '.join(_result(record)))}\n\n"
+        f"# Methods\n\n{_plain(paragraph)}\n\n# Result\n\n{_plain(' '.join(_result(record)))}\n\n"
         + f"# References\n\n{cited}\n" * bool(cited)
         + f"Made from run {record.id}. Replace any words in braces.\n"
     )
@@ -123,11 +123,15 @@ def _model(record: RunRecord) -> Iterator[str]:
     options = record.options
     name = record.tags["cry.model"]
     model = _MODELS.get(name, f"the estimator {name}")
+    if name == "linear_svc" and not record.report.assessment.task.classes:
+        model = "a ridge regression with the penalty 0.5 / C"
     if record.is_evaluation:
         yield f"A stored model ({options['model_uri']}), {model}, was applied unchanged, with its own features."
         yield "{How it was trained: see the report of its training run.}"
         return
-    settings = options["settings"]
+    settings = dict(options["settings"])
+    if name == "linear_svc" and settings["C"] == "auto":
+        settings["C"] = "1.25 over the number of features"
     if (scale := settings.get("scale")) is not None:
         clipped = f", clipped at {settings['clip']:g} standard deviations" if settings["clip"] else ""
         divided = ", and divided by the square root of their number" * (scale == "unit")
@@ -267,6 +271,11 @@ def _result(record: RunRecord) -> Iterator[str]:
     for best in assessment.shortcuts[:1]:
         yield f"The best check for confounds, {best.title}, had {metric} {best.scores.score}."
     yield f"The verdict was '{assessment.verdict.replace('_', ' ')}'."
+
+
+def _plain(text: str) -> str:
+    """Pandoc, which papers go through, takes these signs for mathematics, superscripts and citations too."""
+    return re.sub(r"[$^~@]", r"\\\g<0>", plain_markdown(text))
 
 
 def _size(rows: pd.DataFrame) -> str:
