@@ -51,11 +51,13 @@ class ErrorReport:
             f"{row.subject} {getattr(row, column):.2f} ({count(row.clips, 'clip')})" for row in wrong[:3].itertuples()
         ]
         hopeless = int((subjects["uar"] == 0).sum()) if self._of_classes else 0
-        return (
-            f"{title} by subject, the worst: {', '.join(named)}. "
-            f"The median of {count(len(subjects), 'subject')} is {subjects[column].median():.2f}"
-            + (f", and {hopeless:,} have no right answer." if hopeless > len(named) else ".")
-        )
+        sentences = [f"{title} by subject, the worst: {', '.join(named)}."]
+        # Where subjects lack classes, a model that knows only the commonest would have a perfect median.
+        if subjects.filter(regex="^recall/").notna().all(axis=None):
+            sentences.append(f"The median of {count(len(subjects), 'subject')} is {subjects[column].median():.2f}.")
+        if hopeless > len(named):
+            sentences.append(f"{hopeless:,} of {len(subjects):,} have no right answer.")
+        return " ".join(sentences)
 
     def subject_table(self, most: int | None = _SUBJECTS_SHOWN) -> pd.DataFrame:
         table = self.subjects[[name for name in self.subjects if "/" not in name]][:most]
@@ -96,7 +98,8 @@ class ErrorReport:
         nameless = int((self.scores.predictions["subject"] == "").sum())
         sentences = [
             f"{part}. {self.sentence}",
-            "A subject's UAR is over the classes that it has." * self._of_classes,
+            "A subject's UAR is over the classes that it has, so with one class it is no more than that class's recall."
+            * self._of_classes,
             "A score on a few clips is rough.",
             f"Left out for want of a subject: {count(nameless, 'clip')}." * bool(nameless),
             f"The table has the worst {_SUBJECTS_SHOWN}, and subjects.csv all."
