@@ -98,7 +98,7 @@ PARAMETERS = {
     "paths": _argument(list[Path], "Audio files, folders or manifests; tables, for a model trained on one."),
     "path": _argument(Path, "A .parquet or .csv file."),
     "runs": _argument(list[str] | None, "Run ids. Default: all runs of the experiment."),
-    "run_id": _argument(str | None, "Default: the best run by cv_uar."),
+    "run_id": _argument(str | None, "The run's id. Without one, `register` takes the best run."),
 }
 
 

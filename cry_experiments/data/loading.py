@@ -18,6 +18,7 @@ from cry_experiments.data.marks.given_segments import (
     require_marks,
     with_marks,
 )
+from cry_experiments.data.metadata import without_features
 from cry_experiments.data.skipped import Conflicting
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.stored import of_recordings
@@ -52,6 +53,7 @@ def load_corpus(
         skipped += [Conflicting(clip, reason) for clip in copies["clip"]]
     manifest = replace(manifest, clips=clips[~conflicting], skipped=skipped)
     _require_clips(source, manifest)
+    manifest = replace(manifest, clips=without_features(manifest.clips, manifest.feature_names, config))
     corpus = Corpus(
         **vars(manifest),
         source=source,

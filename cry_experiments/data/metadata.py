@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.numeric_labels import label_keys
 from cry_experiments.text import count, folded, some
@@ -25,6 +26,8 @@ _OF_A_SUBJECT = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "b
 _OF_THE_INFANT_OR_LABEL = _OF_A_SUBJECT | {"age", "life", "old", "label", "class", "target", "reason"}
 _PRIVATE = {
     "sha",
+    "file",
+    "path",
     "name",
     "surname",
     "firstname",
@@ -84,8 +87,14 @@ def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
     return clips.assign(outer_group=values.map(subject_key))
 
 
+def without_features(clips: pd.DataFrame, features: Collection[str], config: Config) -> pd.DataFrame:
+    """Drops the columns that turned out to be a table's features, unless the user has named them."""
+    named = {folded(name) for name in (*config.use_columns, *config.confounds)}
+    return clips.drop(columns=[METADATA + name for name in set(map(folded, features)) - named], errors="ignore")
+
+
 def shareable_metadata(clips: pd.DataFrame) -> pd.DataFrame:
-    """Gives the columns that go to the tracking store: all but digests, and those that may name a person."""
+    """Gives the columns that go to the tracking store: all but digests, paths and those that may name a person."""
     columns = clips.filter(regex=f"^{METADATA}")
     return columns[[name for name in columns if describes_a_recording(name) or not words_of(name) & _PRIVATE]]
 

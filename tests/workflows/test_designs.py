@@ -110,6 +110,7 @@ def test_one_subject_or_one_site_is_left_out_and_subjects_are_scored(cries):
     assert alone.metrics()["cv_subject_accuracy"] == ((pooled["p_ill"] > 0.5) == (pooled["label"] == "ill")).mean()
     by_site = cry.train("linear_svc", data=table.assign(Site=table["subject"] % 3), group="site", jobs=1)
     cv = by_site.report.assessment.parts["cv"].predictions
+    assert list(cv.filter(like="metadata/")) == ["metadata/site"]
     assert (cv["fold"].nunique(), cv.groupby("fold")["metadata/site"].nunique().max()) == (3, 1)
     answers = cry.predict(by_site.model_uri, table, by_subject=True).by_subject
     assert list(answers["subject"]) == list(map(str, range(12)))
