@@ -1,5 +1,6 @@
 """The manual's links, commands and example."""
 
+import json
 import os
 import re
 import shlex
@@ -72,3 +73,24 @@ for words in {commands}:
 """
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+
+
+@pytest.mark.slow
+def test_the_notebook_and_the_page_for_a_paper_run_on_the_real_cries(corpora, tmp_path):
+    (tmp_path / "pain").symlink_to(corpora / "pain-cries")
+    cells = json.loads((ROOT / "examples" / "tutorial.ipynb").read_text(encoding="utf-8"))["cells"]
+    notebook = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    commands = [shlex.split(line)[1:] for line in blocks("docs/paper.md", "sh")[0].splitlines()]
+    script = f"""
+{notebook.replace("recordings = []", f"recordings = [{str(find_audio(corpora / 'pain-cries')[0])!r}]")}
+assert run.metrics["cv_uar"] > 0.8 and registered.aliases == ["champion"]
+import mlflow
+from cry_experiments.cli.commands import app
+for words in {commands}:
+    latest = mlflow.search_runs(experiment_ids=["0"], output_format="list")[0].info.run_id
+    assert not app([word.replace("RUN", latest) for word in words], standalone_mode=False), words
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert "leave-one-subject-out" in (tmp_path / "paper" / "methods.md").read_text(encoding="utf-8")
+    assert (tmp_path / "paper-cues" / "cues.svg").exists()
