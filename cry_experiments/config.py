@@ -160,9 +160,6 @@ class Config(Segmentation):
             raise ValueError("A threshold needs --positive, the class that is screened for")
         return self
 
-    def segmented_by(self, segmentation: Segmentation) -> Self:
-        return self.model_copy(update=segmentation.model_dump())
-
     def options(self) -> dict[str, Any]:
         """Gives those that are set, and that describe a single run."""
         values = self.model_dump(mode="json", exclude={"format_version", "settings", "search_space", "grid"})

@@ -44,6 +44,10 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
+def words_of(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=folded)
 

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
+from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.metadata import METADATA, possible_confounds, trait_notes, with_outer_groups
 from cry_experiments.data.named import donateacry
@@ -48,6 +50,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     clips = clips.reindex(columns=[*own, *_COLUMNS], fill_value="")
     clips = pd.concat([clips, metadata], axis=1).reset_index(names="row")
     clips[_COLUMNS] = clips[_COLUMNS].apply(_one_spelling)
+    clips["subject"] = _one_spelling(clips["subject"], subject_key)
     possible_confounds(clips, label, config.confounds)  # so that a misspelt name is met before extraction
 
     unlabelled = clips["label"] == ""
@@ -96,11 +99,11 @@ def _with_donateacry_annotations(clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(**{name: np.where(given[name] == "", named[name], given[name]) for name in named})
 
 
-def _one_spelling(values: pd.Series) -> pd.Series:
-    """Names that differ in case or spacing become their commonest spelling."""
+def _one_spelling(values: pd.Series, key: Callable[[str], str] = folded) -> pd.Series:
+    """Names with one key, such as those that differ in case or spacing, become their commonest spelling."""
     uses = Counter(map(tidy, values))
-    spelling = {folded(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return values.map(lambda value: "" if is_blank(value) else spelling[folded(value)])
+    spelling = {key(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+    return values.map(lambda value: "" if is_blank(value) else spelling[key(tidy(value))])
 
 
 def _partitions(clips: pd.DataFrame) -> pd.Series:

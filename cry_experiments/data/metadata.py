@@ -8,7 +8,7 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.numeric_labels import label_keys
-from cry_experiments.text import count, folded, some
+from cry_experiments.text import count, folded, some, words_of
 from feature_store.errors import InputError, unknown
 
 METADATA = "metadata/"
@@ -24,31 +24,19 @@ _OF_A_RECORDING = re.compile(
 )
 _OF_A_SUBJECT = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "born", "gestation", "gestational"}
 _OF_THE_INFANT_OR_LABEL = _OF_A_SUBJECT | {"age", "life", "old", "label", "class", "target", "reason"}
-_PRIVATE = {
-    "sha",
-    "file",
-    "path",
-    "name",
-    "surname",
-    "firstname",
-    "lastname",
-    "initials",
-    "dob",
-    "birthdate",
-    "birthday",
-    "date",
-    "address",
-    "email",
-    "mrn",
-}
-
-
-def words_of(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+_OF_A_PLACE = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
+_RUN_TOGETHER = re.compile(rf"(recording|{_OF_A_PLACE})(model|brand|number|date|time)?(id|name|code|type)?s?$")
+"""Headers arrive in lower case, so `RecordingSite` is one word."""
+_PRIVATE = re.compile(
+    r"name|initials|^dob|dob$|birth(date|day)|dateofbirth|^born|address|mail|mrn|sha\d|(path|file)$"
+    r"|nurse|operator|examiner|(?<=.)(?<!micro)(?<!smart)phone|phone(no|number)"
+)
 
 
 def describes_a_recording(name: str) -> bool:
     words = words_of(name)
+    if any(map(_RUN_TOGETHER.search, words - {"recording"})):
+        return True
     return any(map(_OF_A_RECORDING.fullmatch, words)) and not words & _OF_THE_INFANT_OR_LABEL
 
 
@@ -96,7 +84,11 @@ def without_features(clips: pd.DataFrame, features: Collection[str], config: Con
 def shareable_metadata(clips: pd.DataFrame) -> pd.DataFrame:
     """Gives the columns that go to the tracking store: all but digests, paths and those that may name a person."""
     columns = clips.filter(regex=f"^{METADATA}")
-    return columns[[name for name in columns if describes_a_recording(name) or not words_of(name) & _PRIVATE]]
+    return columns[[name for name in columns if not _is_private(name.removeprefix(METADATA))]]
+
+
+def _is_private(name: str) -> bool:
+    return bool(_PRIVATE.search(re.sub(rf"({_OF_A_PLACE})name", "", "".join(filter(str.isalnum, name)))))
 
 
 def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:

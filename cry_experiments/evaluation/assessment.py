@@ -28,6 +28,8 @@ MEANINGS: dict[Verdict, str] = {
     "leaky": "inflated, because the same subjects are on both sides",
 }
 
+_MOST_SUBJECTS = 0.8
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -55,9 +57,9 @@ class Assessment:
 
     @cached_property
     def pooled(self) -> dict[tuple[str, str], Scores]:
-        """The held-out parts by `recording` if their clips are segments, and by `subject` if each has one label."""
+        """The held-out parts by `recording` if their clips are segments, and by `subject` if most have one label."""
         labels = self.predictions.groupby("subject")["label"]
-        of_subjects = self.predictions["subject"].all() and labels.nunique().max() == 1
+        of_subjects = self.predictions["subject"].all() and (labels.nunique() == 1).mean() >= _MOST_SUBJECTS
         levels = {"recording": "file" in self.predictions and "file", "subject": of_subjects and "subject"}
         answers = {
             (part, level): pooled_predictions(scores.predictions, column)
@@ -188,6 +190,9 @@ class Assessment:
 
     def notes(self) -> list[str]:
         scores, notes = self.headline, self.shortcut_notes()
+        pooled = self.pooled.get((self.headline_part, "subject"))
+        if pooled and (mixed := scores.subjects - pooled.subjects):
+            notes.append(f"The pooled score by subject leaves out {count(mixed, 'subject')} with several labels.")
         if answer := scores.only_answer:
             notes.append(f"Each fit answers a single class for every clip: {answer}.")
         elif "train" in self.parts and (answer := self.parts["train"].only_answer):

@@ -65,7 +65,9 @@ class RegressionScores(Scores):
         errors = table[["predicted", "baseline"]].assign(total=table["label"].mean()).sub(table["label"], axis=0)
         sums = (errors**2).groupby(table["group"]).sum()
         total, left = sums[["total"]].to_numpy() + 1e-12, sums[["predicted"]].to_numpy()
-        return SubjectErrors(total, total - left, is_cross_validated(table), baseline=sums["baseline"].to_numpy())
+        # Another corpus may have another mean, and a constant that happens to be nearer to it has learnt nothing.
+        baseline = sums["baseline"].to_numpy() if is_cross_validated(table) else total.ravel()
+        return SubjectErrors(total, total - left, is_cross_validated(table), baseline=baseline)
 
     @cached_property
     def mae(self) -> Estimate:
@@ -135,8 +137,9 @@ class ClassificationScores(Scores):
     @property
     def only_answer(self) -> str | None:
         """If every fit answers one class whatever the clip: that class, or each fold's, in quotes."""
-        by_fit = self.predictions.groupby("fold", dropna=False)["predicted"]
-        collapsed = by_fit.nunique().max() == 1 < by_fit.size().min()
+        fits = self.predictions.groupby("fold", dropna=False)
+        by_fit = fits["predicted"]
+        collapsed = by_fit.nunique().max() == 1 < min(by_fit.size().min(), fits["label"].nunique().max())
         return " or ".join(f"'{name}'" for name in by_fit.first().unique()) if collapsed else None
 
     @cached_property

@@ -109,7 +109,7 @@ class Regression:
     name = "regression"
     metric = "r2"
     metric_title = "R²"
-    explanation = "R² is the share of the labels' variance that is explained. Chance is what the training mean scores."
+    explanation = "R² is the share of the labels' variance that is explained. Chance is what guessing the mean scores."
     classes = ()
     columns = ()
 
@@ -161,6 +161,11 @@ def task_for(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:
         if is_numeric(labels)
         else Classification(tuple(in_order([*labels, *more_classes])))
     )
+
+
+def untuned(task: Task) -> Task:
+    """Gives it without what was set for one fit's answers, such as a threshold."""
+    return Classification(task.classes) if isinstance(task, Classification) else task
 
 
 def task_of(predictions: pd.DataFrame) -> Task:

@@ -119,7 +119,7 @@ class Model(Selection):
 
     @property
     def share_to_validate(self) -> float:
-        """The share of training subjects to set aside as `Task.validation`."""
+        """The share of training subjects to set aside as `TrainingData.validation`."""
         return 0
 
     @property

@@ -36,9 +36,7 @@ class TrainingCries:
         """Listens to a sample of the training clips, and gives None unless most in each class are cries."""
         if not spec.takes_audio:
             return None
-        clips = clips.assign(
-            kind=clips["label"] if task.classes else "", digest=recording_digests(clips["file_sha256"])
-        )
+        clips = clips.assign(kind=clips["label"] if task.classes else "")
         # Digests are as good as random, and the same on every run, so that the store has the sample's scores.
         clips = clips.sort_values("audio")
         turn = clips.groupby(["kind", recording_digests(clips["audio"])]).cumcount()

@@ -40,6 +40,14 @@ def model_card(assessment: Assessment, tags: Mapping[str, str], params: Mapping[
         scores.append(
             f"For {screening.positive}: sensitivity {screening.sensitivity}, specificity {screening.specificity}"
         )
+    if "sensitivity" in params or "specificity" in params:
+        scores.append(f"It answers {params['positive']} from a threshold, which was set on unseen subjects")
+    protocol = (
+        f"Subjects may be on both sides, because {assessment.doubt}."
+        if assessment.doubt
+        else _PROTOCOLS[assessment.split]
+    )
+    protocol += f" Whole values of {params['group']} were held out." if "group" in params else ""
     lines = "\n".join(f"- {plain_markdown(line)}." for line in scores)
     label = f"Classes: {some(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
     features = plain_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
@@ -55,7 +63,7 @@ def model_card(assessment: Assessment, tags: Mapping[str, str], params: Mapping[
 
 ### Protocol
 Cross-validation over {count(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
-{_PROTOCOLS[assessment.split]} \
+{plain_markdown(protocol)} \
 The correction allows for the {count(candidates, "run")}, trials included, on these folds.
 
 ### Scores

@@ -67,7 +67,11 @@ class Folds:
         clips = self.clips[self.clips["fold"].isin(self.numbers) & self.clips["scored"]]
         stems = [folded(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
         described = zip(stems, label_keys(clips["label"]), clips["subject"].map(subject_key), strict=True)
-        return fingerprint([len(self.numbers), sorted(described)]) if self.kind == "subject" else self.fingerprint
+        return (
+            fingerprint([len(self.numbers), "outer_group" in clips, sorted(described)])
+            if self.kind == "subject"
+            else self.fingerprint
+        )
 
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, clips=self.clips[self.clips["label"].isin(classes)])
@@ -115,7 +119,9 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
     if config.group or config.folds == "loo":  # these take the place of the corpus's own folds
         clips["fold"] = ""
     clips["tested"] = _tested(clips, config.test_size)
-    clips["seen"] = False if seen is None else clips["group"].isin(clips["group"][seen])
+    clips["seen"] = (
+        False if seen is None else (whole := clips["split_group" if config.group else "group"]).isin(whole[seen])
+    )
     if config.split == "subject":
         _refuse_parted_subjects(clips[~clips["tested"] & (clips["fold"] != "") & (clips["subject"] != "")])
     has_test_part = clips["tested"].any()

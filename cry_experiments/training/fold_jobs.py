@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.evaluation.predictions import prediction_rows
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Classification, Task, at_threshold, task_for
+from cry_experiments.evaluation.task import at_threshold, task_for, untuned
 from cry_experiments.fit_context import FitContext, Observer
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
@@ -42,7 +42,7 @@ class FoldJob:
 def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     folds, start = job.folds, job.start
     training, held_out = folds.training(job.fold), folds.held_out(job.fold)
-    task = _untuned(start.task) if start else task_for(training["label"])
+    task = untuned(start.task) if start else task_for(training["label"])
     columns = task_for(folds.clips["label"], task.classes).columns
 
     def training_rows() -> Rows:
@@ -71,10 +71,6 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
             predictions, positive, job.operating_point.threshold(_inner_predictions(job, features))
         )
     return replace(fit, predictions=predictions)
-
-
-def _untuned(task: Task) -> Task:
-    return Classification(task.classes) if isinstance(task, Classification) else task
 
 
 def _inner_predictions(job: FoldJob, features: FeatureRows) -> pd.DataFrame:

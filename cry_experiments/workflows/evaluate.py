@@ -8,6 +8,7 @@ import yaml
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
+from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.numeric_labels import classes_or_all
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
@@ -56,7 +57,14 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
     clips = clips.join(_shortcuts(clips, corpus, config)).assign(fold=TEST)
 
-    answers = predictor.answers(corpus.features, clips.index.to_numpy())
+    answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
+    if (
+        pipeline.cries
+        and not corpus.is_segmented
+        and len(long := clips[clips["seconds"] > pipeline.cries.long_seconds])
+    ):
+        in_episodes = pipeline.predict(Manifest(long[["clip", "path"]]), store, config.segmentation, any_sound).table
+        answers.update(in_episodes.set_index("file"))
     verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
     predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
     doubt = doubt_about(corpus, config)

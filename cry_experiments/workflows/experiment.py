@@ -14,7 +14,7 @@ from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Classification, Regression, task_for
+from cry_experiments.evaluation.task import Classification, Regression, task_for, untuned
 from cry_experiments.fit_context import FitContext
 from cry_experiments.home import feature_store
 from cry_experiments.models import load_model
@@ -59,7 +59,8 @@ class Experiment:
                 update={"task": start.predictor.task.name if start else config.task or Regression.name}
             )
         corpus = load_corpus(config, spec, feature_store(workers), partial(_check, config=config, model=model))
-        task = task_for(corpus.clips["label"]).screening_for(config.positive, config.prevalence)
+        task = untuned(start.predictor.task) if start else task_for(corpus.clips["label"])
+        task = task.screening_for(config.positive, config.prevalence)
         config = config.model_copy(update={"task": task.name, "positive": task.recorded.get("positive")})
         spec = corpus.spec
         resolved = {
@@ -131,8 +132,9 @@ def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
     split_kind(clips, config)
     task = task_for(clips["label"]).screening_for(config.positive, config.prevalence)
     if not model.supports(task.name):
-        able = "tabnet, mlp, cnn, linear_svc, rbf_svc, random_forest and boosting"
-        raise InputError(f"{model.short_name} can't do {task.name}, as {able} can. Change the model, or see --task.")
+        raise InputError(
+            f"{model.short_name} can't do {task.name}, as linear_svc can. Change the model, or see --task."
+        )
 
 
 def model_of(config: Config) -> Model:
@@ -166,4 +168,9 @@ def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
         raise InputError(f"The stored model has no class {some(strange)}. Keep only its own classes, with --classes.")
     seen = provenance.has_heard(corpus.clips, corpus.peaks) | provenance.has_met(corpus.clips)
     folds = checked(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
+    if OperatingPoint.of(config):
+        if not folds.numbers:
+            raise InputError("A threshold is set on unseen subjects, and the stored model knows all of these.")
+    elif "threshold" in start.predictor.task.recorded:
+        folds.notes.append("The new model has no threshold, as the stored one had. --sensitivity sets one again.")
     return replace(folds, kind="given") if folds.kind == "subject" and not provenance.names_every_subject else folds

@@ -34,7 +34,7 @@ class Registration(Result):
         else:
             yield f"It is not the champion: {self.objection}. --force overrides this."
         suffix = f"@{CHAMPION}" if CHAMPION in self.aliases else f"/{self.version}"
-        yield f"Next: cry predict models:/{self.name}{suffix} AUDIO"
+        yield f"Next: cry predict models:/{self.name}{suffix} FILES"
 
 
 def register(run_id: str | None, name: str | None, force: bool, experiment: str | None) -> Registration:
@@ -70,18 +70,23 @@ def _best(experiment: str | None) -> PastRun:
     for run in sorted(
         best_first(sound), key=lambda run: ("cry.not_stored" in run.tags, run.tags["cry.verdict"] != "above_chance")
     ):
-        best.setdefault((run.comparison_key, run.metric, run.takes_audio), run)
+        best.setdefault((run.comparison_key, run.metric, run.takes_audio, _operating_point(run)), run)
     if len(best) > 1:
         lines = [
             f"\n  cry register {run.id}   {run.name}: cv_{run.metric} {run.score:.3f}, "
-            f"{run.tags['cry.verdict']}, takes {'audio' if run.takes_audio else 'tables'}"
+            f"{run.tags['cry.verdict']}, takes {'audio' if run.takes_audio else 'tables'}{_operating_point(run)}"
             for run in best.values()
         ]
         raise InputError(
-            "The experiment has runs that can't be compared: their corpora, folds or inputs differ. "
+            "The experiment has runs that can't be compared: their corpora, folds, inputs or thresholds differ. "
             f"Name the one to register. These are the best of each kind:{''.join(lines)}"
         )
     return next(iter(best.values()))
+
+
+def _operating_point(run: PastRun) -> str:
+    aims = [name for name in ("sensitivity", "specificity") if name in run.params]
+    return "".join(f", with a {name} of {run.params[name]} for {run.params['positive']}" for name in aims)
 
 
 def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:

@@ -12,6 +12,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
+from cry_experiments.data.metadata import possible_confounds
 from cry_experiments.home import checkpoints, feature_store
 from cry_experiments.progress import warn
 from cry_experiments.reports.terminal import Summary
@@ -130,6 +131,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     described = clips[["clip", "label", *(name for name in ("subject", "fold") if clips[name].any())]]
     if (clips["partition"] == "test").any():
         described["partition"] = clips["partition"]
+    described = described.join(_about_the_recordings(clips, config.label))
     described[AUDIO_DIGEST] = clips["audio"]
     if clips["recording"].ne(recording_digests(clips["audio"])).any():
         described[RECORDING_DIGEST] = clips["recording"]
@@ -140,3 +142,13 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
         else:
             wide.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
     return Export(path, len(wide), len(corpus.feature_names))
+
+
+def _about_the_recordings(clips: pd.DataFrame, label: str) -> pd.DataFrame:
+    """Gives what a run on the table needs for its confound checks, but no column that it could take for a feature."""
+    columns = possible_confounds(clips, label, ())
+    columns = columns.join(clips.filter(["source_rate", "codec"]).astype("str"), rsuffix="_of_file")
+    like_a_feature = columns.apply(
+        lambda own: own.str.fullmatch(r"-?\d*[.,]\d+").any() or any(map(str.isdigit, own.name))
+    )
+    return columns.loc[:, (columns.nunique() > 1) & ~like_a_feature]

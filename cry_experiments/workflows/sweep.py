@@ -26,6 +26,9 @@ from feature_store.errors import InputError
 
 DEFAULT_TRIALS = 30
 
+_OF_THE_WINNER = ("positive", "sensitivity", "specificity", "prevalence", "confounds", "permutations")
+"""Options that change the winner's run, and no trial."""
+
 
 @dataclass(frozen=True)
 class Sweep(Result):
@@ -98,12 +101,14 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
 
 
 def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial, optimism: float) -> str:
-    """The winner's run id. A study with no new trials keeps its winner."""
+    """The winner's run id. A study with no new trials or options keeps its winner."""
     earlier = study.get_attribute("winner")
-    if earlier and earlier["trials"] == len(study.finished) and past_run(earlier["run_id"]).status == "FINISHED":
+    options = {name: value for name, value in experiment.config.options().items() if name in _OF_THE_WINNER}
+    unchanged = earlier and (earlier["trials"], earlier.get("options", {})) == (len(study.finished), options)
+    if unchanged and past_run(earlier["run_id"]).status == "FINISHED":
         return earlier["run_id"]
     tags = {SWEEP_TAG: parent.id, "cry.best_trial": str(best.number)}
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
         train_in(run, experiment, optimism)
-    study.set_attribute("winner", {"run_id": run.id, "trials": len(study.finished)})
+    study.set_attribute("winner", {"run_id": run.id, "trials": len(study.finished), "options": options})
     return run.id

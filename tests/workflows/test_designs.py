@@ -12,7 +12,10 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 import cry_experiments as cry
 from cry_experiments.config import Config
+from cry_experiments.data.metadata import possible_confounds, shareable_metadata
 from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import task_for
 from cry_experiments.fit_context import FitContext
@@ -201,3 +204,54 @@ def test_a_word_among_numbers_is_named():
     table.loc[3, "label"] = "about 20"
     with pytest.raises(InputError, match="row 4 has 'about 20'"):
         cry.train("linear_svc", data=table)
+
+
+@pytest.mark.parametrize("name", ["RecordingSite", "DeviceModel", "birth_hospital", "sites", "Ward Name"])
+def test_a_site_is_a_confound_and_reaches_the_run_however_its_header_is_spelt(name):
+    corpus = load_corpus(table_of(weeks).assign(**{name: "north"}))
+    assert list(possible_confounds(corpus.clips, "label", ())) == [name.lower()]
+    assert list(shareable_metadata(corpus.clips)) == [f"metadata/{name.lower()}"]
+
+
+def test_what_may_name_a_person_stays_out_of_the_run():
+    private = ["PatientName", "DateOfBirth", "hospital_mrn", "mother_phone", "nurse_name", "source_path", "DOB"]
+    corpus = load_corpus(table_of(weeks).assign(**dict.fromkeys([*private, "pathology", "sex", "phone"], "x")))
+    assert list(shareable_metadata(corpus.clips)) == ["metadata/pathology", "metadata/phone", "metadata/sex"]
+
+
+def test_two_spellings_of_an_id_count_as_one_subject():
+    table = table_of(weeks, subjects=8)
+    spelt = table.assign(subject=[f"W3{'-_'[row % 2]}{own}" for row, own in table["subject"].items()])
+    assert load_corpus(spelt).clips["subject"].nunique() == 8
+
+
+def test_a_constant_is_chance_on_a_corpus_with_another_mean():
+    clips = table_of(weeks).assign(subject=lambda own: own["subject"].astype("str"), group=lambda own: own["subject"])
+    rows = clips.assign(part="test", fold=pd.NA, baseline=5.0, predicted=18.0)
+    assert Assessment(rows, "subject").verdict == "chance"
+
+
+def test_a_perfect_model_has_not_collapsed_when_each_fold_is_one_subject():
+    rows = pd.DataFrame({"fold": [1, 1, 2, 2], "label": list("aabb"), "predicted": list("aabb")})
+    assert ClassificationScores(rows).only_answer is None
+
+
+@pytest.mark.slow
+def test_a_finished_sweep_takes_a_threshold_and_register_then_asks(experiment):
+    table = table_of(lambda values: np.where(values > 0, "ill", "well"), signal=0.3)
+    options = {"data": table, "trials": 1, "study": experiment, "experiment": experiment, "folds": 2, "jobs": 1}
+    plain = cry.sweep("linear_svc", **options)
+    screening = cry.sweep("linear_svc", **options, positive="ill", sensitivity=0.95)
+    assert "threshold" in past_run(screening.best_run_id).metrics.keys() - past_run(plain.best_run_id).metrics.keys()
+    with pytest.raises(InputError, match=r"with a sensitivity of 0\.95 for ill"):
+        cry.register(experiment=experiment)
+
+
+@pytest.mark.slow
+def test_an_exported_table_is_confounded_by_its_corpus_site(cries, tmp_path):
+    def with_site(own):
+        return own.assign(site=own["label"].map({"pain": 1, "hunger": 2, "tiredness": 3}))
+
+    cry.store_export(tmp_path / "t.csv", data=manifest_of(cries, tmp_path / "m.csv", with_site), **QUICK)
+    run = cry.train("linear_svc", data=tmp_path / "t.csv", jobs=1)
+    assert (run.verdict, run.metrics["shortcut_uar/column site"]) == ("confounded", 1)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from cry_experiments.text import folded
+from cry_experiments.text import folded, words_of
 
 ROLES = {
     "file": (
@@ -75,11 +75,7 @@ def segment_times(names: Iterable[str]) -> tuple[TimeColumn, TimeColumn] | None:
 
 
 def looks_like_time(name: str) -> bool:
-    return bool(TimeColumn.named(name) or _words(name) & _TIME_WORDS)
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    return bool(TimeColumn.named(name) or words_of(name) & _TIME_WORDS)
 
 
 def bare(name: str) -> str:
@@ -93,7 +89,7 @@ def role_of(name: str, label: str) -> str | None:
 
 def is_bookkeeping(name: str) -> bool:
     """Ids, row numbers, frame times and coded labels, which must never become features."""
-    words, time = _words(name), TimeColumn.named(name)
+    words, time = words_of(name), TimeColumn.named(name)
     if time and time.kind != "duration":
         return True
     if not words:
