@@ -10,6 +10,7 @@ from feature_store.extractors import Extractor
 
 Level = Literal["normalise", "keep"]
 TARGET_DBFS = -20
+NOISE_FLOOR_DBFS = -65
 _HIGHEST_PEAK = 0.99
 _FRAMES_A_SECOND = 40
 
@@ -19,6 +20,15 @@ def normalise(samples: np.ndarray, rate: int) -> np.ndarray:
     frame = rate // _FRAMES_A_SECOND
     loud = np.percentile(sliding_window_view(samples, frame)[::frame].std(axis=1), 95)
     return samples / np.float32(max(loud / 10 ** (TARGET_DBFS / 20), np.abs(samples).max() / _HIGHEST_PEAK))
+
+
+def with_noise_floor(samples: np.ndarray) -> np.ndarray:
+    """Adds the same faint noise to every clip.
+
+    A quieter recording has more rounding noise, or exact zeros, in its pauses. Log spectra would tell them apart.
+    """
+    noise = np.random.RandomState(0).standard_normal(len(samples))  # unlike a Generator's, its values are frozen
+    return samples + (noise * 10 ** (NOISE_FLOOR_DBFS / 20)).astype(np.float32)
 
 
 class Normalised(Extractor):
@@ -34,12 +44,12 @@ class Normalised(Extractor):
 
     @property
     def settings(self) -> Mapping[str, str | float]:
-        return {**self._extractor.settings, "level": TARGET_DBFS}
+        return {**self._extractor.settings, "level": TARGET_DBFS, "noise_floor": NOISE_FLOOR_DBFS}
 
     def feature_names(self) -> list[str]:
         return self._extractor.feature_names()
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        return self._extractor.extract(normalise(samples, self.sample_rate))
+        return self._extractor.extract(with_noise_floor(normalise(samples, self.sample_rate)))
 
     extract = __call__

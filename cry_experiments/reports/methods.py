@@ -13,7 +13,7 @@ from cry_experiments.reports.references import REFERENCES
 from cry_experiments.reports.run import PART_TITLES, p_text
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.text import count, in_order, plain_markdown
-from feature_store.level import TARGET_DBFS
+from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
 
 _CREDITS = {
     "pain": pain.CREDIT,
@@ -108,6 +108,7 @@ def _features(record: RunRecord) -> Iterator[str]:
         return
     if options.get("level") == "normalise":
         yield f"Each clip was scaled so that its loud frames were at {TARGET_DBFS} dBFS, or lower if a peak would clip."
+        yield f"White noise at {NOISE_FLOOR_DBFS} dBFS was then added, the same to each, to mask rounding noise."
     else:
         yield "Clips kept the level at which they were recorded."
     described = []

@@ -16,6 +16,7 @@ from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.feature_set import FeatureSet
+from feature_store.level import Normalised, normalise
 from feature_store.pretrained import find_pretrained
 from feature_store.runtime.plugins import plugin_names
 from tests.sounds import faded, harmonic, plain_cry, rustle, ward
@@ -146,3 +147,12 @@ def test_ctrl_c_inside_opensmile_stops_the_extraction_and_is_not_taken_for_a_bad
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         extractor(np.random.default_rng(0).normal(0, 0.1, 60 * SAMPLE_RATE))
+
+
+def test_a_clip_that_is_turned_down_and_saved_in_16_bits_keeps_its_features():
+    rng, extractor = np.random.default_rng(0), Normalised(load_extractor("mfcc"))
+    pause = rng.normal(0, 3e-5, SAMPLE_RATE // 2)
+    clip = np.r_[pause, 0.5 * np.sin(np.arange(SAMPLE_RATE) * 0.17), pause]
+    loud, quiet = ((np.round(clip * gain * 2**15) / 2**15).astype(np.float32) for gain in (1, 1 / 16))
+    bare = extractor._extractor(normalise(loud, SAMPLE_RATE)) - extractor._extractor(normalise(quiet, SAMPLE_RATE))
+    assert np.abs(extractor(loud) - extractor(quiet)).mean() < np.abs(bare).mean() / 10
