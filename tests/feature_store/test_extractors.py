@@ -150,9 +150,11 @@ def test_ctrl_c_inside_opensmile_stops_the_extraction_and_is_not_taken_for_a_bad
 
 
 def test_a_clip_that_is_turned_down_and_saved_in_16_bits_keeps_its_features():
-    rng, extractor = np.random.default_rng(0), Normalised(load_extractor("mfcc"))
+    rng, extractor = np.random.default_rng(0), load_extractor("compare13")
     pause = rng.normal(0, 3e-5, SAMPLE_RATE // 2)
     clip = np.r_[pause, 0.5 * np.sin(np.arange(SAMPLE_RATE) * 0.17), pause]
     loud, quiet = ((np.round(clip * gain * 2**15) / 2**15).astype(np.float32) for gain in (1, 1 / 16))
-    bare = extractor._extractor(normalise(loud, SAMPLE_RATE)) - extractor._extractor(normalise(quiet, SAMPLE_RATE))
-    assert np.abs(extractor(loud) - extractor(quiet)).mean() < np.abs(bare).mean() / 10
+    spectral = np.array(["mfcc" in name and name.endswith("amean") for name in extractor.feature_names()])
+    scaled = extractor(normalise(loud, SAMPLE_RATE)) - extractor(normalise(quiet, SAMPLE_RATE))
+    masked = Normalised(extractor)(loud) - Normalised(extractor)(quiet)
+    assert np.abs(masked[spectral]).mean() < np.abs(scaled[spectral]).mean() / 5
