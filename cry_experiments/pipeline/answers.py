@@ -8,7 +8,7 @@ import pandas as pd
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.data.skipped import NoCry
-from cry_experiments.evaluation.task import Task
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Task
 from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.text import count, some
 
@@ -63,7 +63,10 @@ class Answers:
             elif keep_whole:
                 timelines.append(pieces)
         timeline, single = (pd.concat(own[1:] or own, ignore_index=True) for own in (timelines, cries))
-        return replace(self, timeline=timeline, cries=single, crying=crying)
+        table = self.table.copy()
+        if HOW_OFTEN_RIGHT in table:  # it was counted on clips, and a recording of several episodes is unlike any
+            table[HOW_OFTEN_RIGHT] = table[HOW_OFTEN_RIGHT].mask(table["file"].map(timeline["file"].value_counts()) > 1)
+        return replace(self, table=table, timeline=timeline, cries=single, crying=crying)
 
     def timeline_of(self, file: str) -> list[dict[str, Any]]:
         own = (

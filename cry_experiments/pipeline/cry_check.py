@@ -59,7 +59,8 @@ def cut_at_cries(
         heard[clips["clip"][row], seconds[row]].update(cries[row])
     crying = {name: Crying(sorted(own), float(length)) for (name, length), own in heard.items()}
     pieces = cries[is_cut & ~cryless]
-    if way.segment != "cries":
+    # A model of whole bouts would take a single cry, with no breath in it, for the more urgent class.
+    if way.segment != "cries" or (asked.segment and not trained.are_single_cries and marks.isna().all()):
         pieces = (
             clips["clip"][pieces.index].astype(object).map(lambda name: trained.pieces(crying[name], bool(way.window)))
         )

@@ -11,6 +11,7 @@ from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
 from cry_experiments.data.segmentation import LONG_SECONDS
+from cry_experiments.evaluation.task import Classification
 from cry_experiments.pipeline.answers import Answers
 from cry_experiments.pipeline.cry_check import cut_at_cries, without_a_cry
 from cry_experiments.pipeline.predictor import Predictor
@@ -20,6 +21,10 @@ from feature_store.segmenters.detector import Detector
 from feature_store.store import FeatureStore
 
 _AS_IN_TRAINING = Segmentation()
+_TOO_SHORT = (
+    "This model learnt from clips of about {:.1f} s, and these are far shorter. "
+    "Its scores don't hold for them, and it may favour one class. Train it with the same cutting."
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,10 @@ class Pipeline:
         pieces, crying = cut_at_cries(given, spec, self.cries, store, asked, any_sound)
         extracted = spec.measure(pieces, store)
         cryless = None if any_sound else self.without_a_cry(extracted.clips, spec, store)
-        answers = Answers.of(manifest, extracted, self._answers(extracted), task, cryless)
+        if asked.chosen and self.cries.are_longer_than(extracted.clips.get("seconds", pd.Series(dtype=float))):
+            extracted = replace(extracted, notes=[*extracted.notes, _TOO_SHORT.format(self.cries.typical_seconds)])
+            task = replace(task, reliability=None) if isinstance(task, Classification) else task
+        answers = Answers.of(manifest, extracted, self._answers(extracted)[list(task.output_types)], task, cryless)
         return answers.in_episodes(crying, task, keep_whole=given.is_segmented or bool(spec.segmenter))
 
     def without_a_cry(self, clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> pd.Series:

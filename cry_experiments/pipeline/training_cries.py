@@ -57,9 +57,17 @@ class TrainingCries:
         """A recording that lasts longer than this is unlike the training clips."""
         return max(_TIMES_AS_LONG * self.typical_seconds, self.longest_seconds, _SINGLE_CRY_SECONDS)
 
+    @property
+    def are_single_cries(self) -> bool:
+        return self.typical_seconds < _SINGLE_CRY_SECONDS
+
+    def are_longer_than(self, seconds: pd.Series) -> bool:
+        """Whether most clips of these lengths are far shorter than the training clips."""
+        return bool(seconds.median() * _TIMES_AS_LONG < self.typical_seconds)
+
     def pieces(self, crying: Crying, windowed: bool) -> list[Span]:
         """Covers the crying with spans like the training clips: single cries, or stretches of a bout."""
-        single = self.typical_seconds < _SINGLE_CRY_SECONDS and not windowed
+        single = self.are_single_cries and not windowed
         length = self.longest_seconds if single else self.typical_seconds
         spans = [
             Span(round(start, 3), round(min(start + length, end), 3))

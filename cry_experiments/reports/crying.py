@@ -4,7 +4,7 @@ import pandas as pd
 
 from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.text import clock, count
+from cry_experiments.text import clock
 
 
 def crying_summary(name: str, crying: Crying) -> Summary:
@@ -19,6 +19,6 @@ def crying_sentence(crying: Crying) -> str:
     total = crying.by_hour().sum()
     return (
         f"crying for {clock(total['crying_seconds'])} of {clock(crying.seconds)} minutes "
-        f"({total['crying_seconds'] / crying.seconds:.0%}), or {clock(total['cry_unit_seconds'])} "
-        f"in {count(len(crying.cries), 'cry unit')} without the pauses between them."
+        f"({total['crying_seconds'] / crying.seconds:.0%}). Without the pauses between single cries, "
+        f"it is {clock(total['cry_unit_seconds'])}."
     )

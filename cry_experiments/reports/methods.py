@@ -271,6 +271,7 @@ def _result(record: RunRecord) -> Iterator[str]:
         yield f"Sensitivity was {screening.sensitivity}, and specificity {screening.specificity}."
     for best in assessment.shortcuts[:1]:
         yield f"The best check for confounds, {best.title}, had {metric} {best.scores.score}."
+        yield f"The model {'clearly beat' if best.margin.low > 0 else 'did not clearly beat'} that."
     yield f"The verdict was '{assessment.verdict.replace('_', ' ')}'."
 
 

@@ -26,7 +26,11 @@ def paper_files(record: RunRecord, subgroups: pd.DataFrame) -> dict[str, bytes]:
 def _tables(report: Report, subgroups: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
     """Gives each table in full, and as much of it as belongs on a page."""
     assessment = report.assessment
-    tables = {"scores": report.overview(), "subgroups": subgroups, "confounds": report.shortcut_table()}
+    tables = {
+        "scores": report.overview(held_out_only=True),
+        "subgroups": subgroups,
+        "confounds": report.shortcut_table(),
+    }
     if isinstance(scores := assessment.headline, ClassificationScores):
         tables["classes"] = class_table(scores)
         tables["confusion_matrix"] = scores.confusion.add_prefix("Answered ").reset_index(names="True class")

@@ -98,7 +98,7 @@ class Report:
         yield from self.notes
         yield f"Verdict: {assessment.verdict}"
 
-    def overview(self) -> pd.DataFrame:
+    def overview(self, held_out_only: bool = False) -> pd.DataFrame:
         assessment = self.assessment
         titled = [(PART_TITLES[part], part, scores) for part, scores in assessment.parts.items()]
         titled += [(f"{PART_TITLES[part]}, by {level}", part, own) for (part, level), own in assessment.pooled.items()]
@@ -106,6 +106,7 @@ class Report:
             {"Part": title, "Rows": len(scores.predictions), "Subjects": scores.subjects or "unknown"}
             | score_columns(scores, with_interval=part in assessment.held_out)
             for title, part, scores in titled
+            if part in assessment.held_out or not held_out_only
         ]
         return pd.DataFrame(rows)
 

@@ -31,6 +31,7 @@ class Predictions(Answers, Result):
     checks_for_cry: bool = field(default=False, repr=False)
     by_subject: pd.DataFrame | None = None
     """If it was asked for: `subject`, the number of its `recordings` with an answer, and their pooled answer."""
+    prevalence: float | None = field(default=None, repr=False)
 
     @property
     def exit_status(self) -> int:
@@ -68,9 +69,10 @@ class Predictions(Answers, Result):
                 rows.append(
                     {"File": f"  {clock(segment['start'])} to {clock(segment['end'])}"} | _answer_cells(segment)
                 )
-        yield pd.DataFrame(rows).fillna("")
+        yield pd.DataFrame(rows).filter(["File", "Label", "How often right", "Probabilities"]).fillna("")
         if HOW_OFTEN_RIGHT in self.table:
-            yield "How often right: the share of such answers that were right on subjects that the model hadn't heard."
+            adjusted = f", at a prevalence of {self.prevalence:g}" if self.prevalence else ""
+            yield f"How often right: the share of such answers that were right, on clips of unseen subjects{adjusted}."
         if self.by_subject is not None:
             yield pd.DataFrame(
                 {"Subject": own["subject"], "Recordings": own["recordings"]} | _answer_cells(own)
@@ -124,7 +126,6 @@ def predict(
     folder = empty_folder(out) if out else None
     pipeline = load_pipeline(model_uri).with_detector(asked_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
-    by_subject = by_subject or bool(config.subject_pattern)
     is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
     subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
@@ -142,7 +143,9 @@ def predict(
     failed = [pd.DataFrame(failures, columns=["file", "error"])] if failures else []
     table = pd.concat([each.table for each in answers] + failed, ignore_index=True)
     pooled = None if subjects is None else _by_subject(table, subjects, pipeline.predictor.task)
-    result = Predictions(table, audio.timeline, notes, audio.cries, audio.crying, folder, bool(pipeline.cries), pooled)
+    result = Predictions(
+        table, audio.timeline, notes, audio.cries, audio.crying, folder, bool(pipeline.cries), pooled, config.prevalence
+    )
     if folder:
         result.write(folder)
     if cries and audio.timeline is not None and audio.cries is not None:

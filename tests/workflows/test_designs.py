@@ -192,7 +192,7 @@ def test_a_short_scale_in_a_manifest_is_regression_when_asked_and_takes_audio(cr
     audio = [path.read_bytes() for path in (tmp_path / "hum.wav", find_audio(cries / "pain")[0])]
     served = mlflow.pyfunc.load_model(run.model_uri).predict({"audio": audio})["label"]
     assert (served[0], served[1] > 4) == (None, True)
-    by_subject = cry.predict(run.model_uri, manifest, tmp_path / "hum.wav", subject_pattern="^(.)")
+    by_subject = cry.predict(run.model_uri, manifest, tmp_path / "hum.wav", by_subject=True, subject_pattern="^(.)")
     by_subject.show()
     assert by_subject.by_subject["recordings"].sum() == len(by_subject.table) - 1
     with pytest.raises(InputError, match="knn can't do regression"):

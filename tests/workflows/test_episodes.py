@@ -163,3 +163,15 @@ def test_pieces_are_as_long_as_the_training_clips_and_stay_inside_the_crying():
     cries = Crying([Span(10, 14), Span(15, 20), Span(40, 41)], 41.2)
     assert TrainingCries(7, 9, 0.85).pieces(cries, windowed=False) == [(9.75, 16.75), (13.5, 20.5), (39.75, 41.2)]
     assert TrainingCries(2, 4, 0.85).pieces(cries, windowed=False) == [(10, 14), (15, 19), (16, 20), (40, 41)]
+
+
+@pytest.mark.slow
+def test_a_model_of_bouts_is_not_given_single_cries_and_warns_of_short_windows(run, new):
+    unasked, asked = (cry.predict(run.model_uri, new[0] / "long.wav", segment=way, jobs=1) for way in (None, "cries"))
+    pd.testing.assert_frame_equal(asked.timeline, unasked.timeline)
+    assert (asked.table["how_often_right"].isna().all(), asked.timeline["how_often_right"].notna().all()) == (
+        True,
+        True,
+    )
+    windows = cry.predict(run.model_uri, new[0] / "pain.wav", window=1, jobs=1)
+    assert ("far shorter" in windows.notes[0], "how_often_right" in windows.timeline) == (True, False)
