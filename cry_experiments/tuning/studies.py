@@ -139,10 +139,15 @@ class Study:
             self._study.sampler = optuna.samplers.TPESampler(
                 seed=(self._seed + len(trials)) % 2**32, n_startup_trials=8
             )
-        trial = self._study.ask()
+        try:
+            trial = self._study.ask()
+            trial.set_user_attr("host", self._locks.host)
+            trial.set_user_attr("worker", self.worker)
+        except KeyboardInterrupt:  # a trial that has no worker yet wouldn't be handed back
+            with suppress(SQLAlchemyError, StorageInternalError), without_retries():
+                self.requeue()
+            raise
         self._trials_last_seen = max(len(trials), trial.number + 1)
-        trial.set_user_attr("host", self._locks.host)
-        trial.set_user_attr("worker", self.worker)
         first = self.search.first_points
         for name in first[trial.number] if trial.number < len(first) else self.search.space:
             _suggest(trial, name, self.search.space[name])

@@ -45,6 +45,7 @@ def runs(page):
     return {run["info"]["run_name"]: run["info"]["run_id"] for run in found}
 
 
+@pytest.mark.slow
 def test_runs_are_listed_under_names_that_tell_them_apart(page, runs):
     assert {name.split()[0] for name in runs} == {"tabnet", "mlp", "linear_svc"}
     page.goto("/#/experiments/0/runs?workflowType=machine_learning")
@@ -52,6 +53,7 @@ def test_runs_are_listed_under_names_that_tell_them_apart(page, runs):
         expect(page.get_by_role("link", name=name)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_three_runs_are_compared_side_by_side(page, runs):
     page.goto(f"/#/compare-runs?runs={as_list(runs.values())}&experiments={as_list('0')}")
     expect(page.get_by_text("Comparing 3 Runs")).to_be_visible()
@@ -59,6 +61,7 @@ def test_three_runs_are_compared_side_by_side(page, runs):
     expect(page.get_by_role("row", name="batch_accuracy")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_loss_curves_are_drawn(page, runs):
     page.goto(
         f"/#/metric?runs={as_list(runs.values())}&metric=%22train_loss%22&experiments={as_list('0')}&plot_metric_keys={as_list(['train_loss'])}"
@@ -69,6 +72,7 @@ def test_loss_curves_are_drawn(page, runs):
     wait_until(lambda: page.locator("path.js-line").evaluate_all(curves) >= 2, 20)  # a LinearSVC's loss is one point
 
 
+@pytest.mark.slow
 def test_the_confusion_matrix_and_the_report_are_shown(page, runs):
     page.goto(f"/#/experiments/0/runs/{runs[max(runs)]}/artifacts")
     page.get_by_text("confusion_matrix.png").click()
@@ -79,6 +83,7 @@ def test_the_confusion_matrix_and_the_report_are_shown(page, runs):
     assert report.get_by_alt_text("Confusion matrices").evaluate("image => image.naturalWidth") > 500
 
 
+@pytest.mark.slow
 def test_the_registered_version_is_shown_with_its_card(page):
     page.goto("/#/models/cry-demo/versions/1")
     expect(page.get_by_text("champion")).to_be_visible()

@@ -62,7 +62,8 @@ def test_answering_an_unscored_class_is_wrong_and_does_not_change_chance():
 
 
 @pytest.mark.parametrize("shape", [Shape(6, TWO), Shape(40, SKEWED)], ids=str)
-def test_random_labels_are_rarely_one_draw(shape):
+@pytest.mark.slow
+def test_random_labels_are_rarely_above_chance(shape):
     assert np.mean([one_draw(shape, seed)[0] for seed in range(40)]) <= 0.05
 
 

@@ -132,6 +132,7 @@ def test_f1_scores():
     assert np.isnan([frame_f1([[]], [[]]), event_f1([[]], [[]])]).all()
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_weights(recording):
     samples, spans = recording
     first, again, other = (

@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import cry_experiments as cry
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._conjugate_gradient import descend
@@ -88,7 +88,7 @@ def test_the_pattern_network_stops_on_validation_failures_and_keeps_its_best_epo
 
 def test_the_four_rates_are_those_of_the_course_texts_example():
     pairs = [("a", "a")] * 383 + [("b", "a")] * 7 + [("a", "b")] * 6 + [("b", "b")] * (3823 - 396)
-    rates = Scores(pd.DataFrame(pairs, columns=["label", "predicted"]).assign(p_a=0, p_b=0)).rates
+    rates = ClassificationScores(pd.DataFrame(pairs, columns=["label", "predicted"]).assign(p_a=0, p_b=0)).rates
     assert list((100 * rates.loc["a"]).round(2)) == [98.21, 1.79, 99.83, 0.17]
 
 

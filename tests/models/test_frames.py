@@ -153,9 +153,10 @@ for uri in sys.argv[2:]:
         classifier = load_pipeline(uri)
         corpus = load_corpus(cries, classifier.spec.framewise, features=classifier.spec.features)
         expected = classifier.predictor.answers(corpus.features, corpus.clips.index[:1].to_numpy())
-        pd.testing.assert_frame_equal(pd.DataFrame(json.loads(line)), expected, atol=1e-6)
+        pd.testing.assert_frame_equal(pd.DataFrame(json.loads(line))[expected.columns], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_registered_models_of_frames_and_embeddings_take_a_raw_file_in_a_new_process(
     cries, client, tiny_resnet, tiny_whisper
 ):

@@ -8,7 +8,7 @@ from sklearn.metrics import mutual_info_score
 
 import cry_experiments as cry
 from cry_experiments.config import Config, resolve_config
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.reports.selection import stability
@@ -90,10 +90,10 @@ def test_on_pure_noise_every_selector_stays_at_chance(name):
     rows = haystack(6373, needles=0, rows=150)
     split = make_folds(clip_table(list(zip(map(str, rows.groups), map(str, rows.labels), strict=True))), Config())
     model = load_model("linear_svc", {"select": name, "keep": 50} | SMALL_BUDGET)
-    scores = Scores(
+    scores = ClassificationScores(
         pd.concat([fit_fold(FoldJob(model, split, fold), rows.features).predictions for fold in split.numbers])
     )
-    assert scores.uar.low < scores.chance == pytest.approx(scores.uar.value, abs=0.11)
+    assert scores.score.low < scores.chance == pytest.approx(scores.score.value, abs=0.11)
 
 
 def test_the_filters_rank_as_libraries_do():
@@ -181,7 +181,7 @@ def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidat
         == run.metrics["cv_uar"]
         == pytest.approx(scores.loc[("knn", "none"), "cv_uar"] + cell["difference"])
     )
-    assert past_run(run.run_id).corrected()[1] == 7
+    assert past_run(run.run_id).optimism()[1] == 7
     assert client.get_metric_history(run.run_id, "fold1/selection_p_tournament_weak")
     front, features = (
         pd.read_csv(artifact(client, run.run_id, name)) for name in ("front.csv", "selected_features.csv")

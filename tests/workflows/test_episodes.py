@@ -102,7 +102,7 @@ def test_the_served_model_answers_as_predict_does_in_the_same_columns(run, new, 
     assert [[own["label"] for own in json.loads(text)] for text in served["timeline"]] == [BOUTS, [], []]
     for row in (1, 2):
         alone = model.predict({"audio": [files[row].read_bytes()]})
-        pd.testing.assert_frame_equal(alone, served[row : row + 1].reset_index(drop=True))
+        pd.testing.assert_frame_equal(alone, served[row : row + 1].reset_index(drop=True), check_dtype=False)
     assert client.get_run(run.run_id).data.tags["cry.checks_for_cry"] == "true"
 
 

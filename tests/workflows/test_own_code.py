@@ -48,6 +48,7 @@ def bands(samples, rate):
 """
 
 
+@pytest.mark.slow
 def test_a_pipeline_is_swept_from_a_data_frame_registered_and_served_in_a_new_process(cries, experiment):
     frame = pd.read_csv(cries / "manifest.csv").assign(file=lambda table: [cries / name for name in table["file"]])
     space = {"pca__n_components": {"low": 3, "high": 20}}
@@ -92,6 +93,7 @@ def test_what_cannot_be_stored_is_scored_with_the_reason(cries):
         cry.register(run.run_id)
 
 
+@pytest.mark.slow
 def test_a_stored_model_runs_the_users_code_only_once_it_is_trusted(cries, tmp_path):
     (tmp_path / "mine.py").write_text(f"{OWN_CODE}\nopen(__file__ + '.ran', 'w').close()")
     file, clip = tmp_path / "mine.py", find_audio(cries)[0]
@@ -129,6 +131,7 @@ def test_a_faulty_function_gets_a_message(cries, function, message):
         cry.extract(data=cries, features=function, jobs=1)
 
 
+@pytest.mark.slow
 def test_an_installed_package_adds_a_model_and_an_extractor(cries, tmp_path):
     (tmp_path / "lab_tools.py").write_text(OWN_CODE)
     (tmp_path / "lab_tools-1.dist-info").mkdir()

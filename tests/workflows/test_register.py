@@ -136,6 +136,7 @@ def test_equal_ids_can_be_other_infants_but_a_near_copy_gives_its_subject_away(
     assert set(scored(data=with_copy, distinct_subjects=True)["subject"]) == infants - {"infant19"}
 
 
+@pytest.mark.slow
 def test_training_further_starts_from_the_stored_loss_and_scores_no_known_subject(half_model, cries, client):
     further = {"from_model": half_model.model_uri, "jobs": 1, "folds": 2, "settings": {"epochs": 2}}
     same_data = client.get_run(half_model.run_id).data.params["data"]

@@ -47,7 +47,9 @@ def test_reproduce_writes_every_table_into_one_report(cries, client, experiment,
     table = corpus.clips[["clip", "label", "subject"]].join(pd.DataFrame(corpus.features[:, ::200]).add_prefix("f"))
     table.assign(split=(table["subject"] > "infant13").map({True: "test", False: "train"})).to_csv(tmp_path / "t.csv")
     short = {"epochs": 2, "learning_rate": 1e-3, "max_iter": 20, "C": 1}
+    cry.show_progress()
     result = cry.reproduce(data=tmp_path / "t.csv", folds=1, jobs=1, experiment=experiment, settings=short)
+    cry.show_progress(False)
 
     assert "This will take about" in capsys.readouterr().err
     presets = {f"{path.parent.name}, {path.stem}" for path in PRESETS.glob("*/deleanu*")}

@@ -47,6 +47,7 @@ def test_nine_in_ten_boundaries_are_within_a_tenth_of_a_second_whatever_the_bloc
     np.testing.assert_array_equal(found, Cries().find([samples]))
 
 
+@pytest.mark.slow
 def test_memory_doesnt_grow_with_a_recordings_length(tmp_path):
     def peak(minutes):
         write_wav(tmp_path / "long.wav", np.tile(ward(np.random.default_rng(0), 30)[0], 2 * minutes))

@@ -84,6 +84,7 @@ def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(s
     assert len(runs_in(client, experiment)) == 5
 
 
+@pytest.mark.slow
 def test_resuming_with_other_data_or_another_space_is_refused(sweep, cueless_cries, tmp_path, experiment):
     assert sweep(trials=5, timeout=0).trials == 1
     with pytest.raises(InputError, match="data: was 102 clips"):
@@ -111,6 +112,7 @@ def test_poor_trials_are_pruned_by_fold_and_have_no_cv_uar(sweep, tmp_path, clie
 
 @pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_to_exactly_the_trials_asked_for(sweep, cries, client, experiment, stop):
     options = {"data": cries, "folds": 2, "trials": 5, "study": experiment}
     command = [*CRY, "sweep", "linear_svc", *(f"--{key}={value}" for key, value in options.items())]

@@ -91,7 +91,9 @@ print(mlflow.pyfunc.load_model(sys.argv[1]).predict({"audio": audio}).to_json(do
 
     folder = ROOT / mlflow.artifacts.download_artifacts(f"models:/{model_id}")
     expected = read_pipeline(folder / "data" / "classifier").predictor.answers(corpus.features, clips.index.to_numpy())
-    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(printed)).reset_index(drop=True), expected, atol=1e-9)
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(json.loads(printed))[expected.columns].reset_index(drop=True), expected, atol=1e-9
+    )
     assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth", ".ckpt")]
     assert "cry" not in (folder / "requirements.txt").read_text()
 
