@@ -289,9 +289,8 @@ def test_predict_gives_every_row_of_a_manifest_an_answer_or_a_reason(model_uri, 
 
 def test_a_recording_with_several_labels_gets_no_overall_score():
     columns = {"file": list("aabb"), "label": list("xxxy"), "predicted": "x", "p_x": 0.6, "p_y": 0.4}
-    assert list(
-        pooled_predictions(by="file", predictions=pd.DataFrame(columns).assign(subject="", group="", fold=1))["file"]
-    ) == ["a"]
+    predictions = pd.DataFrame(columns).assign(subject="", group="", fold=1)
+    assert list(pooled_predictions(predictions, "file").index) == ["a"]
 
 
 @pytest.mark.parametrize("start", ["n/a", "", "1 200,5"])
