@@ -66,7 +66,6 @@ def _best(experiment: str | None) -> PastRun:
     sound = [run for run in trained_runs(experiment) if run.tags["cry.verdict"] != "leaky"]
     if not sound:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
-    sound = [run for run in sound if run.tags["cry.synthetic"] != "true"] or sound  # a first try on the demo
     best: dict[object, PastRun] = {}
     for run in sorted(
         best_first(sound), key=lambda run: ("cry.not_stored" in run.tags, run.tags["cry.verdict"] != "above_chance")
