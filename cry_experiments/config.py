@@ -97,6 +97,13 @@ class Segmentation(Settings):
         )
 
 
+OF_THE_WINNER = (
+    *("positive", "sensitivity", "specificity", "prevalence"),
+    *("permutations", "stress", "stress_noise"),
+)
+"""The options that a sweep, an ensemble and `cry auto` apply to their final model alone."""
+
+
 class Config(Segmentation):
     format_version: int = FORMAT_VERSION
     model: Any = "tabnet"
@@ -106,6 +113,10 @@ class Config(Segmentation):
     features: Any = None
     """Names, or functions."""
     level: Literal["normalise", "keep"] | None = None
+    augment: str | None = None
+    noise: str | None = None
+    stress: bool | None = None
+    stress_noise: str | None = None
     label: str = "label"
     task: Literal["classification", "regression"] | None = None
     label_pattern: str | None = None
@@ -142,6 +153,11 @@ class Config(Segmentation):
     def _any_spelling(cls, word: object) -> object:
         return folded(word).replace("z", "s") if isinstance(word, str) else word
 
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _as_one_text(cls, kinds: Any) -> object:
+        return kinds if kinds is None else ",".join(folded(str(kind)) for kind in listed(kinds)) or "none"
+
     @field_validator("subject_pattern", "label_pattern")
     @classmethod
     def _has_a_group(cls, pattern: str | None) -> str | None:
@@ -164,6 +180,12 @@ class Config(Segmentation):
         """Gives those that are set, and that describe a single run."""
         values = self.model_dump(mode="json", exclude={"format_version", "settings", "search_space", "grid"})
         return {name: value for name, value in values.items() if value not in (None, [])}
+
+    def run_like(self, other: "Config") -> Self:
+        """Gives this config with the other's workers, device and MLflow experiment."""
+        return self.model_copy(
+            update={name: getattr(other, name) for name in ("jobs", "cluster", "device", "experiment")}
+        )
 
     def to_yaml(self) -> str:
         values = {"format_version": FORMAT_VERSION, **self.options(), "settings": self.settings}
@@ -221,8 +243,8 @@ def _read(path: Path) -> dict[str, Any]:
         if str(version := values.get("format_version")).isdecimal():
             require_format("The file", int(str(version)), FORMAT_VERSION)
         values = _without_blanks(spelt(values, Config.names()))
-        if version == "1":  # that format knew only clips at their own level
-            values = {"level": "keep"} | values | {"format_version": FORMAT_VERSION}
+        if version == "1":  # that format knew only clips as they are
+            values = {"level": "keep", "augment": "none"} | values | {"format_version": FORMAT_VERSION}
         Config.parse(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -1,7 +1,7 @@
 """What a learner is given."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Rows:
     classes: tuple[str, ...]
     values: np.ndarray | None = None
     """A numeric target, which is then what a model learns."""
+    altered: np.ndarray | None = None
+    """Marks the rows that are altered copies of others."""
 
     @classmethod
     def of(cls, features: np.ndarray, labels: np.ndarray, groups: np.ndarray, classes: tuple[str, ...] = ()) -> Self:
@@ -34,10 +36,12 @@ class Rows:
         return len(self.labels)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        values = None if self.values is None else self.values[chosen]
-        return replace(
-            self, features=self.features[chosen], labels=self.labels[chosen], groups=self.groups[chosen], values=values
-        )
+        return replace(self, **{name: values[chosen] for name, values in self.arrays.items()})
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """Those of its fields that have a value for each row."""
+        return {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray)}
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))

@@ -9,9 +9,10 @@ import numpy as np
 from feature_store.errors import InputError
 from feature_store.extractors import Extractor, is_users_function, load_extractor
 from feature_store.extractors._function import FunctionExtractor
-from feature_store.level import Level, Normalised
+from feature_store.level import Level, normalised
 from feature_store.runtime import user_code
 from feature_store.store import Features
+from feature_store.transformed import Transform, Transformed
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class FeatureSet:
             raise InputError(f"--features {spelling}: name each feature set once, as in compare13,whisper.")
         if framewise and not (len(extractors) == 1 and extractors[0].framewise):
             raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
-        return cls(extractors if level == "keep" else tuple(map(Normalised, extractors)), framewise)
+        return cls(extractors if level == "keep" else tuple(map(normalised, extractors)), framewise)
 
     @staticmethod
     def spelling_of(features: Any) -> str:
@@ -44,6 +45,10 @@ class FeatureSet:
                 place, _, name = word.rpartition(":")
                 words[number] = f"{user_code.trusted_place(place, f'the function {word}')}:{name}"
         return ",".join(words)
+
+    def after(self, alteration: Transform) -> Self:
+        """Gives the same features of the altered audio."""
+        return replace(self, extractors=tuple(Transformed(own, alteration, "-altered") for own in self.extractors))
 
     def __str__(self) -> str:
         return ",".join(extractor.spelling for extractor in self.extractors)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from feature_store.extractors import Extractor
+from feature_store.transformed import Transformed
 
 Level = Literal["normalise", "keep"]
 TARGET_DBFS = -20
@@ -31,25 +32,15 @@ def with_noise_floor(samples: np.ndarray) -> np.ndarray:
     return samples + (noise * 10 ** (NOISE_FLOOR_DBFS / 20)).astype(np.float32)
 
 
-class Normalised(Extractor):
-    """Another extractor, which is given its clips at one level."""
-
-    def __init__(self, extractor: Extractor) -> None:
-        self._extractor, self.name, self.requirements = extractor, extractor.name, extractor.requirements
-        self.framewise, self.sample_rate = extractor.framewise, extractor.sample_rate
-
+class _Normalisation:
     @property
-    def spelling(self) -> str:
-        return self._extractor.spelling
+    def settings(self) -> Mapping[str, float]:
+        return {"level": TARGET_DBFS, "noise_floor": NOISE_FLOOR_DBFS}
 
-    @property
-    def settings(self) -> Mapping[str, str | float]:
-        return {**self._extractor.settings, "level": TARGET_DBFS, "noise_floor": NOISE_FLOOR_DBFS}
+    def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
+        return with_noise_floor(normalise(samples, rate))
 
-    def feature_names(self) -> list[str]:
-        return self._extractor.feature_names()
 
-    def __call__(self, samples: np.ndarray) -> np.ndarray:
-        return self._extractor.extract(with_noise_floor(normalise(samples, self.sample_rate)))
-
-    extract = __call__
+def normalised(extractor: Extractor) -> Extractor:
+    """Gives an extractor that hears its clips at one level."""
+    return Transformed(extractor, _Normalisation())

@@ -1,12 +1,15 @@
 """How a manifest's audio, or its table, becomes rows of features."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config, Segmentation
+from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import refuse_times_past_the_end
 from cry_experiments.data.segmentation import cut
@@ -21,6 +24,7 @@ from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import Detector
 from feature_store.segmenters.windows import Windows
 from feature_store.store import FeatureStore
+from feature_store.transformed import Transform
 
 DEFAULT_FEATURES = "compare13"
 TABLE = "table"
@@ -41,6 +45,8 @@ class FeatureSpec:
     ignore_columns: tuple[str, ...] = ()
     detector: Detector | None = None
     """The weights that `segmentation.detector` names, once they are read."""
+    alteration: Transform | None = None
+    """What is done to each clip first, for a copy to train on or to test with."""
 
     @classmethod
     def of(cls, config: Config, frames: str | None = None) -> Self:
@@ -55,7 +61,16 @@ class FeatureSpec:
 
     @property
     def feature_set(self) -> FeatureSet:
-        return FeatureSet.parse(self.features or DEFAULT_FEATURES, self.framewise, self.level)
+        parsed = FeatureSet.parse(self.features or DEFAULT_FEATURES, self.framewise, self.level)
+        return parsed.after(self.alteration) if self.alteration else parsed
+
+    @property
+    def requirements(self) -> list[str]:
+        return self.feature_set.requirements if self.takes_audio else []
+
+    @property
+    def extractor_settings(self) -> Mapping[str, object]:
+        return self.feature_set.settings if self.takes_audio else {}
 
     @property
     def cry_finder(self) -> Cries:
@@ -95,6 +110,12 @@ class FeatureSpec:
         recordings = pd.DataFrame(map(vars, found.recordings)).rename(columns={"audio_sha256": "audio"})
         clips = clips.drop(list(found.unusable)).reset_index(drop=True).assign(**recordings)
         return Manifest(clips, skipped, manifest.notes, "audio", found.values, found.names, found.extracted)
+
+    def altered(self, clips: pd.DataFrame, alteration: Transform, store: FeatureStore) -> tuple[pd.Index, np.ndarray]:
+        """Gives the index and the features of those of a corpus's clips that can still be measured when altered."""
+        asked = clips.filter(["clip", "path", "span"]).assign(digest=recording_digests(clips["file_sha256"]))
+        measured = replace(self, alteration=alteration).measure(Manifest(asked.reset_index(names="original")), store)
+        return pd.Index(measured.clips["original"]), measured.features
 
     def resolved(self, extracted: Manifest) -> Self:
         """Gives the spec that extracts exactly these features again."""

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from cry_experiments.data.groups import recording_digests
+from cry_experiments.deadline import paced
 from cry_experiments.progress import progress_bar
 from cry_experiments.text import some
 from feature_store.errors import InputError
@@ -32,4 +33,4 @@ def stored(
     spans, digests = (clips.get(name, [None] * len(clips)) for name in ("span", "digest"))
     asked = list(map(Clip, clips["path"], spans, digests))
     with progress_bar(title) as advance:
-        return store.features(asked, extractor, advance, in_memory)
+        return store.features(asked, extractor, paced(advance), in_memory)

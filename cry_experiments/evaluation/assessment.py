@@ -14,6 +14,7 @@ from cry_experiments.evaluation.intervals import Estimate, corrected_interval
 from cry_experiments.evaluation.predictions import ANY_FEATURE, PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
+from cry_experiments.evaluation.stress import Stressed, stress_of
 from cry_experiments.evaluation.task import Classification, Regression, Task, pooled_predictions, task_of
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.text import count, some
@@ -109,6 +110,10 @@ class Assessment:
         return shortcuts_of(self.headline)
 
     @cached_property
+    def stress(self) -> list[Stressed]:
+        return stress_of(self.headline)
+
+    @cached_property
     def confounds(self) -> list[Shortcut]:
         """The shortcuts that do about as well as the model, in the first held-out part in which any does."""
         learnt = [scores for scores in self.held_out.values() if scores.score.low > scores.chance]
@@ -157,6 +162,7 @@ class Assessment:
             own = scores.brief_metrics() | scores.score.metrics(metric)
             metrics |= {f"{part}_{level}_{name}": value for name, value in own.items() if name != "log_loss"}
         metrics |= {f"shortcut_{metric}/{own.name}": own.scores.score.value for own in self.shortcuts}
+        metrics |= {f"stress_{metric}/{own.condition}": own.scores.score.value for own in self.stress}
         return {
             name: value for name, value in (metrics | self.headline.baseline_metrics()).items() if np.isfinite(value)
         }

@@ -10,6 +10,8 @@ from cry_experiments.data.metadata import shareable_metadata
 PARTS = ("cv", "test", "train", "validation")
 SHORTCUT = "shortcut/"
 """The start of the name of a column with the answers of a shortcut."""
+STRESS = "stress/"
+"""The start of the name of a column with the answers to the clips under a condition, such as rain."""
 ANY_FEATURE = "feature "
 """The start of the name of the shortcut that is a table's most telling measure."""
 

@@ -1,6 +1,6 @@
 """What has been learnt from rows of features: their preprocessing, a model's weights, and its calibration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
-from cry_experiments.evaluation.task import Task
+from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.models.base import Model, Weights, save_arrays
 from cry_experiments.pipeline.preprocessing import Preprocessing, Preprocessor, preprocessing_of
 from cry_experiments.rows import FeatureRows, in_blocks
@@ -34,6 +34,9 @@ class Predictor:
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return self.answers(features, np.arange(len(features)))[list(self.task.columns)].to_numpy()
+
+    def at_threshold(self, positive: str, threshold: float) -> Self:
+        return replace(self, task=Classification(self.task.classes, positive, threshold))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -41,6 +41,8 @@ class Folds:
     notes: list[str]
     doubt: str | None = None
     """Why the subject ids may not keep infants apart."""
+    copies: pd.Series = field(default_factory=lambda: pd.Series(dtype=int))
+    """By each row of the features that is of an altered copy, the row of its clip."""
 
     @property
     def development(self) -> pd.DataFrame:
@@ -78,6 +80,16 @@ class Folds:
 
     def training(self, fold: int) -> pd.DataFrame:
         return self.development[self.development["fold"] != fold]
+
+    @property
+    def of_the_headline(self) -> pd.DataFrame:
+        """The clips of the test part or, without one, those that are scored in cross-validation."""
+        return self.clips[self.clips["fold"].isin([TEST] if self.has_test else self.numbers) & self.clips["scored"]]
+
+    def copies_of(self, clips: pd.DataFrame) -> pd.DataFrame:
+        """Gives their altered copies, each with its clip's columns and with its own row as the index."""
+        own = self.copies[self.copies.isin(clips.index)]
+        return clips.loc[own].set_axis(own.index)
 
     def held_out(self, fold: int) -> pd.DataFrame:
         return self.clips[(self.clips["fold"] == fold) & self.clips["scored"]]

@@ -1,7 +1,6 @@
 """From training rows to a predictor. Nothing here ever receives a held-out row."""
 
 import time
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -70,6 +69,8 @@ def prepare(
     share = model.share_to_validate
     validating = group_holdout(rows.labels, rows.groups, share) if share else np.zeros(len(rows), bool)
     train, validation = _parted_in_place(rows, validating) if validating.any() else (rows, None)
+    if validation and validation.altered is not None:
+        validation = validation[~validation.altered]
     if known:
         preprocessor, features = known, known.overwriting(train.features)
     else:
@@ -93,8 +94,7 @@ def _parted_in_place(rows: Rows, to_second: np.ndarray) -> tuple[Rows, Rows]:
     """Swaps rows until those marked are at the end."""
     boundary = np.count_nonzero(~to_second)
     early, late = np.flatnonzero(to_second[:boundary]), boundary + np.flatnonzero(~to_second[boundary:])
-    rows = replace(rows, labels=rows.labels.copy(), groups=rows.groups.copy(), values=copy(rows.values))
-    for values in (rows.features, rows.labels, rows.groups, rows.values):
-        if values is not None:
-            values[early], values[late] = values[late], values[early]
+    rows = replace(rows, **{name: values.copy() for name, values in rows.arrays.items() if name != "features"})
+    for values in rows.arrays.values():
+        values[early], values[late] = values[late], values[early]
     return rows[:boundary], rows[boundary:]

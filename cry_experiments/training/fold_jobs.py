@@ -46,9 +46,9 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     columns = task_for(folds.clips["label"], task.classes).columns
 
     def training_rows() -> Rows:
-        return task.rows(
-            features[training.index.to_numpy()], training["label"].to_numpy(), training["split_group"].to_numpy()
-        )
+        own = pd.concat([training, folds.copies_of(training)])
+        rows = task.rows(features[own.index.to_numpy()], own["label"].to_numpy(), own["split_group"].to_numpy())
+        return replace(rows, altered=~own.index.isin(training.index))
 
     def predicted(clips: pd.DataFrame, part: str | np.ndarray) -> pd.DataFrame:
         return prediction_rows(clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns).assign(
@@ -63,13 +63,14 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
         fit = kept or save_checkpoint(fit_predictor(job.model, task, training_rows(), context, start), context)
         tables = [predicted(held_out, "test" if job.fold == FINAL else "cv")] if len(held_out) else []
         if job.fold == FINAL:
-            tables.append(predicted(training, np.where(fit.validating, "validation", "train"))[training["scored"]])
+            parts = np.where(fit.validating[: len(training)], "validation", "train")
+            tables.append(predicted(training, parts)[training["scored"]])
     predictions = pd.concat(tables) if tables else pd.DataFrame()
     if job.operating_point and job.fold != FINAL and len(predictions):
         positive = job.operating_point.positive
-        predictions = at_threshold(
-            predictions, positive, job.operating_point.threshold(_inner_predictions(job, features))
-        )
+        threshold = job.operating_point.threshold(_inner_predictions(job, features))
+        predictions = at_threshold(predictions, positive, threshold)
+        fit = replace(fit, predictor=fit.predictor.at_threshold(positive, threshold))
     return replace(fit, predictions=predictions)
 
 

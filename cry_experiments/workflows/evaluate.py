@@ -26,6 +26,7 @@ from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.shortcuts import with_shortcuts
+from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
@@ -51,6 +52,7 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     store = feature_store(workers_for(config))
+    stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
     corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
     checked = corpus.clips[:0] if any_sound else corpus.clips
     cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
@@ -58,15 +60,18 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     clips = clips.join(_shortcuts(clips, corpus, config)).assign(fold=TEST)
 
     answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
-    if (
-        pipeline.cries
-        and not corpus.is_segmented
-        and len(long := clips[clips["seconds"] > pipeline.cries.long_seconds])
-    ):
+    long = (
+        clips[clips["seconds"] > pipeline.cries.long_seconds]
+        if pipeline.cries and not corpus.is_segmented
+        else clips[:0]
+    )
+    if len(long):
         in_episodes = pipeline.predict(Manifest(long[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(in_episodes.set_index("file"))
     verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
     predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
+    if stress:
+        predictions = stress.added_to(predictions, clips.drop(long.index), {TEST: predictor})
     doubt = doubt_about(corpus, config)
     assessment = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)
     skipped = corpus.skipped + left_out

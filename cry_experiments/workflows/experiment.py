@@ -1,13 +1,14 @@
 """An experiment is a model, a corpus and its folds: all that is settled before any training."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
 import pandas as pd
 
 from cry_experiments.config import Config
+from cry_experiments.data.augmentation import COPIES_OF_A_CLIP, NONE, Augmentation
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus
@@ -26,6 +27,7 @@ from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import checked
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
+from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
@@ -42,6 +44,8 @@ class Experiment:
     start: Pipeline | None
     """The stored model that is trained further."""
     workers: Workers
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    """The corpus's features end in the copies that this made."""
 
     @classmethod
     def of(cls, config: Config, model: Model | None = None) -> Self:
@@ -58,7 +62,9 @@ class Experiment:
             config = config.model_copy(
                 update={"task": start.predictor.task.name if start else config.task or Regression.name}
             )
-        corpus = load_corpus(config, spec, feature_store(workers), partial(_check, config=config, model=model))
+        store = feature_store(workers)
+        augmentation = Augmentation.of(config, store)
+        corpus = load_corpus(config, spec, store, partial(_check, config=config, model=model))
         task = untuned(start.predictor.task) if start else task_for(corpus.clips["label"])
         task = task.screening_for(config.positive, config.prevalence)
         config = config.model_copy(update={"task": task.name, "positive": task.recorded.get("positive")})
@@ -69,7 +75,23 @@ class Experiment:
             "level": spec.level if spec.takes_audio else None,
         }
         config = config.model_copy(update=resolved | spec.segmentation.model_dump())
-        return cls(config, model, corpus, _folds(corpus, config, start), start, workers).with_model(model)
+        experiment = cls(config, model, corpus, _folds(corpus, config, start), start, workers).with_model(model)
+        return experiment.augmented(config, augmentation)
+
+    def augmented(self, asked: Config, augmentation: Augmentation | None = None) -> Self:
+        """Adds the altered copies that a config asks for to an experiment that has none."""
+        if self.corpus.kind == "table":
+            if asked.augment not in (None, NONE) or asked.noise:
+                raise InputError(
+                    "These are features in a table, and only audio can be altered. Leave out --augment and --noise."
+                )
+            return replace(self, config=self.config.model_copy(update={"augment": None}))
+        store = feature_store(self.workers)
+        augmentation = augmentation or Augmentation.of(asked, store)
+        corpus, copies = augmentation.added_to(self.corpus, self.folds.development, store)
+        config = self.config.model_copy(update={"augment": augmentation.spelling, "noise": augmentation.noise.folder})
+        folds = replace(self.folds, copies=copies)
+        return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:
         config = self.config.model_copy(update={"model": model.name, "settings": model.settings_that_apply})
@@ -77,7 +99,8 @@ class Experiment:
 
     def continuing(self, model_uri: str) -> Self:
         start, config = load_pipeline(model_uri), self.config.model_copy(update={"from_model": model_uri})
-        return replace(self, config=config, start=start, folds=_folds(self.corpus, config, start))
+        folds = replace(_folds(self.corpus, config, start), copies=self.folds.copies)
+        return replace(self, config=config, start=start, folds=folds)
 
     def run_name(self, variant: str | None = None) -> str:
         return " ".join(filter(None, [self.model.short_name, variant, self.corpus.source.name]))
@@ -112,6 +135,14 @@ class Experiment:
         )
 
     @property
+    def heard(self) -> pd.Series:
+        """The peaks of the corpus's recordings and of the user's noise, by digest."""
+        return pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
+
+    def stress_test(self) -> StressTest | None:
+        return StressTest.of(self.config, self.corpus.spec, self.heard, feature_store(self.workers))
+
+    @property
     def fit_workers(self) -> Workers:
         return self.workers if self.device == "cpu" or self.workers.cluster else Workers()
 
@@ -124,6 +155,8 @@ class Experiment:
         notes = [*self.corpus.all_notes(self.skipped), *self.folds.notes]
         if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
+        if 0 < (made := len(self.folds.copies)) < COPIES_OF_A_CLIP * len(self.folds.development):
+            notes.append(f"The {len(self.folds.development):,} development clips share {made:,} altered copies.")
         return notes
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rich.progress import TaskID
 
+from cry_experiments.deadline import check_time
 from cry_experiments.fit_context import TRAINING, ProgressEvent
 from cry_experiments.progress import progress_lines
 from cry_experiments.selection import FRONT
@@ -19,6 +20,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
     stages: dict[tuple[int, str], TaskID] = {}
 
     def show(fold: int, event: ProgressEvent) -> None:
+        check_time()
         if event.stage == TRAINING:
             done[fold] = event.done or event.number / event.of
             lines.update(whole, completed=sum(done.values()))

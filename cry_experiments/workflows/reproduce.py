@@ -86,7 +86,9 @@ def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Sea
     published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
     models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
     base = Experiment.of(config, models[0]).of_classes("reproduce")
-    as_published = Experiment.of(config.model_copy(update={"level": config.level or "keep"}), models[0])
+    as_published = Experiment.of(
+        config.model_copy(update={"level": config.level or "keep", "augment": "none", "noise": None}), models[0]
+    )
     experiments = {
         recipe: (as_published if recipe.preset else base).with_model(model)
         for recipe, model in zip(PUBLISHED, models, strict=True)
@@ -115,13 +117,13 @@ def _on_first_fold(experiment: Experiment) -> Experiment:
 
 def _announce(experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, Search], by_pair: Experiment) -> None:
     say("Timing a few epochs of each recipe.")
-    features, seconds = by_pair.corpus.features, []
+    seconds = []
     for recipe, experiment in experiments.items():
         jobs = [experiment.job] * (len(experiment.folds.numbers) + 1 + (recipe == _TRAINED_FURTHER))
         for point in grids[recipe].grid if recipe in grids else []:
             jobs += [replace(experiment.job, model=experiment.model.changed(point))] * (1 + experiment.folds.has_test)
         jobs += [job for subset in subset_jobs(by_pair).values() for job in subset] if recipe == _PAIRWISE else []
-        seconds.append(estimate_seconds(experiment.job, jobs, features))
+        seconds.append(estimate_seconds(experiment.job, jobs, experiment.corpus.features))
     least, most = (sum(ends) / by_pair.fit_workers.count + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
     say(f"This will take about {duration(least)}, or up to {duration(most)} if no fit converges or stops early.")
 

@@ -89,6 +89,7 @@ def train_in(run: Run, experiment: Experiment, optimism: float | None = None) ->
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
     fits, job = len(experiment.folds.numbers) + 1, experiment.job
     title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
+    stress = experiment.stress_test()
 
     def observe(fold: int, event: ProgressEvent) -> None:
         log_progress(run, fold, event)
@@ -98,24 +99,31 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(fits)) as pool,
         training_progress(title, fits) as show,
     ):
-        return cross_validate(replace(job, context=replace(job.context, checkpoints=checkpoints)), pool, observe)
+        job = replace(job, context=replace(job.context, checkpoints=checkpoints))
+        trained = cross_validate(job, pool, observe, keep=bool(stress))
+    if stress:
+        clips = experiment.folds.of_the_headline
+        return replace(trained, predictions=stress.added_to(trained.predictions, clips, trained.by_fold))
+    return trained
 
 
 def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, optimism: float | None) -> Training:
     corpus, report = experiment.corpus, _report(experiment, trained, optimism)
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(experiment, trained)
-    if (threshold := trained.predictor.task.recorded.get("threshold")) is not None:
-        extras["threshold"] = threshold
-        report.notes.append(
-            f"The stored model answers '{experiment.config.positive}' from a probability of {threshold:.3f}."
-        )
     if experiment.config.permutations and "cv" in report.assessment.parts:
         extras["cv_permutation_p_value"] = _permutation_test(run, experiment, report, experiment.config.permutations)
-    run.log_metrics(extras)
     log_class_weights(run, trained.final.class_weights)
     if experiment.model.select != "none":
         log_selection(run, trained.final, corpus.feature_names)
-    pipeline = _pipeline(experiment, trained)
+    return log_model_and_report(run, _pipeline(experiment, trained), report, extras)
+
+
+def log_model_and_report(run: Run, pipeline: Pipeline, report: Report, extras: dict[str, float]) -> Training:
+    """`extras` are the metrics that the report doesn't have."""
+    if (threshold := (recorded := pipeline.predictor.task.recorded).get("threshold")) is not None:
+        extras = extras | {"threshold": threshold}
+        report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
+    run.log_metrics(extras)
     run.set_tags({"cry.checks_for_cry": str(bool(pipeline.cries)).lower()})
     try:
         model_uri = log_pipeline(run, pipeline)
@@ -125,7 +133,7 @@ def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, opt
     log_report(run, report)
     verdict, metrics = report.assessment.verdict, report.assessment.metrics() | extras
     return Training(
-        run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), corpus.spec.takes_audio
+        run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio
     )
 
 
@@ -141,7 +149,6 @@ def _report(experiment: Experiment, trained: CrossValidation, optimism: float | 
     shares = final.predictor.importances(corpus.features[clips.index[:_ROWS_FOR_IMPORTANCES]])
     if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
         effects = effect_sizes(corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"])
-    extracting = corpus.spec.feature_set.requirements if corpus.spec.takes_audio else []
     return Report(
         model.short_name,
         corpus.source.title,
@@ -152,7 +159,7 @@ def _report(experiment: Experiment, trained: CrossValidation, optimism: float | 
         fold_curves=trained.fold_curves,
         importances=None if shares is None else pd.Series(shares, corpus.feature_names),
         effects=effects,
-        libraries=(*extracting, *model.requirements),
+        libraries=(*corpus.spec.requirements, *model.requirements),
         search=final.stage(GENERATIONS),
         front=final.stage(FRONT),
     )
@@ -192,6 +199,7 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     provenance = provenance.adding(
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
+    provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
     spec = experiment.corpus.spec
     cries = TrainingCries.of(experiment.folds.development, spec, trained.predictor.task, feature_store())
     return Pipeline(spec, trained.predictor, provenance, cries).screening_for(experiment.config.positive)

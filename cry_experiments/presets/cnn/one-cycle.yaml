@@ -1,5 +1,6 @@
 # Ivanov (2019): the stages of `transfer`, each one cycle. The two last rates are read as early to late layers.
 level: keep
+augment: none
 settings:
   backbone: resnet50
   pooled_stages: 1

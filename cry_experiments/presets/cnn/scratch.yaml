@@ -1,5 +1,6 @@
 # Ivanov (2019): random weights, and a constant rate.
 level: keep
+augment: none
 settings:
   backbone: resnet50
   pooled_stages: 1

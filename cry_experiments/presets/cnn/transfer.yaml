@@ -1,5 +1,6 @@
 # Ivanov (2019): ImageNet weights; the head alone, then everything. The rate is read as that of `scratch`.
 level: keep
+augment: none
 settings:
   backbone: resnet50
   pooled_stages: 1

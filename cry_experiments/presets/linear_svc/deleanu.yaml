@@ -1,5 +1,6 @@
 # Deleanu, 2020. `cry sweep` runs the grid.
 level: keep
+augment: none
 settings:
   solver: liblinear
   C: 1

@@ -1,5 +1,6 @@
 # Deleanu, 2020, with unscaled inputs. The batch size is taken from the four-layer network. `cry sweep` runs the grid.
 level: keep
+augment: none
 settings:
   hidden: [256, 256]
   dropout: [0.3, 0.2]

@@ -1,5 +1,6 @@
 # Deleanu, 2020. Its inputs are unscaled, so it tends to answer one class. `cry sweep` runs the grid.
 level: keep
+augment: none
 settings:
   hidden: [1024, 256, 64]
   dropout: 0

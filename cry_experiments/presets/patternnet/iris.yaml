@@ -1,5 +1,6 @@
 # 4-10-3, with 15 validation rows for every 70 that train. The text names no scaling.
 level: keep
+augment: none
 settings:
   hidden: 10
   first_weights: uniform

@@ -1,5 +1,6 @@
 # Deleanu, 2020. What the study doesn't state is as in the deleanu preset.
 level: keep
+augment: none
 settings:
   class_weight: none
   scale: none

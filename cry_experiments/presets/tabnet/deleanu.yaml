@@ -1,5 +1,6 @@
 # Deleanu, 2020: pytorch-tabnet's defaults of that year, on all features, unscaled.
 level: keep
+augment: none
 settings:
   class_weight: none
   scale: none

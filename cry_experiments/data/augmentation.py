@@ -1,0 +1,108 @@
+"""Which altered copies a corpus's clips get, and the user's own noise for them."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.config import Config, listed
+from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.stored import stored
+from cry_experiments.deadline import share_of_the_time
+from cry_experiments.text import count, some
+from feature_store.audio import MAX_SECONDS, find_audio
+from feature_store.augmentation import KINDS, Recordings, TrainingCopy
+from feature_store.errors import InputError, unknown
+from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.fingerprints.peaks import Peaks
+from feature_store.runtime.files import fingerprint
+from feature_store.store import FeatureStore
+
+ALL, NONE = "all", "none"
+COPIES_OF_A_CLIP, MOST_COPIES = 4, 3000
+
+
+@dataclass(frozen=True)
+class OwnNoise:
+    folder: str | None = None
+    recordings: Recordings = field(default_factory=Recordings)
+    peaks: tuple[np.ndarray, ...] = ()
+
+    @classmethod
+    def read(cls, place: str | None, option: str, store: FeatureStore) -> Self:
+        if place is None:
+            return cls()
+        folder = Path(place).expanduser().resolve()
+        if not (paths := find_audio(folder) if folder.is_dir() else [folder] * folder.is_file()):
+            raise InputError(f"{option}: there is no audio in {place}.")
+        found = stored(pd.DataFrame({"path": paths}), Peaks(), store, "Listening to the noise", in_memory=True)
+        if found.unusable:
+            reasons = some(f"{paths[row].name} ({why})" for row, why in found.unusable.items())
+            raise InputError(f"{option}: {reasons} can't be used. Take such files out of {place}.")
+        heard = sorted(zip(found.recordings, paths, found.values, strict=True), key=lambda own: own[0].audio_sha256)
+        if long := [path.name for recording, path, _ in heard if recording.seconds > MAX_SECONDS]:
+            raise InputError(f"{option}: {some(long)} lasts over {MAX_SECONDS // 60} minutes. Cut it shorter.")
+        recordings, files, peaks = zip(*heard, strict=True)
+        return cls(str(folder), Recordings(files, tuple(own.audio_sha256 for own in recordings)), peaks)
+
+    @property
+    def peaks_by_digest(self) -> pd.Series:
+        return pd.Series(dict(zip(self.recordings.digests, self.peaks, strict=True)), dtype=object)
+
+    def among(self, others: pd.Series) -> list[str]:
+        """Names its files that are one of these recordings, or a near-copy. `others` has their peaks, by digest."""
+        groups = copy_groups([*self.peaks, *others]) if self.peaks and len(others) else []
+        shared = set(groups[len(self.peaks) :])
+        files = zip(self.recordings.paths, self.recordings.digests, groups, strict=False)
+        return [path.name for path, digest, group in files if group in shared or digest in others.index]
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    kinds: tuple[str, ...] = ()
+    noise: OwnNoise = OwnNoise()
+
+    @classmethod
+    def of(cls, config: Config, store: FeatureStore) -> Self:
+        asked = {ALL: KINDS, NONE: ()}.get(config.augment or ALL, listed(config.augment))
+        for kind in set(asked) - set(KINDS):
+            raise unknown("value for --augment", kind, [ALL, NONE, *KINDS])
+        if config.noise and not {"noise", "voices"} & set(asked):
+            raise InputError(f"--noise has no use with --augment {config.augment}. Leave one of them out.")
+        return cls(tuple(kind for kind in KINDS if kind in asked), OwnNoise.read(config.noise, "--noise", store))
+
+    @property
+    def spelling(self) -> str:
+        return ALL if self.kinds == KINDS else ",".join(self.kinds) or NONE
+
+    def __str__(self) -> str:
+        digests = self.noise.recordings.digests
+        return self.spelling + f", with {count(len(digests), 'recording')}, {fingerprint(digests)}" * bool(digests)
+
+    def added_to(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
+        """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
+        if in_corpus := self.noise.among(corpus.peaks):
+            raise InputError(
+                f"--noise holds audio of the corpus itself: {some(in_corpus)}. "
+                "Held-out clips would be heard in training. Use other recordings."
+            )
+        originals, features, room = list[int](), [corpus.features], MOST_COPIES
+        for number in range(COPIES_OF_A_CLIP if self.kinds else 0):
+            if len(chosen := sample_of(clips, room)):
+                copy = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
+                with share_of_the_time(len(chosen) / min(room, len(clips) * (COPIES_OF_A_CLIP - number))):
+                    rows, values = corpus.spec.altered(chosen, copy, store)
+                originals, features, room = (
+                    [*originals, *rows],
+                    features + [values] * bool(len(rows)),
+                    room - len(chosen),
+                )
+        copies = pd.Series(originals, len(corpus.features) + np.arange(len(originals)), int)
+        return replace(corpus, features=np.concatenate(features)) if originals else corpus, copies
+
+
+def sample_of(clips: pd.DataFrame, most: int) -> pd.DataFrame:
+    """Chooses by their audio alone, so that the next run finds the same clips in the store."""
+    return clips if len(clips) <= most else clips[clips["audio"].map(fingerprint).rank(method="first") <= most]

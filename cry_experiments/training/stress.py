@@ -1,0 +1,68 @@
+"""Answers held-out clips again, as if they had been recorded under worse conditions."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+
+from cry_experiments.config import Config
+from cry_experiments.data.augmentation import OwnNoise, sample_of
+from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.deadline import OutOfTime, share_of_the_time
+from cry_experiments.evaluation.predictions import STRESS
+from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.progress import say
+from cry_experiments.text import some
+from feature_store.augmentation import CONDITIONS, OWN_NOISE, Condition
+from feature_store.errors import InputError
+from feature_store.store import FeatureStore
+
+_MOST_CLIPS = (1000, 200, 100, 50)
+"""The smaller samples are for when a time limit leaves no room for more."""
+
+
+@dataclass(frozen=True)
+class StressTest:
+    spec: FeatureSpec
+    noise: OwnNoise
+    store: FeatureStore
+
+    @classmethod
+    def of(cls, config: Config, spec: FeatureSpec, heard: pd.Series, store: FeatureStore) -> Self | None:
+        """Gives None unless one is asked for. `heard` has the peaks of all that was trained on, by digest."""
+        if not (config.stress or config.stress_noise):
+            return None
+        if not spec.takes_audio:
+            raise InputError("These are features in a table, and only audio can be altered. Leave out --stress.")
+        noise = OwnNoise.read(config.stress_noise, "--stress-noise", store)
+        if known := noise.among(heard):
+            raise InputError(f"--stress-noise holds audio that training has too: {some(known)}. Use other recordings.")
+        return cls(spec, noise, store)
+
+    def added_to(
+        self, predictions: pd.DataFrame, clips: pd.DataFrame, by_fold: Mapping[int, Predictor]
+    ) -> pd.DataFrame:
+        """Adds a column for each condition. Each of the `clips` is answered by the predictor that held out its fold."""
+        held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
+        for most in _MOST_CLIPS:
+            with suppress(OutOfTime):
+                answers = self._answers(sample_of(clips, most), by_fold)
+                return predictions.assign(**{name: held_out.map(own) for name, own in answers.items()})
+        raise OutOfTime
+
+    def _answers(self, clips: pd.DataFrame, by_fold: Mapping[int, Predictor]) -> pd.DataFrame:
+        conditions = [Condition(name) for name in CONDITIONS if name != OWN_NOISE]
+        conditions += [Condition(OWN_NOISE, recordings=self.noise.recordings)] * bool(self.noise.folder)
+        table = pd.DataFrame(index=clips.index)
+        for done, condition in enumerate(conditions):
+            say(f"Stress test: {CONDITIONS[condition.name]}.")
+            with share_of_the_time(1 / (len(conditions) - done)):
+                rows, features = self.spec.altered(clips, condition, self.store)
+            answers = [
+                by_fold[fold].answers(features, rows.get_indexer(own.index))["label"].set_axis(own.index)
+                for fold, own in clips.loc[rows].groupby("fold")
+            ]
+            table[STRESS + condition.name] = pd.concat(answers) if answers else None
+        return table.set_axis(clips["clip"])[~clips["clip"].duplicated().to_numpy()]

@@ -1,0 +1,125 @@
+"""Altered copies of a clip: random ones to train on, and fixed conditions to test under."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from feature_store.audio import decode
+from feature_store.augmentation import noises
+from feature_store.augmentation.effects import Codec, band_limited, filtered, reverberant, through, with_noise
+from feature_store.runtime.files import fingerprint
+
+KINDS = ("reverberation", "noise", "voices", "microphone", "bandwidth", "codec")
+"""In the order in which they reach a recording."""
+OWN_NOISE = "own noise"
+CONDITIONS = {
+    "rain": "rain, 20 dB below the clip",
+    "speech": "someone talking, 20 dB below the clip",
+    "reverberation": "a room that rings for 0.7 s",
+    "8 kHz": "a sample rate of 8 kHz",
+    "phone": "a phone's codec, G.723.1",
+    OWN_NOISE: "your own noise, 20 dB below the clip",
+}
+
+_VERSION = 3
+"""Of all that this package does to audio. A change needs a new number, or the store would give old copies."""
+_HARDEST = (("voices",), ("noise",), ("voices",), ("bandwidth", "codec"))
+"""A clip's copies take these in turn. Voices come twice, because a voice is the noise that is most like a cry."""
+_CHANCE_OF_ANOTHER_KIND = 0.25
+_CODECS = (
+    Codec("libopus", 8000, 8000),
+    Codec("libopus", 16_000, 16_000),
+    Codec("libmp3lame", 16_000, 24_000),
+    Codec("pcm_mulaw", 8000, 64_000),
+)
+_PHONE = Codec("g723_1", 8000, 6300)
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """The user's own noise, as a source of `Noise`."""
+
+    paths: tuple[Path, ...] = ()
+    digests: tuple[str, ...] = ()
+    """Of their audio, in sorted order."""
+
+    def __call__(self, length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+        sound = _decoded(self.paths[(number := rng.integers(len(self.paths)))], self.digests[number], rate)
+        # Of a few excerpts the loudest, as a pause would be turned up to the level of a noise.
+        excerpts = (sound.take(start + np.arange(length), mode="wrap") for start in rng.integers(len(sound), size=3))
+        return max(excerpts, key=lambda excerpt: excerpt.std())
+
+
+@lru_cache(maxsize=16)
+def _decoded(path: Path, digest: str, rate: int) -> np.ndarray:
+    return decode(path, rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alteration(ABC):
+    """Its random numbers come from the clip's own samples, so a clip always gets the same copy, whatever its label."""
+
+    recordings: Recordings = Recordings()
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        return {"alteration": fingerprint([_VERSION, vars(self) | {"recordings": self.recordings.digests}])}
+
+    def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
+        seed = hashlib.sha256(samples.tobytes() + self.settings["alteration"].encode()).digest()
+        altered = self.alter(samples.astype(float), rate, np.random.default_rng(int.from_bytes(seed)))
+        return (altered / max(np.abs(altered).max() / 0.99, 1)).astype(np.float32)
+
+    @abstractmethod
+    def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class TrainingCopy(Alteration):
+    kinds: tuple[str, ...]
+    number: int
+
+    def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
+        turn = (self.number + np.abs(samples).argmax()) % len(_HARDEST)  # a clip with one copy may get any of them
+        surely = rng.choice([kind for kind in _HARDEST[turn] if kind in self.kinds] or self.kinds)
+        for kind in self.kinds:
+            if kind == surely or rng.random() < _CHANCE_OF_ANOTHER_KIND:
+                samples = self._with(kind, samples, rate, rng)
+        return samples
+
+    def _with(self, kind: str, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
+        match kind:
+            case "reverberation":
+                return reverberant(samples, rate, rng.uniform(0.15, 0.9), rng.uniform(-3, 15), rng)
+            case "noise" | "voices":
+                generated = (
+                    noises.voices if kind == "voices" else noises.hum if rng.random() < 0.15 else noises.coloured
+                )
+                own = self.recordings.paths and rng.random() < 0.5
+                return with_noise(samples, rate, self.recordings if own else generated, rng.uniform(10, 35), rng)
+            case "microphone":
+                return filtered(samples, rate, partial(noises.ripples, deviation_db=3, rng=rng))
+            case "bandwidth":
+                return band_limited(samples, rate, rng.choice([0, 100, 300]), rng.choice([3400, 4000, 4000, 5500]))
+        return through(_CODECS[rng.integers(len(_CODECS))], samples, rate)
+
+
+@dataclass(frozen=True)
+class Condition(Alteration):
+    name: str
+
+    def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
+        match self.name:
+            case "reverberation":
+                return reverberant(samples, rate, 0.7, 0, rng)
+            case "8 kHz":
+                return through(Codec("pcm_s16le", 8000, 128_000), samples, rate)
+            case "phone":
+                return through(_PHONE, samples, rate)
+        noise: noises.Noise = {"rain": noises.rain, "speech": noises.talker}.get(self.name, self.recordings)
+        return with_noise(samples, rate, noise, 20, rng)

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from scipy.signal import welch
+
+from feature_store.augmentation import CONDITIONS, KINDS, OWN_NOISE, Condition, TrainingCopy
+from tests.sounds import demo_cry
+
+ALTERATIONS = [TrainingCopy((kind,), 0) for kind in KINDS] + [TrainingCopy(KINDS, number) for number in range(3)]
+ALTERATIONS += [Condition(name) for name in CONDITIONS if name != OWN_NOISE]
+
+
+@pytest.fixture(scope="module")
+def cry():
+    return (0.05 * demo_cry(np.random.default_rng(0))).astype(np.float32)
+
+
+@pytest.mark.parametrize("rate", [16_000, 22_050])
+@pytest.mark.parametrize("alteration", ALTERATIONS, ids=str)
+def test_a_copy_is_another_sound_of_the_same_length_and_always_the_same(cry, alteration, rate):
+    for samples in (cry, cry[: rate // 10], cry / np.abs(cry).max()):
+        copy = alteration(samples, rate)
+        assert (copy.shape, copy.dtype) == (samples.shape, np.float32)
+        assert 0 < np.abs(copy).max() < 1
+        assert not np.allclose(copy, samples, atol=1e-5)
+        np.testing.assert_array_equal(copy, alteration(samples.copy(), rate))
+
+
+def test_each_alteration_has_its_own_place_in_the_store():
+    assert len({alteration.settings["alteration"] for alteration in ALTERATIONS}) == len(ALTERATIONS)
+
+
+@pytest.mark.parametrize("name", ["rain", "speech"])
+def test_a_noise_is_20_db_below_the_clip(cry, name):
+    noise = Condition(name)(cry, 16_000) - cry
+    assert 20 * np.log10(cry.std() / noise.std()) == pytest.approx(20, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["8 kHz", "phone"])
+def test_a_line_keeps_the_band_below_4_khz_and_nothing_above(name):
+    hiss = np.random.default_rng(0).normal(0, 0.1, 32_000).astype(np.float32)
+    hertz, gain = welch(Condition(name)(hiss, 16_000), 16_000)
+    decibels = 10 * np.log10(gain / welch(hiss, 16_000)[1])
+    assert decibels[(hertz > 300) & (hertz < 3000)].mean() > -8
+    assert decibels[hertz > 5000].max() < -40
