@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 from cry_experiments.evaluation.predictions import classes_of
 
 
-def at_temperature(predictions: pd.DataFrame, temperature: float) -> pd.DataFrame:
+def at_temperature(predictions: pd.DataFrame, temperature: float | np.ndarray) -> pd.DataFrame:
     """Gives the predictions with the probabilities that the stored model would give."""
     columns = [f"p_{name}" for name in classes_of(predictions)]
     scaled = softmax(np.log(predictions[columns].to_numpy().clip(min=1e-300)) / temperature, axis=1)

@@ -153,13 +153,28 @@ def optimism_of(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> float
     on the others. Those scores are pooled over the draws, so that draws which lack a rare class don't drop it.
     """
     hits = np.stack([counts.hits for counts in (chosen, *rivals) if counts.score <= chosen.score])
-    subjects = len(chosen.clips)
-    drawn = np.random.default_rng(0).multinomial(subjects, np.full(subjects, 1 / subjects), DRAWS).astype(float)
-    drawn_clips = np.maximum(drawn @ chosen.clips, 1e-12)
-    winners = np.argmax([(drawn @ candidate / drawn_clips).sum(axis=1) for candidate in hits], axis=0)
-    wins = np.stack([(drawn == 0)[winners == candidate].sum(axis=0) for candidate in range(len(hits))])
-    expected_hits = np.einsum("ks,ksc->sc", wins / wins.sum(axis=0), hits)
-    return max(chosen.score - replace(chosen, hits=expected_hits).score, 0)
+    bootstrap = Bootstrap(chosen)
+    winners = np.argmax([bootstrap.scores(candidate) for candidate in hits], axis=0)
+    return max(chosen.score - bootstrap.score_on_the_others(hits, winners), 0)
+
+
+class Bootstrap:
+    """Draws of the subjects that these counts are of."""
+
+    def __init__(self, counts: SubjectCounts) -> None:
+        self._counts, subjects = counts, len(counts.clips)
+        self._drawn = np.random.default_rng(0).multinomial(subjects, [1 / subjects] * subjects, DRAWS).astype(float)
+        self._clips = np.maximum(self._drawn @ counts.clips, 1e-12)
+
+    def scores(self, hits: np.ndarray) -> np.ndarray:
+        """Gives, for each draw, what ranks a candidate with these hits on the drawn subjects."""
+        return (self._drawn @ hits / self._clips).sum(axis=1)
+
+    def score_on_the_others(self, hits: np.ndarray, winners: np.ndarray) -> float:
+        """`hits` has those of each candidate, and `winners` the candidate that each draw chose."""
+        wins = np.zeros(hits.shape[:2])
+        np.add.at(wins, winners, self._drawn == 0)
+        return replace(self._counts, hits=np.einsum("ks,ksc->sc", wins / wins.sum(axis=0), hits)).score
 
 
 def corrected_interval(counts: SubjectCounts, optimism: float) -> Estimate:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
 from cry_experiments.data.segmentation import LONG_SECONDS
@@ -34,6 +35,20 @@ class Pipeline:
     provenance: TrainingProvenance
     cries: TrainingCries | None = None
     """Only a model whose training clips are cries has it. That one checks for a cry, and cuts long recordings."""
+
+    @property
+    def members(self) -> list["Pipeline"]:
+        """Those of an ensemble."""
+        if not isinstance(self.spec, JointSpec):
+            return []
+        own = zip(self.spec.members, self.predictor.weights["members"], strict=True)
+        return [Pipeline(spec, predictor, TrainingProvenance()) for spec, predictor in own]
+
+    @property
+    def requirements(self) -> list[str]:
+        """The packages that its features and its models need."""
+        models = [own.predictor.model for own in self.members or [self]]
+        return [*self.spec.requirements, *(name for model in models for name in model.requirements)]
 
     @property
     def gives_timeline(self) -> bool:

@@ -1,7 +1,7 @@
 """A pipeline's stored form: JSON, safetensors and skops, and no pickle."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,11 @@ from safetensors.numpy import load_file
 
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.evaluation.task import task_from
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
+from cry_experiments.pipeline.ensemble import ensemble_of
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
@@ -32,13 +34,14 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         "model": predictor.model.short_name,
         "built_in": predictor.model.name in model_names(),
+        "members": len(pipeline.members),
         "settings": predictor.model.settings,
         "task": asdict(predictor.task),
         "temperature": predictor.temperature,
         "feature_set": spec.features,
         "level": spec.level,
         "cutting": spec.segmentation.model_dump(),
-        "extractor_settings": spec.feature_set.settings if spec.takes_audio else {},
+        "extractor_settings": spec.extractor_settings,
         "feature_names": spec.names,
         "training_cries": pipeline.cries and asdict(pipeline.cries),
         "synthetic": provenance.synthetic,
@@ -47,6 +50,8 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "seen_audio": provenance.audio,
     }
     predictor.save(folder)
+    for number, member in enumerate(pipeline.members):
+        save_pipeline(member, folder / f"member{number}")
     if spec.segmentation.detector:
         spec.cry_finder.detector.save(folder / _DETECTOR)
     save_arrays(provenance.peaks, folder / "seen.safetensors")
@@ -58,19 +63,30 @@ def read_pipeline(folder: Path) -> Pipeline:
     stored = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
     require_format("The model", stored["format_version"], FORMAT_VERSION)
     stored = _migrated(stored)
-    model, features = _model(stored), FeatureSet.trusted(stored["feature_set"])
-    segmentation = Segmentation.parse(stored["cutting"])
-    spec = FeatureSpec(features, segmentation, bool(model.frames), stored["level"], stored["feature_names"])
-    spec = spec.with_detector(Detector.load(folder / _DETECTOR) if segmentation.detector else None)
-    if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.feature_set.settings):
-        warn(f"The model's features were extracted with {then}, and will now be with {now}.")
-    predictor = Predictor.load(folder, model, task_from(stored["task"]), stored["temperature"])
+    spec, predictor = (_of_ensemble if stored["members"] else _of_one_model)(stored, folder)
     peaks = load_file(folder / "seen.safetensors")
     provenance = TrainingProvenance(
         stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
     )
     cries = stored["training_cries"]
     return Pipeline(spec, predictor, provenance, cries and TrainingCries(**cries))
+
+
+def _of_one_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
+    model, features = _model(stored), FeatureSet.trusted(stored["feature_set"])
+    segmentation = Segmentation.parse(stored["cutting"])
+    spec = FeatureSpec(features, segmentation, bool(model.frames), stored["level"], stored["feature_names"])
+    spec = spec.with_detector(Detector.load(folder / _DETECTOR) if segmentation.detector else None)
+    if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.extractor_settings):
+        warn(f"The model's features were extracted with {then}, and will now be with {now}.")
+    return spec, Predictor.load(folder, model, task_from(stored["task"]), stored["temperature"])
+
+
+def _of_ensemble(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
+    members = [read_pipeline(folder / f"member{number}") for number in range(stored["members"])]
+    spec = JointSpec.joining([member.spec for member in members])
+    predictor = ensemble_of(spec, [member.predictor for member in members])
+    return spec, replace(predictor, task=task_from(stored["task"]), temperature=stored["temperature"])
 
 
 def _model(stored: dict[str, Any]) -> Model:
@@ -88,7 +104,7 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     seen = TrainingProvenance().with_subjects(stored["seen_subjects"])
     return (
-        {"cutting": {}, "training_cries": None}
+        {"members": 0, "cutting": {}, "training_cries": None}
         | stored
         | {"task": {"classes": stored["classes"]}}
         | {"built_in": True, "level": "keep", "seen_subjects": seen.subjects, "salt": seen.salt}

@@ -1,0 +1,81 @@
+"""The predictions of an ensemble, from those of its members; and what its score owes to the choice of them."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
+from cry_experiments.evaluation.intervals import Bootstrap
+from cry_experiments.evaluation.predictions import SHORTCUT, STRESS, classes_of, part_of
+from cry_experiments.evaluation.task import scores_of, task_of, untuned
+from cry_experiments.splitting.folds import TEST
+
+NEAR_THE_BEST = 1.75
+"""So many times the best one's error. Models that differ and are about as good gain from a mean; a poor one drags it."""
+
+
+def fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:
+    """Gives the temperature that calibrates a member in each fold, as fitted on the other folds' clips."""
+    cv = part_of(predictions, "cv")
+    others = {fold: cv[cv["fold"] != fold] for fold in (TEST, *cv["fold"].unique())}
+    return {fold: fit_temperature(own) if len(own) and classes_of(own) else 1 for fold, own in others.items()}
+
+
+def _outputs(predictions: pd.DataFrame) -> np.ndarray:
+    """Gives calibrated probabilities, or a column of the predicted numbers."""
+    if not (columns := list(task_of(predictions).columns)):
+        return predictions[["predicted"]].to_numpy()
+    temperatures = predictions["fold"].fillna(TEST).map(fold_temperatures(predictions)).to_numpy(float)
+    return at_temperature(predictions, temperatures[:, None])[columns].to_numpy()
+
+
+def mean_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The members' tables have the same clips in the same order."""
+    first, mean = members[0], np.mean([_outputs(own) for own in members], axis=0)
+    table = first.drop(columns=["threshold", "positive", *first.filter(regex=f"^{STRESS}")], errors="ignore")
+    task = untuned(task_of(table))
+    answers = task.answers(np.log(mean.clip(min=1e-300)) if task.classes else mean).rename(
+        columns={"label": "predicted"}
+    )
+    shortcuts = {name: own[name] for own in members for name in own.filter(regex=f"^{SHORTCUT}")}
+    return table.assign(**answers, **shortcuts, part=table["part"].replace("validation", "train"))
+
+
+def best_members(
+    families: Sequence[Sequence[pd.DataFrame]], size: int | None = None
+) -> tuple[list[tuple[int, int]], float]:
+    """Takes the best variant of each of the best families: `size` of them, or else those that are near the very best.
+
+    Each variant is a table of out-of-fold predictions.
+    Gives their places as (family, variant), and the score that this way of choosing earns on unseen subjects: the whole
+    choice is made again on each bootstrap draw of the subjects, and its ensemble is scored on the other subjects.
+    """
+    table = families[0][0]
+    counts, outputs = scores_of(table).counts, [[_outputs(own) for own in family] for family in families]
+    bootstrap, classes = Bootstrap(counts), pd.Index(classes_of(table))
+    truth = classes.get_indexer(table["label"]) if len(classes) else table["label"].to_numpy()
+    cells = pd.factorize(table["group"], sort=True)[0] * counts.hits.shape[1]
+    cells += pd.factorize(table["label"].str.casefold(), sort=True)[0] if len(classes) else 0
+
+    @cache
+    def hits(members: frozenset[tuple[int, int]]) -> np.ndarray:
+        mean = np.mean([outputs[family][variant] for family, variant in members], axis=0)
+        misses = mean.argmax(axis=1) != truth if len(classes) else (mean[:, 0] - truth) ** 2
+        return counts.clips - np.bincount(cells, misses, counts.clips.size).reshape(counts.clips.shape)
+
+    def errors(family: int, variant: int) -> np.ndarray:
+        """On all subjects, and then on each draw."""
+        misses = counts.clips - hits(frozenset([(family, variant)]))
+        return np.r_[(misses.sum(axis=0) / counts.clips.sum(axis=0)).sum(), bootstrap.scores(misses)]
+
+    by_variant = [np.array([errors(family, own) for own in range(len(each))]) for family, each in enumerate(families)]
+    variants, least = np.transpose([(own.argmin(axis=0), own.min(axis=0)) for own in by_variant], (1, 2, 0))
+    sizes = [size] * len(least) if size else (least <= NEAR_THE_BEST * least.min(axis=1, keepdims=True)).sum(axis=1)
+    chosen, *drawn = [
+        [(family, int(own[family])) for family in ranked[:most]]
+        for own, ranked, most in zip(variants, least.argsort(kind="stable").tolist(), sizes, strict=True)
+    ]
+    winners, ensembles = pd.factorize(pd.Series(map(frozenset, drawn)))
+    return chosen, bootstrap.score_on_the_others(np.stack([hits(own) for own in ensembles]), winners)

@@ -1,0 +1,35 @@
+"""What `cry auto` tries: feature sets from the cheapest up, each with the models that suit it."""
+
+from dataclasses import dataclass
+
+from cry_experiments.data.feature_spec import DEFAULT_FEATURES
+from feature_store.feature_set import FeatureSet
+
+_ON_ANY_ROWS = ("linear_svc", "logistic", "rbf_svc", "tabnet", "random_forest")
+_ON_AN_ENCODER = ("logistic", "linear_svc", "rbf_svc")
+
+
+@dataclass(frozen=True)
+class Family:
+    features: str | None
+    """None stands for a table's own."""
+    models: tuple[str, ...]
+    time_for_copies: float = 0.15
+    """The share of the time left that its altered copies may take. If they need more, it trains without them."""
+
+
+_OF_AUDIO = (
+    Family(DEFAULT_FEATURES, ("linear_svc", "logistic", "rbf_svc", "tabnet"), 0.5),
+    Family("mfcc", ("ivector",), 0.5),
+    Family("whisper", _ON_AN_ENCODER),
+    Family("whisper:openai/whisper-small", _ON_AN_ENCODER),
+    Family("logmel", ("cnn",), 0),
+    Family("wav2vec2", _ON_AN_ENCODER),
+)
+
+
+def families_for(is_table: bool, features: object) -> tuple[Family, ...]:
+    """The user's own `features` take the place of all others."""
+    if is_table or features is not None:
+        return (Family(None if features is None else FeatureSet.spelling_of(features), _ON_ANY_ROWS, 0.5),)
+    return _OF_AUDIO

@@ -1,0 +1,201 @@
+"""`cry auto`: audits a corpus, searches features and models within a time limit, and gives one winner."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from cry_experiments.config import OF_THE_WINNER, Config
+from cry_experiments.data.augmentation import NONE, Augmentation
+from cry_experiments.deadline import OutOfTime, share_of_the_time, time_limit, without_time_limit
+from cry_experiments.evaluation.ensembles import best_members, mean_predictions
+from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.evaluation.task import scores_of
+from cry_experiments.home import checkpoints, feature_store
+from cry_experiments.progress import say
+from cry_experiments.reports.stress import stress_table
+from cry_experiments.reports.terminal import Headline, Summary
+from cry_experiments.text import count, spreadsheet_csv
+from cry_experiments.tracking.history import PastRun, past_run, tagged_run
+from cry_experiments.tracking.runs import Run, name_launcher, new_run
+from cry_experiments.tuning.families import families_for
+from cry_experiments.workflows.audit import audit
+from cry_experiments.workflows.candidates import STEP_TAG, Candidates
+from cry_experiments.workflows.ensemble import ensemble
+from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.sweep import Sweep
+from cry_experiments.workflows.train import train_in
+from feature_store.errors import InputError
+from feature_store.runtime.files import fingerprint
+
+DEFAULT_MINUTES = 20
+_SEARCH_TAG, _CHOICE_TAG = "cry.auto", "cry.choice"
+_TIME_TO_SEARCH, _TIME_TO_TRAIN, _TIME_FOR_A_STUDY = 0.75, 0.85, 0.04
+"""Shares: of all the time, of the time to search, and of all the time."""
+_SECONDS_TO_CONCLUDE = 15
+
+
+@dataclass(frozen=True)
+class Auto(Sweep):
+    tried: pd.DataFrame = field(repr=False)
+    stress: pd.DataFrame = field(repr=False)
+    notes: list[str] = field(repr=False)
+
+    def summary(self) -> Summary:
+        yield self.tried
+        yield from [self.stress] * bool(len(self.stress))
+        yield from self.notes
+        yield Headline(f"\n{self.sentence}\n")
+        yield f"Verdict: {self.verdict}"
+        yield f"Search run {self.run_id}, winner {self.best_run_id}. Next: cry register"
+
+
+def auto(config: Config, minutes: float) -> Auto:
+    if not 0 < minutes < float("inf"):
+        raise InputError(f"--minutes is {minutes:g}. Give a number above 0.")
+    plain = config.model_copy(update=dict.fromkeys(OF_THE_WINNER))
+    try:
+        with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
+            first = _first_experiment(config)
+            with _parent_run(first, config, minutes) as parent, parent.nesting():
+                candidates = Candidates(parent, plain, first)
+                with share_of_the_time(_TIME_TO_SEARCH):
+                    _search(candidates, minutes)
+                return _conclude(candidates, config)
+    except OutOfTime:
+        raise InputError(
+            f"{minutes:g} minutes are too few for a first model on this corpus. "
+            "What was extracted is kept: run the command again, with more --minutes."
+        ) from None
+
+
+def _first_experiment(config: Config) -> Experiment:
+    """Meets any mistake in the options before the search, where a fault only costs a candidate."""
+    first = Experiment.of(config.model_copy(update={"model": "linear_svc", "augment": NONE, "noise": None}))
+    if first.corpus.kind == "table":
+        first.augmented(config)
+    Augmentation.of(config, feature_store(first.workers)).added_to(
+        first.corpus, first.corpus.clips[:0], feature_store()
+    )
+    first.stress_test()
+    return first
+
+
+@contextmanager
+def _parent_run(first: Experiment, config: Config, minutes: float) -> Iterator[Run]:
+    """Starts the search's run, or reopens the one that the same corpus and options had."""
+    asked = {"augment": config.augment, "noise": config.noise, "features": config.features and first.config.features}
+    options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
+    options = {name: value for name, value in options.items() if name not in ("model", *OF_THE_WINNER)}
+    key = fingerprint([options, first.corpus.fingerprint, first.folds.fingerprint])
+    earlier = tagged_run(config.experiment, _SEARCH_TAG, key)
+    if earlier:
+        name_launcher("resume")
+        say(f"Going on with the search in run {earlier.id}.")
+    parent = (
+        Run(earlier.client, earlier.id)
+        if earlier
+        else new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, {_SEARCH_TAG: key})
+    )
+    try:
+        lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"This search is running already, as run {parent.id}. Wait for it, or use --cluster."
+        ) from None
+    with lock, parent.reopen().ending():
+        parent.end_abandoned_children()
+        parent.log_params(options | {"minutes": minutes})
+        parent.log_corpus(first.corpus, "tuning")
+        yield parent
+
+
+def _search(candidates: Candidates, minutes: float) -> None:
+    config, corpus = candidates.config, candidates.first.corpus
+    if not any(run.tags["cry.kind"] == "audit" for run in past_run(candidates.parent.id).children()):
+        audited = audit(config).report
+        say(" ".join([audited.sentence, *audited.concerns()]))
+    with share_of_the_time(_TIME_TO_TRAIN):
+        for family in families_for(corpus.kind == "table", config.features):
+            candidates.train(family)
+    candidates.tune(_TIME_FOR_A_STUDY * minutes * 60)
+
+
+def _conclude(candidates: Candidates, config: Config) -> Auto:
+    parent, families = candidates.parent, candidates.by_family()
+    if not families:
+        raise InputError(f"No model could be trained. {next(iter(candidates.passed_over.values()))} See --minutes.")
+    # A tuned run stands for all of its study's trials, any of which another draw of subjects might have preferred.
+    tried = [[*family, *(trial for run in family for trial in run.trials())] for family in families]
+    places, on_unseen_subjects = best_members([[part_of(run.predictions, "cv") for run in own] for own in tried])
+    members = [tried[family][variant] for family, variant in places]
+    scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
+    optimism = max(scores.score.value - on_unseen_subjects, 0)
+    can_lose = candidates.first.corpus.kind == "audio" and scores.score.low - optimism > scores.chance
+    total = sum(map(len, tried)) - sum(bool(run.trials()) for family in families for run in family)
+
+    notes = [f"Passed over {step}. {reason}" for step, reason in candidates.passed_over.items()]
+    winner = _winner(parent, members, config.model_copy(update={"stress": can_lose or None}), optimism, total, notes)
+    assessment, metric = winner.assessment(optimism), winner.metric
+    steps = [run.tags[STEP_TAG] for run in members]
+    sentence = assessment.sentence(steps[0] if len(steps) == 1 else f"an ensemble of {len(steps)}", winner.corpus_title)
+    notes.append(f"The correction allows for {count(total, 'model')}, and for the choice of members among them.")
+    table = pd.DataFrame(
+        {
+            "Candidate": run.tags[STEP_TAG],
+            f"cv_{metric}": run.score,
+            "Augmented": "no" if run.params.get("augment", NONE) == NONE else "yes",
+            "In the winner": "yes" if run.tags[STEP_TAG] in steps else "",
+            "Run": run.id[:8],
+        }
+        for run in sorted(candidates.runs, key=lambda run: -run.score)
+    )
+    metrics = assessment.metrics()
+    parent.log_files({"candidates.csv": spreadsheet_csv(table)})
+    corrected = {name: value for name, value in metrics.items() if name.startswith("corrected_")}
+    parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
+    parent.set_tags({"cry.verdict": assessment.verdict, "cry.split": assessment.split, "cry.winner": winner.id})
+    parent.describe(" ".join([sentence, *notes]))
+    return Auto(
+        parent.id,
+        winner.id,
+        past_run(parent.id).name,
+        total,
+        assessment.verdict,
+        metrics,
+        {"members": steps},
+        sentence,
+        table,
+        stress_table(assessment),
+        notes + assessment.notes(),
+    )
+
+
+def _winner(
+    parent: Run, members: list[PastRun], config: Config, optimism: float, candidates: int, notes: list[str]
+) -> PastRun:
+    """Makes its run, unless an earlier command has made the same one."""
+    options = {name: getattr(config, name) for name in OF_THE_WINNER}
+    choice = fingerprint([[run.id for run in members], candidates, options])
+    if earlier := tagged_run(config.experiment, _CHOICE_TAG, choice):
+        return earlier
+    with suppress(OutOfTime):
+        run_id = _trained(parent, members, config, optimism)
+        Run(parent.client, run_id).set_tags({_CHOICE_TAG: choice})
+        return past_run(run_id)
+    notes.append("There was no time for a stress test. The same command adds it.")
+    with without_time_limit():
+        return past_run(
+            _trained(parent, members, config.model_copy(update={"stress": None, "stress_noise": None}), optimism)
+        )
+
+
+def _trained(parent: Run, members: list[PastRun], config: Config, optimism: float) -> str:
+    if len(members) > 1:
+        return ensemble([run.id for run in members], config, optimism).run_id
+    options = {name: getattr(config, name) for name in OF_THE_WINNER}
+    experiment = Experiment.of(members[0].config.run_like(config).model_copy(update=options))
+    with parent.sibling(experiment.run_name("winner"), "train").ending() as run:
+        return train_in(run, experiment, optimism).run_id

@@ -1,0 +1,103 @@
+"""The search of `cry auto`: trains each family's models, and tunes the promising ones, for as long as there is time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from cry_experiments.config import Config
+from cry_experiments.data.augmentation import NONE
+from cry_experiments.deadline import OutOfTime, check_time, seconds_left, share_of_the_time
+from cry_experiments.models import load_model
+from cry_experiments.progress import say
+from cry_experiments.tracking.history import PastRun, past_run
+from cry_experiments.tracking.runs import Run
+from cry_experiments.tuning.families import Family
+from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.sweep import sweep
+from cry_experiments.workflows.train import train_in
+from feature_store.errors import InputError
+
+_FAMILY_TAG, STEP_TAG = "cry.family", "cry.step"
+_TRIALS, _FAMILIES_TO_TUNE = 8, 2
+_TIME_FOR_A_STEP = 0.6
+"""Of the time that is left, so that one slow step doesn't shut out all later ones."""
+
+
+@dataclass
+class Candidates:
+    parent: Run
+    config: Config
+    first: Experiment
+    """All others must have its clips and its folds."""
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """For each step that gave no run, the reason."""
+
+    @property
+    def runs(self) -> list[PastRun]:
+        """Those that are finished, from this command or from one that it resumes. The oldest comes first."""
+        return [run for run in past_run(self.parent.id).children()[::-1] if STEP_TAG in run.tags]
+
+    def by_family(self) -> list[list[PastRun]]:
+        families: dict[str, list[PastRun]] = {}
+        for run in self.runs:
+            families.setdefault(run.tags[_FAMILY_TAG], []).append(run)
+        return list(families.values())
+
+    def train(self, family: Family) -> None:
+        name, done = family.features or "the table", {run.tags[STEP_TAG] for run in self.runs}
+        steps = {f"{model} on {name}": model for model in family.models}
+        models = {step: load_model(model, {}) for step, model in steps.items() if step not in done}
+        models = {step: model for step, model in models.items() if model.supports(str(self.first.config.task))}
+        experiment = None
+        for step, model in models.items():
+            with self._step(step):
+                check_time()
+                say(f"Trying {step}.")
+                model = model.with_pinned_weights()
+                config = self.config.model_copy(update={"model": model.name, "features": family.features})
+                experiment = (experiment or self._load(config, family)).with_model(model)
+                with self.parent.sibling(experiment.run_name(family.features), "train").ending() as run:
+                    train_in(run, experiment)
+                    run.set_tags({_FAMILY_TAG: name, STEP_TAG: step})
+            if experiment is None:
+                return
+
+    def tune(self, seconds_of_trials: float) -> None:
+        """Tunes the best model of each of the best families, if it has learnt something."""
+        untuned = ([run for run in family if "cry.best_trial" not in run.tags] for family in self.by_family())
+        best = sorted((max(own, key=lambda run: run.score) for own in untuned), key=lambda run: -run.score)
+        done = {run.tags[STEP_TAG] for run in self.runs}
+        for run in best[:_FAMILIES_TO_TUNE]:
+            step = f"tuned {run.tags[STEP_TAG]}"
+            if step not in done and run.cv_scores.score.low > run.cv_scores.chance:
+                with self._step(step):
+                    check_time()
+                    study, timeout = f"auto-{run.id[:8]}", min(seconds_of_trials, seconds_left() / 3)
+                    winner = sweep(run.config.run_like(self.config), _TRIALS, study, timeout).best_run_id
+                    Run(self.parent.client, winner).set_tags({_FAMILY_TAG: run.tags[_FAMILY_TAG], STEP_TAG: step})
+
+    def _load(self, config: Config, family: Family) -> Experiment:
+        plain = Experiment.of(config.model_copy(update={"augment": NONE, "noise": None}))
+        if plain.folds.fingerprint != self.first.folds.fingerprint:
+            raise InputError("These features can't be had of the same clips as the others.")
+        if plain.corpus.kind == "table" or config.augment == NONE:
+            return plain
+        if config.augment or config.noise:  # what the user has asked for is never dropped
+            return plain.augmented(config)
+        with suppress(OutOfTime), share_of_the_time(family.time_for_copies):
+            check_time()
+            return plain.augmented(config)
+        say("There is no time for altered copies with these features.")
+        return plain
+
+    @contextmanager
+    def _step(self, name: str) -> Iterator[None]:
+        try:
+            with share_of_the_time(_TIME_FOR_A_STEP if self.runs else 1):
+                yield
+        except OutOfTime:
+            self.passed_over[name] = "There was no time for it."
+        except InputError as error:
+            self.passed_over[name] = str(error)
+        if name in self.passed_over:
+            say(f"Going on without {name}. {self.passed_over[name]}")

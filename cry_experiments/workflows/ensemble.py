@@ -1,0 +1,158 @@
+"""`cry ensemble`: makes one run and one model of several runs on the same folds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from cry_experiments.config import OF_THE_WINNER, Config
+from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.ensembles import best_members, fold_temperatures, mean_predictions
+from cry_experiments.evaluation.intervals import optimism_of
+from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.evaluation.screening import OperatingPoint
+from cry_experiments.evaluation.task import at_threshold, scores_of
+from cry_experiments.home import feature_store
+from cry_experiments.pipeline.ensemble import ENSEMBLE, ensemble_of
+from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.reports.run import Report
+from cry_experiments.splitting.folds import TEST
+from cry_experiments.text import some
+from cry_experiments.tracking.history import PastRun, trained_run
+from cry_experiments.tracking.models import load_pipeline
+from cry_experiments.tracking.results import log_config
+from cry_experiments.tracking.runs import new_run
+from cry_experiments.training.cross_validation import calibrated
+from cry_experiments.training.pool import open_pool
+from cry_experiments.training.stress import StressTest
+from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.fit_progress import training_progress
+from cry_experiments.workflows.train import Training, log_model_and_report
+from cry_experiments.workflows.workers import workers_for
+from feature_store.errors import InputError
+
+
+def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = None) -> Training:
+    """Without an `optimism`, the members count as chosen from all runs on their folds."""
+    runs = _members(run_ids)
+    first, members = runs[0], [load_pipeline(f"models:/{run.model_id}") for run in runs]
+    if len({own.spec.segmentation for own in members}) > 1:
+        raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
+    spec = JointSpec.joining([own.spec for own in members])
+    predictor = ensemble_of(spec, [own.predictor for own in members])
+    positive = predictor.task.screening_for(config.positive, config.prevalence).recorded.get("positive")
+    config = _config(runs, spec, config.model_copy(update={"positive": positive}))
+    peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
+    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers_for(config)))
+
+    assessment = replace(first.assessment(), doubt=next(filter(None, (run.assessment().doubt for run in runs)), None))
+    predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))
+    if stress:
+        clips, by_fold = _refitted(runs, spec, config)
+        by_fold |= {
+            fold: by_fold[fold].at_threshold(str(positive), thresholds[fold]) for fold in by_fold.keys() & thresholds
+        }
+        predictions = stress.added_to(predictions, clips, by_fold | {TEST: predictor})
+    predictions = predictions.assign(positive=positive) if positive else predictions
+    optimism = _optimism(runs, predictions) if optimism is None else optimism
+    assessment = replace(assessment, predictions=predictions, optimism=optimism, prevalence=config.prevalence)
+
+    named = some((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
+    notes = [f"It answers with the mean of {named}.", *assessment.notes()]
+    pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), members[0].cries)
+    report = Report(
+        ENSEMBLE, first.corpus_title, assessment, notes, config.to_yaml(), libraries=tuple(pipeline.requirements)
+    )
+    with new_run(f"{ENSEMBLE} of {len(runs)}", "train", config.experiment).ending() as run:
+        log_config(run, config)
+        run.log_corpus_of(first)
+        extras = {"fit_seconds": sum(own.metrics["fit_seconds"] for own in runs)}
+        return log_model_and_report(run, pipeline.screening_for(positive), report, extras)
+
+
+def _members(run_ids: Sequence[str]) -> list[PastRun]:
+    runs = list({run.id: run for run in map(trained_run, run_ids)}.values())
+    if len(runs) < 2:
+        raise InputError("An ensemble needs two runs or more. `cry compare` lists their ids.")
+    for run in runs:
+        if run.tags["cry.model"] == ENSEMBLE:
+            raise InputError(f"Run {run.id} is an ensemble itself. Give its members: {run.params['members']}.")
+        if reason := run.tags.get("cry.not_stored"):
+            raise InputError(f"Run {run.id} has no model, because {reason}.")
+        if run.params.get("from_model", "None") != "None":
+            raise InputError(f"Run {run.id} went on from a stored model, which knows other subjects. Leave it out.")
+        if run.takes_audio != runs[0].takes_audio:
+            raise InputError(f"Of runs {runs[0].id} and {run.id}, one takes audio and one a table. Give one kind.")
+        if not run.is_paired_with(runs[0]):
+            raise InputError(
+                f"Runs {runs[0].id} and {run.id} have different corpora or folds, so their answers can't be joined. "
+                "Train them with the same --data and split options."
+            )
+    return runs
+
+
+def _config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
+    """Keeps the options on which all members agree."""
+    first, *others = (run.config for run in runs)
+    shared = {
+        name: value
+        for name, value in first.options().items()
+        if all(own.options().get(name) == value for own in others)
+    }
+    kept = {name: value for name, value in shared.items() if name not in OF_THE_WINNER}
+    own = {
+        "model": ENSEMBLE,
+        "data": first.data,
+        "features": spec.features,
+        "settings": {"members": [run.id for run in runs]},
+    }
+    return asked.model_copy(update=kept | own)
+
+
+def _scored(
+    predictor: Predictor, runs: Sequence[PastRun], of_a_member: Assessment, point: OperatingPoint | None
+) -> tuple[Predictor, pd.DataFrame, dict[int, float]]:
+    """Gives the predictor to store, the predictions, and each fold's threshold, which is set on the other folds."""
+    table = mean_predictions([run.predictions for run in runs])
+    cv, thresholds = part_of(table, "cv"), {}
+    if point:
+        thresholds = {fold: point.threshold(cv[cv["fold"] != fold]) for fold in cv["fold"].unique()}
+        cv = pd.concat([at_threshold(own, point.positive, thresholds[fold]) for fold, own in cv.groupby("fold")])
+    on_unseen_subjects = of_a_member.split == "subject" and not of_a_member.doubt
+    predictor, own = calibrated(predictor, table.drop(cv.index), cv, on_unseen_subjects, point)
+    return predictor, pd.concat([cv, own]).sort_index(), thresholds
+
+
+def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple[pd.DataFrame, dict[int, Predictor]]:
+    """Gives the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
+    by_fold: dict[int, list[Predictor]] = {}
+    for run in runs:
+        experiment = Experiment.of(run.config.run_like(config).model_copy(update=dict.fromkeys(OF_THE_WINNER)))
+        if experiment.folds.fingerprint != run.tags["cry.folds"]:
+            raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
+        folds, temperatures = (
+            [] if experiment.folds.has_test else experiment.folds.numbers,
+            fold_temperatures(run.predictions),
+        )
+        with (
+            open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(folds))) as pool,
+            training_progress(f"Refitting {experiment.model.short_name}", len(folds)) as show,
+        ):
+            jobs = [replace(experiment.job, fold=fold).observed_by(partial(show, fold)) for fold in folds]
+            for fold, fit in zip(folds, pool.run(jobs), strict=True):
+                by_fold.setdefault(fold, []).append(replace(fit.predictor, temperature=temperatures[fold]))
+    return experiment.folds.of_the_headline, {fold: ensemble_of(spec, own) for fold, own in by_fold.items()}
+
+
+def _optimism(runs: Sequence[PastRun], predictions: pd.DataFrame) -> float:
+    """The greater of two: for preferring it to the other runs, and for taking so many of the best as its members."""
+    rivals = {run.id: run for run in (*runs[0].on_its_folds(), *runs)}.values()
+    singles = [part_of(run.predictions, "cv") for run in rivals if run.tags.get("cry.model") != ENSEMBLE]
+    best, on_unseen_subjects = best_members([[own] for own in singles], len(runs))
+    of_members = scores_of(mean_predictions([singles[place] for place, _ in best])).counts.score - on_unseen_subjects
+    return max(
+        of_members, optimism_of(scores_of(part_of(predictions, "cv")).counts, [run.cv_scores.counts for run in rivals])
+    )

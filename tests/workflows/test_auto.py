@@ -1,0 +1,81 @@
+import json
+import subprocess
+import time
+from dataclasses import fields
+
+import pytest
+
+import cry_experiments as cry
+from cry_experiments.deadline import OutOfTime, paced, time_limit
+from cry_experiments.tuning import families
+from cry_experiments.tuning.families import Family
+from cry_experiments.workflows.sweep import Sweep
+from feature_store.errors import InputError
+from tests.support import CRY, run_cry, runs_in, wait_until
+
+
+@pytest.fixture
+def few_families(monkeypatch, tmp_path):
+    absent = f"whisper:{tmp_path / 'absent'}"
+    cheap = [Family("compare13", ("linear_svc",)), Family(absent, ("linear_svc",)), Family("mfcc", ("linear_svc",))]
+    monkeypatch.setattr(families, "_OF_AUDIO", tuple(cheap))
+
+
+@pytest.mark.slow
+def test_it_goes_from_audit_to_a_champion_without_what_it_cannot_load(few_families, cries, client, experiment):
+    found = cry.auto(data=cries, minutes=60, folds=3, experiment=experiment)
+    assert found.verdict == "above_chance"
+    assert found.metrics["corrected_uar"] <= found.metrics["cv_uar"]
+    assert "stress_uar/phone" in found.metrics
+    assert any(note.startswith("Passed over linear_svc on whisper") for note in found.notes)
+    runs = runs_in(client, experiment)
+    assert [run.info.run_id for run in runs if "mlflow.parentRunId" not in run.data.tags] == [found.run_id]
+    assert {run.data.tags["cry.kind"] for run in runs} == {"auto", "audit", "train", "sweep", "trial"}
+    registered = cry.register(name=experiment, experiment=experiment)
+    assert (registered.run_id, registered.aliases) == (found.best_run_id, ["champion"])
+    assert registered.metrics["corrected_uar"] == pytest.approx(found.metrics["corrected_uar"])
+
+    assert cry.auto(data=cries, minutes=60, folds=3, experiment=experiment).best_run_id == found.best_run_id
+    assert len(runs_in(client, experiment)) == len(runs)
+
+
+def test_labels_that_say_nothing_stay_at_chance(few_families, cueless_cries, experiment):
+    found = cry.auto(data=cueless_cries, minutes=60, folds=3, augment="none", experiment=experiment, jobs=1)
+    assert (found.verdict, found.trials) == ("chance", 2)
+
+
+@pytest.mark.slow
+def test_it_resumes_after_a_kill_and_prints_what_a_sweep_does(cueless_cries, client, experiment):
+    arguments = ["auto", "--data", cueless_cries, "--features", "mfcc", "--augment", "none", "--folds", "2"]
+    arguments += ["--experiment", experiment, "--json"]
+    finished = "tags.`cry.step` LIKE '%on mfcc'"
+    with subprocess.Popen([*CRY, *map(str, arguments)]) as process:
+        (first,) = wait_until(lambda: runs_in(client, experiment, finished))[-1:]
+        process.kill()
+    printed = json.loads(run_cry(*arguments, check=True).stdout)
+    assert printed.keys() == {field.name for field in fields(Sweep) if field.repr}
+    assert first.data.tags["mlflow.parentRunId"] == printed["run_id"]
+    assert len(runs_in(client, experiment, finished)) == printed["trials"] == 5
+    assert not runs_in(client, experiment, "attributes.status = 'RUNNING'")
+
+
+def test_too_little_time_is_said_plainly(few_families, cries, experiment):
+    with pytest.raises(InputError, match="--minutes"):
+        cry.auto(data=cries, minutes=1e-4, experiment=experiment)
+
+
+def test_work_stops_as_soon_as_its_pace_shows_that_it_cannot_end_in_time(monkeypatch):
+    def steps_done(limit):
+        done = []
+        monkeypatch.setattr(time, "monotonic", lambda: len(done))
+        advance = paced(lambda step, _: done.append(step))
+        try:
+            with time_limit(limit):
+                for step in range(1, 101):
+                    advance(step, 100)
+        except OutOfTime:
+            pass
+        return len(done)
+
+    assert steps_done(101) == 100
+    assert steps_done(90) < 10
