@@ -1,12 +1,15 @@
 """An audit's findings and quick scores, in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.skipped import Skipped
+from cry_experiments.evaluation.confounds import Shortcut
 from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
+from cry_experiments.evaluation.predictions import ANY_FEATURE
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.run import score_columns
@@ -18,26 +21,45 @@ class AuditReport:
     corpus: str
     findings: Findings
     unusable: list[Skipped]
-    shortcuts: Mapping[str, Scores]
+    features: str
+    shortcuts: Sequence[Shortcut]
     quick: Mapping[str, Scores]
     """The same model under each way of splitting that is possible: `clip` and `subject`."""
     notes: list[str]
     doubt: str | None = None
 
     @property
+    def objection(self) -> str | None:
+        """Why the corpus can't support a claim about unseen infants, if it can't."""
+        if "subject" not in self.quick:
+            return "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
+        if self.doubt:
+            return self.doubt
+        confounds = [own for own in self.shortcuts if own.above_chance and own.confounds]
+        causes = [own.title for own in confounds if not own.name.startswith("all ")] or [own.title for own in confounds]
+        return f"the label can be told as well without the cry, from {some(causes, 5)}" if causes else None
+
+    @property
+    def quick_model(self) -> str:
+        whose = "the table's own" if self.features == TABLE else self.features
+        return f"linear_svc on {whose} features"
+
+    @property
     def sentence(self) -> str:
         size = f"{count(len(self.findings.clips), 'clip')} from {count(self.findings.subjects, 'known subject')}"
-        if "subject" not in self.quick:
-            reason = "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
-            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {reason}."
-        if self.doubt:
-            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.doubt}."
+        if self.objection:
+            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.objection}."
         reservations = f", with {count(len(self.concerns()), 'reservation')}" if self.concerns() else ""
-        return f"{self.corpus} ({size}) can be scored on unseen subjects{reservations}."
+        return f"{self.corpus} ({size}) can support a claim about unseen infants{reservations}."
 
     def concerns(self) -> list[str]:
         findings, counts = self.findings, self.findings.counts()
-        telling = [name for name, scores in self.shortcuts.items() if scores.score.low > scores.chance]
+        # A table's measure of the sound should tell something of the label, as long as it doesn't give it away.
+        telling = [
+            own.name
+            for own in self.shortcuts
+            if own.above_chance and (own.confounds or not own.name.startswith(ANY_FEATURE))
+        ]
         by_subject = self.quick.get("subject")
         candidates = {
             f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
@@ -67,7 +89,8 @@ class AuditReport:
             Section("Classes", table=findings.per_class.reset_index()),
             Section(
                 "The same model, by clip and by subject",
-                f"linear_svc, over folds of the development clips. A split by clip adds inflation.{no_subject_row}"
+                f"{self.quick_model}, over folds of the development clips. "
+                f"A split by clip adds inflation.{no_subject_row}"
                 if self.quick
                 else "There are too few clips to score a model.",
                 self.quick_table(),
@@ -77,7 +100,7 @@ class AuditReport:
                 "How well each of these predicts the label. A model can learn them in place of the cry."
                 if self.shortcuts
                 else "Not measured: that takes audio or columns such as `site`, and enough clips to score a model.",
-                _table("Property", self.shortcuts),
+                _table("Property", {own.name: own.scores for own in self.shortcuts}),
             ),
             _listing(
                 "Copies",
@@ -88,11 +111,23 @@ class AuditReport:
                 "Subjects on both sides",
                 "Runs leave these subjects' test clips out of the score, and refuse such folds.",
                 findings.leaked_subjects,
-                "None found." if findings.can_leak else "Not checked: that takes subjects, and a partition or folds.",
+                _without_leaks(findings),
             ),
             _listing("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
         ]
-        return sectioned_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections)
+        good = False if self.objection else None if self.concerns() else True
+        return sectioned_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections, good)
+
+
+def _without_leaks(findings: Findings) -> str:
+    if not findings.subjects:
+        return "Not checked, because no clip names its subject."
+    if findings.can_leak:
+        return "None found."
+    return (
+        "None. The corpus puts no subject in a test part or folds of its own, and a split by subject keeps each of "
+        f"its {count(findings.subjects, 'known subject')} on one side."
+    )
 
 
 def _listing(title: str, consequence: str, table: pd.DataFrame, otherwise: str = "None found.") -> Section:

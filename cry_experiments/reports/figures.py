@@ -9,6 +9,7 @@ from typing import Literal
 import matplotlib as mpl
 from anyascii import anyascii
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY = "#1f66a8", "#d9731a", "#8a8f98"
@@ -40,6 +41,11 @@ def rendered(figure: Figure, image_format: ImageFormat) -> bytes:
 
 def png(figure: Figure) -> bytes:
     return rendered(figure, "png")
+
+
+def legend_below(axes: Axes, columns: int = 2) -> None:
+    """Puts the legend under the label of the x axis, where no line can cross it."""
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=columns, columnspacing=1)
 
 
 def drawable(name: str, longest: int = 32) -> str:

@@ -1,8 +1,11 @@
 """What someone should know before they use a registered model, as Markdown."""
 
+import json
 import re
+import shlex
 from collections.abc import Mapping
 
+from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run import PART_TITLES, score_columns
@@ -17,9 +20,21 @@ _TAKING_ANYTHING = "It gives any sound an answer, cry or not."
 _FINDING_CRIES = "It answers `no cry` where it finds none, but may miss a cry or take another sound for one."
 _EQUAL_CLASSES = "Its probabilities assume that the classes are equally likely; `how_often_right` doesn't."
 _OPENSMILE = "openSMILE's licence covers its features and models made with them, and allows non-commercial use only. "
+_POSTING_AUDIO = """\
+import base64, pathlib, requests
+
+audio = base64.b64encode(pathlib.Path("cry.wav").read_bytes()).decode()
+request = {"inputs": {"audio": [audio]}}"""
+_POSTING_A_TABLE = """\
+import json, pandas, requests
+
+request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(orient="split"))}"""
 
 
-def model_card(assessment: Assessment, tags: Mapping[str, str], params: Mapping[str, str], candidates: int) -> str:
+def model_card(
+    assessment: Assessment, tags: Mapping[str, str], params: Mapping[str, str], candidates: int, uri: str | None = None
+) -> str:
+    """The card's examples call the model by `uri`, or else by the URI under which its run logged it."""
     task = assessment.task
     corpus, cv = plain_markdown(tags["cry.corpus_name"]), assessment.parts["cv"]
     synthetic = " **They are synthetic, so this model says nothing about real cries.**"
@@ -56,6 +71,9 @@ def model_card(assessment: Assessment, tags: Mapping[str, str], params: Mapping[
     return f"""\
 {plain_markdown(assessment.sentence(tags["cry.model"], tags["cry.corpus_name"]))}
 
+### How to call it
+{_usage(uri or f"models:/{tags['cry.model_id']}", params["features"] != TABLE)}
+
 ### Data
 {count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
 (fingerprint {tags["cry.corpus"]}).{synthetic if tags["cry.synthetic"] == "true" else ""} \
@@ -79,3 +97,33 @@ A research tool, and no medical device. Other wards, microphones and ages were n
 {_OPENSMILE if re.search(r"compare1|egemaps|^table$", params["features"]) else ""}\
 The terms of the corpus, and of any pretrained weights, apply.
 """
+
+
+def _usage(uri: str, takes_audio: bool) -> str:
+    file, in_shell = "cry.wav" if takes_audio else "table.csv", shlex.quote(uri)
+    page = f"\ncry app {in_shell}    # a page to drop recordings into" * takes_audio
+    return f"""\
+With the tracking store or folder that holds it at hand, from the command line:
+
+```sh
+cry predict {in_shell} {file}{page}
+```
+
+From Python:
+
+```python
+import cry_experiments as cry
+
+print(cry.predict({json.dumps(uri, ensure_ascii=False)}, "{file}").table)
+```
+
+Over REST, start a server and then post to it:
+
+```sh
+mlflow models serve -m {in_shell} --env-manager local --port 5001
+```
+
+```python
+{_POSTING_AUDIO if takes_audio else _POSTING_A_TABLE}
+print(requests.post("http://127.0.0.1:5001/invocations", json=request).json())
+```"""

@@ -35,7 +35,12 @@ class Section:
     text: str = ""
     table: pd.DataFrame | None = None
     images: Sequence[bytes] = ()
+    side_by_side: bool = False
+    """Whether the images share a row, as far as the page is wide enough."""
 
 
-def sectioned_page(title: str, sentence: str, notes: Sequence[str], sections: Sequence[Section]) -> str:
-    return render("tables", title=title, sentence=sentence, notes=notes, sections=sections)
+def sectioned_page(
+    title: str, sentence: str, notes: Sequence[str], sections: Sequence[Section], good: bool | None = None
+) -> str:
+    """The sentence is shown as `good` news, as a warning if it isn't, or plainly if it is neither."""
+    return render("tables", title=title, sentence=sentence, notes=notes, sections=sections, good=good)

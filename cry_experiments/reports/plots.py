@@ -9,7 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, png, rendered
+from cry_experiments.reports.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    ImageFormat,
+    canvas,
+    drawable,
+    legend_below,
+    png,
+    rendered,
+)
 
 _GREEN = "#3a9a5b"
 _CURVES = {
@@ -26,20 +36,31 @@ def answers_plot(scores: Scores, title: str, image_format: ImageFormat = "png") 
     if isinstance(scores, ClassificationScores):
         return _confusion_plot(scores, title, image_format)
     with canvas(5.5, 5) as figure:
-        axes, table = figure.subplots(), scores.predictions
-        axes.scatter(
-            table["label"],
-            table["predicted"],
-            s=12,
-            color=BLUE,
-            alpha=min(0.7, 0.1 + 100 / len(table)),
-            linewidths=0,
-            rasterized=len(table) > 2000,
-        )
-        axes.axline((table["label"].mean(),) * 2, slope=1, color=GREY, linestyle=":")
-        axes.set(xlabel="Label", ylabel="Predicted")
+        _draw_answers(figure.subplots(), scores.predictions)
         figure.suptitle(drawable(title, 70))
         return rendered(figure, image_format)
+
+
+def small_answers_plot(scores: Scores, title: str) -> bytes:
+    """Draws one panel of `answers_plot`, to stand beside those of other runs."""
+    classes = len(scores.confusion.columns) if isinstance(scores, ClassificationScores) else 0
+    side = min(max(1.6 + 0.32 * classes, 2.7), 12)
+    with canvas(side, side) as figure:
+        axes = figure.subplots()
+        if isinstance(scores, ClassificationScores):
+            draw_matrix(axes, scores.confusion, scores.normalised_confusion, "{:d}", "")
+            axes.set(xlabel="Predicted", ylabel="True")
+        else:
+            _draw_answers(axes, scores.predictions)
+        figure.suptitle(drawable(title, 30))
+        return png(figure)
+
+
+def _draw_answers(axes: Axes, table: pd.DataFrame) -> None:
+    alpha, many = min(0.7, 0.1 + 100 / len(table)), len(table) > 2000
+    axes.scatter(table["label"], table["predicted"], s=12, color=BLUE, alpha=alpha, linewidths=0, rasterized=many)
+    axes.axline((table["label"].mean(),) * 2, slope=1, color=GREY, linestyle=":")
+    axes.set(xlabel="Label", ylabel="Predicted")
 
 
 def _confusion_plot(scores: ClassificationScores, title: str, image_format: ImageFormat) -> bytes:
@@ -81,20 +102,35 @@ def roc_plot(scores: ClassificationScores, image_format: ImageFormat = "png") ->
 
 
 def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes:
-    """Each frame has a row for each epoch. The final fit is drawn boldly over the folds."""
+    """Each frame has a row for each epoch or iteration. The final fit is drawn boldly over the folds."""
     panels = {title: own for title, own in _CURVES.items() if own.keys() & set(final.columns)}
-    best, meaning = _best_epoch(final)
-    with canvas(10 if len(panels) > 1 else 6, 3 * math.ceil(len(panels) / 3)) as figure:
+    in_epochs = "learning_rate" in final
+    with canvas(10 if len(panels) > 1 else 6, 3.5 * math.ceil(len(panels) / 3)) as figure:
         for place, (title, colours) in enumerate(panels.items(), start=1):
             axes = figure.add_subplot(math.ceil(len(panels) / 3), min(len(panels), 3), place)
             for name in final.columns.intersection(list(colours)):
                 for curves in folds.values():
                     axes.plot(curves.get(name, []), color=colours[name], alpha=0.25, linewidth=0.8)
                 axes.plot(final[name], color=colours[name], label=name)
-            axes.axvline(best, color=GREY, linestyle="--", label=meaning if place == 1 else None)
-            axes.set(xlabel="Epoch", title=title)
+            if in_epochs:
+                best, meaning = _best_epoch(final)
+                axes.axvline(best, color=GREY, linestyle="--", label=meaning if place == 1 else None)
+            axes.set(xlabel="Epoch" if in_epochs else "Iteration", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            axes.legend()
+            legend_below(axes)
+        return png(figure)
+
+
+def loss_plot(losses: pd.DataFrame, title: str) -> bytes:
+    """Draws one run's losses, small enough to stand beside those of others."""
+    with canvas(2.7, 2.7) as figure:
+        axes = figure.subplots()
+        for name, loss in losses.items():
+            axes.plot(loss.dropna(), marker="o" if loss.count() == 1 else "", color=_CURVES["Loss"][name], label=name)
+        axes.set(xlabel="Epoch or iteration")
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        legend_below(axes)
+        figure.suptitle(drawable(title, 30))
         return png(figure)
 
 
@@ -107,11 +143,11 @@ def _best_epoch(curves: pd.DataFrame) -> tuple[float, str]:
 
 def search_plot(generations: pd.DataFrame) -> bytes:
     panels = {"accuracy": "Accuracy", "correlation": "Highest correlation", "connections": "Connections"}
-    with canvas(12, 3) as figure:
+    with canvas(12, 3.7) as figure:
         for axes, (pattern, title) in zip(figure.subplots(1, 4), (panels | {"^p_": "Operators"}).items(), strict=True):
             for name, values in generations.filter(regex=pattern).items():
                 axes.plot(values, label=name.removeprefix("p_").removesuffix(pattern).replace("_", " "))
             axes.set(xlabel="Generation", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            axes.legend()
+            legend_below(axes)
         return png(figure)

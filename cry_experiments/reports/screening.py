@@ -82,7 +82,7 @@ def _roc_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
             label="operating point",
         )
         axes.set(xlabel="1 − specificity", ylabel=f"Sensitivity for {drawable(screening.positive)}", aspect="equal")
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside upper right", ncols=2)
         return rendered(figure, image_format)
 
 

@@ -1,4 +1,4 @@
-"""The plots of a study, as PNG. `history` has a row for each trial: its `state`, `score` and parameters."""
+"""The plots of a study, as PNG. `history` has a row for each trial: its `state`, `won`, `score` and settings."""
 
 from collections.abc import Mapping
 
@@ -18,6 +18,8 @@ def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float, metr
     with canvas(9, 4) as figure:
         axes = figure.subplots()
         axes.plot(complete, "o", color=BLUE, label="complete")
+        for number, score in history["score"][history["won"]].items():
+            axes.plot(number, score, "*", color=ORANGE, markersize=14, label=f"trial {number}, which won")
         axes.plot(pruned, "x", color=GREY, label="pruned, on its first folds")
         axes.plot(complete.reindex(history.index).cummax().ffill(), drawstyle="steps-post", label="best so far")
         axes.axhline(corrected.value, color=ORANGE, label="best, corrected for selection")
@@ -39,8 +41,8 @@ def importances_plot(importances: Mapping[str, float], metric: str) -> bytes:
 
 
 def parallel_coordinates_plot(history: pd.DataFrame, metric: str) -> bytes:
-    trials = history[history["state"] == "COMPLETE"].sort_values("score")
-    names = [*history.columns.drop(["state", "score"]), "score"]
+    trials = history[history["state"] == "COMPLETE"].sort_values(["score", "won"])
+    names = [*history.columns.drop(["state", "won", "score"]), "score"]
     shades = ScalarMappable(Normalize(trials["score"].min(), trials["score"].max()), colormaps["viridis_r"])
     with canvas(max(6, 1.5 + 0.85 * len(names)), 4.5) as figure:
         axes = figure.subplots()
@@ -51,8 +53,12 @@ def parallel_coordinates_plot(history: pd.DataFrame, metric: str) -> bytes:
             axes.axvline(position, color=GREY, linewidth=0.7)
             for tick, text in ticks.items():
                 axes.text(position + 0.03, tick, text, size=7, bbox={"color": "white", "alpha": 0.8, "pad": 0.5})
-        for line, score in zip(np.transpose(heights), trials["score"], strict=True):
-            axes.plot(line, color=shades.to_rgba(score), alpha=0.8)
+        for line, (number, trial) in zip(np.transpose(heights), trials.iterrows(), strict=True):
+            if trial["won"]:
+                axes.plot(line, "o-", color=ORANGE, linewidth=2.5, label=f"trial {number}, which won")
+            else:
+                axes.plot(line, color=shades.to_rgba(trial["score"]), alpha=0.8)
+        figure.legend(loc="outside upper left")
         axes.set_xticks(range(len(names)), [*names[:-1], metric], rotation=30, ha="right")
         axes.set_yticks([])
         axes.spines[:].set_visible(False)
@@ -62,12 +68,15 @@ def parallel_coordinates_plot(history: pd.DataFrame, metric: str) -> bytes:
 
 def _axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:
     """Heights from 0 to 1, and the labels to put at some of them."""
-    numeric = pd.api.types.is_numeric_dtype(values)
-    if numeric and values.nunique() > 4:
-        scaled = np.log(values) if values.max() > 10 * values.min() > 0 else values
-        heights = (scaled - scaled.min()) / (scaled.max() - scaled.min())
-        return heights.to_numpy(), {0: f"{values.min():.3g}", 1: f"{values.max():.4g}"}
-    codes, levels = pd.factorize(values if numeric else values.astype("str"), sort=True)
-    step = 1 / max(len(levels) - 1, 1)
-    labels = {step * code: f"{level:.4g}" if numeric else level for code, level in enumerate(levels)}
-    return np.where(codes < 0, np.nan, codes * step), labels
+    is_number = values.map(lambda value: not isinstance(value, str | bool))
+    numbers, texts = values[is_number].astype(float), values[~is_number].astype("str")
+    if numbers.nunique() > 4:
+        scaled = np.log(numbers) if numbers.max() > 10 * numbers.min() > 0 else numbers
+        below = {text: -0.1 * place for place, text in enumerate(texts.unique(), start=1)}
+        heights = ((scaled - scaled.min()) / (scaled.max() - scaled.min())).reindex(values.index)
+        ends = {0: f"{numbers.min():.3g}", 1: f"{numbers.max():.4g}"}
+        return heights.fillna(texts.map(below)).to_numpy(float), ends | {height: text for text, height in below.items()}
+    levels = [*sorted(set(texts)), *sorted(set(numbers))]
+    places = {level: place / max(len(levels) - 1, 1) for place, level in enumerate(levels)}
+    labels = {place: level if isinstance(level, str) else f"{level:.4g}" for level, place in places.items()}
+    return pd.concat([texts.map(places), numbers.map(places)])[values.index].to_numpy(float), labels

@@ -4,7 +4,7 @@ import io
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import Classification, scores_of
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.tracking.client import connect, experiment_name
+from cry_experiments.tracking.runs import SHORT_ID, page_of
 from feature_store.errors import InputError
 
 
@@ -42,6 +43,10 @@ class PastRun:
     @property
     def experiment_id(self) -> str:
         return self._run.info.experiment_id
+
+    @property
+    def page(self) -> str:
+        return page_of(self.experiment_id, self.id)
 
     @property
     def started(self) -> int:
@@ -102,6 +107,12 @@ class PastRun:
         with tempfile.TemporaryDirectory() as scratch:
             return Path(self.client.download_artifacts(self.id, name, scratch)).read_bytes()
 
+    def curves(self, names: Iterable[str]) -> pd.DataFrame:
+        """Gives a column for each of these metrics that it logged, by step."""
+        histories = {name: self.client.get_metric_history(self.id, name) for name in names if name in self.metrics}
+        points = {name: {point.step: point.value for point in history} for name, history in histories.items()}
+        return pd.DataFrame(points).sort_index()
+
     @cached_property
     def _artifact_names(self) -> set[str]:
         return {file.path for file in self.client.list_artifacts(self.id)}
@@ -138,6 +149,12 @@ class PastRun:
             self.predictions, kind, optimism, self.tags.get("cry.doubt"), float(prevalence) if prevalence else None
         )
 
+    @property
+    def logged_optimism(self) -> float | None:
+        """If it won a sweep, how much of its score was then put down to the choosing."""
+        corrected = self.metrics.get(f"corrected_{self.metric}")
+        return None if corrected is None else max(self.score - corrected, 0)
+
     def optimism(self) -> tuple[float, int]:
         """Gives how much of its score is owed to choosing it among the experiment's runs and trials on these folds.
 
@@ -160,11 +177,11 @@ def search(client: MlflowClient, experiment: str, query: str) -> Iterator[PastRu
 
 
 def past_run(run_id: str) -> PastRun:
-    """By its id, or by the start of it that ends its name."""
+    """By its id, or by the start of it that is in its name."""
     client = connect()
     if re.fullmatch("[0-9a-f]{4,31}", run_id):
         experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        named = client.search_runs(experiments, f"attributes.run_name LIKE '% {run_id[:4]}'")
+        named = client.search_runs(experiments, f"attributes.run_name LIKE '%{run_id[:SHORT_ID]}%'")
         matches = [run.info.run_id for run in named if run.info.run_id.startswith(run_id)]
         run_id = matches[0] if len(matches) == 1 else run_id
     try:

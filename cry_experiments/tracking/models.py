@@ -48,12 +48,12 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
         save_pipeline(pipeline, Path(scratch, _FOLDER))
         code = _copy_code(Path(scratch))
         # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
-        params = run.client.get_run(run.id).data.params
-        model_id = run.client.create_logged_model(run.experiment_id, "model", run.id, params=params).model_id
+        params, name = run.client.get_run(run.id).data.params, re.sub(r"[^\w-]+", "-", run.name)
+        model_id = run.client.create_logged_model(run.experiment_id, name, run.id, params=params).model_id
         logged = retried(Model.log, STORE)(
             artifact_path=None,
             flavor=mlflow.pyfunc,
-            name="model",
+            name=name,
             run_id=run.id,
             model_id=model_id,
             loader_module=f"{code.name}.cry_experiments.tracking.served",
@@ -63,6 +63,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
             signature=ModelSignature(inputs, Schema(outputs), ParamSchema(parameters)),  # type: ignore[arg-type]
             metadata={"cry_format_version": FORMAT_VERSION},
         )
+    run.model_id = model_id
     run.set_tags({"cry.model_id": model_id})
     return logged.model_uri
 
@@ -72,7 +73,7 @@ def load_pipeline(uri: str) -> Pipeline:
     connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch), "data", _FOLDER)
+            folder = Path(mlflow.artifacts.download_artifacts(logged_uri(uri), dst_path=scratch), "data", _FOLDER)
         except (MlflowException, OSError) as error:
             cause = getattr(error, "error_code", type(error).__name__)
             raise InputError(
@@ -82,6 +83,13 @@ def load_pipeline(uri: str) -> Pipeline:
         if not folder.is_dir():
             raise InputError(f"{uri} is not a model that cry-experiments made.")
         return read_pipeline(folder)
+
+
+def logged_uri(uri: str) -> str:
+    """Gives the URI of the run's model for `runs:/RUN/model`, whatever that model's name, and any other as it is."""
+    of_run = re.fullmatch(r"runs:/+(\w+)/model/?", uri)
+    model_id = of_run and connect().get_run(of_run[1]).data.tags.get("cry.model_id")
+    return f"models:/{model_id}" if model_id else uri
 
 
 def _copy_code(scratch: Path) -> Path:

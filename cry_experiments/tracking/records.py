@@ -58,8 +58,7 @@ def record_of(run: PastRun, positive: str | None, prevalence: float | None) -> R
 
 
 def _screening(run: PastRun, positive: str | None, prevalence: float | None) -> Assessment:
-    corrected = run.metrics.get(f"corrected_{run.metric}")
-    assessment = run.assessment(None if corrected is None else max(run.score - corrected, 0))
+    assessment = run.assessment(run.logged_optimism)
     task, table = assessment.task, assessment.predictions
     if isinstance(task, Classification) and "threshold" in table:
         task = replace(task, threshold=float(table["threshold"].mean()))

@@ -22,6 +22,7 @@ from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL
 
 CUES, INFLUENCE, VERSIONS = "cues.csv", "feature_influence.csv", "versions.json"
+CLASS_WEIGHTS = "class_weights.json"
 _LIBRARIES = ("cry-experiments", "mlflow", "numpy", "scipy", "pandas", "scikit-learn", "optuna")
 
 
@@ -39,7 +40,12 @@ def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
 def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
     run.log_params({f"class_weight/{name}": f"{weight:.6g}" for name, weight in weights.items()})
     if weights:
-        run.log_files({"class_weights.json": as_json(weights)})
+        run.log_files({CLASS_WEIGHTS: as_json(weights)})
+
+
+def log_resolved(run: Run, settings: Mapping[str, float]) -> None:
+    """Logs the numbers that were used for settings which may be `auto`."""
+    run.log_params({f"resolved/{name}": f"{value:.6g}" for name, value in settings.items()})
 
 
 def log_selection(run: Run, final: Fit, names: list[str]) -> None:
@@ -55,7 +61,11 @@ def log_skipped(run: Run, skipped: list[Skipped]) -> None:
 
 
 def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> None:
-    files: dict[str, str | bytes] = {"predictions.parquet": assessment.predictions.to_parquet(index=False)}
+    table = assessment.predictions
+    files: dict[str, str | bytes] = {
+        "predictions.parquet": table.to_parquet(index=False),
+        "predictions.csv": spreadsheet_csv(table.round(dict.fromkeys(table.filter(regex="^p_"), 4))),  # for the UI
+    }
     if isinstance(scores := assessment.headline, ClassificationScores):
         confusion = {
             "part": assessment.headline_part,
@@ -82,13 +92,16 @@ def log_report(run: Run, report: Report) -> None:
         {"report.html": report.html(), VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
         | {name: spreadsheet_csv(table) for name, table in tables.items()}
     )
-    run.log_metrics(assessment.metrics())
+    metrics, metric = assessment.metrics(), assessment.task.metric
+    headlines = {f"{part}_{metric}{end}" for part in ("test", "cv", "corrected") for end in ("", "_low", "_high")}
+    run.log_metrics({name: value for name, value in metrics.items() if name in headlines}, of_model=bool(run.model_id))
+    run.log_metrics({name: value for name, value in metrics.items() if name not in headlines})
     run.set_tags(
         {"cry.split": assessment.split, "cry.verdict": assessment.verdict, "cry.metric": assessment.task.metric}
     )
     if assessment.doubt:
         run.set_tags({"cry.doubt": assessment.doubt})
-    run.describe(report.sentence)
+    run.describe(f"{report.sentence} Verdict: {assessment.verdict}.", report.notes, {"Report": run.page("report.html")})
 
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:

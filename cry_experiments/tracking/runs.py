@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -28,17 +28,34 @@ from feature_store.errors import InputError
 
 _SECONDS_BETWEEN_BATCHES, _SECONDS_BETWEEN_ATTEMPTS = 2, 30
 _GENERATED_NAME = re.compile(r"[a-z]+-[a-z]+-\d+")
+SHORT_ID, _CHARACTERS_SHOWN = 4, 20
+_LONGEST_DESCRIPTION = 8000
+DESCRIPTION = "mlflow.note.content"
+FOR_TRAINING = "workflowType=machine_learning"
+"""Without this query, MLflow's UI opens its pages for language models."""
 
 
 class Run:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
         self._pending: list[Metric] = []
+        self._dataset: Dataset | None = None
+        self.model_id: str | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_BATCHES
 
     @cached_property
     def experiment_id(self) -> str:
         return self.client.get_run(self.id).info.experiment_id
+
+    @property
+    def name(self) -> str:
+        return self.client.get_run(self.id).info.run_name
+
+    def rename(self, start: str, rest: str = "") -> None:
+        """The start of its id follows `start`, or leads if the UI's table would cut it off there."""
+        fits = len(start) < _CHARACTERS_SHOWN - SHORT_ID
+        words = [start, self.id[:SHORT_ID]] if fits else [self.id[:SHORT_ID], start]
+        self.client.update_run(self.id, name=" ".join([*words, rest]).strip())
 
     @property
     def experiment_name(self) -> str:
@@ -50,11 +67,13 @@ class Run:
         texts = {safe_key(key): _as_typed(value) for key, value in params.items()}
         self.client.log_batch(self.id, params=[Param(key, text) for key, text in texts.items() if key not in logged])
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """Sent in batches, which is some forty times faster."""
+    def log_metrics(self, metrics: Mapping[str, float], step: int = 0, of_model: bool = False) -> None:
+        """Sent in batches, which is some forty times faster. Those `of_model` go to the run's logged model too."""
         now = int(time.time() * 1000)
         finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
-        self._pending += [Metric(safe_key(key), float(value), now, step) for key, value in finite.items()]
+        # The UI learns a logged model's dataset from its metrics.
+        links = (self.model_id, self._dataset.name, self._dataset.digest) if of_model and self._dataset else ()
+        self._pending += [Metric(safe_key(key), float(value), now, step, *links) for key, value in finite.items()]
         if time.monotonic() < self._due:
             return
         if connection_problem():
@@ -69,8 +88,16 @@ class Run:
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
 
-    def describe(self, sentence: str) -> None:
-        self.set_tags({"mlflow.note.content": plain_markdown(sentence)})
+    def describe(self, sentence: str, notes: Sequence[str] = (), links: Mapping[str, str] | None = None) -> None:
+        """`links` has the text of each link, and a page as `page_of` gives it."""
+        anchors = " · ".join(f"[{plain_markdown(text)}]({page})" for text, page in (links or {}).items())
+        bullets = "\n".join(f"- {plain_markdown(note)}" for note in notes)
+        description = "\n\n".join(filter(None, [plain_markdown(sentence), anchors, bullets]))
+        cut = len(description) > _LONGEST_DESCRIPTION
+        self.set_tags({DESCRIPTION: description[: _LONGEST_DESCRIPTION - 1] + "…" if cut else description})
+
+    def page(self, artifact: str | None = None) -> str:
+        return page_of(self.experiment_id, self.id, artifact)
 
     def log_files(self, files: Mapping[str, str | bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -82,7 +109,7 @@ class Run:
         """Gives its path, or its page in the UI of a server that keeps the artifacts."""
         root, server = self.client.get_run(self.id).info.artifact_uri, self.client.tracking_uri
         if server.startswith("http"):
-            return f"{server.rstrip('/')}/#/experiments/{self.experiment_id}/runs/{self.id}/artifacts/{artifact}"
+            return f"{server.rstrip('/')}/{self.page(artifact)}"
         return str(Path(local_file_uri_to_path(root), artifact)) if is_local_uri(root) else f"{root}/{artifact}"
 
     def log_folder(self, folder: Path) -> None:
@@ -94,8 +121,8 @@ class Run:
             "classes": {name: int((corpus.clips["label"] == name).sum()) for name in corpus.classes},
         }
         source = json.dumps({"uri": str(corpus.source.path)})
-        dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
-        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])]
+        self._dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
+        inputs = [DatasetInput(self._dataset, [InputTag("mlflow.data.context", context)])]
         try:
             self.client.log_inputs(self.id, inputs)
         except MlflowException:  # of runs that add one dataset at the same moment, MLflow refuses all but the first
@@ -109,7 +136,9 @@ class Run:
 
     def child(self, name: str, kind: str, tags: Mapping[str, str]) -> "Run":
         all_tags = resolve_tags({**tags, "cry.kind": kind, "mlflow.parentRunId": self.id})
-        return Run(self.client, self.client.create_run(self.experiment_id, tags=all_tags, run_name=name).info.run_id)
+        run = Run(self.client, self.client.create_run(self.experiment_id, tags=all_tags).info.run_id)
+        run.rename(name)
+        return run
 
     def sibling(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
         """A new run in the same experiment."""
@@ -149,6 +178,11 @@ class Run:
             raise
 
 
+def page_of(experiment_id: str, run_id: str, artifact: str | None = None) -> str:
+    """Gives the address of a run's page, or of one of its artifacts, from that of the UI."""
+    return f"#/experiments/{experiment_id}/runs/{run_id}{f'/artifacts/{artifact}' if artifact else ''}?{FOR_TRAINING}"
+
+
 def launched_by_mlflow() -> bool:
     return "MLFLOW_RUN_ID" in os.environ
 
@@ -175,7 +209,7 @@ def name_launcher(command: str) -> None:
 def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: Mapping[str, str] | None) -> Run:
     run = Run(client, info.run_id)
     if _GENERATED_NAME.fullmatch(info.run_name):
-        client.update_run(run.id, name=f"{name} {run.id[:4]}")
+        run.rename(*name.split(" ", 1))
     run.set_tags({"cry.kind": kind, **(tags or {})})
     return run
 

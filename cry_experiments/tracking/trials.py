@@ -12,7 +12,7 @@ from cry_experiments.evaluation.task import task_for
 from cry_experiments.reports.plots import answers_plot
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
-from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress
+from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.trials import TrialRun
 
@@ -36,8 +36,9 @@ class TrialLog:
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
         if earlier := next(search(self.parent.client, self.parent.experiment_id, query), None):
             run = Run(self.parent.client, earlier.id).reopen()
+            run.rename(f"trial {trial_run.trial.number}")
         else:
-            run = self.parent.child(f"{self.study} trial {trial_run.trial.number}", "trial", tags)
+            run = self.parent.child(f"trial {trial_run.trial.number}", "trial", tags)
         trial_run.trial.set_user_attr("run_id", run.id)
         settings = trial_run.model.settings_that_apply if trial_run.model else trial_run.trial.params
         log_config(run, self.config.model_copy(update={"settings": settings}))
@@ -52,6 +53,7 @@ class TrialLog:
             }
         )
         if trial_run.state == TrialState.FAIL:
+            run.rename(f"trial {trial_run.trial.number} failed")
             trial_run.trial.set_user_attr("error", trial_run.error)
             run.describe(trial_run.error[:2000])
             run.end("FAILED")
@@ -62,6 +64,7 @@ class TrialLog:
         for number, loss in trial_run.mean_loss().items():
             run.log_metrics({"train_loss": loss}, number)
         log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
+        log_resolved(run, trial_run.resolved)
         run.log_metrics({f"running_{self.metric}": trial_run.score, "folds_scored": len(trial_run.fits)})
         run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in trial_run.fits.values())})
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
@@ -69,6 +72,13 @@ class TrialLog:
         log_predictions(run, assessment, answers_plot(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
+        else:
+            run.rename(f"trial {trial_run.trial.number} pruned")
+            run.describe(
+                f"Pruned after {len(trial_run.fits)} of {len(self.folds.numbers)} folds of the study {self.study}, "
+                f"because its {assessment.task.metric_title} of {trial_run.score:.3f} was below the median of "
+                "the complete trials at that point."
+            )
         run.end("FINISHED")
 
 

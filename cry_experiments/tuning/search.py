@@ -53,9 +53,13 @@ class Search:
         return cls(start, dict(space), points)
 
     @property
+    def starting_point(self) -> Point:
+        return _point(self.start, self.space)
+
+    @property
     def first_points(self) -> list[Point]:
         """The trials that no sampler chooses. Where the start lies outside the space, Optuna can't be told of it."""
-        start = _point(self.start, self.space)
+        start = self.starting_point
         return self.grid or [{name: value for name, value in start.items() if _holds(self.space[name], value)}]
 
     def describe_space(self) -> dict[str, str]:

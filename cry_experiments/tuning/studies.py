@@ -181,17 +181,26 @@ class Study:
         return []
 
     def history(self) -> pd.DataFrame:
-        """A row for each finished trial: its `state`, its `score` so far, and its parameters."""
+        """A row for each finished trial: its `state`, whether it `won`, its `score` so far, and its settings."""
+        winner = self.best.number if self.best else None
         rows = {
-            trial.number: {"state": trial.state.name, "score": trial.value, **trial.params} for trial in self.finished
+            trial.number: {"state": trial.state.name, "won": trial.number == winner, "score": trial.value}
+            | {name: "None" if value is None else value for name, value in self.settings_of(trial).items()}
+            for trial in self.finished
         }
-        table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["state", "score", *self.search.space])
+        columns = ["state", "won", "score", *self.search.space]
+        table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=columns)
         return table.astype({"score": float}).rename_axis("trial")
+
+    def settings_of(self, trial: FrozenTrial) -> dict[str, Any]:
+        """Gives every searched setting as the trial used it, also one that was `auto` or outside the space."""
+        used = self.search.starting_point | trial.params | trial.user_attrs.get("resolved", {})
+        return {name: used[name] for name in self.search.space}
 
     def importances(self) -> dict[str, float]:
         """Empty until there are different scores to explain."""
-        scores = self.history().dropna().query("state == 'COMPLETE'")["score"]
-        if scores.nunique() < 2:
+        complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
+        if len({trial.value for trial in complete if trial.params.keys() >= self.search.space.keys()}) < 2:
             return {}
         with warnings.catch_warnings(action="ignore"):
             return optuna.importance.get_param_importances(self._study, params=list(self.search.space))

@@ -4,6 +4,7 @@ import time
 import warnings
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from statistics import median_low
 from typing import Protocol
 
 import pandas as pd
@@ -36,10 +37,23 @@ class TrialRun:
             scores_of(self.predictions).counts.score if any(len(own.predictions) for own in self.fits.values()) else 0
         )
 
+    @property
+    def resolved(self) -> dict[str, float]:
+        """The settings that may be `auto`, as the numbers that were used. Where folds differ, that is the median."""
+        of_folds = [resolved_settings(fit) for fit in self.fits.values()]
+        return {name: median_low(own[name] for own in of_folds) for name in next(iter(of_folds), {})}
+
     def mean_loss(self) -> pd.Series:
         """By epoch, over the folds so far."""
         losses = {fold: fit.curves["train_loss"] for fold, fit in self.fits.items() if "train_loss" in fit.curves}
         return pd.DataFrame(losses).mean(axis=1)
+
+
+def resolved_settings(fit: Fit) -> dict[str, float]:
+    """Gives the fit's settings that may be `auto`, as the numbers that it used."""
+    model, columns = fit.predictor.model, fit.predictor.columns
+    shape = int((~fit.validating).sum()), 0 if columns is None else len(columns)
+    return {name: getattr(model, name) for name in model.automatic(*shape)} | model.resolved(*shape)
 
 
 class TrialObserver(Protocol):
@@ -119,5 +133,6 @@ class TrialRunner:
 
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:
         trial_run.state = state
+        trial_run.trial.set_user_attr("resolved", trial_run.resolved)
         self.observer.ended(trial_run)
         self.study.tell(trial_run.trial, state, trial_run.score)

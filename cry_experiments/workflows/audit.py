@@ -47,7 +47,9 @@ class Audit(Result):
     def summary(self) -> Summary:
         yield Headline(self.report.sentence)
         yield from (f"- {line}" for line in self.report.concerns() + self.report.notes)
-        yield self.report.quick_table().iloc[:, :3]
+        if self.report.quick:
+            yield f"\n{self.report.quick_model}:"
+            yield self.report.quick_table().iloc[:, :3]
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
@@ -68,19 +70,18 @@ def audit(config: Config) -> Audit:
             Findings(pd.concat([corpus.clips, corpus.conflicting])),
             _quick_scores(corpus, config, workers),
         )
-        shortcuts = (
-            {own.name: own.scores for own in shortcuts_of(quick.get("subject") or quick["clip"])} if quick else {}
-        )
+        shortcuts = shortcuts_of(quick.get("subject") or quick["clip"]) if quick else []
         doubt = doubt_about(corpus, config)
-        report = AuditReport(corpus.source.title, findings, unusable, shortcuts, quick, corpus.all_notes([]), doubt)
+        features, notes = str(corpus.spec.features), corpus.all_notes([])
+        report = AuditReport(corpus.source.title, findings, unusable, features, shortcuts, quick, notes, doubt)
         metric = task_for(corpus.clips["label"]).metric
         metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in quick.items()}
-        metrics |= {f"shortcut_{metric}/{name}": scores.score.value for name, scores in shortcuts.items()}
+        metrics |= {f"shortcut_{metric}/{own.name}": own.scores.score.value for own in shortcuts}
         counts = findings.counts() | {"unusable": len(unusable)}
 
         run.log_metrics({**counts, **metrics})
         run.log_files({"report.html": report.html(), "duplicates.csv": spreadsheet_csv(findings.duplicates)})
-        run.describe(" ".join([report.sentence, *report.concerns()]))
+        run.describe(report.sentence, report.concerns() + report.notes, {"Report": run.page("report.html")})
     return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
 
 

@@ -1,16 +1,20 @@
 """`cry compare`: a leaderboard of the runs that share a corpus and folds."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
+from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.task import task_of
+from cry_experiments.reports.comparison import MOST_DRAWN, ComparedRun, comparison_page
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.results import CLASS_WEIGHTS
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -23,6 +27,7 @@ class Comparison(Result):
     metric: str = field(repr=False)
     title: str = field(repr=False)
     notes: list[str] = field(repr=False)
+    report_path: str = field(repr=False)
 
     def summary(self) -> Summary:
         yield Headline(f"\n{self.title}")
@@ -38,6 +43,7 @@ class Comparison(Result):
         yield pd.DataFrame(rows, columns=["Run", self.metric, "From the best", "Fit"])
         yield "Intervals are 95%. A difference whose interval includes 0 may be luck."
         yield from self.notes
+        yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
 def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
@@ -90,7 +96,12 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     chance = best.cv_scores.chance
     synthetic = " (synthetic)" if best.tags["cry.synthetic"] == "true" else ""
     title = f"{count(len(runs), 'run')} on {best.corpus_name}{synthetic}, split by {best.tags['cry.split']}"
-    notes = [*notes, f"Chance is {chance:.3f}, and the best run's verdict is {best.tags['cry.verdict']}."]
+    assessment = best.assessment(best.logged_optimism)
+    sentence = (
+        f"The best is {best.name}, with {task.metric_title} {ranked[0].score}, where chance is {chance:.3f}. "
+        f"Its verdict is {assessment.verdict}: {assessment.meaning}."
+    )
+    notes = list(notes)
     notes += [
         f"'{past.name}' won a sweep, so its score is optimistic: corrected, it is {corrected:.3f}."
         for past in runs
@@ -102,6 +113,28 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     if any(past.comparison_key != best.comparison_key for past in runs):
         notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
     plot = leaderboard_plot(ranked, chance, title, task.metric_title)
-    run.log_files({"leaderboard.png": plot, "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows))})
-    run.describe(f"{title}. The best is {best.name}, with {task.metric_title} {ranked[0].score}.")
-    return Comparison(run.id, rows, f"cv_{task.metric}", title, notes)
+    columns = [_column(past, best, drawn=rank < MOST_DRAWN) for rank, past in enumerate(runs)]
+    run.log_files(
+        {
+            "report.html": comparison_page(title, sentence, notes, columns, plot),
+            "leaderboard.png": plot,
+            "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows)),
+        }
+    )
+    links = {f"The best run: {best.name}": best.page, "The runs side by side": run.page("report.html")}
+    run.describe(f"{title}. {sentence}", notes, links)
+    return Comparison(run.id, rows, f"cv_{task.metric}", title, [sentence, *notes], run.location_of("report.html"))
+
+
+def _column(run: PastRun, best: PastRun, drawn: bool) -> ComparedRun:
+    return ComparedRun(
+        run.name,
+        cast(Verdict, run.tags["cry.verdict"]),
+        {name: value for name, value in run.params.items() if not name.startswith("class_weight/")},
+        json.loads(run.artifact(CLASS_WEIGHTS) or "{}"),
+        run.cv_scores,
+        run.counts_by_groups_of(best),
+        run.metrics.get(f"corrected_{run.metric}"),
+        run.metrics["fit_seconds"],
+        run.curves(["train_loss", "val_loss"] if drawn else []),
+    )

@@ -1,6 +1,7 @@
 """`cry register`: makes a version of a run's model, and the champion if it has earned that."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.intervals import Estimate, corrected_interval
@@ -53,7 +54,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
     tags |= {key: str(value) for key, value in metrics.items()}
 
     registered = RegisteredModel(name or ("cry-demo" if run.tags["cry.synthetic"] == "true" else "cry-classifier"))
-    version = registered.version_of(run, model_card(assessment, run.tags, run.params, candidates), tags)
+    version = registered.version_of(run, partial(model_card, assessment, run.tags, run.params, candidates), tags)
     objection = _objection(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)

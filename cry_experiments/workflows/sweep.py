@@ -39,15 +39,13 @@ class Sweep(Result):
     verdict: Verdict
     metrics: dict[str, float]
     best_settings: dict[str, Any]
+    """Those that were searched, with `auto` as the number that it stood for."""
+    best_trial: int
     sentence: str = field(repr=False)
 
     def summary(self) -> Summary:
         yield Headline(f"\n{self.sentence}\n")
-        settings = (
-            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-            for name, value in self.best_settings.items()
-        )
-        yield f"Best of {count(self.trials, 'trial')}: {' '.join(settings) or 'the default settings'}"
+        yield _winning_line(self.best_trial, self.trials, self.best_settings)
         yield f"Verdict: {self.verdict}"
         yield f"Study run {self.run_id}, winner {self.best_run_id}. Next: cry register"
 
@@ -95,9 +93,22 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
         {**corrected.metrics(f"corrected_{metric}"), f"best_cv_{metric}": best.value or 0}, step=len(history)
     )
     parent.set_tags({"cry.verdict": assessment.verdict, "cry.split": experiment.folds.kind, "cry.winner": winner.id})
-    parent.describe(sentence)
+    parent.set_tags({"cry.best_trial": str(best.number)})
+    settings, verdict = study.settings_of(best), assessment.verdict
+    parent.describe(
+        f"{sentence} Verdict: {verdict}.",
+        [_winning_line(best.number, len(history), settings)],
+        {f"The winner, refitted: {winner.name}": winner.page, "All trials": parent.page("trials.csv")},
+    )
     metrics = assessment.metrics()
-    return Sweep(parent.id, winner.id, study.name, len(history), assessment.verdict, metrics, best.params, sentence)
+    return Sweep(parent.id, winner.id, study.name, len(history), verdict, metrics, settings, best.number, sentence)
+
+
+def _winning_line(number: int, trials: int, settings: dict[str, Any]) -> str:
+    texts = (
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
+    )
+    return f"Trial {number} is the best of {count(trials, 'trial')}: {' '.join(texts)}"
 
 
 def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial, optimism: float) -> str:

@@ -1,13 +1,10 @@
 """`cry ui`: the MLflow UI on the local store."""
 
-from cry_experiments.progress import warn
-from cry_experiments.tracking.server import HOST, choose_port, serve
+from cry_experiments.progress import say, warn
+from cry_experiments.tracking.server import choose_port, serve
 
 
 def ui(port: int | None = None) -> int:
     port = choose_port(port)
-    # Without the query, MLflow opens its pages for language models.
-    warn(
-        f"Starting the MLflow UI; Ctrl-C stops it.\nhttp://{HOST}:{port}/#/experiments/0/runs?workflowType=machine_learning"
-    )
-    return serve(port)
+    say("Starting the MLflow UI.")
+    return serve(port, lambda address: warn(f"Open {address} in a browser. Ctrl-C stops it."))
