@@ -71,9 +71,6 @@ def model_card(
     return f"""\
 {plain_markdown(assessment.sentence(tags["cry.model"], tags["cry.corpus_name"]))}
 
-### How to call it
-{_usage(uri or f"models:/{tags['cry.model_id']}", params["features"] != TABLE)}
-
 ### Data
 {count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
 (fingerprint {tags["cry.corpus"]}).{synthetic if tags["cry.synthetic"] == "true" else ""} \
@@ -93,6 +90,9 @@ A research tool, and no medical device. Other wards, microphones and ages were n
 {_FINDING_CRIES if checks else _TAKING_ANYTHING} \
 {_EQUAL_CLASSES if task.classes else ""}
 
+### How to call it
+{_usage(uri or f"models:/{tags['cry.model_id']}", params["features"] != TABLE)}
+
 ### Licence
 {_OPENSMILE if re.search(r"compare1|egemaps|^table$", params["features"]) else ""}\
 The terms of the corpus, and of any pretrained weights, apply.
@@ -103,7 +103,7 @@ def _usage(uri: str, takes_audio: bool) -> str:
     file, in_shell = "cry.wav" if takes_audio else "table.csv", shlex.quote(uri)
     page = f"\ncry app {in_shell}    # a page to drop recordings into" * takes_audio
     return f"""\
-With the tracking store or folder that holds it at hand, from the command line:
+From the command line:
 
 ```sh
 cry predict {in_shell} {file}{page}

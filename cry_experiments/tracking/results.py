@@ -101,7 +101,7 @@ def log_report(run: Run, report: Report) -> None:
     )
     if assessment.doubt:
         run.set_tags({"cry.doubt": assessment.doubt})
-    run.describe(f"{report.sentence} Verdict: {assessment.verdict}.", report.notes, {"Report": run.page("report.html")})
+    run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
 
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:

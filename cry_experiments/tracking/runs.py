@@ -89,10 +89,14 @@ class Run:
         self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
 
     def describe(self, sentence: str, notes: Sequence[str] = (), links: Mapping[str, str] | None = None) -> None:
-        """`links` has the text of each link, and a page as `page_of` gives it."""
+        """`links` has the text of each link, and a page as `page_of` gives it.
+
+        They come first, because the UI folds away all but a few lines.
+        """
         anchors = " · ".join(f"[{plain_markdown(text)}]({page})" for text, page in (links or {}).items())
         bullets = "\n".join(f"- {plain_markdown(note)}" for note in notes)
-        description = "\n\n".join(filter(None, [plain_markdown(sentence), anchors, bullets]))
+        opening = "  \n".join(filter(None, [anchors, plain_markdown(sentence)]))
+        description = f"{opening}\n\n{bullets}".strip()
         cut = len(description) > _LONGEST_DESCRIPTION
         self.set_tags({DESCRIPTION: description[: _LONGEST_DESCRIPTION - 1] + "…" if cut else description})
 

@@ -4,11 +4,12 @@ import json
 import os
 
 import mlflow
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from mlflow import MlflowClient
 from mlflow.server.fastapi_app import create_fastapi_app
 from mlflow.server.handlers import initialize_backend_stores
+from starlette.middleware.base import RequestResponseEndpoint
 from starlette.routing import Route
 
 from cry_experiments.tracking.client import connect, experiment_id
@@ -19,8 +20,10 @@ from cry_experiments.tracking.server import START_PAGE
 _VIEW = "cry"
 _RUNS_LOOKED_AT = 100
 # The UI falls back to its pages for language models at every link, unless the browser has stored another choice.
+# At a first visit it also opens an assistant, whose panel would hide the scores.
 _START_PAGE = """<!doctype html><title>MLflow</title><script>
 localStorage.setItem("mlflow.workflowType_v1", '"machine_learning"');
+localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
 location.replace("/#/experiments/{experiment}/runs?{query}");
 </script>"""
 
@@ -28,12 +31,15 @@ location.replace("/#/experiments/{experiment}/runs?{query}");
 def create_app() -> FastAPI:
     initialize_backend_stores(mlflow.get_tracking_uri(), mlflow.get_registry_uri(), "./mlruns")
     app = create_fastapi_app()
-    app.router.routes[:0] = [
-        Route(START_PAGE, _start_page),
-        # Each preview asks for this first. MLflow logs an error for local files; with no address, the UI reads them.
-        Route("/ajax-api/2.0/mlflow/artifacts/presigned-download-url", lambda _: JSONResponse({}), methods=["POST"]),
-    ]
+    app.router.routes.insert(0, Route(START_PAGE, _start_page))  # before MLflow's own, which take any path
+    app.middleware("http")(_without_presigned_downloads)
     return app
+
+
+async def _without_presigned_downloads(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    """Each preview asks for one, for which MLflow logs an error. Given no address, the UI reads the file as usual."""
+    asks = request.url.path.endswith("/presigned-download-url") or request.query_params.get("presigned") == "true"
+    return JSONResponse({}) if asks else await call_next(request)
 
 
 def _start_page(_: object) -> HTMLResponse:
@@ -59,7 +65,6 @@ def _view(client: MlflowClient, experiment: str) -> dict[str, object]:
     names = [f"{part}_{PastRun(client, run).metric}" for part in ("test", "cv") for run in scored]
     logged = {name for run in scored for name in run.data.metrics}
     scores = [name for name in dict.fromkeys(names) if name in logged] or ["cv_uar"]
-    widths = {"tags.`cry.verdict`": 130} | {
-        f"metrics.`{name}{end}`": 125 for name in scores for end in ("", "_low", "_high")
-    }
+    widths = {"attributes.`Run Name`": 290, "tags.`cry.verdict`": 125}
+    widths |= {f"metrics.`{name}{end}`": 120 for name in scores for end in ("", "_low", "_high")}
     return {"selectedColumns": list(widths), "columnOrder": list(widths), "columnWidths": widths}

@@ -81,7 +81,7 @@ def audit(config: Config) -> Audit:
 
         run.log_metrics({**counts, **metrics})
         run.log_files({"report.html": report.html(), "duplicates.csv": spreadsheet_csv(findings.duplicates)})
-        run.describe(report.sentence, report.concerns() + report.notes, {"Report": run.page("report.html")})
+        run.describe(report.sentence, report.concerns() + report.notes)
     return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
 
 

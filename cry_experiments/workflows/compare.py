@@ -97,10 +97,12 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     synthetic = " (synthetic)" if best.tags["cry.synthetic"] == "true" else ""
     title = f"{count(len(runs), 'run')} on {best.corpus_name}{synthetic}, split by {best.tags['cry.split']}"
     assessment = best.assessment(best.logged_optimism)
-    sentence = (
-        f"The best is {best.name}, with {task.metric_title} {ranked[0].score}, where chance is {chance:.3f}. "
-        f"Its verdict is {assessment.verdict}: {assessment.meaning}."
+    correction = f", or {assessment.corrected.value:.3f} corrected for selection" if assessment.corrected else ""
+    finding = (
+        f"{task.metric_title} {ranked[0].score}{correction}, where chance is {chance:.3f}. "
+        f"Verdict: {assessment.verdict}" + f" ({assessment.meaning})" * (assessment.verdict != "above_chance")
     )
+    sentence = f"The best is {best.name}, with {finding}."
     notes = list(notes)
     notes += [
         f"'{past.name}' won a sweep, so its score is optimistic: corrected, it is {corrected:.3f}."
@@ -121,8 +123,8 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
             "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows)),
         }
     )
-    links = {f"The best run: {best.name}": best.page, "The runs side by side": run.page("report.html")}
-    run.describe(f"{title}. {sentence}", notes, links)
+    links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}
+    run.describe(f"{finding}.", [f"{title}.", *notes], links)
     return Comparison(run.id, rows, f"cv_{task.metric}", title, [sentence, *notes], run.location_of("report.html"))
 
 

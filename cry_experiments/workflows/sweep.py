@@ -96,9 +96,9 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     parent.set_tags({"cry.best_trial": str(best.number)})
     settings, verdict = study.settings_of(best), assessment.verdict
     parent.describe(
-        f"{sentence} Verdict: {verdict}.",
+        f"Verdict: {verdict}. {sentence}",
         [_winning_line(best.number, len(history), settings)],
-        {f"The winner, refitted: {winner.name}": winner.page, "All trials": parent.page("trials.csv")},
+        {f"The winner: trial {best.number}, refitted": winner.page, "All trials": parent.page("trials.csv")},
     )
     metrics = assessment.metrics()
     return Sweep(parent.id, winner.id, study.name, len(history), verdict, metrics, settings, best.number, sentence)

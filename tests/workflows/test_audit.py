@@ -13,6 +13,7 @@ from cry_experiments.splitting.folds import make_folds
 from feature_store.audio import decode, find_audio
 from tests.alterations import altered_copy
 from tests.support import artifact, class_folders, load_corpus, manifest_of
+from tests.tables import feature_table
 
 
 def louder_and_trimmed(source, target):
@@ -23,6 +24,11 @@ def test_a_clean_corpus_has_no_findings(cries):
     audit = cry.audit(data=cries, jobs=1)
     assert (audit.clips, audit.subjects, audit.duplicate_groups, audit.leaked_subjects) == (102, 18, 0, 0)
     assert audit.metrics["uar_by_subject"] > 0.7
+
+
+def test_a_table_whose_measures_each_tell_a_little_can_support_a_claim(tmp_path):
+    report = cry.audit(data=feature_table(tmp_path / "table.csv"), jobs=1).report
+    assert report.sentence.endswith("can support a claim about unseen infants.")
 
 
 def test_planted_faults_are_counted_and_reported(cries, client, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.tracking.models import load_pipeline
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from tests.support import artifact, manifest_of, mlflow_run, predictions_of, run_cry, runs_in
@@ -47,6 +48,9 @@ def test_compare_ranks_with_paired_differences(runs, client):
     assert best["cv_uar_low"] == runs["good"].metrics["cv_uar_low"]
     assert "answers a single class: 'hunger'" in comparison.notes[-1]
     assert artifact(client, comparison.run_id, "leaderboard.png").exists()
+    report = artifact(client, comparison.run_id, "report.html").read_text(encoding="utf-8")
+    assert f"No loss was logged by {majority['name']}" in report
+    assert f"/runs/{best['run_id']}?" in client.get_run(comparison.run_id).data.tags["mlflow.note.content"]
 
 
 def test_only_the_same_corpus_and_folds_are_ranked_together(runs):
@@ -73,6 +77,17 @@ def test_register_picks_the_best_sound_run_once_and_writes_its_card(runs, client
     assert first.aliases == ["champion"]
     card = client.get_model_version("cry-classifier", "1").description
     assert all(f"### {heading}" in card for heading in ("Data", "Protocol", "Scores", "Limits", "Licence"))
+
+
+def test_a_logged_model_has_a_name_a_dataset_and_one_link_to_its_version(runs, client, experiment):
+    run_id = runs["good"].run_id
+    for _ in range(2):
+        cry.register(run_id, name=experiment)
+    model = client.get_logged_model(client.get_run(run_id).data.tags["cry.model_id"])
+    assert json.loads(model.tags["mlflow.modelVersions"]).count({"name": experiment, "version": 1}) == 1
+    assert model.name.startswith(f"linear_svc-{run_id[:4]}-")
+    assert [bool(metric.dataset_name) for metric in model.metrics if metric.key == "cv_uar"] == [True]
+    assert load_pipeline(f"runs:/{run_id}/model").predictor.model.name == "linear_svc"
 
 
 def test_the_champion_has_to_be_earned(runs, half_model, experiment):

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import mlflow
 import optuna
+import pandas as pd
 import pytest
 import yaml
 from optuna.trial import TrialState
@@ -72,6 +73,12 @@ def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(s
         assert tested.isdisjoint(predictions_of(client, child.info.run_id)["subject"])
     plots = {"history.png", "importances.png", "parallel_coordinates.png"}
     assert plots <= {file.path for file in client.list_artifacts(result.run_id)}
+
+    trials = pd.read_csv(artifact(client, result.run_id, "trials.csv"))
+    assert list(trials["C"]) == pytest.approx([float(child.data.params["resolved/C"]) for child in children], 1e-5)
+    assert trials["C"][0] == pytest.approx(1.25 / 6373, 0.05)
+    assert list(trials.index[trials["won"]]) == [result.best_trial]
+    assert result.best_settings["C"] == pytest.approx(trials["C"][result.best_trial])
 
     winner = client.get_run(result.best_run_id).data
     assert winner.metrics["cv_uar"] == pytest.approx(max(child.data.metrics["cv_uar"] for child in children), abs=0.02)
