@@ -40,6 +40,12 @@ class AuditReport:
         return f"the label can be told as well without the cry, from {some(causes, 5)}" if causes else None
 
     @property
+    def is_learnt(self) -> bool:
+        """Whether the quick model is above chance on unseen subjects."""
+        by_subject = self.quick.get("subject")
+        return by_subject is not None and by_subject.score.low > by_subject.chance
+
+    @property
     def quick_model(self) -> str:
         whose = "the table's own" if self.features == TABLE else self.features
         return f"linear_svc on {whose} features"
@@ -49,6 +55,11 @@ class AuditReport:
         size = f"{count(len(self.findings.clips), 'clip')} from {count(self.findings.subjects, 'known subject')}"
         if self.objection:
             return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.objection}."
+        if not self.is_learnt:
+            return (
+                f"{self.corpus} ({size}) supports no claim about unseen infants yet: it can be scored on them, "
+                "but a quick linear model is not above chance."
+            )
         reservations = f", with {count(len(self.concerns()), 'reservation')}" if self.concerns() else ""
         return f"{self.corpus} ({size}) can support a claim about unseen infants{reservations}."
 
@@ -60,7 +71,6 @@ class AuditReport:
             for own in self.shortcuts
             if own.above_chance and (own.confounds or not own.name.startswith(ANY_FEATURE))
         ]
-        by_subject = self.quick.get("subject")
         candidates = {
             f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
                 findings.nameless
@@ -73,9 +83,6 @@ class AuditReport:
             f"{count(counts['duplicate_groups'], 'recording')} present more than once, "
             f"{counts['conflicting_groups']} under different labels.": counts["duplicate_groups"],
             f"The label can be predicted above chance without the cry, from: {some(telling, 5)}.": telling,
-            "A quick linear model is not above chance on unseen subjects.": (
-                by_subject and by_subject.score.low <= by_subject.chance
-            ),
         }
         return [concern for concern, applies in candidates.items() if applies]
 
@@ -115,7 +122,7 @@ class AuditReport:
             ),
             _listing("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
         ]
-        good = False if self.objection else None if self.concerns() else True
+        good = False if self.objection or not self.is_learnt else None if self.concerns() else True
         return sectioned_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections, good)
 
 

@@ -62,9 +62,12 @@ def log_skipped(run: Run, skipped: list[Skipped]) -> None:
 
 def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> None:
     table = assessment.predictions
+    # The UI previews no Parquet, and only the first few columns are in sight.
+    leading = ["clip", "label", "predicted", "part"]
+    preview = table[[*leading, *table.columns.drop(leading)]].round(dict.fromkeys(table.filter(regex="^p_"), 4))
     files: dict[str, str | bytes] = {
         "predictions.parquet": table.to_parquet(index=False),
-        "predictions.csv": spreadsheet_csv(table.round(dict.fromkeys(table.filter(regex="^p_"), 4))),  # for the UI
+        "predictions.csv": spreadsheet_csv(preview),
     }
     if isinstance(scores := assessment.headline, ClassificationScores):
         confusion = {

@@ -153,7 +153,7 @@ def test_opening_a_run_keeps_the_pages_for_training(page, ui):
     page.goto(ui.address)
     page.get_by_role("link", name=all_runs(page)[ui.runs["confounded"]]).click()
     expect(page.get_by_text("from the column site").first).to_be_in_viewport()
-    expect(page.get_by_text("Verdict: confounded")).to_be_in_viewport()
+    expect(page.get_by_text("Verdict: confounded. On 102 clips")).to_be_in_viewport()
     in_training_mode(page)
 
 
@@ -236,7 +236,7 @@ def test_logged_models_have_names_and_datasets_and_the_champions_is_registered(p
     ("run", "colour", "finding", "detail"),
     [
         ("clean audit", GREEN, "can support a claim about unseen infants.", "each of its 20 known subjects"),
-        ("failing audit", ORANGE, "can't support a claim", "linear_svc on compare16 features"),
+        ("failing audit", ORANGE, "can't support a claim", "linear_svc on compare13 features"),
         ("confounded", ORANGE, "from the column site", "The most confident errors"),
         ("baselines", GREEN, "where chance is 0.333", "Settings that differ"),
     ],

@@ -28,7 +28,14 @@ def test_a_clean_corpus_has_no_findings(cries):
 
 def test_a_table_whose_measures_each_tell_a_little_can_support_a_claim(tmp_path):
     report = cry.audit(data=feature_table(tmp_path / "table.csv"), jobs=1).report
+    assert [shortcut.above_chance for shortcut in report.shortcuts] == [True]
     assert report.sentence.endswith("can support a claim about unseen infants.")
+
+
+def test_labels_that_cannot_be_learnt_support_no_claim_yet(tmp_path):
+    table = pd.read_csv(feature_table(tmp_path / "table.csv"))
+    table.assign(label=table["label"].sample(frac=1, random_state=0).to_numpy()).to_csv(tmp_path / "t.csv", index=False)
+    assert "supports no claim about unseen infants yet" in cry.audit(data=tmp_path / "t.csv", jobs=1).report.sentence
 
 
 def test_planted_faults_are_counted_and_reported(cries, client, tmp_path):

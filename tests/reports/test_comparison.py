@@ -1,0 +1,24 @@
+import numpy as np
+import pandas as pd
+
+from cry_experiments.evaluation.task import scores_of
+from cry_experiments.reports import comparison
+from cry_experiments.reports.comparison import ComparedRun, comparison_page
+
+
+def regression_run(name, noise):
+    labels, subjects = np.linspace(0, 10, 60), [f"s{row % 12}" for row in range(60)]
+    predicted = labels + np.random.default_rng(0).normal(scale=noise, size=60)
+    columns = {"subject": subjects, "group": subjects, "part": "cv", "fold": 1, "baseline": 5.0}
+    scores = scores_of(pd.DataFrame({"label": labels, "predicted": predicted, **columns}))
+    settings = {"noise": str(noise), "seed": "0"}
+    return ComparedRun(name, "above_chance", settings, {}, scores, scores.counts, None, 1, pd.DataFrame())
+
+
+def test_runs_of_one_name_without_classes_or_losses_each_keep_their_column(monkeypatch):
+    monkeypatch.setattr(comparison, "MOST_DRAWN", 2)
+    page = comparison_page("", "", [], [regression_run("<same>", noise) for noise in (1, 2, 3)], b"")
+    assert "<td>noise</td><td>1</td><td>2</td><td>3</td>" in page
+    assert page.count('alt="Answers against labels"') == 2
+    assert all(text in page for text in ("Only the best 2 of 3 runs", "2. &lt;same&gt;", "No loss was logged"))
+    assert not any(text in page for text in ("<same>", "Class weights", "seed"))
