@@ -26,6 +26,7 @@ class Comparison(Result):
     runs: list[dict[str, Any]]
     metric: str = field(repr=False)
     title: str = field(repr=False)
+    sentence: str = field(repr=False)
     notes: list[str] = field(repr=False)
     report_path: str = field(repr=False)
 
@@ -42,6 +43,7 @@ class Comparison(Result):
         ]
         yield pd.DataFrame(rows, columns=["Run", self.metric, "From the best", "Fit"])
         yield "Intervals are 95%. A difference whose interval includes 0 may be luck."
+        yield self.sentence
         yield from self.notes
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
@@ -125,7 +127,7 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     )
     links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}
     run.describe(f"{finding}.", [f"{title}.", *notes], links)
-    return Comparison(run.id, rows, f"cv_{task.metric}", title, [sentence, *notes], run.location_of("report.html"))
+    return Comparison(run.id, rows, f"cv_{task.metric}", title, sentence, notes, run.location_of("report.html"))
 
 
 def _column(run: PastRun, best: PastRun, drawn: bool) -> ComparedRun:
