@@ -1,12 +1,15 @@
 """Pretrained weights, from the Hugging Face hub or from a folder."""
 
+import json
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 from feature_store.errors import InputError
@@ -32,16 +35,35 @@ class Pretrained:
     def _is_local(self) -> bool:
         return Path(self.place).is_absolute()
 
+    def configuration(self, name: str) -> dict[str, Any]:
+        """Gives the contents of one of the model's JSON files, or nothing if it has no such file."""
+        path = Path(self.place, name) if self._is_local else _hub_file(self.place, name, self.revision)
+        try:
+            return dict(json.loads(path.read_bytes())) if path and path.exists() else {}
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"Can't read the {name} of {self.place} ({error}). Fetch or save it again.") from error
+
     def load(self, architecture: Any, **options: Any) -> Any:
-        """`architecture` is a transformers model class. Only safetensors are read, as a pickle could run code."""
+        """`architecture` is a transformers model class. Of a `pytorch_model.bin`, torch reads nothing but tensors."""
+        from safetensors import SafetensorError
         from transformers.utils import logging as transformers_logging
 
         transformers_logging.set_verbosity_error()
         transformers_logging.disable_progress_bar()
-        options |= {"use_safetensors": True, "output_loading_info": True, "dtype": "float32"}
+        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"  # or it asks a bot to convert a .bin, and fetches that too
+        options |= {"weights_only": True, "output_loading_info": True, "dtype": "float32"}
         options |= {} if self._is_local else {"revision": self.revision}
+        fetch = partial(architecture.from_pretrained, self.place, **options)
         try:
-            network, report = _from_hub_or_cache(partial(architecture.from_pretrained, self.place, **options))
+            try:
+                network, report = fetch(local_files_only=True)  # a commit's files never change
+            except OSError:
+                network, report = _from_hub_or_cache(fetch)
+        except (UnpicklingError, EOFError, SafetensorError) as error:
+            raise InputError(
+                f"The weights of {self.place} are damaged, or hold more than tensors. "
+                "Fetch them again (a git clone needs `git lfs pull`), or save them as safetensors."
+            ) from error
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"Can't load the weights of {self.place}: {str(error).splitlines()[0]}") from error
         if report["missing_keys"]:  # transformers has filled them with random numbers
@@ -50,8 +72,11 @@ class Pretrained:
 
 
 @cache
-def find_pretrained(spelling: str) -> Pretrained:
-    """From a hub name or a folder, either of which may end in `@revision`."""
+def find_pretrained(spelling: str, other_files: tuple[str, ...] = ()) -> Pretrained:
+    """Takes a hub name or a folder, either of which may end in `@revision`.
+
+    A folder's revision covers its configuration, its weights, and those of `other_files` that it has.
+    """
     require_working_torchvision()
     pinned = "@" in spelling and not Path(spelling).expanduser().is_dir()
     place, revision = spelling.rsplit("@", 1) if pinned else (spelling, None)
@@ -59,25 +84,42 @@ def find_pretrained(spelling: str) -> Pretrained:
     if not (folder.is_dir() or folder.is_absolute()):
         return Pretrained(place, _hub_folder(place, revision).name)
     files = [folder / "config.json", *sorted(folder.glob("*.safetensors"))]
+    if not any(folder.glob("model*.safetensors")):
+        files += sorted(folder.glob("pytorch_model*.bin"))
     if len(files) == 1 or not files[0].is_file():
-        raise InputError(f"{folder} has no weights. It should hold a config.json and a model.safetensors.")
+        raise InputError(
+            f"{folder} has no weights. It should hold a config.json, and a model.safetensors or pytorch_model.bin."
+        )
+    files += [folder / name for name in other_files if (folder / name).is_file()]
     digest = fingerprint([file_digest(file) for file in files])
     if revision not in (None, digest):
-        raise InputError(f"The weights in {folder} are no longer those of revision {revision}. Put those back.")
+        raise InputError(f"The model's files in {folder} are no longer those of revision {revision}. Put those back.")
     return Pretrained(str(folder.resolve()), digest)
 
 
-@cache
 def _hub_folder(name: str, revision: str | None) -> Path:
-    from huggingface_hub import hf_hub_download
+    if not (config := _hub_file(name, "config.json", revision)):
+        raise InputError(f"{name} has no config.json on the Hugging Face hub. Give a model that transformers can load.")
+    return config.parent
+
+
+@cache
+def _hub_file(name: str, file: str, revision: str | None) -> Path | None:
+    """Gives None only if the hub has said, now or earlier, that this commit has no such file."""
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(_from_hub_or_cache(partial(hf_hub_download, name, "config.json", revision=revision))).parent
+        if revision and try_to_load_from_cache(name, file, revision=revision) is _CACHED_NO_EXIST:
+            return None
+        return Path(_from_hub_or_cache(partial(hf_hub_download, name, file, revision=revision)))
+    except RemoteEntryNotFoundError:
+        return None
     except (OSError, ValueError) as error:
         raise InputError(
-            f"'{name}' is no folder here, and can't be fetched from the Hugging Face hub ({type(error).__name__}). "
-            "Check the name and the network, or give a folder with its files."
+            f"'{name}' is no folder here, and its {file} can't be fetched from the Hugging Face hub "
+            f"({type(error).__name__}). Check the name and the network, or give a folder with its files."
         ) from error
 
 

@@ -19,6 +19,7 @@ from feature_store.feature_set import FeatureSet
 from feature_store.level import Normalised, normalise
 from feature_store.pretrained import find_pretrained
 from feature_store.runtime.plugins import plugin_names
+from tests.feature_store.test_encoders import FAMILIES, save_tiny_encoder
 from tests.sounds import faded, harmonic, plain_cry, rustle, ward
 from tests.support import load_corpus
 
@@ -29,7 +30,9 @@ def clip(cries):
 
 
 @pytest.mark.parametrize("name", plugin_names("feature_store.extractors"))
-def test_every_extractor_gives_a_value_for_each_name_even_on_the_shortest_clip(name, clip, tiny_whisper):
+def test_every_extractor_gives_a_value_for_each_name_even_on_the_shortest_clip(name, clip, tiny_whisper, tmp_path):
+    if name in FAMILIES:
+        name = f"{name}:{save_tiny_encoder(tmp_path, name)}"
     extractor = load_extractor(f"whisper:{tiny_whisper}" if name == "whisper" else name)
     values = extractor.extract(decode(clip, extractor.sample_rate)[5000:][: int(MIN_SECONDS * extractor.sample_rate)])
     assert (values.dtype, values.ndim) == (np.float32, 1 + extractor.framewise)

@@ -1,0 +1,68 @@
+"""wav2vec 2.0, which hears the waveform. HuBERT and WavLM are built in the same way."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feature_store.audio import SAMPLE_RATE
+from feature_store.extractors._encoder import Encoder
+from feature_store.pretrained import Pretrained
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_SECONDS_IN_A_PIECE = 15
+"""These models were pretrained on crops of 15 to 20 s, and the cost of attention grows with the square."""
+
+
+class Wav2Vec2(Encoder):
+    name, title = "wav2vec2", "wav2vec 2.0"
+    size_keys = ("num_hidden_layers", "hidden_size")
+    other_files = ("preprocessor_config.json", "processor_config.json")
+    architecture = "Wav2Vec2Model"
+
+    @cached_property
+    def _preprocessing(self) -> Mapping[str, Any]:
+        """A feature extractor that was saved as part of a processor is described in the processor's file."""
+        own, processors = self.other_files
+        read = self.pretrained.configuration
+        return read(own) or dict(read(processors).get("feature_extractor", {}))
+
+    @property
+    def _standardises(self) -> bool:
+        return bool(self._preprocessing.get("do_normalize", True))
+
+    @property
+    def sample_rate(self) -> int:  # type: ignore[override]
+        return int(self._preprocessing.get("sampling_rate", SAMPLE_RATE))
+
+    @property
+    def settings(self) -> Mapping[str, str | int]:
+        return {**super().settings, "do_normalize": self._standardises, "piece_seconds": _SECONDS_IN_A_PIECE}
+
+    @classmethod
+    def network(cls, pretrained: Pretrained) -> Any:
+        """Leaves out the vector that masks frames in training, which many checkpoints lack, and a decoder's adapter."""
+        import transformers
+
+        adapter = {"add_adapter": False} if pretrained.configuration("config.json").get("add_adapter") else {}
+        architecture = getattr(transformers, cls.architecture)
+        return pretrained.load(architecture, mask_time_prob=0.0, mask_feature_prob=0.0, **adapter)
+
+    def longest_piece(self, network: Any) -> int:
+        return _SECONDS_IN_A_PIECE * self.sample_rate
+
+    def hidden_states(self, network: Any, samples: np.ndarray) -> list["Tensor"]:
+        import torch
+
+        if self._standardises:
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
+        waveform = torch.tensor(samples[None], dtype=torch.float32, device=network.device)
+        output = network(waveform, output_hidden_states=True, return_dict=True)
+        # Whether the library's last state has been through a final layer norm depends on its version.
+        return [*output.hidden_states[:-1], output.last_hidden_state]
+
+
+EXTRACTOR = Wav2Vec2("facebook/wav2vec2-base-960h")

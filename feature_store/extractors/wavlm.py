@@ -1,0 +1,11 @@
+"""WavLM, which adds relative positions to HuBERT and was pretrained on noisy and overlapping speech."""
+
+from feature_store.extractors.wav2vec2 import Wav2Vec2
+
+
+class WavLM(Wav2Vec2):
+    name, title = "wavlm", "WavLM"
+    architecture = "WavLMModel"
+
+
+EXTRACTOR = WavLM("microsoft/wavlm-base-plus")
