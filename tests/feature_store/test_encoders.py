@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from fractions import Fraction
+from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -182,7 +183,7 @@ def test_a_hub_model_with_only_a_pickle_is_fetched_once_and_then_needs_no_hub(tm
             file = folder / self.path.rpartition("/")[2]
             body = file.read_bytes() if file.is_file() else b""
             self.send_response(200 if body else 404)
-            headers = {"X-Repo-Commit": "a" * 40, "ETag": file.name, "Content-Length": len(body)}
+            headers = {"X-Repo-Commit": "a" * 40, "ETag": sha256(body).hexdigest(), "Content-Length": len(body)}
             for header in (headers if body else headers | {"X-Error-Code": "EntryNotFound"}).items():
                 self.send_header(*header)
             self.end_headers()
