@@ -96,7 +96,7 @@ class Encoder(Extractor):
     def _pooled(self, samples: np.ndarray, device: str) -> np.ndarray:
         network = _loaded(type(self), self.pretrained, device)
         pieces = np.array_split(samples, math.ceil(len(samples) / self.longest_piece(network)))
-        with _thread_pools().limit(limits=1), _without_tf32(device):  # threads change how sums are rounded
+        with _one_thread(), _without_tf32(device):
             moments = [[_moments(states) for states in self.hidden_states(network, piece)] for piece in pieces]
         mean, square = np.mean(moments, axis=0).swapaxes(0, 1)
         return np.hstack([mean, np.sqrt((square - mean**2).clip(min=0))]).ravel().astype(np.float32)
@@ -116,11 +116,20 @@ def _loaded(kind: type[Encoder], pretrained: Pretrained, device: str) -> Any:
     has_onednn = device == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     for module in list(network.modules()):
         if parametrize.is_parametrized(module, "weight"):  # it would be normalised again for each clip
-            parametrize.remove_parametrizations(module, "weight")
+            with _one_thread():
+                parametrize.remove_parametrizations(module, "weight")
         if has_onednn and isinstance(module, torch.nn.Linear):  # on AMD processors, MKL's products take twice as long
             module.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
             module.register_forward_hook(lambda _, inputs, output: output.to_dense())
     return network.requires_grad_(False).to(device)
+
+
+def _one_thread() -> Any:
+    """The number of threads changes how sums are rounded."""
+    import torch
+
+    torch.get_num_threads()  # torch sets a new thread's count at its first use, which would undo the limit
+    return _thread_pools().limit(limits=1)
 
 
 @cache

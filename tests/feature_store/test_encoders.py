@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from threadpoolctl import threadpool_limits
 
 import cry_experiments as cry
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE
@@ -221,7 +222,11 @@ def test_a_registered_model_of_two_encoders_takes_a_raw_file_in_a_new_process(cr
 
 
 @pytest.mark.slow
-def test_real_wav2vec2_weights_give_the_librarys_layers():
+def test_real_wav2vec2_weights_give_the_librarys_layers_to_the_same_bits_on_any_number_of_threads():
     extractor = load_extractor("wav2vec2")
     values = extractor(SAMPLES)
     np.testing.assert_allclose(values, pooled_by_the_library(extractor.pretrained.folder, [SAMPLES]), atol=1e-3)
+    for threads in (1, 3):
+        _encoder._loaded.cache_clear()
+        with threadpool_limits(threads):
+            np.testing.assert_array_equal(extractor(SAMPLES), values)
