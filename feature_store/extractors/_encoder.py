@@ -1,7 +1,10 @@
 """A pretrained encoder as a feature set: the mean and deviation of every layer, over the clip's real length."""
 
+import ctypes
 import logging
 import math
+import os
+import platform
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -98,6 +101,7 @@ class Encoder(Extractor):
         pieces = np.array_split(samples, math.ceil(len(samples) / self.longest_piece(network)))
         with _one_thread(), _without_tf32(device):
             moments = [[_moments(states) for states in self.hidden_states(network, piece)] for piece in pieces]
+        _return_free_memory()
         mean, square = np.mean(moments, axis=0).swapaxes(0, 1)
         return np.hstack([mean, np.sqrt((square - mean**2).clip(min=0))]).ravel().astype(np.float32)
 
@@ -112,6 +116,8 @@ def _loaded(kind: type[Encoder], pretrained: Pretrained, device: str) -> Any:
     import torch
     from torch.nn.utils import parametrize
 
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # each length of clip adds its own kernels
+        os.environ.setdefault(name, "256")
     network = kind.network(pretrained).eval()
     has_onednn = device == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     for module in list(network.modules()):
@@ -136,6 +142,12 @@ def _one_thread() -> Any:
 def _thread_pools() -> ThreadpoolController:
     """Finds the libraries that are loaded, torch's among them, which takes too long to do for each clip."""
     return ThreadpoolController()
+
+
+def _return_free_memory() -> None:
+    """Clips of many lengths leave glibc's heap full of holes, and a worker that grows by 300 MB is started again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _without_tf32(device: str) -> AbstractContextManager[None]:

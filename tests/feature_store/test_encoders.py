@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -230,3 +231,18 @@ def test_real_wav2vec2_weights_give_the_librarys_layers_to_the_same_bits_on_any_
         _encoder._loaded.cache_clear()
         with threadpool_limits(threads):
             np.testing.assert_array_equal(extractor(SAMPLES), values)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's heap that grows")
+def test_clips_of_many_lengths_dont_make_a_process_grow():
+    script = """
+import numpy as np, psutil
+from feature_store.extractors import load_extractor
+rng = np.random.default_rng(0)
+for length in rng.integers(60_000, 140_000, 10):
+    load_extractor("wav2vec2")(rng.normal(0, 0.1, length).astype(np.float32))
+    print(psutil.Process().memory_info().rss)
+"""
+    first, *_, last = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert last - first < 100e6
