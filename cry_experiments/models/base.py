@@ -105,6 +105,14 @@ class Model(Selection):
             if name not in _APPLYING or _APPLYING[name][1](settings.get(_APPLYING[name][0]))
         }
 
+    def resolved(self, rows: int, features: int) -> dict[str, Any]:
+        """The settings that are `auto`, as numbers, given how many training rows and features reach the model."""
+        return {name: value for name, value in self.automatic(rows, features).items() if getattr(self, name) == "auto"}
+
+    def automatic(self, rows: int, features: int) -> dict[str, Any]:
+        """What `auto` would stand for, for each setting that may be given so."""
+        return {}
+
     def supports(self, task: str) -> bool:
         return task in self.tasks
 

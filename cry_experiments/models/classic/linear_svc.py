@@ -1,7 +1,7 @@
 """A linear support vector machine, one class against the rest."""
 
 import warnings
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -25,6 +25,9 @@ class LinearSvc(Model):
     max_iter: int = Field(1000, ge=1)
     tol: float = Field(1e-4, gt=0)
 
+    def automatic(self, rows: int, features: int) -> dict[str, Any]:
+        return {"C": 1.25 / features}
+
     def lengths(self, rows: int) -> tuple[int, int]:
         # With more rows than that, liblinear seldom converges on ComParE.
         return self.max_iter if rows > 3000 else min(self.max_iter, rows // 3), self.max_iter
@@ -34,7 +37,7 @@ class LinearSvc(Model):
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         features, labels, binary = data.train.features, data.train.labels, len(data.train.classes) == 2
-        strength = 1.25 / features.shape[1] if self.C == "auto" else self.C
+        strength = self.resolved(*features.shape).get("C", self.C)
         if data.train.values is not None:
             return self._regress(features, data.train.values, strength, context)
         class_weight = dict(enumerate(data.class_weights))

@@ -14,8 +14,11 @@ class Logistic(ScikitLearnModel):
 
     C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 10 over the number of features")
 
+    def automatic(self, rows: int, features: int) -> dict[str, Any]:
+        return {"C": 10 / features}
+
     def estimator(self, n_features: int) -> Any:
-        return LogisticRegression(C=10 / n_features if self.C == "auto" else self.C, max_iter=1000)
+        return LogisticRegression(C=self.resolved(0, n_features).get("C", self.C), max_iter=1000)
 
 
 MODEL = Logistic

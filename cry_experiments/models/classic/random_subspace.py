@@ -1,6 +1,6 @@
 """The random subspace method (Ho, 1998): trees that each see all rows and some of the features."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -22,9 +22,12 @@ class RandomSubspace(Trees):
         "auto", description="A share of the features. auto: twice the root of their number"
     )
 
+    def automatic(self, rows: int, features: int) -> dict[str, Any]:
+        return {"subspace": min(2 / features**0.5, 1)}
+
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         rows, width = data.train, data.train.features.shape[1]
-        size = np.clip(round(2 * width**0.5 if self.subspace == "auto" else self.subspace * width), 1, width)
+        size = np.clip(round(self.resolved(len(rows), width).get("subspace", self.subspace) * width), 1, width)
         # With weights of its own, the ensemble would draw rows by them.
         tree = self.tree(context.seed).set_params(class_weight=dict(enumerate(data.class_weights)))
         ensemble = BaggingClassifier(

@@ -96,8 +96,11 @@ class Network(Model):
         full = max(rows - 2, 0) // self.batch_size
         return [self.batch_size] * full + [rows - full * self.batch_size]
 
+    def automatic(self, rows: int, features: int) -> dict[str, Any]:
+        return {"epochs": max(10, math.ceil(self.steps / len(self.batches(rows))))}
+
     def lengths(self, rows: int) -> tuple[int, int]:
-        most = max(10, math.ceil(self.steps / len(self.batches(rows)))) if self.epochs == "auto" else self.epochs
+        most = self.resolved(rows, 0).get("epochs", self.epochs)
         return min(3 * self.patience, most) or most, most
 
     def shortened(self, length: int) -> Self:
