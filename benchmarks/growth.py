@@ -1,6 +1,7 @@
 """Time and memory of five-fold training: on the large table, and on generated tables of growing size."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from cry_experiments.rows import in_blocks
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.training.cross_validation import cross_validate
 from cry_experiments.training.fold_jobs import FoldJob
-from cry_experiments.training.pool import open_pool
+from cry_experiments.training.pool import mapped, open_pool
 from feature_store.runtime.workers import Workers
 
 WIDTH = 6373
@@ -34,6 +35,7 @@ def generated(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def train(name: str, clips: pd.DataFrame, features: np.ndarray, jobs: int) -> Cost:
+    """A table that is mapped counts for as much of it as is read into memory, and any other in full."""
     model = load_model(name, ONE_EPOCH[name])
     with open_pool(features, Workers(jobs)) as pool:
         if jobs > 1:  # so that the workers' imports are counted as imports
@@ -42,18 +44,21 @@ def train(name: str, clips: pd.DataFrame, features: np.ndarray, jobs: int) -> Co
         with measured() as cost:
             trained = cross_validate(FoldJob(model, make_folds(clips, Config())), pool)
             Assessment(trained.predictions, "subject").metrics()
-    cost.megabytes += features.nbytes / 1e6
+    cost.megabytes += 0 if isinstance(features, np.memmap) else features.nbytes / 1e6
     cost.detail = f"memory {cost.megabytes * 1e6 / features.nbytes:.1f}× the table"
     return cost
 
 
 def on_large_table(data: str, name: str) -> Cost:
     corpus = large_corpus(data)
+    corpus = replace(corpus, features=mapped(corpus.features))
     return train(name, corpus.clips, corpus.features, jobs=2)
 
 
 def on_generated(rows: int, name: str) -> Cost:
-    return train(name, *generated(rows), jobs=2)
+    clips, features = generated(rows)
+    features = mapped(features)
+    return train(name, clips, features, jobs=2)
 
 
 def run(data: str) -> Iterator[Result]:

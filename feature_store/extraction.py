@@ -30,7 +30,7 @@ Batch = dict[str, Row | UnusableAudioError]
 """By key: a row, or the reason why there is none."""
 
 _SECONDS_IN_A_BATCH = 3
-_CLIPS_WORTH_A_WORKER = 64
+_CLIPS_WORTH_A_WORKER, _CLIPS_WORTH_A_FORK = 64, 8
 _BYTES_WORTH_A_WORKER = 2**24
 
 
@@ -59,7 +59,9 @@ def _outcomes(requests: Sequence[FileRequest], extractor: BaseExtractor, workers
         sum(len(request.spans) or 1 for request in requests),
         sum(request.path.stat().st_size for request in requests),
     )
-    workers = workers.at_most(len(requests)).at_most(max(clips // _CLIPS_WORTH_A_WORKER, size // _BYTES_WORTH_A_WORKER))
+    workers = workers.at_most(len(requests))
+    worth = _CLIPS_WORTH_A_FORK if workers.forked else _CLIPS_WORTH_A_WORKER
+    workers = workers.at_most(max(clips // worth, size // _BYTES_WORTH_A_WORKER))
     in_flight = 1 if workers.inline else 4 * workers.count
     waiting = iter(requests)
     running: set[Future[Batch]] = set()

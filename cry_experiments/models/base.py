@@ -55,7 +55,7 @@ class Model(Selection):
     """A model's settings and its code. It has no state: `fit` returns weights, and the other methods take them."""
 
     requirements: ClassVar[tuple[str, ...]] = ()
-    """The packages that this file imports, for a stored model to list."""
+    """The packages that it is built on, for a stored model to list."""
 
     search_space: ClassVar[Mapping[str, Range | list[Any]]] = {}
     """For each setting that a sweep tunes, its range or its choices."""
@@ -149,13 +149,17 @@ class Model(Selection):
         return self
 
     def load_libraries(self) -> None:
-        """Imports what only training needs, so that a fit's time doesn't include it."""
+        """Imports what only training needs, so that forked workers have it and a fit's time doesn't include it."""
 
     def continued(self, settings: Mapping[str, Any]) -> Self:
         """This model with other settings, for training its stored weights further."""
         raise InputError(
             f"A {self.name} can't be trained further, as an mlp, tabnet or cnn can. Leave out --from-model."
         )
+
+    def is_quick(self, values: int) -> bool:
+        """Whether a fit on a table of so many values takes far less time than starting Python does."""
+        return False
 
     def lengths(self, rows: int) -> tuple[int, int]:
         """How many epochs or iterations a fit on so many rows is likely to take, and the most that it may."""

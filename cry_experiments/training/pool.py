@@ -1,11 +1,15 @@
 """Runs fits side by side on one copy of the features, and relays their epochs to this process."""
 
 import json
+import time
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count, islice
+from mmap import mmap
 from pathlib import Path
 from typing import Self
 
@@ -18,23 +22,39 @@ from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.runtime.workers import Workers
 
+_SECONDS_TO_START_WORKERS = 1.5
+_BYTES_WORTH_MAPPING = 2**26
+
 
 class Pool:
-    def __init__(self, executor: Executor, workers: Workers, features: np.ndarray, scratch: Path) -> None:
-        self.size, self._inline = workers.count, workers.inline
+    def __init__(
+        self, executor: Executor, workers: Workers, features: np.ndarray, scratch: Path, spawned: bool
+    ) -> None:
+        self.size, self._workers = workers.count, workers
         self._executor, self._scratch = executor, scratch
         self._relays: dict[Future[Fit], _Relay] = {}
         self._numbers = count()
-        self._features: FeatureRows = features
-        if not self._inline and features.ndim == 2:  # frames are on disk already
-            self._features = _StoredRows.write(scratch / "features", features)
+        self._features = features
+        self._seconds_to_spare = _SECONDS_TO_START_WORKERS if spawned else 0.0
+        """Quick fits run in this process, until they have taken as long as starting the workers will."""
+
+    @cached_property
+    def _stored_features(self) -> FeatureRows:
+        if self._features.ndim != 2:  # frames are on disk already
+            return self._features
+        if not self._workers.cluster and (stored := _StoredRows.behind(self._features)):
+            return stored
+        return _StoredRows.write(self._scratch / "features", self._features)
 
     def submit(self, job: FoldJob) -> Future[Fit]:
-        if self._inline:
-            return self._executor.submit(fit_fold, job, self._features)
+        if self._workers.inline or (self._seconds_to_spare > 0 and job.model.is_quick(self._features.size)):
+            started = time.monotonic()
+            future = Workers().start().submit(fit_fold, job, _StoredRows.behind(self._features) or self._features)
+            self._seconds_to_spare -= time.monotonic() - started
+            return future
         log = _EventLog(self._scratch / f"{next(self._numbers)}.jsonl")
         log.path.touch()
-        future = self._executor.submit(fit_fold, job.observed_by(log), self._features)
+        future = self._executor.submit(fit_fold, job.observed_by(log), self._stored_features)
         self._relays[future] = _Relay(log.path, job.context.observer)
         return future
 
@@ -62,8 +82,20 @@ class Pool:
 
 @contextmanager
 def open_pool(features: np.ndarray, workers: Workers) -> Iterator[Pool]:
+    spawned = not (workers.cluster or workers.forked)
     with scratch_folder(shared=bool(workers.cluster)) as scratch, workers.start() as executor:
-        yield Pool(executor, workers, features, scratch)
+        yield Pool(executor, workers, features, scratch, spawned)
+
+
+def mapped(features: np.ndarray) -> np.ndarray:
+    """Gives a large table as a read-only map of a scratch file, which takes no memory while fits read the file."""
+    if features.ndim != 2 or features.nbytes < _BYTES_WORTH_MAPPING:
+        return features
+    with ExitStack() as cleanup:
+        stored = _StoredRows.write(cleanup.enter_context(scratch_folder(shared=False)) / "features", features)
+        table = np.memmap(stored.path, np.float32, "r", shape=features.shape)
+        weakref.finalize(table, cleanup.pop_all().close)
+    return table
 
 
 @dataclass(frozen=True)
@@ -77,6 +109,13 @@ class _StoredRows:
     def write(cls, path: Path, features: np.ndarray) -> Self:
         path.write_bytes(np.ascontiguousarray(features, np.float32).data)
         return cls(path, features.shape[1])
+
+    @classmethod
+    def behind(cls, features: np.ndarray) -> Self | None:
+        """The file of a whole table that `mapped` gave."""
+        if isinstance(features, np.memmap) and isinstance(features.base, mmap) and features.filename:
+            return cls(Path(features.filename), features.shape[1])
+        return None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         features = np.empty((len(rows), self.width), np.float32)

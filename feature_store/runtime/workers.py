@@ -1,21 +1,23 @@
 """The one place where work is spread over processes and machines."""
 
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from feature_store.errors import InputError
 from feature_store.runtime.cluster import ClusterExecutor, cluster_size
+from feature_store.runtime.process import can_fork, dedicate
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -41,6 +43,11 @@ class Workers:
         """Whether work runs in this process, as it is submitted."""
         return self.count == 1 and not self.cluster
 
+    @property
+    def forked(self) -> bool:
+        """Whether they would be copies of this process, and so have whatever it has imported."""
+        return not self.inline and not self.cluster and can_fork()
+
     def at_most(self, count: int) -> Self:
         return replace(self, count=max(1, min(self.count, count)))
 
@@ -65,10 +72,21 @@ class _Processes(Executor):
     """A crashed process fails the work in hand. Later work gets new processes."""
 
     def __init__(self, count: int) -> None:
-        self._start = partial(
-            ProcessPoolExecutor, count, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
+        self._count = count
         self._pool = self._start()
+
+    def _start(self) -> ProcessPoolExecutor:
+        if not can_fork():
+            return ProcessPoolExecutor(
+                self._count, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
+        forking = multiprocessing.get_context("fork")
+        pool = ProcessPoolExecutor(self._count, context=forking, initializer=_after_fork, initargs=(os.getpid(),))
+        gc.collect(1)
+        gc.freeze()  # a copy that collected this process's garbage would close its connections, or wait for its threads
+        pool.submit(int)  # forks now, before a progress bar starts its thread
+        gc.unfreeze()
+        return pool
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         try:
@@ -79,6 +97,21 @@ class _Processes(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.shutdown(kill_workers=True)
+
+
+def _after_fork(parent: int) -> None:
+    """Makes a copy like a new process. The threads of its parent's libraries are gone, so it must not ask for them."""
+    from threadpoolctl import threadpool_limits  # a served model never forks, and doesn't require it
+
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # loky would fork a successor, beside its own threads
+    os.environ.update(_ONE_THREAD)
+    threadpool_limits(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, signal.SIG_DFL)
+    _follow_parent(parent)
 
 
 def _follow_parent(parent: int) -> None:
@@ -92,5 +125,6 @@ def _follow_parent(parent: int) -> None:
                 time.sleep(0.2)
         os._exit(1)
 
+    dedicate()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
