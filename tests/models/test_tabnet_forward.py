@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from pytorch_tabnet.sparsemax import Entmax15, Sparsemax
 from pytorch_tabnet.tab_network import TabNet
 
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _tabnet_forward
+from cry_experiments.models.neural._linear import linear
 from cry_experiments.rows import Rows
 from tests.rows import fitted
 
@@ -20,8 +22,8 @@ def stock_network(state, **settings):
     return stock.tabnet
 
 
-def close(found, expected):
-    torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-9)
+def close(found, expected, tolerance=1e-7):
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance / 100)
 
 
 @pytest.mark.parametrize("rows", [16, 47], ids=["one ghost batch", "uneven ghost batches"])
@@ -35,7 +37,8 @@ def close(found, expected):
 def test_outputs_gradients_and_statistics_are_the_librarys(rows, layers, mask_type, gains, sparse, monkeypatch):
     torch.manual_seed(0)
     settings = SHAPE | layers | {"mask_type": mask_type}
-    ours = load_model("tabnet", settings | {"mask_gain": "learnt"}).build(WIDTH, 3).double()
+    model = load_model("tabnet", settings | {"mask_gain": "learnt"})
+    ours = model.build(WIDTH, 3).double()
     with torch.no_grad():
         for parameter in ours.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
@@ -48,12 +51,15 @@ def test_outputs_gradients_and_statistics_are_the_librarys(rows, layers, mask_ty
 
     for training in (True, True, False):
         features = 3 * torch.randn(rows, WIDTH, dtype=torch.float64) + 1
-        outputs = _tabnet_forward.forward(ours.train(training), features), stock.train(training)(features)
+        logits, masks = _tabnet_forward.forward(ours.train(training), features)
+        outputs = (logits, _tabnet_forward.negative_entropy(masks)), stock.train(training)(features)
         close(*outputs)
         for logits, entropy in outputs:
             (logits.square().mean() - entropy).backward()
         close(*({name: value.grad for name, value in network.named_parameters()} for network in (ours, stock)))
         close(ours.state_dict(), stock.state_dict())
+    settled = {name: value.numpy() for name, value in stock.state_dict().items()}
+    close(torch.tensor(model.logits(settled, features.numpy())), outputs[1][0].detach(), 1e-5)
     assert [mask.columns is not None for mask in taken[:3]] == sparse
 
 
@@ -66,3 +72,21 @@ def test_trained_weights_load_into_the_stock_network_and_predict_the_same(mask_g
     stock = stock_network(model.restore(weights).state_dict(), **SHAPE).eval()
     expected, _ = stock(torch.tensor(features, dtype=torch.float64))
     np.testing.assert_allclose(model.logits(weights, features), expected.detach(), atol=1e-3)
+
+
+@pytest.mark.parametrize("widths", [(300, 20), (8, 300)], ids=["narrowing", "widening"])
+def test_the_quicker_linear_layer_gives_the_values_and_gradients_of_torchs(widths):
+    inputs, outputs = widths
+    arguments = [torch.randn(shape, requires_grad=True) for shape in ((33, inputs), (outputs, inputs), (outputs,))]
+    ours, stock = linear(*arguments), torch.nn.functional.linear(*arguments)
+    found, expected = ((values, *torch.autograd.grad(values.sin().sum(), arguments)) for values in (ours, stock))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("spread", [1e-4, 1e-2, 1, 100])
+@pytest.mark.parametrize(("mask_type", "stock"), [("sparsemax", Sparsemax), ("entmax", Entmax15)])
+def test_masks_are_the_librarys_in_float32_too(mask_type, stock, spread):
+    scores = spread * torch.randn(40, WIDTH, generator=torch.Generator().manual_seed(0))
+    expected = stock(dim=-1)(scores.double())
+    errors = (_tabnet_forward._select(scores, mask_type) - expected).abs().amax(dim=1) / expected.amax(dim=1)
+    assert errors.max() < 1e-4

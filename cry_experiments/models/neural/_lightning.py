@@ -38,15 +38,18 @@ def train(model: Network, stage: Stage, data: TrainingData, context: FitContext)
     learner.resume()
     accelerator, _, number = context.device.partition(":")
     with _quietly_and_interruptibly(), without_denormals():
-        pl.Trainer(
+        trainer = pl.Trainer(
             max_epochs=0 if learner.out_of_patience else len(stage.epochs) - len(learner.history),
             accelerator=accelerator,
             devices=[int(number)] if number else 1,
             barebones=True,
             plugins=[LightningEnvironment()],  # inside a SLURM job, Lightning would take over its signals and tasks
-        ).fit(learner, batches)
+        )
+        trainer.fit(learner, batches)
     if learner.best_state:
         stage.network.load_state_dict(learner.best_state)
+    for owner in (trainer, learner):  # they refer to each other, and would keep the rows in memory through later fits
+        vars(owner).clear()
 
 
 class Batches:

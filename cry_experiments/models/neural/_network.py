@@ -1,24 +1,30 @@
-"""What the neural networks share: their training settings, and the way from weights to scores."""
+"""What the neural networks share: their training settings, and the way from weights to scores.
+
+torch takes seconds to import, so it waits until it is needed. A network with `outputs` of its own predicts without it.
+"""
+
+from __future__ import annotations
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveInt, model_validator
-from torch import Tensor, nn
 
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, Model, TrainingData, Weights
-from cry_experiments.models.neural._devices import choose_device, forked_rng
+from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
 from cry_experiments.rows import in_blocks
 from feature_store.errors import InputError
 from feature_store.pretrained import require_working_torchvision
+from feature_store.runtime.process import is_dedicated
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class Network(Model):
         return network(features), 0.0
 
     def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
+        import torch
+
         train, validation = (
             torch.from_numpy(rows.features).to(context.device)
             for rows in (data.train, data.validation or data.train[:0])
@@ -85,6 +93,8 @@ class Network(Model):
         return self.validation_share
 
     def device(self, asked: str) -> str:
+        from cry_experiments.models.neural._devices import choose_device
+
         require_working_torchvision()
         return choose_device(asked)
 
@@ -114,14 +124,15 @@ class Network(Model):
         return changed
 
     def load_libraries(self) -> None:
-        for library in (
-            "cry_experiments.models.neural._lightning",
-            "torch._dynamo",
-        ):  # the first optimiser imports the latter
-            import_module(library)
+        if is_dedicated():
+            import_torchmetrics_lazily()
+        from cry_experiments.models.neural import _lightning  # noqa: F401
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        from cry_experiments.models.neural._lightning import train  # a model that only predicts needs no Lightning
+        import torch
+
+        from cry_experiments.models.neural._devices import forked_rng
+        from cry_experiments.models.neural._lightning import train
 
         values = data.train.values
         shape = (math.prod(data.train.features.shape[1:]), len(data.train.classes) if values is None else 1)
@@ -149,6 +160,10 @@ class Network(Model):
         return self.build(*weights["shape"].tolist())
 
     def restore(self, weights: Weights) -> nn.Module:
+        import torch
+
+        from cry_experiments.models.neural._devices import forked_rng
+
         with forked_rng("cpu"):
             network = self.skeleton(weights)
         network.load_state_dict(
@@ -156,17 +171,24 @@ class Network(Model):
         )
         return network
 
-    @torch.no_grad()
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        outputs = self.outputs(self.restore(weights).eval(), features).numpy()
+        outputs = self.outputs(weights, features)
         return np.polyval(weights["rescaling"], outputs.astype(float)) if "rescaling" in weights else outputs
 
-    def outputs(self, network: nn.Module, features: np.ndarray) -> Tensor:
-        return self.forward(network, torch.from_numpy(features))[0]
+    def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        """What the last layer gives, once training is over."""
+        import torch
+
+        with torch.no_grad():
+            return self.forward(self.restore(weights).eval(), torch.from_numpy(features))[0].numpy()
 
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         """Gradient times input, for the score of each row's answer."""
+        import torch
+        from threadpoolctl import threadpool_limits
+
         rows = torch.tensor(features, requires_grad=True)
-        logits, _ = self.forward(self.restore(weights).eval(), rows)
-        (gradient,) = torch.autograd.grad(logits.amax(dim=1).sum(), rows)
+        with threadpool_limits(1):  # on a busy machine, threads spend far longer waiting for each other than they save
+            logits, _ = self.forward(self.restore(weights).eval(), rows)
+            (gradient,) = torch.autograd.grad(logits.amax(dim=1).sum(), rows)
         return np.abs(gradient.numpy() * (features - features.mean(axis=0))).mean(axis=0)

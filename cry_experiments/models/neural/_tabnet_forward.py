@@ -12,14 +12,19 @@ on which the library raises, joins the batch before it.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F  # noqa: N812
 
-_RESIDUAL_SCALE = torch.tensor(0.5).sqrt().item()  # rounded to float32, as in the library
+from cry_experiments.models.neural._linear import linear
+
+_RESIDUAL_SCALE = torch.tensor(0.5).sqrt()  # in float32, as in the library
+_EPSILON = 1e-15
 _POWERS = {"sparsemax": 1, "entmax": 2}
+_MOST_NEWTON_STEPS = 50
 _FIRST_WIDTH, _GROUP = 32, 12
 _SPARSE_SHARE = 1 / 8
 """A mask that keeps more of the features than this is quicker to compute whole."""
@@ -27,27 +32,33 @@ _FLAT_GAIN = 0.1
 """Below this attention gain, masks are too flat for a search of their support to pay."""
 
 
-def forward(network: Any, features: Tensor) -> tuple[Tensor, Tensor]:
-    """The logits and the masks' mean negative entropy, as `network(features)` gives them."""
+def forward(network: Any, features: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The logits, as `network(features)` gives them, and the values of each step's mask."""
     encoder, norm = network.encoder, network.encoder.initial_bn
     ghosts = _ghost_sizes(len(features), encoder.virtual_batch_size) if network.training else [len(features)]
     # The input's gain and bias are applied later, to fewer values, so no gradient has the size of the whole batch.
     standard = F.batch_norm(features, norm.running_mean, norm.running_var, None, None, norm.training, norm.momentum)
-    norm.num_batches_tracked += int(norm.training)
+    norm.num_batches_tracked.add_(norm.training)
 
     layers = _glu_layers(encoder.initial_splitter)
     weight = layers[0].fc.weight
-    state = _transform(layers, F.linear(standard, weight * norm.weight, weight @ norm.bias), ghosts)
+    state = _transform(layers, linear(standard, weight * norm.weight, weight @ norm.bias), ghosts)
+    inputs = _Input(standard, norm)
     masks: list[_Mask] = []
     decision = features.new_zeros(())
     for attention, transformer in zip(encoder.att_transformers, encoder.feat_transformers, strict=True):
         mask = _attend(attention, state[:, encoder.n_d :], masks, encoder, ghosts)
         layers = _glu_layers(transformer)
-        state = _transform(layers, _project(mask, standard, norm, layers[0].fc.weight), ghosts)
+        state = _transform(layers, _project(mask, inputs, layers[0].fc.weight), ghosts)
         decision = decision + state[:, : encoder.n_d].relu()
         masks.append(mask)
-    entropies = torch.stack([(mask.values * (mask.values + encoder.epsilon).log()).sum() for mask in masks])
-    return network.final_mapping(decision), entropies.mean() / len(features)
+    return network.final_mapping(decision), [mask.values for mask in masks]
+
+
+def negative_entropy(masks: list[Tensor]) -> Tensor:
+    """The mean over rows and steps. The logarithm needs no gradient, because a mask's sum can't change."""
+    sums = [mask.flatten() @ (mask.detach() + _EPSILON).log_().flatten() for mask in masks]
+    return torch.stack(sums).mean() / len(masks[0])
 
 
 @dataclass(frozen=True)
@@ -67,38 +78,38 @@ class _Mask:
 
 def _attend(attention: Any, state: Tensor, earlier: list[_Mask], encoder: Any, ghosts: list[int]) -> _Mask:
     weight, width = attention.fc.weight, encoder.input_dim
-    pieces, scales, bias = _folded_norm(attention.bn.bn, weight, state.split(ghosts))
+    transposed = weight.T.contiguous()  # products with a few long rows are several times quicker
+    pieces, scales, bias = _folded_norm(attention.bn.bn, transposed, _split(state, ghosts))
     columns = None
     if _SPARSE_SHARE * width >= _FIRST_WIDTH and attention.bn.bn.weight.abs().mean() >= _FLAT_GAIN:
         columns = _support(attention, pieces, scales, bias, earlier, encoder)
 
     if columns is None:
-        by_ghost = [F.linear(piece, weight * scale[:, None], bias) for piece, scale in zip(pieces, scales, strict=True)]
-        scores = torch.cat(by_ghost)
+        by_ghost = [linear(piece, (transposed * scale).T, bias) for piece, scale in zip(pieces, scales, strict=True)]
+        scores = _joined(by_ghost)
     else:
         ghost = torch.repeat_interleave(torch.tensor(ghosts, device=state.device))[:, None]
         products = (_rows(weight, columns) * torch.cat(pieces)[:, None]).sum(dim=2)
         scores = products * _rows(scales.flatten(), ghost * width + columns) + _rows(bias, columns)
     for mask in earlier:
         scores = scores * (encoder.gamma - mask.at(columns, width))
-    return _Mask(_select(scores, _POWERS[encoder.mask_type]), columns)
+    return _Mask(_select(scores, encoder.mask_type), columns)
 
 
-def _folded_norm(norm: Any, weight: Tensor, pieces: tuple[Tensor, ...]) -> tuple[list[Tensor], Tensor, Tensor]:
-    """Pieces, scales and a bias with which `norm(piece @ weight.T)` is `(piece @ weight.T) * scale + bias`."""
+def _folded_norm(norm: Any, transposed: Tensor, pieces: tuple[Tensor, ...]) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Pieces, scales and a bias with which `norm(piece @ transposed)` is `(piece @ transposed) * scale + bias`."""
     if not norm.training:
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         return list(pieces), scale[None], norm.bias - norm.running_mean * scale
     means = torch.stack([piece.mean(dim=0) for piece in pieces])
     centred = [piece - mean for piece, mean in zip(pieces, means, strict=True)]
     covariances = torch.stack([piece.T @ piece / len(piece) for piece in centred])
-    transposed = weight.T.contiguous()
-    variances = (covariances @ transposed * transposed).sum(dim=1).clamp(min=0)
+    variances = (covariances @ transposed * transposed).sum(dim=1).relu()
     with torch.no_grad():
         for piece, mean, variance in zip(pieces, means @ transposed, variances, strict=True):
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * (len(piece) / (len(piece) - 1)), norm.momentum)
-        norm.num_batches_tracked += len(pieces)
+        norm.num_batches_tracked.add_(len(pieces))
     return centred, norm.weight * (variances + norm.eps).rsqrt(), norm.bias
 
 
@@ -128,49 +139,80 @@ def _support(
         groups = maxima.topk(min(width, maxima.shape[1]), sorted=False).indices
         candidates = (groups[:, :, None] + members).flatten(1)
         highest, places = scores.gather(1, candidates).topk(width)
-        kept = int(_select(highest, _POWERS[encoder.mask_type]).count_nonzero(dim=1).max())
+        kept = int(_select(highest, encoder.mask_type).count_nonzero(dim=1).max())
         if kept < width:
             return candidates.gather(1, places[:, : kept + 1]).sort().values
         width *= 3
     return None
 
 
-def _select(scores: Tensor, power: int) -> Tensor:
+class _Projection(torch.autograd.Function):
     """Sparsemax (power 1) or 1.5-entmax (2), whose threshold takes a few Newton steps where the library sorts."""
-    scores = (scores - scores.detach().amax(dim=1, keepdim=True)) / power
 
-    def newton_step(threshold: Tensor) -> Tensor:
-        excess = (scores - threshold).relu()
-        slope = excess.detach().sign() if power == 1 else 2 * excess.detach()
-        return (excess.pow(power).sum(dim=1, keepdim=True) - 1) / slope.sum(dim=1, keepdim=True)
+    @staticmethod
+    def forward(context: Any, scores: Tensor, power: int) -> Tensor:
+        if_all_are_kept = scores.mean(dim=1, keepdim=True) - power * scores.shape[1] ** (-1 / power)
+        # Both bounds lie below the threshold, and so does every step. What is cut off therefore stays so.
+        excess = (scores - torch.maximum(if_all_are_kept, scores.amax(dim=1, keepdim=True) - power)).relu_()
+        slopes, tolerance = torch.empty_like(excess), torch.finfo(scores.dtype).eps ** 0.5
+        for _ in range(_MOST_NEWTON_STEPS):
+            if power == 1:
+                surplus, slope = excess.sum(dim=1) - 1, torch.gt(excess, 0, out=slopes).sum(dim=1)
+            else:
+                surplus, slope = torch.mul(excess, excess, out=slopes).sum(dim=1) / 4 - 1, excess.sum(dim=1) / 2
+            excess.sub_((surplus / slope).relu_()[:, None]).relu_()
+            if not surplus.max() > tolerance:  # that step has squared the error
+                break
+        context.save_for_backward(torch.gt(excess, 0, out=slopes) if power == 1 else excess.mul_(0.5))
+        return excess if power == 1 else torch.mul(excess, excess, out=slopes)
 
-    with torch.no_grad():
-        threshold = (scores.mean(dim=1, keepdim=True) - scores.shape[1] ** (-1 / power)).clamp(min=-1)
-        while ((step := newton_step(threshold)) > -8 * torch.finfo(scores.dtype).eps * threshold).any():
-            threshold += step.clamp(min=0)
-    # At the root, one more step changes no value, and gives the threshold its exact gradient.
-    return (scores - (threshold + newton_step(threshold))).relu().pow(power)
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (slopes,) = context.saved_tensors
+        gradient = gradient * slopes
+        mean = gradient.sum(dim=1, keepdim=True) / slopes.sum(dim=1, keepdim=True)
+        return gradient.addcmul_(slopes, mean, value=-1), None
 
 
-def _project(mask: _Mask, standard: Tensor, norm: Any, weight: Tensor) -> Tensor:
+def _select(scores: Tensor, mask_type: str) -> Tensor:
+    return _Projection.apply(scores, _POWERS[mask_type])
+
+
+@dataclass(frozen=True)
+class _Input:
+    """The batch, normalised. Under sparse masks, its gain and bias are applied to the values that are kept alone."""
+
+    standard: Tensor
+    norm: Any
+
+    @cached_property
+    def whole(self) -> Tensor:
+        return torch.addcmul(self.norm.bias, self.standard, self.norm.weight)
+
+    def at(self, columns: Tensor) -> Tensor:
+        return self.standard.gather(1, columns) * _rows(self.norm.weight, columns) + _rows(self.norm.bias, columns)
+
+
+def _project(mask: _Mask, inputs: _Input, weight: Tensor) -> Tensor:
     """The first layer's product with the masked input."""
     if mask.columns is None:
-        return F.linear(mask.values * torch.addcmul(norm.bias, standard, norm.weight), weight)
-    kept = standard.gather(1, mask.columns) * _rows(norm.weight, mask.columns) + _rows(norm.bias, mask.columns)
-    return F.embedding_bag(mask.columns, weight.T.contiguous(), mode="sum", per_sample_weights=mask.values * kept)
+        return linear(mask.values * inputs.whole, weight)
+    kept = mask.values * inputs.at(mask.columns)
+    return F.embedding_bag(mask.columns, weight.T.contiguous(), mode="sum", per_sample_weights=kept)
 
 
 def _transform(layers: list[Any], projected: Tensor, ghosts: list[int]) -> Tensor:
     """A feature transformer, from its first layer's product on."""
 
     def gated(layer: Any, values: Tensor) -> Tensor:
-        if len(ghosts) == 1:
-            return F.glu(layer.bn.bn(values))
-        return F.glu(torch.cat([layer.bn.bn(piece) for piece in values.split(ghosts)]))
+        norm = layer.bn.bn
+        state = norm.weight, norm.bias, norm.running_mean, norm.running_var, norm.training, norm.momentum, norm.eps
+        norm.num_batches_tracked.add_(len(ghosts) * norm.training)
+        return F.glu(_joined([torch.batch_norm(piece, *state, False) for piece in _split(values, ghosts)]))
 
     state = gated(layers[0], projected)
     for layer in layers[1:]:
-        state = (state + gated(layer, layer.fc(state))) * _RESIDUAL_SCALE
+        state = (state + gated(layer, F.linear(state, layer.fc.weight))) * _RESIDUAL_SCALE
     return state
 
 
@@ -182,6 +224,14 @@ def _glu_layers(transformer: Any) -> list[Any]:
 def _ghost_sizes(rows: int, most: int) -> list[int]:
     sizes = [len(chunk) for chunk in torch.empty(rows).chunk(math.ceil(rows / most))]
     return [*sizes[:-2], sizes[-2] + 1] if len(sizes) > 1 and sizes[-1] == 1 else sizes
+
+
+def _split(values: Tensor, ghosts: list[int]) -> tuple[Tensor, ...]:
+    return values.split(ghosts) if len(ghosts) > 1 else (values,)
+
+
+def _joined(pieces: list[Tensor]) -> Tensor:
+    return torch.cat(pieces) if len(pieces) > 1 else pieces[0]
 
 
 def _rows(table: Tensor, positions: Tensor) -> Tensor:

@@ -162,9 +162,10 @@ class Cnn(Network):
     def _images(self, clips: Iterable[np.ndarray]) -> Iterator[Tensor]:
         return (image_of(np.asarray(clip), self.image_size) for clip in clips)
 
-    def outputs(self, network: nn.Module, features: np.ndarray) -> Tensor:
-        resnet = cast(ResNet, network)
-        return resnet.head(torch.stack(list(resnet.embeddings(self._images(features), self._scoring_device))))
+    @torch.no_grad()
+    def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        resnet = cast(ResNet, self.restore(weights).eval())
+        return resnet.head(torch.stack(list(resnet.embeddings(self._images(features), self._scoring_device)))).numpy()
 
 
 def _has_half_precision(device: str) -> bool:

@@ -1,16 +1,22 @@
 """A multilayer perceptron."""
 
-from itertools import pairwise
-from typing import Annotated, ClassVar
+from __future__ import annotations
 
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import numpy as np
 from pydantic import Field, PositiveInt
-from torch import nn
 
 from cry_experiments.config import CommaSeparated
-from cry_experiments.models.base import Range
+from cry_experiments.models.base import Range, Weights
 from cry_experiments.models.neural._network import Network
 
+if TYPE_CHECKING:
+    from torch import nn
+
 Rate = Annotated[float, Field(ge=0, lt=1)]
+_MODULES_IN_A_LAYER = 3
 
 
 class Mlp(Network):
@@ -34,12 +40,20 @@ class Mlp(Network):
     weight_decay: float = Field(0.01, ge=0)
 
     def build(self, n_features: int, n_classes: int) -> nn.Module:
+        from torch import nn
+
         widths = [n_features, *self.hidden]
         layers: list[nn.Module] = []
         for depth, (inputs, outputs) in enumerate(pairwise(widths)):
             rate = self.dropout[min(depth, len(self.dropout) - 1)]
             layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(rate)]
         return nn.Sequential(*layers, nn.Linear(widths[-1], n_classes), nn.Dropout(self.logit_dropout))
+
+    def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        for depth in range(len(self.hidden) + 1):
+            weight, bias = (weights[f"{_MODULES_IN_A_LAYER * depth}.{name}"] for name in ("weight", "bias"))
+            features = (features.clip(min=0) if depth else features) @ weight.T + bias
+        return features
 
 
 MODEL = Mlp

@@ -3,16 +3,19 @@
 The defaults suit corpora of hundreds of clips, where sparse masks lock onto a few features before anything is learnt.
 """
 
-from typing import ClassVar, Literal, Self
+from __future__ import annotations
 
-import torch
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+import numpy as np
 from pydantic import Field, PositiveInt, model_validator
-from pytorch_tabnet.tab_network import TabNetNoEmbeddings
-from torch import Tensor, nn
 
-from cry_experiments.models.base import Range
-from cry_experiments.models.neural import _tabnet_forward
+from cry_experiments.models.base import Range, Weights
+from cry_experiments.models.neural import _tabnet_numpy
 from cry_experiments.models.neural._network import Network
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 class TabNet(Network):
@@ -61,6 +64,9 @@ class TabNet(Network):
         return self
 
     def build(self, n_features: int, n_classes: int) -> nn.Module:
+        import torch
+        from pytorch_tabnet.tab_network import TabNetNoEmbeddings
+
         network = TabNetNoEmbeddings(
             n_features,
             n_classes,
@@ -72,12 +78,17 @@ class TabNet(Network):
         if self.mask_gain != "learnt":
             for attention in network.encoder.att_transformers:
                 norm = attention.bn.bn.requires_grad_(False)
-                nn.init.constant_(norm.weight, self.mask_gain)
+                norm.weight.fill_(self.mask_gain)
         return network
 
-    def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
-        logits, negative_entropy = _tabnet_forward.forward(network, features)
-        return logits, -self.lambda_sparse * negative_entropy
+    def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor | float]:
+        from cry_experiments.models.neural._tabnet_forward import forward, negative_entropy
+
+        logits, masks = forward(network, features)
+        return logits, -self.lambda_sparse * negative_entropy(masks) if self.lambda_sparse else 0
+
+    def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        return _tabnet_numpy.logits(weights, features, self.n_steps, self.gamma, self.mask_type)
 
 
 MODEL = TabNet
