@@ -1,6 +1,5 @@
 """The scores of one part of the predictions."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -173,11 +172,10 @@ class ClassificationScores(Scores):
 
     def roc(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """False and true positive rates of one class against the rest, as the threshold falls."""
-        from sklearn.metrics import roc_curve  # slow, and a served model draws no curves
-
-        with warnings.catch_warnings(action="ignore"):  # a part may have one class alone
-            false, true, _ = roc_curve(self.predictions["label"] == name, self.predictions[f"p_{name}"])
-        return np.nan_to_num(false), np.nan_to_num(true)
+        _, ranks = np.unique(-self.predictions[f"p_{name}"].to_numpy(), return_inverse=True)
+        own = (self.predictions["label"] == name).to_numpy()
+        false, true = (np.r_[0, np.bincount(ranks, side).cumsum()] / max(side.sum(), 1) for side in (~own, own))
+        return false, true
 
     def share(self, among: pd.Series, right: pd.Series) -> Estimate:
         """Gives the share of the clips that `among` marks which `right` marks too."""

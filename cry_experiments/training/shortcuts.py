@@ -1,13 +1,11 @@
 """Tries to tell each clip's label without its cry, on the same folds as the model."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import Ridge, RidgeClassifier
 
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
@@ -15,6 +13,7 @@ from cry_experiments.data.metadata import possible_confounds
 from cry_experiments.data.numeric_labels import classes_or_all, is_numeric
 from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
 from cry_experiments.evaluation.task import task_for
+from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, OFFSET
@@ -23,6 +22,8 @@ Encoder = Callable[[pd.DataFrame], np.ndarray]
 """From the training clips, a matrix with a row for each row of the corpus's features."""
 
 _STEPS, _STEPS_IN_A_BAND, _MOST_LEVELS = 32, 4, 300
+_DIGITS_OF_A_TIE = 9
+"""A value that no training clip has scores every class alike, and rounding errors must not choose among them."""
 
 
 def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
@@ -41,9 +42,13 @@ def _answers(values: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame)
     labels, penalty = training["label"], 1 + values.shape[1] / 4
     if labels.nunique() < 2 or not np.ptp(values[training.index], axis=0).any():
         return np.repeat(labels.mean() if is_numeric(labels) else labels.min(), len(held_out))
-    ridge = Ridge(penalty) if is_numeric(labels) else RidgeClassifier(penalty, class_weight="balanced")
-    with warnings.catch_warnings(action="ignore"):
-        return ridge.fit(values[training.index], np.array(labels.tolist())).predict(values[held_out.index])
+    if is_numeric(labels):
+        coef, intercept = ridge(values[training.index], labels.to_numpy(float)[:, None], penalty)
+        return (values[held_out.index] @ coef + intercept)[:, 0]
+    classes, codes, counts = np.unique(labels.tolist(), return_inverse=True, return_counts=True)
+    balanced = (counts.mean() / counts)[codes]
+    coef, intercept = ridge(values[training.index], np.eye(len(classes))[codes], penalty, balanced)
+    return classes[(values[held_out.index] @ coef + intercept).round(_DIGITS_OF_A_TIE).argmax(axis=1)]
 
 
 def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:

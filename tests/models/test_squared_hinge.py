@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from sklearn.base import clone
-from sklearn.model_selection import cross_val_score
-from sklearn.svm import LinearSVC
 
-from benchmarks.linear_svc import objective
-from cry_experiments.models.classic._squared_hinge import SquaredHingeSVC
+from benchmarks.linear_svc import Problem
+from cry_experiments.fit_context import FitContext
+from cry_experiments.models import load_model
+from cry_experiments.models.base import TrainingData
+from cry_experiments.rows import Rows
 
 
 def correlated(rows, width, classes):
@@ -15,29 +15,39 @@ def correlated(rows, width, classes):
     return (causes @ rng.normal(size=(6, width)) + rng.normal(size=(rows, width))).astype("f"), labels
 
 
-@pytest.mark.parametrize("strength", [1e-4, 1e-2, 1])
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
-@pytest.mark.parametrize("shape", [(400, 30, 2), (300, 150, 4), (60, 500, 3), (50, 1, 3)], ids=str)
-def test_it_reaches_the_solution_of_linear_svc(shape, class_weight, strength):
-    features, labels = correlated(*shape)
-    ours = SquaredHingeSVC(strength, class_weight).fit(features, labels)
-    stock = LinearSVC(C=strength, class_weight=class_weight, dual=False, tol=1e-8, max_iter=10_000).fit(
-        features, labels
-    )
-    assert ours.converged_
-    assert objective(ours, features, labels) == pytest.approx(objective(stock, features, labels), rel=1e-3)
-    assert (ours.predict(features) == stock.predict(features)).mean() > 0.97
-
-
-def test_it_says_when_it_has_not_converged_and_a_start_saves_iterations():
+def fit(settings, start=None):
     features, labels = correlated(300, 150, 4)
-    assert not SquaredHingeSVC(max_iter=3).fit(features, labels).converged_
-    near = SquaredHingeSVC(C=0.9).fit(features, labels)
-    warm = SquaredHingeSVC().fit(features, labels, np.column_stack([near.coef_, near.intercept_]))
-    assert warm.n_iter_ < 0.7 * SquaredHingeSVC().fit(features, labels).n_iter_
+    data, events = TrainingData(Rows(features, labels, np.arange(300), tuple("abcd")), None, np.ones(4)), []
+    return load_model("linear_svc", settings).fit(data, FitContext(observer=events.append), start), events
 
 
-def test_it_is_a_scikit_learn_estimator():
-    features, labels = correlated(300, 20, 3)
-    names = np.array(["x", "y", "z"])[labels]
-    assert cross_val_score(clone(SquaredHingeSVC(C=0.1)), features, names).mean() > 0.6
+@pytest.mark.parametrize("strength", [1e-4, 1e-2, 1])
+@pytest.mark.parametrize("balanced", [False, True])
+@pytest.mark.parametrize("shape", [(400, 30, 2), (300, 150, 4), (60, 500, 3), (50, 1, 3)], ids=str)
+def test_it_reaches_the_solution_of_linear_svc(shape, balanced, strength):
+    features, labels = correlated(*shape)
+    counts = np.bincount(labels)
+    problem = Problem(features, labels, counts.mean() / counts if balanced else np.ones(len(counts)), strength)
+    ours, stock = problem.ours(), problem.stock(dual=False, tol=1e-8, max_iter=10_000)
+    assert problem.objective(ours) == pytest.approx(problem.objective(stock), rel=1e-3)
+    ours, stock = (features @ weights[:, :-1].T + weights[:, -1] > 0 for weights in (ours, stock))
+    assert (ours == stock).mean() > 0.97
+
+
+def test_it_reports_its_loss_by_iteration_and_at_last_whether_it_has_converged():
+    _, (*earlier, last) = fit({})
+    assert [event.number for event in earlier] == list(range(1, last.number))
+    assert last.metrics["train_loss"] < earlier[0].metrics["train_loss"]
+    assert (last.of, last.metrics["iterations"], last.metrics["converged"]) == (last.number, last.number, 1)
+    _, events = fit({"max_iter": 3})
+    assert (len(events), events[-1].metrics["converged"]) == (3, 0)
+
+
+def test_both_solvers_report_the_same_loss():
+    ours, liblinear = (fit({"solver": solver})[1][-1].metrics["train_loss"] for solver in ("lbfgs", "liblinear"))
+    assert ours == pytest.approx(liblinear, rel=0.02)
+
+
+def test_a_start_saves_iterations():
+    near, _ = fit({"C": 0.9})
+    assert len(fit({"C": 1}, near)[1]) < 0.7 * len(fit({"C": 1})[1])

@@ -1,81 +1,62 @@
 """LinearSVC's objective, solved for all classes at once with float32 matrix products."""
 
 from collections import deque
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 _MEMORY = 20
 _SKETCH = 256
 _PATIENCE = 10
 
 
-class SquaredHingeSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Minimises ½(|w|² + b²) + Σ cᵢ max(0, 1 − yᵢ(w·xᵢ + b))² for each class against the rest, as LinearSVC does.
+class Solution(NamedTuple):
+    weights: np.ndarray
+    """A row of coefficients and then the intercept for each class, or one row for two classes."""
+    scores: np.ndarray
+    """Of the training rows, which are its columns."""
+    converged: bool
 
+
+def solutions(
+    features: np.ndarray, signs: np.ndarray, costs: np.ndarray, tol: float = 1e-4, start: np.ndarray | None = None
+) -> Iterator[Solution]:
+    """Yields the start and then each iteration's solution, until one has converged.
+
+    It minimises ½(|w|² + b²) + Σ cᵢ max(0, 1 − yᵢ(w·xᵢ + b))² for each class against the rest, as LinearSVC does.
     The method is L-BFGS with an exact line search. Acoustic features are so correlated that a few directions hold most
-    of the curvature; a sketch of those directions preconditions it.
+    of the curvature; a sketch of those directions preconditions it. Each class has its own steps.
 
     A class has converged when its gradient proves the objective to be within `tol` of the least, relatively, or when
     ten iterations have lowered it by less than that.
     """
-
-    def __init__(self, C: float = 1, class_weight: Any = None, tol: float = 1e-4, max_iter: int = 1000) -> None:  # noqa: N803
-        self.C, self.class_weight, self.tol, self.max_iter = C, class_weight, tol, max_iter
-
-    def fit(self, features: np.ndarray, y: np.ndarray, start: np.ndarray | None = None) -> Self:
-        """`start` has a row of coefficients and then the intercept for each class, or one row for two classes."""
-        features, y = validate_data(self, features, y, dtype=np.float32, order="C")
-        self.classes_ = np.unique(y)
-        signs, costs = signs_and_costs(y, self.class_weight, self.C)
-        problem = _Problem(features, signs, costs)
-        solution = np.zeros((len(signs), features.shape[1] + 1)) if start is None else start.astype(float)
-        self.n_iter_, self.converged_ = self._minimise(problem, solution)
-        self.coef_, self.intercept_ = solution[:, :-1], solution[:, -1]
-        return self
-
-    def decision_function(self, features: np.ndarray) -> np.ndarray:
-        check_is_fitted(self)
-        scores = validate_data(self, features, reset=False) @ self.coef_.T + self.intercept_
-        return scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        scores = self.decision_function(features)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
-
-    def _minimise(self, problem: "_Problem", solution: np.ndarray) -> tuple[int, bool]:
-        """Improves `solution` in place. Each row is a problem of its own, with its own steps."""
-        active = np.ones(len(solution), bool)
-        scores = problem.scores(solution)
-        value, gradient = problem.evaluate(solution, scores, active)
-        steps: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-        values = deque([np.full_like(value, np.inf)] * _PATIENCE, maxlen=_PATIENCE)
-        for iteration in range(self.max_iter + 1):
-            # The objective is 1-strongly convex, so it lies within ½|gradient|² of its least value.
-            active &= np.minimum(_dot(gradient, gradient)[:, 0] / 2, values[0] - value) > self.tol * value
-            if not active.any() or iteration == self.max_iter:
-                break
-            values.append(value)
-            direction = -_inverse_curvature(problem, steps, gradient) * active[:, None]
-            movement = problem.scores(direction)
-            length = problem.best_length(solution, scores, direction, movement)
-            solution += length * direction
-            scores += length * movement
-            previous, (value, gradient) = gradient, problem.evaluate(solution, scores, active)
-            steps.append((length * direction, gradient - previous))
-        return iteration, not active.any()
+    problem = _Problem(np.ascontiguousarray(features, np.float32), signs, costs)
+    weights = np.zeros((len(signs), features.shape[1] + 1)) if start is None else start.astype(float)
+    active, scores = np.ones(len(weights), bool), problem.scores(weights)
+    value, gradient = problem.evaluate(weights, scores, active)
+    steps: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
+    values = deque([np.full_like(value, np.inf)] * _PATIENCE, maxlen=_PATIENCE)
+    while True:
+        # The objective is 1-strongly convex, so it lies within ½|gradient|² of its least value.
+        active &= np.minimum(_dot(gradient, gradient)[:, 0] / 2, values[0] - value) > tol * value
+        yield Solution(weights, scores, not active.any())
+        if not active.any():
+            return
+        values.append(value)
+        direction = -_inverse_curvature(problem, steps, gradient) * active[:, None]
+        movement = problem.scores(direction)
+        length = problem.best_length(weights, scores, direction, movement)
+        weights, scores = weights + length * direction, (scores + length * movement).astype(np.float32)
+        previous, (value, gradient) = gradient, problem.evaluate(weights, scores, active)
+        steps.append((length * direction, gradient - previous))
 
 
-def signs_and_costs(y: np.ndarray, class_weight: Any, strength: float) -> tuple[np.ndarray, np.ndarray]:
+def signs_and_costs(labels: np.ndarray, class_weights: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
     """A row for each problem. As in liblinear, with three classes or more "the rest" is not weighted."""
-    classes, labels = np.unique(y, return_inverse=True)
-    weights = compute_class_weight(class_weight, classes=classes, y=y)[labels]
-    own = labels == np.arange(len(classes))[:, None]
-    if len(classes) == 2:
+    own, weights = labels == np.arange(len(class_weights))[:, None], class_weights[labels]
+    if len(class_weights) == 2:
         return 2.0 * own[1:] - 1, strength * weights[None]
     return 2.0 * own - 1, strength * np.where(own, weights, 1)
 

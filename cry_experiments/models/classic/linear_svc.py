@@ -5,17 +5,16 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Ridge
-from sklearn.svm import LinearSVC
 
 from cry_experiments.fit_context import FitContext, ProgressEvent
 from cry_experiments.models.base import EITHER_TASK, Model, Range, TrainingData, Weights
-from cry_experiments.models.classic._squared_hinge import SquaredHingeSVC
+from cry_experiments.models.classic._squared_hinge import Solution, signs_and_costs, solutions
+from cry_experiments.models.ridge import ridge
+
+_VALUES_OF_A_QUICK_FIT = 10**7
 
 
 class LinearSvc(Model):
-    requirements = ("scikit-learn",)
     search_space: ClassVar = {"C": Range(low=1e-5, high=1, log=True)}
     convex = True
     tasks = EITHER_TASK
@@ -28,6 +27,9 @@ class LinearSvc(Model):
     def automatic(self, rows: int, features: int) -> dict[str, Any]:
         return {"C": 1.25 / features}
 
+    def is_quick(self, values: int) -> bool:
+        return values < _VALUES_OF_A_QUICK_FIT and self.solver == "lbfgs" and self.select in ("none", "anova")
+
     def lengths(self, rows: int) -> tuple[int, int]:
         # With more rows than that, liblinear seldom converges on ComParE.
         return self.max_iter if rows > 3000 else min(self.max_iter, rows // 3), self.max_iter
@@ -35,41 +37,56 @@ class LinearSvc(Model):
     def shortened(self, length: int) -> Self:
         return self.changed({"max_iter": length})
 
-    def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        features, labels, binary = data.train.features, data.train.labels, len(data.train.classes) == 2
-        strength = self.resolved(*features.shape).get("C", self.C)
-        if data.train.values is not None:
-            return self._regress(features, data.train.values, strength, context)
-        class_weight = dict(enumerate(data.class_weights))
+    def load_libraries(self) -> None:
         if self.solver == "liblinear":
-            estimator = LinearSVC(C=strength, class_weight=class_weight, tol=self.tol, max_iter=self.max_iter)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                estimator.set_params(dual=True, random_state=context.seed).fit(features, labels)
-            converged = estimator.n_iter_ < self.max_iter
-        else:
-            solution = np.column_stack([start["coef"], start["intercept"]])[int(binary) :] if start else None
-            estimator = SquaredHingeSVC(strength, class_weight, self.tol, self.max_iter).fit(features, labels, solution)
-            converged = estimator.converged_
+            import sklearn.svm  # noqa: F401
 
-        learnt = {"coef": estimator.coef_, "intercept": estimator.intercept_}
-        weights = {
-            name: np.concatenate([-rows, rows] if binary else [rows], dtype="f") for name, rows in learnt.items()
-        }
-        signs = 2 * np.eye(len(data.train.classes))[labels] - 1
-        hinge = (1 - signs * self.logits(weights, features)).clip(min=0) ** 2
-        loss = np.average(hinge.mean(axis=1), weights=data.class_weights[labels])
-        context.observer(
-            ProgressEvent(1, 1, {"train_loss": loss, "iterations": estimator.n_iter_, "converged": float(converged)})
-        )
-        return weights
+    def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
+        strength = self.resolved(*data.train.features.shape).get("C", self.C)
+        if data.train.values is not None:
+            return self._regress(data.train.features, data.train.values, strength, context)
+        signs, costs = signs_and_costs(data.train.labels, data.class_weights, strength)
+        binary = len(signs) == 1
+
+        def report(number: int, of: int, solution: Solution, **metrics: float) -> None:
+            hinge = (1 - signs * solution.scores).clip(min=0) ** 2
+            loss = np.average(hinge.mean(axis=0), weights=data.class_weights[data.train.labels])
+            context.observer(ProgressEvent(number, of, {"train_loss": loss, **metrics}))
+
+        if self.solver == "liblinear":
+            iterations, solution = self._liblinear(data, strength, context.seed)
+            last = 1
+        else:
+            first = np.column_stack([start["coef"], start["intercept"]])[int(binary) :] if start else None
+            for iterations, solution in enumerate(solutions(data.train.features, signs, costs, self.tol, first)):
+                if solution.converged or iterations == self.max_iter:
+                    break
+                if iterations:
+                    report(iterations, self.max_iter, solution)
+            last = max(iterations, 1)
+        report(last, last, solution, iterations=iterations, converged=float(solution.converged))
+        rows = np.vstack([-solution.weights, solution.weights]) if binary else solution.weights
+        return {"coef": rows[:, :-1].astype("f"), "intercept": rows[:, -1].astype("f")}
+
+    def _liblinear(self, data: TrainingData, strength: float, seed: int) -> tuple[int, Solution]:
+        """Gives the number of iterations, and where they end."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.svm import LinearSVC
+
+        rows, class_weight = data.train, dict(enumerate(data.class_weights))
+        svm = LinearSVC(C=strength, class_weight=class_weight, tol=self.tol, max_iter=self.max_iter)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            svm.set_params(dual=True, random_state=seed).fit(rows.features, rows.labels)
+        weights, scores = np.column_stack([svm.coef_, svm.intercept_]), svm.decision_function(rows.features).T
+        return svm.n_iter_, Solution(weights, scores, svm.n_iter_ < self.max_iter)
 
     def _regress(self, features: np.ndarray, values: np.ndarray, strength: float, context: FitContext) -> Weights:
         """The same objective with a squared error in place of the squared hinge, which is ridge regression."""
-        ridge = Ridge(0.5 / strength).fit(features.astype(float), values)
-        context.observer(
-            ProgressEvent(1, 1, {"train_loss": np.mean((ridge.predict(features) - values) ** 2) / values.var()})
-        )
-        return {"coef": ridge.coef_[None], "intercept": np.array([ridge.intercept_])}
+        coef, intercept = ridge(features, values[:, None], 0.5 / strength)
+        weights = {"coef": coef.T, "intercept": intercept}
+        errors = self.logits(weights, features)[:, 0] - values
+        context.observer(ProgressEvent(1, 1, {"train_loss": np.mean(errors**2) / values.var()}))
+        return weights
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         return features @ weights["coef"].T + weights["intercept"]

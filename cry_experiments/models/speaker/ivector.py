@@ -14,7 +14,6 @@ from cry_experiments.models.speaker._total_variability import em_step, ivectors
 
 
 class IVector(OnBackground):
-    requirements = LinearSvc.requirements
     search_space: ClassVar = {
         "gaussians": Range(low=8, high=128, log=True),
         "rank": Range(low=20, high=200, log=True),
