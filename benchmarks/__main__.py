@@ -7,27 +7,22 @@ from contextlib import chdir
 from importlib import import_module
 
 from benchmarks.large_table import large_corpus
-from benchmarks.measuring import Result
+from benchmarks.measuring import HEADER, row
 from cry_experiments.data.sources import locate
 from feature_store.runtime.workers import Workers
 
-BENCHMARKS = ("loading", "extraction", "mlp", "tabnet", "near_copies", "long_recordings", "growth", "linear_svc")
-
-
-def row(result: Result) -> str:
-    ours, stock = result.ours, result.stock
-    cells = [result.work, f"{ours.seconds:.2f} s, {ours.megabytes:,.0f} MB", "", "", result.note]
-    if stock:
-        cells[2:4] = f"{stock.seconds:.2f} s, {stock.megabytes:,.0f} MB", f"{stock.seconds / ours.seconds:.2f}×"
-    return f"| {' | '.join(cells)} |"
+BENCHMARKS = (
+    *("commands", "loading", "extraction", "mlp", "tabnet"),
+    *("near_copies", "long_recordings", "growth", "linear_svc"),
+)
 
 
 def main(corpus: str, *names: str) -> None:
     data = locate(corpus).data
-    print(
-        "The large table has {:,} rows of {:,} features.".format(*large_corpus(data, Workers.of(None)).features.shape)
-    )
-    print("| Work | Ours | Stock | Speed-up | Note |\n|---|---|---|---|---|")
+    if names != ("commands",):
+        rows, width = large_corpus(data, Workers.of(None)).features.shape
+        print(f"The large table has {rows:,} rows of {width:,} features.")
+    print(HEADER)
     modules = [import_module(f"benchmarks.{name}") for name in names or BENCHMARKS]
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"

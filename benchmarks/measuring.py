@@ -13,6 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from feature_store.runtime.workers import Workers
 
+HEADER = "| Work | Ours | Stock | Speed-up | Note |\n|---|---|---|---|---|"
+
 
 @dataclass
 class Cost:
@@ -20,6 +22,9 @@ class Cost:
     megabytes: float = 0
     """The peak, above what was in use at the start."""
     detail: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
 
 
 def apart(function: Callable[..., Cost], *arguments: object, seconds: float | None = None) -> Cost:
@@ -61,3 +66,9 @@ class Result:
     ours: Cost
     stock: Cost | None
     note: str = ""
+
+
+def row(result: Result) -> str:
+    ours, stock = result.ours, result.stock
+    speed_up = f"{stock.seconds / ours.seconds:.2f}×" if stock else ""
+    return f"| {result.work} | {ours} | {stock or ''} | {speed_up} | {result.note} |"
