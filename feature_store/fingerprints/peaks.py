@@ -5,11 +5,11 @@ its level and its one strongest frequency over time, keeps its shape at another 
 """
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import rfft
-from scipy.ndimage import maximum_filter
 
 from feature_store.audio import SAMPLE_RATE, in_pieces
 from feature_store.extractors import StreamExtractor
@@ -86,9 +86,17 @@ def _contour(level: np.ndarray) -> np.ndarray:
     return np.column_stack([10 * np.log10(power.sum(axis=1)), 12 * np.log2(hertz)]).astype(np.float32)
 
 
+def _highest_nearby(level: np.ndarray) -> np.ndarray:
+    """What SciPy's `maximum_filter` gives, several times sooner for so small a neighbourhood."""
+    level = np.pad(level, [(size // 2, size // 2) for size in _NEIGHBOURHOOD], "edge")
+    for axis, size in enumerate(_NEIGHBOURHOOD):
+        level = reduce(np.maximum, np.moveaxis(sliding_window_view(level, size, axis), -1, 0))
+    return level
+
+
 def _peaks(level: np.ndarray) -> np.ndarray:
     audible = level > level.max() * 10 ** (-_RANGE_DB / 20)
-    frame, band = np.nonzero((audible & (level == maximum_filter(level, _NEIGHBOURHOOD)))[:, 1:-1])
+    frame, band = np.nonzero((audible & (level == _highest_nearby(level)))[:, 1:-1])
     below, at, above = (20 * np.log10(level[frame, band + step] + 1e-9) for step in range(3))
     shift = vertex(below, at, above)
 
