@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +25,8 @@ class FeatureSet:
     @classmethod
     def parse(cls, spelling: str, framewise: bool = False, level: Level = "keep") -> Self:
         extractors = tuple(load_extractor(word) for word in spelling.split(",") if word.strip())
-        if not extractors or len({extractor.name for extractor in extractors}) < len(extractors):
+        pairs = combinations(extractors, 2)
+        if not extractors or any(one.name == other.name and one.spelling == other.spelling for one, other in pairs):
             raise InputError(f"--features {spelling}: name each feature set once, as in compare13,whisper.")
         if framewise and not (len(extractors) == 1 and extractors[0].framewise):
             raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
@@ -55,7 +57,7 @@ class FeatureSet:
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        by_name = {extractor.name: extractor.settings for extractor in self.extractors}
+        by_name = {name: extractor.settings for name, extractor in zip(self._names, self.extractors, strict=True)}
         return by_name if len(by_name) > 1 else self.extractors[0].settings
 
     @property
@@ -79,7 +81,14 @@ class FeatureSet:
         )
 
     def _distinct(self, names: list[list[str]]) -> list[str]:
-        return [f"{each.name}.{name}" for each, own in zip(self.extractors, names, strict=True) for name in own]
+        return [f"{prefix}.{name}" for prefix, own in zip(self._names, names, strict=True) for name in own]
+
+    @property
+    def _names(self) -> list[str]:
+        """A second encoder of one architecture is numbered, as in `hubert` and `hubert-2`."""
+        names = [extractor.name for extractor in self.extractors]
+        earlier = [names[:place].count(name) for place, name in enumerate(names)]
+        return [f"{name}-{count + 1}" if count else name for name, count in zip(names, earlier, strict=True)]
 
 
 def _summed_up(frames: Features) -> Features:

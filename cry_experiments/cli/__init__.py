@@ -14,6 +14,7 @@ from cry_experiments.cli.commands import app
 from cry_experiments.progress import show_progress
 from cry_experiments.text import without_passwords
 from feature_store.errors import InputError
+from feature_store.runtime.process import dedicate
 
 _FLAGS = (
     "--json",
@@ -22,6 +23,7 @@ _FLAGS = (
     "--distinct-subjects",
     "--no-pictures",
     "--fit",
+    "--stress",
     "--any-sound",
     "--cries",
     "--by-subject",
@@ -35,6 +37,7 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would refuse most class names
         cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+    dedicate()
     show_progress()
     arguments = _unquoted(sys.argv[1:]) if os.name == "nt" and "MLFLOW_RUN_ID" in os.environ else sys.argv[1:]
     try:

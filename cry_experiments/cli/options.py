@@ -29,7 +29,8 @@ PARAMETERS = {
     ),
     "features": _option(
         str,
-        "compare13, compare16, egemaps, prosody, whisper, mfcc, logmel or file.py:function. Default: the model's.",
+        "compare13, compare16, egemaps, prosody, mfcc, logmel, file.py:function, or an encoder: whisper, wav2vec2, "
+        "hubert or wavlm, with :NAME_OR_FOLDER for other weights. Default: the model's.",
         "A,B",
     ),
     "label": _option(str, "The column to predict. Default: label.", "COLUMN"),

@@ -47,6 +47,10 @@ class OwnNoise:
         recordings, files, peaks = zip(*heard, strict=True)
         return cls(str(folder), Recordings(files, tuple(own.audio_sha256 for own in recordings)), peaks)
 
+    def __str__(self) -> str:
+        digests = self.recordings.digests
+        return f"{count(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}" if digests else NONE
+
     @property
     def peaks_by_digest(self) -> pd.Series:
         return pd.Series(dict(zip(self.recordings.digests, self.peaks, strict=True)), dtype=object)
@@ -76,10 +80,6 @@ class Augmentation:
     @property
     def spelling(self) -> str:
         return ALL if self.kinds == KINDS else ",".join(self.kinds) or NONE
-
-    def __str__(self) -> str:
-        digests = self.noise.recordings.digests
-        return self.spelling + f", with {count(len(digests), 'recording')}, {fingerprint(digests)}" * bool(digests)
 
     def added_to(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
         """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""

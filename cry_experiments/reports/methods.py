@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
+from cry_experiments.data.augmentation import ALL, COPIES_OF_A_CLIP, MOST_COPIES, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.named import pain
 from cry_experiments.evaluation.intervals import SHARED_TRAINING
 from cry_experiments.evaluation.screening_curves import DRAWS
+from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.references import REFERENCES
 from cry_experiments.reports.run import PART_TITLES, p_text
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.text import count, in_order, plain_markdown
+from feature_store.augmentation import CONDITIONS, KINDS
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
 
 _CREDITS = {
@@ -26,6 +29,9 @@ _FEATURES = {
     "egemaps": f"the 88 of eGeMAPS, version 2 (Eyben et al., 2016) {_OPENSMILE}",
     "prosody": "prosodic measures from Praat through Parselmouth (Jadoul et al., 2018), with a pitch range for infants",
     "whisper": "the mean and standard deviation of each layer of Whisper's encoder (Radford et al., 2023)",
+    "wav2vec2": "the mean and standard deviation of each layer of a wav2vec 2.0 model (Baevski et al., 2020)",
+    "hubert": "the mean and standard deviation of each layer of a HuBERT model (Hsu et al., 2021)",
+    "wavlm": "the mean and standard deviation of each layer of a WavLM model (Chen et al., 2022)",
     "mfcc": "13 mel-frequency cepstral coefficients with their first and second deltas",
     "logmel": "a log-mel spectrogram of 128 bands",
 }
@@ -109,15 +115,24 @@ def _features(record: RunRecord) -> Iterator[str]:
     if options.get("level") == "normalise":
         yield f"Each clip was scaled so that its loud frames were at {TARGET_DBFS} dBFS, or lower if a peak would clip."
         yield f"White noise at {NOISE_FLOOR_DBFS} dBFS was then added, the same to each, to mask rounding noise."
-    else:
+    elif "level" in options or options["model"] != ENSEMBLE:
         yield "Clips kept the level at which they were recorded."
     described = []
-    for spelling in options["features"].split(","):
+    for spelling in re.split(r",| \+ ", options["features"]):
         name = re.split("[:@]", spelling)[0]
-        summed = ", as their means and deviations" * (name in _FRAMES and options["model"] not in _TAKING_FRAMES)
+        summed = ", as their means and deviations" * (
+            name in _FRAMES and options["model"] not in (*_TAKING_FRAMES, ENSEMBLE)
+        )
         own = _FEATURES.get(name, "those of our own function")
         described.append(own + f" ({spelling})" * (spelling not in _FEATURES) + summed)
     yield f"The features were {_listed(described)}."
+    if (augment := options.get("augment", NONE)) != NONE:
+        own = ", and with recordings of our own ({what they hold})" * ("noise" in options)
+        yield (
+            f"Training clips were joined by up to {COPIES_OF_A_CLIP} copies each, and {MOST_COPIES:,} in all, altered at "
+            f"random ({_listed(KINDS if augment == ALL else augment.split(','))}) with generated sounds{own}."
+        )
+        yield "No copy of a held-out clip was trained on."
 
 
 def _model(record: RunRecord) -> Iterator[str]:
@@ -131,6 +146,15 @@ def _model(record: RunRecord) -> Iterator[str]:
         yield "{How it was trained: see the report of its training run.}"
         return
     settings = dict(options["settings"])
+    if name == ENSEMBLE:
+        members = (
+            f"{_MODELS.get(own, own)} ({own}, run {run})"
+            for own, run in zip(settings["models"], settings["members"], strict=True)
+        )
+        yield f"The model was the plain mean of {_listed(members)} ({{each one's methods: see `cry report` of its run}})."
+        if record.report.assessment.task.classes:
+            yield "In each fold, a member's probabilities were first scaled by a temperature fitted on the other folds."
+        return
     if name == "linear_svc" and settings["C"] == "auto":
         settings["C"] = "1.25 over the number of features"
     if (scale := settings.get("scale")) is not None:
@@ -184,6 +208,9 @@ def _protocol(record: RunRecord) -> Iterator[str]:
             "correction (Tsamardinos et al., 2018) over the trials and the experiment's other runs on those folds."
         )
     yield from _threshold(record)
+    if stress := assessment.stress:
+        conditions = "; ".join(CONDITIONS[own.condition].replace("your", "our") for own in stress)
+        yield f"Held-out clips were altered and scored again, with each of these: {conditions}."
 
 
 def _threshold(record: RunRecord) -> Iterator[str]:
@@ -192,9 +219,11 @@ def _threshold(record: RunRecord) -> Iterator[str]:
         return
     yield f"The positive class was {screening.positive}."
     if aim := next((name for name in ("sensitivity", "specificity") if name in options), None):
+        inner = "an inner cross-validation of the training clips"
         yield (
-            f"In each fold, the threshold for a {aim} of {options[aim]:g} was set by an inner cross-validation of the "
-            "training clips; the final model's was set on the out-of-fold predictions."
+            f"In each fold, the threshold for a {aim} of {options[aim]:g} was set by "
+            f"{'the predictions in the other folds' if options['model'] == ENSEMBLE else inner}; "
+            "the final model's was set on the out-of-fold predictions."
         )
     else:
         yield f"The answer was {'that of the stored model' if record.is_evaluation else 'the likeliest class'}."

@@ -9,6 +9,7 @@ from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run import PART_TITLES, score_columns
+from cry_experiments.reports.stress import stress_table
 from cry_experiments.text import count, plain_markdown, some
 
 _PROTOCOLS = {
@@ -66,6 +67,7 @@ def model_card(
     lines = "\n".join(f"- {plain_markdown(line)}." for line in scores)
     label = f"Classes: {some(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
     features = plain_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
+    features += ", with altered copies to train on" * (params.get("augment", "none") != "none")
     checks = tags.get("cry.checks_for_cry") == "true" or params.get("segment") == "cries"
     shortcuts = "".join(f"\n- {plain_markdown(note)}" for note in assessment.shortcut_notes())
     return f"""\
@@ -83,7 +85,7 @@ The correction allows for the {count(candidates, "run")}, trials included, on th
 
 ### Scores
 {lines}
-- Verdict: `{assessment.verdict}`.{shortcuts}
+- Verdict: `{assessment.verdict}`.{shortcuts}{_stress(assessment)}
 
 ### Limits
 A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \
@@ -97,6 +99,14 @@ A research tool, and no medical device. Other wards, microphones and ages were n
 {_OPENSMILE if re.search(r"compare1|egemaps|^table$", params["features"]) else ""}\
 The terms of the corpus, and of any pretrained weights, apply.
 """
+
+
+def _stress(assessment: Assessment) -> str:
+    if (table := stress_table(assessment)).empty:
+        return ""
+    rows = [table.columns, ["---"] * table.shape[1], *table.astype(str).to_numpy()]
+    lines = "".join(f"\n| {' | '.join(row)} |" for row in rows)
+    return f"\n\n### In another room\nThe held-out clips were altered, and answered again. Intervals are 95%.\n{lines}"
 
 
 def _usage(uri: str, takes_audio: bool) -> str:

@@ -14,6 +14,7 @@ from cry_experiments.reports.errors import ErrorReport
 from cry_experiments.reports.pages import render
 from cry_experiments.reports.plots import answers_plot, curves_plot, roc_plot, search_plot
 from cry_experiments.reports.screening import screening_section
+from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.tables import as_text
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count
@@ -93,6 +94,8 @@ class Report:
                 .reset_index(names="class")
                 .rename(columns=str.capitalize)
             )
+        if assessment.stress:
+            yield stress_table(assessment)
         if self.errors and len(self.errors.subjects):
             yield self.errors.sentence
         yield from self.notes
@@ -147,6 +150,7 @@ class Report:
             notes=self.notes,
             overview=self.overview(),
             shortcuts=self.shortcut_table(),
+            stress=stress_table(assessment),
             parts=parts,
             findings=findings + (self.errors.sections(headline) if self.errors else []),
             confusion_tables=self.confusion_tables(),

@@ -14,6 +14,7 @@ import pandas as pd
 from mlflow import MlflowClient, entities
 from mlflow.exceptions import MlflowException
 
+from cry_experiments.config import Config, resolve_config
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
 from cry_experiments.evaluation.assessment import Assessment
@@ -23,8 +24,11 @@ from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import Classification, scores_of
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.tracking.client import connect, experiment_name
-from cry_experiments.tracking.runs import SHORT_ID, page_of
+from cry_experiments.tracking.runs import SEARCH_TAG, SHORT_ID, SWEEP_TAG, page_of
 from feature_store.errors import InputError
+
+CHOICE_TAG = "cry.choice"
+"""On the winner of `cry auto`: a digest of what it was made of."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,15 @@ class PastRun:
         return self.tags["cry.corpus_name"]
 
     @property
+    def corpus_title(self) -> str:
+        return self.corpus_name + " (synthetic)" * (self.tags.get("cry.synthetic") == "true")
+
+    @cached_property
+    def config(self) -> Config:
+        with tempfile.TemporaryDirectory() as scratch:
+            return resolve_config(config=self.client.download_artifacts(self.id, "config.yaml", scratch))
+
+    @property
     def model_id(self) -> str:
         return self.tags["cry.model_id"]
 
@@ -87,6 +100,11 @@ class PastRun:
             "cry.clips"
         )
         return self.metric == other.metric and (same_clips or self.comparison_key == other.comparison_key)
+
+    def is_paired_with(self, other: "PastRun") -> bool:
+        """Whether its predictions are of the same clips and classes, row for row."""
+        same = self.comparison_key == other.comparison_key and self.metric == other.metric
+        return same and self.predictions[["label", "fold"]].equals(other.predictions[["label", "fold"]])
 
     def counts_by_groups_of(self, other: "PastRun") -> SubjectCounts:
         """Gives its counts in a form that pairs with those of a comparable run."""
@@ -151,7 +169,7 @@ class PastRun:
 
     @property
     def logged_optimism(self) -> float | None:
-        """If it won a sweep, how much of its score was then put down to the choosing."""
+        """If it is an ensemble or won a search, how much of its score was then put down to the choosing."""
         corrected = self.metrics.get(f"corrected_{self.metric}")
         return None if corrected is None else max(self.score - corrected, 0)
 
@@ -160,10 +178,31 @@ class PastRun:
 
         The number of those comes second.
         """
-        same_folds = search(self.client, self.experiment_id, f"tags.`cry.folds` = '{self.tags['cry.folds']}'")
-        candidates = [run for run in same_folds if run.status == "FINISHED" and f"cv_{self.metric}" in run.metrics]
-        rivals = [run.cv_scores.counts for run in candidates if run.id != self.id]
-        return optimism_of(self.cv_scores.counts, rivals), len(candidates)
+        candidates, own_search = self.on_its_folds(), self.tags.get(SEARCH_TAG) if CHOICE_TAG in self.tags else ""
+        # What a search has logged allows for all of its own runs.
+        rivals = [run for run in candidates if run.id != self.id and run.tags.get(SEARCH_TAG) != own_search]
+        optimism = optimism_of(self.cv_scores.counts, [run.cv_scores.counts for run in rivals])
+        return max(optimism, self.logged_optimism or 0), len(candidates)
+
+    def on_its_folds(self) -> list["PastRun"]:
+        """Gives the experiment's runs and trials that were scored on all of the same folds."""
+        return self._scored(f"tags.`cry.folds` = '{self.tags['cry.folds']}'")
+
+    def trials(self) -> list["PastRun"]:
+        """Gives the complete trials of the sweep that it won, if any."""
+        sweep = self.tags.get(SWEEP_TAG)
+        return self._scored(f"tags.`{SWEEP_TAG}` = '{sweep}' and tags.`cry.kind` = 'trial'") if sweep else []
+
+    def _scored(self, query: str) -> list["PastRun"]:
+        found = search(self.client, self.experiment_id, query)
+        return [run for run in found if run.status == "FINISHED" and f"cv_{self.metric}" in run.metrics]
+
+
+def tagged_runs(experiment: str | None, tag: str, value: str) -> list[PastRun]:
+    """Oldest first."""
+    client = connect()
+    found = client.get_experiment_by_name(experiment_name(experiment))
+    return list(search(client, found.experiment_id, f"tags.`{tag}` = '{value}'"))[::-1] if found else []
 
 
 def search(client: MlflowClient, experiment: str, query: str) -> Iterator[PastRun]:
@@ -191,12 +230,13 @@ def past_run(run_id: str) -> PastRun:
 
 
 def trained_run(run_id: str) -> PastRun:
+    """Gives a run of `train` or `ensemble`. For a sweep or `cry auto`, that is its winner."""
     run = past_run(run_id)
+    run = past_run(run.tags["cry.winner"]) if "cry.winner" in run.tags else run
     if run.status != "FINISHED":
         raise InputError(f"Run {run_id} is {run.status}, and only a finished run has scores and a model.")
     if run.tags.get("cry.kind") != "train":
-        winner = f" Its winner is run {run.tags['cry.winner']}." if "cry.winner" in run.tags else ""
-        raise InputError(f"Run {run_id} is of the kind '{run.tags.get('cry.kind')}', and has no model.{winner}")
+        raise InputError(f"Run {run_id} is of the kind '{run.tags.get('cry.kind')}', and has no model.")
     if math.isnan(run.score):
         raise InputError(
             f"Run {run_id} was trained further on subjects that it knew, so it has no score to be ranked by. "

@@ -39,8 +39,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
     # MLflow wants a default for each parameter, so 0 stands for the training corpus's prevalence.
     parameters = [ParamSpec("positive", "string", ""), ParamSpec("prevalence", "double", 0.0)]
     # A local version such as `+cpu` is on no package index.
-    extracting = spec.feature_set.requirements if spec.takes_audio else []
-    needed = dict.fromkeys([*_REQUIREMENTS, *extracting, *predictor.model.requirements])
+    needed = dict.fromkeys([*_REQUIREMENTS, *pipeline.requirements])
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in needed]
     run.flush()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():

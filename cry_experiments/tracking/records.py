@@ -14,7 +14,7 @@ from cry_experiments.reports.run_record import RunRecord, Tuning
 from cry_experiments.text import folded
 from cry_experiments.tracking.history import PastRun, past_run, search
 from cry_experiments.tracking.results import CUES, INFLUENCE, VERSIONS
-from cry_experiments.tracking.trials import SWEEP_TAG
+from cry_experiments.tracking.runs import SWEEP_TAG
 from feature_store.errors import InputError
 
 
@@ -41,11 +41,10 @@ def record_of(run: PastRun, positive: str | None, prevalence: float | None) -> R
     options = {name: value for name, value in logged.items() if value not in (None, "None", "")}
     assessment = _screening(run, positive, prevalence)
     model = "the stored " * (run.tags["cry.kind"] == "evaluate") + run.tags["cry.model"]
-    corpus = run.corpus_name + " (synthetic)" * (run.tags.get("cry.synthetic") == "true")
     influence = _table(run, INFLUENCE)
     report = Report(
         model,
-        corpus,
+        run.corpus_title,
         assessment,
         assessment.notes() + _changes(run, assessment),
         config="",

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +34,12 @@ _LONGEST_DESCRIPTION = 8000
 DESCRIPTION = "mlflow.note.content"
 FOR_TRAINING = "workflowType=machine_learning"
 """Without this query, MLflow's UI opens its pages for language models."""
+SWEEP_TAG = "cry.sweep"
+"""On every run that a sweep makes besides its parent: the parent's id."""
+SEARCH_TAG = "cry.search"
+"""On every run that `cry auto` makes besides its parent: the parent's id."""
+_PARENT_TAG = "mlflow.parentRunId"
+_search = ContextVar[str | None]("search", default=None)
 
 
 class Run:
@@ -125,21 +132,32 @@ class Run:
             "classes": {name: int((corpus.clips["label"] == name).sum()) for name in corpus.classes},
         }
         source = json.dumps({"uri": str(corpus.source.path)})
-        self._dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
-        inputs = [DatasetInput(self._dataset, [InputTag("mlflow.data.context", context)])]
+        dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
+        self._log_dataset(dataset, context)
+        self.set_tags({"cry.corpus": corpus.fingerprint, "cry.corpus_name": corpus.source.name})
+        self.set_tags({"cry.synthetic": str(corpus.source.synthetic).lower()})
+
+    def log_corpus_of(self, run_id: str) -> None:
+        """Takes over the corpus and the folds of a training run."""
+        other = self.client.get_run(run_id)
+        self._log_dataset(other.inputs.dataset_inputs[0].dataset, "training")
+        keys = {"cry.corpus", "cry.corpus_name", "cry.synthetic", "cry.folds", "cry.clips"}
+        self.set_tags({key: value for key, value in other.data.tags.items() if key in keys})
+
+    def _log_dataset(self, dataset: Dataset, context: str) -> None:
+        self._dataset = dataset
+        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])]
         try:
             self.client.log_inputs(self.id, inputs)
         except MlflowException:  # of runs that add one dataset at the same moment, MLflow refuses all but the first
             self.client.log_inputs(self.id, inputs)
-        self.set_tags({"cry.corpus": corpus.fingerprint, "cry.corpus_name": corpus.source.name})
-        self.set_tags({"cry.synthetic": str(corpus.source.synthetic).lower()})
 
     def reopen(self) -> "Run":
         self.client.update_run(self.id, status="RUNNING")
         return self
 
     def child(self, name: str, kind: str, tags: Mapping[str, str]) -> "Run":
-        all_tags = resolve_tags({**tags, "cry.kind": kind, "mlflow.parentRunId": self.id})
+        all_tags = resolve_tags({**_search_tags(), **tags, "cry.kind": kind, _PARENT_TAG: self.id})
         run = Run(self.client, self.client.create_run(self.experiment_id, tags=all_tags).info.run_id)
         run.rename(name)
         return run
@@ -149,6 +167,15 @@ class Run:
         return _named(
             self.client, self.client.create_run(self.experiment_id, tags=resolve_tags()).info, name, kind, tags
         )
+
+    @contextmanager
+    def nesting(self) -> Iterator[None]:
+        """Any run that the block starts goes under this one."""
+        token = _search.set(self.id)
+        try:
+            yield
+        finally:
+            _search.reset(token)
 
     def end(self, status: str) -> None:
         self.flush()
@@ -214,8 +241,12 @@ def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: Mapp
     run = Run(client, info.run_id)
     if _GENERATED_NAME.fullmatch(info.run_name):
         run.rename(*name.split(" ", 1))
-    run.set_tags({"cry.kind": kind, **(tags or {})})
+    run.set_tags({"cry.kind": kind, **_search_tags(), **(tags or {})})
     return run
+
+
+def _search_tags() -> dict[str, str]:
+    return dict.fromkeys((SEARCH_TAG, _PARENT_TAG), parent) if (parent := _search.get()) else {}
 
 
 def _as_typed(value: object) -> str:

@@ -13,11 +13,8 @@ from cry_experiments.reports.plots import answers_plot
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
 from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
-from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.runs import SWEEP_TAG, Run
 from cry_experiments.tuning.trials import TrialRun
-
-SWEEP_TAG = "cry.sweep"
-"""On every run that a sweep makes besides its parent: the parent's id."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,13 @@ class Fit:
         return pd.DataFrame.from_dict(rows, orient="index")
 
     @property
+    def resolved_settings(self) -> dict[str, float]:
+        """Its settings that may be `auto`, as the numbers that it used."""
+        model, columns = self.predictor.model, self.predictor.columns
+        shape = int((~self.validating).sum()), 0 if columns is None else len(columns)
+        return {name: getattr(model, name) for name in model.automatic(*shape)} | model.resolved(*shape)
+
+    @property
     def converged(self) -> bool | None:
         """None if the model has no test of convergence."""
         return bool(self.curves["converged"].iloc[-1]) if "converged" in self.curves else None

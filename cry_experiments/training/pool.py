@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from cry_experiments.deadline import check_time
 from cry_experiments.fit_context import Observer, ProgressEvent
 from cry_experiments.rows import FeatureRows
 from cry_experiments.scratch import scratch_folder
@@ -73,6 +74,7 @@ class Pool:
         """The first fits to end. Observers are called meanwhile."""
         while True:
             done, _ = wait(futures, timeout=0.2, return_when=FIRST_COMPLETED)
+            check_time()
             for relay in self._relays.values():
                 relay.catch_up()
             if done:

@@ -120,8 +120,9 @@ class Study:
 
     @property
     def identity(self) -> dict[str, str]:
-        """What the study began with, or nothing if it is new. Format 1 knew only clips at their own level."""
-        return {"level": "keep"} | stored.get("identity", {}) if (stored := self.get_attribute("cry")) else {}
+        """What the study began with, or nothing if it is new. Format 1 knew only clips as they are."""
+        unaltered = {"level": "keep", "augment": "none", "noise": "none"}
+        return unaltered | stored.get("identity", {}) if (stored := self.get_attribute("cry")) else {}
 
     def get_attribute(self, key: str) -> Any:
         return self._study.user_attrs.get(key)

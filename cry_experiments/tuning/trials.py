@@ -40,20 +40,13 @@ class TrialRun:
     @property
     def resolved(self) -> dict[str, float]:
         """The settings that may be `auto`, as the numbers that were used. Where folds differ, that is the median."""
-        of_folds = [resolved_settings(fit) for fit in self.fits.values()]
+        of_folds = [fit.resolved_settings for fit in self.fits.values()]
         return {name: median_low(own[name] for own in of_folds) for name in next(iter(of_folds), {})}
 
     def mean_loss(self) -> pd.Series:
         """By epoch, over the folds so far."""
         losses = {fold: fit.curves["train_loss"] for fold, fit in self.fits.items() if "train_loss" in fit.curves}
         return pd.DataFrame(losses).mean(axis=1)
-
-
-def resolved_settings(fit: Fit) -> dict[str, float]:
-    """Gives the fit's settings that may be `auto`, as the numbers that it used."""
-    model, columns = fit.predictor.model, fit.predictor.columns
-    shape = int((~fit.validating).sum()), 0 if columns is None else len(columns)
-    return {name: getattr(model, name) for name in model.automatic(*shape)} | model.resolved(*shape)
 
 
 class TrialObserver(Protocol):

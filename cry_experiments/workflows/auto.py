@@ -1,7 +1,7 @@
 """`cry auto`: audits a corpus, searches features and models within a time limit, and gives one winner."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -18,8 +18,8 @@ from cry_experiments.progress import say
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
-from cry_experiments.tracking.history import PastRun, past_run, tagged_run
-from cry_experiments.tracking.runs import Run, name_launcher, new_run
+from cry_experiments.tracking.history import CHOICE_TAG, PastRun, past_run, tagged_runs
+from cry_experiments.tracking.runs import SEARCH_TAG, Run, name_launcher, new_run
 from cry_experiments.tuning.families import families_for
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import STEP_TAG, Candidates
@@ -31,7 +31,7 @@ from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
 DEFAULT_MINUTES = 20
-_SEARCH_TAG, _CHOICE_TAG = "cry.auto", "cry.choice"
+_KEY_TAG = "cry.auto"
 _TIME_TO_SEARCH, _TIME_TO_TRAIN, _TIME_FOR_A_STUDY = 0.75, 0.85, 0.04
 """Shares: of all the time, of the time to search, and of all the time."""
 _SECONDS_TO_CONCLUDE = 15
@@ -90,15 +90,12 @@ def _parent_run(first: Experiment, config: Config, minutes: float) -> Iterator[R
     options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
     options = {name: value for name, value in options.items() if name not in ("model", *OF_THE_WINNER)}
     key = fingerprint([options, first.corpus.fingerprint, first.folds.fingerprint])
-    earlier = tagged_run(config.experiment, _SEARCH_TAG, key)
-    if earlier:
+    if earlier := tagged_runs(config.experiment, _KEY_TAG, key):
         name_launcher("resume")
-        say(f"Going on with the search in run {earlier.id}.")
-    parent = (
-        Run(earlier.client, earlier.id)
-        if earlier
-        else new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, {_SEARCH_TAG: key})
-    )
+        parent = Run(earlier[-1].client, earlier[-1].id)
+        say(f"Going on with the search in run {parent.id}.")
+    else:
+        parent = new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, {_KEY_TAG: key})
     try:
         lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
     except Timeout:
@@ -106,7 +103,8 @@ def _parent_run(first: Experiment, config: Config, minutes: float) -> Iterator[R
             f"This search is running already, as run {parent.id}. Wait for it, or use --cluster."
         ) from None
     with lock, parent.reopen().ending():
-        parent.end_abandoned_children()
+        for child in tagged_runs(config.experiment, SEARCH_TAG, parent.id):
+            Run(parent.client, child.id).end_if_abandoned()
         parent.log_params(options | {"minutes": minutes})
         parent.log_corpus(first.corpus, "tuning")
         yield parent
@@ -114,7 +112,7 @@ def _parent_run(first: Experiment, config: Config, minutes: float) -> Iterator[R
 
 def _search(candidates: Candidates, minutes: float) -> None:
     config, corpus = candidates.config, candidates.first.corpus
-    if not any(run.tags["cry.kind"] == "audit" for run in past_run(candidates.parent.id).children()):
+    if not any((run.tags.get("cry.kind"), run.status) == ("audit", "FINISHED") for run in candidates.children):
         audited = audit(config).report
         say(" ".join([audited.sentence, *audited.concerns()]))
     with share_of_the_time(_TIME_TO_TRAIN):
@@ -127,14 +125,14 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     parent, families = candidates.parent, candidates.by_family()
     if not families:
         raise InputError(f"No model could be trained. {next(iter(candidates.passed_over.values()))} See --minutes.")
-    # A tuned run stands for all of its study's trials, any of which another draw of subjects might have preferred.
-    tried = [[*family, *(trial for run in family for trial in run.trials())] for family in families]
-    places, on_unseen_subjects = best_members([[part_of(run.predictions, "cv") for run in own] for own in tried])
-    members = [tried[family][variant] for family, variant in places]
+    # A tuned run stands for each of its study's trials, any of which another draw of subjects might have preferred.
+    tried = [[(run, own) for run in family for own in run.trials() or [run]] for family in families]
+    places, on_unseen_subjects = best_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
+    members = [tried[family][variant][0] for family, variant in places]
     scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
     optimism = max(scores.score.value - on_unseen_subjects, 0)
     can_lose = candidates.first.corpus.kind == "audio" and scores.score.low - optimism > scores.chance
-    total = sum(map(len, tried)) - sum(bool(run.trials()) for family in families for run in family)
+    total = sum(map(len, tried))
 
     notes = [f"Passed over {step}. {reason}" for step, reason in candidates.passed_over.items()]
     winner = _winner(parent, members, config.model_copy(update={"stress": can_lose or None}), optimism, total, notes)
@@ -157,7 +155,8 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     corrected = {name: value for name, value in metrics.items() if name.startswith("corrected_")}
     parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
     parent.set_tags({"cry.verdict": assessment.verdict, "cry.split": assessment.split, "cry.winner": winner.id})
-    parent.describe(" ".join([sentence, *notes]))
+    links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}
+    parent.describe(f"Verdict: {assessment.verdict}. {sentence}", notes, links)
     return Auto(
         parent.id,
         winner.id,
@@ -166,6 +165,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
         assessment.verdict,
         metrics,
         {"members": steps},
+        None,
         sentence,
         table,
         stress_table(assessment),
@@ -179,17 +179,17 @@ def _winner(
     """Makes its run, unless an earlier command has made the same one."""
     options = {name: getattr(config, name) for name in OF_THE_WINNER}
     choice = fingerprint([[run.id for run in members], candidates, options])
-    if earlier := tagged_run(config.experiment, _CHOICE_TAG, choice):
-        return earlier
-    with suppress(OutOfTime):
+    if earlier := tagged_runs(config.experiment, CHOICE_TAG, choice):
+        return earlier[-1]
+    try:
         run_id = _trained(parent, members, config, optimism)
-        Run(parent.client, run_id).set_tags({_CHOICE_TAG: choice})
-        return past_run(run_id)
-    notes.append("There was no time for a stress test. The same command adds it.")
-    with without_time_limit():
-        return past_run(
-            _trained(parent, members, config.model_copy(update={"stress": None, "stress_noise": None}), optimism)
-        )
+    except OutOfTime:
+        notes.append("There was no time for a stress test. `cry ensemble` or `cry train` adds one, with --stress.")
+        with without_time_limit():
+            plain = config.model_copy(update={"stress": None, "stress_noise": None})
+            run_id, choice = _trained(parent, members, plain, optimism), "without a stress test"
+    Run(parent.client, run_id).set_tags({CHOICE_TAG: choice})
+    return past_run(run_id)
 
 
 def _trained(parent: Run, members: list[PastRun], config: Config, optimism: float) -> str:

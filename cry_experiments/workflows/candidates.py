@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.deadline import OutOfTime, check_time, seconds_left, share_of_the_time
 from cry_experiments.models import load_model
 from cry_experiments.progress import say
-from cry_experiments.tracking.history import PastRun, past_run
-from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.history import PastRun, tagged_runs
+from cry_experiments.tracking.runs import SEARCH_TAG, SWEEP_TAG, Run
 from cry_experiments.tuning.families import Family
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.sweep import sweep
@@ -33,9 +33,13 @@ class Candidates:
     """For each step that gave no run, the reason."""
 
     @property
+    def children(self) -> list[PastRun]:
+        return tagged_runs(self.config.experiment, SEARCH_TAG, self.parent.id)
+
+    @property
     def runs(self) -> list[PastRun]:
         """Those that are finished, from this command or from one that it resumes. The oldest comes first."""
-        return [run for run in past_run(self.parent.id).children()[::-1] if STEP_TAG in run.tags]
+        return [run for run in self.children if STEP_TAG in run.tags and run.status == "FINISHED"]
 
     def by_family(self) -> list[list[PastRun]]:
         families: dict[str, list[PastRun]] = {}
@@ -64,7 +68,7 @@ class Candidates:
 
     def tune(self, seconds_of_trials: float) -> None:
         """Tunes the best model of each of the best families, if it has learnt something."""
-        untuned = ([run for run in family if "cry.best_trial" not in run.tags] for family in self.by_family())
+        untuned = ([run for run in family if SWEEP_TAG not in run.tags] for family in self.by_family())
         best = sorted((max(own, key=lambda run: run.score) for own in untuned), key=lambda run: -run.score)
         done = {run.tags[STEP_TAG] for run in self.runs}
         for run in best[:_FAMILIES_TO_TUNE]:

@@ -66,9 +66,9 @@ def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = No
     report = Report(
         ENSEMBLE, first.corpus_title, assessment, notes, config.to_yaml(), libraries=tuple(pipeline.requirements)
     )
-    with new_run(f"{ENSEMBLE} of {len(runs)}", "train", config.experiment).ending() as run:
+    with new_run(f"{ENSEMBLE} of {len(runs)} on {first.corpus_name}", "train", config.experiment).ending() as run:
         log_config(run, config)
-        run.log_corpus_of(first)
+        run.log_corpus_of(first.id)
         extras = {"fit_seconds": sum(own.metrics["fit_seconds"] for own in runs)}
         return log_model_and_report(run, pipeline.screening_for(positive), report, extras)
 
@@ -107,7 +107,7 @@ def _config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
         "model": ENSEMBLE,
         "data": first.data,
         "features": spec.features,
-        "settings": {"members": [run.id for run in runs]},
+        "settings": {"members": [run.id for run in runs], "models": [run.tags["cry.model"] for run in runs]},
     }
     return asked.model_copy(update=kept | own)
 

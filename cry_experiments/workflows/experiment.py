@@ -27,6 +27,7 @@ from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import checked
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
+from cry_experiments.training.pool import mapped
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.workers import workers_for
@@ -55,6 +56,8 @@ class Experiment:
         workers = workers_for(config)
         if not workers.cluster:
             model.device(config.device)
+        if workers.forked:
+            model.load_libraries()  # once, and not in each worker
         connect()  # so that a fault there is met before extraction
         spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
         spec = spec.with_detector(asked_detector(config))
@@ -85,12 +88,13 @@ class Experiment:
                 raise InputError(
                     "These are features in a table, and only audio can be altered. Leave out --augment and --noise."
                 )
-            return replace(self, config=self.config.model_copy(update={"augment": None}))
+            corpus = replace(self.corpus, features=mapped(self.corpus.features))
+            return replace(self, config=self.config.model_copy(update={"augment": None}), corpus=corpus)
         store = feature_store(self.workers)
         augmentation = augmentation or Augmentation.of(asked, store)
         corpus, copies = augmentation.added_to(self.corpus, self.folds.development, store)
         config = self.config.model_copy(update={"augment": augmentation.spelling, "noise": augmentation.noise.folder})
-        folds = replace(self.folds, copies=copies)
+        corpus, folds = replace(corpus, features=mapped(corpus.features)), replace(self.folds, copies=copies)
         return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:

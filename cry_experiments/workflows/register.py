@@ -7,9 +7,9 @@ from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.intervals import Estimate, corrected_interval
 from cry_experiments.reports.model_card import model_card
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, past_run, trained_run, trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
-from cry_experiments.tracking.runs import name_launcher
+from cry_experiments.tracking.runs import SEARCH_TAG, name_launcher
 from cry_experiments.workflows.compare import best_first
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -64,7 +64,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
 
 
 def _best(experiment: str | None) -> PastRun:
-    sound = [run for run in trained_runs(experiment) if run.tags["cry.verdict"] != "leaky"]
+    sound = [run for run in trained_runs(experiment) if run.tags["cry.verdict"] != "leaky" and not _has_lost(run)]
     if not sound:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
     best: dict[object, PastRun] = {}
@@ -83,6 +83,11 @@ def _best(experiment: str | None) -> PastRun:
             f"Name the one to register. These are the best of each kind:{''.join(lines)}"
         )
     return next(iter(best.values()))
+
+
+def _has_lost(run: PastRun) -> bool:
+    """Whether it is a candidate of `cry auto`, which has made another run its winner."""
+    return SEARCH_TAG in run.tags and past_run(run.tags[SEARCH_TAG]).tags.get("cry.winner", run.id) != run.id
 
 
 def _operating_point(run: PastRun) -> str:

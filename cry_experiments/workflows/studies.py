@@ -14,8 +14,8 @@ from cry_experiments.text import count
 from cry_experiments.tracking.client import experiment_name, local_database
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.results import log_skipped
-from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
-from cry_experiments.tracking.trials import SWEEP_TAG, TrialLog, end_unfinished_runs
+from cry_experiments.tracking.runs import SWEEP_TAG, Run, launched_by_mlflow, new_run
+from cry_experiments.tracking.trials import TrialLog, end_unfinished_runs
 from cry_experiments.training.pool import open_pool
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study, join_study
@@ -39,6 +39,8 @@ def _identity(experiment: Experiment) -> dict[str, str]:
         "folds": f"{len(folds.numbers)} by {folds.kind} with the fingerprint {folds.fingerprint}",
         "features": str(corpus.spec.features),
         "level": corpus.spec.level,
+        "augment": experiment.augmentation.spelling,
+        "noise": str(experiment.augmentation.noise),
         "seed": str(experiment.config.seed),
     }
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from cry_experiments.config import Config
+from cry_experiments.config import OF_THE_WINNER, Config
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.intervals import corrected_interval
@@ -14,8 +14,7 @@ from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
 from cry_experiments.tracking.history import past_run
-from cry_experiments.tracking.runs import Run
-from cry_experiments.tracking.trials import SWEEP_TAG
+from cry_experiments.tracking.runs import SWEEP_TAG, Run
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study
 from cry_experiments.workflows.experiment import Experiment, from_scratch, model_of
@@ -25,9 +24,6 @@ from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
 
 DEFAULT_TRIALS = 30
-
-_OF_THE_WINNER = ("positive", "sensitivity", "specificity", "prevalence", "confounds", "permutations")
-"""Options that change the winner's run, and no trial."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class Sweep(Result):
     metrics: dict[str, float]
     best_settings: dict[str, Any]
     """Those that were searched, with `auto` as the number that it stood for."""
-    best_trial: int
+    best_trial: int | None
     sentence: str = field(repr=False)
 
     def summary(self) -> Summary:
@@ -60,9 +56,9 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
         " ", "-"
     )
     with open_study(name, search, config) as opened:
-        experiment = Experiment.of(
-            config.model_copy(update={"level": config.level or opened.identity.get("level")}), model
-        )
+        as_it_began = {name: getattr(config, name) or opened.identity.get(name) for name in ("level", "augment")}
+        experiment = Experiment.of(config.model_copy(update=as_it_began), model)
+        experiment.stress_test()  # so that a mistake in its options is met before the trials
         with parent_run(opened, experiment, config.experiment) as parent:
             run_trials(opened, parent, experiment, total, timeout)
             with opened.turn():  # the first worker refits the winner, and the others find it
@@ -104,7 +100,7 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     return Sweep(parent.id, winner.id, study.name, len(history), verdict, metrics, settings, best.number, sentence)
 
 
-def _winning_line(number: int, trials: int, settings: dict[str, Any]) -> str:
+def _winning_line(number: int | None, trials: int, settings: dict[str, Any]) -> str:
     texts = (
         f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
     )
@@ -114,7 +110,9 @@ def _winning_line(number: int, trials: int, settings: dict[str, Any]) -> str:
 def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial, optimism: float) -> str:
     """The winner's run id. A study with no new trials or options keeps its winner."""
     earlier = study.get_attribute("winner")
-    options = {name: value for name, value in experiment.config.options().items() if name in _OF_THE_WINNER}
+    options = {
+        name: value for name, value in experiment.config.options().items() if name in (*OF_THE_WINNER, "confounds")
+    }
     unchanged = earlier and (earlier["trials"], earlier.get("options", {})) == (len(study.finished), options)
     if unchanged and past_run(earlier["run_id"]).status == "FINISHED":
         return earlier["run_id"]

@@ -28,6 +28,7 @@ from cry_experiments.tracking.results import (
     log_config,
     log_progress,
     log_report,
+    log_resolved,
     log_selection,
     log_skipped,
 )
@@ -112,6 +113,7 @@ def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, opt
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(experiment, trained)
     if experiment.config.permutations and "cv" in report.assessment.parts:
         extras["cv_permutation_p_value"] = _permutation_test(run, experiment, report, experiment.config.permutations)
+    log_resolved(run, trained.final.resolved_settings)
     log_class_weights(run, trained.final.class_weights)
     if experiment.model.select != "none":
         log_selection(run, trained.final, corpus.feature_names)

@@ -186,7 +186,7 @@ def test_mlflows_own_page_draws_the_loss_curves(page, ui):
     query = f"runs={as_list(runs)}&experiments={as_list('1')}&plot_metric_keys={as_list(['train_loss'])}"
     page.goto(f"/#/metric?metric=%22train_loss%22&{query}")
     curves = "lines => lines.filter(line => line.getAttribute('d').split('L').length > 5).length"
-    wait_until(lambda: page.locator("path.js-line").evaluate_all(curves) >= 2, 20)
+    wait_until(lambda: page.locator("path.js-line").evaluate_all(curves) >= 3, 20)
 
 
 def test_previews_name_the_clips_and_print_no_error(page, ui):

@@ -20,8 +20,10 @@ import cry_experiments as cry
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE
 from feature_store.errors import InputError
 from feature_store.extractors import _encoder, load_extractor
+from feature_store.feature_set import FeatureSet
 from feature_store.pretrained import find_pretrained
 from tests.models.test_frames import assert_registered_models_agree_with_their_stored_features
+from tests.support import load_corpus
 
 FAMILIES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM"}
 LARGE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
@@ -124,6 +126,20 @@ def test_whisper_keeps_the_key_and_the_names_that_stores_have(tiny_whisper, tmp_
     whisper, revision = load_extractor(f"whisper:{folder}"), find_pretrained(str(tiny_whisper)).revision
     assert whisper.settings == {"revision": revision, "pooling": "mean,deviation", "sample_rate": 16000}
     assert whisper.feature_names()[7:9] == ["whisper0_mean7", "whisper0_deviation0"]
+
+
+def test_two_encoders_of_one_architecture_combine_and_one_is_not_taken_twice(cries, tmp_path):
+    one = f"hubert:{save_tiny_encoder(tmp_path / 'one', 'hubert')}"
+    other = f"hubert:{save_tiny_encoder(tmp_path / 'other', 'hubert', **LARGE)}"
+    for path in sorted(cries.rglob("*.wav"))[::30]:
+        (tmp_path / "few" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "few" / path.parent.name)
+    both, *alone = (load_corpus(tmp_path / "few", features=own) for own in (f"{one},{other}", one, other))
+    np.testing.assert_array_equal(both.features, np.hstack([corpus.features for corpus in alone]))
+    assert list(both.feature_names[::48]) == ["hubert.hubert0_mean0", "hubert-2.hubert0_mean0"]
+    assert list(both.spec.feature_set.settings) == ["hubert", "hubert-2"]
+    with pytest.raises(InputError, match="once"):
+        FeatureSet.parse(f"{one},{load_extractor(one).spelling}")
 
 
 def test_another_architecture_is_named_with_the_spelling_that_takes_it(tmp_path):
