@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui stack test lint bench
+.PHONY: run ui app stack test lint bench
 
 # MLflow alone would choose an old mlruns/ and refuse it, and can't open a store whose making was interrupted.
 run: export MLFLOW_TRACKING_URI ?= sqlite:///$(CURDIR)/mlflow.db
@@ -18,10 +18,13 @@ run: $(INSTALLED)
 ui: $(INSTALLED)
 	.venv/bin/cry ui
 
+app: $(INSTALLED)
+	.venv/bin/cry app $(MODEL) $(ARGS)
+
 stack:
 	$(PYTHON) stack/write_env.py
 	chmod a+r stack/databases.sql
-	$(COMPOSE) up --build --detach --wait postgres mlflow dashboard
+	$(COMPOSE) up --build --detach --wait postgres mlflow dashboard app
 	$(if $(WORKERS),$(COMPOSE) up --build --detach --scale worker=$(WORKERS) worker)
 	@echo "For a client: source client.env"
 

@@ -14,6 +14,7 @@ dependencies:
       - huggingface-hub==2.8.0
       - jinja2==3.1.6
       - joblib==1.6.0
+      - markdown-it-py==4.4.0
       - matplotlib==3.11.2
       - mlflow==3.19.0
       - numpy==2.4.6
@@ -36,7 +37,9 @@ dependencies:
       - scipy==1.17.1
       - skops==0.16.0
       - sqlalchemy==2.1.10
+      - starlette==1.11.2
       - threadpoolctl==3.8.0
       - torch==2.13.0
       - transformers==5.27.1
       - typer==0.31.1
+      - uvicorn==0.58.0

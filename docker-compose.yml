@@ -89,6 +89,24 @@ services:
       <<: *patience
       test: [CMD, python, -c, "import requests; requests.get('http://dashboard:8080/api/studies', timeout=8).json()['study_summaries']"]
 
+  app:
+    <<: *project
+    command: [cry, app, "${CRY_APP_MODEL:-models:/cry-classifier@champion}", --follow, --host=0.0.0.0, --port=8000]
+    environment:
+      CRY_APP_PASSWORD: ${CRY_APP_PASSWORD:?run make stack}
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      MLFLOW_TRACKING_USERNAME: admin
+      MLFLOW_TRACKING_PASSWORD: ${MLFLOW_ADMIN_PASSWORD:?run make stack}
+      HF_HOME: /srv/cry/huggingface
+    volumes: ["cry:/srv/cry"]
+    # Uploads are held here while they are answered, and so reach no disk.
+    tmpfs: [/tmp]
+    ports: ["${CRY_BIND:-127.0.0.1}:${CRY_APP_PORT:-8000}:8000"]
+    depends_on: {mlflow: {condition: service_healthy}}
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, "import os, requests; requests.get('http://app:8000/about', auth=('cry', os.environ['CRY_APP_PASSWORD']), timeout=8).raise_for_status()"]
+
   worker:
     <<: *project
     command: cry sweep ${CRY_SWEEP:-tabnet --data /data} --jobs 1

@@ -1,12 +1,14 @@
 """Classify why a newborn cries, with scores that hold on unseen infants."""
 
 from cry_experiments.api import (
+    app,
     audit,
     baselines,
     compare,
     curve,
     estimator,
     evaluate,
+    export,
     extract,
     load,
     pairwise,
@@ -27,12 +29,14 @@ from cry_experiments.api import (
 from cry_experiments.progress import show_progress
 
 __all__ = [
+    "app",
     "audit",
     "baselines",
     "compare",
     "curve",
     "estimator",
     "evaluate",
+    "export",
     "extract",
     "load",
     "pairwise",

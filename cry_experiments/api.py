@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cry_experiments.workflows.compare import Comparison
     from cry_experiments.workflows.curve import LearningCurve
     from cry_experiments.workflows.evaluate import Evaluation
+    from cry_experiments.workflows.export import ExportedModel
     from cry_experiments.workflows.extract import Extraction
     from cry_experiments.workflows.pairwise import PairwiseScores
     from cry_experiments.workflows.predict import Predictions
@@ -245,7 +246,7 @@ def register(
 
 @_command
 def predict(
-    model_uri: str,
+    model_uri: str | Path,
     *paths: Union[Paths, "pd.DataFrame"],
     segment: Segment = None,
     window: float | None = None,
@@ -266,9 +267,30 @@ def predict(
 
     Recordings are cut as the model's were, unless `segment`, or `window` and `hop`, say otherwise.
     """
-    return _workflow("predict").predict(
-        model_uri, _paths(paths), _config(locals()), any_sound=any_sound, cries=cries, out=out, by_subject=by_subject
-    )
+    options = {"any_sound": any_sound, "cries": cries, "out": out, "by_subject": by_subject}
+    return _workflow("predict").predict(str(model_uri), _paths(paths), _config(locals()), **options)
+
+
+@_command
+def app(
+    source: str | Path = "models:/cry-classifier@champion",
+    *,
+    data: Data = None,
+    host: str | None = None,
+    port: int | None = None,
+    follow: bool = False,
+) -> int:
+    """Serve a page to drop a cry into or, for a run, to listen to its errors.
+
+    `data` is for a run whose corpus has moved.
+    """
+    return _workflow("app").app(str(source), data, host, port, follow)
+
+
+@_command
+def export(model_uri: str | Path, folder: str | Path) -> "ExportedModel":
+    """Write a folder to hand over: the model, its card, and the program that opens them."""
+    return _workflow("export").export(str(model_uri), folder)
 
 
 @_command

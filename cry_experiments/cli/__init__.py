@@ -25,6 +25,7 @@ _FLAGS = (
     "--any-sound",
     "--cries",
     "--by-subject",
+    "--follow",
 )
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full|not enough space on the disk")
 

@@ -16,11 +16,10 @@ from cry_experiments.progress import warn
 from cry_experiments.reports.crying import crying_summary
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import clock, spreadsheet_csv
-from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.folders import empty_folder, file_stems
 from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.stored_models import name_any_launcher, open_pipeline
 from cry_experiments.workflows.workers import workers_for
 
 
@@ -122,9 +121,9 @@ def predict(
     out: str | Path | None,
     by_subject: bool,
 ) -> Predictions:
-    name_launcher("predict")
+    name_any_launcher("predict")
     folder = empty_folder(out) if out else None
-    pipeline = load_pipeline(model_uri).with_detector(asked_detector(config))
+    pipeline = open_pipeline(model_uri).with_detector(asked_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)

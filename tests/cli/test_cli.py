@@ -75,6 +75,7 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
         "compare": {},
         "register": {"force": "true"},
         "predict": clip,
+        "export": {"folder": "exported"},
         "segment": clip,
         "evaluate": {"data": others, "jobs": 1},
         "curve": corpus | {"folds": 1},

@@ -1,0 +1,49 @@
+// Small helpers. Names and labels reach the page only through `element`, and so stay text.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+export function button(className, text, onclick) {
+  return Object.assign(element("button", className, text), { type: "button", onclick });
+}
+
+export function say(id, text) {
+  Object.assign(byId(id), { textContent: text ?? "", hidden: !text });
+}
+
+export function clock(seconds) {
+  const whole = Math.round(seconds);
+  return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
+}
+
+export const percent = (share) => `${Math.round(100 * share)}%`;
+
+// A list that draws its items a few at a time.
+export function paged(items, draw, size) {
+  const list = element("div", "list");
+  let shown = 0;
+  const more = button("more", "", () => {
+    more.before(...items.slice(shown, shown + size).map((item, place) => draw(item, shown + place)));
+    shown += size;
+    more.textContent = `Show more (${items.length - shown} left)`;
+    more.hidden = shown >= items.length;
+  });
+  list.append(more);
+  more.onclick();
+  return list;
+}
+
+// Gives the response, or throws an error whose message can be shown.
+export async function ask(address, type, body) {
+  const options = type ? { method: "POST", headers: { "Content-Type": type }, body } : {};
+  const response = await fetch(new URL(address, location.origin + location.pathname), options).catch(() => {
+    throw new Error("The program behind this page doesn't answer, or the file can't be read. Is `cry app` running?");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response;
+}

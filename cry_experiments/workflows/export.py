@@ -1,0 +1,42 @@
+"""`cry export`: a folder to hand over, which opens with no tracking store."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cry_experiments.evaluation.assessment import Verdict
+from cry_experiments.reports.terminal import Summary
+from cry_experiments.web.handover import write_folder
+from cry_experiments.web.wording import Wording
+from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.stored_models import name_any_launcher, open_card, open_pipeline
+from feature_store.errors import InputError
+
+
+@dataclass(frozen=True)
+class ExportedModel(Result):
+    folder: Path
+    verdict: Verdict | None
+    warnings: list[str]
+    takes_audio: bool = field(repr=False)
+
+    def summary(self) -> Summary:
+        yield from self.warnings
+        yield f"{self.folder} has the model, its card and the program. Its README.txt says how to open it elsewhere."
+        yield f"Next: cry app {self.folder}" if self.takes_audio else f"Next: cry predict {self.folder} TABLE"
+
+
+def export(model_uri: str, target: str | Path) -> ExportedModel:
+    name_any_launcher("export")
+    folder = Path(target).expanduser().absolute()
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty. Export to a new folder.")
+    if file := next(filter(Path.is_file, folder.parents), None):
+        raise InputError(f"{file} is a file. Export to a new folder.")
+    pipeline, card = open_pipeline(model_uri), open_card(model_uri)
+    try:
+        write_folder(pipeline, card, folder)
+    except BaseException:  # half a folder would be handed over, or stand in the way of the next try
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return ExportedModel(folder, card.verdict, Wording(pipeline, card).warnings, pipeline.spec.takes_audio)

@@ -1,0 +1,38 @@
+"""Opens a model by its URI or from a folder. A folder needs no tracking store, so MLflow is imported only for a URI."""
+
+import os
+import re
+from pathlib import Path
+
+from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.web.card import Card
+from cry_experiments.web.handover import card_in, pipeline_in
+
+
+def is_uri(source: str) -> bool:
+    """A single letter before the colon is a drive."""
+    return bool(re.match(r"[a-z][\w+.-]+:/", source))
+
+
+def open_pipeline(source: str) -> Pipeline:
+    if not is_uri(source):
+        return pipeline_in(Path(source).expanduser())
+    from cry_experiments.tracking.models import load_pipeline
+
+    return load_pipeline(source)
+
+
+def open_card(source: str) -> Card:
+    if not is_uri(source):
+        return card_in(Path(source).expanduser())
+    from cry_experiments.tracking.cards import card_of
+
+    return card_of(source)
+
+
+def name_any_launcher(command: str) -> None:
+    """Names the run that `mlflow run` has made, if that started the command."""
+    if "MLFLOW_RUN_ID" in os.environ:
+        from cry_experiments.tracking.runs import name_launcher
+
+        name_launcher(command)
