@@ -31,7 +31,7 @@ def write_env(folder):
 class Stack:
     def __init__(self, folder, exits, variables):
         self.folder, self._exits = folder, exits
-        self.ports = {"5432": free_port(), "5000": free_port(), "8080": free_port()}
+        self.ports = {port: free_port() for port in ("5432", "5000", "8080", "8000")}
         (folder / ".env").write_text(f"CRY_POSTGRES_PORT={self.ports['5432']}\nCRY_MLFLOW_PORT={self.ports['5000']}\n")
         self.passwords = [value for name, value in write_env(folder).items() if re.search("PASSWORD|SECRET", name)]
         self.services = json.loads(compose_config(folder, **variables).stdout)["services"]
@@ -44,8 +44,10 @@ class Stack:
 
     def _here(self, text):
         """A container's host names, ports and folders become this machine's."""
-        text = re.sub(r"(?<=//)(mlflow|dashboard)(?=:)|(?:(?<=@)|(?<=-h )|^)postgres\b|0\.0\.0\.0", "127.0.0.1", text)
-        text = re.sub(r"(?<![^:=])(5432|5000|8080)\b", lambda port: str(self.ports[port[0]]), text)
+        text = re.sub(
+            r"(?<=//)(mlflow|dashboard|app)(?=:)|(?:(?<=@)|(?<=-h )|^)postgres\b|0\.0\.0\.0", "127.0.0.1", text
+        )
+        text = re.sub(r"(?<![^:=])(5432|5000|8080|8000)\b", lambda port: str(self.ports[port[0]]), text)
         return text.replace("$$", "$").replace("/app/", f"{ROOT}/").replace("/srv/", f"{self.folder}/")
 
     def environment(self, service):

@@ -1,6 +1,7 @@
 """The card of a stored model: its registered version's, or else one that is made from its run."""
 
 import math
+import re
 from typing import cast
 
 from mlflow.entities.model_registry import ModelVersion
@@ -16,6 +17,8 @@ from cry_experiments.web.card import Card
 from feature_store.errors import InputError
 
 _MISSING = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+_USAGE = re.compile(r"^### How to call it\n.*?(?=^### |\Z)", re.MULTILINE | re.DOTALL)
+"""It names URIs of a tracking store, which the reader of the page or of an exported folder doesn't have."""
 
 
 def aliased_version(name: str, alias: str) -> int | None:
@@ -30,9 +33,9 @@ def aliased_version(name: str, alias: str) -> int | None:
 
 def card_of(uri: str) -> Card:
     """Takes the URI of a model that opens. Without its run, nothing is known."""
-    client = connect()
+    client, of_run = connect(), re.match(r"runs:/+(\w+)/", uri)
     try:
-        run = PastRun(client, client.get_run(Model.load(uri).run_id or ""))
+        run = PastRun(client, client.get_run(of_run[1] if of_run else Model.load(uri).run_id or ""))
     except MlflowException as error:
         if error.error_code in _MISSING:
             return Card()
@@ -51,7 +54,7 @@ def card_of(uri: str) -> Card:
         assessment = run.assessment(optimism)
         verdict, text = assessment.verdict, model_card(assessment, run.tags, run.params, candidates)
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
-    return Card(title, verdict, text, run.params.get("label", "label"), error_size)
+    return Card(title, verdict, _USAGE.sub("", text or ""), run.params.get("label", "label"), error_size)
 
 
 def _version(run: PastRun, uri: str) -> ModelVersion | None:

@@ -63,8 +63,9 @@ _WEIGHTS = "Pretrained weights that its features need are not in this folder. Th
 def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
     """Even salted, the digest of a short id can be guessed, so the subjects are left out."""
     save_pipeline(replace(pipeline, provenance=replace(pipeline.provenance, subjects=[""])), folder / _PIPELINE)
+    unwanted = shutil.ignore_patterns("__pycache__", "*.sha256")  # a named corpus's checksums list its clips
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, folder / _PROGRAM / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / _PROGRAM / name, ignore=unwanted)
     shutil.copy(ROOT / "cry_experiments" / "__main__.py", folder / _PROGRAM)
     spec, wording = pipeline.spec, Wording(pipeline, card)
     extracting = spec.feature_set.requirements if spec.takes_audio else []

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import logging
 import os
 import socket
 import threading
@@ -61,6 +62,7 @@ def serve(site: Site, listening: socket.socket) -> None:
 
     login = f" Log in as {USER}, with {PASSWORD}." if password else ""
     address = f"http://{_LOOPBACK if ipaddress.ip_address(host).is_unspecified else host}:{port}"
+    shown = bool(logging.getLogger("cry_experiments").handlers)
     show_progress(False)  # or each upload would leave its bars in the terminal
     threading.Thread(target=run, daemon=True).start()  # a notebook's own thread has an event loop already
     with suppress(KeyboardInterrupt):
@@ -69,3 +71,4 @@ def serve(site: Site, listening: socket.socket) -> None:
             pass
     server.should_exit = True
     ended.wait()
+    show_progress(shown)

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,13 @@ from cry_experiments.scratch import scratch_folder
 from cry_experiments.web.card import Card
 from cry_experiments.web.sound import Heard
 from cry_experiments.web.wording import Wording, of_episodes, unusable
-from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, declared_seconds, decode
+from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.runtime.files import fingerprint
 from feature_store.store import FeatureStore
 
 _NAME = "the recording"
+_TRAINED_ON = "The model learnt from this very recording, so a right answer here is no test of it."
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
 
 
@@ -70,12 +71,14 @@ class PageModel:
             try:
                 if declared_seconds(upload) > MAX_SECONDS:  # a browser's recording says so only in its packets
                     raise UnusableAudioError(f"too long: the limit is {MAX_SECONDS // 60} minutes")
-                samples = decode(upload)
+                samples = (stream := Stream(upload, longest=MAX_SECONDS)).whole()
             except UnusableAudioError as reason:
                 return Heard({"statement": asdict(unusable(str(reason)))})
             answers = self._predict(upload)
             crying = answers.crying.get(_NAME)
             cries = crying.cries if crying else self.pipeline.spec.cry_finder.find([samples]).tolist()
+            if any(known.startswith(stream.digest) for known in self.pipeline.provenance.audio):
+                answers = replace(answers, notes=[*answers.notes, _TRAINED_ON])
             return Heard(self._facts(answers), samples, cries)
 
     def _predict(self, path: Path, any_sound: bool = False) -> Answers:

@@ -60,7 +60,7 @@ class Wording:
         """What it can answer at all."""
         task = self.pipeline.predictor.task
         parts = [
-            f"It chooses among {some(task.classes, 12)}, and knows no other answer."
+            f"It knows only these answers: {some(task.classes, 12)}."
             if task.classes
             else f"It estimates a number: {self.card.target}."
         ]

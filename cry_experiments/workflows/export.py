@@ -28,7 +28,7 @@ class ExportedModel(Result):
 
 def export(model_uri: str, target: str | Path) -> ExportedModel:
     name_any_launcher("export")
-    folder = Path(target).expanduser().absolute()
+    folder = Path(target).expanduser().resolve()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not empty. Export to a new folder.")
     if file := next(filter(Path.is_file, folder.parents), None):

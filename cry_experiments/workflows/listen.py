@@ -34,7 +34,8 @@ def site_of_run(run_id: str, data: Any) -> Site:
     if "cry.model_id" in run.tags:
         model = PageModel(load_pipeline(uri := f"models:/{run.model_id}"), card_of(uri))
     # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
-    spec = replace(model.pipeline.spec, segmentation=config.segmentation) if model else spec_of(config, "mfcc")
+    spec = model.pipeline.spec if model else replace(spec_of(config), features="mfcc")
+    spec = replace(spec, segmentation=config.segmentation)
     try:
         corpus = load_corpus(config, spec, feature_store(workers_for(config)))
     except InputError as error:

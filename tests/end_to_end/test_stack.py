@@ -19,6 +19,7 @@ from cry_experiments.tuning import locks
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from feature_store.audio import find_audio
+from tests.pages import OCTETS, parts_of
 from tests.stack import Stack, compose_config, running_stack, write_env
 from tests.support import CRY, ROOT, run_cry, runs_in, wait_until
 
@@ -64,7 +65,8 @@ def test_a_corpus_named_without_a_slash_is_a_folder_not_a_volume(tmp_path):
 
 @pytest.fixture(scope="module")
 def stack(cries):
-    with running_stack(CRY_SWEEP=f"linear_svc --data {cries} --folds 3 --trials {TRIALS} --study lab") as stack:
+    sweep = f"linear_svc --data {cries} --folds 3 --trials {TRIALS} --study lab"
+    with running_stack(CRY_SWEEP=sweep, CRY_APP_MODEL="models:/on-the-ward@champion") as stack:
         yield stack
 
 
@@ -107,6 +109,32 @@ def test_a_lab_trains_sweeps_from_four_workers_of_which_one_dies_registers_and_p
     files = [*stack.folder.glob("*.log"), *(path for path in (stack.folder / "artifacts").rglob("*") if path.is_file())]
     records = b"".join([*(path.read_bytes() for path in files), str([runs, said, study.user_attrs]).encode()])
     assert not [password for password in stack.passwords if password.encode() in records]
+
+
+@pytest.mark.slow
+def test_the_page_wants_a_login_waits_for_a_champion_and_follows_it(stack, cries):
+    address, login = f"http://127.0.0.1:{stack.ports['8000']}", ("cry", stack.environment("app")["CRY_APP_PASSWORD"])
+    upload = {"data": find_audio(cries / "pain")[0].read_bytes(), "headers": OCTETS, "timeout": 60}
+
+    def about():
+        return requests.get(f"{address}/about", auth=login, timeout=60).json()
+
+    assert not stack.healthy("app")
+    service = stack.start("app")
+    wait_until(lambda: stack.healthy("app"))
+    assert requests.get(address, timeout=9).status_code == 401
+    assert requests.post(f"{address}/answer", **upload).status_code == 401
+    assert (about()["model"], "no champion of on-the-ward yet" in about()["notice"]) == (None, True)
+
+    training = ("train", "linear_svc", "--data", cries, "--folds=2", "--jobs=1", "--experiment=page")
+    for version, features in enumerate(("mfcc", "egemaps"), 1):
+        run = json.loads(as_client(stack, *training, "--features", features, "--json").stdout)["run_id"]
+        assert as_client(stack, "register", run, "--name=on-the-ward", "--force").returncode == 0
+        assert about()["model"]["title"].startswith(f"on-the-ward, version {version}")
+    assert parts_of(requests.post(f"{address}/answer", auth=login, **upload))["facts"]["statement"]["answer"] == "pain"
+    service.terminate()
+    assert service.wait(30) == 0
+    assert login[1] not in (stack.folder / "app.log").read_text()
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ export function showAsking(latest, refreshAbout) {
   [about, refresh] = [latest, refreshAbout];
   byId("invitation").textContent = about.model.of_cries ? "Drop a cry here, or record one" : "Drop a recording here";
   byId("limits").textContent =
-    `Any audio or video, up to ${about.max_seconds / 60} minutes and ${about.max_bytes / 1e6} MB. Nothing is kept.`;
+    `Any audio or video, up to ${about.max_seconds / 60} minutes and ${about.max_bytes / 1e6}\u00a0MB. Nothing is kept.`;
 }
 
 async function answerTo(file) {

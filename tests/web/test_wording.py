@@ -1,0 +1,72 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.task import Classification, Regression
+from cry_experiments.pipeline.answers import described
+from cry_experiments.pipeline.storage import read_pipeline
+from cry_experiments.web.card import Card
+from cry_experiments.web.uploads import card_html
+from cry_experiments.web.wording import Wording
+from tests.support import ROOT
+
+# Of 1,000 clips, 900 are of hunger. Each class's answers are parted at a probability of 0.8.
+COUNTS = Reliability([[0.8], [0.8]], [[[270, 30], [540, 10]], [[54, 6], [36, 54]]])
+TASK = Classification(("hunger", "pain"), reliability=COUNTS)
+
+
+def wording(task, verdict="above_chance", synthetic=False, **card):
+    pipeline = read_pipeline(ROOT / "tests" / "released" / "0.2.0" / "linear_svc")
+    predictor, provenance = replace(pipeline.predictor, task=task), replace(pipeline.provenance, synthetic=synthetic)
+    return Wording(replace(pipeline, predictor=predictor, provenance=provenance), Card(verdict=verdict, **card))
+
+
+def statement(p_pain, task=TASK, **options):
+    answer = task.answers(np.log([[1 - p_pain, p_pain]])).to_dict("records")[0]
+    return wording(task, **options).of(described(answer))
+
+
+@pytest.mark.parametrize(
+    ("p_pain", "answer", "right"),
+    [(0.1, "hunger", 540 / 550), (0.3, "unsure", 0.9), (0.7, "unsure", 0.1), (0.9, "pain", 0.6)],
+)
+def test_an_answer_must_beat_its_class_share_so_90_percent_can_be_unsure_and_60_sure(p_pain, answer, right):
+    said = statement(p_pain)
+    assert (said.answer, said.how_often_right) == (answer, pytest.approx(right))
+    assert f"({right:.0%})" in said.detail
+
+
+def test_a_few_lucky_answers_or_none_are_unsure():
+    task = replace(TASK, reliability=Reliability([[], [0.8]], [[[20, 17]], [[0, 0], [0, 3]]]))
+    assert [statement(p_pain, task).kind for p_pain in (0.7, 0.9)] == ["unsure", "unsure"]
+
+
+def test_a_screening_answer_that_is_mostly_wrong_is_given_and_says_may():
+    task = Classification(TASK.classes, "pain", 0.2, Reliability([[], []], [[[700, 10]], [[200, 90]]]))
+    assert statement(0.3, task).headline == "This may be pain"
+    assert "pain from a probability of 0.20" in wording(task).scope
+
+
+@pytest.mark.parametrize("verdict", ["chance", "confounded", "unverified", "leaky", None])
+def test_a_model_that_is_not_above_chance_warns_and_vouches_for_no_answer(verdict):
+    said = statement(0.9, verdict=verdict)
+    assert (said.kind, said.how_often_right) == ("unsure" if verdict == "chance" else "doubtful", None)
+    assert (len(wording(TASK, verdict).warnings), wording(TASK).warnings) == (1, [])
+
+
+def test_a_model_of_synthetic_cries_warns_whatever_its_verdict():
+    assert "synthetic" in wording(TASK, synthetic=True).warnings[0]
+    assert statement(0.9, synthetic=True).kind == "doubtful"
+
+
+def test_a_number_comes_with_its_usual_error():
+    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).of(described({"label": 4.5}))
+    assert (said.headline, "off by 1.25" in said.detail) == ("nips is about 4.5", True)
+    assert wording(Regression(3), "chance").of(described({"label": 4.5})).kind == "unsure"
+
+
+def test_a_card_has_no_markup_of_its_own_no_link_and_no_image():
+    html = card_html(Card(text="### Data\n<b>ward</b> [a](b) ![c](d)"))
+    assert html == "<h3>Data</h3>\n<p>&lt;b&gt;ward&lt;/b&gt; [a](b) ![c](d)</p>\n"
