@@ -65,7 +65,7 @@ class _Follower:
         if version is None:
             site.model, self._version = None, None
             site.notice = (
-                f"There is no {self._alias} of {self._name} yet. It appears here once `cry register` makes one."
+                f"There is no {self._alias} of {self._name} yet. The page changes as soon as one is registered."
             )
         elif version != self._version:
             try:

@@ -42,7 +42,7 @@ export function paged(items, draw, size) {
 export async function ask(address, type, body) {
   const options = type ? { method: "POST", headers: { "Content-Type": type }, body } : {};
   const response = await fetch(new URL(address, location.origin + location.pathname), options).catch(() => {
-    throw new Error("The program behind this page doesn't answer, or the file can't be read. Is `cry app` running?");
+    throw new Error("The program behind this page doesn't answer, or the file can't be read. Is it still running?");
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
