@@ -15,15 +15,17 @@ from markdown_it import MarkdownIt
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.data.stored import stored
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.scratch import scratch_folder
 from cry_experiments.web.card import Card
 from cry_experiments.web.sound import Heard
 from cry_experiments.web.wording import Wording, of_episodes, unusable
-from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Stream, declared_seconds
+from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.runtime.files import fingerprint
+from feature_store.segmenters import EVERYWHERE
 from feature_store.store import FeatureStore
 
 _NAME = "the recording"
@@ -74,16 +76,17 @@ class PageModel:
                 samples = (stream := Stream(upload, longest=MAX_SECONDS)).whole()
             except UnusableAudioError as reason:
                 return Heard({"statement": asdict(unusable(str(reason)))})
-            answers = self._predict(upload)
-            crying = answers.crying.get(_NAME)
-            cries = crying.cries if crying else self.pipeline.spec.cry_finder.find([samples]).tolist()
+            answers, cries = self._predict(upload)
             if any(known.startswith(stream.digest) for known in self.pipeline.provenance.audio):
                 answers = replace(answers, notes=[*answers.notes, _TRAINED_ON])
             return Heard(self._facts(answers), samples, cries)
 
-    def _predict(self, path: Path, any_sound: bool = False) -> Answers:
-        manifest = Manifest(pd.DataFrame({"clip": [_NAME], "path": [path]}))
-        return self.pipeline.predict(manifest, FeatureStore(path.with_name("features")), any_sound=any_sound)
+    def _predict(self, path: Path, any_sound: bool = False) -> tuple[Answers, list[Span]]:
+        """Also gives the cries, which a model of cries has put in the store by then."""
+        clips, store = pd.DataFrame({"clip": [_NAME], "path": [path]}), FeatureStore(path.with_name("features"))
+        answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound)
+        found = stored(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
+        return answers, [span for own in found.values for span in finder.segments(own, EVERYWHERE)]
 
     def _facts(self, answers: Answers) -> dict[str, Any]:
         wording, whole = Wording(self.pipeline, self.card), described(answers.table.to_dict("records")[0])
