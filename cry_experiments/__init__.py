@@ -3,9 +3,11 @@
 from cry_experiments.api import (
     app,
     audit,
+    auto,
     baselines,
     compare,
     curve,
+    ensemble,
     estimator,
     evaluate,
     export,
@@ -31,9 +33,11 @@ from cry_experiments.progress import show_progress
 __all__ = [
     "app",
     "audit",
+    "auto",
     "baselines",
     "compare",
     "curve",
+    "ensemble",
     "estimator",
     "evaluate",
     "export",

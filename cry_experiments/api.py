@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cry_experiments.config import Config
     from cry_experiments.training.estimator import Classifier, Dataset
     from cry_experiments.workflows.audit import Audit
+    from cry_experiments.workflows.auto import Auto
     from cry_experiments.workflows.compare import Comparison
     from cry_experiments.workflows.curve import LearningCurve
     from cry_experiments.workflows.evaluate import Evaluation
@@ -81,6 +82,10 @@ def _config(arguments: dict[str, Any]) -> "Config":
     )
 
 
+def _run_ids(words: Iterable[str]) -> list[str]:
+    return " ".join(words).replace(",", " ").split()
+
+
 def _paths(arguments: Iterable[Any]) -> list[Any]:
     """Gives one list of the paths, however they were grouped. A DataFrame stays as it is."""
     listed = [
@@ -107,6 +112,8 @@ def train(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
@@ -118,6 +125,8 @@ def train(
     specificity: float | None = None,
     prevalence: float | None = None,
     permutations: int | None = None,
+    stress: bool = False,
+    stress_noise: str | Path | None = None,
     select: str | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -156,6 +165,8 @@ def sweep(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
@@ -167,6 +178,8 @@ def sweep(
     specificity: float | None = None,
     prevalence: float | None = None,
     permutations: int | None = None,
+    stress: bool = False,
+    stress_noise: str | Path | None = None,
     select: str | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -201,6 +214,8 @@ def baselines(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
@@ -212,6 +227,8 @@ def baselines(
     specificity: float | None = None,
     prevalence: float | None = None,
     permutations: int | None = None,
+    stress: bool = False,
+    stress_noise: str | Path | None = None,
     select: str | None = None,
     settings: Settings = None,
     seed: int | None = None,
@@ -228,12 +245,74 @@ def baselines(
 
 
 @_command
+def auto(
+    *,
+    minutes: float = 20,
+    data: Data = None,
+    label: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
+    label_pattern: str | None = None,
+    subject_pattern: str | None = None,
+    classes: Names = None,
+    confounds: Names = None,
+    segment: Segment = None,
+    window: float | None = None,
+    hop: float | None = None,
+    tier: str | None = None,
+    detector: str | Path | None = None,
+    features: Features = None,
+    level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
+    use_columns: Names = None,
+    ignore_columns: Names = None,
+    split: Split = None,
+    group: str | None = None,
+    folds: int | Literal["loo"] | None = None,
+    test_size: float | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    prevalence: float | None = None,
+    stress_noise: str | Path | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    device: str | None = None,
+    experiment: str | None = None,
+) -> "Auto":
+    """Find the best model in so many minutes. The same command resumes the search.
+
+    It audits, tries features and models, tunes the promising ones, joins the best, and stress-tests the winner.
+    """
+    return _workflow("auto").auto(_config(locals()), minutes)
+
+
+@_command
+def ensemble(
+    *runs: str,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    prevalence: float | None = None,
+    stress: bool = False,
+    stress_noise: str | Path | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    device: str | None = None,
+    experiment: str | None = None,
+) -> "Training":
+    """Join runs on the same folds into one run, whose model answers with their mean."""
+    return _workflow("ensemble").ensemble(_run_ids(runs), _config(locals()))
+
+
+@_command
 def compare(*runs: str, experiment: str | None = None) -> "Comparison":
     """Rank the runs that share a corpus and folds.
 
     Without ids, those are the experiment's runs that can be compared with its latest one.
     """
-    return _workflow("compare").compare(" ".join(runs).replace(",", " ").split(), experiment)
+    return _workflow("compare").compare(_run_ids(runs), experiment)
 
 
 @_command
@@ -312,6 +391,8 @@ def evaluate(
     positive: str | None = None,
     prevalence: float | None = None,
     any_sound: bool = False,
+    stress: bool = False,
+    stress_noise: str | Path | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
     experiment: str | None = None,
@@ -404,6 +485,8 @@ def pairwise(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
@@ -443,6 +526,8 @@ def curve(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
@@ -496,6 +581,8 @@ def select(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,
@@ -534,6 +621,8 @@ def reproduce(
     detector: str | Path | None = None,
     features: Features = None,
     level: Level = None,
+    augment: Names = None,
+    noise: str | Path | None = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
     split: Split = None,

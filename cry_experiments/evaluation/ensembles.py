@@ -13,7 +13,7 @@ from cry_experiments.evaluation.task import scores_of, task_of, untuned
 from cry_experiments.splitting.folds import TEST
 
 NEAR_THE_BEST = 1.75
-"""So many times the best one's error. Models that differ and are about as good gain from a mean; a poor one drags it."""
+"""So many times the best one's error. Models that are about as good gain from their mean; a poor one drags it."""
 
 
 def fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:

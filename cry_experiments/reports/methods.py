@@ -129,8 +129,8 @@ def _features(record: RunRecord) -> Iterator[str]:
     if (augment := options.get("augment", NONE)) != NONE:
         own = ", and with recordings of our own ({what they hold})" * ("noise" in options)
         yield (
-            f"Training clips were joined by up to {COPIES_OF_A_CLIP} copies each, and {MOST_COPIES:,} in all, altered at "
-            f"random ({_listed(KINDS if augment == ALL else augment.split(','))}) with generated sounds{own}."
+            f"Training clips were joined by up to {COPIES_OF_A_CLIP} copies each, and {MOST_COPIES:,} in all, "
+            f"altered at random ({_listed(KINDS if augment == ALL else augment.split(','))}) with generated sounds{own}."
         )
         yield "No copy of a held-out clip was trained on."
 
@@ -151,7 +151,7 @@ def _model(record: RunRecord) -> Iterator[str]:
             f"{_MODELS.get(own, own)} ({own}, run {run})"
             for own, run in zip(settings["models"], settings["members"], strict=True)
         )
-        yield f"The model was the plain mean of {_listed(members)} ({{each one's methods: see `cry report` of its run}})."
+        yield f"The model was the plain mean of {_listed(members)} ({{their methods: see each run's report}})."
         if record.report.assessment.task.classes:
             yield "In each fold, a member's probabilities were first scaled by a temperature fitted on the other folds."
         return

@@ -140,7 +140,8 @@ class Run:
     def log_corpus_of(self, run_id: str) -> None:
         """Takes over the corpus and the folds of a training run."""
         other = self.client.get_run(run_id)
-        self._log_dataset(other.inputs.dataset_inputs[0].dataset, "training")
+        for own in other.inputs.dataset_inputs if other.inputs else ():
+            self._log_dataset(own.dataset, "training")
         keys = {"cry.corpus", "cry.corpus_name", "cry.synthetic", "cry.folds", "cry.clips"}
         self.set_tags({key: value for key, value in other.data.tags.items() if key in keys})
 

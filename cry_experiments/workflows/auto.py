@@ -30,7 +30,6 @@ from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
-DEFAULT_MINUTES = 20
 _KEY_TAG = "cry.auto"
 _TIME_TO_SEARCH, _TIME_TO_TRAIN, _TIME_FOR_A_STUDY = 0.75, 0.85, 0.04
 """Shares: of all the time, of the time to search, and of all the time."""

@@ -72,6 +72,8 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
         "cnn": quick | {"backbone": tiny_resnet, "image_size": 32},
         "sweep": quick | {"trials": 1},
         "select": corpus | {"folds": 1, "models": "knn", "selectors": "anova"},
+        "auto": corpus | {"folds": 2, "augment": "none", "minutes": 0.3},
+        "ensemble": {"runs": "TWO_RUNS"},
         "compare": {},
         "register": {"force": "true"},
         "predict": clip,
@@ -96,7 +98,8 @@ import sys
 from cry_experiments.cli import main
 from cry_experiments.tracking.history import trained_runs
 for sys.argv in {[words[2:] for words in commands]}:
-    sys.argv = [trained_runs(None)[0].id if word == "RUN" else word for word in sys.argv]
+    ids = [run.id for run in trained_runs(None)] if {{"RUN", "TWO_RUNS"}} & set(sys.argv) else [""]
+    sys.argv = [{{"RUN": ids[0], "TWO_RUNS": " ".join(ids[-2:])}}.get(word, word) for word in sys.argv]
     try:
         main()
     except SystemExit as end:

@@ -120,7 +120,7 @@ def test_a_stored_model_is_stressed_with_noise_that_it_has_not_heard(tones, nois
     heard, options = noise("heard", 0), {"experiment": experiment}
     run = cry.train("linear_svc", **tones | {"data": tmp_path / "here.csv"}, noise=heard, folds=2, **options)
     options |= {"data": tmp_path / "there.csv", "any_sound": True}
-    with pytest.raises(InputError, match="audio that training has too: ward.wav"):
+    with pytest.raises(InputError, match="audio that training has too: ward"):
         cry.evaluate(run.model_uri, stress_noise=heard, **options)
     assert cry.evaluate(run.model_uri, stress=True, **options).metrics["stress_uar/phone"] == 0.5
 
