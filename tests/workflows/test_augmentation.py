@@ -113,7 +113,7 @@ def test_a_stress_test_shows_what_a_model_rests_on(tones, noise, client, experim
         assert "-0.500" in text
 
 
-def test_a_stored_model_is_stressed_with_noise_that_it_has_not_heard(tones, noise, tmp_path, experiment):
+def test_a_stored_model_is_stressed_with_noise_that_it_has_not_heard(tones, noise, tmp_path, client, experiment):
     manifest = pd.read_csv(tones["data"] / "manifest.csv").assign(file=lambda own: tones["data"] / own["file"])
     for name, rows in manifest.groupby(np.where(manifest.index % 12 < 8, "here.csv", "there.csv")):
         rows.to_csv(tmp_path / name, index=False)
@@ -122,7 +122,9 @@ def test_a_stored_model_is_stressed_with_noise_that_it_has_not_heard(tones, nois
     options |= {"data": tmp_path / "there.csv", "any_sound": True}
     with pytest.raises(InputError, match="audio that training has too: ward"):
         cry.evaluate(run.model_uri, stress_noise=heard, **options)
-    assert cry.evaluate(run.model_uri, stress=True, **options).metrics["stress_uar/phone"] == 0.5
+    elsewhere = cry.evaluate(run.model_uri, stress=True, **options)
+    table = predictions_of(client, elsewhere.run_id)
+    assert elsewhere.metrics["stress_uar/phone"] == balanced_accuracy_score(table["label"], table["stress/phone"])
 
 
 def test_noise_that_is_the_corpus_or_no_audio_is_refused(tones, tmp_path):
