@@ -16,7 +16,6 @@ ACTIVATIONS = (
     lambda values: values.clip(-1, 1),
     lambda values: np.exp(-(values**2) / 2),
 )
-_LARGEST_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -46,12 +45,18 @@ class Breeder:
     rng: np.random.Generator
     chances: np.ndarray
     """Of each feature, to be drawn into a block."""
+    most_inputs: int
+
+    @property
+    def largest_block(self) -> int:
+        """A first tree has about five blocks, so the first networks range from a few inputs to the most allowed."""
+        return max(self.most_inputs // 3, 8)
 
     def grown(self, depth: int) -> Tree:
         if depth and self.rng.random() < 0.9:
             return Fork(self.rng.random() < 0.3, self.grown(depth - 1), self.grown(depth - 1))
         if self.rng.random() < 0.6:
-            return Inputs(self._drawn(self.rng.integers(1, _LARGEST_BLOCK + 1)))
+            return Inputs(self._drawn(self.rng.integers(1, self.largest_block + 1)))
         return Neuron(int(self.rng.integers(len(ACTIVATIONS))))
 
     def crossed(self, mother: Tree, father: Tree) -> Tree:

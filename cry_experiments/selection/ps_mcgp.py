@@ -18,8 +18,7 @@ from cry_experiments.splitting.group_kfold import group_holdout
 
 _JUDGING_SHARE = 0.3
 _MOST_ROWS = 1000
-_MOST_INPUTS = 30
-_NETWORKS_AT_ONCE = 16
+_NETWORKS_AT_ONCE = 8
 _OBJECTIVES = 3
 
 
@@ -74,7 +73,7 @@ class _Evolution:
         self.fitting = self._sample(rows, ~judging)
         self.judging = self._sample(rows, judging) if judging.any() else self.fitting
         ratios = fisher_ratios(self.fitting).clip(1e-9, 1e3)
-        self.breeder = Breeder(self.rng, ratios / ratios.sum())
+        self.breeder = Breeder(self.rng, ratios / ratios.sum(), min(selection.keep, len(ratios)))
 
     def __iter__(self) -> Iterator[tuple[list[Individual], np.ndarray]]:
         """Each generation, with the probabilities of the combinations that bred it."""
@@ -100,17 +99,19 @@ class _Evolution:
         return next(filter(self._allowed, attempts), mother)
 
     def _allowed(self, tree: Tree) -> bool:
-        return Wiring.of(tree).allowed(min(self.selection.keep, _MOST_INPUTS))
+        return Wiring.of(tree).allowed(self.breeder.most_inputs)
 
     def _assessed(self, trees: list[Tree]) -> list[Individual]:
-        wirings, accuracies = list(map(Wiring.of, trees)), []
+        wirings, accuracies = list(map(Wiring.of, trees)), np.zeros(len(trees))
+        # A batch is padded to its largest network, so those of like size go together.
+        by_size = sorted(range(len(trees)), key=lambda own: (len(wirings[own].layers), len(wirings[own].features)))
         for block in in_blocks(len(trees), _NETWORKS_AT_ONCE):
-            networks = Networks(wirings[block], self.classes)
+            networks = Networks([wirings[own] for own in by_size[block]], self.classes)
             weights = networks.evolve(self.fitting, self.selection.mcgp_weight_generations, self.rng)
-            accuracies += networks.accuracies(weights, self.judging).ravel().tolist()
+            accuracies[by_size[block]] = networks.accuracies(weights, self.judging).ravel()
         return [
             Individual(tree, wiring.features, self._correlation(wiring), accuracy, wiring.connections(self.classes))
-            for tree, wiring, accuracy in zip(trees, wirings, accuracies, strict=True)
+            for tree, wiring, accuracy in zip(trees, wirings, accuracies.tolist(), strict=True)
         ]
 
     def _correlation(self, wiring: Wiring) -> float:

@@ -19,6 +19,7 @@ from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, In
 from cry_experiments.selection._mcgp_weights import Networks
 from cry_experiments.selection._mcgp_wiring import Wiring
 from cry_experiments.selection.infogain import gains
+from cry_experiments.selection.ps_mcgp import _Evolution
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
 from cry_experiments.training.fitting import prepare
@@ -64,7 +65,7 @@ def test_each_filter_finds_most_of_ten_among_two_thousand(name):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_ps_mcgp_finds_half_of_ten_among_two_hundred_and_reports_its_search(seed):
     epochs = []
-    columns = kept("ps_mcgp", haystack(200, seed=seed), FitContext(seed, observer=epochs.append))
+    columns = kept("ps_mcgp", haystack(200, seed=seed), FitContext(seed, observer=epochs.append), keep=30)
     assert (columns < 10).sum() >= 5
     assert len(columns) <= 30
     search, front = (pd.DataFrame([e.metrics for e in epochs if e.stage == stage]) for stage in (GENERATIONS, FRONT))
@@ -76,11 +77,28 @@ def test_ps_mcgp_finds_half_of_ten_among_two_hundred_and_reports_its_search(seed
         assert other.correlation < one.correlation or other.connections < one.connections
 
 
+def test_ps_mcgp_keeps_many_weak_features_if_keep_allows_it():
+    rows = haystack(1000, needles=0)
+    rows.features[:, :400] += 0.2 * (rows.labels[:, None] == np.arange(400) % 3)
+    many, few = (kept("ps_mcgp", rows, keep=keep, **SMALL_BUDGET) for keep in (300, 20))
+    assert len(few) <= 20
+    assert 60 < (many < 400).sum() <= len(many) <= 300
+
+
+def test_each_network_gets_its_own_accuracy_in_whatever_order_they_come():
+    rows = haystack(12, needles=3)
+    rows.features[:, :3] += 5 * np.eye(3, dtype="f")[rows.labels]
+    evolution = _Evolution(rows, rows.groups % 3 == 0, Selection(**SMALL_BUDGET), seed=0)
+    assessed = evolution._assessed([Inputs((0, 1, 2)), Inputs((7,)), Inputs((5, 6, 8, 9))] * 6)
+    assert [each.accuracy > 0.9 for each in assessed] == [True, False, False] * 6
+
+
 def test_on_pure_noise_the_networks_of_ps_mcgp_are_judged_at_chance():
     epochs = []
     for seed in range(10):
         rows = haystack(6373, needles=0, rows=150, seed=seed)
-        kept("ps_mcgp", rows, FitContext(seed, observer=epochs.append), mcgp_generations=1, mcgp_weight_generations=2)
+        context = FitContext(seed, observer=epochs.append)
+        kept("ps_mcgp", rows, context, keep=100, mcgp_generations=1, mcgp_weight_generations=2)
     accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS]
     assert np.mean(accuracies) == pytest.approx(1 / 3, abs=0.02)
 
@@ -144,7 +162,7 @@ def test_a_tree_stands_for_layers_and_a_batch_computes_each_network():
 
 
 def test_the_genetic_algorithm_raises_every_networks_accuracy():
-    rows, breeder = haystack(12), Breeder(np.random.default_rng(0), np.full(12, 1 / 12))
+    rows, breeder = haystack(12), Breeder(np.random.default_rng(0), np.full(12, 1 / 12), 12)
     networks = Networks([own for _ in range(10) if (own := Wiring.of(breeder.grown(3))).allowed(30)], classes=3)
     before, after = (networks.accuracies(networks.evolve(rows, n, np.random.default_rng(0)), rows) for n in (0, 20))
     assert (after > before).all()
