@@ -26,7 +26,7 @@ CONDITIONS = {
     OWN_NOISE: "your own noise, 20 dB below the clip",
 }
 
-_VERSION = 3
+_VERSION = 1
 """Of all that this package does to audio. A change needs a new number, or the store would give old copies."""
 _HARDEST = (("voices",), ("noise",), ("voices",), ("bandwidth", "codec"))
 """A clip's copies take these in turn. Voices come twice, because a voice is the noise that is most like a cry."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
 
 Noise = Callable[[int, int, np.random.Generator], np.ndarray]
 """Takes a length, a sample rate and a generator."""
@@ -13,9 +14,9 @@ _HIGHEST_FORMANTS = (850, 2400, 3100, 4200, 5400, 7200)
 
 def coloured(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     """From hiss to rumble, and steady or swelling."""
-    hertz = np.fft.rfftfreq(length, 1 / rate)
+    hertz = rfftfreq(length, 1 / rate)
     slope = (50 + hertz) ** -rng.uniform(-0.2, 1)
-    noise = np.fft.irfft(np.fft.rfft(rng.standard_normal(length)) * slope * ripples(hertz, 3, rng), length)
+    noise = irfft(rfft(rng.standard_normal(length)) * slope * ripples(hertz, 3, rng), length)
     return noise * 10 ** (rng.choice([0, 0, 3, 8]) * _wander(length, rate / rng.uniform(1, 8), rng) / 20)
 
 
@@ -41,13 +42,13 @@ def talker(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     sounds: list[np.ndarray] = []
     while sum(map(len, sounds)) < length:
         if rng.random() < 0.4:
-            sounds.append(rng.uniform(0.1, 0.7) * _fricative(int(rng.uniform(0.03, 0.12) * rate), rate, rng))
-        sounds.append(rng.lognormal(0, 0.4) * _vowel(int(rng.uniform(0.08, 0.3) * rate), rate, pitch, brightness, rng))
+            sounds.append(rng.uniform(0.1, 0.7) * _fricative(_samples(rng.uniform(0.03, 0.12), rate), rate, rng))
+        sounds.append(rng.lognormal(0, 0.4) * _vowel(_samples(rng.uniform(0.08, 0.3), rate), rate, pitch, brightness, rng))
         sounds.append(np.zeros(int(rng.exponential(0.3 if rng.random() < 0.12 else 0.015) * rate)))
     # Without this roughness, a model tells these syllables from real ones by how smoothly they rise and fall.
     speech = np.concatenate(sounds)[:length] * 10 ** (4 * _wander(length, rate / 50, rng) / 20)
     speech += _unit(coloured(length, rate, rng)) * 10 ** (rng.uniform(-60, -25) / 20)
-    return np.fft.irfft(np.fft.rfft(speech) * ripples(np.fft.rfftfreq(length, 1 / rate), 4, rng), length)
+    return irfft(rfft(speech) * ripples(rfftfreq(length, 1 / rate), 4, rng), length)
 
 
 def voices(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -65,22 +66,26 @@ def _vowel(length: int, rate: int, pitch: float, brightness: float, rng: np.rand
     """Glottal pulses at a gliding pitch, through resonances that change a dozen times a second."""
     glide = np.linspace(0, 1, length)
     turns = np.cumsum(pitch * np.exp(np.interp(glide, [0, 0.5, 1], rng.normal(0, 0.13, 3)))) / rate
-    spectrum = np.fft.rfft(turns % 1 - 0.5 + rng.normal(0, 0.005, length))
-    hertz = np.fft.rfftfreq(length, 1 / rate)
+    spectrum = rfft(turns % 1 - 0.5 + rng.normal(0, 0.005, length))
+    hertz = rfftfreq(length, 1 / rate)
     vowel, sounds = np.zeros(length), 2 + length * 12 // rate
     for number in range(sounds):
         formants = rng.uniform(_LOWEST_FORMANTS, _HIGHEST_FORMANTS)[:, None]
         resonances = (formants**2 / (formants**2 - hertz**2 + 1j * hertz * (50 + formants / 25))).prod(axis=0)
         response = resonances * (1 + hertz / 1000) ** brightness * ripples(hertz, 7, rng, 20)
         vowel += (
-            _unit(np.fft.irfft(spectrum * response, length)) * (1 - np.abs(glide * (sounds - 1) - number)).clip(0) ** 2
+            _unit(irfft(spectrum * response, length)) * (1 - np.abs(glide * (sounds - 1) - number)).clip(0) ** 2
         )
     return vowel * np.hanning(length) ** 0.4
 
 
 def _fricative(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-    band = np.exp(-(((np.fft.rfftfreq(length, 1 / rate) - rng.uniform(2500, 7000)) / 2000) ** 2))
-    return _unit(np.fft.irfft(np.fft.rfft(rng.standard_normal(length)) * band, length)) * np.hanning(length)
+    band = np.exp(-(((rfftfreq(length, 1 / rate) - rng.uniform(2500, 7000)) / 2000) ** 2))
+    return _unit(irfft(rfft(rng.standard_normal(length)) * band, length)) * np.hanning(length)
+
+
+def _samples(seconds: float, rate: int) -> int:
+    return next_fast_len(int(seconds * rate), real=True)
 
 
 def _wander(length: int, step: float, rng: np.random.Generator) -> np.ndarray:
