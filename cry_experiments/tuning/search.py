@@ -1,5 +1,6 @@
 """What a sweep searches: the model's own space as a config file changes it, or a grid."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -56,6 +57,18 @@ class Search:
     def starting_point(self) -> Point:
         return _point(self.start, self.space)
 
+    def as_described(self, described: Mapping[str, str], config: Config) -> Self:
+        """Gives the search that `describe` gave these texts for, but for what the config itself says."""
+        given, now = spelt(config.settings, self.start.settings), self.describe()
+        settings = {
+            name: described[key]
+            for name in self.start.settings
+            if name not in given and described.get(key := f"setting {name}", now[key]) != now[key]
+        }
+        space = {name: _declared(described.get(f"search space of {name}")) for name in self.start.settings}
+        own = spelt(config.search_space, self.start.settings)
+        return self.of(self.start.changed(settings), config.model_copy(update={"search_space": space | own}))
+
     @property
     def first_points(self) -> list[Point]:
         """The trials that no sampler chooses. Where the start lies outside the space, Optuna can't be told of it."""
@@ -98,6 +111,13 @@ def _holds(distribution: Any, value: object) -> bool:
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
     return isinstance(value, int | float) and distribution.low <= value <= distribution.high
+
+
+def _declared(text: str | None) -> object:
+    """Undoes `_describe`."""
+    if text and (span := re.fullmatch(r"(\S+) to ([^\s,]+)(, logarithmic)?", text)):
+        return {"low": span[1], "high": span[2], "log": bool(span[3])}
+    return text.split(" | ") if text else "fixed"
 
 
 def _describe(distribution: Any) -> str:

@@ -14,6 +14,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import make_url
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
+from cry_experiments.config import Config
 from cry_experiments.tuning.locks import DATABASE, Locks, open_locks
 from cry_experiments.tuning.search import Search
 from cry_experiments.waiting import with_retried_methods, without_retries
@@ -123,6 +124,11 @@ class Study:
         """What the study began with, or nothing if it is new. Format 1 knew only clips as they are."""
         unaltered = {"level": "keep", "augment": "none", "noise": "none"}
         return unaltered | stored.get("identity", {}) if (stored := self.get_attribute("cry")) else {}
+
+    def keep_its_defaults(self, config: Config) -> None:
+        """A study of an earlier release goes on with the default settings and search space that it began with."""
+        if (stored := self.get_attribute("cry")) and stored["format_version"] < FORMAT_VERSION:
+            self.search = self.search.as_described(self.identity, config)
 
     def get_attribute(self, key: str) -> Any:
         return self._study.user_attrs.get(key)

@@ -56,8 +56,9 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
         " ", "-"
     )
     with open_study(name, search, config) as opened:
+        opened.keep_its_defaults(config)
         as_it_began = {name: getattr(config, name) or opened.identity.get(name) for name in ("level", "augment")}
-        experiment = Experiment.of(config.model_copy(update=as_it_began), model)
+        experiment = Experiment.of(config.model_copy(update=as_it_began), opened.search.start)
         experiment.stress_test()  # so that a mistake in its options is met before the trials
         with parent_run(opened, experiment, config.experiment) as parent:
             run_trials(opened, parent, experiment, total, timeout)

@@ -97,11 +97,9 @@ class TrainingCopy(Alteration):
             case "reverberation":
                 return reverberant(samples, rate, rng.uniform(0.15, 0.9), rng.uniform(-3, 15), rng)
             case "noise" | "voices":
-                generated = (
-                    noises.voices if kind == "voices" else noises.hum if rng.random() < 0.15 else noises.coloured
-                )
+                generated = noises.voices if kind == "voices" else noises.hum if rng.random() < 0.1 else noises.coloured
                 own = self.recordings.paths and rng.random() < 0.5
-                return with_noise(samples, rate, self.recordings if own else generated, rng.uniform(10, 35), rng)
+                return with_noise(samples, rate, self.recordings if own else generated, rng.uniform(10, 30), rng)
             case "microphone":
                 return filtered(samples, rate, partial(noises.ripples, deviation_db=3, rng=rng))
             case "bandwidth":

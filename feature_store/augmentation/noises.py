@@ -13,11 +13,11 @@ _HIGHEST_FORMANTS = (850, 2400, 3100, 4200, 5400, 7200)
 
 
 def coloured(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-    """From hiss to rumble, and steady or swelling."""
+    """From hiss to rumble, and steady, swelling or crackling."""
     hertz = rfftfreq(length, 1 / rate)
-    slope = (50 + hertz) ** -rng.uniform(-0.2, 1)
+    slope = (50 + hertz) ** -rng.uniform(-0.2, 0.7)
     noise = irfft(rfft(rng.standard_normal(length)) * slope * ripples(hertz, 3, rng), length)
-    return noise * 10 ** (rng.choice([0, 0, 3, 8]) * _wander(length, rate / rng.uniform(1, 8), rng) / 20)
+    return noise * 10 ** (rng.choice([0, 2, 4, 8]) * _wander(length, rate / 300 ** rng.random(), rng) / 20)
 
 
 def hum(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -43,7 +43,9 @@ def talker(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     while sum(map(len, sounds)) < length:
         if rng.random() < 0.4:
             sounds.append(rng.uniform(0.1, 0.7) * _fricative(_samples(rng.uniform(0.03, 0.12), rate), rate, rng))
-        sounds.append(rng.lognormal(0, 0.4) * _vowel(_samples(rng.uniform(0.08, 0.3), rate), rate, pitch, brightness, rng))
+        sounds.append(
+            rng.lognormal(0, 0.4) * _vowel(_samples(rng.uniform(0.08, 0.3), rate), rate, pitch, brightness, rng)
+        )
         sounds.append(np.zeros(int(rng.exponential(0.3 if rng.random() < 0.12 else 0.015) * rate)))
     # Without this roughness, a model tells these syllables from real ones by how smoothly they rise and fall.
     speech = np.concatenate(sounds)[:length] * 10 ** (4 * _wander(length, rate / 50, rng) / 20)
@@ -73,9 +75,7 @@ def _vowel(length: int, rate: int, pitch: float, brightness: float, rng: np.rand
         formants = rng.uniform(_LOWEST_FORMANTS, _HIGHEST_FORMANTS)[:, None]
         resonances = (formants**2 / (formants**2 - hertz**2 + 1j * hertz * (50 + formants / 25))).prod(axis=0)
         response = resonances * (1 + hertz / 1000) ** brightness * ripples(hertz, 7, rng, 20)
-        vowel += (
-            _unit(irfft(spectrum * response, length)) * (1 - np.abs(glide * (sounds - 1) - number)).clip(0) ** 2
-        )
+        vowel += _unit(irfft(spectrum * response, length)) * (1 - np.abs(glide * (sounds - 1) - number)).clip(0) ** 2
     return vowel * np.hanning(length) ** 0.4
 
 

@@ -1,14 +1,18 @@
 """A support vector machine with a Gaussian kernel."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 from pydantic import Field, PositiveFloat
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 from cry_experiments.models.base import EITHER_TASK, Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
+
+_MANY_FEATURES = 1000
 
 
 class RbfSvc(ScikitLearnModel):
@@ -19,10 +23,15 @@ class RbfSvc(ScikitLearnModel):
     gamma: PositiveFloat = Field(0.5, description="In units of one over the number of features")
 
     def estimator(self, n_features: int) -> Any:
-        return SVC(C=self.C, gamma=self.gamma / n_features)
+        return SVC(C=self.C, **self._kernel(n_features))
 
     def regressor(self, n_features: int) -> Any:
-        return TransformedTargetRegressor(SVR(C=self.C, gamma=self.gamma / n_features), transformer=StandardScaler())
+        return TransformedTargetRegressor(SVR(C=self.C, **self._kernel(n_features)), transformer=StandardScaler())
+
+    def _kernel(self, n_features: int) -> dict[str, Any]:
+        """On long rows, one matrix product is many times quicker than libsvm's kernel, which works pair by pair."""
+        gamma = self.gamma / n_features
+        return {"kernel": partial(rbf_kernel, gamma=gamma)} if n_features > _MANY_FEATURES else {"gamma": gamma}
 
 
 MODEL = RbfSvc
