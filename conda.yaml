@@ -40,6 +40,7 @@ dependencies:
       - starlette==1.11.2
       - threadpoolctl==3.8.0
       - torch==2.13.0
+      - torchmetrics==1.9.0
       - transformers==5.27.1
       - typer==0.31.1
       - uvicorn==0.58.0
