@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from feature_store.audio import MAX_SECONDS, Span, Stream, audible
+from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, audible
 from feature_store.errors import InputError, PastTheEndError, UnusableAudioError
 from feature_store.extractors import BaseExtractor, Extractor, StreamExtractor
 from feature_store.parts import Recording
@@ -24,6 +24,8 @@ Progress = Callable[[int, int], None]
 class Row(NamedTuple):
     recording: Recording
     values: np.ndarray
+    by_products: Mapping[str, np.ndarray] = {}
+    """What the request's other extractors found in the same samples, by their names."""
 
 
 Batch = dict[str, Row | UnusableAudioError]
@@ -39,6 +41,8 @@ class FileRequest(NamedTuple):
     digest: str
     spans: list[Span]
     """None of them, for the whole file."""
+    by_products: tuple[StreamExtractor, ...] = ()
+    """These hear the file too if it is decoded whole, and at their rate."""
 
 
 def extract(
@@ -101,16 +105,18 @@ def _rows(request: FileRequest, extractor: BaseExtractor) -> Batch:
 
 
 def _whole(request: FileRequest, extractor: BaseExtractor) -> Row:
+    by_products = {}
     if isinstance(extractor, StreamExtractor):
         stream = Stream(request.path)
         values, loudness = extractor.find(stream), np.nan
     else:
         stream = Stream(request.path, extractor.sample_rate, MAX_SECONDS)
         samples = stream.whole()
+        if stream.rate == SAMPLE_RATE:
+            by_products = {other.name: other.find([samples]) for other in request.by_products}
         values, loudness = cast(Extractor, extractor).extract(samples), _loudness(samples)
-    return Row(
-        Recording(request.digest, stream.digest, stream.seconds, stream.source_rate, stream.codec, loudness), values
-    )
+    recording = Recording(request.digest, stream.digest, stream.seconds, stream.source_rate, stream.codec, loudness)
+    return Row(recording, values, by_products)
 
 
 def _segments(request: FileRequest, extractor: Extractor) -> Iterator[tuple[str, Row | UnusableAudioError]]:

@@ -1,6 +1,7 @@
 """Brings clips to one level, so that a recording's volume can't change its features."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ TARGET_DBFS = -20
 NOISE_FLOOR_DBFS = -65
 _HIGHEST_PEAK = 0.99
 _FRAMES_A_SECOND = 40
+_SAMPLES_KEPT = 2**19
 
 
 def normalise(samples: np.ndarray, rate: int) -> np.ndarray:
@@ -28,8 +30,19 @@ def with_noise_floor(samples: np.ndarray) -> np.ndarray:
 
     A quieter recording has more rounding noise, or exact zeros, in its pauses. Log spectra would tell them apart.
     """
-    noise = np.random.RandomState(0).standard_normal(len(samples))  # unlike a Generator's, its values are frozen
-    return samples + (noise * 10 ** (NOISE_FLOOR_DBFS / 20)).astype(np.float32)
+    noise = _kept_noise_floor() if len(samples) <= _SAMPLES_KEPT else _noise_floor(len(samples))
+    return samples + noise[: len(samples)]
+
+
+def _noise_floor(length: int) -> np.ndarray:
+    """A longer one starts with the same values."""
+    noise = np.random.RandomState(0).standard_normal(length)  # unlike a Generator's, its values are frozen
+    return (noise * 10 ** (NOISE_FLOOR_DBFS / 20)).astype(np.float32)
+
+
+@cache
+def _kept_noise_floor() -> np.ndarray:
+    return _noise_floor(_SAMPLES_KEPT)
 
 
 class _Normalisation:

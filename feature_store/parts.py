@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ class StoredFrames:
                 group, row = divmod(self.row, file.metadata.row_group(0).num_rows)
                 return _arrays(file.read_row_group(group, ["features"], use_threads=False))[row]
         except _DAMAGE as error:
-            for path, part, values in read_parts(self.part.parent):  # compaction may have moved it
+            for path, part, values in read_parts(self.part.parent, {self.key}):  # compaction may have moved it
                 keys = [recording.file_sha256 for recording in part.recordings]
                 if self.key in keys:
                     vars(self).update(part=path, row=keys.index(self.key))
@@ -94,17 +94,19 @@ def part_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob("part-*.parquet"))
 
 
-def read_parts(folder: Path) -> Iterator[tuple[Path, Part, list[np.ndarray]]]:
+def read_parts(folder: Path, keys: Container[str] | None = None) -> Iterator[tuple[Path, Part, list[np.ndarray]]]:
     """Damaged parts are passed over, so their rows count as missing and are extracted again."""
-    return ((path, *found) for path in part_paths(folder) if (found := read_part(path)))
+    return ((path, *found) for path in part_paths(folder) if (found := read_part(path, keys)))
 
 
-def read_part(path: Path) -> tuple[Part, list[np.ndarray]] | None:
-    """A part and its values, or None if it is damaged."""
+def read_part(path: Path, keys: Container[str] | None = None) -> tuple[Part, list[np.ndarray]] | None:
+    """A part and its values, or None if it is damaged or has none of the `keys`."""
     try:
         with _opened(path) as file:
             header = json.loads(file.schema_arrow.metadata[b"cry"])
             require_format(str(path), header["format_version"], FORMAT_VERSION)
+            if keys is not None and not any(key in keys for key in _keys(file)):
+                return None
             table = file.read(use_threads=False)
         if _NAMED_AFTER_ITS_BYTES.fullmatch(path.stem) and not is_as_written(path):
             return None
@@ -120,6 +122,10 @@ def is_as_written(path: Path) -> bool:
 
 def _opened(path: Path) -> pq.ParquetFile:
     return pq.ParquetFile(path, memory_map=True, pre_buffer=False, page_checksum_verification=True)
+
+
+def _keys(file: pq.ParquetFile) -> list[str]:
+    return file.read(["file_sha256"], use_threads=False)["file_sha256"].to_pylist()
 
 
 def _arrays(table: pa.Table) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from feature_store.audio import Span
 from feature_store.errors import UnusableAudioError
 from feature_store.extraction import FileRequest, Progress, Row, extract, key_of
-from feature_store.extractors import BaseExtractor
+from feature_store.extractors import BaseExtractor, StreamExtractor
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
 from feature_store.runtime.files import file_digest, fingerprint
 from feature_store.runtime.workers import Workers
@@ -62,15 +62,19 @@ class RowCollector:
 
 
 class FeatureStore:
-    def __init__(self, root: Path, workers: Workers = Workers()) -> None:
-        self.root, self.workers = root, workers
+    def __init__(self, root: Path, workers: Workers = Workers(), by_products: Sequence[StreamExtractor] = ()) -> None:
+        self.root, self.workers, self._by_products = root, workers, by_products
+
+    def with_by_products(self, *extractors: StreamExtractor) -> "FeatureStore":
+        """Gives a store that also fills these extractors' rows from the clips that it decodes for another."""
+        return FeatureStore(self.root, self.workers, extractors)
 
     def folder(self, extractor: BaseExtractor) -> Path:
         return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
 
     def read(self, keys: Sequence[str], extractor: BaseExtractor, in_memory: bool = False) -> RowCollector:
         collector = RowCollector(keys, extractor.framewise, in_memory)
-        for found in read_parts(self.folder(extractor)):
+        for found in read_parts(self.folder(extractor), collector.wanted):
             collector.take(*found)
             if not collector.wanted:
                 break
@@ -92,15 +96,17 @@ class FeatureStore:
         cached = len(found.recordings)
         missing = [asked[rows[0]] for rows in found.wanted.values() if rows[0] not in unusable]
         names = extractor.feature_names() if missing else []
+        requests = self._asking_for_by_products(_requests(missing, digests, extractor.framewise))
 
-        for batch in extract(_requests(missing, digests, extractor.framewise), extractor, self.workers, progress):
+        for batch in extract(requests, extractor, self.workers, progress):
             unusable |= {
                 row: why for key, why in batch.items() if not isinstance(why, Row) for row in found.wanted[key]
             }
             if rows := [row for row in batch.values() if isinstance(row, Row)]:
-                recordings, values = zip(*rows, strict=True)
+                recordings, values, _ = zip(*rows, strict=True)
                 part = Part(extractor.name, extractor.settings, names, list(recordings))
                 found.take(write_part(self.folder(extractor), part, values), part, values)
+                self._write_by_products(rows)
 
         usable = sorted(found.recordings)
         return Features(
@@ -110,6 +116,22 @@ class FeatureStore:
             unusable=unusable,
             extracted=len(usable) - cached,
         )
+
+    def _asking_for_by_products(self, requests: list[FileRequest]) -> list[FileRequest]:
+        """Each request asks for those that aren't stored yet."""
+        whole = [request.digest for request in requests if not request.spans]
+        lacking = [(other, self.read(whole, other).wanted) for other in self._by_products if whole]
+        return [
+            request._replace(by_products=tuple(other for other, keys in lacking if request.digest in keys))
+            for request in requests
+        ]
+
+    def _write_by_products(self, rows: list[Row]) -> None:
+        for other in self._by_products:
+            if own := [row for row in rows if other.name in row.by_products]:
+                recordings = [replace(row.recording, loudness=np.nan) for row in own]  # as when it hears them alone
+                part = Part(other.name, other.settings, other.feature_names(), recordings)
+                write_part(self.folder(other), part, [row.by_products[other.name] for row in own])
 
 
 def _digests(paths: set[Path]) -> tuple[dict[Path, str], dict[Path, UnusableAudioError]]:

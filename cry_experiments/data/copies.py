@@ -1,11 +1,20 @@
 """Which clips come from one recording, or from copies of it."""
 
+import gzip
+import json
+import zlib
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
+from cry_experiments.code_version import code_fingerprint
 from cry_experiments.data.groups import linked, recording_digests
 from cry_experiments.data.metadata import metadata_of
+from cry_experiments.home import home
 from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.runtime.files import arrays_digest, atomically, fingerprint
 
 AUDIO_DIGEST, RECORDING_DIGEST = "audio_sha256", "recording_sha256"
 """Columns of an exported table."""
@@ -18,7 +27,7 @@ def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
     """
     recordings, exported = recording_digests(clips["audio"]), metadata_of(clips).get(AUDIO_DIGEST)
     if len(peaks):
-        groups = peaks.index.to_series().groupby(np.array(copy_groups(list(peaks))))
+        groups = peaks.index.to_series().groupby(np.array(_remembered_copy_groups(peaks)))
         recordings = recordings.map(groups.transform("min"))
     elif exported is not None and exported.all():  # the table's rows then get the folds that their audio does
         own = metadata_of(clips).get(RECORDING_DIGEST, recording_digests(exported))
@@ -27,3 +36,16 @@ def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
         recordings = linked(recordings, clips["file"])
     files = clips.get("file", clips.index.to_series())
     return clips.assign(recording=recordings, copied=files.groupby(recordings).transform("nunique") > 1)
+
+
+def _remembered_copy_groups(peaks: pd.Series) -> list[int]:
+    """Searches the same recordings only once. The file is gzipped for the sake of its checksum."""
+    searched = [arrays_digest(peaks), [len(own) for own in peaks], code_fingerprint()]
+    path = home() / "copies" / f"{fingerprint(searched)}.json.gz"
+    with suppress(OSError, EOFError, ValueError, zlib.error):
+        return json.loads(gzip.decompress(path.read_bytes()))
+    with threadpool_limits(1):  # its matrices are so small that threads mostly wait for each other
+        groups = copy_groups(list(peaks))
+    with suppress(OSError), atomically(path) as temporary:  # a read-only CRY_HOME still serves
+        temporary.write_bytes(gzip.compress(json.dumps(groups).encode()))
+    return groups

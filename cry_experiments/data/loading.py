@@ -37,7 +37,7 @@ def load_corpus(
     source = locate(config.data)
     labelled = labelled_clips(source, config, spec)
     check(labelled.clips)
-    manifest = spec.extract(labelled, store)
+    manifest = spec.extract(labelled, store.with_by_products(Peaks(), RecordingStatistics()))
     _require_clips(source, manifest)
     peaks, statistics = pd.Series(dtype=object), np.empty((0, 0))
     if manifest.kind == "audio":

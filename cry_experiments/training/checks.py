@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
@@ -14,7 +15,8 @@ from feature_store.recording_statistics import DEVIATION, MEAN
 
 def checked(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds the shortcuts' answers, and any doubt about the subject ids."""
-    return replace(with_shortcuts(folds, corpus, config), doubt=doubt_about(corpus, config))
+    with threadpool_limits(1):  # as in the fits, so that the number of cores changes no result
+        return replace(with_shortcuts(folds, corpus, config), doubt=doubt_about(corpus, config))
 
 
 def doubt_about(corpus: Corpus, config: Config) -> str | None:

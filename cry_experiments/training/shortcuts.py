@@ -29,11 +29,11 @@ _DIGITS_OF_A_TIE = 9
 def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds a column `shortcut/<name>` for each shortcut, with what it answers where a clip is held out."""
     clips = folds.clips.drop(columns=folds.clips.filter(regex=f"^{SHORTCUT}").columns)
+    splits = [(folds.training(fold), own) for fold in (*folds.numbers, TEST) if len(own := folds.held_out(fold))]
     for name, encode in _encoders(corpus, config):
         answers = pd.Series(None, clips.index, clips["label"].dtype)
-        for fold in (*folds.numbers, TEST):
-            if len(held_out := folds.held_out(fold)):
-                answers[held_out.index] = _answers(encode(folds.training(fold)), folds.training(fold), held_out)
+        for training, held_out in splits:
+            answers[held_out.index] = _answers(encode(training), training, held_out)
         clips[SHORTCUT + name] = answers
     return replace(folds, clips=clips)
 
