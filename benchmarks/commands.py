@@ -3,6 +3,7 @@
 Both are installed once, in environments of their own, under `.bench` or the folder that CRY_BENCH_ENVIRONMENTS names.
 """
 
+import compileall
 import configparser
 import os
 import re
@@ -17,6 +18,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.measuring import HEADER, Cost, Result, row
+from cry_experiments.code_version import PACKAGES
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import labelled_clips
@@ -100,6 +102,8 @@ def peer_configuration(data: str, folder: Path) -> Path:
 
 def run(data: str, *parts: str) -> Iterator[Result]:
     parts, data = parts or ("svm", "tabnet", "sweep"), str(locate(data).path)
+    for package in PACKAGES:  # as pip has done for the others
+        compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         ours = Program((sys.executable, "-m", "cry_experiments"), Path(scratch, "ours"), ROOT)
         if "svm" in parts:

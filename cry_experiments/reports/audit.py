@@ -12,7 +12,7 @@ from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
 from cry_experiments.evaluation.predictions import ANY_FEATURE
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import Section, sectioned_page
-from cry_experiments.reports.run import score_columns
+from cry_experiments.reports.scores import score_columns
 from cry_experiments.text import count, some
 
 

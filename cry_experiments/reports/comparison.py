@@ -10,7 +10,7 @@ from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, differ
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.plots import loss_plot, small_answers_plot
-from cry_experiments.reports.run import score_columns
+from cry_experiments.reports.scores import score_columns
 from cry_experiments.text import count, some
 
 MOST_DRAWN = 9

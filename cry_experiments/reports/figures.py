@@ -10,6 +10,7 @@ import matplotlib as mpl
 from anyascii import anyascii
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY = "#1f66a8", "#d9731a", "#8a8f98"
@@ -29,13 +30,16 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
         "svg.hashsalt": "cry",  # the same figure gives the same file
     }
     with mpl.rc_context(style):  # type: ignore[arg-type]
-        yield Figure(figsize=(width, height), layout="constrained")
+        yield Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
 def rendered(figure: Figure, image_format: ImageFormat) -> bytes:
     """Must be called while the figure's canvas is open."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=image_format, dpi=120 if image_format == "png" else 300, metadata={"Date": None})
+    if image_format == "png":
+        FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw the figure twice
+    else:
+        figure.savefig(buffer, format=image_format, dpi=300, metadata={"Date": None})
     return buffer.getvalue()
 
 

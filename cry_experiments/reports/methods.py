@@ -12,8 +12,8 @@ from cry_experiments.evaluation.intervals import SHARED_TRAINING
 from cry_experiments.evaluation.screening_curves import DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.references import REFERENCES
-from cry_experiments.reports.run import PART_TITLES, p_text
 from cry_experiments.reports.run_record import RunRecord
+from cry_experiments.reports.scores import PART_TITLES, p_text
 from cry_experiments.text import count, in_order, plain_markdown
 from feature_store.augmentation import CONDITIONS, KINDS
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
@@ -130,7 +130,8 @@ def _features(record: RunRecord) -> Iterator[str]:
         own = ", and with recordings of our own ({what they hold})" * ("noise" in options)
         yield (
             f"Training clips were joined by up to {COPIES_OF_A_CLIP} copies each, and {MOST_COPIES:,} in all, "
-            f"altered at random ({_listed(KINDS if augment == ALL else augment.split(','))}) with generated sounds{own}."
+            f"altered at random ({_listed(KINDS if augment == ALL else augment.split(','))}) "
+            f"with generated sounds{own}."
         )
         yield "No copy of a held-out clip was trained on."
 

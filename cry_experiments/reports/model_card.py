@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.run import PART_TITLES, score_columns
+from cry_experiments.reports.scores import PART_TITLES, score_columns
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.text import count, plain_markdown, some
 

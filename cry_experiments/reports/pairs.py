@@ -10,7 +10,7 @@ from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, png
 from cry_experiments.reports.pages import Section
 from cry_experiments.reports.plots import draw_matrix
-from cry_experiments.reports.run import PART_TITLES
+from cry_experiments.reports.scores import PART_TITLES
 
 
 @dataclass(frozen=True)

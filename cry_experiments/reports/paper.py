@@ -6,8 +6,9 @@ from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.cues import effects_table, family_plot, family_shares, forest_plot, importance_plot
 from cry_experiments.reports.methods import methods
 from cry_experiments.reports.plots import answers_plot, roc_plot
-from cry_experiments.reports.run import PART_TITLES, Report, class_table
+from cry_experiments.reports.run import Report, class_table
 from cry_experiments.reports.run_record import RunRecord
+from cry_experiments.reports.scores import PART_TITLES
 from cry_experiments.reports.screening import screening_plots, screening_table
 from cry_experiments.reports.subgroups import subgroup_plot
 from cry_experiments.reports.tables import as_csv, as_latex

@@ -7,19 +7,17 @@ from functools import cached_property
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
-from cry_experiments.evaluation.task import task_of
+from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
 from cry_experiments.reports.cues import cue_sections
 from cry_experiments.reports.errors import ErrorReport
 from cry_experiments.reports.pages import render
 from cry_experiments.reports.plots import answers_plot, curves_plot, roc_plot, search_plot
+from cry_experiments.reports.scores import PART_TITLES, p_text, score_columns
 from cry_experiments.reports.screening import screening_section
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.tables import as_text
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count
-
-PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
 
 
 @dataclass(frozen=True)
@@ -161,26 +159,6 @@ class Report:
             cues=cue_sections(self.importances, self.effects),
             config=self.config,
         )
-
-
-def p_text(p_value: float) -> str:
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
-
-
-def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, object]:
-    """Gives the scores that a report's tables have for each row."""
-    title = task_of(scores.predictions).metric_title
-    columns: dict[str, object] = {title: scores.score if with_interval else scores.score.value, "Chance": scores.chance}
-    if isinstance(scores, RegressionScores):
-        return columns | {
-            "Mean error": scores.mae.value,
-            "The training mean's": scores.baseline_mae,
-            "Spearman": scores.spearman.value,
-        }
-    return columns | {
-        "Accuracy": scores.brief_metrics()["accuracy"],
-        "Majority class": scores.baseline_metrics()["majority_accuracy"],
-    }
 
 
 def class_table(scores: ClassificationScores) -> pd.DataFrame:

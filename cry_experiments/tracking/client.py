@@ -48,7 +48,8 @@ def local_store_lock() -> AbstractContextManager[object]:
 @contextmanager
 def retrying_outages() -> Iterator[None]:
     """While there is work to lose, requests get MLflow's own minutes of retries."""
-    with nullcontext() if _patient.get() else reporting_outages():
+    # A file has no outages, and the thread that watches for them would keep workers from being forked.
+    with nullcontext() if _patient.get() or local_database() else reporting_outages():
         token = _patient.set(True)
         try:
             yield

@@ -4,7 +4,7 @@ import io
 import math
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -196,6 +196,11 @@ class PastRun:
     def _scored(self, query: str) -> list["PastRun"]:
         found = search(self.client, self.experiment_id, query)
         return [run for run in found if run.status == "FINISHED" and f"cv_{self.metric}" in run.metrics]
+
+
+def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
+    """Of equals the oldest comes first, so that a choice once made stands."""
+    return sorted(runs, key=lambda run: (-run.score, run.started))
 
 
 def tagged_runs(experiment: str | None, tag: str, value: str) -> list[PastRun]:

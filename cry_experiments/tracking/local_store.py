@@ -2,14 +2,14 @@
 
 import os
 import sqlite3
+import uuid
 from contextlib import closing
 from pathlib import Path
 
-from mlflow.utils.file_utils import local_file_uri_to_path, path_to_local_sqlite_uri
+from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
 from cry_experiments.progress import say
-from cry_experiments.scratch import scratch_folder
 
 _ARTIFACTS = "mlruns"
 _FILLED_BY_MIGRATIONS = ("alembic_version", "workspaces")
@@ -28,10 +28,11 @@ def create_if_empty(database: Path) -> None:
             return
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # a tracking server's client never needs it
 
-        with scratch_folder(shared=False) as scratch:
-            SqlAlchemyStore(path_to_local_sqlite_uri(scratch / "fresh.db"), _ARTIFACTS).engine.dispose()
-            with closing(sqlite3.connect(scratch / "fresh.db")) as fresh:
-                fresh.backup(store)
+        # In memory, because each of MLflow's steps would wait for the disk. It lasts while a connection is open.
+        in_memory = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
+        with closing(sqlite3.connect(in_memory, uri=True)) as fresh:
+            SqlAlchemyStore(f"sqlite:///{in_memory}&uri=true", _ARTIFACTS).engine.dispose()
+            fresh.backup(store)
 
 
 def follow_move(database: Path) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import mlflow
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
@@ -72,16 +73,26 @@ def load_pipeline(uri: str) -> Pipeline:
     connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            folder = Path(mlflow.artifacts.download_artifacts(logged_uri(uri), dst_path=scratch), "data", _FOLDER)
+            folder = _downloaded(logged_uri(uri), scratch)
         except (MlflowException, OSError) as error:
             cause = getattr(error, "error_code", type(error).__name__)
             raise InputError(
                 f"Can't open the model {uri} ({cause}). Give a URI such as "
                 "models:/NAME@champion or runs:/RUN/model, from the folder or MLFLOW_TRACKING_URI where it was made."
             ) from error
-        if not folder.is_dir():
+        if folder is None:
             raise InputError(f"{uri} is not a model that cry-experiments made.")
         return read_pipeline(folder)
+
+
+def _downloaded(uri: str, scratch: str) -> Path | None:
+    """Gives the folder of the model's data, without its hundreds of code files. None if it has no such folder."""
+    files, data = get_artifact_repository(uri.rstrip("/")), f"data/{_FOLDER}"
+    if files.list_artifacts(data):
+        return Path(files.download_artifacts(data, scratch))
+    if not files.list_artifacts(""):
+        raise FileNotFoundError(uri)
+    return None
 
 
 def logged_uri(uri: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import PurePath
@@ -83,7 +83,8 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
     run.log_files(files)
 
 
-def log_report(run: Run, report: Report) -> None:
+def log_report(run: Run, report: Report, html: Callable[[], str] | None = None) -> None:
+    """`html` gives the report's page, if that is being drawn elsewhere."""
     assessment = report.assessment
     log_predictions(run, assessment, report.answers_plots[assessment.headline_part])
     tables = {CUES: report.effects} if len(report.effects) else {}
@@ -92,19 +93,19 @@ def log_report(run: Run, report: Report) -> None:
     if report.importances is not None:
         tables[INFLUENCE] = report.importances.rename_axis("feature").reset_index(name="share")
     run.log_files(
-        {"report.html": report.html(), VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
+        {VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
         | {name: spreadsheet_csv(table) for name, table in tables.items()}
     )
     metrics, metric = assessment.metrics(), assessment.task.metric
     headlines = {f"{part}_{metric}{end}" for part in ("test", "cv", "corrected") for end in ("", "_low", "_high")}
     run.log_metrics({name: value for name, value in metrics.items() if name in headlines}, of_model=bool(run.model_id))
     run.log_metrics({name: value for name, value in metrics.items() if name not in headlines})
-    run.set_tags(
-        {"cry.split": assessment.split, "cry.verdict": assessment.verdict, "cry.metric": assessment.task.metric}
-    )
-    if assessment.doubt:
-        run.set_tags({"cry.doubt": assessment.doubt})
-    run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
+    with run.batched():
+        run.set_tags({"cry.split": assessment.split, "cry.verdict": assessment.verdict, "cry.metric": metric})
+        if assessment.doubt:
+            run.set_tags({"cry.doubt": assessment.doubt})
+        run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
+    run.log_files({"report.html": (html or report.html)()})
 
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:

@@ -46,6 +46,9 @@ class Run:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
         self._pending: list[Metric] = []
+        self._params: dict[str, str] = {}
+        self._tags: dict[str, str] = {}
+        self._is_batching = False
         self._dataset: Dataset | None = None
         self.model_id: str | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_BATCHES
@@ -69,10 +72,9 @@ class Run:
         return self.client.get_experiment(self.experiment_id).name
 
     def log_params(self, params: Mapping[str, object]) -> None:
-        # `mlflow run` has logged its -P values as they were typed, and another spelling of one would be refused.
-        logged = self.client.get_run(self.id).data.params
-        texts = {safe_key(key): _as_typed(value) for key, value in params.items()}
-        self.client.log_batch(self.id, params=[Param(key, text) for key, text in texts.items() if key not in logged])
+        """A param keeps the first value that it was given."""
+        self._params = {safe_key(key): _as_typed(value) for key, value in params.items()} | self._params
+        self._send_params_and_tags()
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0, of_model: bool = False) -> None:
         """Sent in batches, which is some forty times faster. Those `of_model` go to the run's logged model too."""
@@ -93,7 +95,28 @@ class Run:
         self._pending, self._due = [], time.monotonic() + _SECONDS_BETWEEN_BATCHES
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
-        self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
+        self._tags |= tags
+        self._send_params_and_tags()
+
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        """The block's params and tags are sent together at its end, because each request waits for the store's disk."""
+        self._is_batching = True
+        try:
+            yield
+        finally:
+            self._is_batching = False
+        self._send_params_and_tags()
+
+    def _send_params_and_tags(self) -> None:
+        if self._is_batching:
+            return
+        # `mlflow run` has logged its -P values as they were typed, and another spelling of one would be refused.
+        logged = self.client.get_run(self.id).data.params if self._params else {}
+        params = [Param(key, text) for key, text in self._params.items() if key not in logged]
+        tags = [RunTag(key, value) for key, value in self._tags.items()]
+        self._params, self._tags = {}, {}
+        self.client.log_batch(self.id, params=params, tags=tags)
 
     def describe(self, sentence: str, notes: Sequence[str] = (), links: Mapping[str, str] | None = None) -> None:
         """`links` has the text of each link, and a page as `page_of` gives it.

@@ -16,6 +16,9 @@ from cry_experiments.tracking.results import log_class_weights, log_config, log_
 from cry_experiments.tracking.runs import SWEEP_TAG, Run
 from cry_experiments.tuning.trials import TrialRun
 
+_ONLY_AS_MEANS = ("batch_accuracy", "batch_precision", "batch_recall", "batch_f1", "learning_rate", "momentum")
+"""Curves that a trial logs as the mean of its folds. Each fold's own would be most of the store."""
+
 
 @dataclass(frozen=True)
 class TrialLog:
@@ -55,13 +58,10 @@ class TrialLog:
             run.describe(trial_run.error[:2000])
             run.end("FAILED")
             return
-        for fold, fit in trial_run.fits.items():
-            for event in fit.events:
-                log_progress(run, fold, event)
-        for number, loss in trial_run.mean_loss().items():
-            run.log_metrics({"train_loss": loss}, number)
-        log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
-        log_resolved(run, trial_run.resolved)
+        _log_curves(run, trial_run)
+        with run.batched():
+            log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
+            log_resolved(run, trial_run.resolved)
         run.log_metrics({f"running_{self.metric}": trial_run.score, "folds_scored": len(trial_run.fits)})
         run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in trial_run.fits.values())})
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
@@ -77,6 +77,15 @@ class TrialLog:
                 "the complete trials at that point."
             )
         run.end("FINISHED")
+
+
+def _log_curves(run: Run, trial_run: TrialRun) -> None:
+    for fold, fit in trial_run.fits.items():
+        for event in fit.events:
+            own = {name: value for name, value in event.metrics.items() if name not in _ONLY_AS_MEANS}
+            log_progress(run, fold, event._replace(metrics=own))
+    for number, means in trial_run.mean_curves().filter(["train_loss", *_ONLY_AS_MEANS]).to_dict("index").items():
+        run.log_metrics(means, number)
 
 
 def end_unfinished_runs(parent: Run, elsewhere: Collection[str] = ()) -> None:

@@ -4,8 +4,9 @@ import time
 import warnings
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from statistics import median_low
-from typing import Protocol
+from typing import Protocol, cast
 
 import pandas as pd
 from optuna.trial import Trial, TrialState
@@ -24,6 +25,8 @@ class TrialRun:
     trial: Trial
     model: Model | None = None
     fits: dict[int, Fit] = field(default_factory=dict)
+    ahead: dict[int, Future[Fit]] = field(default_factory=dict)
+    """Later folds, which idle workers have begun before their turn."""
     state: TrialState = TrialState.RUNNING
     error: str = ""
 
@@ -43,10 +46,9 @@ class TrialRun:
         of_folds = [fit.resolved_settings for fit in self.fits.values()]
         return {name: median_low(own[name] for own in of_folds) for name in next(iter(of_folds), {})}
 
-    def mean_loss(self) -> pd.Series:
+    def mean_curves(self) -> pd.DataFrame:
         """By epoch, over the folds so far."""
-        losses = {fold: fit.curves["train_loss"] for fold, fit in self.fits.items() if "train_loss" in fit.curves}
-        return pd.DataFrame(losses).mean(axis=1)
+        return pd.concat([fit.curves for fit in self.fits.values()]).groupby(level=0).mean()
 
 
 class TrialObserver(Protocol):
@@ -74,8 +76,9 @@ class TrialRunner:
             if in_time and len(self._running) < self.pool.size and (trial_run := self._claim(total)):
                 self._advance(trial_run)
             elif self._running:
-                for future in self.pool.wait(self._running):
-                    self._take(self._running.pop(future), future)
+                for future in self.pool.wait([*self._running, *self._run_ahead()]):
+                    if future in self._running:
+                        self._take(self._running.pop(future), future)
             elif in_time and self.study.awaits(total):
                 time.sleep(1)  # other workers have the last trials, and this one takes over if they die
             else:
@@ -117,12 +120,24 @@ class TrialRunner:
         elif trial_run.fits and trial_run.trial.should_prune():
             self._end(trial_run, TrialState.PRUNED)
         else:
-            development = replace(self.job.folds, clips=self.job.folds.development)
             fold = self.job.folds.numbers[len(trial_run.fits)]
-            earlier = self._earlier.get((fold, trial_run.model.preparation))
-            self._running[self.pool.submit(FoldJob(trial_run.model, development, fold, self.job.context, earlier))] = (
-                trial_run
-            )
+            self._running[trial_run.ahead.pop(fold, None) or self._submit(trial_run.model, fold)] = trial_run
+
+    def _run_ahead(self) -> list[Future[Fit]]:
+        """Gives workers that have no trial the later folds of the others. Returns all such fits that are under way."""
+        trial_runs, numbers = self._running.values(), self.job.folds.numbers
+        under_way = [future for own in trial_runs for future in own.ahead.values() if not future.done()]
+        later = [(fold, own) for own in trial_runs for fold in numbers[len(own.fits) + 1 :] if fold not in own.ahead]
+        idle = max(self.pool.size - len(trial_runs) - len(under_way), 0)
+        for fold, trial_run in sorted(later, key=itemgetter(0))[:idle]:
+            trial_run.ahead[fold] = self._submit(cast(Model, trial_run.model), fold)
+            under_way.append(trial_run.ahead[fold])
+        return under_way
+
+    def _submit(self, model: Model, fold: int) -> Future[Fit]:
+        development = replace(self.job.folds, clips=self.job.folds.development)
+        earlier = self._earlier.get((fold, model.preparation))
+        return self.pool.submit(FoldJob(model, development, fold, self.job.context, earlier))
 
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:
         trial_run.state = state

@@ -13,7 +13,7 @@ from cry_experiments.reports.comparison import MOST_DRAWN, ComparedRun, comparis
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
-from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, best_first, trained_run, trained_runs
 from cry_experiments.tracking.results import CLASS_WEIGHTS
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.workflows.result import Result
@@ -71,11 +71,6 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
         f"{count(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
     )
     return comparable, [note] if len(comparable) < len(runs) else []
-
-
-def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
-    """Of equals the oldest comes first, so that a choice once made stands."""
-    return sorted(runs, key=lambda run: (-run.score, run.started))
 
 
 def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:

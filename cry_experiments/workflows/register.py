@@ -7,10 +7,9 @@ from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.intervals import Estimate, corrected_interval
 from cry_experiments.reports.model_card import model_card
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.history import PastRun, past_run, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, best_first, past_run, trained_run, trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version
 from cry_experiments.tracking.runs import SEARCH_TAG, name_launcher
-from cry_experiments.workflows.compare import best_first
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 

@@ -9,7 +9,8 @@ import pandas as pd
 from cry_experiments.config import Config, listed
 from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.reports.paper import paper_files
-from cry_experiments.reports.run import PART_TITLES, Report
+from cry_experiments.reports.run import Report
+from cry_experiments.reports.scores import PART_TITLES
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.tables import as_text, in_columns
 from cry_experiments.reports.terminal import Summary

@@ -41,6 +41,7 @@ from cry_experiments.workflows.fit_progress import training_progress
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.resuming import checkpoint_folder
 from feature_store.errors import NotStorableError
+from feature_store.runtime.workers import Workers
 
 _ROWS_FOR_IMPORTANCES = 256
 
@@ -78,10 +79,11 @@ def train(config: Config) -> Training:
 
 
 def train_in(run: Run, experiment: Experiment, optimism: float | None = None) -> Training:
-    log_config(run, experiment.config)
-    run.log_params({"device": experiment.device})
-    run.log_corpus(experiment.corpus, "training")
-    run.set_tags({"cry.folds": experiment.folds.fingerprint, "cry.clips": experiment.folds.fingerprint_of_names})
+    with run.batched():
+        log_config(run, experiment.config)
+        run.log_params({"device": experiment.device})
+        run.log_corpus(experiment.corpus, "training")
+        run.set_tags({"cry.folds": experiment.folds.fingerprint, "cry.clips": experiment.folds.fingerprint_of_names})
     log_skipped(run, experiment.skipped)
     with checkpoint_folder(run, experiment) as checkpoints:
         return _log_results(run, experiment, _cross_validate(run, experiment, checkpoints), optimism)
@@ -113,26 +115,31 @@ def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, opt
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(experiment, trained)
     if experiment.config.permutations and "cv" in report.assessment.parts:
         extras["cv_permutation_p_value"] = _permutation_test(run, experiment, report, experiment.config.permutations)
-    log_resolved(run, trained.final.resolved_settings)
-    log_class_weights(run, trained.final.class_weights)
+    with run.batched():
+        log_resolved(run, trained.final.resolved_settings)
+        log_class_weights(run, trained.final.class_weights)
     if experiment.model.select != "none":
         log_selection(run, trained.final, corpus.feature_names)
-    return log_model_and_report(run, _pipeline(experiment, trained), report, extras)
+    return log_model_and_report(run, _pipeline(experiment, trained), report, extras, experiment.workers)
 
 
-def log_model_and_report(run: Run, pipeline: Pipeline, report: Report, extras: dict[str, float]) -> Training:
-    """`extras` are the metrics that the report doesn't have."""
+def log_model_and_report(
+    run: Run, pipeline: Pipeline, report: Report, extras: dict[str, float], workers: Workers = Workers()
+) -> Training:
+    """`extras` are the metrics that the report doesn't have. One of the `workers` may draw the report."""
     if (threshold := (recorded := pipeline.predictor.task.recorded).get("threshold")) is not None:
         extras = extras | {"threshold": threshold}
         report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
-    run.log_metrics(extras)
-    run.set_tags({"cry.checks_for_cry": str(bool(pipeline.cries)).lower()})
-    try:
-        model_uri = log_pipeline(run, pipeline)
-    except NotStorableError as error:
-        model_uri, report = None, replace(report, notes=[*report.notes, f"The run has no model, because {error}."])
-        run.set_tags({"cry.not_stored": str(error)[:2000]})
-    log_report(run, report)
+    with workers.meanwhile(report.html) as html:
+        run.log_metrics(extras)
+        run.set_tags({"cry.checks_for_cry": str(bool(pipeline.cries)).lower()})
+        try:
+            model_uri = log_pipeline(run, pipeline)
+        except NotStorableError as error:
+            report.notes.append(f"The run has no model, because {error}.")
+            model_uri, html = None, report.html
+            run.set_tags({"cry.not_stored": str(error)[:2000]})
+        log_report(run, report, html)
     verdict, metrics = report.assessment.verdict, report.assessment.metrics() | extras
     return Training(
         run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio

@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
@@ -22,6 +23,7 @@ from feature_store.runtime.process import can_fork, dedicate
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,37 @@ class Workers:
             return ClusterExecutor(self.cluster)
         return _Inline() if self.inline else _Processes(self.count)
 
+    @contextmanager
+    def meanwhile(self, function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
+        """Yields what gives the function's result, once. A copy of this process works it out during the block.
+
+        Where no copy can be forked, or the copy fails, this process does so when it is asked.
+        """
+        if not self.forked:
+            yield function
+            return
+
+        def work(parent: int) -> None:
+            with suppress(Exception):
+                _after_fork(parent)
+                sender.send(function())
+
+        def result() -> _Result:
+            with suppress(EOFError, OSError):
+                return receiver.recv()
+            return function()
+
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        copy = multiprocessing.get_context("fork").Process(target=work, args=(os.getpid(),))
+        with receiver:
+            with sender, _garbage_frozen():
+                copy.start()
+            try:
+                yield result
+            finally:
+                copy.kill()
+                copy.join()
+
 
 class _Inline(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -82,10 +115,8 @@ class _Processes(Executor):
             )
         forking = multiprocessing.get_context("fork")
         pool = ProcessPoolExecutor(self._count, context=forking, initializer=_after_fork, initargs=(os.getpid(),))
-        gc.collect(1)
-        gc.freeze()  # a copy that collected this process's garbage would close its connections, or wait for its threads
-        pool.submit(int)  # forks now, before a progress bar starts its thread
-        gc.unfreeze()
+        with _garbage_frozen():
+            pool.submit(int)  # forks now, before a progress bar starts its thread
         return pool
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -97,6 +128,17 @@ class _Processes(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _garbage_frozen() -> Iterator[None]:
+    """A copy that collected this process's garbage would close its connections, or wait for its threads."""
+    gc.collect(1)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _after_fork(parent: int) -> None:

@@ -1,0 +1,26 @@
+"""How reports name parts and word scores. Nothing here draws, so a command without plots needs no matplotlib."""
+
+from cry_experiments.evaluation.scores import RegressionScores, Scores
+from cry_experiments.evaluation.task import task_of
+
+PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, object]:
+    """Gives the scores that a report's tables have for each row."""
+    title = task_of(scores.predictions).metric_title
+    columns: dict[str, object] = {title: scores.score if with_interval else scores.score.value, "Chance": scores.chance}
+    if isinstance(scores, RegressionScores):
+        return columns | {
+            "Mean error": scores.mae.value,
+            "The training mean's": scores.baseline_mae,
+            "Spearman": scores.spearman.value,
+        }
+    return columns | {
+        "Accuracy": scores.brief_metrics()["accuracy"],
+        "Majority class": scores.baseline_metrics()["majority_accuracy"],
+    }
