@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Verdict
@@ -209,6 +210,7 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
     provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
-    spec = experiment.corpus.spec
-    cries = TrainingCries.of(experiment.folds.development, spec, trained.predictor.task, feature_store())
+    spec, store = experiment.corpus.spec, feature_store(experiment.workers)
+    with threadpool_limits(1):  # in this process as in a worker
+        cries = TrainingCries.of(experiment.folds.development, spec, trained.predictor.task, store)
     return Pipeline(spec, trained.predictor, provenance, cries).screening_for(experiment.config.positive)
