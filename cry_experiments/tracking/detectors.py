@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
+from cry_experiments.tracking.artifacts import download
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.runs import Run
 from feature_store.errors import InputError
@@ -23,7 +24,7 @@ def detector_of_run(run_id: str) -> Detector:
     client = connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            return Detector.load(Path(client.download_artifacts(run_id, ARTIFACT, scratch)))
+            return Detector.load(download(client.get_run(run_id).info.artifact_uri, ARTIFACT, scratch))
         except (MlflowException, OSError) as error:
             raise InputError(
                 f"--detector {run_id} is neither a file nor a run with a detector. Give the id that "

@@ -23,6 +23,7 @@ from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import Classification, scores_of
 from cry_experiments.splitting.folds import SplitKind
+from cry_experiments.tracking.artifacts import download
 from cry_experiments.tracking.client import connect, experiment_name
 from cry_experiments.tracking.runs import SEARCH_TAG, SHORT_ID, SWEEP_TAG, page_of
 from feature_store.errors import InputError
@@ -83,7 +84,7 @@ class PastRun:
     @cached_property
     def config(self) -> Config:
         with tempfile.TemporaryDirectory() as scratch:
-            return resolve_config(config=self.client.download_artifacts(self.id, "config.yaml", scratch))
+            return resolve_config(config=self.download("config.yaml", scratch))
 
     @property
     def model_id(self) -> str:
@@ -123,7 +124,10 @@ class PastRun:
         if name not in self._artifact_names:
             return None
         with tempfile.TemporaryDirectory() as scratch:
-            return Path(self.client.download_artifacts(self.id, name, scratch)).read_bytes()
+            return self.download(name, scratch).read_bytes()
+
+    def download(self, name: str, folder: str) -> Path:
+        return download(self._run.info.artifact_uri, name, folder)
 
     def curves(self, names: Iterable[str]) -> pd.DataFrame:
         """Gives a column for each of these metrics that it logged, by step."""
@@ -139,7 +143,7 @@ class PastRun:
     def predictions(self) -> pd.DataFrame:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                path = Path(self.client.download_artifacts(self.id, "predictions.parquet", scratch))
+                path = self.download("predictions.parquet", scratch)
             except (MlflowException, OSError) as error:
                 raise InputError(
                     f"The predictions of run {self.id} are not in {self._run.info.artifact_uri}. "

@@ -10,18 +10,19 @@ from pathlib import Path
 import mlflow
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
+from cry_experiments.tracking.artifacts import download, has_files
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.waiting import retried
 from feature_store.errors import InputError
 
 _FOLDER = "classifier"
+_DATA = f"data/{_FOLDER}"
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
     *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich"),
@@ -69,30 +70,21 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
 
 
 def load_pipeline(uri: str) -> Pipeline:
-    """Reads the stored data with this release's code. The code that the model carries is not run."""
+    """Reads the stored data with this release's code. The code that the model carries is not even fetched."""
     connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            folder = _downloaded(logged_uri(uri), scratch)
+            root = logged_uri(uri).rstrip("/")
+            if not has_files(root, _DATA) and has_files(root):
+                raise InputError(f"{uri} is not a model that cry-experiments made.")
+            folder = download(root, _DATA, scratch)
         except (MlflowException, OSError) as error:
             cause = getattr(error, "error_code", type(error).__name__)
             raise InputError(
                 f"Can't open the model {uri} ({cause}). Give a URI such as "
                 "models:/NAME@champion or runs:/RUN/model, from the folder or MLFLOW_TRACKING_URI where it was made."
             ) from error
-        if folder is None:
-            raise InputError(f"{uri} is not a model that cry-experiments made.")
         return read_pipeline(folder)
-
-
-def _downloaded(uri: str, scratch: str) -> Path | None:
-    """Gives the folder of the model's data, without its hundreds of code files. None if it has no such folder."""
-    files, data = get_artifact_repository(uri.rstrip("/")), f"data/{_FOLDER}"
-    if files.list_artifacts(data):
-        return Path(files.download_artifacts(data, scratch))
-    if not files.list_artifacts(""):
-        raise FileNotFoundError(uri)
-    return None
 
 
 def logged_uri(uri: str) -> str:
