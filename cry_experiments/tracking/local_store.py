@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import uuid
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def create_if_empty(database: Path) -> None:
 
         # In memory, because each of MLflow's steps would wait for the disk. It lasts while a connection is open.
         in_memory = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
-        with closing(sqlite3.connect(in_memory, uri=True)) as fresh:
+        with closing(sqlite3.connect(in_memory, uri=True)) as fresh, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Selection of the SingletonThreadPool")  # any pool will do
             SqlAlchemyStore(f"sqlite:///{in_memory}&uri=true", _ARTIFACTS).engine.dispose()
             fresh.backup(store)
 

@@ -121,7 +121,8 @@ class TrialRunner:
             self._end(trial_run, TrialState.PRUNED)
         else:
             fold = self.job.folds.numbers[len(trial_run.fits)]
-            self._running[trial_run.ahead.pop(fold, None) or self._submit(trial_run.model, fold)] = trial_run
+            future = trial_run.ahead.pop(fold) if fold in trial_run.ahead else self._submit(trial_run.model, fold)
+            self._running[future] = trial_run
 
     def _run_ahead(self) -> list[Future[Fit]]:
         """Gives workers that have no trial the later folds of the others. Returns all such fits that are under way."""

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
+
+from tests.support import CRY, predictions_of, runs_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -54,3 +57,18 @@ def test_registering_needs_no_matplotlib():
 import cry_experiments.workflows.register
 assert "matplotlib" not in sys.modules
 """)
+
+
+@pytest.mark.slow
+def test_trials_whose_folds_ran_ahead_have_the_same_predictions(cries, client, experiment, tmp_path):
+    (tmp_path / "grid.yaml").write_text("grid: {keep: [3, 10, 30]}")
+    predictions = {}
+    for jobs in (1, 2):
+        name = f"{experiment}-{jobs}"
+        options = {"data": cries, "config": tmp_path / "grid.yaml", "study": name, "experiment": name, "jobs": jobs}
+        options |= {"select": "anova", "features": "mfcc", "augment": "none"}
+        subprocess.run([*CRY, "sweep", "naive_bayes", *(f"--{key}={own}" for key, own in options.items())], check=True)
+        trials = runs_in(client, name, "tags.`cry.kind` = 'trial'")
+        predictions[jobs] = pd.concat([predictions_of(client, own.info.run_id) for own in trials])
+        assert [own.data.metrics["folds_scored"] for own in trials] == [5] * 3
+    pd.testing.assert_frame_equal(*predictions.values(), check_exact=True)
