@@ -138,7 +138,10 @@ def train(
     experiment: str | None = None,
     from_model: str | None = None,
 ) -> "Training":
-    """Score a model, fit it on all development data, and log one run."""
+    """Score a model on unseen subjects, and store it.
+
+    The stored model is fitted on all development data. Both are logged as one run.
+    """
     return _workflow("train").train(_config(locals()))
 
 
@@ -302,7 +305,10 @@ def ensemble(
     device: str | None = None,
     experiment: str | None = None,
 ) -> "Training":
-    """Join runs on the same folds into one run, whose model answers with their mean."""
+    """Join runs into one model, which answers with their mean.
+
+    They must have the same corpus and folds.
+    """
     return _workflow("ensemble").ensemble(_run_ids(runs), _config(locals()))
 
 
@@ -319,7 +325,10 @@ def compare(*runs: str, experiment: str | None = None) -> "Comparison":
 def register(
     run_id: str | None = None, *, name: str | None = None, force: bool = False, experiment: str | None = None
 ) -> "Registration":
-    """Register a run's model, and make it the champion if it has earned that."""
+    """Put a run's model into the registry.
+
+    It becomes the champion if it has earned that.
+    """
     return _workflow("register").register(run_id or None, name, force, experiment)
 
 
@@ -359,16 +368,19 @@ def app(
     port: int | None = None,
     follow: bool = False,
 ) -> int:
-    """Serve a page to drop a cry into or, for a run, to listen to its errors.
+    """Serve a page to drop a cry into.
 
-    `data` is for a run whose corpus has moved.
+    For a run, the page also plays its errors. `data` is for a run whose corpus has moved.
     """
     return _workflow("app").app(str(source), data, host, port, follow)
 
 
 @_command
 def export(model_uri: str | Path, folder: str | Path) -> "ExportedModel":
-    """Write a folder to hand over: the model, its card, and the program that opens them."""
+    """Write a model into a folder to hand over.
+
+    The folder has the model, its card, and the program that opens them.
+    """
     return _workflow("export").export(str(model_uri), folder)
 
 
@@ -397,7 +409,10 @@ def evaluate(
     cluster: str | None = None,
     experiment: str | None = None,
 ) -> "Evaluation":
-    """Score a stored model on another corpus, leaving out whatever it was trained on."""
+    """Score a stored model on another corpus.
+
+    Whatever it was trained on is left out.
+    """
     if data is None:
         raise InputError("Say which corpus to score the model on, with --data.")
     return _workflow("evaluate").evaluate(model_uri, _config(locals()), distinct_subjects, any_sound)
@@ -444,7 +459,10 @@ def extract(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> "Extraction":
-    """Fill the feature store with whatever a corpus lacks."""
+    """Fill the feature store with a corpus's features.
+
+    Altered copies are left to the first training run.
+    """
     return _workflow("extract").extract(_config(locals()))
 
 
@@ -463,7 +481,10 @@ def segment(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> "FoundCries":
-    """Find the cries in recordings, and write them as a manifest, Audacity labels and spectrograms."""
+    """Find the cries in long recordings.
+
+    They are written as a manifest, Audacity labels and spectrograms.
+    """
     return _workflow("segment").segment(_paths(paths), _config(locals()), out, pictures, fit)
 
 
@@ -503,7 +524,10 @@ def pairwise(
     device: str | None = None,
     experiment: str | None = None,
 ) -> "PairwiseScores":
-    """Score a model on every pair of classes, and on growing sets of classes."""
+    """Score a model on every pair of classes.
+
+    It also scores the first two classes, the first three, and so on.
+    """
     return _workflow("pairwise").pairwise(_config(locals()))
 
 
@@ -544,7 +568,10 @@ def curve(
     device: str | None = None,
     experiment: str | None = None,
 ) -> "LearningCurve":
-    """Score a model against the number of training subjects, and say how many a narrower interval would need."""
+    """Score a model against the number of training subjects.
+
+    It also says how many subjects a narrower interval would need.
+    """
     return _workflow("curve").curve(_config(locals()), width)
 
 
@@ -558,7 +585,10 @@ def report(
     prevalence: float | None = None,
     force: bool = False,
 ) -> "RunReport":
-    """Give a run's scores by subject and by subgroup, and write a paper's figures, tables and methods."""
+    """Give a run's scores by subject and by subgroup.
+
+    With `out`, it writes a paper's figures, tables and methods.
+    """
     return _workflow("report").report(run_id, _config(locals()), by, out, force)
 
 
@@ -597,8 +627,9 @@ def select(
     device: str | None = None,
     experiment: str | None = None,
 ) -> "SelectorScores":
-    """Score classifiers on all features, and on those of each selector.
+    """Compare feature selectors.
 
+    Each classifier is scored on all features, and on those of each selector.
     A setting goes to those of the models that have it. Unless `keep` is one, the selectors that rank keep a tenth.
     """
     return _workflow("select").select(_config(locals()), models, selectors)
@@ -636,7 +667,7 @@ def reproduce(
     device: str | None = None,
     experiment: str | None = None,
 ) -> "Reproduction":
-    """Run the cry study of Deleanu (2020) on a corpus, and write one report.
+    """Run the cry study of Deleanu (2020) on a corpus.
 
     A setting goes to every recipe whose model has it, and is held fixed in the grids.
     """
@@ -657,13 +688,16 @@ def store_list() -> "StoreContents":
 
 @_command
 def store_verify() -> "Verification":
-    """Check every stored part, and name those that are damaged."""
+    """Name the stored parts that are damaged."""
     return _workflow("store").store_verify()
 
 
 @_command
 def store_compact() -> "Compaction":
-    """Merge small parts, and remove damaged ones, repeated rows and what killed runs left behind."""
+    """Merge small parts, and remove damaged ones.
+
+    Repeated rows, and what killed runs left behind, are removed too.
+    """
     return _workflow("store").store_compact()
 
 

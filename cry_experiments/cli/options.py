@@ -45,7 +45,7 @@ PARAMETERS = {
     "noise": _option(str, "Your own recordings of noise or voices, for the altered copies.", "FOLDER"),
     "stress": _flag("--stress", "Also score the held-out clips in noise, in a room, at 8 kHz and over a phone."),
     "stress_noise": _option(str, "Your own recordings, for one more condition of --stress.", "FOLDER"),
-    "minutes": Annotated[float, typer.Option(help="The most time to take.", metavar="N")],
+    "minutes": Annotated[float, typer.Option(help="The time limit. The same command resumes the search.", metavar="N")],
     "confounds": _option(str, "More columns that describe the recording, and must not give the label away.", "A,B"),
     "use_columns": _option(str, "Columns of a feature table to use although they would be left out.", "A,B*"),
     "ignore_columns": _option(str, "Columns of a feature table to leave out.", "A,B*"),
@@ -115,7 +115,9 @@ PARAMETERS = {
     "folder": _argument(Path, "A new folder."),
     "paths": _argument(list[Path], "Audio files, folders or manifests; tables, for a model trained on one."),
     "path": _argument(Path, "A .parquet or .csv file."),
-    "runs": _argument(list[str] | None, "Run ids. Without them, `compare` takes all runs of the experiment."),
+    "runs": _argument(
+        list[str] | None, "Run ids, or the four characters in their names. Without them, `compare` takes all runs."
+    ),
     "run_id": _argument(str | None, "The run's id. Without one, `register` takes the best run."),
 }
 
