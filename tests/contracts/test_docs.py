@@ -18,11 +18,13 @@ from feature_store.runtime.plugins import plugin_names
 from tests.sounds import labelled_wards, ward
 from tests.support import ROOT, manifest_of
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def blocks(page, language, section=None):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    text = text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -58,18 +60,27 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
     labelled_wards(tmp_path / "ward")
     write_wav(tmp_path / "new-recording.wav", ward(np.random.default_rng(9), 70)[0])
 
-    pages = ("README.md", "docs/sweeps.md", "docs/selection.md", "docs/segments.md")
-    lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
+    sections = [
+        ("README.md", None),
+        ("docs/tuning.md", None),
+        ("docs/using.md", "Predicting"),
+        ("docs/using.md", "Evaluating on another corpus"),
+        ("docs/features.md", "Feature selection"),
+        ("docs/segments.md", None),
+    ]
+    lines = [line for page, section in sections for block in blocks(page, "sh", section) for line in block.splitlines()]
     commands = [shlex.split(line.replace("--trials 30", "--trials 1"), comments=True) for line in lines]
-    commands = [words[1:] for words in commands if words[:1] == ["cry"] and words[1] != "ui"]
+    commands = [words[1:] for words in commands if words[:1] == ["cry"] and words[1] not in ("app", "auto", "ui")]
     assert len(commands) > 15
     for words in commands:
-        words += ["--jobs=1", "--folds=2"] if words[0] in ("baselines", "select", "sweep", "train") else []
+        if words[0] in ("baselines", "select", "sweep", "train"):
+            words += ["--jobs=1", "--folds=2", "--augment=none"]
+    example = blocks("docs/python.md", "python")[0].replace("folds=3", "folds=3, jobs=1, augment='none'")
     script = f"""
 from cry_experiments.cli.commands import app
 for words in {commands}:
     assert not app(words, standalone_mode=False), words
-{blocks("docs/python.md", "python")[0].replace("folds=3", "folds=3, jobs=1")}
+{example}
 """
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
@@ -82,6 +93,9 @@ def test_the_notebook_and_the_page_for_a_paper_run_on_the_real_cries(corpora, tm
     notebook = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     commands = [shlex.split(line)[1:] for line in blocks("docs/paper.md", "sh")[0].splitlines()]
     script = f"""
+import functools
+import cry_experiments
+cry_experiments.train = functools.partial(cry_experiments.train, augment="none")
 {notebook.replace("recordings = []", f"recordings = [{str(find_audio(corpora / 'pain-cries')[0])!r}]")}
 assert run.metrics["cv_uar"] > 0.8 and registered.aliases == ["champion"]
 import mlflow
