@@ -97,7 +97,7 @@ def _add_command(function: Callable[..., Any]) -> None:
         raise typer.Exit(result if isinstance(result, int) else _print(result, formats))
 
     defaults = {each.name: None if each.name == "runs" else each.default for each in own}
-    defaults |= {} if name == "ui" else {"csv": False, "json": False} if name == "predict" else {"json": False}
+    defaults |= {} if name in ("ui", "app") else {"csv": False, "json": False} if name == "predict" else {"json": False}
     parameters = [
         Parameter(key, Parameter.KEYWORD_ONLY, default=value, annotation=PARAMETERS[key])
         for key, value in defaults.items()

@@ -23,6 +23,7 @@ from feature_store.errors import InputError
 
 _FOLDER = "classifier"
 _DATA = f"data/{_FOLDER}"
+_NOT_FOR_SERVING = ("cli", "workflows", "web", "reports", "tuning", "training", "presets")
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
     *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich"),
@@ -100,7 +101,7 @@ def _copy_code(scratch: Path) -> Path:
     MLflow puts a model's code first on the path, where under our names it would hide the installed project.
     """
     package = scratch / f"cry_model_{code_fingerprint()}"
-    unwanted = shutil.ignore_patterns("__pycache__", "cli", "workflows", "reports", "tuning", "training", "presets")
+    unwanted = shutil.ignore_patterns("__pycache__", *_NOT_FOR_SERVING)
     for name in PACKAGES:
         shutil.copytree(ROOT / name, package / name, ignore=unwanted)
     for path in package.rglob("*.py"):

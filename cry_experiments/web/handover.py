@@ -68,8 +68,7 @@ def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
         shutil.copytree(ROOT / name, folder / _PROGRAM / name, ignore=unwanted)
     shutil.copy(ROOT / "cry_experiments" / "__main__.py", folder / _PROGRAM)
     spec, wording = pipeline.spec, Wording(pipeline, card)
-    extracting = spec.feature_set.requirements if spec.takes_audio else []
-    needed = sorted({*_REQUIREMENTS, *extracting, *pipeline.predictor.model.requirements})
+    needed = sorted({*_REQUIREMENTS, *pipeline.requirements})
     readme = _README.format(
         title=card.title,
         about="\n".join([*wording.warnings, wording.scope]),

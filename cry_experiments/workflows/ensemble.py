@@ -46,7 +46,7 @@ def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = No
     positive = predictor.task.screening_for(config.positive, config.prevalence).recorded.get("positive")
     config = _config(runs, spec, config.model_copy(update={"positive": positive}))
     peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
-    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers_for(config)))
+    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := workers_for(config)))
 
     assessment = replace(first.assessment(), doubt=next(filter(None, (run.assessment().doubt for run in runs)), None))
     predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))
@@ -70,7 +70,7 @@ def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = No
         log_config(run, config)
         run.log_corpus_of(first.id)
         extras = {"fit_seconds": sum(own.metrics["fit_seconds"] for own in runs)}
-        return log_model_and_report(run, pipeline.screening_for(positive), report, extras)
+        return log_model_and_report(run, pipeline.screening_for(positive), report, extras, workers)
 
 
 def _members(run_ids: Sequence[str]) -> list[PastRun]:

@@ -21,7 +21,6 @@ from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.text import some
-from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
@@ -29,6 +28,7 @@ from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.stored_models import open_pipeline
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
@@ -47,7 +47,7 @@ class Evaluation(Result):
 
 
 def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound: bool) -> Evaluation:
-    pipeline = load_pipeline(model_uri).with_detector(asked_detector(config))
+    pipeline = open_pipeline(model_uri).with_detector(asked_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name

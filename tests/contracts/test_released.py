@@ -69,9 +69,26 @@ def test_its_study_resumes_with_the_trial_that_was_running(release):
     with join_study(f"sqlite:///{(release / 'optuna.db').as_posix()}", release, "released", search, seed=0) as study:
         began = study.get_attribute("cry")["identity"]
         assert study.identity["level"] == "keep"
-        study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")} | {"level": "keep"})
+        unaltered = {"level": "keep", "augment": "none", "noise": "none"}
+        study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")} | unaltered)
         assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2 + [TrialState.WAITING]
         assert (study.ask(total=3).number, study.ask(total=3)) == (2, None)
+
+
+def test_its_tabnet_study_keeps_the_defaults_and_the_search_space_that_it_began_with(tmp_path):
+    then = {"keep": 1024, "n_steps": 3, "n_a": 8, "n_shared": 2, "steps": 200, "learning_rate": 0.02, "mixup": 0.4}
+    space = {
+        "n_steps": {"low": 1, "high": 4},
+        "learning_rate": {"low": 3e-3, "high": 5e-2, "log": True},
+        "n_d": "fixed",
+    }
+    began = Search.of(load_model("tabnet", then), Config(search_space=space))
+    address, today = f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}", Search.of(load_model("tabnet", {}), Config())
+    with join_study(address, tmp_path, "released", today, seed=0) as study:
+        study.set_attribute("cry", {"format_version": 1, "identity": began.describe()})
+        study.keep_its_defaults(Config())
+        study.begin({"level": "keep", "augment": "none", "noise": "none"})
+        assert (study.search.start, study.search.space) == (began.start, began.space)
 
 
 def test_a_model_of_a_newer_format_is_refused(release):

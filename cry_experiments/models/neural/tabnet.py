@@ -22,29 +22,30 @@ class TabNet(Network):
     requirements = ("torch", "pytorch-tabnet")
     architecture = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared", "mask_type", "mask_gain")
     search_space: ClassVar = {
-        "n_d": Range(low=16, high=96, log=True),
-        "n_a": Range(low=4, high=16, log=True),
-        "n_steps": Range(low=1, high=4),
+        "n_d": Range(low=8, high=48, log=True),
+        "n_a": Range(low=2, high=16, log=True),
+        "n_steps": Range(low=1, high=2),
         "gamma": Range(low=1, high=2),
         "lambda_sparse": [0, 1e-4, 1e-3],
         "mask_type": ["sparsemax", "entmax"],
         "mask_gain": Range(low=1e-4, high=1e-2, log=True),
-        "learning_rate": Range(low=3e-3, high=5e-2, log=True),
+        "learning_rate": Range(low=0.02, high=0.15, log=True),
         "batch_size": [64, 128],
         "virtual_batch_size": [64, 128],
         "weight_decay": Range(low=0, high=0.5),
-        "mixup": Range(low=0, high=1),
+        "mixup": Range(low=0.2, high=2),
         "input_noise": Range(low=0.5, high=2),
-        "keep": Range(low=512, high=4096, log=True),
+        "keep": Range(low=1024, high=4096, log=True),
     }
 
     select: str = "anova"
+    keep: PositiveInt = 4096
     n_d: PositiveInt = 32
-    n_a: PositiveInt = 8
-    n_steps: PositiveInt = 3
+    n_a: PositiveInt = 4
+    n_steps: PositiveInt = 1
     gamma: float = Field(1.3, ge=1)
     n_independent: int = Field(2, ge=0)
-    n_shared: int = Field(2, ge=0)
+    n_shared: int = Field(1, ge=0)
     lambda_sparse: float = Field(0, ge=0)
     mask_type: Literal["sparsemax", "entmax"] = "sparsemax"
     mask_gain: float | Literal["learnt"] = Field(
@@ -52,9 +53,10 @@ class TabNet(Network):
     )
     virtual_batch_size: int = Field(128, ge=2)
     momentum: float = Field(0.1, gt=0, le=1)
-    learning_rate: float = Field(0.02, gt=0)
+    steps: PositiveInt = 150
+    learning_rate: float = Field(0.08, gt=0)
     weight_decay: float = Field(0.2, ge=0)
-    mixup: float = Field(0.4, ge=0)
+    mixup: float = Field(1, ge=0)
     input_noise: float = Field(1, ge=0)
 
     @model_validator(mode="after")
