@@ -76,7 +76,7 @@ def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
         use=_FOR_AUDIO if spec.takes_audio else _FOR_TABLES,
         program=_PROGRAM,
-        weights=_WEIGHTS * ("transformers" in extracting),
+        weights=_WEIGHTS * ("transformers" in spec.requirements),
     )
     files = {
         "README.txt": readme,
