@@ -189,7 +189,11 @@ class Run:
     def sibling(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
         """A new run in the same experiment."""
         return _named(
-            self.client, self.client.create_run(self.experiment_id, tags=resolve_tags()).info, name, kind, tags
+            self.client,
+            self.client.create_run(self.experiment_id, tags=resolve_tags(_search_tags())).info,
+            name,
+            kind,
+            tags,
         )
 
     @contextmanager
@@ -251,7 +255,7 @@ def new_run(name: str, kind: str, experiment: str | None = None, tags: Mapping[s
         if experiment and client.get_experiment(info.experiment_id).name != experiment:
             raise InputError("Under `mlflow run`, choose the experiment with its --experiment-name.")
     else:
-        info = client.create_run(experiment_id(client, experiment), tags=resolve_tags()).info
+        info = client.create_run(experiment_id(client, experiment), tags=resolve_tags(_search_tags())).info
     return _named(client, info, name, kind, tags)
 
 
@@ -265,7 +269,7 @@ def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: Mapp
     run = Run(client, info.run_id)
     if _GENERATED_NAME.fullmatch(info.run_name):
         run.rename(*name.split(" ", 1))
-    run.set_tags({"cry.kind": kind, **_search_tags(), **(tags or {})})
+    run.set_tags({"cry.kind": kind, **(tags or {})})
     return run
 
 

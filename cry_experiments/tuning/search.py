@@ -67,7 +67,9 @@ class Search:
         }
         space = {name: _declared(described.get(f"search space of {name}")) for name in self.start.settings}
         own = spelt(config.search_space, self.start.settings)
-        return self.of(self.start.changed(settings), config.model_copy(update={"search_space": space | own}))
+        # `changed` alone would also turn the other settings' whole numbers into floats, which are described otherwise.
+        start = self.start.model_copy(update=self.start.changed(settings).model_dump(include=set(settings)))
+        return self.of(start, config.model_copy(update={"search_space": space | own}))
 
     @property
     def first_points(self) -> list[Point]:

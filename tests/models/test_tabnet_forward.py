@@ -13,7 +13,7 @@ from cry_experiments.rows import Rows
 from tests.rows import fitted
 
 WIDTH = 900
-SHAPE = {"n_d": 6, "n_a": 5, "n_steps": 3, "gamma": 1.4, "virtual_batch_size": 16, "momentum": 0.1}
+SHAPE = {"n_shared": 2, "n_d": 6, "n_a": 5, "n_steps": 3, "gamma": 1.4, "virtual_batch_size": 16, "momentum": 0.1}
 
 
 def stock_network(state, **settings):

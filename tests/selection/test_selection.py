@@ -185,7 +185,7 @@ def test_stability_is_one_for_the_same_choice_and_zero_for_a_random_one():
 
 
 def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidate(cries, client, experiment):
-    options = {"data": cries, "folds": 2, "jobs": 1, "experiment": experiment}
+    options = {"data": cries, "folds": 2, "jobs": 1, "augment": "none", "experiment": experiment}
     table = cry.select(models="naive_bayes,knn", selectors="infogain,ps_mcgp", settings=SMALL_BUDGET, **options)
     scores = pd.DataFrame(table.scores).set_index(["model", "selector"])
     assert [(own["selector"], own["kept"]) for own in table.selectors[:2]] == [("none", 6373), ("infogain", 637)]

@@ -23,7 +23,7 @@ def few_families(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_it_goes_from_audit_to_a_champion_without_what_it_cannot_load(few_families, cries, client, experiment):
-    found = cry.auto(data=cries, minutes=60, folds=3, experiment=experiment)
+    found = cry.auto(data=cries, minutes=60, folds=2, experiment=experiment)
     assert found.verdict == "above_chance"
     assert found.metrics["corrected_uar"] <= found.metrics["cv_uar"]
     assert "stress_uar/phone" in found.metrics
@@ -35,7 +35,7 @@ def test_it_goes_from_audit_to_a_champion_without_what_it_cannot_load(few_famili
     assert (registered.run_id, registered.aliases) == (found.best_run_id, ["champion"])
     assert registered.metrics["corrected_uar"] == pytest.approx(found.metrics["corrected_uar"])
 
-    assert cry.auto(data=cries, minutes=60, folds=3, experiment=experiment).best_run_id == found.best_run_id
+    assert cry.auto(data=cries, minutes=60, folds=2, experiment=experiment).best_run_id == found.best_run_id
     assert len(runs_in(client, experiment)) == len(runs)
 
 

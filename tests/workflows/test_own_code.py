@@ -149,7 +149,7 @@ def test_our_model_on_our_folds_scores_in_scikit_learn_as_it_does_in_a_run(cries
     features, labels, subjects, splitter = cry.load(data=cries, **QUICK)
     estimator = clone(make_pipeline(cry.estimator("mlp", epochs=5, hidden=8)))
     answers = cross_val_predict(estimator, features, labels, cv=splitter)
-    run = cry.train("mlp", data=cries, settings={"epochs": 5, "hidden": 8}, **QUICK)
+    run = cry.train("mlp", data=cries, augment="none", settings={"epochs": 5, "hidden": 8}, **QUICK)
     assert balanced_accuracy_score(labels, answers) == pytest.approx(run.metrics["cv_uar"])
     assert all(set(subjects.iloc[train]).isdisjoint(subjects.iloc[test]) for train, test in splitter.split(features))
     search = GridSearchCV(cry.estimator("linear_svc", select="anova"), {"keep": [1, 50]}, cv=splitter)

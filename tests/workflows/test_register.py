@@ -28,7 +28,7 @@ def runs(cries, cueless_cries, tmp_path_factory):
         "majority": ("majority", {}),
         "leaky": ("linear_svc", {"split": "clip"}),
     }
-    common = {"data": real, "experiment": "ward", "jobs": 1, "folds": 3}
+    common = {"data": real, "experiment": "ward", "jobs": 1, "folds": 3, "augment": "none"}
     return {name: cry.train(model, **common | options) for name, (model, options) in asked.items()}
 
 

@@ -49,7 +49,7 @@ def test_mlflow_run_makes_one_complete_run(project_run, client):
     for curve in ("train_loss", "fold1/train_loss", "fold3/train_loss"):
         assert sorted(point.step for point in client.get_metric_history(run_id, curve)) == list(range(1, 61))
     assert {file.path for file in client.list_artifacts(run_id)} == {
-        *("config.yaml", "class_weights.json", "predictions.parquet", "report.html"),
+        *("config.yaml", "class_weights.json", "predictions.parquet", "predictions.csv", "report.html"),
         *("confusion_matrix.png", "confusion_matrix.json", "selected_features.csv"),
         *("subjects.csv", "errors.csv", "feature_influence.csv", "versions.json"),
     }

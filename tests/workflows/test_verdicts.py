@@ -98,7 +98,7 @@ def test_volume_changes_an_answer_only_if_the_level_is_kept(cries, tmp_path):
     clip = find_audio(cries)[0]
     soundfile.write(tmp_path / "quiet.wav", decode(clip) / 16, 16000, "FLOAT")
     for level, same in {None: True, "keep": False}.items():
-        uri = cry.train("linear_svc", data=cries, level=level, **QUICK).model_uri
+        uri = cry.train("linear_svc", data=cries, level=level, augment="none", **QUICK).model_uri
         loud, quiet = cry.predict(uri, clip, tmp_path / "quiet.wav").table["p_pain"]
         served = mlflow.pyfunc.load_model(uri).predict({"audio": [(tmp_path / "quiet.wav").read_bytes()]})
         assert (quiet == pytest.approx(loud, rel=1e-3), served["p_pain"][0]) == (same, pytest.approx(quiet, rel=1e-3))
