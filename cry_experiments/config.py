@@ -182,10 +182,9 @@ class Config(Segmentation):
         return {name: value for name, value in values.items() if value not in (None, [])}
 
     def run_like(self, other: "Config") -> Self:
-        """Gives this config with the other's workers, device and MLflow experiment."""
-        return self.model_copy(
-            update={name: getattr(other, name) for name in ("jobs", "cluster", "device", "experiment")}
-        )
+        """Gives a run's config with what no run can log: the other's workers, device, experiment and any DataFrame."""
+        names = ["jobs", "cluster", "device", "experiment"] + ["data"] * (not isinstance(other.data, str))
+        return self.model_copy(update={name: getattr(other, name) for name in names})
 
     def to_yaml(self) -> str:
         values = {"format_version": FORMAT_VERSION, **self.options(), "settings": self.settings}

@@ -66,7 +66,10 @@ def _outcomes(requests: Sequence[FileRequest], extractor: BaseExtractor, workers
     workers = workers.at_most(len(requests))
     worth = _CLIPS_WORTH_A_FORK if workers.forked else _CLIPS_WORTH_A_WORKER
     workers = workers.at_most(max(clips // worth, size // _BYTES_WORTH_A_WORKER))
-    in_flight = 1 if workers.inline else 4 * workers.count
+    # loky's manager thread fails if it is stopped with more work than its own queue holds.
+    in_flight = (
+        1 if workers.inline else (4 if workers.cluster else 2) * workers.count
+    )
     waiting = iter(requests)
     running: set[Future[Batch]] = set()
     with workers.start() as executor:

@@ -81,13 +81,16 @@ class Augmentation:
     def spelling(self) -> str:
         return ALL if self.kinds == KINDS else ",".join(self.kinds) or NONE
 
-    def added_to(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
-        """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
+    def refuse_noise_from(self, corpus: Corpus) -> None:
         if in_corpus := self.noise.among(corpus.peaks):
             raise InputError(
                 f"--noise holds audio of the corpus itself: {some(in_corpus)}. "
                 "Held-out clips would be heard in training. Use other recordings."
             )
+
+    def added_to(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
+        """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
+        self.refuse_noise_from(corpus)
         originals, features, room = list[int](), [corpus.features], MOST_COPIES
         for number in range(COPIES_OF_A_CLIP if self.kinds else 0):
             if len(chosen := sample_of(clips, room)):

@@ -203,7 +203,13 @@ def _protocol(record: RunRecord) -> Iterator[str]:
     if tuning := record.tuning:
         tuned = f" of {_listed(tuning.settings)}" if tuning.settings else ""
         yield f"The settings were the best of {count(tuning.trials, 'trial')}{tuned} in Optuna (Akiba et al., 2019)."
-    if assessment.corrected:
+    if "cry.choice" in record.tags:
+        yield (
+            "An automatic search chose the features, the models and their settings on the same folds ({how many were "
+            "tried: see the search's run}). The cross-validated score was corrected by repeating that whole choice on "
+            "bootstrap draws of the subjects, and scoring it on the others (Tsamardinos et al., 2018)."
+        )
+    elif assessment.corrected:
         yield (
             "Because the choice used the same folds, the cross-validated score was corrected by bootstrap bias "
             "correction (Tsamardinos et al., 2018) over the trials and the experiment's other runs on those folds."

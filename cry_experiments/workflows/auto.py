@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 from filelock import FileLock, Timeout
@@ -23,7 +23,7 @@ from cry_experiments.tracking.runs import SEARCH_TAG, Run, name_launcher, new_ru
 from cry_experiments.tuning.families import families_for
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import STEP_TAG, Candidates
-from cry_experiments.workflows.ensemble import ensemble
+from cry_experiments.workflows.ensemble import ensemble, require_several_folds
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import train_in
@@ -57,8 +57,8 @@ def auto(config: Config, minutes: float) -> Auto:
     plain = config.model_copy(update=dict.fromkeys(OF_THE_WINNER))
     try:
         with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
-            first = _first_experiment(config)
-            with _parent_run(first, config, minutes) as parent, parent.nesting():
+            first, noise = _first_experiment(config)
+            with _parent_run(first, noise, config, minutes) as parent, parent.nesting():
                 candidates = Candidates(parent, plain, first)
                 with share_of_the_time(_TIME_TO_SEARCH):
                     _search(candidates, minutes)
@@ -70,25 +70,28 @@ def auto(config: Config, minutes: float) -> Auto:
         ) from None
 
 
-def _first_experiment(config: Config) -> Experiment:
-    """Meets any mistake in the options before the search, where a fault only costs a candidate."""
+def _first_experiment(config: Config) -> tuple[Experiment, str]:
+    """Meets any mistake in the options now, as in the search it would only cost a candidate.
+
+    The second value tells which recordings of noise are given.
+    """
     first = Experiment.of(config.model_copy(update={"model": "linear_svc", "augment": NONE, "noise": None}))
+    require_several_folds(len(first.folds.numbers))
     if first.corpus.kind == "table":
         first.augmented(config)
-    Augmentation.of(config, feature_store(first.workers)).added_to(
-        first.corpus, first.corpus.clips[:0], feature_store()
-    )
-    first.stress_test()
-    return first
+    augmentation = Augmentation.of(config, feature_store(first.workers))
+    augmentation.refuse_noise_from(first.corpus)
+    replace(first, augmentation=augmentation).stress_test()
+    return first, str(augmentation.noise)
 
 
 @contextmanager
-def _parent_run(first: Experiment, config: Config, minutes: float) -> Iterator[Run]:
+def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -> Iterator[Run]:
     """Starts the search's run, or reopens the one that the same corpus and options had."""
     asked = {"augment": config.augment, "noise": config.noise, "features": config.features and first.config.features}
     options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
     options = {name: value for name, value in options.items() if name not in ("model", *OF_THE_WINNER)}
-    key = fingerprint([options, first.corpus.fingerprint, first.folds.fingerprint])
+    key = fingerprint([options, noise, first.corpus.fingerprint, first.folds.fingerprint])
     if earlier := tagged_runs(config.experiment, _KEY_TAG, key):
         name_launcher("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
@@ -98,9 +101,7 @@ def _parent_run(first: Experiment, config: Config, minutes: float) -> Iterator[R
     try:
         lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
     except Timeout:
-        raise InputError(
-            f"This search is running already, as run {parent.id}. Wait for it, or use --cluster."
-        ) from None
+        raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
     with lock, parent.reopen().ending():
         for child in tagged_runs(config.experiment, SEARCH_TAG, parent.id):
             Run(parent.client, child.id).end_if_abandoned()
@@ -183,7 +184,7 @@ def _winner(
     try:
         run_id = _trained(parent, members, config, optimism)
     except OutOfTime:
-        notes.append("There was no time for a stress test. `cry ensemble` or `cry train` adds one, with --stress.")
+        notes += ["There was no time for a stress test. The same command, run again, adds it."] * bool(config.stress)
         with without_time_limit():
             plain = config.model_copy(update={"stress": None, "stress_noise": None})
             run_id, choice = _trained(parent, members, plain, optimism), "without a stress test"

@@ -1,5 +1,6 @@
 """The search of `cry auto`: trains each family's models, and tunes the promising ones, for as long as there is time."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -82,7 +83,9 @@ class Candidates:
 
     def _load(self, config: Config, family: Family) -> Experiment:
         plain = Experiment.of(config.model_copy(update={"augment": NONE, "noise": None}))
-        if plain.folds.fingerprint != self.first.folds.fingerprint:
+        if any(
+            getattr(plain, part).fingerprint != getattr(self.first, part).fingerprint for part in ("corpus", "folds")
+        ):
             raise InputError("These features can't be had of the same clips as the others.")
         if plain.corpus.kind == "table" or config.augment == NONE:
             return plain
@@ -103,5 +106,9 @@ class Candidates:
             self.passed_over[name] = "There was no time for it."
         except InputError as error:
             self.passed_over[name] = str(error)
+        except OSError:  # a full disk says nothing of this step
+            raise
+        except Exception as error:  # a large model may run out of memory, and take its worker with it
+            self.passed_over[name] = f"It failed with {type(error).__name__}: {str(error).partition(os.linesep)[0]}"
         if name in self.passed_over:
             say(f"Going on without {name}. {self.passed_over[name]}")

@@ -102,7 +102,7 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     sentence = f"The best is {best.name}, with {finding}."
     notes = list(notes)
     notes += [
-        f"'{past.name}' won a sweep, so its score is optimistic: corrected, it is {corrected:.3f}."
+        f"'{past.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
         for past in runs
         if (corrected := past.metrics.get(f"corrected_{task.metric}")) is not None
     ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import OF_THE_WINNER, Config
@@ -13,7 +14,7 @@ from cry_experiments.evaluation.ensembles import best_members, fold_temperatures
 from cry_experiments.evaluation.intervals import optimism_of
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import at_threshold, scores_of
+from cry_experiments.evaluation.task import at_threshold, scores_of, task_of
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.ensemble import ENSEMBLE, ensemble_of
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -35,7 +36,7 @@ from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
 
-def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = None) -> Training:
+def ensemble(run_ids: Sequence[str], asked: Config, optimism: float | None = None) -> Training:
     """Without an `optimism`, the members count as chosen from all runs on their folds."""
     runs = _members(run_ids)
     first, members = runs[0], [load_pipeline(f"models:/{run.model_id}") for run in runs]
@@ -43,15 +44,15 @@ def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = No
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
     spec = JointSpec.joining([own.spec for own in members])
     predictor = ensemble_of(spec, [own.predictor for own in members])
-    positive = predictor.task.screening_for(config.positive, config.prevalence).recorded.get("positive")
-    config = _config(runs, spec, config.model_copy(update={"positive": positive}))
+    positive = predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
+    config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
     peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
     stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := workers_for(config)))
 
     assessment = replace(first.assessment(), doubt=next(filter(None, (run.assessment().doubt for run in runs)), None))
     predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))
     if stress:
-        clips, by_fold = _refitted(runs, spec, config)
+        clips, by_fold = _refitted(runs, spec, asked)
         by_fold |= {
             fold: by_fold[fold].at_threshold(str(positive), thresholds[fold]) for fold in by_fold.keys() & thresholds
         }
@@ -62,7 +63,8 @@ def ensemble(run_ids: Sequence[str], config: Config, optimism: float | None = No
 
     named = some((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
     notes = [f"It answers with the mean of {named}.", *assessment.notes()]
-    pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), members[0].cries)
+    cries = next(filter(None, (own.cries for own in members)), None)
+    pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries)
     report = Report(
         ENSEMBLE, first.corpus_title, assessment, notes, config.to_yaml(), libraries=tuple(pipeline.requirements)
     )
@@ -84,6 +86,7 @@ def _members(run_ids: Sequence[str]) -> list[PastRun]:
             raise InputError(f"Run {run.id} has no model, because {reason}.")
         if run.params.get("from_model", "None") != "None":
             raise InputError(f"Run {run.id} went on from a stored model, which knows other subjects. Leave it out.")
+        require_several_folds(run.cv_scores.predictions["fold"].nunique())
         if run.takes_audio != runs[0].takes_audio:
             raise InputError(f"Of runs {runs[0].id} and {run.id}, one takes audio and one a table. Give one kind.")
         if not run.is_paired_with(runs[0]):
@@ -94,18 +97,22 @@ def _members(run_ids: Sequence[str]) -> list[PastRun]:
     return runs
 
 
+def require_several_folds(folds: int) -> None:
+    if folds < 2:
+        raise InputError("An ensemble's members are calibrated on the other folds, so it needs --folds 2 or more.")
+
+
 def _config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
     """Keeps the options on which all members agree."""
     first, *others = (run.config for run in runs)
-    shared = {
-        name: value
-        for name, value in first.options().items()
-        if all(own.options().get(name) == value for own in others)
-    }
-    kept = {name: value for name, value in shared.items() if name not in OF_THE_WINNER}
+    shared = [
+        name for name, value in first.options().items() if all(own.options().get(name) == value for own in others)
+    ]
+    kept = {name: getattr(first, name) for name in shared if name not in OF_THE_WINNER}
     own = {
         "model": ENSEMBLE,
         "data": first.data,
+        "seed": first.seed if "seed" in shared else None,
         "features": spec.features,
         "settings": {"members": [run.id for run in runs], "models": [run.tags["cry.model"] for run in runs]},
     }
@@ -129,7 +136,7 @@ def _scored(
 def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple[pd.DataFrame, dict[int, Predictor]]:
     """Gives the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
     by_fold: dict[int, list[Predictor]] = {}
-    for run in runs:
+    for run in reversed(runs):  # the predictions name the clips as the first run does
         experiment = Experiment.of(run.config.run_like(config).model_copy(update=dict.fromkeys(OF_THE_WINNER)))
         if experiment.folds.fingerprint != run.tags["cry.folds"]:
             raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
@@ -143,13 +150,22 @@ def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple
         ):
             jobs = [replace(experiment.job, fold=fold).observed_by(partial(show, fold)) for fold in folds]
             for fold, fit in zip(folds, pool.run(jobs), strict=True):
-                by_fold.setdefault(fold, []).append(replace(fit.predictor, temperature=temperatures[fold]))
+                _require_its_answers(run, fit.predictions, fold)
+                by_fold.setdefault(fold, []).insert(0, replace(fit.predictor, temperature=temperatures[fold]))
     return experiment.folds.of_the_headline, {fold: ensemble_of(spec, own) for fold, own in by_fold.items()}
+
+
+def _require_its_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:
+    """Any difference of a refit would pass for the effect of a condition."""
+    columns = list(task_of(refitted).columns) or ["predicted"]
+    logged = run.predictions[run.predictions["fold"] == fold][columns]
+    if np.abs(logged.to_numpy() - refitted[columns].to_numpy()).mean() > 0.1 * logged.to_numpy().std():
+        raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
 
 
 def _optimism(runs: Sequence[PastRun], predictions: pd.DataFrame) -> float:
     """The greater of two: for preferring it to the other runs, and for taking so many of the best as its members."""
-    rivals = {run.id: run for run in (*runs[0].on_its_folds(), *runs)}.values()
+    rivals = {run.id: run for run in [rival for own in runs for rival in own.on_its_folds()]}.values()
     singles = [part_of(run.predictions, "cv") for run in rivals if run.tags.get("cry.model") != ENSEMBLE]
     best, on_unseen_subjects = best_members([[own] for own in singles], len(runs))
     of_members = scores_of(mean_predictions([singles[place] for place, _ in best])).counts.score - on_unseen_subjects

@@ -144,7 +144,10 @@ class Experiment:
         return pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
 
     def stress_test(self) -> StressTest | None:
-        return StressTest.of(self.config, self.corpus.spec, self.heard, feature_store(self.workers))
+        test = StressTest.of(self.config, self.corpus.spec, self.heard, feature_store(self.workers))
+        if test and self.folds.of_the_headline.empty:
+            raise InputError("--stress is for held-out clips, and the stored model knows all of these subjects.")
+        return test
 
     @property
     def fit_workers(self) -> Workers:

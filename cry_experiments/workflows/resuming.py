@@ -50,5 +50,6 @@ def _folder_of(experiment: Experiment) -> Path:
     """Named after everything that decides what is learnt."""
     clips = experiment.folds.development[["audio", "label", "split_group", "fold"]].to_numpy().tolist()
     start = arrays_digest(experiment.start.predictor.weights.values()) if experiment.start else None
-    asked = [experiment.config.to_yaml(), experiment.corpus.feature_names, experiment.device]
+    config = experiment.config.model_copy(update={"stress": None, "stress_noise": None})
+    asked = [config.to_yaml(), str(experiment.augmentation.noise), experiment.corpus.feature_names, experiment.device]
     return checkpoints() / fingerprint([asked, clips, start, code_fingerprint()])

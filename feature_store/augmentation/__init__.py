@@ -1,6 +1,7 @@
 """Altered copies of a clip: random ones to train on, and fixed conditions to test under."""
 
 import hashlib
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from feature_store.audio import decode
 from feature_store.augmentation import noises
 from feature_store.augmentation.effects import Codec, band_limited, filtered, reverberant, through, with_noise
+from feature_store.errors import InputError, UnusableAudioError
 from feature_store.runtime.files import fingerprint
 
 KINDS = ("reverberation", "noise", "voices", "microphone", "bandwidth", "codec")
@@ -49,15 +51,21 @@ class Recordings:
     """Of their audio, in sorted order."""
 
     def __call__(self, length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-        sound = _decoded(self.paths[(number := rng.integers(len(self.paths)))], self.digests[number], rate)
-        # Of a few excerpts the loudest, as a pause would be turned up to the level of a noise.
-        excerpts = (sound.take(start + np.arange(length), mode="wrap") for start in rng.integers(len(sound), size=3))
-        return max(excerpts, key=lambda excerpt: excerpt.std())
+        number = rng.integers(len(self.paths))
+        sound, audible = _decoded(self.paths[number], self.digests[number], rate)
+        return sound.take(rng.choice(audible) - rng.integers(length // 2) + np.arange(length), mode="wrap")
 
 
 @lru_cache(maxsize=16)
-def _decoded(path: Path, digest: str, rate: int) -> np.ndarray:
-    return decode(path, rate)
+def _decoded(path: Path, digest: str, rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the samples, and places in them that are no pause. The digest keeps a changed file out of the cache."""
+    try:
+        sound = decode(path, rate)
+    except UnusableAudioError as error:  # it would pass for a fault of the clip, whose copy would be left out
+        raise InputError(f"{socket.gethostname()} can't read the noise {path} ({error}).") from None
+    frame = rate // 20
+    levels = sound[: len(sound) // frame * frame].reshape(-1, frame).std(axis=1)
+    return sound, frame * np.flatnonzero(levels >= levels.max() / 30)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,7 +99,7 @@ from cry_experiments.cli import main
 from cry_experiments.tracking.history import trained_runs
 for sys.argv in {[words[2:] for words in commands]}:
     ids = [run.id for run in trained_runs(None)] if {{"RUN", "TWO_RUNS"}} & set(sys.argv) else [""]
-    sys.argv = [{{"RUN": ids[0], "TWO_RUNS": " ".join(ids[-2:])}}.get(word, word) for word in sys.argv]
+    sys.argv = [{{"RUN": ids[0], "TWO_RUNS": " ".join(ids[:2])}}.get(word, word) for word in sys.argv]
     try:
         main()
     except SystemExit as end:

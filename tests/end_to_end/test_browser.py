@@ -161,7 +161,7 @@ def test_a_comparison_says_what_the_terminal_does_and_links_to_the_best_run(page
     open_run(page, ui.runs["compare"])
     for text in ("where chance is 0.333", "Verdict: above_chance"):
         expect(page.get_by_text(text)).to_be_in_viewport()
-    expect(page.get_by_text("won a sweep, so its score is optimistic: corrected, it is 0.")).to_be_attached()
+    expect(page.get_by_text("so its score is optimistic: corrected, it is 0.")).to_be_attached()
     open_run(page, ui.runs["baselines"])
     follow(page, f"The best: {all_runs(page)[ui.runs['best']]}")
     expect(page.get_by_role("heading", name=all_runs(page)[ui.runs["best"]])).to_be_visible()

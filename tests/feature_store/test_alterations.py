@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy.signal import welch
 
-from feature_store.augmentation import CONDITIONS, KINDS, OWN_NOISE, Condition, TrainingCopy
+from cry_experiments.data.named.synthetic import write_wav
+from feature_store.augmentation import CONDITIONS, KINDS, OWN_NOISE, Condition, Recordings, TrainingCopy
+from feature_store.errors import InputError, UnusableAudioError
 from tests.sounds import demo_cry
 
 ALTERATIONS = [TrainingCopy((kind,), 0) for kind in KINDS] + [TrainingCopy(KINDS, number) for number in range(3)]
@@ -42,3 +44,13 @@ def test_a_line_keeps_the_band_below_4_khz_and_nothing_above(name):
     decibels = 10 * np.log10(gain / welch(hiss, 16_000)[1])
     assert decibels[(hertz > 300) & (hertz < 3000)].mean() > -8
     assert decibels[hertz > 5000].max() < -40
+
+
+def test_own_noise_is_taken_from_where_it_sounds_and_must_be_readable(cry, tmp_path):
+    write_wav(tmp_path / "bang.wav", np.pad(np.random.default_rng(0).normal(0, 0.1, 4000), 300_000))
+    own = Condition(OWN_NOISE, recordings=Recordings((tmp_path / "bang.wav",), ("bang",)))
+    for clip in (cry, cry[1:], cry[2:]):
+        assert 20 * np.log10(clip.std() / (own(clip, 16_000) - clip).std()) == pytest.approx(20, abs=0.01)
+    with pytest.raises(InputError, match="can't read the noise") as error:
+        Condition(OWN_NOISE, recordings=Recordings((tmp_path / "gone.wav",), ("gone",)))(cry, 16_000)
+    assert not isinstance(error.value, UnusableAudioError)

@@ -3,12 +3,16 @@ import subprocess
 import time
 from dataclasses import fields
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import cry_experiments as cry
 from cry_experiments.deadline import OutOfTime, paced, time_limit
+from cry_experiments.models.classic.rbf_svc import RbfSvc
 from cry_experiments.tuning import families
 from cry_experiments.tuning.families import Family
+from cry_experiments.workflows import candidates
 from cry_experiments.workflows.sweep import Sweep
 from feature_store.errors import InputError
 from tests.support import CRY, run_cry, runs_in, wait_until
@@ -79,3 +83,14 @@ def test_work_stops_as_soon_as_its_pace_shows_that_it_cannot_end_in_time(monkeyp
 
     assert steps_done(101) == 100
     assert steps_done(90) < 10
+
+
+def test_a_table_in_memory_gets_a_winner_although_a_candidate_crashes(monkeypatch, experiment):
+    monkeypatch.setattr(families, "_ON_ANY_ROWS", ("rbf_svc", "linear_svc"))
+    monkeypatch.setattr(RbfSvc, "fit", lambda *_: bytearray(2**62))
+    monkeypatch.setattr(candidates, "_TRIALS", 2)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), columns=["x", "y", "z"])
+    table = table.assign(label=table.sum(axis=1), subject=[f"s{row // 3}" for row in range(120)])
+    found = cry.auto(data=table, folds=2, jobs=1, experiment=experiment)
+    assert (found.verdict, found.trials) == ("above_chance", 3)
+    assert "MemoryError" in found.notes[0]

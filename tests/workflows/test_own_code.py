@@ -165,7 +165,7 @@ def test_an_estimator_passes_scikit_learns_own_checks():
 
 
 def test_an_exported_table_has_the_folds_of_its_audio_and_any_table_of_its_clips_can_be_compared(cries, tmp_path):
-    audio = cry.train("linear_svc", data=cries, **QUICK)
+    audio = cry.train("linear_svc", data=cries, augment="none", **QUICK)
     cry.store_export(tmp_path / "t.csv", data=cries, features="mfcc", jobs=1)
     exported = cry.train("linear_svc", data=tmp_path / "t.csv", folds=2, jobs=1)
     assert exported.metrics["cv_uar"] == audio.metrics["cv_uar"]
