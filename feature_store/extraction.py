@@ -67,9 +67,7 @@ def _outcomes(requests: Sequence[FileRequest], extractor: BaseExtractor, workers
     worth = _CLIPS_WORTH_A_FORK if workers.forked else _CLIPS_WORTH_A_WORKER
     workers = workers.at_most(max(clips // worth, size // _BYTES_WORTH_A_WORKER))
     # loky's manager thread fails if it is stopped with more work than its own queue holds.
-    in_flight = (
-        1 if workers.inline else (4 if workers.cluster else 2) * workers.count
-    )
+    in_flight = 1 if workers.inline else (4 if workers.cluster else 2) * workers.count
     waiting = iter(requests)
     running: set[Future[Batch]] = set()
     with workers.start() as executor:

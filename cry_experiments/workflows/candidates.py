@@ -18,8 +18,9 @@ from cry_experiments.workflows.sweep import sweep
 from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
 
-_FAMILY_TAG, STEP_TAG = "cry.family", "cry.step"
-_TRIALS, _FAMILIES_TO_TUNE = 8, 2
+_FAMILY_TAG, STEP_TAG, _WIDTH_TAG = "cry.family", "cry.step", "cry.width"
+_TRIALS, _FAMILIES_TO_TUNE = 12, 2
+_FEATURES_WORTH_SELECTING = 2000
 _TIME_FOR_A_STEP = 0.6
 """Of the time that is left, so that one slow step doesn't shut out all later ones."""
 
@@ -63,7 +64,8 @@ class Candidates:
                 experiment = (experiment or self._load(config, family)).with_model(model)
                 with self.parent.sibling(experiment.run_name(family.features), "train").ending() as run:
                     train_in(run, experiment)
-                    run.set_tags({_FAMILY_TAG: name, STEP_TAG: step})
+                    width = len(experiment.corpus.feature_names)
+                    run.set_tags({_FAMILY_TAG: name, STEP_TAG: step, _WIDTH_TAG: str(width)})
             if experiment is None:
                 return
 
@@ -78,7 +80,7 @@ class Candidates:
                 with self._step(step):
                     check_time()
                     study, timeout = f"auto-{run.id[:8]}", min(seconds_of_trials, seconds_left() / 3)
-                    winner = sweep(run.config.run_like(self.config), _TRIALS, study, timeout).best_run_id
+                    winner = sweep(_with_selection(run).run_like(self.config), _TRIALS, study, timeout).best_run_id
                     Run(self.parent.client, winner).set_tags({_FAMILY_TAG: run.tags[_FAMILY_TAG], STEP_TAG: step})
 
     def _load(self, config: Config, family: Family) -> Experiment:
@@ -112,3 +114,14 @@ class Candidates:
             self.passed_over[name] = f"It failed with {type(error).__name__}: {str(error).partition(os.linesep)[0]}"
         if name in self.passed_over:
             say(f"Going on without {name}. {self.passed_over[name]}")
+
+
+def _with_selection(run: PastRun) -> Config:
+    """Among thousands of features, how many to keep is tuned too. The first trial keeps them all, as the run did."""
+    config, width = run.config, int(run.tags[_WIDTH_TAG])
+    if width < _FEATURES_WORTH_SELECTING or config.settings.get("select") != "none":
+        return config
+    space = {"keep": {"low": width // 10, "high": width, "log": True}}
+    return config.model_copy(
+        update={"settings": config.settings | {"select": "anova", "keep": width}, "search_space": space}
+    )
