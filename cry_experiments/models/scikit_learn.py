@@ -128,7 +128,7 @@ def _is_of_scikit_learn(name: str) -> bool:
     """Whether scikit-learn itself defines it, and doesn't merely import it. Its downloaders are out."""
     module, _, attribute = name.rpartition(".")
     if not module.startswith("sklearn.") or module.startswith(_NO_ESTIMATORS) or ".tests" in module:
-        return name == "numpy.dtype"
+        return name in ("numpy.dtype", "functools.partial")  # the function of a partial is checked in its turn
     try:
         return getattr(import_module(module), attribute).__module__ == module
     except (ImportError, AttributeError):
