@@ -38,7 +38,7 @@ PARAMETERS = {
     "level": _option(str, "normalise (the default) brings clips to one level; keep leaves their volume.", "HOW"),
     "augment": _option(
         str,
-        "Altered copies to train on: all (the default), none, or some of "
+        "Altered copies to train on: all (the default, but for models of frames), none, or some of "
         "noise, voices, reverberation, microphone, bandwidth and codec.",
         "A,B",
     ),

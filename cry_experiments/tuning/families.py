@@ -20,10 +20,10 @@ class Family:
 
 _OF_AUDIO = (
     Family(DEFAULT_FEATURES, ("linear_svc", "logistic", "rbf_svc", "tabnet"), 0.5),
-    Family("mfcc", ("ivector",), 0.5),
+    Family("mfcc", ("ivector",)),
     Family("whisper", _ON_AN_ENCODER),
     Family("whisper:openai/whisper-small", _ON_AN_ENCODER),
-    Family("logmel", ("cnn",), 0),
+    Family("logmel", ("cnn",)),
     Family("wav2vec2", _ON_AN_ENCODER),
 )
 

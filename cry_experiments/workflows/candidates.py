@@ -93,8 +93,9 @@ class Candidates:
             return plain
         if config.augment or config.noise:  # what the user has asked for is never dropped
             return plain.augmented(config)
+        if plain.model.frames:
+            return plain
         with suppress(OutOfTime), share_of_the_time(family.time_for_copies):
-            check_time()
             return plain.augmented(config)
         say("There is no time for altered copies with these features.")
         return plain

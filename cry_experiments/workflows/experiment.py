@@ -66,6 +66,8 @@ class Experiment:
                 update={"task": start.predictor.task.name if start else config.task or Regression.name}
             )
         store = feature_store(workers)
+        if model.frames and not (config.augment or config.noise):  # copies cost such models much time, and accuracy
+            config = config.model_copy(update={"augment": NONE})
         augmentation = Augmentation.of(config, store)
         corpus = load_corpus(config, spec, store, partial(_check, config=config, model=model))
         task = untuned(start.predictor.task) if start else task_for(corpus.clips["label"])

@@ -17,10 +17,13 @@ import cry_experiments as cry
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
+from cry_experiments.models.classic import rbf_svc
 from cry_experiments.models.neural._conjugate_gradient import descend
 from cry_experiments.models.neural.patternnet import error_and_gradient
+from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.rows import Rows
-from tests.rows import fitted
+from feature_store.runtime import user_code
+from tests.rows import blobs, fitted
 from tests.support import artifact
 
 TREE = {"criterion": "entropy", "min_samples_leaf": 2, "random_state": 0}
@@ -107,3 +110,14 @@ def test_the_iris_preset_reaches_94_percent_and_reports_every_part(tmp_path, cli
 def test_the_digits_preset_reaches_the_published_accuracy(corpora):
     run = cry.train("patternnet", data=corpora / "optdigits.csv", preset="digits", folds=1, jobs=1)
     assert run.metrics["test_accuracy"] >= 0.941
+
+
+def test_a_gaussian_kernel_on_long_rows_is_libsvms_and_opens_in_a_new_process(tmp_path, monkeypatch):
+    rows, model = blobs(60, width=1200), load_model("rbf_svc", {})
+    predictor = fitted(model, rows)
+    predictor.save(tmp_path)
+    monkeypatch.setattr(user_code, "GIVEN", {})
+    stored = Predictor.load(tmp_path, model, predictor.task)
+    monkeypatch.setattr(rbf_svc, "_MANY_FEATURES", 2000)
+    expected = fitted(model, rows).probabilities(rows.features)
+    np.testing.assert_allclose(stored.probabilities(rows.features), expected, atol=1e-3)

@@ -90,6 +90,12 @@ def test_copies_change_no_fold_and_a_large_corpus_gets_fewer(tones, monkeypatch)
     assert (few.corpus.features[few.folds.copies.index, 0] == few.corpus.features[few.folds.copies, 0]).all()
 
 
+def test_a_model_of_frames_gets_copies_only_if_they_are_asked_for(tones):
+    options = tones | {"features": "mfcc"}
+    assert Experiment.of(resolve_config("ivector", **options)).folds.copies.empty
+    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.copies) == 4 * 48
+
+
 def test_published_recipes_and_released_config_files_have_none(tmp_path):
     for preset in PRESETS.glob("*/*.yaml"):
         assert resolve_config(preset.parent.name.replace("any", "knn"), preset=preset.stem).augment == "none"
