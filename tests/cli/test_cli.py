@@ -72,8 +72,6 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
         "cnn": quick | {"backbone": tiny_resnet, "image_size": 32},
         "sweep": quick | {"trials": 1},
         "select": corpus | {"folds": 1, "models": "knn", "selectors": "anova"},
-        "auto": corpus | {"folds": 2, "augment": "none", "minutes": 0.3},
-        "ensemble": {"runs": "TWO_RUNS"},
         "compare": {},
         "register": {"force": "true"},
         "predict": clip,
@@ -83,6 +81,8 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
         "curve": corpus | {"folds": 1},
         "report": {"run": "RUN", "out": "paper", "force": "true"},
         "reproduce": quick | {"max_iter": 2},
+        "auto": corpus | {"folds": 2, "augment": "none", "minutes": 1},
+        "ensemble": {"runs": "TWO_RUNS"},
     }
     assert parameters.keys() == yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"].keys()
     project = load_project(ROOT)
