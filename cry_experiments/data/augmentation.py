@@ -11,6 +11,7 @@ from cry_experiments.config import Config, listed
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.stored import stored
 from cry_experiments.deadline import share_of_the_time
+from cry_experiments.progress import say
 from cry_experiments.text import count, some
 from feature_store.audio import MAX_SECONDS, find_audio
 from feature_store.augmentation import KINDS, Recordings, TrainingCopy
@@ -91,6 +92,8 @@ class Augmentation:
     def added_to(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
         """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
         self.refuse_noise_from(corpus)
+        if self.kinds:
+            say(f"Each clip gets up to {COPIES_OF_A_CLIP} altered copies to train on. See --augment.")
         originals, features, room = list[int](), [corpus.features], MOST_COPIES
         for number in range(COPIES_OF_A_CLIP if self.kinds else 0):
             if len(chosen := sample_of(clips, room)):

@@ -165,7 +165,9 @@ class Experiment:
         if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
         if 0 < (made := len(self.folds.copies)) < COPIES_OF_A_CLIP * len(self.folds.development):
-            notes.append(f"The {len(self.folds.development):,} development clips share {made:,} altered copies.")
+            notes.append(
+                f"Training had {made:,} altered copies of {len(self.folds.development):,} clips, to save memory."
+            )
         return notes
 
 
