@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from optuna.trial import TrialState
 
+import cry_experiments as cry
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
 from cry_experiments.pipeline.storage import read_pipeline
@@ -53,8 +54,9 @@ def test_its_models_give_the_answers_that_they_gave(release):
 
 
 def test_its_models_still_know_their_subjects(release):
-    known = json.loads((release / "mlp" / "classifier.json").read_text())["seen_subjects"]
-    clips = pd.DataFrame({"subject": [known[0].upper(), "stranger"]})
+    stored = json.loads((release / "mlp" / "classifier.json").read_text())
+    known = "infant00" if "salt" in stored else stored["seen_subjects"][0]
+    clips = pd.DataFrame({"subject": [known.upper(), "stranger"]})
     assert list(read_pipeline(release / "mlp").provenance.has_met(clips)) == [True, False]
 
 
@@ -62,6 +64,13 @@ def test_its_config_file_repeats_its_run_at_the_level_of_the_clips():
     assert resolve_config(config=RELEASED / "0.2.0" / "config.yaml").level == "keep"
 
 
+def test_its_exported_folder_gives_the_answers_that_it_gave():
+    expected = json.loads((RELEASED / "0.3.0" / "p_pain.json").read_text())["linear_svc"]
+    answers = cry.predict(RELEASED / "0.3.0" / "exported", *CLIPS).table
+    np.testing.assert_allclose(answers["p_pain"], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("release", [RELEASED / "0.1.0", RELEASED / "0.2.0"], indirect=True)
 def test_its_study_resumes_with_the_trial_that_was_running(release):
     with closing(sqlite3.connect(release / "optuna.db")) as database:
         database.executescript((release / "studies.sql").read_text())

@@ -1,0 +1,20 @@
+format_version: 2
+model: linear_svc
+data: cries
+features: egemaps
+level: normalise
+augment: none
+label: label
+task: classification
+split: subject
+folds: 5
+seed: 0
+settings:
+  select: none
+  class_weight: balanced
+  scale: standard
+  clip: 3.0
+  C: auto
+  solver: lbfgs
+  max_iter: 1000
+  tol: 0.0001

@@ -1,0 +1,41 @@
+format_version: 2
+model: tabnet
+data: cries
+features: egemaps
+level: normalise
+augment: all
+copies: 1
+label: label
+task: classification
+split: subject
+folds: 2
+seed: 0
+settings:
+  select: anova
+  keep: 4096
+  class_weight: balanced
+  scale: standard
+  clip: 3.0
+  epochs: auto
+  steps: 150
+  batch_size: 128
+  last_batch: even
+  learning_rate: 0.08
+  schedule: one_cycle
+  weight_decay: 0.2
+  gradient_clip: 0.0
+  mixup: 1.0
+  input_noise: 1.0
+  validation_share: 0.0
+  patience: 0
+  n_d: 32
+  n_a: 4
+  n_steps: 1
+  gamma: 1.3
+  n_independent: 2
+  n_shared: 1
+  lambda_sparse: 0.0
+  mask_type: sparsemax
+  mask_gain: 0.0005
+  virtual_batch_size: 128
+  momentum: 0.1
