@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 Model = Union[str, "BaseEstimator", None]
 Data = Union[str, Path, "pd.DataFrame", None]
 Features = str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None
+Hear = Literal["cries", "recording"] | None
 Level = Literal["normalise", "keep"] | None
 Segment = Literal["cries", "given", "none"] | None
 Split = Literal["subject", "clip"] | None
@@ -111,6 +112,7 @@ def train(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -168,6 +170,7 @@ def sweep(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -218,6 +221,7 @@ def baselines(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -267,6 +271,7 @@ def auto(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -438,6 +443,7 @@ def audit(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
@@ -454,6 +460,7 @@ def extract(
     *,
     data: Data = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     segment: Segment = None,
     window: float | None = None,
@@ -509,6 +516,7 @@ def pairwise(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -554,6 +562,7 @@ def curve(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -616,6 +625,7 @@ def select(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -658,6 +668,7 @@ def reproduce(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     augment: Names = None,
     copies: int | None = None,
@@ -727,6 +738,7 @@ def store_export(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,
@@ -754,6 +766,7 @@ def load(
     tier: str | None = None,
     detector: str | Path | None = None,
     features: Features = None,
+    hear: Hear = None,
     level: Level = None,
     use_columns: Names = None,
     ignore_columns: Names = None,

@@ -11,7 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from cry_experiments.text import folded, read_text
 from feature_store.errors import InputError, require_format, unknown
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_EARLIER_DEFAULTS = {"1": {"hear": "recording", "level": "keep", "augment": "none"}, "2": {"hear": "recording"}}
+"""By a file's format version: what its release did, where today's defaults differ."""
 USUAL_FOLDS = 5
 PRESETS = Path(__file__).with_name("presets")
 
@@ -24,6 +26,7 @@ def _split_commas(value: object) -> object:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+Hear = Literal["cries", "recording"]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[tuple[str, ...], CommaSeparated]
 
@@ -112,6 +115,7 @@ class Config(Segmentation):
     """A name, a path or a DataFrame."""
     features: Any = None
     """Names, or functions."""
+    hear: Hear | None = None
     level: Literal["normalise", "keep"] | None = None
     augment: str | None = None
     copies: int | None = Field(None, ge=1)
@@ -149,7 +153,7 @@ class Config(Segmentation):
     device: str = Field("auto", exclude=True)
     experiment: str | None = Field(None, exclude=True)
 
-    @field_validator("level", "folds", "task", mode="before")
+    @field_validator("hear", "level", "folds", "task", mode="before")
     @classmethod
     def _any_spelling(cls, word: object) -> object:
         return folded(word).replace("z", "s") if isinstance(word, str) else word
@@ -253,8 +257,7 @@ def _read(path: Path) -> dict[str, Any]:
         if str(version := values.get("format_version")).isdecimal():
             require_format("The file", int(str(version)), FORMAT_VERSION)
         values = _without_blanks(spelt(values, Config.names()))
-        if version == "1":  # that format knew only clips as they are
-            values = {"level": "keep", "augment": "none"} | values | {"format_version": FORMAT_VERSION}
+        values = _EARLIER_DEFAULTS.get(str(version), {}) | values | {"format_version": FORMAT_VERSION}
         Config.parse(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

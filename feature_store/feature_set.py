@@ -14,6 +14,7 @@ from feature_store.level import Level, normalised
 from feature_store.runtime import user_code
 from feature_store.store import Features
 from feature_store.transformed import Transform, Transformed
+from feature_store.trimming import trimmed
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class FeatureSet:
                 place, _, name = word.rpartition(":")
                 words[number] = f"{user_code.trusted_place(place, f'the function {word}')}:{name}"
         return ",".join(words)
+
+    def trimmed(self) -> Self:
+        """Gives the same features of the audio without its quiet."""
+        return replace(self, extractors=tuple(map(trimmed, self.extractors)))
 
     def after(self, alteration: Transform) -> Self:
         """Gives the same features of the altered audio."""

@@ -18,10 +18,15 @@ _FRAMES_A_SECOND = 40
 _SAMPLES_KEPT = 2**19
 
 
+def loud_level(samples: np.ndarray, rate: int) -> float:
+    """Gives the RMS amplitude of a clip's loud frames."""
+    frame = rate // _FRAMES_A_SECOND
+    return np.percentile(sliding_window_view(samples, frame)[::frame].std(axis=1), 95)
+
+
 def normalise(samples: np.ndarray, rate: int) -> np.ndarray:
     """Scales a clip so that its loud frames are at the target level, or lower if a peak would be clipped."""
-    frame = rate // _FRAMES_A_SECOND
-    loud = np.percentile(sliding_window_view(samples, frame)[::frame].std(axis=1), 95)
+    loud = loud_level(samples, rate)
     return samples / np.float32(max(loud / 10 ** (TARGET_DBFS / 20), np.abs(samples).max() / _HIGHEST_PEAK))
 
 

@@ -1,56 +1,126 @@
-"""What a recording says about its voice and its circumstances: long-term spectra, clipping and DC offset."""
+"""What a recording says about its voice and its circumstances: long-term spectra, decay, clipping and DC offset."""
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, rfft
+from scipy.ndimage import binary_dilation
 
 from feature_store.audio import SAMPLE_RATE, in_pieces
-from feature_store.extractors import StreamExtractor
+from feature_store.extractors import Extractor, StreamExtractor
 from feature_store.spectra import hann, mel_filters
 
 SECONDS_IN_A_ROW = 30
 BANDS = 48
+_WINDOW, _HOP = 512, 128
+_DECAY_PERCENTILES = (0.3, 2)
+_DECAY_FRAMES = (3, 8, 16)
+_DECAY_BANDS = 6
+_DECAY_NAMES = [
+    f"decay{band}_over{frames}_percentile{percentile}"
+    for frames, percentile, band in product(_DECAY_FRAMES, _DECAY_PERCENTILES, range(_DECAY_BANDS))
+]
 MEAN, DEVIATION, BACKGROUND = (slice(part * BANDS, (part + 1) * BANDS) for part in range(3))
+BELOW_THE_CRY = [first + band for first in (MEAN.start, DEVIATION.start) for band in range(5)]
+"""The mean and deviation up to 250 Hz, where adults' voices and machines sound, and cries hardly do."""
 CLIPPING, OFFSET = 3 * BANDS, 3 * BANDS + 1
-_WINDOW, _HOP = 512, 256
+DECAY = slice(OFFSET + 1, OFFSET + 1 + len(_DECAY_NAMES))
+
 _CRY_PERIODS = slice(SAMPLE_RATE // 1000, SAMPLE_RATE // 200)
 _LEAST_PERIODICITY, _VOICE_RANGE_DB = 0.35, 20
+_DIGITAL_SILENCE = 2**-16
+"""Half a step of 16-bit audio."""
+_FRAMES_OF_A_FADE = 8
+_FRAMES_OF_A_PAUSE = 4
 
 
 class RecordingStatistics(StreamExtractor):
-    """Gives a row for each half minute. Its spectra are in decibels from the level of its loud frames.
-
-    The background is the quietest tenth of the frames, less any that hold a voice. It is NaN if all of them do.
-    """
+    """Gives a row for each half minute. Its spectra are in decibels from the level of its loud frames."""
 
     name = "statistics"
 
     @property
     def settings(self) -> Mapping[str, int]:
-        return {"method": 1, "sample_rate": SAMPLE_RATE}
+        return {"method": 2, "sample_rate": SAMPLE_RATE}
 
     def feature_names(self) -> list[str]:
         spectra = [f"{part}{band}" for part in ("mean", "deviation", "background") for band in range(BANDS)]
-        return [*spectra, "clipped_share", "offset"]
+        return [*spectra, "clipped_share", "offset", *_DECAY_NAMES]
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
         pieces = in_pieces(blocks, SECONDS_IN_A_ROW * SAMPLE_RATE)
         return np.array([_row(piece) for piece in pieces if len(piece) >= _WINDOW], np.float32)
 
 
+class ClipStatistics(Extractor):
+    """Gives the first row of `RecordingStatistics` for a clip, which may be a segment or an altered copy."""
+
+    name = RecordingStatistics.name
+
+    @property
+    def settings(self) -> Mapping[str, str | int]:
+        return {**RecordingStatistics().settings, "of": "clips"}
+
+    def feature_names(self) -> list[str]:
+        return RecordingStatistics().feature_names()
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        return _row(samples[: SECONDS_IN_A_ROW * SAMPLE_RATE]).astype(np.float32)
+
+
 def _row(samples: np.ndarray) -> np.ndarray:
-    centred = samples - samples.mean()
-    magnitudes = np.abs(rfft(sliding_window_view(centred, _WINDOW)[::_HOP] * hann(_WINDOW))) + 1e-6
+    frames = sliding_window_view(samples - samples.mean(), _WINDOW)[::_HOP]
+    magnitudes = np.abs(rfft(frames * hann(_WINDOW))) + 1e-6
+    recorded = _recorded(samples, len(frames))
     levels = 10 * np.log10((magnitudes**2).sum(axis=1))
-    loud = np.percentile(levels, 95)
+    loud = np.percentile(levels[recorded], 95)
+    levels -= loud
     bands = 10 * np.log10(magnitudes**2 @ mel_filters(SAMPLE_RATE, _WINDOW, BANDS)) - loud
 
+    # An editor's padding and fades lie outside the first and the last sound, and the room is heard between them.
+    sounding = np.flatnonzero(levels > -_VOICE_RANGE_DB)
+    between = np.zeros(len(frames), bool)
+    between[sounding[0] : sounding[-1] + 1] = True
+    has_pauses = np.count_nonzero(recorded & between & (levels < -_VOICE_RANGE_DB)) >= _FRAMES_OF_A_PAUSE
+    heard = recorded & between if has_pauses else recorded
+
+    unpadded = samples[sounding[0] * _HOP : sounding[-1] * _HOP + _WINDOW]
+    clipped = np.mean(np.abs(unpadded) > 0.9 * np.abs(unpadded).max())
+    return np.r_[
+        bands[heard].mean(axis=0),
+        bands[heard].std(axis=0),
+        _background(magnitudes[heard], levels[heard], bands[heard]),
+        clipped,
+        frames[recorded, :_HOP].mean() + samples.mean(),
+        _decay(bands, heard),
+    ]
+
+
+def _recorded(samples: np.ndarray, frames: int) -> np.ndarray:
+    """Marks the frames that are neither digital silence nor next to it. If there are none, it marks all."""
+    silent_hops = np.ptp(samples[: len(samples) // _HOP * _HOP].reshape(-1, _HOP), axis=1) < _DIGITAL_SILENCE
+    silent = np.any(sliding_window_view(silent_hops, _WINDOW // _HOP)[:frames], axis=1)
+    recorded = ~binary_dilation(silent, iterations=_FRAMES_OF_A_FADE)
+    return recorded if recorded.any() else np.ones(frames, bool)
+
+
+def _background(magnitudes: np.ndarray, levels: np.ndarray, bands: np.ndarray) -> np.ndarray:
+    """Gives the spectrum of the quietest tenth of the frames, less any that hold a voice. NaN if all of them do."""
     quiet = np.argsort(levels)[: len(levels) // 10 + 1]
     autocorrelation = irfft(magnitudes[quiet])
     periodic = autocorrelation[:, _CRY_PERIODS].max(axis=1) > _LEAST_PERIODICITY * autocorrelation[:, 0]
-    pauses = quiet[~periodic | (levels[quiet] < loud - _VOICE_RANGE_DB)]
-    background = bands[pauses].mean(axis=0) if len(pauses) else np.full(BANDS, np.nan)
-    clipped = np.mean(np.abs(samples) > 0.9 * np.abs(samples).max())
-    return np.r_[bands.mean(axis=0), bands.std(axis=0), background, clipped, samples.mean()]
+    pauses = quiet[~periodic | (levels[quiet] < -_VOICE_RANGE_DB)]
+    return bands[pauses].mean(axis=0) if len(pauses) else np.full(BANDS, np.nan)
+
+
+def _decay(bands: np.ndarray, heard: np.ndarray) -> np.ndarray:
+    """Gives the steepest falls in level, in a few wide bands. No sound can die away faster than its room lets it."""
+    levels = 10 * np.log10((10 ** (bands / 10)).reshape(len(bands), _DECAY_BANDS, -1).sum(axis=2))
+    steepest = np.full((len(_DECAY_FRAMES), len(_DECAY_PERCENTILES), _DECAY_BANDS), np.nan)
+    for row, frames in enumerate(_DECAY_FRAMES):
+        changes = (levels[frames:] - levels[:-frames])[heard[frames:] & heard[:-frames]]
+        if len(changes):
+            steepest[row] = np.percentile(changes, _DECAY_PERCENTILES, axis=0)
+    return steepest.ravel()

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import rfft
+from scipy.fft import next_fast_len, rfft, rfftfreq
 
 _FRAMES_AT_ONCE = 2048
 _FLOOR = 1e-10
@@ -19,6 +19,14 @@ def log_mel(samples: np.ndarray, rate: int, window: int, hop: int, bands: int) -
     pieces = np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))
     power = np.concatenate([np.abs(rfft(piece * taper)) ** 2 @ filters for piece in pieces])
     return 10 * np.log10(np.maximum(power, _FLOOR))
+
+
+def power_spectra(samples: np.ndarray, rate: int, hop: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the power in frames of about 32 ms that are centred on multiples of `hop`, and each column's frequency."""
+    window = next_fast_len(rate // 32)
+    frames = sliding_window_view(np.pad(samples, window // 2), window)[::hop]
+    pieces = np.split(frames, range(_FRAMES_AT_ONCE, len(frames), _FRAMES_AT_ONCE))
+    return np.concatenate([np.abs(rfft(piece * hann(window))) ** 2 for piece in pieces]), rfftfreq(window, 1 / rate)
 
 
 def mel_filters(rate: int, window: int, bands: int) -> np.ndarray:

@@ -21,6 +21,11 @@ class Transformed(Extractor):
         self._extractor, self._transform = extractor, transform
         self.name, self.requirements = extractor.name + suffix, extractor.requirements
         self.framewise, self.sample_rate = extractor.framewise, extractor.sample_rate
+        self.measures_pauses = extractor.measures_pauses
+
+    @property
+    def gains_from_equalising(self) -> bool:
+        return self._extractor.gains_from_equalising
 
     @property
     def spelling(self) -> str:

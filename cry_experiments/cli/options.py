@@ -35,6 +35,9 @@ PARAMETERS = {
     ),
     "label": _option(str, "The column to predict. Default: label.", "COLUMN"),
     "label_pattern": _option(str, "Its first group is the label in a file's name; with a /, in its path.", "REGEX"),
+    "hear": _option(
+        str, "cries cuts the quiet short; recording keeps it. Default: cries, if the corpus is of cries.", "WHAT"
+    ),
     "level": _option(str, "normalise (the default) brings clips to one level; keep leaves their volume.", "HOW"),
     "augment": _option(
         str,

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.config import Config, Segmentation
+from cry_experiments.config import Config, Hear, Segmentation
+from cry_experiments.data.cry_scores import are_cries, sample_cry_scores
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import refuse_times_past_the_end
@@ -47,13 +48,17 @@ class FeatureSpec:
     """The weights that `segmentation.detector` names, once they are read."""
     alteration: Transform | None = None
     """What is done to each clip first, for a copy to train on or to test with."""
+    hear: Hear | None = "recording"
+    """None leaves it to the corpus: its cries if it is of cries, and otherwise its recordings."""
 
     @classmethod
     def of(cls, config: Config, frames: str | None = None) -> Self:
         """`frames` is the default feature set of a model that takes frames."""
         features = frames if config.features is None else FeatureSet.spelling_of(config.features)
         level, ignored = config.level or "normalise", config.ignore_columns + config.confounds
-        return cls(features, config.segmentation, bool(frames), level, None, config.use_columns, ignored)
+        return cls(
+            features, config.segmentation, bool(frames), level, None, config.use_columns, ignored, hear=config.hear
+        )
 
     @property
     def takes_audio(self) -> bool:
@@ -62,6 +67,8 @@ class FeatureSpec:
     @property
     def feature_set(self) -> FeatureSet:
         parsed = FeatureSet.parse(self.features or DEFAULT_FEATURES, self.framewise, self.level)
+        if self.hear == "cries":
+            parsed = parsed.trimmed()
         return parsed.after(self.alteration) if self.alteration else parsed
 
     @property
@@ -99,7 +106,12 @@ class FeatureSpec:
             return self._from_table(manifest)
         if not self.takes_audio:
             raise InputError(f"{NO_AUDIO} Give it a table with the same columns, or train on the audio.")
-        return self.measure(cut(manifest, self.segmentation, self.segmenter, store), store)
+        manifest = cut(manifest, self.segmentation, self.segmenter, store)
+        hear = self.hear or self._what_to_hear(manifest.clips, store)
+        return replace(replace(self, hear=hear).measure(manifest, store), hear=hear)
+
+    def _what_to_hear(self, clips: pd.DataFrame, store: FeatureStore) -> Hear:
+        return "cries" if are_cries(sample_cry_scores(clips, self.cry_finder.detector, store)) else "recording"
 
     def measure(self, manifest: Manifest, store: FeatureStore) -> Manifest:
         """Does what `extract` does, for audio that is cut already."""
@@ -125,6 +137,7 @@ class FeatureSpec:
             features=TABLE if extracted.kind == "table" else str(self.feature_set),
             segmentation=self.segmentation.changed({"segment": "given"} if given else {}),
             names=extracted.feature_names,
+            hear=extracted.hear,
         )
 
     def _from_table(self, table: Manifest) -> Manifest:

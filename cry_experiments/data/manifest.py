@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from cry_experiments.config import Hear
 from cry_experiments.data.skipped import Skipped
 
 
@@ -24,6 +25,8 @@ class Manifest:
     feature_names: list[str] = field(default_factory=list)
     extracted: int = 0
     """How many of the clips were not in the feature store yet."""
+    hear: Hear = "recording"
+    """What its features were extracted from."""
 
     @property
     def is_segmented(self) -> bool:

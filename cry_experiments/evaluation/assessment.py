@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.confounds import Shortcut, shortcuts_of
+from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, with_scores, without_repeats
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
 from cry_experiments.evaluation.findings import FEW_SUBJECTS
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.predictions import ANY_FEATURE, PARTS, classes_of, part_of
+from cry_experiments.evaluation.predictions import PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.stress import Stressed, stress_of
@@ -25,7 +25,7 @@ Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
 MEANINGS: dict[Verdict, str] = {
     "above_chance": "above chance on unseen subjects",
     "chance": "not shown to be above chance on unseen subjects",
-    "confounded": "confounded, because the label can be told as well without the cry",
+    "confounded": "confounded, because the label can be told without the cry",
     "unverified": "unverified, because without subjects one infant may be on both sides",
     "leaky": "inflated, because the same subjects are on both sides",
 }
@@ -108,31 +108,62 @@ class Assessment:
         return "confounded" if self.confounds else "above_chance"
 
     @cached_property
+    def checks(self) -> dict[str, ConfoundCheck]:
+        """For each held-out part, and for the headline."""
+        return {part: ConfoundCheck(self.parts[part]) for part in (*self.held_out, self.headline_part)}
+
+    @property
     def shortcuts(self) -> list[Shortcut]:
-        return shortcuts_of(self.headline)
+        return self.checks[self.headline_part].shortcuts
+
+    @property
+    def telling_conditions(self) -> list[Shortcut]:
+        """The shortcuts that call for the matched test, in the first held-out part in which any does."""
+        return next(filter(None, (self.checks[part].telling_conditions for part in self.held_out)), [])
+
+    @property
+    def matched(self) -> Scores | None:
+        """The headline under matched recording conditions, if that test was made."""
+        return self.checks[self.headline_part].matched
 
     @cached_property
     def stress(self) -> list[Stressed]:
         return stress_of(self.headline)
 
-    @cached_property
+    @property
+    def failed_check(self) -> ConfoundCheck | None:
+        """That of the first held-out part that has a confound."""
+        return next((self.checks[part] for part in self.held_out if self.checks[part].confounds), None)
+
+    @property
     def confounds(self) -> list[Shortcut]:
-        """The shortcuts that do about as well as the model, in the first held-out part in which any does."""
-        learnt = [scores for scores in self.held_out.values() if scores.score.low > scores.chance]
-        found = ([own for own in shortcuts_of(scores) if own.confounds] for scores in learnt)
-        return next(filter(None, found), [])
+        return self.failed_check.confounds if self.failed_check else []
 
     @property
     def meaning(self) -> str:
         """The verdict in words, with its cause."""
         if self.verdict == "confounded":
-            causes = [own for own in self.confounds if not own.name.startswith("all ")] or self.confounds
-            named = some((f"{own.title} ({self.task.metric_title} {own.scores.score.value:.3f})" for own in causes), 5)
-            return f"{MEANINGS['confounded']}, from {named}"
+            return f"{MEANINGS['confounded']}, from {with_scores(self.confounds, self.task.metric_title)}"
+        if self.verdict == "unverified" and self.doubt:
+            return f"unverified, because {self.doubt}"
+        return MEANINGS[self.verdict]
+
+    @property
+    def matching_sentence(self) -> str | None:
+        """Gives the score under matched recording conditions, and says why that was needed."""
+        check, metric = self.failed_check or self.checks[self.headline_part], self.task.metric_title
+        if check.matched is None or not self.telling_conditions:
+            return None
+        if check.survives_matching:
+            outcome = "so the finding survives"
+        elif check.keeps_its_gain:
+            outcome = f"but matching can't hide {some(shortcut.title for shortcut in without_repeats(check.unhidden))}"
+        else:
+            outcome = "so no finding clearly survives"
+        folds = "on the folds " if check is not self.checks[self.headline_part] else ""
         return (
-            f"unverified, because {self.doubt}"
-            if self.verdict == "unverified" and self.doubt
-            else MEANINGS[self.verdict]
+            f"The label can also be told from {with_scores(self.telling_conditions, metric)}. "
+            f"Under matched recording conditions, the {metric} {folds}is {check.matched.score}, {outcome}."
         )
 
     @property
@@ -141,13 +172,15 @@ class Assessment:
 
     def shortcut_notes(self) -> list[str]:
         """Gives a line for each shortcut that is above chance, and that the verdict doesn't name."""
-        named = {own.name for own in self.confounds} if self.verdict == "confounded" else set()
-        telling = [own for own in self.shortcuts if own.above_chance and not own.name.startswith(ANY_FEATURE)]
+        named = {shortcut.name for shortcut in self.confounds} if self.verdict == "confounded" else set()
+        if self.matching_sentence:
+            named |= {shortcut.name for shortcut in self.telling_conditions}
+        telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_a_feature]
         return [
-            f"Without the cry, {own.title} gives {self._a_score} of {own.scores.score.value:.3f}. "
-            + ("The model clearly beats that." if own.margin.low > 0 else "The model doesn't clearly beat that.")
-            for own in telling
-            if own.name not in named and (len(telling) == 1 or not own.name.startswith("all "))
+            f"Without the cry, {shortcut.title} gives {self._a_score} of {shortcut.scores.score.value:.3f}. "
+            + ("The model clearly beats that." if shortcut.margin.low > 0 else "The model doesn't clearly beat that.")
+            for shortcut in without_repeats(telling)
+            if shortcut.name not in named
         ]
 
     def metrics(self) -> dict[str, float]:
@@ -164,7 +197,7 @@ class Assessment:
         for (part, level), scores in self.pooled.items():
             own = scores.brief_metrics() | scores.score.metrics(metric)
             metrics |= {f"{part}_{level}_{name}": value for name, value in own.items() if name != "log_loss"}
-        metrics |= {f"shortcut_{metric}/{own.name}": own.scores.score.value for own in self.shortcuts}
+        metrics |= self.checks[self.headline_part].metrics(metric)
         metrics |= {f"stress_{metric}/{own.condition}": own.scores.score.value for own in self.stress}
         return {
             name: value for name, value in (metrics | self.headline.baseline_metrics()).items() if np.isfinite(value)
@@ -179,10 +212,11 @@ class Assessment:
         subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
         on_the_folds = "on the folds and " * (self.headline_part == "test")
         corrected = f", or {self.corrected} {on_the_folds}corrected for selection" if self.corrected else ""
-        return (
+        sentence = (
             f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {scores.score}{corrected}, "
             f"where chance is {scores.chance:z.3f}: {self.meaning}."
         )
+        return f"{sentence} {self.matching_sentence}" if self.matching_sentence else sentence
 
     def summary(self) -> dict[str, object]:
         """The headline as a row of a report's table."""

@@ -1,33 +1,65 @@
-"""How the shortcuts compare with the model."""
+"""Whether a model's score may come from the circumstances of the recordings, and not from the cries."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
-from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
+from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT, under_matched_conditions
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of
+from cry_experiments.text import some
+
+ALL_PROPERTIES, DECAY = "all properties together", "decay"
+RECORDING_CONDITIONS = (
+    "sample rate",
+    "codec",
+    "loudness",
+    "DC offset",
+    ALL_PROPERTIES,
+    "clipping",
+    "background",
+    DECAY,
+)
+"""The shortcuts that matching removes or masks. It can't hide a clip's duration, or what a column says."""
 
 _ABOUT_AS_WELL, _HALF_AS_WELL = 0.85, 0.5
 """Shares of the model's gain over chance."""
 _GIVING_AWAY = 0.8
 """The share of the way from chance to a perfect score, beyond which one measure is too good to be one of sound."""
+_NEARLY_PERFECT = 0.9
+"""The same share, beyond which a trace of a condition could pass for a finding after matching."""
+
+
+def gain(scores: Scores) -> float:
+    return scores.score.value - scores.chance
+
+
+def is_above_chance(scores: Scores) -> bool:
+    return scores.score.low > scores.chance
 
 
 @dataclass(frozen=True)
 class Shortcut:
+    """A way to tell the label without the cry, scored on the same clips as a model."""
+
     name: str
     scores: Scores
     model: Scores
 
     @property
     def title(self) -> str:
-        return self.name if self.name.startswith("all ") else f"the {self.name}"
+        return self.name if self.name == ALL_PROPERTIES else f"the {self.name}"
 
     @property
     def above_chance(self) -> bool:
-        return self.scores.score.low > self.scores.chance
+        return is_above_chance(self.scores)
+
+    @property
+    def is_a_feature(self) -> bool:
+        """Whether it is a table's most telling measure, which should tell something of the label."""
+        return self.name.startswith(ANY_FEATURE)
 
     @property
     def margin(self) -> Estimate:
@@ -35,20 +67,96 @@ class Shortcut:
         return difference_interval(self.model.counts, self.scores.counts)
 
     @property
-    def confounds(self) -> bool:
+    def rivals_the_model(self) -> bool:
         """Whether it does about as well as the model, or does well and isn't clearly beaten."""
-        gain, of_model = (scores.score.value - scores.chance for scores in (self.scores, self.model))
-        if self.name.startswith(ANY_FEATURE) and gain < _GIVING_AWAY * (1 - self.scores.chance):
+        if self.is_a_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
             return False
-        unbeaten = self.above_chance and gain >= _HALF_AS_WELL * of_model and self.margin.low <= 0
-        return gain >= _ABOUT_AS_WELL * of_model or unbeaten
+        if gain(self.scores) >= _ABOUT_AS_WELL * gain(self.model):
+            return True
+        return self.above_chance and gain(self.scores) >= _HALF_AS_WELL * gain(self.model) and self.margin.low <= 0
+
+    @property
+    def is_too_strong_to_hide(self) -> bool:
+        """Whether it is nearly perfect, or is a decay that beats the model. Matching only weakens a room's ringing."""
+        if self.name == DECAY and gain(self.scores) >= gain(self.model):
+            return True
+        return gain(self.scores) >= _NEARLY_PERFECT * (1 - self.scores.chance)
 
 
-def shortcuts_of(model: Scores) -> list[Shortcut]:
-    """Gives the shortcuts whose answers stand beside these predictions, the best first."""
-    answers: pd.DataFrame = model.predictions.filter(regex=f"^{SHORTCUT}").dropna(axis=1)
-    shortcuts = [
-        Shortcut(name.removeprefix(SHORTCUT), scores_of(model.predictions.assign(predicted=own)), model)
-        for name, own in answers.items()
-    ]
-    return sorted(shortcuts, key=lambda shortcut: -shortcut.scores.score.value)
+@dataclass(frozen=True)
+class ConfoundCheck:
+    """A model's scores on one held-out part, against the shortcuts and the matched test that stand beside them."""
+
+    model: Scores
+
+    @cached_property
+    def shortcuts(self) -> list[Shortcut]:
+        """The best comes first."""
+        table = self.model.predictions
+        answers: pd.DataFrame = table.filter(regex=f"^{SHORTCUT}").dropna(axis=1)
+        shortcuts = [
+            Shortcut(name.removeprefix(SHORTCUT), scores_of(table.assign(predicted=predicted)), self.model)
+            for name, predicted in answers.items()
+        ]
+        return sorted(shortcuts, key=lambda shortcut: -shortcut.scores.score.value)
+
+    @cached_property
+    def telling_conditions(self) -> list[Shortcut]:
+        """The shortcuts that call for the matched test."""
+        conditions = [shortcut for shortcut in self.shortcuts if shortcut.name in RECORDING_CONDITIONS]
+        is_learnt = is_above_chance(self.model)
+        return [
+            shortcut for shortcut in conditions if shortcut.above_chance or (is_learnt and shortcut.rivals_the_model)
+        ]
+
+    @cached_property
+    def matched(self) -> Scores | None:
+        """The scores of the same folds, fitted and answered again under matched recording conditions."""
+        table = under_matched_conditions(self.model.predictions)
+        return scores_of(table) if table["label"].nunique() > 1 else None
+
+    @cached_property
+    def unhidden(self) -> list[Shortcut]:
+        """The shortcuts that matching can't be trusted to have hidden, or that still rival the model after it."""
+        too_strong = [shortcut for shortcut in self.telling_conditions if shortcut.is_too_strong_to_hide]
+        left = ConfoundCheck(self.matched).shortcuts if self.matched else []
+        return too_strong or [shortcut for shortcut in left if shortcut.rivals_the_model]
+
+    @property
+    def keeps_its_gain(self) -> bool:
+        """Whether the matched score is above chance, with at least half of the model's gain."""
+        if self.matched is None:
+            return False
+        return is_above_chance(self.matched) and gain(self.matched) >= _HALF_AS_WELL * gain(self.model)
+
+    @property
+    def survives_matching(self) -> bool:
+        return self.keeps_its_gain and not self.unhidden
+
+    @cached_property
+    def confounds(self) -> list[Shortcut]:
+        """The shortcuts that the model's score may come from. Without a matched test, each must be beaten."""
+        if not is_above_chance(self.model):
+            return []
+        rivals = [shortcut for shortcut in self.shortcuts if shortcut.rivals_the_model]
+        if self.matched is None:
+            return rivals
+        unmatchable = [shortcut for shortcut in rivals if shortcut.name not in RECORDING_CONDITIONS]
+        return unmatchable if self.survives_matching else unmatchable + self.telling_conditions
+
+    def metrics(self, metric: str) -> dict[str, float]:
+        metrics = {f"shortcut_{metric}/{shortcut.name}": shortcut.scores.score.value for shortcut in self.shortcuts}
+        return metrics | (self.matched.score.metrics(f"matched_{metric}") if self.matched else {})
+
+
+def without_repeats(shortcuts: list[Shortcut]) -> list[Shortcut]:
+    """Leaves out the properties together, if there is any single shortcut to name."""
+    return [shortcut for shortcut in shortcuts if shortcut.name != ALL_PROPERTIES] or shortcuts
+
+
+def with_scores(shortcuts: list[Shortcut], metric: str) -> str:
+    """Gives a phrase such as 'the background (UAR 0.870), the decay (UAR 0.700)'."""
+    named = (
+        f"{shortcut.title} ({metric} {shortcut.scores.score.value:.3f})" for shortcut in without_repeats(shortcuts)
+    )
+    return some(named, 5)

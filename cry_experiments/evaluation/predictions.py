@@ -10,6 +10,8 @@ from cry_experiments.data.metadata import shareable_metadata
 PARTS = ("cv", "test", "train", "validation")
 SHORTCUT = "shortcut/"
 """The start of the name of a column with the answers of a shortcut."""
+MATCHED = "matched/"
+"""The start of the names of the columns that the test under matched recording conditions gives."""
 STRESS = "stress/"
 """The start of the name of a column with the answers to the clips under a condition, such as rain."""
 ANY_FEATURE = "feature "
@@ -40,3 +42,12 @@ def classes_of(predictions: pd.DataFrame) -> list[str]:
 
 def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:
     return predictions[predictions["part"] == part]
+
+
+def under_matched_conditions(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Gives the table with the answers of the matched test in the place of its own. It is empty without that test."""
+    matched = predictions.filter(regex=f"^{MATCHED}").rename(columns=lambda name: name.removeprefix(MATCHED))
+    if "predicted" not in matched:
+        return predictions[:0]
+    others = predictions.drop(columns=predictions.filter(regex=f"^({MATCHED}|{SHORTCUT}|{STRESS})").columns)
+    return others.assign(**matched).dropna(subset="predicted")

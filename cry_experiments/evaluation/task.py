@@ -17,6 +17,7 @@ from cry_experiments.text import folded, in_order
 from feature_store.errors import InputError, unknown
 
 HOW_OFTEN_RIGHT = "how_often_right"
+UNLIKE_TRAINING = "unlike_training"
 _LEVELS_OF_A_NUMBER = 4
 
 
@@ -79,9 +80,8 @@ class Classification:
     def pooled(self, answers: pd.DataFrame, by: Any) -> pd.DataFrame:
         """Gives one answer for each group of answers, from the mean of their probabilities."""
         groups = answers.groupby(by, sort=False)
-        return self.labelled(
-            groups[self.columns].mean(), groups["threshold"].mean() if "threshold" in answers else self.threshold
-        )
+        threshold = groups["threshold"].mean() if "threshold" in answers else self.threshold
+        return self.labelled(groups[self.columns].mean(), threshold).join(_mostly_unlike_training(answers, by))
 
     def labelled(self, probabilities: pd.DataFrame, threshold: float | pd.Series | None) -> pd.DataFrame:
         values = probabilities.to_numpy()
@@ -138,13 +138,18 @@ class Regression:
         return pd.DataFrame({"label": outputs.ravel()})
 
     def pooled(self, answers: pd.DataFrame, by: Any) -> pd.DataFrame:
-        return answers.groupby(by, sort=False)[["label"]].mean()
+        return answers.groupby(by, sort=False)[["label"]].mean().join(_mostly_unlike_training(answers, by))
 
     def scores(self, predictions: pd.DataFrame) -> RegressionScores:
         return RegressionScores(predictions)
 
 
 Task = Classification | Regression
+
+
+def _mostly_unlike_training(answers: pd.DataFrame, by: Any) -> pd.DataFrame:
+    """Has no column if the answers don't say."""
+    return answers.filter([UNLIKE_TRAINING]).astype("boolean").groupby(by, sort=False).mean() > 0.5
 
 
 def task_from(stored: dict[str, Any]) -> Task:

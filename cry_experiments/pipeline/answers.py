@@ -1,5 +1,6 @@
 """Each recording's answer, from those of its clips."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -67,6 +68,11 @@ class Answers:
         if HOW_OFTEN_RIGHT in table:  # it was counted on clips, and a recording of several episodes is unlike any
             table[HOW_OFTEN_RIGHT] = table[HOW_OFTEN_RIGHT].mask(table["file"].map(timeline["file"].value_counts()) > 1)
         return replace(self, table=table, timeline=timeline, cries=single, crying=crying)
+
+    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> Self:
+        """Applies a change to each of its tables."""
+        timeline, cries = (None if table is None else change(table) for table in (self.timeline, self.cries))
+        return replace(self, table=change(self.table), timeline=timeline, cries=cries)
 
     def timeline_of(self, file: str) -> list[dict[str, Any]]:
         own = (

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
+from cry_experiments.data.cry_scores import cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.segmentation import NO_CRY_FOUND, cut, with_segment_names
 from cry_experiments.data.skipped import NoCry, unusable
 from cry_experiments.data.stored import stored
 from cry_experiments.pipeline.episodes import Crying, overlaps
-from cry_experiments.pipeline.training_cries import TrainingCries, cry_scores
+from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.audio import Span
 from feature_store.segmenters import EVERYWHERE
 from feature_store.store import FeatureStore
@@ -45,7 +46,7 @@ def cut_at_cries(
     if any_sound:
         is_cut &= ~cryless
     else:
-        missed = cry_scores(clips[cryless & ~long], spec, store) >= trained.min_score
+        missed = cry_scores(clips[cryless & ~long], spec.cry_finder.detector, store) >= trained.min_score
         is_cut[missed.index[missed]] = False
     skipped += [NoCry(name, NO_CRY_FOUND) for name in clips["clip"][cryless & is_cut]]
 
@@ -79,8 +80,9 @@ def without_a_cry(clips: pd.DataFrame, spec: FeatureSpec, trained: TrainingCries
     for path, own in zip(np.delete(files["path"], list(found.unusable)), found.values, strict=True):
         within = [span or EVERYWHERE for span in spans[rows_of[path]]]
         cryless[rows_of[path]] = ~overlaps(within, spec.cry_finder.segments(own))
-    missed = cry_scores(clips[cryless & (clips.get("seconds", 0) <= trained.long_seconds)], spec, store)
-    return cryless & (missed.reindex(clips.index, fill_value=0) < trained.min_score)
+    short = clips.get("seconds", 0) <= trained.long_seconds
+    missed = cry_scores(clips[cryless & short], spec.cry_finder.detector, store)
+    return cryless & (missed.reindex(clips.index).fillna(0) < trained.min_score)
 
 
 def _spans(clips: pd.DataFrame) -> pd.Series:

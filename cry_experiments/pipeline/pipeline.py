@@ -12,9 +12,10 @@ from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
 from cry_experiments.data.segmentation import LONG_SECONDS
-from cry_experiments.evaluation.task import Classification
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.pipeline.answers import Answers
 from cry_experiments.pipeline.cry_check import cut_at_cries, without_a_cry
+from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.training_cries import TrainingCries
@@ -35,6 +36,8 @@ class Pipeline:
     provenance: TrainingProvenance
     cries: TrainingCries | None = None
     """Only a model whose training clips are cries has it. That one checks for a cry, and cuts long recordings."""
+    novelty: NoveltyDetector | None = None
+    """An ensemble has that of its first member. A model of format 3 or earlier has none."""
 
     @property
     def members(self) -> list["Pipeline"]:
@@ -49,6 +52,16 @@ class Pipeline:
         """The packages that its features and its models need."""
         models = [own.predictor.model for own in self.members or [self]]
         return [*self.spec.requirements, *(name for model in models for name in model.requirements)]
+
+    @property
+    def output_types(self) -> dict[str, str]:
+        """The columns of a served answer, with their types in MLflow."""
+        types = self.predictor.task.output_types
+        if self.novelty:
+            types[UNLIKE_TRAINING] = "boolean"
+        if self.gives_timeline:
+            types["timeline"] = "string"
+        return types
 
     @property
     def gives_timeline(self) -> bool:
@@ -74,22 +87,43 @@ class Pipeline:
             require_marks(given, asked)
         if self.cries is None or manifest.kind == "table":
             extracted = self._with_note_of_length(spec.extract(given, store), asked)
-            return Answers.of(manifest, extracted, self._answers(extracted), task)
+            return Answers.of(manifest, extracted, self._answers(extracted), task).changed(self.qualified)
         pieces, crying = cut_at_cries(given, spec, self.cries, store, asked, any_sound)
         extracted = spec.measure(pieces, store)
         cryless = None if any_sound else self.without_a_cry(extracted.clips, spec, store)
         if asked.chosen and self.cries.are_longer_than(extracted.clips.get("seconds", pd.Series(dtype=float))):
             extracted = replace(extracted, notes=[*extracted.notes, _TOO_SHORT.format(self.cries.typical_seconds)])
             task = replace(task, reliability=None) if isinstance(task, Classification) else task
-        answers = Answers.of(manifest, extracted, self._answers(extracted)[list(task.output_types)], task, cryless)
-        return answers.in_episodes(crying, task, keep_whole=given.is_segmented or bool(spec.segmenter))
+        of_clips = self._answers(extracted).filter([*task.output_types, UNLIKE_TRAINING])
+        answers = Answers.of(manifest, extracted, of_clips, task, cryless)
+        keep_whole = given.is_segmented or bool(spec.segmenter)
+        return answers.in_episodes(crying, task, keep_whole).changed(self.qualified)
+
+    def qualified(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """Takes `how_often_right` from the answers that it doesn't hold for."""
+        if HOW_OFTEN_RIGHT not in answers or UNLIKE_TRAINING not in answers:
+            return answers
+        unlike = answers[UNLIKE_TRAINING].astype("boolean").fillna(False)
+        return answers.assign(**{HOW_OFTEN_RIGHT: answers[HOW_OFTEN_RIGHT].mask(unlike)})
+
+    def for_novelty(self, features: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """Gives the features that `novelty` goes by, and their names."""
+        if isinstance(self.spec, JointSpec):
+            return self.spec.of_member(0, features), self.spec.members[0].names or []
+        return features, self.spec.names or []
 
     def without_a_cry(self, clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> pd.Series:
         """Marks those of the clips, which `spec` has extracted, that get no answer because they hold no cry."""
         return without_a_cry(clips, spec, self.cries, store) if self.cries else pd.Series(False, clips.index)
 
     def _answers(self, extracted: Manifest) -> pd.DataFrame:
-        return self.predictor.answers(extracted.features, np.arange(len(extracted.clips)))
+        answers = self.predictor.answers(extracted.features, np.arange(len(extracted.clips)))
+        if self.novelty and len(answers):
+            features, _ = self.for_novelty(extracted.features)
+            answers[UNLIKE_TRAINING] = pd.array(self.novelty.is_unlike(features), "boolean")
+        elif self.novelty:
+            answers[UNLIKE_TRAINING] = pd.array([], "boolean")
+        return answers
 
     def _spec_for(self, manifest: Manifest, asked: Segmentation) -> FeatureSpec:
         spec = self.spec.segmented_as(asked)

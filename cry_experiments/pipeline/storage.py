@@ -14,6 +14,7 @@ from cry_experiments.evaluation.task import task_from
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
 from cry_experiments.pipeline.ensemble import ensemble_of
+from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
@@ -23,7 +24,7 @@ from feature_store.errors import InputError, require_format
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _DESCRIPTION = "classifier.json"
 _DETECTOR = "detector.safetensors"
 
@@ -39,6 +40,7 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "task": asdict(predictor.task),
         "temperature": predictor.temperature,
         "feature_set": spec.features,
+        "hear": spec.hear,
         "level": spec.level,
         "cutting": spec.segmentation.model_dump(),
         "extractor_settings": spec.extractor_settings,
@@ -52,6 +54,8 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
     predictor.save(folder)
     for number, member in enumerate(pipeline.members):
         save_pipeline(member, folder / f"member{number}")
+    if pipeline.novelty:
+        pipeline.novelty.save(folder)
     if spec.segmentation.detector:
         spec.cry_finder.detector.save(folder / _DETECTOR)
     save_arrays(provenance.peaks, folder / "seen.safetensors")
@@ -69,14 +73,16 @@ def read_pipeline(folder: Path) -> Pipeline:
         stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
     )
     cries = stored["training_cries"]
-    return Pipeline(spec, predictor, provenance, cries and TrainingCries(**cries))
+    return Pipeline(spec, predictor, provenance, cries and TrainingCries(**cries), NoveltyDetector.load(folder))
 
 
 def _of_one_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     model, features = _model(stored), FeatureSet.trusted(stored["feature_set"])
     segmentation = Segmentation.parse(stored["cutting"])
     spec = FeatureSpec(features, segmentation, bool(model.frames), stored["level"], stored["feature_names"])
-    spec = spec.with_detector(Detector.load(folder / _DETECTOR) if segmentation.detector else None)
+    spec = replace(spec, hear=stored["hear"]).with_detector(
+        Detector.load(folder / _DETECTOR) if segmentation.detector else None
+    )
     if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.extractor_settings):
         warn(f"The model's features were extracted with {then}, and will now be with {now}.")
     return spec, Predictor.load(folder, model, task_from(stored["task"]), stored["temperature"])
@@ -100,6 +106,8 @@ def _model(stored: dict[str, Any]) -> Model:
 
 
 def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format_version"] < 4:
+        stored = stored | {"hear": "recording"}
     if stored["format_version"] >= 3:
         return stored
     seen = TrainingProvenance().with_subjects(stored["seen_subjects"])

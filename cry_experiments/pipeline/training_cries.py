@@ -6,17 +6,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.cry_scores import are_cries, sample_cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.groups import recording_digests
-from cry_experiments.data.stored import stored
-from cry_experiments.evaluation.task import Task
 from cry_experiments.pipeline.episodes import Crying, overlaps
 from feature_store.audio import Span
 from feature_store.segmenters.cries import Hysteresis
-from feature_store.segmenters.cry_score import CryScore
 from feature_store.store import FeatureStore
 
-_SAMPLE, _SAMPLE_OF_A_CLASS = 100, 15
 _SINGLE_CRY_SECONDS = 3
 _TIMES_AS_LONG = 3
 _LOWEST_MIN_SCORE = 0.05
@@ -32,19 +28,12 @@ class TrainingCries:
     """The `CryScore` from which a clip counts as a cry although the detector finds none in it."""
 
     @classmethod
-    def of(cls, clips: pd.DataFrame, spec: FeatureSpec, task: Task, store: FeatureStore) -> Self | None:
+    def of(cls, clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> Self | None:
         """Listens to a sample of the training clips, and gives None unless most in each class are cries."""
         if not spec.takes_audio:
             return None
-        clips = clips.assign(kind=clips["label"] if task.classes else "")
-        # Digests are as good as random, and the same on every run, so that the store has the sample's scores.
-        clips = clips.sort_values("audio")
-        turn = clips.groupby(["kind", recording_digests(clips["audio"])]).cumcount()
-        each = max(_SAMPLE_OF_A_CLASS, _SAMPLE // clips["kind"].nunique())
-        sample = clips.iloc[np.argsort(turn, kind="stable")].groupby("kind").head(each)
-        scores = cry_scores(sample, spec, store)
-        mostly_cries = (scores > Hysteresis.offset).groupby(sample["kind"]).mean() > 0.5
-        if not mostly_cries.all() and spec.segmentation.segment != "cries":
+        scores = sample_cry_scores(clips, spec.cry_finder.detector, store)
+        if not are_cries(scores) and spec.segmentation.segment != "cries":
             return None
         # Short or unusual cries score low, so the bar goes under the lowest of these: to a quarter of their odds.
         low = scores.quantile(0.02)
@@ -75,10 +64,3 @@ class TrainingCries:
             for start in np.linspace(first, max(first, end - length), int(np.ceil((end - first) / length))).tolist()
         ]
         return [span for span, has_cry in zip(spans, overlaps(spans, crying.cries), strict=True) if has_cry]
-
-
-def cry_scores(clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> pd.Series:
-    """Gives each clip's `CryScore`, and 0 for one that can't be heard."""
-    found = stored(clips, CryScore(spec.cry_finder.detector), store, "Listening for cries")
-    heard = clips.index.delete(list(found.unusable))
-    return pd.Series(found.values.ravel(), heard, float).reindex(clips.index, fill_value=0)

@@ -1,15 +1,16 @@
 """An audit's findings and quick scores, in words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.skipped import Skipped
-from cry_experiments.evaluation.confounds import Shortcut
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, without_repeats
 from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
-from cry_experiments.evaluation.predictions import ANY_FEATURE
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.scores import score_columns
@@ -22,11 +23,31 @@ class AuditReport:
     findings: Findings
     unusable: list[Skipped]
     features: str
-    shortcuts: Sequence[Shortcut]
     quick: Mapping[str, Scores]
     """The same model under each way of splitting that is possible: `clip` and `subject`."""
     notes: list[str]
     doubt: str | None = None
+
+    @cached_property
+    def check(self) -> ConfoundCheck | None:
+        """Of the quick model by subject, or else by clip."""
+        return ConfoundCheck(self.quick.get("subject") or self.quick["clip"]) if self.quick else None
+
+    @property
+    def shortcuts(self) -> list[Shortcut]:
+        return self.check.shortcuts if self.check else []
+
+    @property
+    def confounds(self) -> list[Shortcut]:
+        """Those of the quick model. If that has learnt nothing, a better one might still learn any telling shortcut."""
+        if self.check and self.is_learnt:
+            return self.check.confounds
+        return [shortcut for shortcut in self.shortcuts if shortcut.above_chance and shortcut.rivals_the_model]
+
+    @property
+    def matching_sentence(self) -> str | None:
+        by_subject = self.quick.get("subject")
+        return Assessment(by_subject.predictions, "subject").matching_sentence if by_subject else None
 
     @property
     def objection(self) -> str | None:
@@ -35,9 +56,8 @@ class AuditReport:
             return "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
         if self.doubt:
             return self.doubt
-        confounds = [own for own in self.shortcuts if own.above_chance and own.confounds]
-        causes = [own.title for own in confounds if not own.name.startswith("all ")] or [own.title for own in confounds]
-        return f"the label can be told as well without the cry, from {some(causes, 5)}" if causes else None
+        causes = [shortcut.title for shortcut in without_repeats(self.confounds)]
+        return f"the label can be told without the cry, from {some(causes, 5)}" if causes else None
 
     @property
     def is_learnt(self) -> bool:
@@ -52,6 +72,10 @@ class AuditReport:
 
     @property
     def sentence(self) -> str:
+        return " ".join(filter(None, [self._conclusion, self.matching_sentence]))
+
+    @property
+    def _conclusion(self) -> str:
         size = f"{count(len(self.findings.clips), 'clip')} from {count(self.findings.subjects, 'known subject')}"
         if self.objection:
             return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.objection}."
@@ -67,9 +91,9 @@ class AuditReport:
         findings, counts = self.findings, self.findings.counts()
         # A table's measure of the sound should tell something of the label, as long as it doesn't give it away.
         telling = [
-            own.name
-            for own in self.shortcuts
-            if own.above_chance and (own.confounds or not own.name.startswith(ANY_FEATURE))
+            shortcut.name
+            for shortcut in self.shortcuts
+            if shortcut.above_chance and (shortcut.rivals_the_model or not shortcut.is_a_feature)
         ]
         candidates = {
             f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (

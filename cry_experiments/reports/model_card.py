@@ -67,6 +67,8 @@ def model_card(
     lines = "\n".join(f"- {plain_markdown(line)}." for line in scores)
     label = f"Classes: {some(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
     features = plain_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
+    if params.get("hear") == "cries":
+        features += ", with the quiet around the cries cut short"
     features += ", with altered copies to train on" * (params.get("augment", "none") != "none")
     checks = tags.get("cry.checks_for_cry") == "true" or params.get("segment") == "cries"
     shortcuts = "".join(f"\n- {plain_markdown(note)}" for note in assessment.shortcut_notes())

@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
 from cry_experiments.reports.cues import cue_sections
 from cry_experiments.reports.errors import ErrorReport
@@ -76,6 +77,8 @@ class Report:
             elif isinstance(scores, RegressionScores):
                 lines["Mean error"] = f"{scores.mae} against the training mean's {scores.baseline_mae:.3f}"
                 lines["Spearman"] = str(scores.spearman)
+            if matched := assessment.checks[part].matched:
+                lines["Matched"] = f"{matched.score} under matched recording conditions"
             if screening := assessment.screening.get(part):
                 lines["Sensitivity"] = f"{screening.sensitivity} for {screening.positive}"
                 lines["Specificity"] = str(screening.specificity)
@@ -103,6 +106,11 @@ class Report:
         assessment = self.assessment
         titled = [(PART_TITLES[part], part, scores) for part, scores in assessment.parts.items()]
         titled += [(f"{PART_TITLES[part]}, by {level}", part, own) for (part, level), own in assessment.pooled.items()]
+        titled += [
+            (f"{PART_TITLES[part]}, under matched conditions", part, check.matched)
+            for part, check in assessment.checks.items()
+            if check.matched
+        ]
         rows = [
             {"Part": title, "Rows": len(scores.predictions), "Subjects": scores.subjects or "unknown"}
             | score_columns(scores, with_interval=part in assessment.held_out)
@@ -112,7 +120,10 @@ class Report:
         return pd.DataFrame(rows)
 
     def shortcut_table(self) -> pd.DataFrame:
-        rows = [(own.name, own.scores.score, own.margin) for own in self.assessment.shortcuts]
+        rows = [(shortcut.name, shortcut.scores.score, shortcut.margin) for shortcut in self.assessment.shortcuts]
+        if matched := self.assessment.matched:
+            left = ConfoundCheck(matched).shortcuts
+            rows += [(f"{shortcut.name}, after matching", shortcut.scores.score, shortcut.margin) for shortcut in left]
         return pd.DataFrame(rows, columns=["From", self.assessment.task.metric_title, "The model's margin"])
 
     def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:

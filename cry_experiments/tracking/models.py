@@ -32,10 +32,8 @@ _REQUIREMENTS = (
 
 def log_pipeline(run: Run, pipeline: Pipeline) -> str:
     """Returns the model's URI. Raises NotStorableError before anything is logged."""
-    predictor = pipeline.predictor
     spec = pipeline.spec
-    outputs = [ColSpec(kind, name) for name, kind in predictor.task.output_types.items()]
-    outputs += [ColSpec("string", "timeline")] if pipeline.gives_timeline else []
+    outputs = [ColSpec(kind, name) for name, kind in pipeline.output_types.items()]
     # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
     # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
     inputs = Schema([ColSpec("string", "audio")]) if spec.takes_audio else None

@@ -33,7 +33,7 @@ class CrossValidation:
 
 def cross_validate(job: FoldJob, pool: Pool, observer: FoldObserver = ignore, keep: bool = False) -> CrossValidation:
     numbers = job.folds.numbers
-    jobs = [_of_fold(job, fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)]
+    jobs = [job.of_fold(fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)]
     fits = pool.run(jobs)  # the final fit is the longest, so it starts first
     final = next(fits)
     tables, curves, kept = [], {}, dict[int, Predictor]()
@@ -69,8 +69,3 @@ def calibrated(
         labels = at_threshold(at_temperature(own, temperature), point.positive, threshold)["predicted"]
         own = own.assign(predicted=labels, positive=point.positive, threshold=expit(temperature * logit(threshold)))
     return replace(final, task=task, temperature=temperature), own
-
-
-def _of_fold(job: FoldJob, fold: int) -> FoldJob:
-    checkpoints = job.context.checkpoints and job.context.checkpoints / f"fold{fold}"
-    return replace(job, fold=fold, context=replace(job.context, checkpoints=checkpoints))

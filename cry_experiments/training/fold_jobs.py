@@ -35,6 +35,11 @@ class FoldJob:
     """A predictor whose preprocessing is kept, and whose weights, if it has any, are trained further."""
     operating_point: OperatingPoint | None = None
 
+    def of_fold(self, fold: int, name: str = "fold") -> Self:
+        """Gives the job of another fold, whose checkpoints go into a folder of their own."""
+        checkpoints = self.context.checkpoints and self.context.checkpoints / f"{name}{fold}"
+        return replace(self, fold=fold, context=replace(self.context, checkpoints=checkpoints))
+
     def observed_by(self, observer: Observer) -> Self:
         return replace(self, context=replace(self.context, observer=observer))
 

@@ -11,12 +11,13 @@ from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.metadata import possible_confounds
 from cry_experiments.data.numeric_labels import classes_or_all, is_numeric
+from cry_experiments.evaluation.confounds import ALL_PROPERTIES
 from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
 from cry_experiments.evaluation.task import task_for
 from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
-from feature_store.recording_statistics import BACKGROUND, CLIPPING, OFFSET
+from feature_store.recording_statistics import BACKGROUND, BELOW_THE_CRY, CLIPPING, DECAY, OFFSET
 
 Encoder = Callable[[pd.DataFrame], np.ndarray]
 """From the training clips, a matrix with a row for each row of the corpus's features."""
@@ -28,9 +29,18 @@ _DIGITS_OF_A_TIE = 9
 
 def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     """Adds a column `shortcut/<name>` for each shortcut, with what it answers where a clip is held out."""
+    return _with_answers(folds, _encoders(corpus, config))
+
+
+def with_shortcuts_of_the_room(folds: Folds, statistics: np.ndarray) -> Folds:
+    """Does the same for the background and the decay alone, from a row of `RecordingStatistics` for each clip."""
+    return _with_answers(folds, _of_the_room(statistics))
+
+
+def _with_answers(folds: Folds, encoders: Iterator[tuple[str, Encoder]]) -> Folds:
     clips = folds.clips.drop(columns=folds.clips.filter(regex=f"^{SHORTCUT}").columns)
     splits = [(folds.training(fold), own) for fold in (*folds.numbers, TEST) if len(own := folds.held_out(fold))]
-    for name, encode in _encoders(corpus, config):
+    for name, encode in encoders:
         answers = pd.Series(None, clips.index, clips["label"].dtype)
         for training, held_out in splits:
             answers[held_out.index] = _answers(encode(training), training, held_out)
@@ -64,15 +74,21 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
             "loudness": partial(_steps, at_rows(clips["loudness"]).to_numpy()),
         }
         yield from properties.items()
-        yield "all properties together", partial(_joined, list(properties.values()))
+        yield ALL_PROPERTIES, partial(_joined, list(properties.values()))
         yield "clipping", partial(_steps, statistics[:, CLIPPING])
         yield "DC offset", partial(_steps, statistics[:, OFFSET].round(4))
-        yield "background", partial(_spectrum, statistics[:, BACKGROUND])
+        yield from _of_the_room(statistics)
     for name, column in possible_confounds(corpus.clips, config.label, config.confounds).items():
         orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]
         yield f"column {name}", partial(_joined, [partial(_levels, at_rows(column)), *orders])
     if corpus.unvetted_columns:
         yield from _single_features(corpus)
+
+
+def _of_the_room(statistics: np.ndarray) -> Iterator[tuple[str, Encoder]]:
+    in_the_pauses, below_the_cry = (partial(_spectrum, statistics[:, part]) for part in (BACKGROUND, BELOW_THE_CRY))
+    yield "background", lambda training: np.hstack([in_the_pauses(training), 2 * below_the_cry(training)])
+    yield "decay", partial(_spectrum, statistics[:, DECAY])
 
 
 def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.guessing import LikeAnswers
-from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Classification
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.text import count, some
 from cry_experiments.web.card import Card
@@ -77,6 +77,8 @@ class Wording:
             return Statement(
                 "no_cry", "no cry found", "No cry found", "So there is no answer. A faint cry can be missed."
             )
+        if answer.get(UNLIKE_TRAINING):
+            return self._unlike_training(answer)
         if not isinstance(task, Classification):
             return self._number(label)
         shares = list(answer["probabilities"].items())
@@ -101,6 +103,13 @@ class Wording:
             )
         headline = f"This sounds like {label}" if right > 0.5 else f"This may be {label}"
         return Statement("answer", label, headline, record, right, shares)
+
+    def _unlike_training(self, answer: Mapping[str, Any]) -> Statement:
+        label = answer["label"]
+        said = f"puts {self.card.target} at {label:.3g}" if isinstance(label, float) else f"leans to {label}"
+        detail = f"The model {said}, but it was never tested on a recording like this one."
+        shares = list((answer["probabilities"] or {}).items())
+        return Statement("unsure", "unlike the training data", "Unlike the training data", detail, None, shares)
 
     def _number(self, value: float) -> Statement:
         target, error = self.card.target, self.card.mean_absolute_error

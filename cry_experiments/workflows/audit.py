@@ -8,7 +8,6 @@ from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Conflicting
-from cry_experiments.evaluation.confounds import shortcuts_of
 from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of, task_for
@@ -22,6 +21,7 @@ from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.fold_jobs import FoldJob
+from cry_experiments.training.matching import with_any_matched_test
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.workflows.detectors import spec_of
@@ -70,13 +70,12 @@ def audit(config: Config) -> Audit:
             Findings(pd.concat([corpus.clips, corpus.conflicting])),
             _quick_scores(corpus, config, workers),
         )
-        shortcuts = shortcuts_of(quick.get("subject") or quick["clip"]) if quick else []
         doubt = doubt_about(corpus, config)
         features, notes = str(corpus.spec.features), corpus.all_notes([])
-        report = AuditReport(corpus.source.title, findings, unusable, features, shortcuts, quick, notes, doubt)
+        report = AuditReport(corpus.source.title, findings, unusable, features, quick, notes, doubt)
         metric = task_for(corpus.clips["label"]).metric
         metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in quick.items()}
-        metrics |= {f"shortcut_{metric}/{own.name}": own.scores.score.value for own in shortcuts}
+        metrics |= report.check.metrics(metric) if report.check else {}
         counts = findings.counts() | {"unusable": len(unusable)}
 
         run.log_metrics({**counts, **metrics})
@@ -87,13 +86,16 @@ def audit(config: Config) -> Audit:
 
 def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str, Scores]:
     """Scores `linear_svc` by clip, and by subject where that can be done. The corpus's test part is left untouched."""
-    clips, scores = corpus.clips[corpus.clips["partition"] != "test"].assign(fold=""), {}
+    clips, jobs, predictions = corpus.clips[corpus.clips["partition"] != "test"].assign(fold=""), {}, {}
     with open_pool(corpus.features, workers.at_most(USUAL_FOLDS)) as pool:
         for by in ("clip", "subject"):
             try:
                 folds = with_shortcuts(make_folds(clips, Config.parse({"split": by})), corpus, config)
             except InputError:
                 continue
-            fits = pool.run([FoldJob(load_model("linear_svc", {}), folds, fold) for fold in folds.numbers])
-            scores[by] = scores_of(pd.concat([fit.predictions for fit in fits], ignore_index=True))
-    return scores
+            jobs[by] = FoldJob(load_model("linear_svc", {}), folds)
+            fits = pool.run([jobs[by].of_fold(fold) for fold in folds.numbers])
+            predictions[by] = pd.concat([fit.predictions for fit in fits], ignore_index=True)
+    if "subject" in jobs:
+        predictions["subject"] = with_any_matched_test(predictions["subject"], jobs["subject"], corpus.spec, workers)
+    return {by: scores_of(table) for by, table in predictions.items()}

@@ -64,7 +64,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     named = some((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
     notes = [f"It answers with the mean of {named}.", *assessment.notes()]
     cries = next(filter(None, (own.cries for own in members)), None)
-    pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries)
+    pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries, members[0].novelty)
     report = Report(
         ENSEMBLE, first.corpus_title, assessment, notes, config.to_yaml(), libraries=tuple(pipeline.requirements)
     )

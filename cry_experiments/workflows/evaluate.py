@@ -1,6 +1,6 @@
 """`cry evaluate`: scores a stored model on another corpus."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import yaml
@@ -13,17 +13,19 @@ from cry_experiments.data.numeric_labels import classes_or_all
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment, Verdict
-from cry_experiments.evaluation.predictions import SHORTCUT, prediction_rows
+from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.readable_names import readable_name
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.text import some
+from cry_experiments.text import count, some
 from cry_experiments.tracking.results import log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
+from cry_experiments.training.matching import MatchedTest, with_matched
 from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.detectors import asked_detector
@@ -31,6 +33,9 @@ from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
+
+_NOTABLE_SHIFT = 1.5
+"""In standard deviations of the training data."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,8 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     checked = corpus.clips[:0] if any_sound else corpus.clips
     cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
     clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
-    clips = clips.join(_shortcuts(clips, corpus, config)).assign(fold=TEST)
+    folds = _folds_for_shortcuts(clips)
+    clips = (with_shortcuts(folds, corpus, config) if folds.numbers else folds).clips.assign(fold=TEST)
 
     answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
     long = (
@@ -72,6 +78,9 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
     if stress:
         predictions = stress.added_to(predictions, clips.drop(long.index), {TEST: predictor})
+    if Assessment(predictions, "subject").telling_conditions and len(long) < len(clips):
+        test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
+        predictions = with_matched(predictions, test.answered_by(predictor))
     doubt = doubt_about(corpus, config)
     assessment = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)
     skipped = corpus.skipped + left_out
@@ -80,7 +89,7 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     ).options()
     asked = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
     asked |= {key: value for key, value in described.items() if key not in ("model", "split", "folds", "seed")}
-    notes = corpus.all_notes(skipped) + assessment.notes()
+    notes = corpus.all_notes(skipped) + assessment.notes() + _shift_notes(pipeline, corpus, clips)
     report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
 
     with new_run(
@@ -93,18 +102,29 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.location_of("report.html"))
 
 
-def _shortcuts(clips: pd.DataFrame, corpus: Corpus, config: Config) -> pd.DataFrame:
+def _folds_for_shortcuts(clips: pd.DataFrame) -> Folds:
     """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
-    numbers = (
-        stratified_group_kfold(
-            classes_or_all(clips["label"]), clips["group"], min(USUAL_FOLDS, clips["group"].nunique())
+    folds = min(USUAL_FOLDS, clips["group"].nunique())
+    numbers = stratified_group_kfold(classes_or_all(clips["label"]), clips["group"], folds) + 1
+    return Folds("subject", clips.assign(fold=numbers, scored=True), sorted(set(numbers)) if folds > 1 else [], [], [])
+
+
+def _shift_notes(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> list[str]:
+    """Says how many clips are unlike the training data, and what has shifted most."""
+    if pipeline.novelty is None:
+        return []
+    features, names = pipeline.for_novelty(corpus.features[clips.index])
+    unlike = pipeline.novelty.is_unlike(features)
+    notes = [f"Unlike the training data: {unlike.sum():,} of {count(len(clips), 'clip')} ({unlike.mean():.0%})."]
+    shifts = pipeline.novelty.feature_shifts(features, names)
+    if len(shifts := shifts[shifts.abs() > _NOTABLE_SHIFT][:5]):
+        named = "; ".join(f"{readable_name(name)} ({shift:+.1f})" for name, shift in shifts.items())
+        notes.append(f"These features have shifted most, in standard deviations of the training data: {named}.")
+    for name, medians in pipeline.novelty.shifted_circumstances(corpus, clips).iterrows():
+        notes.append(
+            f"The median {name} is {medians['here']:,.1f} here, and was {medians['training']:,.1f} in training."
         )
-        + 1
-    )
-    folds = Folds("subject", clips.assign(fold=numbers, scored=True), sorted(set(numbers)), [], [])
-    return (with_shortcuts(folds, corpus, config) if len(folds.numbers) > 1 else folds).clips.filter(
-        regex=f"^{SHORTCUT}"
-    )
+    return notes
 
 
 def _unseen(

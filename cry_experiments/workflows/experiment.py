@@ -78,6 +78,7 @@ class Experiment:
         resolved = {
             "data": corpus.source.data,
             "features": spec.features,
+            "hear": spec.hear if spec.takes_audio else None,
             "level": spec.level if spec.takes_audio else None,
         }
         config = config.model_copy(update=resolved | spec.segmentation.model_dump())
@@ -202,8 +203,9 @@ def _continued(start: Pipeline, config: Config) -> Model:
         raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
     if config.features not in (None, spec.features) and str(FeatureSpec.of(config).feature_set) != spec.features:
         raise InputError(f"{config.from_model} takes {spec.features} features. Leave out --features.")
-    if spec.takes_audio and config.level not in (None, spec.level):
-        raise InputError(f"{config.from_model} was trained with --level {spec.level}. Give that, or leave it out.")
+    for option, trained in {"hear": spec.hear, "level": spec.level}.items():
+        if spec.takes_audio and getattr(config, option) not in (None, trained):
+            raise InputError(f"{config.from_model} was trained with --{option} {trained}. Give that, or leave it out.")
     return stored.continued(config.settings)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Task
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Task
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.progress import warn
@@ -69,7 +69,9 @@ class Predictions(Answers, Result):
                     {"File": f"  {clock(segment['start'])} to {clock(segment['end'])}"} | _answer_cells(segment)
                 )
         yield pd.DataFrame(rows).filter(["File", "Label", "How often right", "Probabilities"]).fillna("")
-        if HOW_OFTEN_RIGHT in self.table:
+        if UNLIKE_TRAINING in self.table and self.table[UNLIKE_TRAINING].any():
+            yield "No score holds for an input that is unlike the training data. `cry evaluate` says what differs."
+        if HOW_OFTEN_RIGHT in self.table and self.table[HOW_OFTEN_RIGHT].notna().any():
             adjusted = f", at a prevalence of {self.prevalence:g}" if self.prevalence else ""
             yield f"How often right: the share of such answers that were right, on clips of unseen subjects{adjusted}."
         if self.by_subject is not None:
@@ -165,6 +167,8 @@ def _by_subject(table: pd.DataFrame, subjects: pd.Series, task: Task) -> pd.Data
 def _answer_cells(entry: dict[str, Any]) -> dict[str, str]:
     label, ranked = entry["label"], sorted((entry["probabilities"] or {}).items(), key=lambda item: -item[1])
     cells = {"Label": f"{label:.4g}" if isinstance(label, float) else label or "none"}
+    if entry.get(UNLIKE_TRAINING):
+        cells["Label"] += " (unlike the training data)"
     if entry.get(HOW_OFTEN_RIGHT) is not None:
         cells["How often right"] = f"{entry[HOW_OFTEN_RIGHT]:.0%}"
     if entry.get("error") or ranked:

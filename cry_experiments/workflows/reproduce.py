@@ -86,7 +86,8 @@ def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Sea
     published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
     models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
     base = Experiment.of(config, models[0]).of_classes("reproduce")
-    as_published = Experiment.of(config.unaugmented().model_copy(update={"level": config.level or "keep"}), models[0])
+    unprocessed = {"hear": config.hear or "recording", "level": config.level or "keep"}
+    as_published = Experiment.of(config.unaugmented().model_copy(update=unprocessed), models[0])
     experiments = {
         recipe: (as_published if recipe.preset else base).with_model(model)
         for recipe, model in zip(PUBLISHED, models, strict=True)

@@ -38,6 +38,7 @@ def _identity(experiment: Experiment) -> dict[str, str]:
         "data": f"{count(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
         "folds": f"{len(folds.numbers)} by {folds.kind} with the fingerprint {folds.fingerprint}",
         "features": str(corpus.spec.features),
+        "hear": str(corpus.spec.hear),
         "level": corpus.spec.level,
         "augment": experiment.augmentation.spelling,
         "copies": str(experiment.config.copies or 0),

@@ -58,7 +58,9 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
     )
     with open_study(name, search, config) as opened:
         opened.keep_its_defaults(config)
-        as_it_began = {name: getattr(config, name) or opened.identity.get(name) for name in ("level", "augment")}
+        as_it_began = {
+            name: getattr(config, name) or opened.identity.get(name) for name in ("hear", "level", "augment")
+        }
         if as_it_began["augment"] != NONE:
             as_it_began["copies"] = config.copies or int(opened.identity.get("copies", 0)) or None
         experiment = Experiment.of(config.model_copy(update=as_it_began), opened.search.start)

@@ -15,6 +15,7 @@ from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.home import feature_store
+from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.training_cries import TrainingCries
@@ -36,6 +37,7 @@ from cry_experiments.tracking.results import (
 )
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.cross_validation import CrossValidation, cross_validate
+from cry_experiments.training.matching import with_any_matched_test
 from cry_experiments.training.permutations import permuted_scores
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
@@ -106,10 +108,10 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
     ):
         job = replace(job, context=replace(job.context, checkpoints=checkpoints))
         trained = cross_validate(job, pool, observe, keep=bool(stress))
+    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
-        clips = experiment.folds.of_the_headline
-        return replace(trained, predictions=stress.added_to(trained.predictions, clips, trained.by_fold))
-    return trained
+        predictions = stress.added_to(predictions, experiment.folds.of_the_headline, trained.by_fold)
+    return replace(trained, predictions=predictions)
 
 
 def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, correction: Correction | None) -> Training:
@@ -213,5 +215,6 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
     spec, store = experiment.corpus.spec, feature_store(experiment.workers)
     with threadpool_limits(1):  # in this process as in a worker
-        cries = TrainingCries.of(experiment.folds.development, spec, trained.predictor.task, store)
-    return Pipeline(spec, trained.predictor, provenance, cries).screening_for(experiment.config.positive)
+        cries = TrainingCries.of(experiment.folds.development, spec, store)
+        novelty = NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
+    return Pipeline(spec, trained.predictor, provenance, cries, novelty).screening_for(experiment.config.positive)

@@ -1,4 +1,4 @@
-"""Altered copies of a clip: random ones to train on, and fixed conditions to test under."""
+"""Altered copies of a clip: random ones to train on, and conditions to test under."""
 
 import hashlib
 import socket
@@ -12,8 +12,17 @@ import numpy as np
 
 from feature_store.audio import decode
 from feature_store.augmentation import noises
-from feature_store.augmentation.effects import Codec, band_limited, filtered, reverberant, through, with_noise
+from feature_store.augmentation.effects import (
+    Codec,
+    band_limited,
+    equalised,
+    filtered,
+    reverberant,
+    through,
+    with_noise,
+)
 from feature_store.errors import InputError, UnusableAudioError
+from feature_store.level import loud_level
 from feature_store.runtime.files import fingerprint
 
 KINDS = ("reverberation", "noise", "voices", "microphone", "bandwidth", "codec")
@@ -27,6 +36,10 @@ CONDITIONS = {
     "phone": "a phone's codec, G.723.1",
     OWN_NOISE: "your own noise, 20 dB below the clip",
 }
+MATCHED_ROOM_SECONDS = (0.6, 1.0)
+MATCHED_BAND_HERTZ = (300, 3400)
+MATCHED_NOISE_DB = 22
+"""Below the loud frames."""
 
 _VERSION = 1
 """Of all that this package does to audio. A change needs a new number, or the store would give old copies."""
@@ -113,6 +126,23 @@ class TrainingCopy(Alteration):
             case "bandwidth":
                 return band_limited(samples, rate, rng.choice([0, 100, 300]), rng.choice([3400, 4000, 4000, 5500]))
         return through(_CODECS[rng.integers(len(_CODECS))], samples, rate)
+
+
+@dataclass(frozen=True)
+class MatchedConditions(Alteration):
+    """Makes all clips sound as if recorded alike: with one microphone, in like rooms, and over a narrow, noisy line."""
+
+    def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
+        in_a_room = reverberant(equalised(samples, rate), rate, rng.uniform(*MATCHED_ROOM_SECONDS), 0, rng)
+        heard = filtered(in_a_room, rate, _telephone_band)
+        hiss = filtered(rng.standard_normal(len(samples)), rate, _telephone_band)
+        return heard + hiss * loud_level(heard, rate) / hiss.std() * 10 ** (-MATCHED_NOISE_DB / 20)
+
+
+def _telephone_band(hertz: np.ndarray) -> np.ndarray:
+    """Both edges are steep, as a gentle one would leave a room's rumble to be heard."""
+    low, high = MATCHED_BAND_HERTZ
+    return np.interp(hertz, [0.9 * low, 1.1 * low, 0.9 * high, 1.05 * high], [0, 1, 1, 0])
 
 
 @dataclass(frozen=True)

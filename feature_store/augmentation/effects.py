@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
+from scipy.ndimage import gaussian_filter1d
 
 from feature_store.augmentation.noises import Noise
+from feature_store.spectra import power_spectra
 
 _LONGEST_NOISE_SECONDS = 30
+_SMOOTHING_HERTZ, _MOST_BOOST_DB = 300, 30
 _DECODERS = {"libmp3lame": "mp3"}
 
 
@@ -41,6 +44,19 @@ def filtered(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np.nda
     """`gain` takes frequencies in hertz."""
     size = next_fast_len(len(samples) + rate // 20, real=True)
     return irfft(rfft(samples, size) * gain(rfftfreq(size, 1 / rate)), size)[: len(samples)]
+
+
+def equalised(samples: np.ndarray, rate: int) -> np.ndarray:
+    """Gives every clip the same long-term spectrum, which undoes most of a microphone's response.
+
+    The spectrum is smoothed over several hundred hertz, so the harmonics keep their shape. It falls by 6 dB an octave.
+    """
+    power, hertz = power_spectra(samples, rate, rate // 100)
+    spectrum = gaussian_filter1d(power.mean(axis=0), _SMOOTHING_HERTZ / hertz[1])
+    spectrum = spectrum / spectrum.max() + 10 ** (-_MOST_BOOST_DB / 10)
+    gain = 1 / np.sqrt(spectrum * (1 + (hertz / 1000) ** 2))
+    flattened = filtered(samples, rate, lambda frequencies: np.interp(frequencies, hertz, gain))
+    return (flattened * samples.std() / flattened.std()).astype(samples.dtype)
 
 
 def band_limited(samples: np.ndarray, rate: int, low: float, high: float) -> np.ndarray:

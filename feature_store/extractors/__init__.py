@@ -45,6 +45,13 @@ class Extractor(BaseExtractor):
 
     requirements: tuple[str, ...] = ()
     """The packages that it imports, for a stored model to list."""
+    measures_pauses: bool = False
+    """If so, trimming cuts only the ends of its clips."""
+
+    @property
+    def gains_from_equalising(self) -> bool:
+        """If so, its trimmed clips are equalised. That would falsify a measure such as the spectral slope."""
+        return False
 
     @property
     def spelling(self) -> str:

@@ -31,6 +31,10 @@ class Functionals(Extractor):
     requirements = ("opensmile",)
 
     @property
+    def gains_from_equalising(self) -> bool:
+        return self.is_compare
+
+    @property
     def settings(self) -> Mapping[str, str | int]:
         return {"opensmile": _version(), "configuration": self.configuration, "sample_rate": SAMPLE_RATE}
 

@@ -36,6 +36,7 @@ _SERIES = (
 class Prosody(Extractor):
     name = "prosody"
     requirements = ("praat-parselmouth",)
+    measures_pauses = True
 
     @property
     def settings(self) -> Mapping[str, str | int]:

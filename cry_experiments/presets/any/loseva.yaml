@@ -1,4 +1,5 @@
 # PS + MCGP with the budget of Loseva and Lipinsky, in front of any model of one row for each clip.
+hear: recording
 level: keep
 augment: none
 settings:

@@ -1,4 +1,5 @@
 # Ivanov (2019): the stages of `transfer`, each one cycle. The two last rates are read as early to late layers.
+hear: recording
 level: keep
 augment: none
 settings:

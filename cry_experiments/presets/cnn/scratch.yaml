@@ -1,4 +1,5 @@
 # Ivanov (2019): random weights, and a constant rate.
+hear: recording
 level: keep
 augment: none
 settings:

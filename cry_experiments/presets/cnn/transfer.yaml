@@ -1,4 +1,5 @@
 # Ivanov (2019): ImageNet weights; the head alone, then everything. The rate is read as that of `scratch`.
+hear: recording
 level: keep
 augment: none
 settings:

@@ -1,4 +1,5 @@
 # Deleanu, 2020. `cry sweep` runs the grid.
+hear: recording
 level: keep
 augment: none
 settings:

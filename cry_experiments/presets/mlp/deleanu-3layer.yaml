@@ -1,4 +1,5 @@
 # Deleanu, 2020, with unscaled inputs. The batch size is taken from the four-layer network. `cry sweep` runs the grid.
+hear: recording
 level: keep
 augment: none
 settings:

@@ -1,4 +1,5 @@
 # Deleanu, 2020. Its inputs are unscaled, so it tends to answer one class. `cry sweep` runs the grid.
+hear: recording
 level: keep
 augment: none
 settings:

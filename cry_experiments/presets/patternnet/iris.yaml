@@ -1,4 +1,5 @@
 # 4-10-3, with 15 validation rows for every 70 that train. The text names no scaling.
+hear: recording
 level: keep
 augment: none
 settings:

@@ -1,4 +1,5 @@
 # Deleanu, 2020. What the study doesn't state is as in the deleanu preset.
+hear: recording
 level: keep
 augment: none
 settings:

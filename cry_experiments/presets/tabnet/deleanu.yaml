@@ -1,4 +1,5 @@
 # Deleanu, 2020: pytorch-tabnet's defaults of that year, on all features, unscaled.
+hear: recording
 level: keep
 augment: none
 settings:
