@@ -21,7 +21,7 @@ def prediction_rows(
 ) -> pd.DataFrame:
     """`answers` has a row for each clip. Any of the `columns` that it lacks, a class that its fit never saw, gets 0."""
     answers = answers.set_axis(clips.index)
-    rows = clips.filter(["clip", "file", "subject", "group"]).assign(
+    rows = clips.filter(["clip", "file", "subject", "group", "outer_group"]).assign(
         part=part, fold=clips["fold"].astype("Int64"), label=clips["label"], predicted=answers["label"]
     )
     rows["fold"] = rows["fold"].where(rows["part"] == "cv")

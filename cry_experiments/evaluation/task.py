@@ -190,5 +190,6 @@ def pooled_predictions(predictions: pd.DataFrame, by: str) -> pd.DataFrame:
     answers = (
         task_of(predictions).pooled(own.assign(label=own["predicted"]), own[by]).rename(columns={"label": "predicted"})
     )
-    described = own.filter(["label", "subject", "group", "fold", "baseline", "positive"]).groupby(own[by].to_numpy())
+    kept = ["label", "subject", "group", "outer_group", "fold", "baseline", "positive"]
+    described = own.filter(kept).groupby(own[by].to_numpy())
     return described.first().join(answers)
