@@ -33,6 +33,7 @@ class Folds:
 
     `split_group`: clips that share one are on the same side. It is the `group`, or in a split by clip the `recording`.
     `group`: what intervals resample. A subject, joined with any that has the same audio.
+    `outer_group`: with `--group`, the `split_group`: a digest that stands for the site or family.
     `scored`: false where a clip only trains.
     """
     numbers: list[int]
@@ -43,6 +44,8 @@ class Folds:
     """Why the subject ids may not keep infants apart."""
     copies: pd.Series = field(default_factory=lambda: pd.Series(dtype=int))
     """By each row of the features that is of an altered copy, the row of its clip."""
+    dealt: bool = True
+    """False where the folds are the corpus's own."""
 
     @property
     def development(self) -> pd.DataFrame:
@@ -77,6 +80,14 @@ class Folds:
 
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, clips=self.clips[self.clips["label"].isin(classes)])
+
+    def dealt_again(self) -> Self:
+        """Gives the folds that these clips' labels lead to. A corpus's own folds stay as they are."""
+        if not self.dealt:
+            return self
+        in_folds = self.clips[self.clips["fold"] > TEST]
+        numbers = _dealt(in_folds, in_folds["fold"].nunique())
+        return replace(self, clips=self.clips.assign(fold=numbers.combine_first(self.clips["fold"]).astype(int)))
 
     def training(self, fold: int) -> pd.DataFrame:
         return self.development[self.development["fold"] != fold]
@@ -165,7 +176,9 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
             f"Fewer than two classes can be scored, of {some(sorted(set(clips['label'])), 8)}. "
             f"Each needs clips from two {config.group or 'subject'}s or more. Check the labels and the subjects."
         )
-    return Folds(kind, clips.drop(columns=["tested", "seen"]), scored_folds if scorable else [], skipped, notes)
+    numbers = scored_folds if scorable else []
+    dealt = not _has_own_folds(unseen, config)
+    return Folds(kind, clips.drop(columns=["tested", "seen"]), numbers, skipped, notes, dealt=dealt)
 
 
 def _strata(clips: pd.DataFrame) -> pd.Series:
@@ -185,7 +198,18 @@ def _in_outer_groups(clips: pd.DataFrame) -> pd.DataFrame:
             "together. Each subject should have one value."
         )
     one_label = (clips["label"].groupby(outer).transform("nunique") == 1).mean() > 0.5
-    return clips.assign(split_group=outer, group=outer if one_label else clips["group"])
+    counts_whole = one_label or _goes_with(clips, outer)
+    return clips.assign(split_group=outer, outer_group=outer, group=outer if counts_whole else clips["group"])
+
+
+def _goes_with(clips: pd.DataFrame, outer: pd.Series) -> bool:
+    """Whether over half of the label's variance lies between the outer groups, beyond what their subjects cause."""
+    labels = clips[["label"]] if is_numeric(clips["label"]) else pd.get_dummies(clips["label"], dtype=float)
+    subjects = labels.groupby([outer, clips["group"]]).mean()
+    departures = subjects - subjects.groupby(level=0).transform("mean")
+    within = (departures**2).to_numpy().sum() / max(len(subjects) - outer.nunique(), 1)
+    between = subjects.var().sum() - within
+    return len(subjects) > outer.nunique() and bool(between > labels.var(ddof=0).sum() / 2)
 
 
 def _tested(clips: pd.DataFrame, test_size: float | None) -> pd.Series:
@@ -233,16 +257,23 @@ def _nothing_to_test(skipped: list[Skipped]) -> str:
     )
 
 
+def _has_own_folds(clips: pd.DataFrame, config: Config) -> bool:
+    return bool((clips["fold"] != "").any()) and config.folds != "loo" and not config.group
+
+
+def _dealt(clips: pd.DataFrame, folds: int) -> pd.Series:
+    return pd.Series(stratified_group_kfold(_strata(clips), clips["split_group"], folds) + 1, clips.index)
+
+
 def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
-    if (clips["fold"] != "").any() and config.folds != "loo" and not config.group:
+    if _has_own_folds(clips, config):
         folds = _given_folds(clips)
         return folds, [f"The corpus's own {folds.nunique()} folds are used."]
     groups = clips["split_group"].nunique()
     wanted = groups if config.folds == "loo" else USUAL_FOLDS if config.folds == 1 else config.folds
-    folds = stratified_group_kfold(_strata(clips), clips["split_group"], min(wanted, groups)) + 1
     units = f"values of `{config.group}`" if config.group else "subjects"
     too_few = f"There are only enough {units} for {count(groups, 'fold')}."
-    return pd.Series(folds, clips.index), [too_few] if groups < wanted else []
+    return _dealt(clips, min(wanted, groups)), [too_few] if groups < wanted else []
 
 
 def _refuse_parted_subjects(named: pd.DataFrame) -> None:

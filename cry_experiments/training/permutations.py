@@ -8,19 +8,37 @@ import pandas as pd
 
 from cry_experiments.data.numeric_labels import is_numeric
 from cry_experiments.evaluation.task import scores_of
+from cry_experiments.splitting.folds import Folds
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import Pool
 
 
 def permuted_scores(job: FoldJob, pool: Pool, count: int) -> Iterator[float]:
     """Refits every fold on each permutation, and gives its cross-validated score."""
-    rng, clips = np.random.default_rng(job.context.seed), job.folds.development
+    rng = np.random.default_rng(job.context.seed)
     for _ in range(count):
-        scored = clips[clips["scored"]]
-        folds = replace(job.folds, clips=clips.assign(label=permuted_labels(scored, rng).combine_first(clips["label"])))
+        folds = permuted_folds(job.folds, rng)
         usable = [fold for fold in folds.numbers if folds.training(fold)["label"].nunique() > 1]
         fits = pool.run([replace(job, folds=folds, fold=fold) for fold in usable])
         yield scores_of(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score if usable else 0
+
+
+def permuted_folds(folds: Folds, rng: np.random.Generator) -> Folds:
+    """Gives the development clips with permuted labels, in folds that suit those as well as the real ones did.
+
+    Classes that are spread unevenly over the folds score below chance, and the real score would then stand out. So
+    the folds are dealt anew. A corpus's own folds can't be, and there each label stays in its fold.
+    """
+    clips = folds.development
+    scored = clips[clips["scored"]]
+    if not folds.dealt:
+        blocks = scored["fold"]
+    elif "outer_group" in scored and not scored["outer_group"].equals(scored["group"]):
+        blocks = scored["outer_group"]  # a site keeps its mix of labels, which its sound may give away
+    else:
+        blocks = pd.Series(0, scored.index)
+    labels = pd.concat([permuted_labels(block, rng) for _, block in scored.groupby(blocks)])
+    return replace(folds, clips=clips.assign(label=labels.combine_first(clips["label"]))).dealt_again()
 
 
 def permuted_labels(clips: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
