@@ -1,30 +1,44 @@
-"""How often random labels get `above_chance`, how often the interval covers the truth, and its power.
+"""How often random labels get `above_chance`, how often the intervals cover the truth, and the power.
 
 python -m benchmarks.false_verdicts [DRAWS [SHAPE ...]], where a shape is its position in the list below.
+python -m benchmarks.false_verdicts permutations [DRAWS] does the same for the permutation test.
+
+Folds, permutations and intervals are those of a real run. The model is a ridge classifier, which fits in no time.
 """
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import softmax
+from scipy.stats import rankdata
+from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
-from cry_experiments.evaluation.task import scores_of
-from cry_experiments.models import load_model
-from cry_experiments.splitting.folds import make_folds
-from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
+from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.models.ridge import ridge
+from cry_experiments.splitting.folds import TEST, Folds, make_folds
+from cry_experiments.training.permutations import permuted_folds
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
 
-SIGNAL = 1.0
-"""In the draws that have one: how far a class moves one feature, in about its deviation between subjects."""
+TRUE_SCORES = (0.55, 0.72, 0.85, 0.95, 0.99)
+PERMUTATIONS = 19
+"""With so many, p is 0.05 when the real labels beat them all."""
+_NEW_CLIPS = 6000
+_CLIP_NOISE = 0.3
 
 
 @dataclass(frozen=True)
 class Shape:
+    """A kind of corpus. Voices are easy to tell apart, and have very unequal numbers of clips."""
+
     subjects: int
     class_shares: tuple[float, ...]
     test_size: float | None = None
@@ -32,16 +46,29 @@ class Shape:
     features: int = 8
     every_class: bool = False
     """Whether each subject has every class, and not just one."""
+    one_clip: bool = False
+    sites: int = 0
+    """So many are held out whole. In every other one the two class shares are swapped."""
+    site_share: float = 0
+    """How much of the features' variance between subjects is their site's."""
 
     def __str__(self) -> str:
         shares = "/".join(f"{100 * share:.0f}" for share in self.class_shares)
-        extras = ", test part" * bool(self.test_size) + ", every class in each" * self.every_class
-        return f"{self.subjects} subjects, classes {shares}, {self.features} features{extras}"
+        extras = {
+            f"{self.features} features": self.features != Shape.features,
+            f"{round(self.subjects * (self.test_size or 0))} in a test part": self.test_size,
+            "every class in each": self.every_class,
+            "one clip each": self.one_clip,
+            f"{self.sites} sites with {self.site_share:.0%} of the variance": self.sites,
+        }
+        return ", ".join([f"{self.subjects} subjects", shares, *(text for text, applies in extras.items() if applies)])
 
 
 TWO, THREE, SKEWED = (0.5, 0.5), (1 / 3,) * 3, (0.45, 0.3, 0.17, 0.05, 0.03)
+LIKE_PAIN = Shape(22, (0.7, 0.3), every_class=True)
+LOPSIDED_SITES = Shape(120, (0.95, 0.05), sites=6, site_share=1)
 SHAPES = [
-    Shape(6, TWO),
+    Shape(8, TWO),
     Shape(12, THREE),
     Shape(20, TWO),
     Shape(30, SKEWED, features=200),
@@ -50,62 +77,179 @@ SHAPES = [
     Shape(200, TWO),
     Shape(200, SKEWED),
     Shape(10, (0.2,) * 5, features=30, every_class=True),
-    Shape(22, (0.7, 0.3), every_class=True),
+    LIKE_PAIN,
     Shape(60, TWO, every_class=True),
+    Shape(22, TWO, one_clip=True),
+    Shape(88, TWO, test_size=0.25, one_clip=True),
+    LOPSIDED_SITES,
+    Shape(120, (0.8, 0.2), sites=6, site_share=1),
+    Shape(120, (0.65, 0.35), sites=6, site_share=0.5),
+    Shape(120, TWO, sites=6, site_share=0.2),
+    Shape(60, TWO, sites=3, site_share=0.2),
 ]
+PERMUTED_SHAPES = [Shape(20, TWO, features=1000, one_clip=True), Shape(40, TWO), LIKE_PAIN, LOPSIDED_SITES]
 
 
-def random_clips(shape: Shape, subjects: int, signal: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Gives subjects, labels and features. Voices are easy to tell apart, and have very unequal numbers of clips."""
-    classes, voices = len(shape.class_shares), rng.normal(size=(subjects, shape.features))
-    if shape.every_class:  # each subject's clips of one class are from one session, with a sound of its own
-        clips = np.ceil(rng.lognormal(1.2, 0.6, (subjects, classes)) * shape.class_shares * classes).astype(int)
-        session = np.repeat(np.arange(clips.size), clips.ravel())
-        subject, label = np.divmod(session, classes)
-        features = 0.7 * (voices[subject] + rng.normal(size=(clips.size, shape.features))[session])
-    else:
-        subject = np.repeat(np.arange(subjects), np.ceil(rng.lognormal(1.2, 0.8, subjects)).astype(int))
-        label, features = rng.choice(classes, subjects, p=shape.class_shares)[subject], voices[subject]
-    features = features + 0.3 * rng.normal(size=features.shape) + signal * np.eye(shape.features)[label]
-    return subject, label, features.astype(np.float32)
+class Outcome(NamedTuple):
+    above_chance: bool
+    true_uar: float
+    covers_uar: bool
+    covers_recall: bool
+    covers_auc: bool
 
 
-def one_draw(shape: Shape, seed: int, signal: float = 0) -> tuple[bool, bool]:
-    """Gives whether the interval clears chance, and whether it covers the fits' mean UAR on 2,000 new subjects.
-
-    It goes through the folds, fits and interval of a real run. A corpus that a run would refuse is drawn again.
-    """
-    rng = np.random.default_rng(seed)
+def random_corpus(shape: Shape, rng: np.random.Generator) -> tuple[Folds, np.ndarray]:
+    """Gives folds, and features that say nothing of the label. A corpus that a run would refuse is drawn again."""
+    config = Config.parse({"test_size": shape.test_size, "split": shape.split})
     while True:
-        subject, label, features = random_clips(shape, shape.subjects, signal, rng)
+        subject, label, features = _random_clips(shape, rng)
         names = [rng.bytes(8).hex() for _ in subject]
         clips = pd.DataFrame({"clip": names, "audio": names, "recording": names, "subject": subject, "label": label})
-        config = Config.parse({"test_size": shape.test_size, "split": shape.split})
+        if shape.sites:
+            clips["outer_group"] = subject % shape.sites
         with suppress(InputError):
-            folds = make_folds(clips.astype("str").assign(partition="development", fold=""), config)
-            break
-    jobs = [
-        FoldJob(load_model("linear_svc", {}), folds, fold) for fold in ([FINAL] if shape.test_size else folds.numbers)
-    ]
-    fits = [fit_fold(job, features) for job in jobs]
-    predictions = pd.concat([fit.predictions for fit in fits], ignore_index=True).query("part in ('cv', 'test')")
-    scores, truth = scores_of(predictions), 0.0
-    _, new_labels, new_features = random_clips(shape, 2000, signal, rng)
-    for fit in fits:
-        answers = np.array(fit.predictor.task.classes, int)[fit.predictor.probabilities(new_features).argmax(axis=1)]
-        recalls = np.bincount(new_labels, answers == new_labels) / np.bincount(new_labels)
-        truth += recalls[predictions["label"].unique().astype(int)].mean() / len(fits)
-    return scores.score.low > scores.chance, scores.score.low <= truth <= scores.score.high
+            return make_folds(clips.astype("str").assign(partition="development", fold=""), config), features
 
 
-def main(draws: int = 1000, *chosen: int) -> None:
-    print("| Corpus | False verdicts | Coverage | With a signal: power | Coverage |\n|---|---|---|---|---|")
+def _random_clips(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Gives each clip's subject, label and features."""
+    classes, voices = len(shape.class_shares), rng.normal(size=(shape.subjects, shape.features))
+    labels = rng.choice(classes, shape.subjects, p=shape.class_shares)
+    if shape.sites:
+        place, site = np.divmod(np.arange(shape.subjects), shape.sites)
+        labels = (place >= round(shape.class_shares[0] * shape.subjects / shape.sites)) ^ (site % 2)
+        rooms = rng.normal(size=(shape.sites, shape.features))[site]
+        voices = np.sqrt(1 - shape.site_share) * voices + np.sqrt(shape.site_share) * rooms
+    if shape.every_class:  # each subject's clips of one class are from one session, with a sound of its own
+        clips = np.ceil(rng.lognormal(1.2, 0.6, (shape.subjects, classes)) * shape.class_shares * classes).astype(int)
+        session = np.repeat(np.arange(clips.size), clips.ravel())
+        subject, label = np.divmod(session, classes)
+        features = (voices[subject] + rng.normal(size=(clips.size, shape.features))[session]) / np.sqrt(2)
+    else:
+        clips = np.ceil(rng.lognormal(1.2, 0.8, shape.subjects)).astype(int)
+        subject = np.repeat(np.arange(shape.subjects), 1 if shape.one_clip else clips)
+        label, features = labels[subject], voices[subject]
+    return subject, label, features + _CLIP_NOISE * rng.normal(size=features.shape)
+
+
+class _Trial:
+    """One corpus's folds, and clips of new subjects from new sites. A signal moves one feature for each class."""
+
+    def __init__(self, folds: Folds, features: np.ndarray) -> None:
+        self._features, self._fold = features[folds.clips.index], folds.clips["fold"].to_numpy()
+        self._labels = folds.clips["label"].to_numpy().astype(int)
+        self._numbers = [TEST] if folds.has_test else folds.numbers
+        self._scored = np.isin(self._fold, self._numbers) & folds.clips["scored"].to_numpy()
+        rows = folds.clips.filter(["subject", "group", "outer_group", "label", "fold"])[self._scored]
+        self._rows = rows.assign(fold=np.nan) if folds.has_test else rows
+        self._moves = np.eye(self._labels.max() + 1, features.shape[1])
+        self.classes = np.unique(self._labels[self._scored])
+
+    def fitted(self, signal: float) -> tuple[list[tuple[np.ndarray, np.ndarray]], ClassificationScores]:
+        """Gives each fold's coefficients and intercepts, and the scores of the held-out clips."""
+        features, classes = self._features + signal * self._moves[self._labels], len(self._moves)
+        fits, outputs = [], np.zeros((len(features), classes))
+        for number in self._numbers:
+            held_out = self._fold == number
+            labels = self._labels[~held_out]
+            balanced = len(labels) / classes / np.bincount(labels)[labels]
+            fits.append(ridge(features[~held_out], np.eye(classes)[labels], features.shape[1], balanced))
+            outputs[held_out] = features[held_out] @ fits[-1][0] + fits[-1][1]
+        probabilities = softmax(outputs[self._scored], axis=1)
+        answers = {f"p_{code}": probabilities[:, code] for code in range(classes)}
+        return fits, ClassificationScores(self._rows.assign(**answers, predicted=probabilities.argmax(1).astype(str)))
+
+    def outcome(self, signal: float, new_features: np.ndarray) -> Outcome:
+        """The truth is what the same fits score on the new clips. Recall and AUC are those of the last class."""
+        fits, scores = self.fitted(signal)
+        labels, last = np.resize(self.classes, len(new_features)), self.classes[-1]
+        parts = zip(*(np.array_split(values, len(fits)) for values in (new_features, labels)), fits, strict=True)
+        outputs = np.vstack(
+            [noise @ coef + signal * (self._moves @ coef)[part] + bias for noise, part, (coef, bias) in parts]
+        )
+        recalls = [np.mean(outputs[labels == code].argmax(axis=1) == code) for code in self.classes]
+        uar = float(np.mean(recalls))
+        # The other classes count in the AUC as they do in the corpus.
+        others = np.bincount(self._labels[self._scored])[self.classes[:-1]]
+        given = softmax(outputs, axis=1)[:, last]
+        aucs = [_auc(given[labels == last], given[labels == code]) for code in self.classes[:-1]]
+        estimates = (scores.score, scores.recall(str(last)), scores.auc([str(last)]))
+        truths = (uar, recalls[-1], np.average(aucs, weights=others))
+        covers = [bool(low <= truth <= high) for (_, low, high), truth in zip(estimates, truths, strict=True)]
+        return Outcome(scores.score.low > scores.chance, uar, *covers)
+
+
+def _auc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    ranks = rankdata(np.r_[positives, negatives])[: len(positives)]
+    return float((ranks.mean() - (len(positives) + 1) / 2) / len(negatives))
+
+
+def _trial(shape: Shape, seed: int) -> tuple[_Trial, np.ndarray]:
+    rng = np.random.default_rng(seed)
+    trial = _Trial(*random_corpus(shape, rng))
+    return trial, np.hypot(1, _CLIP_NOISE) * rng.standard_normal((_NEW_CLIPS, shape.features), np.float32)
+
+
+def one_draw(shape: Shape, seed: int, signals: Sequence[float] = (0,)) -> list[Outcome]:
+    """Gives an outcome for each signal, on one corpus."""
+    trial, new_features = _trial(shape, seed)
+    return [trial.outcome(signal, new_features) for signal in signals]
+
+
+def signal_for(shape: Shape, true_score: float) -> float:
+    """Gives the signal at which the fits' true UAR is about that score."""
+    trials = [_trial(shape, 10**6 + seed) for seed in range(8)]
+
+    def excess(signal: float) -> float:
+        return float(np.mean([trial.outcome(signal, new).true_uar for trial, new in trials])) - true_score
+
+    return float(brentq(excess, 0, 30, xtol=0.02))
+
+
+def beats_all_permutations(shape: Shape, seed: int, signal: float = 0) -> bool:
+    rng = np.random.default_rng(seed)
+    folds, features = random_corpus(shape, rng)
+    features = features + signal * np.eye(shape.features)[folds.clips["label"].astype(int)]
+
+    def score(folds: Folds) -> float:
+        return _Trial(folds, features).fitted(0)[1].counts.score
+
+    real = score(folds)
+    return all(score(permuted_folds(folds, rng)) < real - 1e-12 for _ in range(PERMUTATIONS))
+
+
+def _many_draws(shape: Shape, seeds: range, signals: Sequence[float]) -> np.ndarray:
+    with threadpool_limits(1):
+        return np.array([one_draw(shape, seed, signals) for seed in seeds], float)
+
+
+def intervals(draws: int = 1000, *chosen: int) -> None:
+    """Cover is the lowest of that with random labels and at each true score, and then their mean."""
+    powers = " | ".join(f"Power at {score}" for score in TRUE_SCORES)
+    print(f"| Corpus | False verdicts | Cover of UAR | Of recall | Of AUC | {powers} |\n{'|---' * 10}|")
     with Workers.of(None).start() as executor:
         for shape in [SHAPES[number] for number in chosen] or SHAPES:
-            draws_by_signal = (executor.map(one_draw, repeat(shape), range(draws), repeat(own)) for own in (0, SIGNAL))
-            rates = np.concatenate([np.mean(list(own), axis=0) for own in draws_by_signal])
-            print(f"| {shape} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+            signals = [0, *executor.map(signal_for, repeat(shape), TRUE_SCORES)]
+            batches = [range(start, min(start + 25, draws)) for start in range(0, draws, 25)]
+            rates = np.vstack(list(executor.map(_many_draws, repeat(shape), batches, repeat(signals)))).mean(axis=0)
+            covers = [f"{cover.min():.1%}, {cover.mean():.1%}" for cover in rates[:, 2:].T]
+            cells = [shape, f"{rates[0, 0]:.1%}", *covers, *(f"{power:.0%}" for power in rates[1:, 0])]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def permutations(draws: int = 1000) -> None:
+    """A draw with a signal takes all its permutations, so there are a tenth as many."""
+    print("| Corpus | p ≤ 0.05 with random labels | Power at 0.72 |\n|---|---|---|")
+    with Workers.of(None).start() as executor:
+        for shape in PERMUTED_SHAPES:
+            false = executor.map(beats_all_permutations, repeat(shape), range(draws))
+            signal = signal_for(shape, 0.72)
+            found = executor.map(beats_all_permutations, repeat(shape), range(draws // 10), repeat(signal))
+            print(f"| {shape} | {np.mean(list(false)):.1%} | {np.mean(list(found)):.0%} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    if sys.argv[1:2] == ["permutations"]:
+        permutations(*map(int, sys.argv[2:]))
+    else:
+        intervals(*map(int, sys.argv[1:]))

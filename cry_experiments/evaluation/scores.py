@@ -14,6 +14,7 @@ from cry_experiments.evaluation.intervals import (
     SubjectErrors,
     is_cross_validated,
     jackknife_interval,
+    sites_of,
 )
 from cry_experiments.evaluation.predictions import classes_of
 
@@ -66,7 +67,8 @@ class RegressionScores(Scores):
         total, left = sums[["total"]].to_numpy() + 1e-12, sums[["predicted"]].to_numpy()
         # Another corpus may have another mean, and a constant that happens to be nearer to it has learnt nothing.
         baseline = sums["baseline"].to_numpy() if is_cross_validated(table) else total.ravel()
-        return SubjectErrors(total, total - left, is_cross_validated(table), baseline=baseline)
+        sites = sites_of(table, table["group"].to_numpy())
+        return SubjectErrors(total, total - left, is_cross_validated(table), sites, baseline=baseline)
 
     @cached_property
     def mae(self) -> Estimate:

@@ -1,6 +1,7 @@
 """A score against the number of training subjects, and how many subjects a narrower interval would need."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.reports.figures import BLUE, GREY, canvas, drawable, png
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.text import count
+
+_MOST_SUBJECTS = 10**9
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,18 @@ class CurveReport:
     def width(self) -> float:
         return self.points[-1].score.high - self.points[-1].score.low
 
-    @property
+    @cached_property
     def needed(self) -> int | None:
         """How many would give an interval of the target width. None if there is no width to go by."""
-        return math.ceil(self.scored * (self.width / self.target_width) ** 2) if 0 < self.width < math.inf else None
+        if not 0 < self.width < math.inf:
+            return None
+        counts = self.assessment.headline.counts
+
+        def is_enough(subjects: int) -> bool:
+            _, low, high = counts.interval(growth=subjects / self.scored)
+            return high - low <= self.target_width
+
+        return bisect_left(range(_MOST_SUBJECTS), True, lo=2, key=is_enough)
 
     @property
     def sentence(self) -> str:
@@ -83,8 +94,8 @@ class CurveReport:
             return f"{now} That is within the {self.target_width:g} that you aim for."
         return (
             f"{now} A width of {self.target_width:g} would need about {count(self.needed, unit)} to be scored. "
-            f"That assumes that the width falls with the square root of their number, that new {unit}s are like "
-            "these in their labels and numbers of clips, and that the score stays where it is."
+            f"That assumes that new {unit}s are like these in their labels, their numbers of clips and how much they "
+            "differ, and that the score stays where it is."
         )
 
     def table(self) -> pd.DataFrame:

@@ -64,11 +64,12 @@ def test_answering_an_unscored_class_is_wrong_and_does_not_change_chance():
 @pytest.mark.parametrize("shape", [Shape(6, TWO), Shape(40, SKEWED)], ids=str)
 @pytest.mark.slow
 def test_random_labels_are_rarely_above_chance(shape):
-    assert np.mean([one_draw(shape, seed)[0] for seed in range(40)]) <= 0.05
+    assert np.mean([one_draw(shape, seed)[0].above_chance for seed in range(40)]) <= 0.05
 
 
 def test_the_same_corpora_look_above_chance_when_split_by_clip():
-    assert np.mean([one_draw(Shape(30, TWO, split="clip", features=99), seed)[0] for seed in range(6)]) > 0.5
+    shape = Shape(30, TWO, split="clip", features=99)
+    assert np.mean([one_draw(shape, seed)[0].above_chance for seed in range(6)]) > 0.5
 
 
 def test_a_single_answer_is_said():

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,12 +49,14 @@ def test_the_curve_rises_to_the_score_of_train_and_says_how_many_subjects_are_ne
     assert [point["training_subjects"] for point in result.points] == [4, 8, 16, 24, 32]
     assert all(last[name] == trained[name] for name in ("cv_uar", "cv_uar_low", "cv_uar_high"))
     assert first["cv_uar"] < last["cv_uar"]
-    assert result.subjects_needed == math.ceil(40 * ((last["cv_uar_high"] - last["cv_uar_low"]) / 0.05) ** 2)
+    counts = result.report.assessment.headline.counts
+    enough, too_few = (counts.interval(growth=(result.subjects_needed - fewer) / 40) for fewer in (0, 1))
+    assert enough.high - enough.low <= 0.05 < too_few.high - too_few.low
 
     history = {metric.step: metric.value for metric in client.get_metric_history(result.run_id, "curve_uar")}
     assert history == {point["training_subjects"]: point["cv_uar"] for point in result.points}
     assert np.allclose(pd.read_csv(artifact(client, result.run_id, "curve.csv")), pd.DataFrame(result.points))
-    assert "square root" in artifact(client, result.run_id, "report.html").read_text(encoding="utf-8")
+    assert "are like these" in artifact(client, result.run_id, "report.html").read_text(encoding="utf-8")
     assert (
         predictions_of(client, result.run_id).groupby(["training_size", "repeat"])["clip"].agg(frozenset).nunique() == 1
     )
