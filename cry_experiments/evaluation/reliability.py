@@ -7,44 +7,91 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-_MOST_BINS, _CLIPS_IN_A_BIN = 3, 30
+from cry_experiments.evaluation.findings import FEW_SUBJECTS
+
+TOSS_UP = 0.6
+"""An answer with no higher probability is too close to call."""
+_CLEAR = 0.8
+"""Above this probability, answers have a band of their own."""
 
 
 @dataclass(frozen=True)
 class Reliability:
-    """Out-of-fold answers, counted by the class that was answered, its probability, and the true class."""
+    """Out-of-fold answers, counted by the class that was answered, its probability, and the true class.
+
+    Each field has an entry for each class that is answered. A model of format 3 has only the first two.
+    """
 
     edges: list[list[float]]
-    """For each class that is answered, the probabilities that part its bins."""
-    counts: list[list[list[int]]]
+    """The probabilities that part its bands."""
+    counts: list[list[list[float]]]
+    """By band and true class. Each subject counts once, shared out among its clips. Format 3 counted clips."""
+    subjects: list[list[int]] | None = None
+    """By band, how many subjects got such an answer."""
+    effective_subjects: list[list[float]] | None = None
+    """By band, how many subjects of equal weight would be as much evidence: Kish's effective sample size."""
+    toss_ups: list[float] | None = None
+    """The probability up to which the answer is a toss-up."""
 
     @classmethod
     def of(cls, predictions: pd.DataFrame, classes: Sequence[str]) -> Self:
-        edges, counts = [], []
+        weighted = predictions.assign(weight=1 / predictions.groupby("group")["group"].transform("size"))
+        edges, counts, subjects, effective_subjects, toss_ups = [], [], [], [], []
         for name in classes:
-            own = predictions[predictions["predicted"] == name]
-            bins = int(np.clip(len(own) // _CLIPS_IN_A_BIN, 1, _MOST_BINS))
-            edges.append(np.unique(own[f"p_{name}"].quantile(np.arange(1, bins) / bins)).tolist())
-            table = np.zeros((len(edges[-1]) + 1, len(classes)), int)
-            np.add.at(
-                table, (np.searchsorted(edges[-1], own[f"p_{name}"]), pd.Index(classes).get_indexer(own["label"])), 1
-            )
-            counts.append(table.tolist())
-        return cls(edges, counts)
+            answers = weighted[weighted["predicted"] == name]
+            toss_ups.append(_toss_up(answers, name))
+            edges.append(sorted({toss_ups[-1], TOSS_UP, _CLEAR}))
+            band_of_answer = np.searchsorted(edges[-1], answers[f"p_{name}"])
+            bands = [answers[band_of_answer == band] for band in range(len(edges[-1]) + 1)]
+            counts.append([[float(band["weight"][band["label"] == true].sum()) for true in classes] for band in bands])
+            subjects.append([band["group"].nunique() for band in bands])
+            effective_subjects.append([_effective_subjects(band) for band in bands])
+        return cls(edges, counts, subjects, effective_subjects, toss_ups)
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return np.concatenate(self.counts).sum(axis=0)
+
+    def band(self, answered: int, probability: float) -> int:
+        return int(np.searchsorted(self.edges[answered], probability))
+
+    def is_toss_up(self, answered: int, probability: float) -> bool:
+        return probability <= (self.toss_ups[answered] if self.toss_ups else TOSS_UP)
+
+    def is_known(self, answered: int, probability: float) -> bool:
+        """Whether a share can be given for such an answer: it is no toss-up, and enough subjects got one."""
+        band = self.band(answered, probability)
+        tested = self.subjects[answered][band] if self.subjects else sum(self.counts[answered][band])
+        return tested >= FEW_SUBJECTS and not self.is_toss_up(answered, probability)
 
     def __call__(self, answered: np.ndarray, probabilities: np.ndarray, prevalence: dict[int, float]) -> np.ndarray:
-        """Takes the classes' positions. `prevalence` may give one class's share in another population."""
-        clips = np.concatenate(self.counts).sum(axis=0)
-        weights = np.ones(len(clips))
+        """Gives how often each answer's like were right, or NaN where that isn't known.
+
+        It takes the classes' positions. `prevalence` may give one class's share in another population.
+        """
+        sizes = self.class_sizes
+        weights = np.ones(len(sizes))
         for positive, share in prevalence.items():
-            weights[:] = (1 - share) / max(clips.sum() - clips[positive], 1)
-            weights[positive] = share / max(clips[positive], 1)
+            weights[:] = (1 - share) / (sizes.sum() - sizes[positive] or 1)
+            weights[positive] = share / (sizes[positive] or 1)
         shares = np.full(len(answered), np.nan)
-        for code in np.unique(answered):
-            own = answered == code
-            weighted = (
-                np.array(self.counts[code])[np.searchsorted(self.edges[code], probabilities[own, code])] * weights
-            )
-            with np.errstate(invalid="ignore"):  # no held-out clip got such an answer
-                shares[own] = weighted[:, code] / weighted.sum(axis=1)
+        for row, code in enumerate(answered):
+            probability = probabilities[row, code]
+            if self.is_known(code, probability):
+                alike = weights * self.counts[code][self.band(code, probability)]
+                shares[row] = alike[code] / alike.sum()
         return shares
+
+
+def _toss_up(answers: pd.DataFrame, name: str) -> float:
+    """A screening threshold answers a class on purpose at long odds. Its toss-ups lie as near to that threshold."""
+    lowest = answers[f"p_{name}"].min()
+    if "threshold" not in answers or not lowest < 0.5:
+        return TOSS_UP
+    odds = lowest / (1 - lowest) * TOSS_UP / (1 - TOSS_UP)
+    return float(odds / (1 + odds))
+
+
+def _effective_subjects(band: pd.DataFrame) -> float:
+    weights = band.groupby("group")["weight"].sum()
+    return float(weights.sum() ** 2 / (weights**2).sum()) if len(weights) else 0.0
