@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.assessment import Verdict
-from cry_experiments.evaluation.guessing import LikeAnswers
+from cry_experiments.evaluation.guessing import LikeAnswers, is_unsure
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Classification
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.text import count, some
@@ -86,16 +86,18 @@ class Wording:
         if self.warnings or not task.reliability or HOW_OFTEN_RIGHT not in answer:
             detail = self.warnings[0] if self.warnings else "It isn't known how often such an answer is right."
             return Statement("doubtful", label, f"The model says {label}", detail, None, shares)
-        like = LikeAnswers.of(task.reliability, task.classes.index(label), answer["probabilities"][label])
-        if not like.clips:
-            return Statement("unsure", "unsure", "Unsure", f"{guess} no such answer was ever tested.", None, shares)
-        right = answer[HOW_OFTEN_RIGHT]
+        answered, probability = task.classes.index(label), answer["probabilities"][label]
+        if not task.reliability.is_known(answered, probability):
+            toss_up = task.reliability.is_toss_up(answered, probability)
+            reason = "it is too close to call" if toss_up else "too few such answers were ever tested"
+            return Statement("unsure", "unsure", "Unsure", f"{guess} {reason}.", None, shares)
+        like, right = LikeAnswers.of(task.reliability, answered, probability), answer[HOW_OFTEN_RIGHT]
+        tested = f", among the {like.subjects:,} who got one" if like.subjects else ""
         record = (
-            f"On {self._nouns['subjects']} that it had never heard, such an answer was right {like.right:,} of "
-            f"{count(like.clips, 'time')} ({right:.0%}). Always guessing {label} was right {like.class_share:.0%} "
-            "of the time."
+            f"On {self._nouns['subjects']} that it had never heard, such an answer was right {right:.0%} of the "
+            f"time{tested}. Always guessing {label} was right {like.class_share:.0%} of the time."
         )
-        if not like.beat_a_guess:
+        if is_unsure(task.reliability, answered, probability):
             return Statement(
                 "unsure", "unsure", "Unsure", f"{guess} hardly beats a guess here. {record}", right, shares
             )

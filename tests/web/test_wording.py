@@ -35,7 +35,7 @@ def statement(p_pain, task=TASK, **options):
 def test_an_answer_must_beat_its_class_share_so_90_percent_can_be_unsure_and_60_sure(p_pain, answer, right):
     said = statement(p_pain)
     assert (said.answer, said.how_often_right) == (answer, pytest.approx(right))
-    assert f"({right:.0%})" in said.detail
+    assert f"right {right:.0%} of the time" in said.detail
 
 
 def test_a_few_lucky_answers_or_none_are_unsure():
@@ -44,7 +44,8 @@ def test_a_few_lucky_answers_or_none_are_unsure():
 
 
 def test_a_screening_answer_that_is_mostly_wrong_is_given_and_says_may():
-    task = Classification(TASK.classes, "pain", 0.2, Reliability([[], []], [[[700, 10]], [[200, 90]]]))
+    counts = Reliability([[], []], [[[700, 10]], [[200, 90]]], toss_ups=[0.6, 0.27])
+    task = Classification(TASK.classes, "pain", 0.2, counts)
     assert statement(0.3, task).headline == "This may be pain"
     assert "pain from a probability of 0.20" in wording(task).scope
 
