@@ -66,7 +66,8 @@ def _differences(values: pd.DataFrame, in_class: np.ndarray, subjects: np.ndarra
     if len(both) > len(own.index.union(rest.index)) / 2:
         changes = own.loc[both] - rest.loc[both]
         paired = _enough(changes.count())
-        table = _standardised(changes.mean(), changes.std(), changes.std() / np.sqrt(paired), paired - 1)
+        error = changes.std() / np.sqrt(paired)
+        table = _standardised(changes.mean(), changes.std(), paired - 1, error, paired - 1)
         return table.assign(design=WITHIN, measure="Hedges' g of paired differences", subjects=changes.count())
 
     # The sides must be independent, so a subject that is on both counts only on the smaller.
@@ -74,18 +75,23 @@ def _differences(values: pd.DataFrame, in_class: np.ndarray, subjects: np.ndarra
     counts = [_enough(side.count()) for side in sides]
     first, second = (side.var() / count for side, count in zip(sides, counts, strict=True))
     freedom = (first + second) ** 2 / (first**2 / (counts[0] - 1) + second**2 / (counts[1] - 1))
-    deviation = np.sqrt((sides[0].var() + sides[1].var()) / 2)
+    pooled_freedom = counts[0] + counts[1] - 2
+    pooled = ((counts[0] - 1) * sides[0].var() + (counts[1] - 1) * sides[1].var()) / pooled_freedom
     # A few subjects may be alike by luck. Welch's error alone then doubles the false discoveries on real features.
-    pooled = ((counts[0] - 1) * sides[0].var() + (counts[1] - 1) * sides[1].var()) / (counts[0] + counts[1] - 2)
     error = np.sqrt(np.maximum(first + second, pooled * (1 / counts[0] + 1 / counts[1])))
-    table = _standardised(sides[0].mean() - sides[1].mean(), deviation, error, freedom)
+    table = _standardised(sides[0].mean() - sides[1].mean(), np.sqrt(pooled), pooled_freedom, error, freedom)
     return table.assign(design=BETWEEN, measure="Hedges' g", subjects=sides[0].count() + sides[1].count())
 
 
-def _standardised(difference: pd.Series, deviation: pd.Series, error: pd.Series, freedom: pd.Series) -> pd.DataFrame:
-    """The interval is from the noncentral t distribution, so it leaves out 0 just when the p-value is under 0.05."""
+def _standardised(
+    difference: pd.Series, deviation: pd.Series, deviation_freedom: pd.Series, error: pd.Series, freedom: pd.Series
+) -> pd.DataFrame:
+    """Gives Hedges' g: the difference over the deviation, less its bias. `error` and `freedom` are those of its test.
+
+    The interval is from the noncentral t distribution, so it leaves out 0 just when the p-value is under 0.05.
+    """
     t = difference / error.where(error > 1e-9 * difference.abs())
-    unbiasing = poch((freedom - 1) / 2, 0.5) / np.sqrt(freedom / 2)
+    unbiasing = poch((deviation_freedom - 1) / 2, 0.5) / np.sqrt(deviation_freedom / 2)
     # SciPy's time grows with t, to minutes. Beyond this bound the interval's ends are in proportion to t.
     bounded = t.clip(-1000, 1000)
     scale = (t / bounded).fillna(1) * error / deviation

@@ -92,6 +92,17 @@ def test_differences_agree_with_scipy(design):
         assert stats.nct.sf(test.statistic, test.df, row["effect_low"] * SUBJECTS**0.5) == pytest.approx(0.025)
 
 
+def test_hedges_g_pools_the_deviations_of_unequal_sides_by_their_sizes():
+    rng, in_pain = np.random.default_rng(0), np.arange(40) < 6
+    values = rng.normal(size=(40, 1000)) * np.where(in_pain, 3, 1)[:, None] + 3 * in_pain[:, None]
+    table = effect_sizes(values, names(1000), np.where(in_pain, "pain", "calm"), np.arange(40))
+    cohens_d = stats.ttest_ind(values[in_pain], values[~in_pain]).statistic * np.sqrt(1 / 6 + 1 / 34)
+    found = table.set_index("feature").loc[names(1000), "effect"].to_numpy()
+    assert found == pytest.approx(cohens_d * (1 - 3 / (4 * 40 - 9)), rel=1e-3)
+    truth = 3 / np.sqrt((5 * 3**2 + 33) / 38)
+    assert ((table["effect_low"] < truth) & (truth < table["effect_high"])).mean() >= 0.93
+
+
 def test_correlations_agree_with_scipy():
     values = voices(1) - TARGETS[BETWEEN][:, None] * 4
     row = effect_sizes(values, [PITCH], TARGETS[BETWEEN], GROUPS).iloc[0]
