@@ -17,18 +17,18 @@ class RandomForest(ScikitLearnModel):
     }
 
     trees: PositiveInt = 200
-    min_samples_leaf: PositiveInt = 5
+    min_samples_leaf: PositiveInt | Literal["auto"] = Field("auto", description="auto: 5, or 3 in a regression")
     max_features: Annotated[float, Field(gt=0, le=1)] | Literal["sqrt"] = "sqrt"
 
     def estimator(self, n_features: int) -> Any:
-        return RandomForestClassifier(
-            self.trees, min_samples_leaf=self.min_samples_leaf, max_features=self.max_features
-        )
+        leaf = 5 if self.min_samples_leaf == "auto" else self.min_samples_leaf
+        return RandomForestClassifier(self.trees, min_samples_leaf=leaf, max_features=self.max_features)
 
     def regressor(self, n_features: int) -> Any:
         # Among few features, a regression tree needs more than their root to choose from.
         share = min(1.0, 3 / n_features**0.5) if self.max_features == "sqrt" else self.max_features
-        return RandomForestRegressor(self.trees, min_samples_leaf=self.min_samples_leaf, max_features=share)
+        leaf = 3 if self.min_samples_leaf == "auto" else self.min_samples_leaf
+        return RandomForestRegressor(self.trees, min_samples_leaf=leaf, max_features=share)
 
 
 MODEL = RandomForest
