@@ -15,7 +15,9 @@ from cry_experiments.reports.references import REFERENCES
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import PART_TITLES, p_text
 from cry_experiments.text import count, in_order, plain_markdown
+from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import CONDITIONS, KINDS
+from feature_store.extractors.logmel import LogMel
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
 
 _CREDITS = {
@@ -36,6 +38,7 @@ _FEATURES = {
     "logmel": "a log-mel spectrogram of 128 bands",
 }
 _FRAMES, _TAKING_FRAMES = ("mfcc", "logmel"), ("cnn", "fisher_vector", "gmm_ubm", "ivector")
+_SETTING_THEIR_RATE = ("wav2vec2", "hubert", "wavlm")
 _MODELS = {
     "boosting": "an ensemble of gradient-boosted trees",
     "cnn": "a residual network (He et al., 2016)",
@@ -61,8 +64,8 @@ _SELECTORS = {
     "cfs": "correlation-based subset selection (Hall, 2000)",
     "correlation": "their Pearson correlation with the class",
     "infogain": "information gain",
-    "ps": "the PS filter of Loseva and Lipinsky",
-    "ps_mcgp": "the PS filter and the multi-objective genetic programming of Loseva and Lipinsky",
+    "ps": "the PS filter of Loseva and Lipinsky ({cite their paper})",
+    "ps_mcgp": "the PS filter and the multi-objective genetic programming of Loseva and Lipinsky ({cite their paper})",
 }
 _TOLD_IN_WORDS = ("select", "scale", "clip", "class_weight")
 
@@ -114,13 +117,15 @@ def _features(record: RunRecord) -> Iterator[str]:
     if options["features"] == TABLE:
         yield "The features were the columns of a table ({how they were measured})."
         return
+    spellings = re.split(r",| \+ ", options["features"])
+    yield _decoding([re.split("[:@]", spelling)[0] for spelling in spellings])
     if options.get("level") == "normalise":
         yield f"Each clip was scaled so that its loud frames were at {TARGET_DBFS} dBFS, or lower if a peak would clip."
         yield f"White noise at {NOISE_FLOOR_DBFS} dBFS was then added, the same to each, to mask rounding noise."
     elif "level" in options or options["model"] != ENSEMBLE:
         yield "Clips kept the level at which they were recorded."
     described = []
-    for spelling in re.split(r",| \+ ", options["features"]):
+    for spelling in spellings:
         name = re.split("[:@]", spelling)[0]
         summed = ", as their means and deviations" * (
             name in _FRAMES and options["model"] not in (*_TAKING_FRAMES, ENSEMBLE)
@@ -141,6 +146,20 @@ def _features(record: RunRecord) -> Iterator[str]:
         yield "No copy of a held-out clip was trained on."
 
 
+def _decoding(feature_sets: Sequence[str]) -> str:
+    rates = {name: LogMel.sample_rate if name == LogMel.name else SAMPLE_RATE for name in feature_sets}
+    if len(set(rates.values())) == 1:
+        resampled = f"{rates[feature_sets[0]]:,} Hz"
+    else:
+        resampled = _listed(f"{rate:,} Hz for {name}" for name, rate in rates.items())
+    if any(name in _SETTING_THEIR_RATE or name not in _FEATURES for name in feature_sets):
+        resampled += " ({or the rate that the encoder or extractor sets, if it sets another})"
+    return (
+        "Audio was mixed to mono, as the mean of its channels or the loudest one where they cancelled each other, "
+        f"and resampled to {resampled}."
+    )
+
+
 def _model(record: RunRecord) -> Iterator[str]:
     options = record.options
     name = record.tags["cry.model"]
@@ -148,7 +167,8 @@ def _model(record: RunRecord) -> Iterator[str]:
     if name == "linear_svc" and not record.report.assessment.task.classes:
         model = "a ridge regression with the penalty 0.5 / C"
     if record.is_evaluation:
-        yield f"A stored model ({options['model_uri']}), {model}, was applied unchanged, with its own features."
+        yield f"A stored model ({options['model_uri']}), {model}, was applied unchanged."
+        yield "It prepared its input, and took its features, as in its training."
         yield "{How it was trained: see the report of its training run.}"
         return
     settings = dict(options["settings"])
@@ -164,6 +184,10 @@ def _model(record: RunRecord) -> Iterator[str]:
         return
     if name == "linear_svc" and settings["C"] == "auto":
         settings["C"] = "1.25 over the number of features"
+    if name == "random_forest" and settings["min_samples_leaf"] == "auto":
+        settings["min_samples_leaf"] = 5 if record.report.assessment.task.classes else 3
+    if name == "logistic" and settings["C"] == "auto":
+        settings["C"] = "10 over the number of features"
     if (scale := settings.get("scale")) is not None:
         clipped = f", clipped at {settings['clip']:g} standard deviations" if settings["clip"] else ""
         divided = ", and divided by the square root of their number" * (scale == "unit")
@@ -251,23 +275,39 @@ def _threshold(record: RunRecord) -> Iterator[str]:
 
 def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
     assessment = record.report.assessment
-    subjects, groups = assessment.headline.subjects, assessment.headline.predictions["group"].nunique()
+    rows = assessment.headline.predictions
+    subjects, groups = assessment.headline.subjects, rows["group"].nunique()
+    by_site = "outer_group" in rows and rows["outer_group"].nunique() < groups
     unit = f"{groups} independent groups of subjects" if groups < subjects else "subjects" if subjects else "recordings"
     if assessment.task.classes:
         yield (
-            "The main measure was the unweighted average recall (UAR). Its 95% interval, and that of each recall, is a "
-            "Wilson interval (Wilson, 1927) with a t quantile, at the sample size implied by a cluster-robust variance "
-            f"over {unit} (Bell & McCaffrey, 2002) plus a small-sample term. Intervals of the AUC use the variance "
-            "for clustered data (Obuchowski, 1997) in the same way."
+            "The main measure was the unweighted average recall (UAR). Its 95% interval, and that of each recall, is "
+            "an adjusted Wald interval (Agresti & Coull, 1998) with a t quantile, at the effective sample size. The "
+            f"design effect came from a cluster-robust variance over {unit} (Bell & McCaffrey, 2002), with two "
+            "imaginary ones added to each class: one all right, and one all wrong. Intervals of the AUC use the "
+            "variance for clustered data (Obuchowski, 1997) in the same way."
         )
     else:
+        yield "The main measure was R², the share of the scored labels' variance that was explained."
+        if "cv" in assessment.parts:
+            yield "In cross-validation, the baseline was to predict each fold's training mean."
+        if "test" in assessment.parts:
+            yield "In the test part, the baseline was that part's own mean, whose R² is 0."
         yield (
-            "The main measure was R², against that of predicting the training mean. Its 95% interval is a t interval "
-            f"for the log ratio of the two squared errors, by the jackknife over {unit} plus a small-sample term. The "
-            "mean absolute error and Spearman's correlation have jackknife intervals too."
+            "The 95% interval of R² is a t interval for the log ratio of the model's and the baseline's squared "
+            f"errors, by the jackknife over {unit} plus a small-sample term. The mean absolute error and Spearman's "
+            "correlation have jackknife intervals too."
         )
+    if by_site:
+        yield (
+            f"Any further variance between values of {record.options.get('group', 'the held-out column')} was added, "
+            "with Satterthwaite's degrees of freedom."
+        )
+        if assessment.task.classes:
+            yield "For the UAR it was at least that of guessing one answer for each of those values."
     if "cv" in assessment.parts:
-        yield f"As folds share training data, cross-validated variances were multiplied by {SHARED_TRAINING}."
+        fewer = ", or by less where the errors came to under one subject" if assessment.task.classes else ""
+        yield f"As folds share training data, cross-validated variances were multiplied by {SHARED_TRAINING}{fewer}."
     yield "The p-value against chance is that of the same test: twice the upper tail."
     if assessment.screening:
         yield f"The ROC curve's pointwise band takes its variance from {DRAWS} bootstrap draws of {unit}."
@@ -281,6 +321,9 @@ def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
             f"We also refitted every fold on {count(record.options['permutations'], 'permutation')} of the labels: "
             f"{design}."
         )
+        if by_site:
+            yield f"Labels were permuted only within each value of {record.options['group']}."
+        yield "Folds were stratified anew for each permutation; with a corpus's own folds, labels stayed in their fold."
     if subgroups:
         yield f"Scores by {_listed(subgroups)} come from the same predictions, and are not corrected for their number."
     if len(effects := record.report.effects) and len(tested := effects.dropna(subset="effect")):

@@ -1,13 +1,20 @@
 """The works that a methods paragraph may cite."""
 
 REFERENCES = {
+    "Agresti & Coull, 1998": 'Agresti, A., & Coull, B. A. (1998). Approximate is better than "exact" for interval '
+    "estimation of binomial proportions. *The American Statistician, 52*(2), 119–126.",
     "Akiba et al., 2019": "Akiba, T., Sano, S., Yanase, T., Ohta, T., & Koyama, M. (2019). Optuna: A next-generation "
     "hyperparameter optimization framework. *Proceedings of KDD 2019*, 2623–2631.",
     "Arik & Pfister, 2021": "Arik, S. Ö., & Pfister, T. (2021). TabNet: Attentive interpretable tabular learning. "
     "*Proceedings of the AAAI Conference on Artificial Intelligence, 35*(8), 6679–6687.",
+    "Baevski et al., 2020": "Baevski, A., Zhou, Y., Mohamed, A., & Auli, M. (2020). wav2vec 2.0: A framework for "
+    "self-supervised learning of speech representations. *Advances in Neural Information Processing Systems, 33*, "
+    "12449–12460.",
     "Bell & McCaffrey, 2002": "Bell, R. M., & McCaffrey, D. F. (2002). Bias reduction in standard errors for linear "
     "regression with multi-stage samples. *Survey Methodology, 28*(2), 169–181.",
     "Breiman, 2001": "Breiman, L. (2001). Random forests. *Machine Learning, 45*(1), 5–32.",
+    "Chen et al., 2022": "Chen, S., Wang, C., Chen, Z., et al. (2022). WavLM: Large-scale self-supervised pre-training "
+    "for full stack speech processing. *IEEE Journal of Selected Topics in Signal Processing, 16*(6), 1505–1518.",
     "Dehak et al., 2011": "Dehak, N., Kenny, P., Dehak, R., Dumouchel, P., & Ouellet, P. (2011). Front-end factor "
     "analysis for speaker verification. *IEEE Transactions on Audio, Speech, and Language Processing, 19*(4), 788–798.",
     "Eyben et al., 2010": "Eyben, F., Wöllmer, M., & Schuller, B. (2010). openSMILE: The Munich versatile and fast "
@@ -25,6 +32,9 @@ REFERENCES = {
     "Statistics, 6*(2), 65–70.",
     "Hothorn et al., 2008": "Hothorn, T., Bretz, F., & Westfall, P. (2008). Simultaneous inference in general "
     "parametric models. *Biometrical Journal, 50*(3), 346–363.",
+    "Hsu et al., 2021": "Hsu, W.-N., Bolte, B., Tsai, Y.-H. H., Lakhotia, K., Salakhutdinov, R., & Mohamed, A. (2021). "
+    "HuBERT: Self-supervised speech representation learning by masked prediction of hidden units. *IEEE/ACM "
+    "Transactions on Audio, Speech, and Language Processing, 29*, 3451–3460.",
     "Jadoul et al., 2018": "Jadoul, Y., Thompson, B., & de Boer, B. (2018). Introducing Parselmouth: A Python "
     "interface to Praat. *Journal of Phonetics, 71*, 1–15.",
     "Møller, 1993": "Møller, M. F. (1993). A scaled conjugate gradient algorithm for fast supervised learning. "
@@ -45,7 +55,5 @@ REFERENCES = {
     "2016*, 2001–2005.",
     "Tsamardinos et al., 2018": "Tsamardinos, I., Greasidou, E., & Borboudakis, G. (2018). Bootstrapping the "
     "out-of-sample predictions for efficient and accurate cross-validation. *Machine Learning, 107*(12), 1895–1922.",
-    "Wilson, 1927": "Wilson, E. B. (1927). Probable inference, the law of succession, and statistical inference. "
-    "*Journal of the American Statistical Association, 22*(158), 209–212.",
 }
 """By the words that cite them in the text."""

@@ -1,0 +1,40 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cry_experiments as cry
+from cry_experiments.reports import methods
+from cry_experiments.reports.references import REFERENCES
+
+
+def methods_of(run, folder):
+    cry.report(run.run_id, out=folder)
+    return (folder / "methods.md").read_text("utf-8")
+
+
+def test_every_citation_has_its_reference_and_every_reference_is_cited():
+    source = Path(methods.__file__).read_text("utf-8")
+    assert set(re.findall(r"\(([A-Z][^()\n]*, \d{4})\)", source)) == set(REFERENCES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("features", "rate"), [("mfcc", "16,000 Hz"), ("logmel", "22,050 Hz")])
+def test_the_mixing_and_the_sample_rate_are_stated(cries, tmp_path, features, rate):
+    run = cry.train("linear_svc", data=cries, features=features, augment="none", folds=2, jobs=1)
+    assert re.search(f"mixed to mono.* resampled to {rate}\\.", methods_of(run, tmp_path))
+
+
+@pytest.mark.slow
+def test_the_baseline_of_each_part_and_the_sites_are_stated(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"subject": range(80), "site": np.arange(80) % 8, "measure": rng.normal(size=80)})
+    table["label"] = table["measure"] + rng.normal(size=80)
+    run = cry.train("linear_svc", data=table, test_size=0.25, group="site", permutations=2, jobs=1)
+    text = methods_of(run, tmp_path)
+    assert run.metrics["chance_r2"] == pytest.approx(0)
+    for words in ("that part's own mean", "each fold's training mean", "between values of site", "within each value"):
+        assert words in text
+    assert "mono" not in text
