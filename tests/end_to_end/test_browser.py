@@ -40,8 +40,7 @@ runs = {
 baselines = cry.baselines(settings={"epochs": 15}, **quick)
 runs |= {"baselines": baselines.run_id, "best": baselines.runs[0]["run_id"]}
 runs |= {run["model"]: run["run_id"] for run in baselines.runs}
-comparison = cry.compare(experiment="ward study")
-runs |= {"compare": comparison.run_id, "its verdict": comparison.runs[0]["verdict"]}
+runs["compare"] = cry.compare(experiment="ward study").run_id
 cry.register(runs["best"])
 pathlib.Path("runs.json").write_text(json.dumps(runs))
 """
@@ -160,7 +159,7 @@ def test_opening_a_run_keeps_the_pages_for_training(page, ui):
 
 def test_a_comparison_says_what_the_terminal_does_and_links_to_the_best_run(page, ui):
     open_run(page, ui.runs["compare"])
-    for text in ("where chance is 0.333", f"Verdict: {ui.runs['its verdict']}"):
+    for text in ("where chance is 0.333", "Verdict: above_chance"):
         expect(page.get_by_text(text)).to_be_in_viewport()
     expect(page.get_by_text("so its score is optimistic: corrected, it is 0.")).to_be_attached()
     open_run(page, ui.runs["baselines"])

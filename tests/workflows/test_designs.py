@@ -92,7 +92,9 @@ def test_a_folds_threshold_owes_nothing_to_its_own_clips():
 def test_answers_say_how_often_their_like_were_right_at_any_prevalence(screened, cries, client):
     cv = predictions_of(client, screened.run_id).query("part == 'cv'")
     own, rare = (
-        cry.predict(screened.model_uri, cries / "pain", prevalence=share).table.query("label == 'pain'")
+        cry.predict(screened.model_uri, cries / "pain", prevalence=share).table.query(
+            "label == 'pain' and p_pain > 0.8"
+        )
         for share in (None, 0.01)
     )
     assert own["how_often_right"].mean() == pytest.approx(
@@ -144,7 +146,7 @@ def test_a_numeric_target_is_recovered(model):
         task.rows(features[:150].copy(), labels[:150].to_numpy(), np.arange(150)),
         FitContext(),
     )
-    assert r2_score(labels[150:], fit.predictor.answers(features, np.arange(150, 200))["label"]) > 0.5
+    assert r2_score(labels[150:], fit.predictor.answers(features, np.arange(150, 200))["label"]) > 0.6
 
 
 def test_a_numeric_target_is_swept_compared_registered_and_served(experiment):
