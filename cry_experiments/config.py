@@ -128,6 +128,8 @@ class Config(Segmentation):
     classes: Names = ()
     subject_pattern: str | None = None
     confounds: Names = ()
+    log_columns: Names = ()
+    distinct_subjects: bool | None = None
     use_columns: Names = ()
     ignore_columns: Names = ()
     split: Literal["subject", "clip"] = "subject"
@@ -215,7 +217,8 @@ def resolve_config(
     if isinstance(model, str) and from_file.get("model", model) != model and ":" not in model:
         raise InputError(f"{config} is for {from_file['model']}, not {model}. Train that model, or edit the file.")
     settings = {**(settings or {}), **({"select": select} if select else {})}
-    options["stress"] = options.get("stress") or None  # a flag that isn't given leaves it to the file
+    for flag in ("stress", "distinct_subjects"):  # one that isn't given is left to the file
+        options[flag] = options.get(flag) or None
     given = _without_blanks(options | {"model": model, "settings": settings, "fixed_settings": tuple(settings)})
     asked = {"model": Config().model} | from_file | given
     preset = _read(_preset_file(str(asked["model"]), asked["preset"])) if "preset" in asked else {}

@@ -11,7 +11,7 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.metadata import METADATA, possible_confounds, trait_notes, with_outer_groups
+from cry_experiments.data.metadata import METADATA, named_columns, trait_notes, with_outer_groups
 from cry_experiments.data.named import donateacry
 from cry_experiments.data.numeric_labels import as_numbers_if_meant
 from cry_experiments.data.partitions import PARTITIONS, partition_named
@@ -51,7 +51,8 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     clips = pd.concat([clips, metadata], axis=1).reset_index(names="row")
     clips[_COLUMNS] = clips[_COLUMNS].apply(_one_spelling)
     clips["subject"] = _one_spelling(clips["subject"], subject_key)
-    possible_confounds(clips, label, config.confounds)  # so that a misspelt name is met before extraction
+    for option, named in {"--confounds": config.confounds, "--log-columns": config.log_columns}.items():
+        named_columns(clips, named, option)  # so that a misspelt name is met before extraction
 
     unlabelled = clips["label"] == ""
     place = " (row {})" if manifest.clips.index.name == "row" else ""

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.feature_columns import in_opensmile_set, matching
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import bare_id
 from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.metadata import METADATA, metadata_of
 from cry_experiments.data.numeric_labels import is_numeric, label_keys
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.sources import Source
@@ -28,6 +30,8 @@ class Corpus(Manifest):
     """Gives exactly these features again."""
     conflicting: pd.DataFrame
     """Clips that are left out because the same audio has another label."""
+    metadata: pd.DataFrame
+    """All of the corpus's other columns, for the checks. `clips` has only what may go to a tracking store."""
     peaks: pd.Series
     """By the digest of each recording, what its near-copies are recognised by. A table has none."""
     statistics: np.ndarray
@@ -48,6 +52,11 @@ class Corpus(Manifest):
         return fingerprint(sorted(described))
 
     @property
+    def other_columns(self) -> pd.DataFrame:
+        """Those of the `metadata` that people wrote, under their own names."""
+        return metadata_of(self.metadata).drop(columns=[AUDIO_DIGEST, RECORDING_DIGEST], errors="ignore")
+
+    @property
     def unvetted_columns(self) -> list[str]:
         """The features of a table that could be anything, such as a clinical score."""
         if self.kind == "audio":
@@ -61,8 +70,10 @@ class Corpus(Manifest):
         if skipped:
             listed = some(f"{clip} ({reason})" for clip, reason in skipped)
             notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
-        if self.has_subjects and not self.clips["subject"].duplicated().any():
-            notes.append("Each subject has one clip, so it can't be checked that they are different infants.")
+        if withheld := [name for name in self.other_columns if METADATA + name not in self.clips]:
+            notes.append(
+                f"Not logged, as they may identify someone: the columns {some(withheld, 8)}. See --log-columns."
+            )
         return notes + self.notes
 
     def census(self) -> str:

@@ -8,15 +8,19 @@ from feature_store.segmenters.cries import Hysteresis
 from feature_store.segmenters.cry_score import CryScore
 from feature_store.segmenters.detector import Detector
 from feature_store.store import FeatureStore
+from feature_store.transformed import Transform, Transformed
 
 _SAMPLE, _SAMPLE_OF_A_CLASS = 100, 15
 _MOST_CLASSES = 50
 """More labels than these are taken for the values of a number."""
 
 
-def cry_scores(clips: pd.DataFrame, detector: Detector, store: FeatureStore) -> pd.Series:
-    """Gives each clip's `CryScore`, and NaN for one that can't be heard."""
-    found = stored(clips, CryScore(detector), store, "Listening for cries")
+def cry_scores(
+    clips: pd.DataFrame, detector: Detector, store: FeatureStore, alteration: Transform | None = None
+) -> pd.Series:
+    """Gives each clip's `CryScore`, after any `alteration`, and NaN for one that can't be heard."""
+    extractor = Transformed(CryScore(detector), alteration, "-altered") if alteration else CryScore(detector)
+    found = stored(clips, extractor, store, "Listening for cries")
     heard = clips.index.delete(list(found.unusable))
     return pd.Series(found.values.ravel(), heard, float).reindex(clips.index)
 

@@ -18,7 +18,8 @@ from cry_experiments.data.marks.given_segments import (
     require_marks,
     with_marks,
 )
-from cry_experiments.data.metadata import without_features
+from cry_experiments.data.metadata import METADATA, without_features
+from cry_experiments.data.privacy import shareable_metadata
 from cry_experiments.data.skipped import Conflicting
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.stored import of_recordings
@@ -53,12 +54,16 @@ def load_corpus(
         skipped += [Conflicting(clip, reason) for clip in copies["clip"]]
     manifest = replace(manifest, clips=clips[~conflicting], skipped=skipped)
     _require_clips(source, manifest)
-    manifest = replace(manifest, clips=without_features(manifest.clips, manifest.feature_names, config))
+    described = without_features(manifest.clips, manifest.feature_names, config)
+    metadata = described.filter(regex=f"^{METADATA}")
+    shareable = shareable_metadata(described, config.log_columns)
+    manifest = replace(manifest, clips=described.drop(columns=metadata.columns).join(shareable))
     corpus = Corpus(
         **vars(manifest),
         source=source,
         spec=spec.resolved(manifest),
         conflicting=clips[conflicting],
+        metadata=metadata,
         peaks=peaks,
         statistics=statistics,
     )

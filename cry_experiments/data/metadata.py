@@ -7,7 +7,6 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.numeric_labels import label_keys
 from cry_experiments.text import count, folded, some, words_of
 from feature_store.errors import InputError, unknown
 
@@ -24,18 +23,16 @@ _OF_A_RECORDING = re.compile(
 )
 _OF_A_SUBJECT = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "born", "gestation", "gestational"}
 _OF_THE_INFANT_OR_LABEL = _OF_A_SUBJECT | {"age", "life", "old", "label", "class", "target", "reason"}
-_OF_A_PLACE = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
-_RUN_TOGETHER = re.compile(rf"(recording|{_OF_A_PLACE})(model|brand|number|date|time)?(id|name|code|type)?s?$")
+PLACES = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
+_RUN_TOGETHER = re.compile(rf"(recording|{PLACES})(model|brand|number|date|time)?(id|name|code|type)?s?$")
 """Headers arrive in lower case, so `RecordingSite` is one word."""
-_PRIVATE = re.compile(
-    r"name|initials|^dob|dob$|birth(date|day)|dateofbirth|^born|address|mail|mrn|sha\d|(path|file)$"
-    r"|nurse|operator|examiner|(?<=.)(?<!micro)(?<!smart)phone|phone(no|number)"
-)
+FOUND_IN_THE_AUDIO = "confound: "
+"""In an exported table, the start of the name of a column with the answers of a confound of its audio."""
 
 
 def describes_a_recording(name: str) -> bool:
     words = words_of(name)
-    if any(map(_RUN_TOGETHER.search, words - {"recording"})):
+    if name.startswith(FOUND_IN_THE_AUDIO) or any(map(_RUN_TOGETHER.search, words - {"recording"})):
         return True
     return any(map(_OF_A_RECORDING.fullmatch, words)) and not words & _OF_THE_INFANT_OR_LABEL
 
@@ -45,23 +42,19 @@ def metadata_of(clips: pd.DataFrame) -> pd.DataFrame:
     return clips.filter(regex=f"^{METADATA}").rename(columns=lambda name: name.removeprefix(METADATA))
 
 
+def named_columns(clips: pd.DataFrame, names: Collection[str], option: str) -> list[str]:
+    """Gives the columns that an option names, and refuses a name that the corpus doesn't have."""
+    columns, names = metadata_of(clips).columns, [folded(name) for name in names]
+    if strange := [name for name in names if name not in columns]:
+        raise unknown(f"column for {option}", strange[0], columns)
+    return names
+
+
 def possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) -> pd.DataFrame:
-    """Gives the columns that are `named`, and those that describe the recording and are no spelling of the label."""
-    columns, named = metadata_of(clips).map(folded), [folded(name) for name in named]
-    if strange := [name for name in named if name not in columns]:
-        raise unknown("column for --confounds", strange[0], columns)
-    return columns[
-        [
-            name
-            for name, values in columns.items()
-            if name in named
-            or (
-                describes_a_recording(name)
-                and not words_of(label) <= words_of(name)
-                and not values.equals(label_keys(clips["label"]))
-            )
-        ]
-    ]
+    """Gives the columns that are `named`, and those whose names say that they describe the recording."""
+    columns, named = metadata_of(clips), named_columns(clips, named, "--confounds")
+    describing = [name for name in columns if describes_a_recording(name) and not words_of(label) <= words_of(name)]
+    return columns[[name for name in columns if name in named or name in describing]].map(folded)
 
 
 def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -77,18 +70,8 @@ def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
 
 def without_features(clips: pd.DataFrame, features: Collection[str], config: Config) -> pd.DataFrame:
     """Drops the columns that turned out to be a table's features, unless the user has named them."""
-    named = {folded(name) for name in (*config.use_columns, *config.confounds)}
+    named = {folded(name) for name in (*config.use_columns, *config.confounds, *config.log_columns)}
     return clips.drop(columns=[METADATA + name for name in set(map(folded, features)) - named], errors="ignore")
-
-
-def shareable_metadata(clips: pd.DataFrame) -> pd.DataFrame:
-    """Gives the columns that go to the tracking store: all but digests, paths and those that may name a person."""
-    columns = clips.filter(regex=f"^{METADATA}")
-    return columns[[name for name in columns if not _is_private(name.removeprefix(METADATA))]]
-
-
-def _is_private(name: str) -> bool:
-    return bool(_PRIVATE.search(re.sub(rf"({_OF_A_PLACE})name", "", "".join(filter(str.isalnum, name)))))
 
 
 def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:

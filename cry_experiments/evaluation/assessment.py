@@ -1,7 +1,7 @@
 """What a table of predictions lets a run claim."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -12,11 +12,18 @@ from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, with_s
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
 from cry_experiments.evaluation.findings import FEW_SUBJECTS
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.predictions import PARTS, classes_of, part_of
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.stress import Stressed, stress_of
-from cry_experiments.evaluation.task import Classification, Regression, Task, pooled_predictions, task_of
+from cry_experiments.evaluation.task import (
+    Classification,
+    Regression,
+    Task,
+    pooled_predictions,
+    task_of,
+    without_threshold,
+)
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.text import count, some
 
@@ -43,6 +50,8 @@ class Assessment:
     """Why the subject ids may not keep infants apart."""
     prevalence: float | None = None
     """Of the positive class, in the population that predictive values are given for."""
+    found_by: Mapping[str, str] = field(default_factory=dict)
+    """For each shortcut that another run found in the same recordings, that run's name."""
 
     @cached_property
     def task(self) -> Task:
@@ -52,6 +61,13 @@ class Assessment:
     def parts(self) -> dict[str, Scores]:
         present = set(self.predictions["part"])
         return {part: self.task.scores(part_of(self.predictions, part)) for part in PARTS if part in present}
+
+    @cached_property
+    def judged(self) -> dict[str, Scores]:
+        """The parts as the verdict sees them: with the likeliest class as each answer, whatever any threshold says."""
+        if "threshold" not in self.predictions:
+            return self.parts
+        return Assessment(without_threshold(self.predictions), self.split).parts
 
     @property
     def held_out(self) -> dict[str, Scores]:
@@ -83,10 +99,10 @@ class Assessment:
 
     @property
     def corrected(self) -> Estimate | None:
-        return self.correction.interval(self.parts["cv"].counts) if self.correction else None
+        return self.correction.interval(self.judged["cv"].counts) if self.correction else None
 
     def p_value(self, part: str) -> float:
-        counts = self.parts[part].counts
+        counts = self.judged[part].counts
         return self.correction.p_value(counts) if self.correction and part == "cv" else counts.p_value()
 
     @property
@@ -102,15 +118,16 @@ class Assessment:
     def verdict(self) -> Verdict:
         if self.split != "subject" or self.headline_part == "train" or self.doubt:
             return "leaky" if self.split == "clip" and self.predictions["subject"].all() else "unverified"
-        deciding = self.corrected if self.corrected and self.headline_part == "cv" else self.headline.score
-        if deciding.low <= self.headline.chance:
+        scores = self.judged[self.headline_part]
+        deciding = self.corrected if self.corrected and self.headline_part == "cv" else scores.score
+        if deciding.low <= scores.chance:
             return "chance"
         return "confounded" if self.confounds else "above_chance"
 
     @cached_property
     def checks(self) -> dict[str, ConfoundCheck]:
         """For each held-out part, and for the headline."""
-        return {part: ConfoundCheck(self.parts[part]) for part in (*self.held_out, self.headline_part)}
+        return {part: ConfoundCheck(self.judged[part]) for part in (*self.held_out, self.headline_part)}
 
     @property
     def shortcuts(self) -> list[Shortcut]:
@@ -125,6 +142,11 @@ class Assessment:
     def matched(self) -> Scores | None:
         """The headline under matched recording conditions, if that test was made."""
         return self.checks[self.headline_part].matched
+
+    @property
+    def no_cry_share(self) -> float | None:
+        """In an evaluation, the share of the clips that got no answer."""
+        return float(self.predictions[NO_CRY_SHARE].iloc[0]) if NO_CRY_SHARE in self.predictions else None
 
     @cached_property
     def stress(self) -> list[Stressed]:
@@ -143,7 +165,9 @@ class Assessment:
     def meaning(self) -> str:
         """The verdict in words, with its cause."""
         if self.verdict == "confounded":
-            return f"{MEANINGS['confounded']}, from {with_scores(self.confounds, self.task.metric_title)}"
+            finders = {self.found_by[shortcut.name] for shortcut in self.confounds if shortcut.name in self.found_by}
+            source = f", as the run {some(sorted(finders))} found in the same recordings" if finders else ""
+            return f"{MEANINGS['confounded']}, from {with_scores(self.confounds, self.task.metric_title)}{source}"
         if self.verdict == "unverified" and self.doubt:
             return f"unverified, because {self.doubt}"
         return MEANINGS[self.verdict]
@@ -176,12 +200,13 @@ class Assessment:
         if self.matching_sentence:
             named |= {shortcut.name for shortcut in self.telling_conditions}
         telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_a_feature]
-        return [
-            f"Without the cry, {shortcut.title} gives {self._a_score} of {shortcut.scores.score.value:.3f}. "
-            + ("The model clearly beats that." if shortcut.margin.low > 0 else "The model doesn't clearly beat that.")
-            for shortcut in without_repeats(telling)
-            if shortcut.name not in named
-        ]
+        return [self._shortcut_note(shortcut) for shortcut in without_repeats(telling) if shortcut.name not in named]
+
+    def _shortcut_note(self, shortcut: Shortcut) -> str:
+        finding = f"Without the cry, {shortcut.title} gives {self._a_score} of {shortcut.scores.score.value:.3f}."
+        if shortcut.is_of_unknown_meaning:
+            return f"{finding} It may only restate the label. If it describes the recording, name it in --confounds."
+        return f"{finding} The model {'clearly beats' if shortcut.margin.low > 0 else 'does not clearly beat'} that."
 
     def metrics(self) -> dict[str, float]:
         metric = self.task.metric
@@ -198,7 +223,10 @@ class Assessment:
             own = scores.brief_metrics() | scores.score.metrics(metric)
             metrics |= {f"{part}_{level}_{name}": value for name, value in own.items() if name != "log_loss"}
         metrics |= self.checks[self.headline_part].metrics(metric)
+        if self.no_cry_share is not None:
+            metrics[NO_CRY_SHARE] = self.no_cry_share
         metrics |= {f"stress_{metric}/{own.condition}": own.scores.score.value for own in self.stress}
+        metrics |= {f"stress_no_cry_share/{stressed.condition}": stressed.no_cry_share for stressed in self.stress}
         return {
             name: value for name, value in (metrics | self.headline.baseline_metrics()).items() if np.isfinite(value)
         }
@@ -212,10 +240,15 @@ class Assessment:
         subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
         on_the_folds = "on the folds and " * (self.headline_part == "test")
         corrected = f", or {self.corrected} {on_the_folds}corrected for selection" if self.corrected else ""
+        score = str(scores.score)
+        if "threshold" in self.predictions:
+            score += f" at its threshold, and {self.judged[self.headline_part].score} without it"
         sentence = (
-            f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {scores.score}{corrected}, "
+            f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {score}{corrected}, "
             f"where chance is {scores.chance:z.3f}: {self.meaning}."
         )
+        if self.no_cry_share:
+            sentence += f" That leaves out {self.no_cry_share:.1%} of the clips, in which no cry was found."
         return f"{sentence} {self.matching_sentence}" if self.matching_sentence else sentence
 
     def summary(self) -> dict[str, object]:

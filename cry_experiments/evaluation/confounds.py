@@ -5,8 +5,10 @@ from functools import cached_property
 
 import pandas as pd
 
+from cry_experiments.data.feature_columns import is_named
+from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
-from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT, under_matched_conditions
+from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT, under_matched_conditions
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of
 from cry_experiments.text import some
@@ -50,6 +52,8 @@ class Shortcut:
 
     @property
     def title(self) -> str:
+        if self.is_of_unknown_meaning:
+            return f"the column {self.name.removeprefix(OTHER_COLUMN)}"
         return self.name if self.name == ALL_PROPERTIES else f"the {self.name}"
 
     @property
@@ -62,6 +66,20 @@ class Shortcut:
         return self.name.startswith(ANY_FEATURE)
 
     @property
+    def is_a_column(self) -> bool:
+        return self.name.startswith(COLUMN)
+
+    @property
+    def is_of_unknown_meaning(self) -> bool:
+        """Whether it is a column that may only restate the label, as a pain score does."""
+        return self.name.startswith(OTHER_COLUMN)
+
+    @property
+    def holds_for_the_recordings(self) -> bool:
+        """Whether it is a finding about the corpus that every other run on it must answer to."""
+        return self.above_chance and not self.is_a_feature and not self.is_of_unknown_meaning
+
+    @property
     def margin(self) -> Estimate:
         """The model's score less this shortcut's."""
         return difference_interval(self.model.counts, self.scores.counts)
@@ -69,6 +87,10 @@ class Shortcut:
     @property
     def rivals_the_model(self) -> bool:
         """Whether it does about as well as the model, or does well and isn't clearly beaten."""
+        if self.is_of_unknown_meaning:
+            return False
+        if self.name.startswith(COLUMN + FOUND_IN_THE_AUDIO):  # the audit of the audio has judged it already
+            return self.above_chance
         if self.is_a_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
             return False
         if gain(self.scores) >= _ABOUT_AS_WELL * gain(self.model):
@@ -147,6 +169,13 @@ class ConfoundCheck:
     def metrics(self, metric: str) -> dict[str, float]:
         metrics = {f"shortcut_{metric}/{shortcut.name}": shortcut.scores.score.value for shortcut in self.shortcuts}
         return metrics | (self.matched.score.metrics(f"matched_{metric}") if self.matched else {})
+
+
+def is_vouched_for(shortcut: Shortcut, use_columns: list[str]) -> bool:
+    """Whether it is a column that --use-columns declares to be a measure of the sound."""
+    return shortcut.is_a_column and any(
+        is_named(shortcut.name.removeprefix(COLUMN), pattern) for pattern in use_columns
+    )
 
 
 def without_repeats(shortcuts: list[Shortcut]) -> list[Shortcut]:

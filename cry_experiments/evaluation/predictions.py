@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cry_experiments.data.metadata import shareable_metadata
+from cry_experiments.data.metadata import METADATA
 
 PARTS = ("cv", "test", "train", "validation")
 SHORTCUT = "shortcut/"
@@ -14,8 +14,16 @@ MATCHED = "matched/"
 """The start of the names of the columns that the test under matched recording conditions gives."""
 STRESS = "stress/"
 """The start of the name of a column with the answers to the clips under a condition, such as rain."""
+NO_CRY_UNDER = "no_cry/"
+"""The start of the name of a column that marks the clips in which no cry is found under that condition."""
+NO_CRY_SHARE = "no_cry_share"
+"""In an evaluation, a column with the share of the clips that got no answer, and so have no row."""
 ANY_FEATURE = "feature "
 """The start of the name of the shortcut that is a table's most telling measure."""
+COLUMN = "column "
+"""The start of the name of a shortcut that is a column which describes the recording, or a table's whole numbers."""
+OTHER_COLUMN = "other column "
+"""The start of the name of a shortcut that is a column of unknown meaning."""
 
 
 def prediction_rows(
@@ -30,8 +38,7 @@ def prediction_rows(
     return rows.join(
         [
             answers.reindex(columns=list(columns), fill_value=0.0),
-            clips.filter(regex=f"^{SHORTCUT}"),
-            shareable_metadata(clips),
+            clips.filter(regex=f"^({SHORTCUT}|{METADATA})"),
         ]
     )
 

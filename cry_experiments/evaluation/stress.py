@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
+
+from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
-from cry_experiments.evaluation.predictions import STRESS
+from cry_experiments.evaluation.predictions import NO_CRY_UNDER, STRESS
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of
 
@@ -14,6 +17,7 @@ class Stressed:
     scores: Scores
     as_recorded: Scores
     """Of the same clips."""
+    no_cry_share: float
 
     @property
     def change(self) -> Estimate:
@@ -21,11 +25,14 @@ class Stressed:
 
 
 def stress_of(part: Scores) -> list[Stressed]:
-    """Gives each condition whose answers stand beside these predictions."""
-    table, found = part.predictions, []
-    for column in table.filter(regex=f"^{STRESS}"):
-        if len(own := table.dropna(subset=column)):
-            found.append(
-                Stressed(column.removeprefix(STRESS), scores_of(own.assign(predicted=own[column])), scores_of(own))
-            )
+    """Gives each condition whose answers stand beside these predictions. `no cry` counts as a wrong class."""
+    found = []
+    for column in part.predictions.filter(regex=f"^{STRESS}"):
+        condition, table = column.removeprefix(STRESS), part.predictions.dropna(subset=column)
+        if table.empty:
+            continue
+        no_cry = pd.Series(table.get(NO_CRY_UNDER + condition, False), table.index, "boolean").fillna(False)
+        # A number that isn't given counts as the training mean.
+        answers = table[column].mask(no_cry, table.get("baseline", NO_CRY))
+        found.append(Stressed(condition, scores_of(table.assign(predicted=answers)), scores_of(table), no_cry.mean()))
     return found

@@ -33,8 +33,8 @@ def _values(predictions: pd.DataFrame, column: str) -> pd.Series:
     if name := spelling.get(folded(column)) or spelling.get(_key(column)):
         return columns[name].astype("str").fillna("")
     kept = (
-        "A run keeps its manifest's other columns, but not those that may name a person, "
-        "and runs of version 0.2.0 or earlier kept none."
+        "A run keeps its manifest's other columns, but not those that may identify someone, unless "
+        "--log-columns names them. Runs of version 0.2.0 or earlier kept none."
     )
     if columns.empty:
         raise InputError(f"This run has no columns for --by. {kept} Add `{column}` to the manifest, and train again.")

@@ -189,6 +189,14 @@ def at_threshold(predictions: pd.DataFrame, positive: str, threshold: float) -> 
     return predictions.assign(predicted=task.labelled(predictions[task.columns], threshold)["label"], **task.recorded)
 
 
+def without_threshold(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Gives the predictions with the likeliest class as each answer."""
+    task = Classification(tuple(classes_of(predictions)))
+    return predictions.drop(columns="threshold").assign(
+        predicted=task.labelled(predictions[task.columns], None)["label"]
+    )
+
+
 def pooled_predictions(predictions: pd.DataFrame, by: str) -> pd.DataFrame:
     """Gives a row of predictions for each `file` or `subject` whose clips have one label."""
     own = predictions[predictions.groupby(by)["label"].transform("nunique") == 1]

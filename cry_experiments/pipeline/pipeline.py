@@ -11,7 +11,9 @@ from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
-from cry_experiments.data.segmentation import LONG_SECONDS
+from cry_experiments.data.segmentation import LONG_SECONDS, NO_CRY
+from cry_experiments.evaluation.assessment import Verdict
+from cry_experiments.evaluation.guessing import is_unsure
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.pipeline.answers import Answers
 from cry_experiments.pipeline.cry_check import cut_at_cries, without_a_cry
@@ -22,6 +24,7 @@ from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.segmenters.detector import Detector
 from feature_store.store import FeatureStore
 
+UNSURE, VERDICT = "unsure", "verdict"
 _AS_IN_TRAINING = Segmentation()
 _TOO_SHORT = (
     "This model learnt from clips of about {:.1f} s, and these are far shorter. "
@@ -38,6 +41,8 @@ class Pipeline:
     """Only a model whose training clips are cries has it. That one checks for a cry, and cuts long recordings."""
     novelty: NoveltyDetector | None = None
     """An ensemble has that of its first member. A model of format 3 or earlier has none."""
+    verdict: Verdict | None = None
+    """That of its run. None if it isn't known."""
 
     @property
     def members(self) -> list["Pipeline"]:
@@ -59,6 +64,7 @@ class Pipeline:
         types = self.predictor.task.output_types
         if self.novelty:
             types[UNLIKE_TRAINING] = "boolean"
+        types |= {UNSURE: "boolean", VERDICT: "string"}
         if self.gives_timeline:
             types["timeline"] = "string"
         return types
@@ -100,11 +106,20 @@ class Pipeline:
         return answers.in_episodes(crying, task, keep_whole).changed(self.qualified)
 
     def qualified(self, answers: pd.DataFrame) -> pd.DataFrame:
-        """Takes `how_often_right` from the answers that it doesn't hold for."""
-        if HOW_OFTEN_RIGHT not in answers or UNLIKE_TRAINING not in answers:
-            return answers
-        unlike = answers[UNLIKE_TRAINING].astype("boolean").fillna(False)
-        return answers.assign(**{HOW_OFTEN_RIGHT: answers[HOW_OFTEN_RIGHT].mask(unlike)})
+        """Adds the `verdict` and `unsure` to each answer, and blanks `how_often_right` where it doesn't hold."""
+        has_answer = answers["label"].notna() & (answers["label"] != NO_CRY)
+        unlike = pd.Series(answers.get(UNLIKE_TRAINING, False), answers.index, "boolean").fillna(False)
+        unsure = pd.Series(self.verdict == "chance", answers.index, "boolean") | unlike
+        task = self.predictor.task
+        if self.verdict == "above_chance" and isinstance(task, Classification) and task.reliability:
+            for row, label in answers["label"][has_answer].items():
+                unsure[row] |= is_unsure(task.reliability, task.classes.index(label), answers.at[row, f"p_{label}"])
+        answers = answers.assign(**{UNSURE: unsure.where(has_answer), VERDICT: self.verdict})
+        if HOW_OFTEN_RIGHT in answers:
+            answers[HOW_OFTEN_RIGHT] = answers[HOW_OFTEN_RIGHT].mask(
+                unlike | (self.verdict not in ("above_chance", None))
+            )
+        return answers
 
     def for_novelty(self, features: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Gives the features that `novelty` goes by, and their names."""

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.task import task_from
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
@@ -26,6 +27,7 @@ from feature_store.segmenters.detector import Detector
 
 FORMAT_VERSION = 4
 _DESCRIPTION = "classifier.json"
+_VERDICT = "verdict.json"
 _DETECTOR = "detector.safetensors"
 
 
@@ -54,12 +56,20 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
     predictor.save(folder)
     for number, member in enumerate(pipeline.members):
         save_pipeline(member, folder / f"member{number}")
+    if pipeline.verdict:
+        save_verdict(pipeline.verdict, folder)
     if pipeline.novelty:
         pipeline.novelty.save(folder)
     if spec.segmentation.detector:
         spec.cry_finder.detector.save(folder / _DETECTOR)
     save_arrays(provenance.peaks, folder / "seen.safetensors")
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+
+
+def save_verdict(verdict: Verdict, folder: Path) -> None:
+    """It has a file of its own, which is written again when later runs change it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _VERDICT).write_text(json.dumps({"verdict": verdict}), encoding="utf-8")
 
 
 def read_pipeline(folder: Path) -> Pipeline:
@@ -73,7 +83,10 @@ def read_pipeline(folder: Path) -> Pipeline:
         stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
     )
     cries = stored["training_cries"]
-    return Pipeline(spec, predictor, provenance, cries and TrainingCries(**cries), NoveltyDetector.load(folder))
+    verdict = json.loads((folder / _VERDICT).read_bytes())["verdict"] if (folder / _VERDICT).exists() else None
+    return Pipeline(
+        spec, predictor, provenance, cries and TrainingCries(**cries), NoveltyDetector.load(folder), verdict
+    )
 
 
 def _of_one_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:

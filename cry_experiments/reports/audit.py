@@ -91,7 +91,7 @@ class AuditReport:
         findings, counts = self.findings, self.findings.counts()
         # A table's measure of the sound should tell something of the label, as long as it doesn't give it away.
         telling = [
-            shortcut.name
+            shortcut.title
             for shortcut in self.shortcuts
             if shortcut.above_chance and (shortcut.rivals_the_model or not shortcut.is_a_feature)
         ]

@@ -12,6 +12,7 @@ from cry_experiments.evaluation.intervals import SHARED_TRAINING
 from cry_experiments.evaluation.screening_curves import DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.references import REFERENCES
+from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import PART_TITLES, p_text
 from cry_experiments.text import count, in_order, plain_markdown
@@ -70,25 +71,31 @@ _SELECTORS = {
 _TOLD_IN_WORDS = ("select", "scale", "clip", "class_weight")
 
 
-def methods(record: RunRecord, subgroups: Sequence[str]) -> str:
+def methods(record: RunRecord, report: Report, subgroups: Sequence[str]) -> str:
     """Gives the methods, the result and the works that they cite. Words in braces are for the author to replace."""
-    steps = (_data(record), _features(record), _model(record), _protocol(record), _statistics(record, subgroups))
-    paragraph = " ".join(sentence for step in (*steps, _confounds(record), _software(record)) for sentence in step)
+    steps = (
+        _data(record, report),
+        _features(record),
+        _model(record, report),
+        _protocol(record, report),
+        _statistics(record, report, subgroups),
+    )
+    paragraph = " ".join(sentence for step in (*steps, _confounds(report), _software(record)) for sentence in step)
     cited = "".join(f"- {REFERENCES[key]}\n" for key in sorted(REFERENCES) if f"({key})" in paragraph)
     return (
-        f"# Methods\n\n{_plain(paragraph)}\n\n# Result\n\n{_plain(' '.join(_result(record)))}\n\n"
+        f"# Methods\n\n{_plain(paragraph)}\n\n# Result\n\n{_plain(' '.join(_result(record, report)))}\n\n"
         + f"# References\n\n{cited}\n" * bool(cited)
         + f"Made from run {record.id}. Replace any words in braces.\n"
     )
 
 
-def _data(record: RunRecord) -> Iterator[str]:
-    assessment, options = record.report.assessment, record.options
+def _data(record: RunRecord, report: Report) -> Iterator[str]:
+    assessment, options = report.assessment, record.options
     rows = assessment.predictions[assessment.predictions["part"] != "cv"]  # the final fit answers each clip once
     credit = _CREDITS.get(options["data"], "{its source, licence and ethics approval}")
-    if record.tags.get("cry.synthetic") == "true":
+    if record.tags.synthetic:
         credit = "generated sounds, which say nothing of real cries"
-    yield f"We used {_size(rows)} of the corpus {record.tags['cry.corpus_name']} ({credit})."
+    yield f"We used {_size(rows)} of the corpus {record.tags.corpus_name} ({credit})."
     if assessment.task.classes:
         sizes = (f"{name} ({_size(rows[rows['label'] == name])})" for name in in_order(rows["label"]))
         yield f"The classes were {_listed(sizes)}."
@@ -160,11 +167,11 @@ def _decoding(feature_sets: Sequence[str]) -> str:
     )
 
 
-def _model(record: RunRecord) -> Iterator[str]:
+def _model(record: RunRecord, report: Report) -> Iterator[str]:
     options = record.options
-    name = record.tags["cry.model"]
+    name = record.tags.model
     model = _MODELS.get(name, f"the estimator {name}")
-    if name == "linear_svc" and not record.report.assessment.task.classes:
+    if name == "linear_svc" and not report.assessment.task.classes:
         model = "a ridge regression with the penalty 0.5 / C"
     if record.is_evaluation:
         yield f"A stored model ({options['model_uri']}), {model}, was applied unchanged."
@@ -179,13 +186,13 @@ def _model(record: RunRecord) -> Iterator[str]:
         )
         yield f"The model was the plain mean of {_listed(members)} ({{their methods: see each run's report}})."
         yield "Each member took only the features of its own run."
-        if record.report.assessment.task.classes:
+        if report.assessment.task.classes:
             yield "In each fold, a member's probabilities were first scaled by a temperature fitted on the other folds."
         return
     if name == "linear_svc" and settings["C"] == "auto":
         settings["C"] = "1.25 over the number of features"
     if name == "random_forest" and settings["min_samples_leaf"] == "auto":
-        settings["min_samples_leaf"] = 5 if record.report.assessment.task.classes else 3
+        settings["min_samples_leaf"] = 5 if report.assessment.task.classes else 3
     if name == "logistic" and settings["C"] == "auto":
         settings["C"] = "10 over the number of features"
     if (scale := settings.get("scale")) is not None:
@@ -195,7 +202,7 @@ def _model(record: RunRecord) -> Iterator[str]:
         yield f"Features {scaled}; any missing value became the mean."
     if (select := settings.get("select", "none")) != "none":
         kept = count(int(record.metrics["features_kept"]), "feature")
-        on = "" if record.report.assessment.task.classes else ", with the target's quartiles as classes"
+        on = "" if report.assessment.task.classes else ", with the target's quartiles as classes"
         yield f"They were selected by {_SELECTORS.get(select, select)}{on}; the final fit kept {kept}."
     if scale is not None and "from_model" not in options:
         yield "All preprocessing was learnt from the training clips of each fit alone."
@@ -205,15 +212,15 @@ def _model(record: RunRecord) -> Iterator[str]:
         for key, value in settings.items()
         if key not in _TOLD_IN_WORDS and not key.startswith(unused)
     )
-    balanced = settings.get("class_weight") == "balanced" and bool(record.report.assessment.task.classes)
+    balanced = settings.get("class_weight") == "balanced" and bool(report.assessment.task.classes)
     weights = ", with class weights inverse to the classes' frequencies" * balanced
     yield f"The model was {model}{f' ({shown})' if shown else ''}{weights}, and the random seed was {options['seed']}."
     if "from_model" in options:
         yield f"It was trained further from the stored model {options['from_model']}, whose preprocessing was kept."
 
 
-def _protocol(record: RunRecord) -> Iterator[str]:
-    assessment, options = record.report.assessment, record.options
+def _protocol(record: RunRecord, report: Report) -> Iterator[str]:
+    assessment, options = report.assessment, record.options
     if record.is_evaluation:
         yield "Clips whose audio or subject it was known to have been trained on were not scored."
     if cv := assessment.parts.get("cv"):
@@ -233,7 +240,7 @@ def _protocol(record: RunRecord) -> Iterator[str]:
     if tuning := record.tuning:
         tuned = f" of {_listed(tuning.settings)}" if tuning.settings else ""
         yield f"The settings were the best of {count(tuning.trials, 'trial')}{tuned} in Optuna (Akiba et al., 2019)."
-    if "cry.choice" in record.tags:
+    if record.tags.choice:
         yield (
             "An automatic search chose the features, the models and their settings on the same folds ({how many were "
             "tried: see the search's run}). The cross-validated score was corrected by repeating that whole choice on "
@@ -249,14 +256,14 @@ def _protocol(record: RunRecord) -> Iterator[str]:
             "The lower end of its interval, and its p-value, hold for all candidates at once by the max-t test "
             f"(Hothorn et al., 2008), which counted them as {assessment.correction.comparisons:.1f} independent ones."
         )
-    yield from _threshold(record)
+    yield from _threshold(record, report)
     if stress := assessment.stress:
         conditions = "; ".join(CONDITIONS[own.condition].replace("your", "our") for own in stress)
         yield f"Held-out clips were altered and scored again, with each of these: {conditions}."
 
 
-def _threshold(record: RunRecord) -> Iterator[str]:
-    assessment, options = record.report.assessment, record.options
+def _threshold(record: RunRecord, report: Report) -> Iterator[str]:
+    assessment, options = report.assessment, record.options
     if not (screening := assessment.screening.get(assessment.headline_part)):
         return
     yield f"The positive class was {screening.positive}."
@@ -273,8 +280,8 @@ def _threshold(record: RunRecord) -> Iterator[str]:
     yield f"Predictive values follow by Bayes' rule from {source}, {screening.prevalence:.3g}."
 
 
-def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
-    assessment = record.report.assessment
+def _statistics(record: RunRecord, report: Report, subgroups: Sequence[str]) -> Iterator[str]:
+    assessment = report.assessment
     rows = assessment.headline.predictions
     subjects, groups = assessment.headline.subjects, rows["group"].nunique()
     by_site = "outer_group" in rows and rows["outer_group"].nunique() < groups
@@ -326,7 +333,7 @@ def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
         yield "Folds were stratified anew for each permutation; with a corpus's own folds, labels stayed in their fold."
     if subgroups:
         yield f"Scores by {_listed(subgroups)} come from the same predictions, and are not corrected for their number."
-    if len(effects := record.report.effects) and len(tested := effects.dropna(subset="effect")):
+    if len(effects := report.effects) and len(tested := effects.dropna(subset="effect")):
         designs = _listed(f"{row.measure}, {row.design}" for row in tested.drop_duplicates("measure").itertuples())
         yield (
             f"Single features were related to the label ({designs}), with p-values adjusted over "
@@ -334,8 +341,8 @@ def _statistics(record: RunRecord, subgroups: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _confounds(record: RunRecord) -> Iterator[str]:
-    if shortcuts := record.report.assessment.shortcuts:
+def _confounds(report: Report) -> Iterator[str]:
+    if shortcuts := report.assessment.shortcuts:
         names = _listed(sorted(own.name for own in shortcuts))
         yield f"To check for confounds, a ridge model predicted the held-out labels from each of these alone: {names}."
     else:
@@ -350,10 +357,10 @@ def _software(record: RunRecord) -> Iterator[str]:
         yield "The software was cry-experiments ({versions: the run logged none; see its model's requirements.txt})."
 
 
-def _result(record: RunRecord) -> Iterator[str]:
-    assessment = record.report.assessment
+def _result(record: RunRecord, report: Report) -> Iterator[str]:
+    assessment = report.assessment
     part, metric = assessment.headline_part, assessment.task.metric_title
-    yield record.report.sentence
+    yield report.sentence
     yield f"{PART_TITLES[part]}: {p_text(assessment.p_value(part))} against chance."
     if (permuted := record.metrics.get("cv_permutation_p_value")) is not None:
         yield f"By permutation of the cross-validated labels, p = {permuted:.3g}."

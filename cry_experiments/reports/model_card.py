@@ -3,11 +3,10 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping
 
-from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import PART_TITLES, score_columns
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.text import count, plain_markdown, some
@@ -32,13 +31,12 @@ import json, pandas, requests
 request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(orient="split"))}"""
 
 
-def model_card(
-    assessment: Assessment, tags: Mapping[str, str], params: Mapping[str, str], candidates: int, uri: str | None = None
-) -> str:
+def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
     """The card's examples call the model by `uri`, or else by the URI under which its run logged it."""
-    task = assessment.task
-    corpus, cv = plain_markdown(tags["cry.corpus_name"]), assessment.parts["cv"]
+    task, tags, params = assessment.task, run.tags, run.params
+    corpus, cv = plain_markdown(tags.corpus_name), assessment.parts["cv"]
     synthetic = " **They are synthetic, so this model says nothing about real cries.**"
+    headline_part = PART_TITLES[assessment.headline_part]
     scores = [
         f"{PART_TITLES[part]}: "
         + "; ".join(
@@ -47,16 +45,22 @@ def model_card(
         )
         for part, own in assessment.held_out.items()
     ]
-    scores.append(f"Corrected for selection: {task.metric_title} {assessment.corrected}")
+    scores.append(f"{PART_TITLES['cv']}, corrected for selection: {task.metric_title} {assessment.corrected}")
+    for part, check in assessment.checks.items():
+        if check.matched:
+            matched = f"{task.metric_title} {check.matched.score}"
+            scores.append(f"{PART_TITLES[part]}, under matched recording conditions: {matched}")
     if isinstance(headline := assessment.headline, ClassificationScores):
         scores.append(
-            "Recall: " + some((f"{name} {own:.2f}" for name, own in headline.per_class["recall"].items()), 20)
+            f"{headline_part}, recall: "
+            + some((f"{name} {own:.2f}" for name, own in headline.per_class["recall"].items()), 20)
         )
     if screening := assessment.screening.get(assessment.headline_part):
         scores.append(
-            f"For {screening.positive}: sensitivity {screening.sensitivity}, specificity {screening.specificity}"
+            f"{headline_part}, for {screening.positive}: "
+            f"sensitivity {screening.sensitivity}, specificity {screening.specificity}"
         )
-    if "sensitivity" in params or "specificity" in params:
+    if run.operating_point:
         scores.append(f"It answers {params['positive']} from a threshold, which was set on unseen subjects")
     protocol = (
         f"Subjects may be on both sides, because {assessment.doubt}."
@@ -69,15 +73,15 @@ def model_card(
     features = plain_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
     if params.get("hear") == "cries":
         features += ", with the quiet around the cries cut short"
-    features += ", with altered copies to train on" * (params.get("augment", "none") != "none")
-    checks = tags.get("cry.checks_for_cry") == "true" or params.get("segment") == "cries"
+    features += ", with altered copies to train on" * run.is_augmented
+    checks = tags.checks_for_cry or params.get("segment") == "cries"
     shortcuts = "".join(f"\n- {plain_markdown(note)}" for note in assessment.shortcut_notes())
     return f"""\
-{plain_markdown(assessment.sentence(tags["cry.model"], tags["cry.corpus_name"]))}
+{plain_markdown(assessment.sentence(tags.model, tags.corpus_name))}
 
 ### Data
 {count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
-(fingerprint {tags["cry.corpus"]}).{synthetic if tags["cry.synthetic"] == "true" else ""} \
+(fingerprint {tags.corpus}).{synthetic if tags.synthetic else ""} \
 {plain_markdown(label)}. Features: {features}.
 
 ### Protocol
@@ -95,7 +99,7 @@ A research tool, and no medical device. Other wards, microphones and ages were n
 {_EQUAL_CLASSES if task.classes else ""}
 
 ### How to call it
-{_usage(uri or f"models:/{tags['cry.model_id']}", params["features"] != TABLE)}
+{_usage(uri or f"models:/{tags.model_id}", run.takes_audio)}
 
 ### Licence
 {_OPENSMILE if re.search(r"compare1|egemaps|^table$", params["features"]) else ""}\
@@ -108,7 +112,8 @@ def _stress(assessment: Assessment) -> str:
         return ""
     rows = [table.columns, ["---"] * table.shape[1], *table.astype(str).to_numpy()]
     lines = "".join(f"\n| {' | '.join(row)} |" for row in rows)
-    return f"\n\n### In another room\nThe held-out clips were altered, and answered again. Intervals are 95%.\n{lines}"
+    method = f"{PART_TITLES[assessment.headline_part]}: the held-out clips were altered, and answered again."
+    return f"\n\n### In another room\n{method} Intervals are 95%.\n{lines}"
 
 
 def _usage(uri: str, takes_audio: bool) -> str:

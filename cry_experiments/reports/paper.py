@@ -14,13 +14,13 @@ from cry_experiments.reports.subgroups import subgroup_plot
 from cry_experiments.reports.tables import as_csv, as_latex
 
 
-def paper_files(record: RunRecord, subgroups: pd.DataFrame) -> dict[str, bytes]:
+def paper_files(record: RunRecord, report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
     """Gives each file's content by its name. All are of the headline part, but for `scores`, which has every part."""
-    texts = {"methods.md": methods(record, list(subgroups["Column"].unique()) if len(subgroups) else [])}
-    for name, (whole, shown) in _tables(record.report, subgroups).items():
+    texts = {"methods.md": methods(record, report, list(subgroups["Column"].unique()) if len(subgroups) else [])}
+    for name, (whole, shown) in _tables(report, subgroups).items():
         if len(shown):
             texts |= {f"{name}.csv": as_csv(whole), f"{name}.tex": as_latex(shown)}
-    figures = {f"{name}.svg": image for name, image in _figures(record.report, subgroups).items()}
+    figures = {f"{name}.svg": image for name, image in _figures(report, subgroups).items()}
     return {name: text.encode() for name, text in texts.items()} | figures
 
 

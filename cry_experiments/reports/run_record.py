@@ -1,33 +1,210 @@
-"""What an earlier run logged, for the reports that are made of it later."""
+"""The record of a run: what it logged, as typed values. Every later report, choice and verdict starts from it."""
 
-from collections.abc import Mapping
+import io
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
-from cry_experiments.reports.run import Report
+import pandas as pd
+import yaml
+from pydantic import BaseModel, ConfigDict
+
+from cry_experiments.data.augmentation import NONE
+from cry_experiments.data.feature_spec import TABLE
+from cry_experiments.data.groups import subject_key
+from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.intervals import SubjectCounts
+from cry_experiments.evaluation.predictions import part_of
+from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.task import Classification, scores_of
+from cry_experiments.splitting.folds import SplitKind
+
+CLASS_WEIGHTS, VERSIONS = "class_weights.json", "versions.json"
+
+
+class RunTags(BaseModel):
+    """What is known of a run beside its options and its scores. A run has those that apply to it."""
+
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+    kind: str = "unknown"
+    """The command that made it, or `trial`."""
+    model: str = ""
+    model_id: str | None = None
+    not_stored: str | None = None
+    """Why it has no model."""
+    checks_for_cry: bool = False
+    resumed_from: str | None = None
+
+    corpus: str = ""
+    """The fingerprint of its audio, labels and subjects."""
+    corpus_name: str = ""
+    synthetic: bool = False
+    folds: str = ""
+    """The fingerprint of its folds."""
+    clips: str | None = None
+    """The fingerprint of its clips' names, which a table may share with its audio."""
+
+    metric: str = Classification.metric
+    split: SplitKind = "clip"
+    doubt: str | None = None
+    """Why the subject ids may not keep infants apart."""
+    shortcuts: str | None = None
+    """The fingerprint of the shortcuts that it found to tell the label, or `none`. Release 0.3.0 didn't log it."""
+    verdict: Verdict | None = None
+
+    sweep: str | None = None
+    """The parent run of the sweep that made it."""
+    best_trial: int | None = None
+    winner: str | None = None
+    """For a sweep or `cry auto`, the run of its final model."""
+    search: str | None = None
+    """The parent run of the `cry auto` that made it."""
+    auto: str | None = None
+    """For that parent run, the fingerprint of the search."""
+    family: str = ""
+    step: str = ""
+    """For a candidate of `cry auto`, its name in the search."""
+    width: int = 0
+    """That candidate's number of features."""
+    choice: str | None = None
+    """For the winner of `cry auto`, the fingerprint of what it was made of."""
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """The sweep that a run won."""
+
     trials: int
     settings: list[str]
     """Those that differ between the trials."""
 
 
 @dataclass(frozen=True)
-class RunRecord:
+class RunRecord(ABC):
+    """A run that has been logged. `tracking.history.PastRun` reads one from MLflow."""
+
     id: str
-    report: Report
-    options: Mapping[str, Any]
-    """Those that were set. The model's own are under `settings`."""
-    tags: Mapping[str, str]
+    name: str
+    started: int
+    status: Literal["RUNNING", "SCHEDULED", "FINISHED", "FAILED", "KILLED", "DELETED"]
+    tags: RunTags
+    params: Mapping[str, str]
     metrics: Mapping[str, float]
-    versions: Mapping[str, str]
-    """Empty if the run didn't log them."""
-    left_out: int
-    """The number of clips in its skipped.csv."""
-    tuning: Tuning | None
+
+    @abstractmethod
+    def artifact(self, name: str) -> bytes | None:
+        """Gives the content of a file that it logged, or None if there is none of that name."""
+
+    @abstractmethod
+    def curves(self, names: Iterable[str]) -> pd.DataFrame:
+        """Gives a column for each of these metrics that it logged, by step."""
+
+    @property
+    @abstractmethod
+    def predictions(self) -> pd.DataFrame: ...
+
+    @property
+    @abstractmethod
+    def tuning(self) -> Tuning | None: ...
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """Those that were set, with their types. The model's own are under `settings`."""
+        config = self.artifact("config.yaml")
+        logged = yaml.safe_load(config) if config else self.params
+        return {name: value for name, value in logged.items() if value not in (None, "None", "")}
+
+    @property
+    def left_out(self) -> int:
+        """The number of clips in its skipped.csv."""
+        skipped = self.artifact("skipped.csv")
+        return len(pd.read_csv(io.BytesIO(skipped))) if skipped else 0
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return json.loads(self.artifact(VERSIONS) or "{}")
+
+    @property
+    def class_weights(self) -> dict[str, float]:
+        return json.loads(self.artifact(CLASS_WEIGHTS) or "{}")
+
+    @property
+    def corpus_title(self) -> str:
+        return f"{self.tags.corpus_name} (synthetic)" if self.tags.synthetic else self.tags.corpus_name
 
     @property
     def is_evaluation(self) -> bool:
-        return self.tags["cry.kind"] == "evaluate"
+        return self.tags.kind == "evaluate"
+
+    @property
+    def takes_audio(self) -> bool:
+        return self.params["features"] != TABLE
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.params.get("augment", NONE) != NONE
+
+    @property
+    def is_trained_further(self) -> bool:
+        return self.params.get("from_model", "None") != "None"
+
+    @property
+    def operating_point(self) -> str | None:
+        """What its threshold was set for, such as 'a sensitivity of 0.9 for pain'."""
+        for aim in ("sensitivity", "specificity"):
+            if aim in self.params:
+                return f"a {aim} of {float(self.params[aim]):g} for {self.params['positive']}"
+        return None
+
+    @property
+    def score(self) -> float:
+        """Its cross-validated headline, or NaN if it has none."""
+        return self.metrics.get(f"cv_{self.tags.metric}", math.nan)
+
+    @cached_property
+    def cv_scores(self) -> Scores:
+        return scores_of(part_of(self.predictions, "cv"))
+
+    @property
+    def logged_correction(self) -> Correction | None:
+        """If it is an ensemble or won a search, the correction that it then got."""
+        corrected = self.metrics.get(f"corrected_{self.tags.metric}")
+        if corrected is None:
+            return None
+        chosen_score = Assessment(self.predictions, self.tags.split).judged["cv"].score.value
+        return Correction(max(chosen_score - corrected, 0), self.metrics.get(COMPARISONS, 1))
+
+    @cached_property
+    def assessment_alone(self) -> Assessment:
+        """What its own predictions show. Its verdict also depends on other runs: see `tracking.verdicts.judge`."""
+        prevalence = float(self.params["prevalence"]) if self.params.get("prevalence") else None
+        return Assessment(self.predictions, self.tags.split, self.logged_correction, self.tags.doubt, prevalence)
+
+    @property
+    def comparison_key(self) -> tuple[str, str]:
+        """Runs that share it have the same corpus and folds."""
+        return self.tags.corpus, self.tags.folds
+
+    def is_comparable_with(self, other: "RunRecord") -> bool:
+        """A table can't have the folds of its audio unless it was exported here, but it may have the same clips."""
+        same_clips = self.takes_audio != other.takes_audio and self.tags.clips and self.tags.clips == other.tags.clips
+        return self.tags.metric == other.tags.metric and bool(same_clips or self.comparison_key == other.comparison_key)
+
+    def is_paired_with(self, other: "RunRecord") -> bool:
+        """Whether its predictions are of the same clips and classes, row for row."""
+        same = self.comparison_key == other.comparison_key and self.tags.metric == other.tags.metric
+        return same and self.predictions[["label", "fold"]].equals(other.predictions[["label", "fold"]])
+
+    def counts_by_groups_of(self, other: "RunRecord") -> SubjectCounts:
+        """Gives its counts in a form that pairs with those of a comparable run."""
+        if self.comparison_key == other.comparison_key:
+            return self.cv_scores.counts
+        ours, theirs = self.cv_scores.predictions, other.cv_scores.predictions
+        groups = dict(zip(theirs["subject"].map(subject_key), theirs["group"], strict=True))
+        return scores_of(ours.assign(group=ours["subject"].map(subject_key).map(groups))).counts

@@ -14,6 +14,7 @@ def stress_table(assessment: Assessment) -> pd.DataFrame:
             "With": CONDITIONS[own.condition],
             "Clips": len(own.scores.predictions),
             metric: "{:.3f} ({:.2f} to {:.2f})".format(*own.scores.score),
+            "No cry": f"{own.no_cry_share:.0%}",
             "Change": "{:+.3f} ({:+.2f} to {:+.2f})".format(*own.change),
         }
         for own in assessment.stress

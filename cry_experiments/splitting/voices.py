@@ -13,7 +13,7 @@ _SIGNIFICANCE = 0.001
 _MOST_QUERIES = 1000
 
 
-def doubt_about_subjects(clips: pd.DataFrame, voices: np.ndarray | None, from_pattern: bool) -> str | None:
+def doubt_about_subjects(clips: pd.DataFrame, voices: np.ndarray | None, stated_distinct: bool) -> str | None:
     """Gives the reason why the ids may not keep infants apart, or None. `voices` has a row for each clip."""
     if (clips["subject"] == "").any():
         return None
@@ -21,10 +21,10 @@ def doubt_about_subjects(clips: pd.DataFrame, voices: np.ndarray | None, from_pa
     subjects, labels = pd.factorize(recordings["group"])[0], recordings["label"].to_numpy()
     labels = np.zeros(len(labels)) if is_numeric(clips["label"]) else labels
     repeated = np.flatnonzero(np.bincount(subjects)[subjects] > 1)
-    if from_pattern and len(repeated) < len(recordings) / 4:
+    if not stated_distinct and len(repeated) < len(recordings) / 4:
         return (
-            "--subject-pattern gives most recordings an id of their own, so pieces of one infant's crying could pass "
-            "as many infants. Correct the pattern or, if each is another infant, say so in a manifest"
+            "most recordings have an id of their own, so pieces of one infant's crying could pass as many infants. "
+            "Correct the ids or, if each is another infant, add --distinct-subjects"
         )
     if voices is None or not len(repeated):
         return None

@@ -1,18 +1,19 @@
 """The card of a stored model: its registered version's, or else one that is made from its run."""
 
-import math
 import re
-from typing import cast
 
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
 from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.reports.model_card import model_card
 from cry_experiments.text import plain_markdown
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun
+from cry_experiments.tracking.models import run_id_of
+from cry_experiments.tracking.registry import has_a_card, versions_of
+from cry_experiments.tracking.tags import tag_name
+from cry_experiments.tracking.verdicts import current_verdict, judge
 from cry_experiments.web.card import Card
 from feature_store.errors import InputError
 
@@ -33,35 +34,43 @@ def aliased_version(name: str, alias: str) -> int | None:
 
 def card_of(uri: str) -> Card:
     """Takes the URI of a model that opens. Without its run, nothing is known."""
-    client, of_run = connect(), re.match(r"runs:/+(\w+)/", uri)
-    try:
-        run = PastRun(client, client.get_run(of_run[1] if of_run else Model.load(uri).run_id or ""))
-    except MlflowException as error:
-        if error.error_code in _MISSING:
-            return Card()
-        raise InputError(f"Can't read the run of {uri} ({error.error_code}).") from error
-    if "cry.verdict" not in run.tags:
+    if (run := _run_of(uri)) is None:
         return Card()
-    title = f"{run.tags['cry.model']} on {run.corpus_name}"
+    assessment, title = judge(run), f"{run.tags.model} on {run.tags.corpus_name}"
     if version := _version(run, uri):
         title = f"{version.name}, version {version.version}: {title}"
-        verdict, text = cast(Verdict, version.tags["cry.verdict"]), version.description
-    elif math.isnan(run.score):
-        assessment = run.assessment()
-        verdict, text = assessment.verdict, plain_markdown(assessment.sentence(run.tags["cry.model"], run.corpus_name))
+    if version and version.tags[tag_name("verdict")] == assessment.verdict:
+        text = version.description or ""
+    elif "cv" in assessment.parts:
+        text = model_card(run, assessment, len(run.on_its_folds()))
     else:
-        correction, candidates = run.correction()
-        assessment = run.assessment(correction)
-        verdict, text = assessment.verdict, model_card(assessment, run.tags, run.params, candidates)
+        text = plain_markdown(assessment.sentence(run.tags.model, run.tags.corpus_name))
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
-    return Card(title, verdict, _USAGE.sub("", text or ""), run.params.get("label", "label"), error_size)
+    return Card(title, assessment.verdict, _USAGE.sub("", text), run.params.get("label", "label"), error_size)
+
+
+def verdict_of(uri: str) -> Verdict | None:
+    """Gives that of the model's card, more quickly."""
+    run = _run_of(uri)
+    return current_verdict(run) if run else None
+
+
+def _run_of(uri: str) -> PastRun | None:
+    client, of_run = connect(), re.match(r"runs:/+(\w+)/", uri)
+    try:
+        run = PastRun.of(client, client.get_run(of_run[1] if of_run else run_id_of(uri)))
+    except MlflowException as error:
+        if error.error_code in _MISSING:
+            return None
+        raise InputError(f"Can't read the run of {uri} ({error.error_code}).") from error
+    return run if run.tags.verdict else None
 
 
 def _version(run: PastRun, uri: str) -> ModelVersion | None:
     """Gives the run's version under the name in the URI, or else the one that was brought up to date last."""
-    versions = [own for own in run.client.search_model_versions(f"run_id = '{run.id}'") if "cry.verdict" in own.tags]
-    return max(
-        versions,
-        key=lambda own: (uri.startswith((f"models:/{own.name}@", f"models:/{own.name}/")), own.last_updated_timestamp),
-        default=None,
-    )
+
+    def preference(version: ModelVersion) -> tuple[bool, int]:
+        is_named = uri.startswith((f"models:/{version.name}@", f"models:/{version.name}/"))
+        return is_named, version.last_updated_timestamp or 0
+
+    return max(filter(has_a_card, versions_of(run)), key=preference, default=None)

@@ -15,14 +15,16 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.artifacts import download, has_files
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.tags import from_mlflow_tags
 from cry_experiments.waiting import retried
 from feature_store.errors import InputError
 
 _FOLDER = "classifier"
-_DATA = f"data/{_FOLDER}"
+PIPELINE_FOLDER = f"data/{_FOLDER}"
 _NOT_FOR_SERVING = ("cli", "workflows", "web", "reports", "tuning", "training", "presets")
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
@@ -64,7 +66,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
             metadata={"cry_format_version": FORMAT_VERSION},
         )
     run.model_id = model_id
-    run.set_tags({"cry.model_id": model_id})
+    run.tag(RunTags(model_id=model_id))
     return logged.model_uri
 
 
@@ -74,9 +76,9 @@ def load_pipeline(uri: str) -> Pipeline:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             root = logged_uri(uri).rstrip("/")
-            if not has_files(root, _DATA) and has_files(root):
+            if not has_files(root, PIPELINE_FOLDER) and has_files(root):
                 raise InputError(f"{uri} is not a model that cry-experiments made.")
-            folder = download(root, _DATA, scratch)
+            folder = download(root, PIPELINE_FOLDER, scratch)
         except (MlflowException, OSError) as error:
             cause = getattr(error, "error_code", type(error).__name__)
             raise InputError(
@@ -86,10 +88,16 @@ def load_pipeline(uri: str) -> Pipeline:
         return read_pipeline(folder)
 
 
+def run_id_of(uri: str) -> str:
+    """Gives the id of the run that logged a model, or "" if the model doesn't say."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return Model.load(download(uri.rstrip("/"), "MLmodel", scratch)).run_id or ""
+
+
 def logged_uri(uri: str) -> str:
     """Gives the URI of the run's model for `runs:/RUN/model`, whatever that model's name, and any other as it is."""
     of_run = re.fullmatch(r"runs:/+(\w+)/model/?", uri)
-    model_id = of_run and connect().get_run(of_run[1]).data.tags.get("cry.model_id")
+    model_id = of_run and from_mlflow_tags(connect().get_run(of_run[1]).data.tags).model_id
     return f"models:/{model_id}" if model_id else uri
 
 

@@ -1,24 +1,35 @@
-"""Versions of a registered model, and its champion."""
+"""Versions of a registered model, their cards, and its champion."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.reports.model_card import model_card
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, local_store_lock
 from cry_experiments.tracking.history import PastRun
+from cry_experiments.tracking.tags import as_mlflow_tags, tag_name
 from feature_store.errors import InputError
+from feature_store.runtime.files import fingerprint
 
 CHAMPION = "champion"
+_CARD_LINES = tag_name("card")
+"""On a version: a digest of each line of its card, by which the user's own lines are told from those."""
+_NOTES = "### Notes"
 
 
 @dataclass(frozen=True)
 class Version:
     number: int
-    tags: Mapping[str, str]
     aliases: list[str]
+    run: PastRun | None
+    """None if its run is gone from the store."""
 
 
 class RegisteredModel:
@@ -30,21 +41,17 @@ class RegisteredModel:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise InputError(f"Can't register under the name '{name}': {error.message}") from error
 
-    def version_of(self, run: PastRun, card: Callable[[str], str], tags: Mapping[str, str]) -> Version:
-        """The run's version, made if it has none, with its tags and the `card` for its URI brought up to date."""
+    def version_of(self, run: PastRun, assessment: Assessment) -> Version:
+        """Gives the run's version, which is made if it has none, with its tags and its card brought up to date."""
+        model_id = str(run.tags.model_id)
         with local_store_lock():
-            made = [
-                found for found in self._client.search_model_versions(f"run_id = '{run.id}'") if found.name == self.name
-            ]
+            made = [version for version in versions_of(run) if version.name == self.name]
             if not made:
-                source = f"models:/{run.model_id}"
-                made = [self._client.create_model_version(self.name, source, run.id, model_id=run.model_id)]
-            number = min(int(found.version) for found in made)
-            self._link(run.model_id, number)
-        self._client.update_model_version(self.name, str(number), card(f"models:/{self.name}/{number}"))
-        for key, value in tags.items():
-            self._client.set_model_version_tag(self.name, str(number), key, value)
-        return self._version(number)
+                made = [self._client.create_model_version(self.name, f"models:/{model_id}", run.id, model_id=model_id)]
+            first = min(made, key=lambda version: int(version.version))
+            self._link(model_id, int(first.version))
+        _describe(first, run, assessment)
+        return self._version(first.version)
 
     def champion(self) -> Version | None:
         number = self._client.get_registered_model(self.name).aliases.get(CHAMPION)
@@ -63,4 +70,55 @@ class RegisteredModel:
 
     def _version(self, number: int | str) -> Version:
         found = self._client.get_model_version(self.name, str(number))  # a search leaves the aliases out
-        return Version(int(found.version), found.tags, list(found.aliases))
+        try:
+            run = PastRun.of(self._client, self._client.get_run(found.run_id or ""))
+        except MlflowException:
+            run = None
+        return Version(int(found.version), list(found.aliases), run)
+
+
+def versions_of(run: PastRun) -> list[ModelVersion]:
+    return list(run.client.search_model_versions(f"run_id = '{run.id}'"))
+
+
+def has_a_card(version: ModelVersion) -> bool:
+    """A version that MLflow's own button made has none."""
+    return tag_name("verdict") in version.tags
+
+
+def update_cards(run: PastRun, assessment: Assessment) -> None:
+    for version in filter(has_a_card, versions_of(run)):
+        _describe(version, run, assessment)
+
+
+def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
+    """Gives the cross-validated score, and then that corrected for selection, with its interval."""
+    corrected = assessment.corrected.metrics(f"corrected_{run.tags.metric}") if assessment.corrected else {}
+    return {f"cv_{run.tags.metric}": run.score, **corrected}
+
+
+def _describe(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
+    card = model_card(run, assessment, len(run.on_its_folds()), f"models:/{version.name}/{version.version}")
+    notes = _users_lines(version.description or "", version.tags, card)
+    description = "\n\n".join([card.rstrip(), _NOTES, *notes]) if notes else card
+    run.client.update_model_version(version.name, version.version, description)
+    tags = RunTags(model=run.tags.model, corpus=run.tags.corpus, folds=run.tags.folds, verdict=assessment.verdict)
+    more = {
+        tag_name("takes_audio"): str(run.takes_audio).lower(),
+        _CARD_LINES: " ".join(map(_digest, card.splitlines())),
+    }
+    for key, value in (as_mlflow_tags(tags) | registered_scores(run, assessment) | more).items():
+        run.client.set_model_version_tag(version.name, version.version, key, str(value))
+
+
+def _users_lines(description: str, tags: Mapping[str, str], card: str) -> list[str]:
+    """Gives the lines that someone has added to a description or changed in it, wherever they stand."""
+    lines = [line for line in description.splitlines() if line.strip() and line != _NOTES]
+    if _CARD_LINES in tags:
+        return [line for line in lines if _digest(line) not in tags[_CARD_LINES].split()]
+    # Release 0.3.0 kept no digests, and its cards differ from today's in figures and a few words.
+    return [line for line in lines if not get_close_matches(line, card.splitlines(), 1, cutoff=0.7)]
+
+
+def _digest(line: str) -> str:
+    return fingerprint(line.strip())[:6]

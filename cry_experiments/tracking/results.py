@@ -4,6 +4,7 @@ import json
 import platform
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import PurePath
 
@@ -14,22 +15,27 @@ from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.fit_context import ProgressEvent
+from cry_experiments.progress import warn
 from cry_experiments.reports.run import Report
+from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
 from cry_experiments.selection import FRONT
 from cry_experiments.text import spreadsheet_csv
+from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.verdicts import judge, judge_briefly, shortcuts_fingerprint
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL
+from feature_store.errors import InputError
 
-CUES, INFLUENCE, VERSIONS = "cues.csv", "feature_influence.csv", "versions.json"
-CLASS_WEIGHTS = "class_weights.json"
+CUES, INFLUENCE = "cues.csv", "feature_influence.csv"
 _LIBRARIES = ("cry-experiments", "mlflow", "numpy", "scipy", "pandas", "scikit-learn", "optuna")
 
 
 def log_config(run: Run, config: Config) -> None:
     run.log_params(config.options() | config.settings)
     run.log_files({"config.yaml": config.to_yaml()})
-    run.set_tags({"cry.model": PurePath(config.model).name})
+    run.tag(RunTags(model=PurePath(config.model).name))
 
 
 def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
@@ -83,10 +89,20 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
     run.log_files(files)
 
 
-def log_report(run: Run, report: Report, html: Callable[[], str] | None = None) -> None:
-    """`html` gives the report's page, if that is being drawn elsewhere."""
+def judge_new_run(run: Run, alone: Assessment) -> Assessment:
+    """Gives the assessment of a run that has logged its corpus and folds, in the light of the earlier runs."""
+    run.tag(RunTags(metric=alone.task.metric, shortcuts=shortcuts_fingerprint(alone)))
+    try:
+        return (judge if alone.correction else judge_briefly)(past_run(run.id), alone)
+    except InputError as error:  # a damaged earlier run must not cost this one its training
+        warn(str(error))
+        return alone
+
+
+def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], str] | None = None) -> None:
+    """The report has the judged assessment, and `alone` is the run's own. `html` may give a page drawn elsewhere."""
     assessment = report.assessment
-    log_predictions(run, assessment, report.answers_plots[assessment.headline_part])
+    log_predictions(run, alone, report.answers_plots[assessment.headline_part])
     tables = {CUES: report.effects} if len(report.effects) else {}
     if report.errors:
         tables |= {"subjects.csv": report.errors.subjects, "errors.csv": report.errors.errors}
@@ -96,16 +112,21 @@ def log_report(run: Run, report: Report, html: Callable[[], str] | None = None) 
         {VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
         | {name: spreadsheet_csv(table) for name, table in tables.items()}
     )
-    metrics, metric = assessment.metrics(), assessment.task.metric
+    metrics, metric = logged_metrics(assessment, alone), assessment.task.metric
     headlines = {f"{part}_{metric}{end}" for part in ("test", "cv", "corrected") for end in ("", "_low", "_high")}
     run.log_metrics({name: value for name, value in metrics.items() if name in headlines}, of_model=bool(run.model_id))
     run.log_metrics({name: value for name, value in metrics.items() if name not in headlines})
-    with run.batched():
-        run.set_tags({"cry.split": assessment.split, "cry.verdict": assessment.verdict, "cry.metric": metric})
-        if assessment.doubt:
-            run.set_tags({"cry.doubt": assessment.doubt})
-        run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
     run.log_files({"report.html": (html or report.html)()})
+    run.flush()  # other runs take the verdict for the sign that the scores are there
+    with run.batched():
+        run.tag(RunTags(split=assessment.split, verdict=assessment.verdict, doubt=assessment.doubt))
+        run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
+    restate_others(run.id)
+
+
+def logged_metrics(judged: Assessment, alone: Assessment) -> dict[str, float]:
+    """A run's metrics have a correction only if it was chosen, as the one for its rivals changes with every run."""
+    return replace(alone, correction=judged.correction if alone.correction else None).metrics()
 
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:

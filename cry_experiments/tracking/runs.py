@@ -20,10 +20,12 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.text import plain_markdown
 from cry_experiments.tracking.client import connect, experiment_id, retrying_outages
 from cry_experiments.tracking.keys import safe_key
 from cry_experiments.tracking.reachability import connection_problem
+from cry_experiments.tracking.tags import as_mlflow_tags, tag_name
 from cry_experiments.waiting import without_retries
 from feature_store.errors import InputError
 
@@ -34,10 +36,7 @@ _LONGEST_DESCRIPTION = 8000
 DESCRIPTION = "mlflow.note.content"
 FOR_TRAINING = "workflowType=machine_learning"
 """Without this query, MLflow's UI opens its pages for language models."""
-SWEEP_TAG = "cry.sweep"
-"""On every run that a sweep makes besides its parent: the parent's id."""
-SEARCH_TAG = "cry.search"
-"""On every run that `cry auto` makes besides its parent: the parent's id."""
+SWEEP_TAG = tag_name("sweep")
 _PARENT_TAG = "mlflow.parentRunId"
 _search = ContextVar[str | None]("search", default=None)
 
@@ -93,6 +92,10 @@ class Run:
     def flush(self) -> None:
         self.client.log_batch(self.id, metrics=self._pending)
         self._pending, self._due = [], time.monotonic() + _SECONDS_BETWEEN_BATCHES
+
+    def tag(self, tags: RunTags) -> None:
+        """Logs those that are set."""
+        self.set_tags(as_mlflow_tags(tags))
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self._tags |= tags
@@ -157,15 +160,14 @@ class Run:
         source = json.dumps({"uri": str(corpus.source.path)})
         dataset = Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=json.dumps(profile))
         self._log_dataset(dataset, context)
-        self.set_tags({"cry.corpus": corpus.fingerprint, "cry.corpus_name": corpus.source.name})
-        self.set_tags({"cry.synthetic": str(corpus.source.synthetic).lower()})
+        self.tag(RunTags(corpus=corpus.fingerprint, corpus_name=corpus.source.name, synthetic=corpus.source.synthetic))
 
     def log_corpus_of(self, run_id: str) -> None:
         """Takes over the corpus and the folds of a training run."""
         other = self.client.get_run(run_id)
         for own in other.inputs.dataset_inputs if other.inputs else ():
             self._log_dataset(own.dataset, "training")
-        keys = {"cry.corpus", "cry.corpus_name", "cry.synthetic", "cry.folds", "cry.clips"}
+        keys = set(map(tag_name, ("corpus", "corpus_name", "synthetic", "folds", "clips")))
         self.set_tags({key: value for key, value in other.data.tags.items() if key in keys})
 
     def _log_dataset(self, dataset: Dataset, context: str) -> None:
@@ -180,13 +182,13 @@ class Run:
         self.client.update_run(self.id, status="RUNNING")
         return self
 
-    def child(self, name: str, kind: str, tags: Mapping[str, str]) -> "Run":
-        all_tags = resolve_tags({**_search_tags(), **tags, "cry.kind": kind, _PARENT_TAG: self.id})
+    def child(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
+        all_tags = resolve_tags({**_search_tags(), **(tags or {}), tag_name("kind"): kind, _PARENT_TAG: self.id})
         run = Run(self.client, self.client.create_run(self.experiment_id, tags=all_tags).info.run_id)
         run.rename(name)
         return run
 
-    def sibling(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
+    def sibling(self, name: str, kind: str, tags: RunTags | None = None) -> "Run":
         """A new run in the same experiment."""
         return _named(
             self.client,
@@ -246,7 +248,7 @@ def launched_by_mlflow() -> bool:
     return "MLFLOW_RUN_ID" in os.environ
 
 
-def new_run(name: str, kind: str, experiment: str | None = None, tags: Mapping[str, str] | None = None) -> Run:
+def new_run(name: str, kind: str, experiment: str | None = None, tags: RunTags | None = None) -> Run:
     """The first run of a process under `mlflow run` is the one that MLflow has already made for it."""
     client = connect()
     # Taken out of the environment, or a child process would join the run and end it.
@@ -265,16 +267,16 @@ def name_launcher(command: str) -> None:
         new_run(command, command)
 
 
-def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: Mapping[str, str] | None) -> Run:
+def _named(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: RunTags | None) -> Run:
     run = Run(client, info.run_id)
     if _GENERATED_NAME.fullmatch(info.run_name):
         run.rename(*name.split(" ", 1))
-    run.set_tags({"cry.kind": kind, **(tags or {})})
+    run.tag((tags or RunTags()).model_copy(update={"kind": kind}))
     return run
 
 
 def _search_tags() -> dict[str, str]:
-    return dict.fromkeys((SEARCH_TAG, _PARENT_TAG), parent) if (parent := _search.get()) else {}
+    return dict.fromkeys((tag_name("search"), _PARENT_TAG), parent) if (parent := _search.get()) else {}
 
 
 def _as_typed(value: object) -> str:

@@ -62,7 +62,7 @@ def _experiment_to_open(client: MlflowClient) -> str:
 def _view(client: MlflowClient, experiment: str) -> dict[str, object]:
     """Gives the columns of the table of runs, in the form in which the UI stores a shared view."""
     scored = client.search_runs([experiment], "tags.`cry.verdict` != ''", max_results=_RUNS_LOOKED_AT)
-    names = [f"{part}_{PastRun(client, run).metric}" for part in ("test", "cv") for run in scored]
+    names = [f"{part}_{PastRun.of(client, run).tags.metric}" for part in ("test", "cv") for run in scored]
     logged = {name for run in scored for name in run.data.metrics}
     scores = [name for name in dict.fromkeys(names) if name in logged] or ["cv_uar"]
     widths = {"attributes.`Run Name`": 290, "tags.`cry.verdict`": 125}

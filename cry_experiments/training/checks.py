@@ -26,4 +26,4 @@ def doubt_about(corpus: Corpus, config: Config) -> str | None:
         voices = np.hstack([means - means.mean(axis=1, keepdims=True), corpus.statistics[rows, DEVIATION]])
     elif config.subject_pattern or len(corpus.unvetted_columns) < len(corpus.feature_names) / 2:
         voices = corpus.features[rows, :: 1 + len(corpus.feature_names) // 1000]  # any other table may hold no sound
-    return doubt_about_subjects(corpus.clips, voices, bool(config.subject_pattern))
+    return doubt_about_subjects(corpus.clips, voices, bool(config.distinct_subjects))

@@ -12,11 +12,12 @@ from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.metadata import possible_confounds
 from cry_experiments.data.numeric_labels import classes_or_all, is_numeric
 from cry_experiments.evaluation.confounds import ALL_PROPERTIES
-from cry_experiments.evaluation.predictions import ANY_FEATURE, SHORTCUT
+from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT
 from cry_experiments.evaluation.task import task_for
 from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
+from cry_experiments.text import folded
 from feature_store.recording_statistics import BACKGROUND, BELOW_THE_CRY, CLIPPING, DECAY, OFFSET
 
 Encoder = Callable[[pd.DataFrame], np.ndarray]
@@ -78,9 +79,13 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
         yield "clipping", partial(_steps, statistics[:, CLIPPING])
         yield "DC offset", partial(_steps, statistics[:, OFFSET].round(4))
         yield from _of_the_room(statistics)
-    for name, column in possible_confounds(corpus.clips, config.label, config.confounds).items():
+    of_the_recording = possible_confounds(corpus.metadata, config.label, config.confounds)
+    for name, column in corpus.other_columns.map(folded).items():
+        if column.nunique() < 2 and name not in of_the_recording:
+            continue
         orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]
-        yield f"column {name}", partial(_joined, [partial(_levels, at_rows(column)), *orders])
+        kind = COLUMN if name in of_the_recording else OTHER_COLUMN
+        yield kind + name, partial(_joined, [partial(_levels, at_rows(column)), *orders])
     if corpus.unvetted_columns:
         yield from _single_features(corpus)
 
@@ -95,7 +100,7 @@ def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:
     """Whole numbers are more likely a score or a count than a measure of sound, so they are tried on their own."""
     table = pd.DataFrame(corpus.features, columns=corpus.feature_names)[corpus.unvetted_columns]
     whole = (table.fillna(0) % 1 == 0).all()
-    for kind, columns in {"column ": table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
+    for kind, columns in {COLUMN: table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
         if columns.shape[1]:
             yield f"{kind}{_most_telling(columns, corpus.clips).name}", partial(_one_column, columns)
 

@@ -9,10 +9,12 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import OwnNoise, sample_of
+from cry_experiments.data.cry_scores import cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.deadline import OutOfTime, share_of_the_time
-from cry_experiments.evaluation.predictions import STRESS
+from cry_experiments.evaluation.predictions import NO_CRY_UNDER, STRESS
 from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.progress import say
 from cry_experiments.text import some
 from feature_store.augmentation import CONDITIONS, OWN_NOISE, Condition
@@ -42,27 +44,40 @@ class StressTest:
         return cls(spec, noise, store)
 
     def added_to(
-        self, predictions: pd.DataFrame, clips: pd.DataFrame, by_fold: Mapping[int, Predictor]
+        self,
+        predictions: pd.DataFrame,
+        clips: pd.DataFrame,
+        by_fold: Mapping[int, Predictor],
+        cries: TrainingCries | None,
     ) -> pd.DataFrame:
-        """Adds a column for each condition. Each of the `clips` is answered by the predictor that held out its fold."""
+        """Adds the answers under each condition. Each of the `clips` is answered by the predictor that held it out.
+
+        A model of `cries` first checks for a cry, as it does in use.
+        """
         held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
         for most in _MOST_CLIPS:
             with suppress(OutOfTime):
-                answers = self._answers(sample_of(clips, most), by_fold)
-                return predictions.assign(**{name: held_out.map(own) for name, own in answers.items()})
+                answers = self._answers(sample_of(clips, most), by_fold, cries)
+                return predictions.assign(**{name: held_out.map(column) for name, column in answers.items()})
         raise OutOfTime
 
-    def _answers(self, clips: pd.DataFrame, by_fold: Mapping[int, Predictor]) -> pd.DataFrame:
+    def _answers(
+        self, clips: pd.DataFrame, by_fold: Mapping[int, Predictor], cries: TrainingCries | None
+    ) -> pd.DataFrame:
         conditions = [Condition(name) for name in CONDITIONS if name != OWN_NOISE]
-        conditions += [Condition(OWN_NOISE, recordings=self.noise.recordings)] * bool(self.noise.folder)
+        if self.noise.folder:
+            conditions.append(Condition(OWN_NOISE, recordings=self.noise.recordings))
         table = pd.DataFrame(index=clips.index)
         for done, condition in enumerate(conditions):
             say(f"Stress test: {CONDITIONS[condition.name]}.")
             with share_of_the_time(1 / (len(conditions) - done)):
                 rows, features = self.spec.altered(clips, condition, self.store)
+                if cries:
+                    scores = cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)
+                    table[NO_CRY_UNDER + condition.name] = (scores < cries.min_score).astype("boolean")
             answers = [
-                by_fold[fold].answers(features, rows.get_indexer(own.index))["label"].set_axis(own.index)
-                for fold, own in clips.loc[rows].groupby("fold")
+                by_fold[fold].answers(features, rows.get_indexer(of_fold.index))["label"].set_axis(of_fold.index)
+                for fold, of_fold in clips.loc[rows].groupby("fold")
             ]
             table[STRESS + condition.name] = pd.concat(answers) if answers else None
         return table.set_axis(clips["clip"])[~clips["clip"].duplicated().to_numpy()]

@@ -100,9 +100,10 @@ def pipeline_in(folder: Path) -> Pipeline:
             "Give a folder that `cry export` wrote, or a URI such as models:/cry-classifier@champion."
         )
     try:
-        return read_pipeline(folder / _PIPELINE)
+        pipeline = read_pipeline(folder / _PIPELINE)
     except (FileNotFoundError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is incomplete or damaged ({error}). Copy it again.") from error
+    return replace(pipeline, verdict=card_in(folder).verdict or pipeline.verdict)
 
 
 def card_in(folder: Path) -> Card:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.assessment import Verdict
-from cry_experiments.evaluation.guessing import LikeAnswers, is_unsure
+from cry_experiments.evaluation.guessing import LikeAnswers
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
-from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
 from cry_experiments.text import count, some
 from cry_experiments.web.card import Card
 
@@ -52,7 +52,7 @@ class Wording:
     @property
     def warnings(self) -> list[str]:
         """The reasons not to rely on any of its answers."""
-        found = [_WARNINGS.get(self.card.verdict, "").format(**self._nouns)]
+        found = [_WARNINGS.get(self.pipeline.verdict, "").format(**self._nouns)]
         return list(filter(None, found + [_SYNTHETIC] * self.pipeline.provenance.synthetic))
 
     @property
@@ -83,9 +83,10 @@ class Wording:
             return self._number(label)
         shares = list(answer["probabilities"].items())
         guess = f"The model leans to {label}, but"
-        if self.card.verdict == "chance":
+        if self.pipeline.verdict == "chance":
             return Statement("unsure", "unsure", "Unsure", f"{guess} it is no better than a guess.", None, shares)
-        if self.warnings or not task.reliability or HOW_OFTEN_RIGHT not in answer:
+        vouched_for = not self.warnings and HOW_OFTEN_RIGHT in answer
+        if not task.reliability or not (vouched_for or answer[UNSURE]):
             detail = self.warnings[0] if self.warnings else "It isn't known how often such an answer is right."
             return Statement("doubtful", label, f"The model says {label}", detail, None, shares)
         answered, probability = task.classes.index(label), answer["probabilities"][label]
@@ -93,13 +94,15 @@ class Wording:
             toss_up = task.reliability.is_toss_up(answered, probability)
             reason = "it is too close to call" if toss_up else "too few such answers were ever tested"
             return Statement("unsure", "unsure", "Unsure", f"{guess} {reason}.", None, shares)
-        like, right = LikeAnswers.of(task.reliability, answered, probability), answer[HOW_OFTEN_RIGHT]
+        like, right = LikeAnswers.of(task.reliability, answered, probability), answer.get(HOW_OFTEN_RIGHT)
+        if right is None or self.warnings:
+            return Statement("unsure", "unsure", "Unsure", f"{guess} hardly beats a guess here.", None, shares)
         tested = f", among the {like.subjects:,} who got one" if like.subjects else ""
         record = (
             f"On {self._nouns['subjects']} that it had never heard, such an answer was right {right:.0%} of the "
             f"time{tested}. Always guessing {label} was right {like.class_share:.0%} of the time."
         )
-        if is_unsure(task.reliability, answered, probability):
+        if answer[UNSURE]:
             return Statement(
                 "unsure", "unsure", "Unsure", f"{guess} hardly beats a guess here. {record}", right, shares
             )
@@ -115,7 +118,7 @@ class Wording:
 
     def _number(self, value: float) -> Statement:
         target, error = self.card.target, self.card.mean_absolute_error
-        if self.card.verdict == "chance":
+        if self.pipeline.verdict == "chance":
             detail = f"The model puts {target} at {value:.3g}, but it is no better than guessing the average."
             return Statement("unsure", "unsure", "Unsure", detail)
         if self.warnings or error is None:

@@ -8,17 +8,21 @@ from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Conflicting
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of, task_for
 from cry_experiments.home import feature_store
 from cry_experiments.models import load_model
 from cry_experiments.reports.audit import AuditReport
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.text import spreadsheet_csv
+from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
+from cry_experiments.tracking.verdicts import shortcuts_fingerprint
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.matching import with_any_matched_test
@@ -54,34 +58,38 @@ class Audit(Result):
 
 
 def audit(config: Config) -> Audit:
-    workers = workers_for(config)
-    corpus = load_corpus(config, spec_of(config), feature_store(workers))
-    unusable = [skipped for skipped in corpus.skipped if not isinstance(skipped, Conflicting)]
+    corpus = load_corpus(config, spec_of(config), feature_store(workers_for(config)))
     with new_run(f"audit {corpus.source.name}", "audit", config.experiment).ending() as run:
-        run.log_params(
-            config.model_copy(
-                update={"data": corpus.source.data, "features": corpus.spec.features, "model": None}
-            ).options()
-        )
+        resolved = {"data": corpus.source.data, "features": corpus.spec.features, "model": None}
+        run.log_params(config.model_copy(update=resolved).options())
         run.log_corpus(corpus, "audit")
         log_skipped(run, corpus.skipped)
 
-        findings, quick = (
-            Findings(pd.concat([corpus.clips, corpus.conflicting])),
-            _quick_scores(corpus, config, workers),
-        )
-        doubt = doubt_about(corpus, config)
-        features, notes = str(corpus.spec.features), corpus.all_notes([])
-        report = AuditReport(corpus.source.title, findings, unusable, features, quick, notes, doubt)
-        metric = task_for(corpus.clips["label"]).metric
-        metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in quick.items()}
+        report, metric = audit_report(corpus, config), task_for(corpus.clips["label"]).metric
+        metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in report.quick.items()}
         metrics |= report.check.metrics(metric) if report.check else {}
-        counts = findings.counts() | {"unusable": len(unusable)}
+        counts = report.findings.counts() | {"unusable": len(report.unusable)}
 
         run.log_metrics({**counts, **metrics})
-        run.log_files({"report.html": report.html(), "duplicates.csv": spreadsheet_csv(findings.duplicates)})
+        run.log_files({"report.html": report.html(), "duplicates.csv": spreadsheet_csv(report.findings.duplicates)})
         run.describe(report.sentence, report.concerns() + report.notes)
+        if by_subject := report.quick.get("subject"):  # its shortcuts hold for every run on the corpus
+            run.log_files({"predictions.parquet": by_subject.predictions.to_parquet(index=False)})
+            run.tag(RunTags(shortcuts=shortcuts_fingerprint(Assessment(by_subject.predictions, "subject"))))
+    restate_others(run.id)
     return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
+
+
+def audit_report(corpus: Corpus, config: Config) -> AuditReport:
+    return AuditReport(
+        corpus.source.title,
+        Findings(pd.concat([corpus.clips, corpus.conflicting])),
+        [skipped for skipped in corpus.skipped if not isinstance(skipped, Conflicting)],
+        str(corpus.spec.features),
+        _quick_scores(corpus, config, workers_for(config)),
+        corpus.all_notes([]),
+        doubt_about(corpus, config),
+    )
 
 
 def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str, Scores]:

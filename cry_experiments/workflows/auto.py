@@ -16,22 +16,24 @@ from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.task import scores_of
 from cry_experiments.home import checkpoints, feature_store
 from cry_experiments.progress import say
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
-from cry_experiments.tracking.history import CHOICE_TAG, PastRun, past_run, tagged_runs
-from cry_experiments.tracking.runs import SEARCH_TAG, Run, name_launcher, new_run
+from cry_experiments.tracking.history import PastRun, past_run, tagged_runs
+from cry_experiments.tracking.restating import judge_and_restate
+from cry_experiments.tracking.runs import Run, name_launcher, new_run
 from cry_experiments.tuning.families import families_for
 from cry_experiments.workflows.audit import audit
-from cry_experiments.workflows.candidates import STEP_TAG, Candidates
+from cry_experiments.workflows.candidates import Candidates
 from cry_experiments.workflows.ensemble import ensemble, require_several_folds
 from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.identity import Identity
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
-_KEY_TAG = "cry.auto"
 _TIME_TO_TRAIN, _TIME_TO_REFINE, _TIME_FOR_A_STUDY = 0.75, 0.6, 0.04
 """Shares: of all the time, of what training leaves, and of all the time."""
 _SECONDS_TO_CONCLUDE = 15
@@ -41,7 +43,6 @@ _SECONDS_TO_CONCLUDE = 15
 class Auto(Sweep):
     tried: pd.DataFrame = field(repr=False)
     stress: pd.DataFrame = field(repr=False)
-    notes: list[str] = field(repr=False)
 
     def summary(self) -> Summary:
         yield self.tried
@@ -92,19 +93,20 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     asked["features"] = config.features and first.config.features
     options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
     options = {name: value for name, value in options.items() if name not in ("model", *OF_THE_WINNER)}
-    key = fingerprint([options, noise, first.corpus.fingerprint, first.folds.fingerprint])
-    if earlier := tagged_runs(config.experiment, _KEY_TAG, key):
+    identity = Identity.of(first)
+    tags = RunTags(auto=fingerprint([identity.fits, identity.checks, asked, noise]))
+    if earlier := tagged_runs(config.experiment, tags):
         name_launcher("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
         say(f"Going on with the search in run {parent.id}.")
     else:
-        parent = new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, {_KEY_TAG: key})
+        parent = new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, tags)
     try:
         lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
     with lock, parent.reopen().ending():
-        for child in tagged_runs(config.experiment, SEARCH_TAG, parent.id):
+        for child in tagged_runs(config.experiment, RunTags(search=parent.id)):
             Run(parent.client, child.id).end_if_abandoned()
         parent.log_params(options | {"minutes": minutes})
         parent.log_corpus(first.corpus, "tuning")
@@ -115,7 +117,7 @@ def _search(candidates: Candidates, minutes: float) -> None:
     config = candidates.config
     families = families_for(candidates.first.corpus.kind == "table", config.features)
     with share_of_the_time(_TIME_TO_TRAIN):
-        if not any((run.tags.get("cry.kind"), run.status) == ("audit", "FINISHED") for run in candidates.children):
+        if not any((run.tags.kind, run.status) == ("audit", "FINISHED") for run in candidates.children):
             audited = audit(config).report
             say(" ".join([audited.sentence, *audited.concerns()]))
         for family in families:
@@ -128,7 +130,8 @@ def _search(candidates: Candidates, minutes: float) -> None:
 def _conclude(candidates: Candidates, config: Config) -> Auto:
     parent, families = candidates.parent, list(candidates.by_family().values())
     if not families:
-        raise InputError(f"No model could be trained. {next(iter(candidates.passed_over.values()))} See --minutes.")
+        step, reason = next(iter(candidates.passed_over.items()))
+        raise InputError(f"No model could be trained. The first was {step}. {reason}")
     # A tuned run stands for each of its study's trials, any of which another draw of subjects might have preferred.
     tried = [[(run, own) for run in family for own in run.trials() or [run]] for family in families]
     places, correction = best_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
@@ -141,27 +144,28 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
 
     notes = [f"Passed over {step}. {reason}" for step, reason in candidates.passed_over.items()]
     winner = _winner(parent, members, config.model_copy(update={"stress": can_lose or None}), correction, total, notes)
-    assessment, metric = winner.assessment(correction), winner.metric
-    steps = [run.tags[STEP_TAG] for run in members]
+    assessment, metric = judge_and_restate(winner), winner.tags.metric
+    steps = [run.tags.step for run in members]
     sentence = assessment.sentence(steps[0] if len(steps) == 1 else f"an ensemble of {len(steps)}", winner.corpus_title)
     notes.append(f"The correction allows for {count(total, 'model')}, and for the choice of members among them.")
     if len(candidates.runs) > sum(map(len, families)) and any(run.is_augmented for run in members):
         notes.append("Augmented runs were preferred, even where plain ones score more. They hold in another room.")
     table = pd.DataFrame(
         {
-            "Candidate": run.tags[STEP_TAG],
+            "Candidate": run.tags.step,
             f"cv_{metric}": run.score,
             "Augmented": "yes" if run.is_augmented else "no",
-            "In the winner": "yes" if run.tags[STEP_TAG] in steps else "",
+            "In the winner": "yes" if run.tags.step in steps else "",
             "Run": run.id[:8],
         }
         for run in sorted(candidates.runs, key=lambda run: -run.score)
     )
     metrics = assessment.metrics()
+    notes += candidates.first.notes + assessment.notes()
     parent.log_files({"candidates.csv": spreadsheet_csv(table)})
     corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS))}
     parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
-    parent.set_tags({"cry.verdict": assessment.verdict, "cry.split": assessment.split, "cry.winner": winner.id})
+    parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id))
     links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}
     parent.describe(f"Verdict: {assessment.verdict}. {sentence}", notes, links)
     return Auto(
@@ -174,9 +178,9 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
         {"members": steps},
         None,
         sentence,
+        notes,
         table,
         stress_table(assessment),
-        notes + assessment.notes(),
     )
 
 
@@ -186,7 +190,7 @@ def _winner(
     """Makes its run, unless an earlier command has made the same one."""
     options = {name: getattr(config, name) for name in OF_THE_WINNER}
     choice = fingerprint([[run.id for run in members], candidates, options])
-    if earlier := tagged_runs(config.experiment, CHOICE_TAG, choice):
+    if earlier := tagged_runs(config.experiment, RunTags(choice=choice)):
         return earlier[-1]
     try:
         run_id = _trained(parent, members, config, correction)
@@ -195,7 +199,7 @@ def _winner(
         with without_time_limit():
             plain = config.model_copy(update={"stress": None, "stress_noise": None})
             run_id, choice = _trained(parent, members, plain, correction), "without a stress test"
-    Run(parent.client, run_id).set_tags({CHOICE_TAG: choice})
+    Run(parent.client, run_id).tag(RunTags(choice=choice))
     return past_run(run_id)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -14,15 +15,15 @@ from cry_experiments.deadline import OutOfTime, check_time, seconds_left, share_
 from cry_experiments.evaluation.ensembles import near_the_best
 from cry_experiments.models import load_model
 from cry_experiments.progress import say
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, tagged_runs
-from cry_experiments.tracking.runs import SEARCH_TAG, SWEEP_TAG, Run
+from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.families import Family
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.sweep import sweep
 from cry_experiments.workflows.train import train_in
 from feature_store.errors import InputError
 
-_FAMILY_TAG, STEP_TAG, _WIDTH_TAG = "cry.family", "cry.step", "cry.width"
 _TRIALS, _FAMILIES_TO_TUNE = 12, 2
 _FEATURES_WORTH_SELECTING = 2000
 _COPIES_IN_A_SEARCH = 1
@@ -42,18 +43,18 @@ class Candidates:
 
     @property
     def children(self) -> list[PastRun]:
-        return tagged_runs(self.config.experiment, SEARCH_TAG, self.parent.id)
+        return tagged_runs(self.config.experiment, RunTags(search=self.parent.id))
 
     @property
     def runs(self) -> list[PastRun]:
         """Those that are finished, from this command or from one that it resumes. The oldest comes first."""
-        return [run for run in self.children if STEP_TAG in run.tags and run.status == "FINISHED"]
+        return [run for run in self.children if run.tags.step and run.status == "FINISHED"]
 
     def by_family(self) -> dict[str, list[PastRun]]:
         """Good augmented runs replace the plain ones. They hold in another room, which a clean score doesn't show."""
         families: dict[str, list[PastRun]] = {}
         for run in self.runs:
-            families.setdefault(run.tags[_FAMILY_TAG], []).append(run)
+            families.setdefault(run.tags.family, []).append(run)
         robust = {name for name, runs in families.items() if any(run.is_augmented for run in _good(runs))}
         return {
             name: [run for run in runs if run.is_augmented == (name in robust)] or runs
@@ -62,7 +63,7 @@ class Candidates:
 
     def train(self, family: Family, augmented: bool = False) -> None:
         """Unless `augmented`, it makes only the altered copies that the user has asked for."""
-        done, suffix = {run.tags[STEP_TAG] for run in self.runs}, ", augmented" * augmented
+        done, suffix = {run.tags.step for run in self.runs}, ", augmented" * augmented
         steps = {f"{model} on {family.name}{suffix}": model for model in family.models}
         models = {step: load_model(model, {}) for step, model in steps.items() if step not in done}
         models = {step: model for step, model in models.items() if model.supports(str(self.first.config.task))}
@@ -80,7 +81,7 @@ class Candidates:
                 with self.parent.sibling(experiment.run_name(family.features), "train").ending() as run:
                     train_in(run, experiment)
                     width = len(experiment.corpus.feature_names)
-                    run.set_tags({_FAMILY_TAG: family.name, STEP_TAG: step, _WIDTH_TAG: str(width)})
+                    run.tag(RunTags(family=family.name, step=step, width=width))
             if experiment is None:
                 return
 
@@ -89,25 +90,25 @@ class Candidates:
         if self.first.corpus.kind == "table" or self.config.sets_augmentation:
             return
         waiting = {family.name: family for family in families}
-        while names := [run.tags[_FAMILY_TAG] for run in self._promising() if run.tags[_FAMILY_TAG] in waiting]:
+        while names := [run.tags.family for run in self._promising() if run.tags.family in waiting]:
             family = waiting.pop(names[0])
             steps = {f"{model} on {family.name}": model for model in family.models}
-            good = _good([run for run in self.runs if run.tags[STEP_TAG] in steps])
-            self.train(replace(family, models=tuple(steps[run.tags[STEP_TAG]] for run in good)), augmented=True)
+            good = _good([run for run in self.runs if run.tags.step in steps])
+            self.train(replace(family, models=tuple(steps[run.tags.step] for run in good)), augmented=True)
 
     def tune(self, seconds_of_trials: float) -> None:
-        done = {run.tags[STEP_TAG] for run in self.runs}
+        done = {run.tags.step for run in self.runs}
         for run in self._promising()[:_FAMILIES_TO_TUNE]:
-            if (step := f"tuned {run.tags[STEP_TAG]}") not in done:
+            if (step := f"tuned {run.tags.step}") not in done:
                 with self._step(step):
                     check_time()
                     study, timeout = f"auto-{run.id[:8]}", min(seconds_of_trials, seconds_left() / 3)
                     winner = sweep(_with_selection(run).run_like(self.config), _TRIALS, study, timeout).best_run_id
-                    Run(self.parent.client, winner).set_tags({_FAMILY_TAG: run.tags[_FAMILY_TAG], STEP_TAG: step})
+                    Run(self.parent.client, winner).tag(RunTags(family=run.tags.family, step=step))
 
     def _promising(self) -> list[PastRun]:
         """Gives each family's best untuned run, if it is a good one."""
-        untuned = ([run for run in family if SWEEP_TAG not in run.tags] for family in self.by_family().values())
+        untuned = ([run for run in family if not run.tags.sweep] for family in self.by_family().values())
         return _good([max(own, key=lambda run: run.score) for own in untuned])
 
     def _load(self, config: Config) -> Experiment:
@@ -124,12 +125,13 @@ class Candidates:
             with share_of_the_time(share):
                 yield
         except OutOfTime:
-            self.passed_over[name] = "There was no time for it."
+            self.passed_over[name] = "There was no time for it. See --minutes."
         except InputError as error:
             self.passed_over[name] = str(error)
-        except OSError:  # a full disk says nothing of this step
-            raise
-        except Exception as error:  # a large model may run out of memory, and take its worker with it
+        except (
+            MemoryError,
+            BrokenExecutor,
+        ) as error:  # a large model may run out of memory, and take its worker with it
             self.passed_over[name] = f"It failed with {type(error).__name__}: {str(error).partition(os.linesep)[0]}"
         if name in self.passed_over:
             say(f"Going on without {name}. {self.passed_over[name]}")
@@ -146,7 +148,7 @@ def _good(runs: Sequence[PastRun]) -> list[PastRun]:
 
 def _with_selection(run: PastRun) -> Config:
     """Among thousands of features, how many to keep is tuned too. The first trial keeps them all, as the run did."""
-    config, width = run.config, int(run.tags[_WIDTH_TAG])
+    config, width = run.config, run.tags.width
     if width < _FEATURES_WORTH_SELECTING or config.settings.get("select") != "none":
         return config
     space = {"keep": {"low": width // 10, "high": width, "log": True}}

@@ -1,21 +1,20 @@
 """`cry compare`: a leaderboard of the runs that share a corpus and folds."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 
-from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.task import task_of
-from cry_experiments.reports.comparison import MOST_DRAWN, ComparedRun, comparison_page
+from cry_experiments.reports.comparison import comparison_page
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
-from cry_experiments.tracking.history import PastRun, best_first, trained_run, trained_runs
-from cry_experiments.tracking.results import CLASS_WEIGHTS
+from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.verdicts import best_first, choose
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -37,11 +36,11 @@ class Comparison(Result):
                 f"{run['name']}\n{run['run_id']}",
                 "{:.3f}\n{:.2f} to {:.2f}".format(*(run[self.metric + end] for end in ("", "_low", "_high"))),
                 "{difference:+.3f}\n{difference_low:+.2f} to {difference_high:+.2f}".format(**run) if rank else "best",
-                f"{run['fit_seconds']:.1f} s",
+                f"{run['verdict']}\n{run['fit_seconds']:.1f} s to fit",
             )
             for rank, run in enumerate(self.runs)
         ]
-        yield pd.DataFrame(rows, columns=["Run", self.metric, "From the best", "Fit"])
+        yield pd.DataFrame(rows, columns=["Run", self.metric, "From the best", "Verdict"])
         yield "Intervals are 95%. A difference whose interval includes 0 may be luck."
         yield self.sentence
         yield from self.notes
@@ -59,7 +58,7 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
                 raise InputError(f"Runs {runs[0].id} and {run.id} have different {what}, so they can't be ranked.")
     else:
         runs, notes = comparable_with_latest(trained_runs(experiment))
-    with new_run(f"compare {runs[0].corpus_name}", "compare", experiment).ending() as comparison:
+    with new_run(f"compare {runs[0].tags.corpus_name}", "compare", experiment).ending() as comparison:
         return compare_in(comparison, runs, notes)
 
 
@@ -75,32 +74,36 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
 
 def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
-    best = runs[0]
+    best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
     task = task_of(best.predictions)
     ranked = standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
     rows = [
         {
             "run_id": past.id,
             "name": past.name,
-            "model": past.tags["cry.model"],
-            "verdict": past.tags["cry.verdict"],
+            "model": past.tags.model,
+            "verdict": assessment.verdict,
             **standing.score.metrics(f"cv_{task.metric}"),
             **standing.difference.metrics("difference"),
             "fit_seconds": past.metrics["fit_seconds"],
         }
-        for past, standing in zip(runs, ranked, strict=True)
+        for (past, assessment), standing in zip(judged, ranked, strict=True)
     ]
     chance = best.cv_scores.chance
-    synthetic = " (synthetic)" if best.tags["cry.synthetic"] == "true" else ""
-    title = f"{count(len(runs), 'run')} on {best.corpus_name}{synthetic}, split by {best.tags['cry.split']}"
-    assessment = best.assessment(best.logged_correction)
-    correction = f", or {assessment.corrected.value:.3f} corrected for selection" if assessment.corrected else ""
+    title = f"{count(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
+    _, assessment = judged[0]
+    was_chosen = len(runs) > 1 or best.logged_correction
+    correction = f", or {assessment.corrected} corrected for selection" if was_chosen else ""
     finding = (
         f"{task.metric_title} {ranked[0].score}{correction}, where chance is {chance:.3f}. "
         f"Verdict: {assessment.verdict}" + f" ({assessment.meaning})" * (assessment.verdict != "above_chance")
     )
     sentence = f"The best is {best.name}, with {finding}."
     notes = list(notes)
+    if assessment.matching_sentence:
+        notes.append(assessment.matching_sentence)
+    if (chosen := choose(runs)) is not best:
+        notes.append(f"`cry register` would take '{chosen.name}': those above it have no model, or lost in `cry auto`.")
     notes += [
         f"'{past.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
         for past in runs
@@ -112,10 +115,9 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     if any(past.comparison_key != best.comparison_key for past in runs):
         notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
     plot = leaderboard_plot(ranked, chance, title, task.metric_title)
-    columns = [_column(past, best, drawn=rank < MOST_DRAWN) for rank, past in enumerate(runs)]
     run.log_files(
         {
-            "report.html": comparison_page(title, sentence, notes, columns, plot),
+            "report.html": comparison_page(title, sentence, notes, judged, plot),
             "leaderboard.png": plot,
             "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows)),
         }
@@ -123,17 +125,3 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}
     run.describe(f"{finding}.", [f"{title}.", *notes], links)
     return Comparison(run.id, rows, f"cv_{task.metric}", title, sentence, notes, run.location_of("report.html"))
-
-
-def _column(run: PastRun, best: PastRun, drawn: bool) -> ComparedRun:
-    return ComparedRun(
-        run.name,
-        cast(Verdict, run.tags["cry.verdict"]),
-        {name: value for name, value in run.params.items() if not name.startswith("class_weight/")},
-        json.loads(run.artifact(CLASS_WEIGHTS) or "{}"),
-        run.cv_scores,
-        run.counts_by_groups_of(best),
-        run.metrics.get(f"corrected_{run.metric}"),
-        run.metrics["fit_seconds"],
-        run.curves(["train_loss", "val_loss"] if drawn else []),
-    )

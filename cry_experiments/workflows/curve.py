@@ -11,6 +11,7 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.progress import progress_bar
 from cry_experiments.reports.curve import CurvePoint, CurveReport
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.splitting.subsets import NestedSubsets
@@ -126,5 +127,5 @@ def _log(run: Run, report: CurveReport, notes: list[str]) -> None:
         run.log_metrics(point.score.metrics(f"curve_{report.assessment.task.metric}"), step=point.subjects)
     needed = {} if report.needed is None else {"subjects_needed": report.needed}
     run.log_metrics({"interval_width": report.width, "target_width": report.target_width, **needed})
-    run.set_tags({"cry.split": report.assessment.split})
+    run.tag(RunTags(split=report.assessment.split))
     run.describe(f"{report.sentence} {report.sample_size}")

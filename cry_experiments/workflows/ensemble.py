@@ -10,11 +10,11 @@ import pandas as pd
 from cry_experiments.config import OF_THE_WINNER, Config
 from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.correction import Correction, correction_of
+from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.ensembles import best_members, fold_temperatures, mean_predictions
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import at_threshold, scores_of, task_of
+from cry_experiments.evaluation.task import at_threshold, task_of
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.ensemble import ENSEMBLE, ensemble_of
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -24,7 +24,7 @@ from cry_experiments.splitting.folds import TEST
 from cry_experiments.text import some
 from cry_experiments.tracking.history import PastRun, trained_run
 from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.tracking.results import log_config
+from cry_experiments.tracking.results import judge_new_run, log_config
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.cross_validation import calibrated
 from cry_experiments.training.pool import open_pool
@@ -39,7 +39,7 @@ from feature_store.errors import InputError
 def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | None = None) -> Training:
     """Without a `correction`, the members count as chosen from all runs on their folds."""
     runs = _members(run_ids)
-    first, members = runs[0], [load_pipeline(f"models:/{run.model_id}") for run in runs]
+    first, members = runs[0], [load_pipeline(f"models:/{run.tags.model_id}") for run in runs]
     if len({own.spec.segmentation for own in members}) > 1:
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
     spec = JointSpec.joining([own.spec for own in members])
@@ -47,32 +47,32 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     positive = predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
     config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
     peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
+    cries = next(filter(None, (member.cries for member in members)), None)
     stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := workers_for(config)))
 
-    assessment = replace(first.assessment(), doubt=next(filter(None, (run.assessment().doubt for run in runs)), None))
+    assessment = replace(first.assessment_alone, doubt=next(filter(None, (run.tags.doubt for run in runs)), None))
     predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))
     if stress:
         clips, by_fold = _refitted(runs, spec, asked)
         by_fold |= {
             fold: by_fold[fold].at_threshold(str(positive), thresholds[fold]) for fold in by_fold.keys() & thresholds
         }
-        predictions = stress.added_to(predictions, clips, by_fold | {TEST: predictor})
+        predictions = stress.added_to(predictions, clips, by_fold | {TEST: predictor}, cries)
     predictions = predictions.assign(positive=positive) if positive else predictions
-    correction = correction or _correction(runs, predictions)
-    assessment = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)
+    correction = correction or _correction(runs)
+    alone = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)
 
     named = some((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
-    notes = [f"It answers with the mean of {named}.", *assessment.notes()]
-    cries = next(filter(None, (own.cries for own in members)), None)
     pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries, members[0].novelty)
-    report = Report(
-        ENSEMBLE, first.corpus_title, assessment, notes, config.to_yaml(), libraries=tuple(pipeline.requirements)
-    )
-    with new_run(f"{ENSEMBLE} of {len(runs)} on {first.corpus_name}", "train", config.experiment).ending() as run:
+    with new_run(f"{ENSEMBLE} of {len(runs)} on {first.tags.corpus_name}", "train", config.experiment).ending() as run:
         log_config(run, config)
         run.log_corpus_of(first.id)
+        judged = judge_new_run(run, alone)
+        notes = [f"It answers with the mean of {named}.", *judged.notes()]
+        libraries = tuple(pipeline.requirements)
+        report = Report(ENSEMBLE, first.corpus_title, judged, notes, config.to_yaml(), libraries=libraries)
         extras = {"fit_seconds": sum(own.metrics["fit_seconds"] for own in runs)}
-        return log_model_and_report(run, pipeline.screening_for(positive), report, extras, workers)
+        return log_model_and_report(run, pipeline.screening_for(positive), report, alone, extras, workers)
 
 
 def _members(run_ids: Sequence[str]) -> list[PastRun]:
@@ -80,11 +80,11 @@ def _members(run_ids: Sequence[str]) -> list[PastRun]:
     if len(runs) < 2:
         raise InputError("An ensemble needs two runs or more. `cry compare` lists their ids.")
     for run in runs:
-        if run.tags["cry.model"] == ENSEMBLE:
+        if run.tags.model == ENSEMBLE:
             raise InputError(f"Run {run.id} is an ensemble itself. Give its members: {run.params['members']}.")
-        if reason := run.tags.get("cry.not_stored"):
+        if reason := run.tags.not_stored:
             raise InputError(f"Run {run.id} has no model, because {reason}.")
-        if run.params.get("from_model", "None") != "None":
+        if run.is_trained_further:
             raise InputError(f"Run {run.id} went on from a stored model, which knows other subjects. Leave it out.")
         require_several_folds(run.cv_scores.predictions["fold"].nunique())
         if run.takes_audio != runs[0].takes_audio:
@@ -114,7 +114,7 @@ def _config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
         "data": first.data,
         "seed": first.seed if "seed" in shared else None,
         "features": spec.features,
-        "settings": {"members": [run.id for run in runs], "models": [run.tags["cry.model"] for run in runs]},
+        "settings": {"members": [run.id for run in runs], "models": [run.tags.model for run in runs]},
     }
     return asked.model_copy(update=kept | own)
 
@@ -138,7 +138,7 @@ def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple
     by_fold: dict[int, list[Predictor]] = {}
     for run in reversed(runs):  # the predictions name the clips as the first run does
         experiment = Experiment.of(run.config.run_like(config).model_copy(update=dict.fromkeys(OF_THE_WINNER)))
-        if experiment.folds.fingerprint != run.tags["cry.folds"]:
+        if experiment.folds.fingerprint != run.tags.folds:
             raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
         folds, temperatures = (
             [] if experiment.folds.has_test else experiment.folds.numbers,
@@ -163,10 +163,9 @@ def _require_its_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> Non
         raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
 
 
-def _correction(runs: Sequence[PastRun], predictions: pd.DataFrame) -> Correction:
-    """The greater of two: for preferring it to the other runs, and for taking so many of the best as its members."""
-    rivals = {run.id: run for run in [rival for own in runs for rival in own.on_its_folds()]}.values()
-    singles = [part_of(run.predictions, "cv") for run in rivals if run.tags.get("cry.model") != ENSEMBLE]
-    _, of_members = best_members([[own] for own in singles], len(runs))
-    counts = scores_of(part_of(predictions, "cv")).counts
-    return of_members.at_least(correction_of(counts, [run.cv_scores.counts for run in rivals]))
+def _correction(runs: Sequence[PastRun]) -> Correction:
+    """For taking so many of the best runs as its members. `judge` adds that for preferring it to the other runs."""
+    rivals = {rival.id: rival for run in runs for rival in run.on_its_folds()}.values()
+    singles = [part_of(rival.predictions, "cv") for rival in rivals if rival.tags.model != ENSEMBLE]
+    _, correction = best_members([[single] for single in singles], len(runs))
+    return correction

@@ -13,16 +13,17 @@ from cry_experiments.data.numeric_labels import classes_or_all
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment, Verdict
-from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
 from cry_experiments.evaluation.readable_names import readable_name
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.text import count, some
-from cry_experiments.tracking.results import log_report, log_skipped
+from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.matching import MatchedTest, with_matched
@@ -51,7 +52,8 @@ class Evaluation(Result):
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
-def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound: bool) -> Evaluation:
+def evaluate(model_uri: str, config: Config, any_sound: bool) -> Evaluation:
+    distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(asked_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
@@ -77,28 +79,33 @@ def evaluate(model_uri: str, config: Config, distinct_subjects: bool, any_sound:
     verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
     predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
     if stress:
-        predictions = stress.added_to(predictions, clips.drop(long.index), {TEST: predictor})
+        predictions = stress.added_to(
+            predictions, clips.drop(long.index), {TEST: predictor}, None if any_sound else pipeline.cries
+        )
     if Assessment(predictions, "subject").telling_conditions and len(long) < len(clips):
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
         predictions = with_matched(predictions, test.answered_by(predictor))
     doubt = doubt_about(corpus, config)
-    assessment = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)
+    unanswered = sum(reason == NO_CRY_FOUND for _, reason in corpus.skipped + left_out)
+    predictions[NO_CRY_SHARE] = unanswered / (unanswered + len(clips))
+    alone = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)
     skipped = corpus.skipped + left_out
     described = config.model_copy(
         update={"data": corpus.source.data, **corpus.spec.segmentation.model_dump()}
     ).options()
     asked = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
     asked |= {key: value for key, value in described.items() if key not in ("model", "split", "folds", "seed")}
-    notes = corpus.all_notes(skipped) + assessment.notes() + _shift_notes(pipeline, corpus, clips)
-    report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
 
     with new_run(
-        f"evaluate {name} on {corpus.source.name}", "evaluate", config.experiment, {"cry.model": name}
+        f"evaluate {name} on {corpus.source.name}", "evaluate", config.experiment, RunTags(model=name)
     ).ending() as run:
         run.log_params(asked)
         run.log_corpus(corpus, "evaluation")
         log_skipped(run, skipped)
-        log_report(run, report)
+        assessment = judge_new_run(run, alone)
+        notes = corpus.all_notes(skipped) + assessment.notes() + _shift_notes(pipeline, corpus, clips)
+        report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
+        log_report(run, report, alone)
     return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.location_of("report.html"))
 
 

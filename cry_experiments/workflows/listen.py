@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import yaml
-
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.loading import load_corpus
@@ -13,12 +11,12 @@ from cry_experiments.progress import warn
 from cry_experiments.text import count
 from cry_experiments.tracking.cards import card_of
 from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.tracking.records import record_of, scored_run
+from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.server import Site
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.stored_models import open_pipeline
 from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
@@ -31,23 +29,23 @@ def site_of_run(run_id: str, data: Any) -> Site:
     if run.params.get("features") == TABLE:
         raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
     model, config = None, _config(run, data)
-    if "cry.model_id" in run.tags:
-        model = PageModel(load_pipeline(uri := f"models:/{run.model_id}"), card_of(uri))
+    if run.tags.model_id:
+        model = PageModel(open_pipeline(uri := f"models:/{run.tags.model_id}"), card_of(uri))
     # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
-    spec = model.pipeline.spec if model else replace(spec_of(config), features="mfcc")
+    spec = model.pipeline.spec if model else replace(spec_of(config), features="mfcc", hear="recording")
     spec = replace(spec, segmentation=config.segmentation)
     try:
         corpus = load_corpus(config, spec, feature_store(workers_for(config)))
     except InputError as error:
         raise InputError(f"Can't read the audio of run {run.id}. If it has moved, give --data. {error}") from error
     clips, known = corpus.clips, model.pipeline.provenance.audio if model else []
-    verified = clips if corpus.fingerprint == run.tags["cry.corpus"] else clips[clips["audio"].isin(known)]
+    verified = clips if corpus.fingerprint == run.tags.corpus else clips[clips["audio"].isin(known)]
     if not verified["clip"].isin(run.predictions["clip"]).any():
         raise InputError(
             f"{corpus.source.path} doesn't hold the audio that run {run.id} scored, under the names that it had. "
             "Give --data the corpus as it was."
         )
-    report = record_of(run, None, None).report
+    report = report_of(run)
     errors = RunErrors.of(run.name, report.sentence, report.assessment, verified, spec.cry_finder)
     if lacking := len(errors.description["errors"]) - len(errors.clips):
         warn(f"The corpus has changed since the run, so {count(lacking, 'error')} can't be played.")
@@ -57,6 +55,5 @@ def site_of_run(run_id: str, data: Any) -> Site:
 
 
 def _config(run: PastRun, data: Any) -> Config:
-    logged = yaml.safe_load(text) if (text := run.artifact("config.yaml")) else run.params
-    options = {name: logged[name] for name in _OF_THE_CORPUS if logged.get(name) not in (None, "None", "")}
+    options = {name: value for name, value in run.options.items() if name in _OF_THE_CORPUS}
     return Config.parse(options | ({} if data is None else {"data": data}))

@@ -11,6 +11,7 @@ from cry_experiments.evaluation.assessment import doubts
 from cry_experiments.progress import progress_bar
 from cry_experiments.reports.pages import sectioned_page
 from cry_experiments.reports.pairs import Pairwise, SubsetResult
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import count, folded, some, spreadsheet_csv
 from cry_experiments.tracking.results import log_config, log_skipped
@@ -86,7 +87,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
     }
     run.log_files(files)
     run.log_metrics({f"pair_uar/{' - '.join(pair.classes)}": uar for pair, uar in zip(scores.pairs, uars, strict=True)})
-    run.set_tags({"cry.split": experiment.folds.kind})
+    run.tag(RunTags(split=experiment.folds.kind))
     run.describe(sentence)
     return PairwiseScores(run.id, rows, scores, notes, run.location_of("report.html"))
 

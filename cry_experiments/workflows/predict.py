@@ -9,13 +9,16 @@ import pandas as pd
 from cry_experiments.config import Config
 from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Task
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
 from cry_experiments.progress import warn
 from cry_experiments.reports.crying import crying_summary
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import clock, spreadsheet_csv
+from cry_experiments.web.card import Card
+from cry_experiments.web.wording import Wording
 from cry_experiments.workflows.detectors import asked_detector
 from cry_experiments.workflows.folders import empty_folder, file_stems
 from cry_experiments.workflows.result import Result
@@ -69,11 +72,13 @@ class Predictions(Answers, Result):
                     {"File": f"  {clock(segment['start'])} to {clock(segment['end'])}"} | _answer_cells(segment)
                 )
         yield pd.DataFrame(rows).filter(["File", "Label", "How often right", "Probabilities"]).fillna("")
+        if verdict := next(iter(self.table[VERDICT].dropna()), None):
+            yield f"The model's verdict: {verdict}"
         if UNLIKE_TRAINING in self.table and self.table[UNLIKE_TRAINING].any():
             yield "No score holds for an input that is unlike the training data. `cry evaluate` says what differs."
         if HOW_OFTEN_RIGHT in self.table and self.table[HOW_OFTEN_RIGHT].notna().any():
             adjusted = f", at a prevalence of {self.prevalence:g}" if self.prevalence else ""
-            yield f"How often right: the share of such answers that were right, on clips of unseen subjects{adjusted}."
+            yield f"How often right: the share of such answers that were right, on unseen subjects{adjusted}."
         if self.by_subject is not None:
             yield pd.DataFrame(
                 {"Subject": own["subject"], "Recordings": own["recordings"]} | _answer_cells(own)
@@ -133,19 +138,25 @@ def predict(
     store = feature_store(workers_for(config))
     answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
     notes = [note for each in answers for note in each.notes]
-    notes += [
-        "This model learnt from synthetic cries: its answers say nothing about real ones."
-    ] * pipeline.provenance.synthetic
     audio = answers[-1]
     if cries and audio.cries is None:
         notes.append("--cries changes nothing here, as no recording was cut into episodes. See --segment cries.")
-    for note in notes:
+    warnings = Wording(pipeline, Card()).warnings
+    for note in warnings + notes:
         warn(note)
     failed = [pd.DataFrame(failures, columns=["file", "error"])] if failures else []
     table = pd.concat([each.table for each in answers] + failed, ignore_index=True)
-    pooled = None if subjects is None else _by_subject(table, subjects, pipeline.predictor.task)
+    pooled = None if subjects is None else _by_subject(table, subjects, pipeline)
     result = Predictions(
-        table, audio.timeline, notes, audio.cries, audio.crying, folder, bool(pipeline.cries), pooled, config.prevalence
+        table,
+        audio.timeline,
+        warnings + notes,
+        audio.cries,
+        audio.crying,
+        folder,
+        bool(pipeline.cries),
+        pooled,
+        config.prevalence,
     )
     if folder:
         result.write(folder)
@@ -155,20 +166,29 @@ def predict(
     return result
 
 
-def _by_subject(table: pd.DataFrame, subjects: pd.Series, task: Task) -> pd.DataFrame:
+def _by_subject(table: pd.DataFrame, subjects: pd.Series, pipeline: Pipeline) -> pd.DataFrame:
     """Pools the recordings that got an answer. How often single clips were right says nothing of subjects."""
     owner = table["file"].map(subjects).rename("subject")
     answered = table[table["label"].notna() & (table["label"] != NO_CRY)].infer_objects()
-    pooled = task.pooled(answered, owner[answered.index]).drop(columns=HOW_OFTEN_RIGHT, errors="ignore")
+    pooled = pipeline.predictor.task.pooled(answered, owner[answered.index]).drop(
+        columns=HOW_OFTEN_RIGHT, errors="ignore"
+    )
     recordings = owner[answered.index].value_counts().reindex(owner.dropna().unique(), fill_value=0)
-    return recordings.to_frame("recordings").join(pooled).reset_index(names="subject")
+    return (
+        recordings.to_frame("recordings")
+        .join(pooled)
+        .reset_index(names="subject")
+        .assign(**{VERDICT: pipeline.verdict})
+    )
 
 
 def _answer_cells(entry: dict[str, Any]) -> dict[str, str]:
     label, ranked = entry["label"], sorted((entry["probabilities"] or {}).items(), key=lambda item: -item[1])
     cells = {"Label": f"{label:.4g}" if isinstance(label, float) else label or "none"}
     if entry.get(UNLIKE_TRAINING):
-        cells["Label"] += " (unlike the training data)"
+        cells["Label"] = f"unsure: unlike the training data (leans to {cells['Label']})"
+    elif entry.get(UNSURE):
+        cells["Label"] = f"unsure (leans to {cells['Label']})"
     if entry.get(HOW_OFTEN_RIGHT) is not None:
         cells["How often right"] = f"{entry[HOW_OFTEN_RIGHT]:.0%}"
     if entry.get("error") or ranked:

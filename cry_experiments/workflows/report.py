@@ -15,7 +15,7 @@ from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.tables import as_text, in_columns
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import count, folded, some
-from cry_experiments.tracking.records import record_of, scored_run
+from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -63,10 +63,11 @@ def report(
     run_id: str, config: Config, by: str | Sequence[str] | None, out: str | Path | None, force: bool
 ) -> RunReport:
     name_launcher("report")
-    record = record_of(scored_run(run_id), config.positive, config.prevalence)
-    assessment, errors = record.report.assessment, record.report.errors
+    record = scored_run(run_id)
+    described = report_of(record, config.positive, config.prevalence)
+    assessment, errors = described.assessment, described.errors
     subgroups = subgroup_table(assessment, list({folded(name): name for name in listed(by)}.values()))
-    files = [] if out is None else _write(paper_files(record, subgroups), Path(out).expanduser(), force)
+    files = [] if out is None else _write(paper_files(record, described, subgroups), Path(out).expanduser(), force)
     subjects = errors.subjects if errors else pd.DataFrame()
     return RunReport(
         record.id,
@@ -75,7 +76,7 @@ def report(
         subjects,
         in_columns(subgroups),
         files,
-        record.report,
+        described,
         subgroups,
     )
 

@@ -11,9 +11,11 @@ from cry_experiments.code_version import code_fingerprint
 from cry_experiments.home import checkpoints
 from cry_experiments.models import model_names
 from cry_experiments.progress import say
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.runs import Run
 from cry_experiments.workflows.experiment import Experiment
-from feature_store.runtime.files import arrays_digest, fingerprint
+from cry_experiments.workflows.identity import Identity
+from feature_store.runtime.files import fingerprint
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
             Run(run.client, earlier).end_if_abandoned()
             if any(folder.glob("*/*")):
                 say(f"Going on from what run {earlier} had learnt when it stopped.")
-                run.set_tags({"cry.resumed_from": earlier})
+                run.tag(RunTags(resumed_from=earlier))
         folder.mkdir(exist_ok=True)
         owner.write_text(run.id, encoding="utf-8")
         try:
@@ -48,8 +50,4 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
 
 def _folder_of(experiment: Experiment) -> Path:
     """Named after everything that decides what is learnt."""
-    clips = experiment.folds.development[["audio", "label", "split_group", "fold"]].to_numpy().tolist()
-    start = arrays_digest(experiment.start.predictor.weights.values()) if experiment.start else None
-    config = experiment.config.model_copy(update={"stress": None, "stress_noise": None})
-    asked = [config.to_yaml(), str(experiment.augmentation.noise), experiment.corpus.feature_names, experiment.device]
-    return checkpoints() / fingerprint([asked, clips, start, code_fingerprint()])
+    return checkpoints() / fingerprint([Identity.of(experiment).fits, experiment.device, code_fingerprint()])

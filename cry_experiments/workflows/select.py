@@ -15,6 +15,7 @@ from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.progress import progress_bar
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import spreadsheet_csv
@@ -70,7 +71,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
             "keep": next(iter(pairings.values())).keep,
         }
         run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | asked)
-        run.set_tags({"cry.split": experiment.folds.kind})
+        run.tag(RunTags(split=experiment.folds.kind))
         run.log_corpus(experiment.corpus, "training")
         log_skipped(run, experiment.skipped)
         report = _score(run, experiment, pairings)
@@ -131,7 +132,8 @@ def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool)
 def _log_candidate(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
     """As a sweep's trial is, so that a model which is later trained on this table's advice is corrected for it."""
     name = f"{experiment.model.short_name} {experiment.model.select}"
-    with parent.child(name, "trial", {"cry.folds": experiment.folds.fingerprint}).ending() as run:
+    with parent.child(name, "trial").ending() as run:
+        run.tag(RunTags(folds=experiment.folds.fingerprint))
         log_config(run, experiment.config)
         run.log_files({"predictions.parquet": assessment.predictions.to_parquet(index=False)})
         run.log_metrics(assessment.metrics())

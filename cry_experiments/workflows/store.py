@@ -6,13 +6,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
+from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.metadata import possible_confounds
+from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
+from cry_experiments.evaluation.confounds import without_repeats
 from cry_experiments.home import checkpoints, feature_store
 from cry_experiments.progress import warn
 from cry_experiments.reports.terminal import Summary
@@ -131,7 +134,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     described = clips[["clip", "label", *(name for name in ("subject", "fold") if clips[name].any())]]
     if (clips["partition"] == "test").any():
         described["partition"] = clips["partition"]
-    described = described.join(_about_the_recordings(clips, config.label))
+    described = described.join([_about_the_recordings(corpus, config.label), _confounds_of_the_audio(corpus, config)])
     described[AUDIO_DIGEST] = clips["audio"]
     if clips["recording"].ne(recording_digests(clips["audio"])).any():
         described[RECORDING_DIGEST] = clips["recording"]
@@ -144,11 +147,29 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     return Export(path, len(wide), len(corpus.feature_names))
 
 
-def _about_the_recordings(clips: pd.DataFrame, label: str) -> pd.DataFrame:
+def _about_the_recordings(corpus: Corpus, label: str) -> pd.DataFrame:
     """Gives what a run on the table needs for its confound checks, but no column that it could take for a feature."""
-    columns = possible_confounds(clips, label, ())
-    columns = columns.join(clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
+    columns = possible_confounds(corpus.metadata, label, ())
+    columns = columns.join(corpus.clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
     like_a_feature = columns.apply(
         lambda own: own.str.fullmatch(r"-?\d*[.,]\d+").any() or any(map(str.isdigit, own.name))
     )
     return columns.loc[:, (columns.nunique() > 1) & ~like_a_feature]
+
+
+def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
+    """Gives what each confound that an audit finds in the audio answers. It is text, so that it is never a feature."""
+    from cry_experiments.workflows.audit import audit_report  # the other commands here need no model
+
+    columns = pd.DataFrame(index=corpus.clips.index)
+    if corpus.kind == "table":
+        return columns
+    for shortcut in without_repeats(audit_report(corpus, config).confounds):
+        if shortcut.is_a_column:  # it is exported itself
+            continue
+        answers = shortcut.scores.predictions.set_index("clip")["predicted"]
+        if not corpus.classes:
+            answers = "tenth " + np.ceil(10 * answers.rank(pct=True)).map("{:.0f}".format)
+        columns[FOUND_IN_THE_AUDIO + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
+        warn(f"The label can be told from {shortcut.title}, so runs on this table will be confounded.")
+    return columns

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -17,9 +18,11 @@ def is_uri(source: str) -> bool:
 def open_pipeline(source: str) -> Pipeline:
     if not is_uri(source):
         return pipeline_in(Path(source).expanduser())
+    from cry_experiments.tracking.cards import verdict_of
     from cry_experiments.tracking.models import load_pipeline
 
-    return load_pipeline(source)
+    pipeline = load_pipeline(source)
+    return replace(pipeline, verdict=verdict_of(source) or pipeline.verdict)
 
 
 def open_card(source: str) -> Card:

@@ -10,17 +10,19 @@ from optuna.trial import TrialState
 from cry_experiments.config import Config
 from cry_experiments.home import home
 from cry_experiments.progress import progress_bar, say
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.text import count
 from cry_experiments.tracking.client import experiment_name, local_database
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.results import log_skipped
-from cry_experiments.tracking.runs import SWEEP_TAG, Run, launched_by_mlflow, new_run
+from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
 from cry_experiments.tracking.trials import TrialLog, end_unfinished_runs
 from cry_experiments.training.pool import open_pool
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study, join_study
 from cry_experiments.tuning.trials import TrialRun, TrialRunner
 from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.identity import Identity
 from feature_store.errors import InputError
 
 
@@ -29,22 +31,6 @@ def open_study(name: str, search: Search, config: Config) -> AbstractContextMana
     folder = database.parent if database else home()
     url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
     return join_study(url, folder, name, search, config.seed)
-
-
-def _identity(experiment: Experiment) -> dict[str, str]:
-    corpus, folds = experiment.corpus, experiment.folds
-    return {
-        "model": experiment.model.short_name,
-        "data": f"{count(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
-        "folds": f"{len(folds.numbers)} by {folds.kind} with the fingerprint {folds.fingerprint}",
-        "features": str(corpus.spec.features),
-        "hear": str(corpus.spec.hear),
-        "level": corpus.spec.level,
-        "augment": experiment.augmentation.spelling,
-        "copies": str(experiment.config.copies or 0),
-        "noise": str(experiment.augmentation.noise),
-        "seed": str(experiment.config.seed),
-    }
 
 
 @contextmanager
@@ -64,7 +50,9 @@ def parent_run(study: Study, experiment: Experiment, place: str | None) -> Itera
         if failure:
             handed_back.extend(study.hand_back())
 
-    study.begin(_identity(experiment))
+    began, fits = study.identity, Identity.of(experiment).fits
+    # A study of an earlier release can't differ in what it didn't record.
+    study.begin({name: text for name, text in fits.items() if name in began or not began})
     handed_back: list[str] = []
     with ExitStack() as runs:
         with study.turn():
@@ -72,10 +60,10 @@ def parent_run(study: Study, experiment: Experiment, place: str | None) -> Itera
                 parent = _reopen(study, earlier_id, place)
                 end_unfinished_runs(parent, study.runs_in_progress)
                 if launched_by_mlflow():
-                    launcher = new_run(f"resume {study.name}", "resume", place, {SWEEP_TAG: parent.id})
+                    launcher = new_run(f"resume {study.name}", "resume", place, RunTags(sweep=parent.id))
                     runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
             else:
-                parent = new_run(f"sweep {study.name}", "sweep", place, {"cry.model": experiment.model.short_name})
+                parent = new_run(f"sweep {study.name}", "sweep", place, RunTags(model=experiment.model.short_name))
                 study.set_attribute("run_id", parent.id)
             runs.enter_context(parent.ending(left_to_others))
             runs.push(hand_back)

@@ -5,20 +5,23 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from cry_experiments.config import OF_THE_WINNER, Config
+from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
 from cry_experiments.tracking.history import past_run
-from cry_experiments.tracking.runs import SWEEP_TAG, Run
+from cry_experiments.tracking.restating import judge_and_restate
+from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study
 from cry_experiments.workflows.experiment import Experiment, from_scratch, model_of
+from cry_experiments.workflows.identity import Identity
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.studies import open_study, parent_run, run_trials
 from cry_experiments.workflows.train import train_in
@@ -39,8 +42,10 @@ class Sweep(Result):
     """Those that were searched, with `auto` as the number that it stood for."""
     best_trial: int | None
     sentence: str = field(repr=False)
+    notes: list[str] = field(repr=False)
 
     def summary(self) -> Summary:
+        yield from self.notes
         yield Headline(f"\n{self.sentence}\n")
         yield _winning_line(self.best_trial, self.trials, self.best_settings)
         yield f"Verdict: {self.verdict}"
@@ -75,11 +80,11 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     best = study.best
     if best is None:
         raise InputError(f"Every trial of '{study.name}' failed. The last: {study.finished[-1].user_attrs['error']}")
-    correction, _ = past_run(best.user_attrs["run_id"]).correction()
     experiment = experiment.with_model(experiment.model.changed(best.params))
-    winner = past_run(_refit(study, parent, experiment, best, correction))
-    assessment = experiment.assess([winner.predictions], correction)
-    corrected, metric = correction.interval(assessment.parts["cv"].counts), assessment.task.metric
+    winner = past_run(_refit(study, parent, experiment, best))
+    assessment = judge_and_restate(winner)
+    correction, metric = assessment.correction or Correction(), assessment.task.metric
+    corrected = correction.interval(assessment.judged["cv"].counts)
     sentence = assessment.sentence(f"the best {experiment.model.short_name}", experiment.corpus.source.title)
 
     history = study.history()
@@ -93,16 +98,17 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     parent.log_files(files)
     metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS: correction.comparisons}
     parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
-    parent.set_tags({"cry.verdict": assessment.verdict, "cry.split": experiment.folds.kind, "cry.winner": winner.id})
-    parent.set_tags({"cry.best_trial": str(best.number)})
+    parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id, best_trial=best.number))
     settings, verdict = study.settings_of(best), assessment.verdict
     parent.describe(
         f"Verdict: {verdict}. {sentence}",
         [_winning_line(best.number, len(history), settings)],
         {f"The winner: trial {best.number}, refitted": winner.page, "All trials": parent.page("trials.csv")},
     )
-    metrics = assessment.metrics()
-    return Sweep(parent.id, winner.id, study.name, len(history), verdict, metrics, settings, best.number, sentence)
+    metrics, notes = assessment.metrics(), experiment.notes + assessment.notes()
+    return Sweep(
+        parent.id, winner.id, study.name, len(history), verdict, metrics, settings, best.number, sentence, notes
+    )
 
 
 def _winning_line(number: int | None, trials: int, settings: dict[str, Any]) -> str:
@@ -112,17 +118,14 @@ def _winning_line(number: int | None, trials: int, settings: dict[str, Any]) -> 
     return f"Trial {number} is the best of {count(trials, 'trial')}: {' '.join(texts)}"
 
 
-def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial, correction: Correction) -> str:
-    """The winner's run id. A study with no new trials or options keeps its winner."""
-    earlier = study.get_attribute("winner")
-    options = {
-        name: value for name, value in experiment.config.options().items() if name in (*OF_THE_WINNER, "confounds")
-    }
-    unchanged = earlier and (earlier["trials"], earlier.get("options", {})) == (len(study.finished), options)
-    if unchanged and past_run(earlier["run_id"]).status == "FINISHED":
+def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial) -> str:
+    """Gives the winner's run id. A study keeps its winner while it has no new trials and the experiment is the same."""
+    earlier = study.get_attribute("winner") or {}
+    now = {"trials": len(study.finished), "identity": Identity.of(experiment).fingerprint}
+    if now.items() <= earlier.items() and past_run(earlier["run_id"]).status == "FINISHED":
         return earlier["run_id"]
-    tags = {SWEEP_TAG: parent.id, "cry.best_trial": str(best.number)}
+    tags = RunTags(sweep=parent.id, best_trial=best.number)
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
-        train_in(run, experiment, correction)
-    study.set_attribute("winner", {"run_id": run.id, "trials": len(study.finished), "options": options})
+        train_in(run, experiment, Correction())
+    study.set_attribute("winner", now | {"run_id": run.id})
     return run.id

@@ -7,7 +7,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
-from cry_experiments.evaluation.assessment import Verdict
+from cry_experiments.evaluation.assessment import Assessment, Verdict
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.cues import effect_sizes
 from cry_experiments.evaluation.predictions import part_of, prediction_rows
@@ -22,11 +22,13 @@ from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.progress import progress_bar
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.selection import FRONT, GENERATIONS
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
+    judge_new_run,
     log_class_weights,
     log_config,
     log_progress,
@@ -34,6 +36,7 @@ from cry_experiments.tracking.results import (
     log_resolved,
     log_selection,
     log_skipped,
+    logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.cross_validation import CrossValidation, cross_validate
@@ -83,11 +86,12 @@ def train(config: Config) -> Training:
 
 
 def train_in(run: Run, experiment: Experiment, correction: Correction | None = None) -> Training:
+    """With a `correction`, the run was chosen. It then logs its score corrected for its rivals, or by that if more."""
     with run.batched():
         log_config(run, experiment.config)
         run.log_params({"device": experiment.device})
         run.log_corpus(experiment.corpus, "training")
-        run.set_tags({"cry.folds": experiment.folds.fingerprint, "cry.clips": experiment.folds.fingerprint_of_names})
+        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.fingerprint_of_names))
     log_skipped(run, experiment.skipped)
     with checkpoint_folder(run, experiment) as checkpoints:
         return _log_results(run, experiment, _cross_validate(run, experiment, checkpoints), correction)
@@ -110,12 +114,15 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
         trained = cross_validate(job, pool, observe, keep=bool(stress))
     predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
-        predictions = stress.added_to(predictions, experiment.folds.of_the_headline, trained.by_fold)
+        predictions = stress.added_to(
+            predictions, experiment.folds.of_the_headline, trained.by_fold, _cries(experiment)
+        )
     return replace(trained, predictions=predictions)
 
 
 def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, correction: Correction | None) -> Training:
-    corpus, report = experiment.corpus, _report(experiment, trained, correction)
+    corpus, alone = experiment.corpus, experiment.assess([trained.predictions], correction)
+    report = _report(experiment, trained, judge_new_run(run, alone))
     extras = {"fit_seconds": trained.final.seconds} | _start_loss(experiment, trained)
     if experiment.config.permutations and "cv" in report.assessment.parts:
         extras["cv_permutation_p_value"] = _permutation_test(run, experiment, report, experiment.config.permutations)
@@ -124,35 +131,43 @@ def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, cor
         log_class_weights(run, trained.final.class_weights)
     if experiment.model.select != "none":
         log_selection(run, trained.final, corpus.feature_names)
-    return log_model_and_report(run, _pipeline(experiment, trained), report, extras, experiment.workers)
+    return log_model_and_report(run, _pipeline(experiment, trained), report, alone, extras, experiment.workers)
 
 
 def log_model_and_report(
-    run: Run, pipeline: Pipeline, report: Report, extras: dict[str, float], workers: Workers = Workers()
+    run: Run,
+    pipeline: Pipeline,
+    report: Report,
+    alone: Assessment,
+    extras: dict[str, float],
+    workers: Workers = Workers(),
 ) -> Training:
-    """`extras` are the metrics that the report doesn't have. One of the `workers` may draw the report."""
+    """Takes the run's report, and its assessment before it was judged among the others.
+
+    `extras` are the metrics that those don't have. One of the `workers` may draw the report.
+    """
+    verdict = report.assessment.verdict
     if (threshold := (recorded := pipeline.predictor.task.recorded).get("threshold")) is not None:
         extras = extras | {"threshold": threshold}
         report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
     with workers.meanwhile(report.html) as html:
         run.log_metrics(extras)
-        run.set_tags({"cry.checks_for_cry": str(bool(pipeline.cries)).lower()})
+        run.tag(RunTags(checks_for_cry=bool(pipeline.cries)))
         try:
-            model_uri = log_pipeline(run, pipeline)
+            model_uri = log_pipeline(run, replace(pipeline, verdict=verdict))
         except NotStorableError as error:
             report.notes.append(f"The run has no model, because {error}.")
             model_uri, html = None, report.html
-            run.set_tags({"cry.not_stored": str(error)[:2000]})
-        log_report(run, report, html)
-    verdict, metrics = report.assessment.verdict, report.assessment.metrics() | extras
+            run.tag(RunTags(not_stored=str(error)[:2000]))
+        log_report(run, report, alone, html)
+    metrics = logged_metrics(report.assessment, alone) | extras
     return Training(
         run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio
     )
 
 
-def _report(experiment: Experiment, trained: CrossValidation, correction: Correction | None) -> Report:
+def _report(experiment: Experiment, trained: CrossValidation, assessment: Assessment) -> Report:
     model, corpus, final = experiment.model, experiment.corpus, trained.final
-    assessment = experiment.assess([trained.predictions], correction)
     notes = experiment.notes + assessment.notes()
     if final.converged is False:
         notes.append("The final fit stopped at max_iter before it converged.")
@@ -206,6 +221,11 @@ def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, f
     }
 
 
+def _cries(experiment: Experiment) -> TrainingCries | None:
+    with threadpool_limits(1):  # in this process as in a worker
+        return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, feature_store(experiment.workers))
+
+
 def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     start = experiment.start
     provenance = start.provenance if start else TrainingProvenance()
@@ -213,8 +233,7 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
     provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
-    spec, store = experiment.corpus.spec, feature_store(experiment.workers)
-    with threadpool_limits(1):  # in this process as in a worker
-        cries = TrainingCries.of(experiment.folds.development, spec, store)
+    spec, cries = experiment.corpus.spec, _cries(experiment)
+    with threadpool_limits(1):
         novelty = NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
     return Pipeline(spec, trained.predictor, provenance, cries, novelty).screening_for(experiment.config.positive)

@@ -15,6 +15,8 @@ import cry_experiments as cry
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
 from cry_experiments.pipeline.storage import read_pipeline
+from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.served import ServedModel
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
@@ -98,6 +100,36 @@ def test_its_tabnet_study_keeps_the_defaults_and_the_search_space_that_it_began_
         study.keep_its_defaults(Config())
         study.begin({"level": "keep", "augment": "none", "copies": "0", "noise": "none"})
         assert (study.search.start, study.search.space) == (began.start, began.space)
+
+
+def test_its_run_is_compared_reported_and_registered(client, experiment):
+    logged = json.loads((RELEASED / "0.3.0" / "run" / "run.json").read_text())
+    tags = logged["tags"] | {"cry.corpus": experiment}
+    run_id = client.create_run(client.create_experiment(experiment), tags=tags).info.run_id
+    model = client.create_logged_model(client.get_run(run_id).info.experiment_id, source_run_id=run_id)
+    run = Run(client, run_id)
+    run.set_tags({"cry.model_id": model.model_id})
+    run.log_params(logged["params"])
+    run.log_metrics(logged["metrics"])
+    run.log_folder(RELEASED / "0.3.0" / "run")
+    run.end("FINISHED")
+    assert cry.compare(experiment=experiment).runs[0]["cv_uar"] == pytest.approx(logged["metrics"]["cv_uar"])
+    assert cry.report(run_id).verdict == cry.register(run_id, name=experiment).verdict == tags["cry.verdict"]
+
+
+def test_its_config_file_hears_the_whole_recording():
+    assert resolve_config(config=RELEASED / "0.3.0" / "run" / "config.yaml").hear == "recording"
+
+
+def test_its_study_goes_on_with_the_clips_that_it_heard(cries, tmp_path, monkeypatch, experiment):
+    with closing(sqlite3.connect(tmp_path / "optuna.db")) as database:
+        database.executescript((RELEASED / "0.3.0" / "studies.sql").read_text())
+        # Its runs were in another tracking store.
+        database.executescript("DELETE FROM study_user_attributes WHERE key IN ('run_id', 'winner')")
+    monkeypatch.setenv("CRY_OPTUNA_STORAGE", f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}")
+    options = {"data": cries, "features": "egemaps", "jobs": 1, "experiment": experiment}
+    resumed = cry.sweep("linear_svc", study="released", trials=3, **options)
+    assert (resumed.trials, past_run(resumed.best_run_id).config.hear) == (3, "recording")
 
 
 def test_a_model_of_a_newer_format_is_refused(release):

@@ -1,18 +1,33 @@
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.task import scores_of
 from cry_experiments.reports import comparison
-from cry_experiments.reports.comparison import ComparedRun, comparison_page
+from cry_experiments.reports.comparison import comparison_page
+from cry_experiments.reports.run_record import RunRecord, RunTags
+
+
+class Regression(RunRecord):
+    """A run that logged only its predictions."""
+
+    tuning = None
+
+    def artifact(self, name):
+        return None
+
+    def curves(self, names):
+        return pd.DataFrame()
+
+    @property
+    def predictions(self):
+        labels, subjects = np.linspace(0, 10, 60), [f"s{row % 12}" for row in range(60)]
+        predicted = labels + np.random.default_rng(0).normal(scale=float(self.params["noise"]), size=60)
+        columns = {"subject": subjects, "group": subjects, "part": "cv", "fold": 1, "baseline": 5.0}
+        return pd.DataFrame({"label": labels, "predicted": predicted, **columns})
 
 
 def regression_run(name, noise):
-    labels, subjects = np.linspace(0, 10, 60), [f"s{row % 12}" for row in range(60)]
-    predicted = labels + np.random.default_rng(0).normal(scale=noise, size=60)
-    columns = {"subject": subjects, "group": subjects, "part": "cv", "fold": 1, "baseline": 5.0}
-    scores = scores_of(pd.DataFrame({"label": labels, "predicted": predicted, **columns}))
-    settings = {"noise": str(noise), "seed": "0"}
-    return ComparedRun(name, "above_chance", settings, {}, scores, scores.counts, None, 1, pd.DataFrame())
+    run = Regression("", name, 0, "FINISHED", RunTags(), {"noise": str(noise), "seed": "0"}, {"fit_seconds": 1})
+    return run, run.assessment_alone
 
 
 def test_runs_of_one_name_without_classes_or_losses_each_keep_their_column(monkeypatch):

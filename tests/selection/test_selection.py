@@ -199,7 +199,7 @@ def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidat
         == run.metrics["cv_uar"]
         == pytest.approx(scores.loc[("knn", "none"), "cv_uar"] + cell["difference"])
     )
-    assert past_run(run.run_id).correction()[1] == 7
+    assert len(past_run(run.run_id).on_its_folds()) == 7
     assert client.get_metric_history(run.run_id, "fold1/selection_p_tournament_weak")
     front, features = (
         pd.read_csv(artifact(client, run.run_id, name)) for name in ("front.csv", "selected_features.csv")

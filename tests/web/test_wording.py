@@ -20,12 +20,15 @@ TASK = Classification(("hunger", "pain"), reliability=COUNTS)
 def wording(task, verdict="above_chance", synthetic=False, **card):
     pipeline = read_pipeline(ROOT / "tests" / "released" / "0.2.0" / "linear_svc")
     predictor, provenance = replace(pipeline.predictor, task=task), replace(pipeline.provenance, synthetic=synthetic)
-    return Wording(replace(pipeline, predictor=predictor, provenance=provenance), Card(verdict=verdict, **card))
+    return Wording(replace(pipeline, predictor=predictor, provenance=provenance, verdict=verdict), Card(**card))
 
 
 def statement(p_pain, task=TASK, **options):
-    answer = task.answers(np.log([[1 - p_pain, p_pain]])).to_dict("records")[0]
-    return wording(task, **options).of(described(answer))
+    words = wording(task, **options)
+    answer = described(words.pipeline.qualified(task.answers(np.log([[1 - p_pain, p_pain]]))).to_dict("records")[0])
+    said = words.of(answer)
+    assert answer["unsure"] == (said.kind == "unsure"), "`predict` and the page agree"
+    return said
 
 
 @pytest.mark.parametrize(

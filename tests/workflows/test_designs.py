@@ -12,7 +12,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 import cry_experiments as cry
 from cry_experiments.config import Config
-from cry_experiments.data.metadata import possible_confounds, shareable_metadata
+from cry_experiments.data.metadata import metadata_of, possible_confounds
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
@@ -211,14 +211,14 @@ def test_a_word_among_numbers_is_named():
 @pytest.mark.parametrize("name", ["RecordingSite", "DeviceModel", "birth_hospital", "sites", "Ward Name"])
 def test_a_site_is_a_confound_and_reaches_the_run_however_its_header_is_spelt(name):
     corpus = load_corpus(table_of(weeks).assign(**{name: "north"}))
-    assert list(possible_confounds(corpus.clips, "label", ())) == [name.lower()]
-    assert list(shareable_metadata(corpus.clips)) == [f"metadata/{name.lower()}"]
+    assert list(possible_confounds(corpus.metadata, "label", ())) == [name.lower()]
+    assert list(metadata_of(corpus.clips)) == [name.lower()]
 
 
 def test_what_may_name_a_person_stays_out_of_the_run():
     private = ["PatientName", "DateOfBirth", "hospital_mrn", "mother_phone", "nurse_name", "source_path", "DOB"]
     corpus = load_corpus(table_of(weeks).assign(**dict.fromkeys([*private, "pathology", "sex", "phone"], "x")))
-    assert list(shareable_metadata(corpus.clips)) == ["metadata/pathology", "metadata/phone", "metadata/sex"]
+    assert list(metadata_of(corpus.clips)) == ["pathology", "phone", "sex"]
 
 
 def test_two_spellings_of_an_id_count_as_one_subject():
@@ -252,7 +252,7 @@ def test_a_finished_sweep_takes_a_threshold_and_register_then_asks(experiment):
 @pytest.mark.slow
 def test_an_exported_table_is_confounded_by_its_corpus_site(cries, tmp_path):
     def with_site(own):
-        return own.assign(site=own["label"].map({"pain": 1, "hunger": 2, "tiredness": 3}))
+        return own.assign(site=own["label"].map({"pain": 1, "hunger": 2, "tiredness": 3}), subject="x" + own["subject"])
 
     cry.store_export(tmp_path / "t.csv", data=manifest_of(cries, tmp_path / "m.csv", with_site), **QUICK)
     run = cry.train("linear_svc", data=tmp_path / "t.csv", jobs=1)

@@ -17,6 +17,11 @@ QUICK = {"features": "mfcc", "jobs": 1, "folds": 3}
 INFANT = "^([^_]+)_"
 
 
+def apart(table, prefix):
+    """With other ids it is another corpus, so what is found in it doesn't hold for other tests' runs."""
+    return table.assign(subject=prefix + table["subject"])
+
+
 def hum(samples):
     return samples + 0.01 * np.sin(2 * np.pi * 100 * np.arange(len(samples)) / 16000)
 
@@ -47,8 +52,10 @@ def dates(table):
         ({"code": lambda table: pd.factorize(table["label"])[0], "site": np.arange(102) % 2}, {}, "above_chance"),
     ],
 )
-def test_a_column_that_describes_the_recording_must_not_tell_the_label(cries, tmp_path, columns, options, verdict):
-    manifest = manifest_of(cries, tmp_path / "m.csv", lambda table: table.assign(**columns))
+def test_a_column_that_describes_the_recording_must_not_tell_the_label(
+    cries, tmp_path, experiment, columns, options, verdict
+):
+    manifest = manifest_of(cries, tmp_path / "m.csv", lambda table: apart(table, experiment).assign(**columns))
     run = cry.train("linear_svc", data=manifest, **QUICK, **options)
     assert (run.verdict, f"column {next(iter(columns)).lower()}" in run.report.sentence) == (
         verdict,
@@ -57,7 +64,7 @@ def test_a_column_that_describes_the_recording_must_not_tell_the_label(cries, tm
 
 
 def test_a_shortcut_that_the_model_clearly_beats_is_a_line_in_the_report_and_the_card(cries, client, tmp_path):
-    manifest = manifest_of(cries, tmp_path / "m.csv", lambda own: own.assign(room=own["label"] == "pain"))
+    manifest = manifest_of(cries, tmp_path / "m.csv", lambda own: apart(own, "x").assign(room=own["label"] == "pain"))
     run = cry.train("linear_svc", data=manifest, jobs=1)
     card = client.get_model_version("beaten", cry.register(run.run_id, name="beaten").version).description
     assert run.verdict == "above_chance"
@@ -82,11 +89,6 @@ def test_ids_that_are_no_infants_are_unverified(cries, experiment, pattern, caus
     run = cry.train("linear_svc", data=cries, subject_pattern=pattern, **QUICK)
     assert (run.verdict, cause in run.report.sentence) == ("unverified", True)
     assert cause in cry.register(run.run_id, name=experiment).objection
-
-
-def test_a_manifest_may_say_that_each_clip_is_another_infant(cries, tmp_path):
-    manifest = manifest_of(cries, tmp_path / "m.csv", lambda table: table.assign(subject=table.index))
-    assert cry.train("linear_svc", data=manifest, **QUICK).verdict == "above_chance"
 
 
 def test_a_split_by_clip_with_some_subjects_is_unverified(cries, tmp_path):

@@ -1,0 +1,80 @@
+"""Writes a run's verdict wherever it is stored, so that the UI and a served model say what `judge` says."""
+
+import re
+import tempfile
+from html import escape
+from pathlib import Path
+
+from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.pipeline.storage import save_verdict
+from cry_experiments.progress import warn
+from cry_experiments.reports.run_record import RunTags
+from cry_experiments.text import plain_markdown
+from cry_experiments.tracking.history import PastRun, past_run, search
+from cry_experiments.tracking.models import PIPELINE_FOLDER
+from cry_experiments.tracking.registry import update_cards
+from cry_experiments.tracking.runs import DESCRIPTION, Run
+from cry_experiments.tracking.tags import as_query
+from cry_experiments.tracking.verdicts import NO_SHORTCUTS, judge, judge_briefly, may_be_luck
+from feature_store.errors import InputError
+
+_VERDICT_LINE = re.compile(r"^Verdict: .*", re.MULTILINE)
+_REPORTS_HEADLINE = re.compile(r'<p class="result \w+">.*?</p>', re.DOTALL)
+
+
+def restate(run: PastRun, assessment: Assessment) -> None:
+    """If the verdict has changed, puts it in the run, the search that it won, its model and its registered versions."""
+    if assessment.verdict == run.tags.verdict:
+        return
+    sentence = assessment.sentence(run.tags.model, run.corpus_title)
+    if run.tags.model_id:
+        with tempfile.TemporaryDirectory() as scratch:
+            save_verdict(assessment.verdict, Path(scratch, PIPELINE_FOLDER))
+            run.client.log_model_artifacts(run.tags.model_id, scratch)
+        update_cards(run, judge(run))
+    if report := run.artifact("report.html"):
+        style = "good" if assessment.verdict == "above_chance" else "warning"
+        headline = f'<p class="result {style}">{escape(sentence)}</p>'
+        Run(run.client, run.id).log_files(
+            {"report.html": _REPORTS_HEADLINE.sub(lambda _: headline, report.decode(), 1)}
+        )
+    # The run's own tag goes last, so that the next command finishes what an interrupted one began.
+    for described in (*run.beside_it(RunTags(winner=run.id)), run):
+        line = plain_markdown(f"Verdict: {assessment.verdict}. {sentence}")
+        written = Run(run.client, described.id)
+        written.set_tags({DESCRIPTION: _with_verdict_line(described.description, line)})
+        written.tag(RunTags(verdict=assessment.verdict))
+
+
+def judge_and_restate(run: PastRun) -> Assessment:
+    restate(run, assessment := judge(run))
+    return assessment
+
+
+def restate_others(run_id: str) -> None:
+    """Judges again the runs whose verdict a new run may have taken away, as a rival or by a shortcut that it found."""
+    new = past_run(run_id)
+    of_the_corpus = [
+        run for run in search(new.client, None, as_query(RunTags(corpus=new.tags.corpus))) if run.id != new.id
+    ]
+    is_news = new.tags.shortcuts not in (None, NO_SHORTCUTS, *(run.tags.shortcuts for run in of_the_corpus))
+    for run in of_the_corpus:
+        if run.tags.kind not in ("train", "evaluate") or run.tags.verdict != "above_chance" or not run.is_scored:
+            continue
+        is_a_rival = (run.experiment_id, run.tags.folds) == (new.experiment_id, new.tags.folds)
+        if not (is_news or (is_a_rival and may_be_luck(run))):
+            continue
+        try:
+            assessment = judge_briefly(run)
+        except InputError as error:  # the new run is whole without it
+            warn(str(error))
+            continue
+        if assessment.verdict != run.tags.verdict:
+            restate(run, assessment)
+            warn(f"In the light of this run, '{run.name}' is now {assessment.meaning}.")
+
+
+def _with_verdict_line(description: str, line: str) -> str:
+    """Leaves all else as it is, as the user may have written it."""
+    replaced, found = _VERDICT_LINE.subn(lambda _: line, description, 1)
+    return replaced if found else f"{line}\n\n{description}".strip()
