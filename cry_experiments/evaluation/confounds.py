@@ -85,6 +85,10 @@ class Shortcut:
         return difference_interval(self.model.counts, self.scores.counts)
 
     @property
+    def does_about_as_well(self) -> bool:
+        return gain(self.scores) >= _ABOUT_AS_WELL * gain(self.model)
+
+    @property
     def rivals_the_model(self) -> bool:
         """Whether it does about as well as the model, or does well and isn't clearly beaten."""
         if self.is_of_unknown_meaning:
@@ -93,7 +97,7 @@ class Shortcut:
             return self.above_chance
         if self.is_a_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
             return False
-        if gain(self.scores) >= _ABOUT_AS_WELL * gain(self.model):
+        if self.does_about_as_well:
             return True
         return self.above_chance and gain(self.scores) >= _HALF_AS_WELL * gain(self.model) and self.margin.low <= 0
 
@@ -139,10 +143,10 @@ class ConfoundCheck:
 
     @cached_property
     def unhidden(self) -> list[Shortcut]:
-        """The shortcuts that matching can't be trusted to have hidden, or that still rival the model after it."""
+        """The shortcuts that matching can't be trusted to have hidden, or that still do about as well after it."""
         too_strong = [shortcut for shortcut in self.telling_conditions if shortcut.is_too_strong_to_hide]
         left = ConfoundCheck(self.matched).shortcuts if self.matched else []
-        return too_strong or [shortcut for shortcut in left if shortcut.rivals_the_model]
+        return too_strong or [shortcut for shortcut in left if shortcut.does_about_as_well]
 
     @property
     def keeps_its_gain(self) -> bool:

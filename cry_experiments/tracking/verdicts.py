@@ -116,7 +116,7 @@ def _findings_of_others(run: PastRun) -> list[PastRun]:
     corpus = as_query(RunTags(corpus=run.tags.corpus))
     telling = search(run.client, None, f"{corpus} and tags.`{tag_name('shortcuts')}` != '{NO_SHORTCUTS}'")
     confounded = search(run.client, None, f"{corpus} and {as_query(RunTags(verdict='confounded'))}")
-    others = [other for other in (*telling, *confounded) if other.is_scored]
+    others = [other for other in (*telling, *confounded) if other.is_scored and not other.tags.winner]
     if group := run.params.get("group"):  # holding out whole sites is the remedy for what the others found
         others = [other for other in others if other.params.get("group") == group]
     by_finding = {other.tags.shortcuts or other.id: other for other in others}

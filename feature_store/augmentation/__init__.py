@@ -37,6 +37,8 @@ CONDITIONS = {
     OWN_NOISE: "your own noise, 20 dB below the clip",
 }
 MATCHED_ROOM_SECONDS = (0.6, 1.0)
+_MATCHED_DIRECT_DB = -10
+"""As if far from the microphone. More of the direct sound would bring more of the first room with it."""
 MATCHED_BAND_HERTZ = (300, 3400)
 MATCHED_NOISE_DB = 22
 """Below the loud frames."""
@@ -133,7 +135,7 @@ class MatchedConditions(Alteration):
     """Makes all clips sound as if recorded alike: with one microphone, in like rooms, and over a narrow, noisy line."""
 
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
-        in_a_room = reverberant(equalised(samples, rate), rate, rng.uniform(*MATCHED_ROOM_SECONDS), 0, rng)
+        in_a_room = reverberant(equalised(samples, rate), rate, rng.uniform(*MATCHED_ROOM_SECONDS), _MATCHED_DIRECT_DB, rng)
         heard = filtered(in_a_room, rate, _telephone_band)
         hiss = filtered(rng.standard_normal(len(samples)), rate, _telephone_band)
         return heard + hiss * loud_level(heard, rate) / hiss.std() * 10 ** (-MATCHED_NOISE_DB / 20)

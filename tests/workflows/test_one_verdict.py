@@ -1,6 +1,7 @@
 """A run has one verdict wherever it appears, and what is learnt of a corpus holds for all runs on it."""
 
 import errno
+import hashlib
 import json
 import uuid
 
@@ -32,6 +33,11 @@ def infants(signal=0.8, seed=0, features=6):
     values = rng.normal(size=(200, features)) + signal * (subjects % 2)[:, None]
     table = pd.DataFrame(values).add_prefix("measure")
     return table.assign(label=np.array(["ill", "well"])[subjects % 2], subject=[f"s{number}" for number in subjects])
+
+
+def digests(table):
+    """As an exported table has them, so that it stays one corpus whichever columns are used."""
+    return [hashlib.sha256(f"{row}{subject}".encode()).hexdigest() for row, subject in table["subject"].items()]
 
 
 @pytest.fixture
@@ -108,7 +114,7 @@ def test_holding_out_whole_sites_answers_the_confound_that_another_run_found(tab
 def test_other_feature_values_are_another_experiment(table, options, experiment, monkeypatch, change):
     monkeypatch.setattr(families, "_ON_ANY_ROWS", ("linear_svc",))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
-    exported = table.assign(audio_sha256=[f"{experiment}{row:064}" for row in table.index])
+    exported = table.assign(audio_sha256=digests(table))
     other = {"data": exported.assign(measure0=0.5 - exported["measure0"])}
     if change == "columns":
         other = {"data": exported, "ignore_columns": "measure0"}
@@ -121,7 +127,7 @@ def test_other_feature_values_are_another_experiment(table, options, experiment,
 def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, client, experiment, tmp_path):
     table = infants(signal=0, seed=1, features=7)
     table["measure0"] += 0.55 * (table["label"] == "ill")
-    table["audio_sha256"] = [f"{row:064}" for row in table.index]
+    table["audio_sha256"] = digests(table)
     runs = [
         cry.train("linear_svc", data=table, ignore_columns=[f"measure{n}" for n in range(7) if n != kept], **options)
         for kept in range(7)
@@ -147,7 +153,7 @@ def test_the_folds_alone_choose_and_the_test_part_then_judges(table, options, cl
         measure0=table["measure1"] + is_ill * np.where(is_tested, -6, -1.8),
         measure1=table["measure2"] + is_ill * np.where(is_tested, 0.8, -2.6),
         partition=np.where(is_tested, "test", "train"),
-        audio_sha256=[f"{experiment}{row:064}" for row in table.index],
+        audio_sha256=digests(table),
     ).drop(columns=["measure2", "measure3", "measure4", "measure5"])
     lucky, better = (
         cry.train("linear_svc", data=table, use_columns=f"measure{kept}", ignore_columns=f"measure{other}", **options)
