@@ -60,6 +60,7 @@ def test_eight_requests_at_once_in_every_form_get_the_answers_of_predict(post, m
     found = pd.DataFrame([response.json()["predictions"][0] for response in responses])
     expected = cry.predict(model_uri, *clips).table.drop(columns=["file", "error"])
     assert list(found.pop("timeline")) == ["[]"] * 8
+    found = found.astype({"how_often_right": float})  # JSON has null where there is no share
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_dtype=False)
 
 
