@@ -16,6 +16,8 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from cry_experiments.data.named.synthetic import generate
+from tests.conftest import SHAPE
 from tests.support import CRY, answers, free_port, manifest_of, wait_until
 from tests.tables import feature_table
 
@@ -47,7 +49,9 @@ pathlib.Path("runs.json").write_text(json.dumps(runs))
 
 
 def work_in(folder, cries, **options):
-    manifest_of(cries, folder / "sites.csv", lambda table: table.assign(site="site of " + table["label"]))
+    # Other recordings, or the confounded run would compete with the others, and cast doubt on them.
+    others = generate(folder / "others", SHAPE, infants=20, seed=2)
+    manifest_of(others, folder / "sites.csv", lambda table: table.assign(site="site of " + table["label"]))
     feature_table(folder / "table.csv")
     (folder / "sweep.json").write_text(json.dumps({"search_space": {"keep": [1, 500]}}))
     subprocess.run([sys.executable, "-c", WORK, cries], check=True, cwd=folder, **options)
