@@ -15,6 +15,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.metadata import possible_confounds, shareable_metadata
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import task_for
@@ -97,9 +98,9 @@ def test_answers_say_how_often_their_like_were_right_at_any_prevalence(screened,
         )
         for share in (None, 0.01)
     )
-    assert own["how_often_right"].mean() == pytest.approx(
-        (cv.query("predicted == 'pain'")["label"] == "pain").mean(), abs=0.1
-    )
+    cv = at_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
+    alike = cv.query("predicted == 'pain' and p_pain > 0.8")
+    assert own["how_often_right"].mean() == pytest.approx(np.average(alike["label"] == "pain", weights=alike["weight"]))
     assert rare["how_often_right"].mean() < own["how_often_right"].mean() / 2
     audio = {"audio": [Path(own["file"].iloc[0]).read_bytes()]}
     served = mlflow.pyfunc.load_model(screened.model_uri).predict(audio, params={"prevalence": 0.01})
