@@ -34,3 +34,5 @@ class FitContext:
     observer: Observer = ignore
     checkpoints: Path | None = None
     """A folder in which to keep what an interrupted fit can go on from."""
+    pruner: Observer = ignore
+    """Hears of each epoch in the process that trains, so that it can end the fit by raising."""

@@ -1,13 +1,13 @@
 """The interface that every model has."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 from safetensors.numpy import load_file, save
 
 from cry_experiments.config import Settings
@@ -23,6 +23,8 @@ Weights = dict[str, Any]
 PREPROCESSING = ("scale", "clip", *Selection.model_fields)
 """The settings that only a model of one row for each clip has."""
 
+SHARE_TO_CHOOSE_ON = 0.1
+"""The share of training subjects on which a model's defaults are compared with its rivals."""
 
 _APPLYING: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "keep": ("select", lambda method: method not in ("none", "ps")),
@@ -60,6 +62,12 @@ class Model(Selection):
     search_space: ClassVar[Mapping[str, Range | list[Any]]] = {}
     """For each setting that a sweep tunes, its range or its choices."""
 
+    starting_points: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """Good and different settings for a sweep to try first. A model lists them if most of its space is poor."""
+
+    adaptive: ClassVar[tuple[str, ...]] = ()
+    """The settings that are `auto` unless they are given, so that one of the `rivals` may replace their defaults."""
+
     frames: ClassVar[str | None] = None
     """Its default feature set, if it takes frames. Its rows are then clips that `np.asarray` reads, unprocessed."""
 
@@ -78,10 +86,32 @@ class Model(Selection):
     def names(cls) -> list[str]:
         return [name for name in cls.model_fields if not (cls.frames and name in PREPROCESSING)]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _auto_is_not_given(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in cls.adaptive or value != "auto"}
+
     @model_serializer(mode="wrap")
     def _own_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         names = self.names()
-        return {name: value for name, value in serialise(self).items() if name in names}
+        left_open = self.open_settings
+        return {
+            name: "auto" if name in left_open else value for name, value in serialise(self).items() if name in names
+        }
+
+    @property
+    def open_settings(self) -> list[str]:
+        """The adaptive settings that were not given. They are written as `auto`, and read as their defaults."""
+        return [name for name in self.adaptive if name not in self.model_fields_set]
+
+    def settled(self, recipe: Mapping[str, Any] | None = None) -> Self:
+        """This model with a value for each open setting: that of the recipe, or else the default."""
+        values = {name: (recipe or {}).get(name, getattr(self, name)) for name in self.open_settings}
+        return self.changed(values) if values else self
+
+    def rivals(self, rows: int, features: int) -> dict[str, Self]:
+        """Settled models, by name, that may beat the defaults on so many training rows and features."""
+        return {}
 
     @property
     def name(self) -> str:
@@ -94,6 +124,14 @@ class Model(Selection):
     @property
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    def flat_settings(self, names: Iterable[str]) -> dict[str, Any]:
+        """These settings as numbers and words, with commas between the values of a list."""
+        settings = self.model_dump()
+        values = {name: settings[name] for name in names}
+        return {
+            name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()
+        }
 
     @property
     def settings_that_apply(self) -> dict[str, Any]:
@@ -178,6 +216,14 @@ class Model(Selection):
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
         """How far each feature moves the scores of these rows, if the model can tell."""
         return None
+
+    @property
+    def learns_masks(self) -> bool:
+        return False
+
+    def masks(self, weights: Weights, features: np.ndarray) -> list[np.ndarray]:
+        """For each decision step, the share of its attention that each row's features get."""
+        return []
 
 
 def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:

@@ -3,17 +3,19 @@
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.task import Task
 from cry_experiments.fit_context import TRAINING, FitContext, ProgressEvent
-from cry_experiments.models.base import Model, TrainingData
+from cry_experiments.models.base import SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.preprocessing import Preprocessing, preprocessing_of
 from cry_experiments.rows import Rows
 from cry_experiments.splitting.group_kfold import group_holdout
+from cry_experiments.training.contest import CHOICE, best_of, described
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,16 @@ class Fit:
         return pd.DataFrame.from_dict(rows, orient="index")
 
     @property
-    def resolved_settings(self) -> dict[str, float]:
-        """Its settings that may be `auto`, as the numbers that it used."""
+    def resolved_settings(self) -> dict[str, Any]:
+        """Its settings that may be `auto`, as the values that it used."""
         model, columns = self.predictor.model, self.predictor.columns
         shape = int((~self.validating).sum()), 0 if columns is None else len(columns)
-        return {name: getattr(model, name) for name in model.automatic(*shape)} | model.resolved(*shape)
+        return model.flat_settings([*model.adaptive, *model.automatic(*shape)]) | model.resolved(*shape)
+
+    @property
+    def choice(self) -> str | None:
+        """A sentence on which recipe validation chose, if there was a choice."""
+        return next((described(event.metrics) for event in self.events if event.stage == CHOICE), None)
 
     @property
     def converged(self) -> bool | None:
@@ -56,14 +63,38 @@ def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, sta
     def record(event: ProgressEvent) -> None:
         events.extend([event] if event.metrics else [])
         context.observer(event)
+        context.pruner(event)
 
     recorded = replace(context, observer=record)
     preprocessor, data, validating = prepare(model, rows, recorded, start.preprocessor if start else None)
     del rows  # after selection, most of it is no longer needed
-    weights = model.fit(data, recorded, (start.weights or None) if start else None)
+    if start and start.weights:
+        model = model.settled()
+        weights = model.fit(data, recorded, start.weights)
+    else:
+        model, weights, validating = _fit_best_recipe(model, data, validating, recorded)
     predictor = Predictor(model.scoring_on(context.device), preprocessor, weights, task)
     class_weights = dict(zip(task.classes, data.class_weights.tolist(), strict=False))
     return Fit(predictor, validating, class_weights, events, time.perf_counter() - started)
+
+
+def _fit_best_recipe(
+    model: Model, data: TrainingData, validating: np.ndarray, context: FitContext
+) -> tuple[Model, Weights, np.ndarray]:
+    """Fit a model's defaults, or a rival that validates better. Also give marks on the rows that it validated on."""
+    train, chosen = data.train, model.settled()
+    clips = len(train) if train.altered is None else np.count_nonzero(~train.altered)
+    rivals = {} if model.frames else model.rivals(int(clips), train.features.shape[1])
+    if rivals and data.validation:
+        return *best_of(chosen, rivals, data, context).accepted(context), validating
+    if rivals and (set_aside := group_holdout(train.labels, train.groups, SHARE_TO_CHOOSE_ON)).any():
+        rest, validation = _split_in_place(train, set_aside)
+        winner = best_of(chosen, rivals, replace(data, train=rest, validation=validation), context)
+        if winner.model.share_to_validate:
+            return *winner.accepted(context), set_aside
+        chosen = winner.model
+        _swap_marked_to_the_end(train.features, set_aside)  # swapping again puts the rows back
+    return chosen, chosen.fit(data, context), validating
 
 
 def prepare(
@@ -75,9 +106,7 @@ def prepare(
     """
     share = model.share_to_validate
     validating = group_holdout(rows.labels, rows.groups, share) if share else np.zeros(len(rows), bool)
-    train, validation = _parted_in_place(rows, validating) if validating.any() else (rows, None)
-    if validation and validation.altered is not None:
-        validation = validation[~validation.altered]
+    train, validation = _split_in_place(rows, validating) if validating.any() else (rows, None)
     if known:
         preprocessor, features = known, known.overwriting(train.features)
     else:
@@ -97,11 +126,17 @@ def _class_weights(model: Model, rows: Rows) -> np.ndarray:
     return np.divide(len(rows) / np.count_nonzero(counts), counts, out=np.ones(len(counts)), where=counts > 0)
 
 
-def _parted_in_place(rows: Rows, to_second: np.ndarray) -> tuple[Rows, Rows]:
-    """Swaps rows until those marked are at the end."""
-    boundary = np.count_nonzero(~to_second)
-    early, late = np.flatnonzero(to_second[:boundary]), boundary + np.flatnonzero(~to_second[boundary:])
+def _split_in_place(rows: Rows, validating: np.ndarray) -> tuple[Rows, Rows]:
+    """Give the rows to train on, and the marked ones without their altered copies. It reorders `rows.features`."""
     rows = replace(rows, **{name: values.copy() for name, values in rows.arrays.items() if name != "features"})
     for values in rows.arrays.values():
-        values[early], values[late] = values[late], values[early]
-    return rows[:boundary], rows[boundary:]
+        _swap_marked_to_the_end(values, validating)
+    boundary = np.count_nonzero(~validating)
+    train, validation = rows[:boundary], rows[boundary:]
+    return train, validation if validation.altered is None else validation[~validation.altered]
+
+
+def _swap_marked_to_the_end(values: np.ndarray, marked: np.ndarray) -> None:
+    boundary = np.count_nonzero(~marked)
+    early, late = np.flatnonzero(marked[:boundary]), boundary + np.flatnonzero(~marked[boundary:])
+    values[early], values[late] = values[late], values[early]

@@ -45,11 +45,13 @@ def train(model: Network, stage: Stage, data: TrainingData, context: FitContext)
             barebones=True,
             plugins=[LightningEnvironment()],  # inside a SLURM job, Lightning would take over its signals and tasks
         )
-        trainer.fit(learner, batches)
-    if learner.best_state:
-        stage.network.load_state_dict(learner.best_state)
-    for owner in (trainer, learner):  # they refer to each other, and would keep the rows in memory through later fits
-        vars(owner).clear()
+        try:
+            trainer.fit(learner, batches)
+            if learner.best_state:
+                stage.network.load_state_dict(learner.best_state)
+        finally:
+            for owner in (trainer, learner):  # they refer to each other, and would keep the rows through later fits
+                vars(owner).clear()
 
 
 class Batches:

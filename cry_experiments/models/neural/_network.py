@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from cry_experiments.fit_context import FitContext
-from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, Model, TrainingData, Weights
+from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
 from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
 from cry_experiments.rows import in_blocks
 from feature_store.errors import InputError
@@ -25,6 +25,16 @@ from feature_store.runtime.process import is_dedicated
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+
+EARLY_STOPPING = ("validation_share", "patience", "monitor")
+_FEWEST_ROWS_FOR_A_RIVAL = 1000
+_ROWS_FOR_EACH_FEATURE = 10
+
+
+def is_tall(rows: int, features: int) -> bool:
+    """Whether a table has rows enough to learn, without added noise, how its features interact."""
+    return rows >= _ROWS_FOR_EACH_FEATURE * features
 
 
 @dataclass(frozen=True)
@@ -73,9 +83,37 @@ class Network(Model):
     @abstractmethod
     def build(self, n_features: int, n_classes: int) -> nn.Module: ...
 
+    def recipes(self, rows: int, features: int) -> dict[str, Mapping[str, Any]]:
+        """Values of the adaptive settings that suit a large corpus of this shape, by the recipe's name."""
+        return {}
+
+    def rivals(self, rows: int, features: int) -> dict[str, Self]:
+        if rows < _FEWEST_ROWS_FOR_A_RIVAL:
+            return {}
+        rivals = {}
+        for name, recipe in self.recipes(rows, features).items():
+            if self.epochs != "auto":
+                recipe = {**recipe, "steps": self.steps}
+            if self.settled(recipe) != self.settled():  # given settings may leave a recipe nothing to change
+                rivals[name] = self._stopping_early(recipe, rows)
+        return rivals
+
+    def _stopping_early(self, recipe: Mapping[str, Any], rows: int) -> Self:
+        """Settle on a recipe, with early stopping unless the user has turned validation off."""
+        if "validation_share" not in self.open_settings and not self.validation_share:
+            return self.settled(recipe)
+        _, epochs = self.settled(recipe).lengths(rows)
+        # One cycle gains most as its rate falls, so the patience must outlast the plateau at its peak.
+        stopping = {"validation_share": SHARE_TO_CHOOSE_ON, "patience": math.ceil(epochs / 2), "monitor": "val_loss"}
+        return self.settled({**recipe, **stopping})
+
     def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor | float]:
         """The logits, and any penalty to add to the loss."""
         return network(features), 0.0
+
+    def rates(self, network: nn.Module) -> list[tuple[Iterable[nn.Parameter], float]]:
+        """Groups of parameters, each with its learning rate. The last one's is logged."""
+        return [(network.parameters(), self.learning_rate)]
 
     def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
         import torch
@@ -85,7 +123,7 @@ class Network(Model):
             for rows in (data.train, data.validation or data.train[:0])
         )
         epochs = range(1, self.lengths(len(data.train))[1] + 1)
-        rates = [(network.parameters(), self.learning_rate)]
+        rates = self.rates(network)
         yield Stage(network, epochs, rates, partial(train.index_select, 0), partial(validation.index_select, 0))
 
     @property

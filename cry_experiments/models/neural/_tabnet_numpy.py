@@ -1,4 +1,4 @@
-"""A trained TabNet's logits from its stored arrays, as pytorch-tabnet gives them, without importing torch."""
+"""A trained TabNet's logits and masks from its stored arrays, as pytorch-tabnet gives them, without importing torch."""
 
 import numpy as np
 from scipy.special import expit
@@ -8,18 +8,23 @@ from cry_experiments.models.base import Weights
 _NORM_EPSILON = 1e-5
 
 
-def logits(weights: Weights, features: np.ndarray, steps: int, gamma: float, mask_type: str) -> np.ndarray:
+def forward(
+    weights: Weights, features: np.ndarray, steps: int, gamma: float, mask_type: str
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The logits, and each step's mask."""
     final = weights["final_mapping.weight"]
     n_d = final.shape[1]
     features = _normalised(weights, "encoder.initial_bn", features)
     state = _transformed(weights, "encoder.initial_splitter", features)
     prior, decision = np.ones_like(features), np.zeros_like(state[:, :n_d])
+    masks = []
     for step in range(steps):
         mask = _mask(prior * _layer(weights, f"encoder.att_transformers.{step}", state[:, n_d:]), mask_type)
         prior *= gamma - mask
         state = _transformed(weights, f"encoder.feat_transformers.{step}", mask * features)
         decision += state[:, :n_d].clip(min=0)
-    return decision @ final.T
+        masks.append(mask)
+    return decision @ final.T, masks
 
 
 def _normalised(weights: Weights, name: str, values: np.ndarray) -> np.ndarray:

@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
 from cry_experiments.config import CommaSeparated
 from cry_experiments.models.base import Range, Weights
-from cry_experiments.models.neural._network import Network
+from cry_experiments.models.neural._network import EARLY_STOPPING, Network, is_tall
 
 if TYPE_CHECKING:
     from torch import nn
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 _MODULES_IN_A_LAYER = 3
+_TALL: dict[str, Any] = {
+    "dropout": "0.1",
+    "steps": 1200,
+    "batch_size": 256,
+    "learning_rate": 0.005,
+    "weight_decay": 1,
+    "input_noise": 0,
+}
+"""For a table with many rows for each feature."""
 
 
 class Mlp(Network):
     architecture = ("hidden",)
+    adaptive = (*_TALL, *EARLY_STOPPING)
     search_space: ClassVar = {
         "hidden": ["128", "512", "128,128", "256,256", "512,256"],
         "dropout": ["0", "0.1", "0.3", "0.5"],
-        "learning_rate": Range(low=1e-4, high=5e-3, log=True),
+        "steps": Range(low=100, high=3000, log=True),
+        "learning_rate": Range(low=1e-4, high=0.01, log=True),
         "batch_size": [64, 128, 256],
         "weight_decay": Range(low=1e-3, high=1, log=True),
         "mixup": Range(low=0, high=1),
         "input_noise": Range(low=0, high=2),
     }
+    starting_points = (_TALL, {"hidden": "512", "steps": 400, "mixup": 0.4})
 
     hidden: Annotated[tuple[PositiveInt, ...], CommaSeparated] = (256, 256)
     dropout: Annotated[tuple[Rate, ...], CommaSeparated] = Field(
@@ -38,6 +51,9 @@ class Mlp(Network):
     logit_dropout: Rate = 0
     input_noise: float = Field(0.5, ge=0)
     weight_decay: float = Field(0.01, ge=0)
+
+    def recipes(self, rows: int, features: int) -> dict[str, Mapping[str, Any]]:
+        return {"tall": _TALL} if is_tall(rows, features) else {}
 
     def build(self, n_features: int, n_classes: int) -> nn.Module:
         from torch import nn
