@@ -10,6 +10,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
 from cry_experiments.reports.cues import cue_sections
 from cry_experiments.reports.errors import ErrorReport
+from cry_experiments.reports.masks import mask_sections
 from cry_experiments.reports.pages import render
 from cry_experiments.reports.plots import answers_plot, curves_plot, roc_plot, search_plot
 from cry_experiments.reports.scores import PART_TITLES, p_text, score_columns
@@ -36,6 +37,7 @@ class Report:
     search: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The final fit's selector, by generation."""
     front: pd.DataFrame = field(default_factory=pd.DataFrame)
+    masks: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def title(self) -> str:
@@ -156,7 +158,7 @@ class Report:
             front=self.front.astype({"connections": int, "features": int}) if len(self.front) else None,
             curves=curves_plot(self.curves, self.fold_curves) if len(self.curves) > 1 else None,
             last_metrics=self.curves if len(self.curves) else None,
-            cues=cue_sections(self.importances, self.effects),
+            cues=mask_sections(self.masks) + cue_sections(self.importances, self.effects),
             config=self.config,
         )
 

@@ -3,6 +3,7 @@
 import io
 import json
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 import yaml
@@ -38,7 +39,10 @@ def record_of(run: PastRun, positive: str | None, prevalence: float | None) -> R
     """The scores are computed from the run's predictions. The arguments take the place of its own."""
     config = run.artifact("config.yaml")
     logged = yaml.safe_load(config) if config else run.params
-    options = {name: value for name, value in logged.items() if value not in (None, "None", "")}
+    options: dict[str, Any] = {name: value for name, value in logged.items() if value not in (None, "None", "")}
+    for name, value in options.get("settings", {}).items():
+        if value == "auto" and name != "C":  # the methods give the rule for C
+            options["settings"][name] = run.params.get(f"resolved/{name}", value)
     assessment = _screening(run, positive, prevalence)
     model = "the stored " * (run.tags["cry.kind"] == "evaluate") + run.tags["cry.model"]
     influence = _table(run, INFLUENCE)

@@ -43,9 +43,10 @@ def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
         run.log_files({CLASS_WEIGHTS: as_json(weights)})
 
 
-def log_resolved(run: Run, settings: Mapping[str, float]) -> None:
-    """Logs the numbers that were used for settings which may be `auto`."""
-    run.log_params({f"resolved/{name}": f"{value:.6g}" for name, value in settings.items()})
+def log_resolved(run: Run, settings: Mapping[str, float | str]) -> None:
+    """Logs the values that were used for settings which may be `auto`."""
+    texts = {name: value if isinstance(value, str) else f"{value:.6g}" for name, value in settings.items()}
+    run.log_params({f"resolved/{name}": text for name, text in texts.items()})
 
 
 def log_selection(run: Run, final: Fit, names: list[str]) -> None:
@@ -90,6 +91,8 @@ def log_report(run: Run, report: Report, html: Callable[[], str] | None = None) 
     tables = {CUES: report.effects} if len(report.effects) else {}
     if report.errors:
         tables |= {"subjects.csv": report.errors.subjects, "errors.csv": report.errors.errors}
+    if len(report.masks):
+        tables["masks.csv"] = report.masks
     if report.importances is not None:
         tables[INFLUENCE] = report.importances.rename_axis("feature").reset_index(name="share")
     run.log_files(

@@ -18,7 +18,9 @@ _RECORD = "fit.json"
 def save_checkpoint(fit: Fit, context: FitContext) -> Fit:
     if folder := context.checkpoints:
         fit.predictor.save(folder)
-        record = [fit.validating.tolist(), fit.class_weights, fit.events, fit.seconds]
+        model = fit.predictor.model
+        chosen = model.model_dump(include=set(model.adaptive))
+        record = [fit.validating.tolist(), fit.class_weights, fit.events, fit.seconds, chosen]
         with atomically(folder / _RECORD) as temporary:
             temporary.write_text(json.dumps(record, default=float), encoding="utf-8")
         for superseded in folder.glob("*.pt"):
@@ -30,9 +32,9 @@ def load_checkpoint(model: Model, task: Task, context: FitContext) -> Fit | None
     """Gives the fit that was kept, if there is one, and reports its epochs again."""
     if not context.checkpoints or not (context.checkpoints / _RECORD).exists():
         return None
-    validating, class_weights, records, seconds = json.loads((context.checkpoints / _RECORD).read_bytes())
+    validating, class_weights, records, seconds, chosen = json.loads((context.checkpoints / _RECORD).read_bytes())
     events = [ProgressEvent(*record) for record in records]
     for event in events:
         context.observer(event)
-    predictor = Predictor.load(context.checkpoints, model.scoring_on(context.device), task)
+    predictor = Predictor.load(context.checkpoints, model.settled(chosen).scoring_on(context.device), task)
     return Fit(predictor, np.array(validating), class_weights, events, seconds)

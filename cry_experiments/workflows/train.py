@@ -36,6 +36,7 @@ from cry_experiments.tracking.results import (
 )
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.cross_validation import CrossValidation, cross_validate
+from cry_experiments.training.masks import mean_masks
 from cry_experiments.training.permutations import permuted_scores
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
@@ -156,6 +157,8 @@ def _report(experiment: Experiment, trained: CrossValidation, correction: Correc
         notes.append("The final fit stopped at max_iter before it converged.")
     if model.select != "none" and (kept := final.predictor.columns) is not None:
         notes.append(f"{model.select} kept {len(kept):,} of {count(len(corpus.feature_names), 'feature')}.")
+    if final.choice:
+        notes.append(final.choice)
     clips, effects = experiment.folds.development, pd.DataFrame()
     shares = final.predictor.importances(corpus.features[clips.index[:_ROWS_FOR_IMPORTANCES]])
     if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
@@ -169,6 +172,7 @@ def _report(experiment: Experiment, trained: CrossValidation, correction: Correc
         curves=final.curves,
         fold_curves=trained.fold_curves,
         importances=None if shares is None else pd.Series(shares, corpus.feature_names),
+        masks=mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
         search=final.stage(GENERATIONS),
