@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from statistics import fmean
 
 from optuna.trial import TrialState
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import task_for
+from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.reports.plots import answers_plot
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
@@ -58,32 +58,37 @@ class TrialLog:
             run.describe(trial_run.error[:2000])
             run.end("FAILED")
             return
+        run.log_metrics({"folds_scored": len(trial_run.fits)})
+        if trial_run.fits:
+            self._log_folds(run, trial_run)
+        if trial_run.state == TrialState.PRUNED:
+            _log_epochs(run, self.folds.numbers[len(trial_run.fits)], trial_run.last_epochs)
+            run.rename(f"trial {trial_run.trial.number} pruned")
+            run.describe(f"Pruned {trial_run.pruned}. It belongs to the study {self.study}.")
+        run.end("FINISHED")
+
+    def _log_folds(self, run: Run, trial_run: TrialRun) -> None:
         _log_curves(run, trial_run)
         with run.batched():
             log_class_weights(run, next(iter(trial_run.fits.values())).class_weights)
             log_resolved(run, trial_run.resolved)
-        run.log_metrics({f"running_{self.metric}": trial_run.score, "folds_scored": len(trial_run.fits)})
-        run.log_metrics({"fold_seconds": fmean(fit.seconds for fit in trial_run.fits.values())})
+        run.log_metrics({f"running_{self.metric}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
         title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"
         log_predictions(run, assessment, answers_plot(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
-        else:
-            run.rename(f"trial {trial_run.trial.number} pruned")
-            run.describe(
-                f"Pruned after {len(trial_run.fits)} of {len(self.folds.numbers)} folds of the study {self.study}, "
-                f"because its {assessment.task.metric_title} of {trial_run.score:.3f} was below the median of "
-                "the complete trials at that point."
-            )
-        run.end("FINISHED")
+
+
+def _log_epochs(run: Run, fold: int, events: list[ProgressEvent]) -> None:
+    for event in events:
+        metrics = {name: value for name, value in event.metrics.items() if name not in _ONLY_AS_MEANS}
+        log_progress(run, fold, event._replace(metrics=metrics))
 
 
 def _log_curves(run: Run, trial_run: TrialRun) -> None:
     for fold, fit in trial_run.fits.items():
-        for event in fit.events:
-            own = {name: value for name, value in event.metrics.items() if name not in _ONLY_AS_MEANS}
-            log_progress(run, fold, event._replace(metrics=own))
+        _log_epochs(run, fold, fit.events)
     for number, means in trial_run.mean_curves().filter(["train_loss", *_ONLY_AS_MEANS]).to_dict("index").items():
         run.log_metrics(means, number)
 

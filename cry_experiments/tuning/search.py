@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Self
 
+import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from cry_experiments.config import Config, spelt
@@ -13,6 +14,7 @@ from cry_experiments.models.base import Model, Range
 from feature_store.errors import InputError
 
 Point = dict[str, Any]
+_SETTINGS_CHANGED_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Search:
     """The first trial, and the source of every setting that isn't searched."""
     space: dict[str, BaseDistribution]
     grid: list[Point]
+    starts: list[Point] = field(default_factory=list)
+    """The trials that follow the first. A search that has them stays near its best trials, and prunes on epochs."""
 
     @classmethod
     def of(cls, start: Model, config: Config) -> Self:
@@ -37,7 +41,10 @@ class Search:
             raise InputError(
                 f"There is nothing to tune in {start.short_name}. Give it a `search_space`, as in a --config file."
             )
-        return cls(start, space, [])
+        points = [
+            _within(space, start.changed(point).settled().flat_settings(space)) for point in start.starting_points
+        ]
+        return cls(start, space, [], _distinct(points))
 
     @classmethod
     def _of_grid(cls, start: Model, grid: Mapping[str, list[Any]] | list[Point], held: Collection[str]) -> Self:
@@ -49,13 +56,13 @@ class Search:
         free = [
             {name: value for name, value in spelt(point, start.settings).items() if name not in held} for point in grid
         ]
-        points = list({str(point): point for point in (_point(start.changed(own), names) for own in free)}.values())
+        points = _distinct([start.changed(point).flat_settings(names) for point in free])
         space = {name: CategoricalDistribution(list(dict.fromkeys(point[name] for point in points))) for name in names}
         return cls(start, dict(space), points)
 
     @property
     def starting_point(self) -> Point:
-        return _point(self.start, self.space)
+        return self.start.flat_settings(self.space)
 
     def as_described(self, described: Mapping[str, str], config: Config) -> Self:
         """Gives the search that `describe` gave these texts for, but for what the config itself says."""
@@ -67,15 +74,18 @@ class Search:
         }
         space = {name: _declared(described.get(f"search space of {name}")) for name in self.start.settings}
         own = spelt(config.search_space, self.start.settings)
-        # `changed` alone would also turn the other settings' whole numbers into floats, which are described otherwise.
-        start = self.start.model_copy(update=self.start.changed(settings).model_dump(include=set(settings)))
-        return self.of(start, config.model_copy(update={"search_space": space | own}))
+        search = self.of(self.start.changed(settings), config.model_copy(update={"search_space": space | own}))
+        return replace(search, starts=[])
 
     @property
     def first_points(self) -> list[Point]:
         """The trials that no sampler chooses. Where the start lies outside the space, Optuna can't be told of it."""
-        start = self.starting_point
-        return self.grid or [{name: value for name, value in start.items() if _holds(self.space[name], value)}]
+        return self.grid or [_within(self.space, self.starting_point), *self.starts]
+
+    def held_near(self, point: Point, random: np.random.Generator) -> Point:
+        """Give the settings that a neighbour of this point shares with it: all but a few, drawn at random."""
+        free = random.permutation(list(self.space))[:_SETTINGS_CHANGED_AT_ONCE]
+        return _within(self.space, {name: value for name, value in point.items() if name not in free})
 
     def describe_space(self) -> dict[str, str]:
         return {name: _describe(values) for name, values in self.space.items()}
@@ -87,14 +97,17 @@ class Search:
         return fixed | searched | ({"grid": str(self.grid)} if self.grid else {})
 
 
-def _point(model: Model, names: Collection[str]) -> Point:
-    values = {name: model.model_dump()[name] for name in names}
-    return {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()}
+def _distinct(points: list[Point]) -> list[Point]:
+    return list({str(point): point for point in points}.values())
+
+
+def _within(space: Mapping[str, BaseDistribution], point: Point) -> Point:
+    return {name: value for name, value in point.items() if _holds(space[name], value)}
 
 
 def _distribution(start: Model, name: str, values: object) -> BaseDistribution:
     def typed(value: object) -> Any:
-        return _point(start.changed({name: value}), [name])[name]
+        return start.changed({name: value}).flat_settings([name])[name]
 
     try:
         if isinstance(values, list):

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 import pandas as pd
 from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
@@ -20,8 +21,10 @@ from cry_experiments.tuning.search import Search
 from cry_experiments.waiting import with_retried_methods, without_retries
 from feature_store.errors import InputError, require_extra, require_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SECONDS_TO_CONNECT = "5"
+_RANDOM_TRIALS = 8
+_ODDS_OF_THE_BEST_TRIALS = (4, 2, 1)
 
 
 @with_retried_methods(DATABASE)
@@ -115,9 +118,12 @@ class Study:
         return {trial.user_attrs.get("run_id", "") for trial in self.trials if trial.state == TrialState.RUNNING}
 
     @property
+    def _complete(self) -> list[FrozenTrial]:
+        return [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
+
+    @property
     def best(self) -> FrozenTrial | None:
-        complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
-        return max(complete, key=lambda trial: trial.value or 0, default=None)
+        return max(self._complete, key=lambda trial: trial.value or 0, default=None)
 
     @property
     def identity(self) -> dict[str, str]:
@@ -127,7 +133,10 @@ class Study:
 
     def keep_its_defaults(self, config: Config) -> None:
         """A study of an earlier release goes on with the default settings and search space that it began with."""
-        if (stored := self.get_attribute("cry")) and stored["format_version"] < FORMAT_VERSION:
+        stored = self.get_attribute("cry")
+        # Format 3 changed only the models that have starting points.
+        changed_in = 3 if self.search.start.starting_points else 2
+        if stored and stored["format_version"] < changed_in:
             self.search = self.search.as_described(self.identity, config)
 
     def get_attribute(self, key: str) -> Any:
@@ -142,10 +151,11 @@ class Study:
         trials = self.trials
         if sum(trial.state != TrialState.WAITING for trial in trials) >= total:
             return None
-        if len(trials) != self._trials_last_seen:  # with one seed, each worker would draw the same trials
-            self._study.sampler = optuna.samplers.TPESampler(
-                seed=(self._seed + len(trials)) % 2**32, n_startup_trials=8
-            )
+        seed = (self._seed + len(trials)) % 2**32  # with one seed, each worker would draw the same trials
+        if self.search.starts:
+            self._study.sampler = self._sampler_near_the_best(seed)
+        elif len(trials) != self._trials_last_seen:
+            self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         try:
             trial = self._study.ask()
             trial.set_user_attr("host", self._locks.host)
@@ -155,10 +165,20 @@ class Study:
                 self.requeue()
             raise
         self._trials_last_seen = max(len(trials), trial.number + 1)
-        first = self.search.first_points
-        for name in first[trial.number] if trial.number < len(first) else self.search.space:
+        for name in self.search.first_points[0] if trial.number == 0 else self.search.space:
             _suggest(trial, name, self.search.space[name])
         return trial
+
+    def _sampler_near_the_best(self, seed: int) -> optuna.samplers.BaseSampler:
+        """TPE for a few settings of one of the best trials. Left to choose them all, it rarely finds a good trial."""
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=len(self.search.starts))
+        best = sorted(self._complete, key=lambda trial: -(trial.value or 0))[: len(_ODDS_OF_THE_BEST_TRIALS)]
+        if not best:
+            return sampler
+        random, odds = np.random.default_rng(seed), np.array(_ODDS_OF_THE_BEST_TRIALS[: len(best)])
+        parent = best[random.choice(len(best), p=odds / odds.sum())]
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return optuna.samplers.PartialFixedSampler(self.search.held_near(self.settings_of(parent), random), sampler)
 
     def owns(self, trial: Trial) -> bool:
         """False if this worker was taken for dead, and the trial handed out again."""
@@ -206,8 +226,7 @@ class Study:
 
     def importances(self) -> dict[str, float]:
         """Empty until there are different scores to explain."""
-        complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
-        if len({trial.value for trial in complete if trial.params.keys() >= self.search.space.keys()}) < 2:
+        if len({trial.value for trial in self._complete if trial.params.keys() >= self.search.space.keys()}) < 2:
             return {}
         with warnings.catch_warnings(action="ignore"):
             return optuna.importance.get_param_importances(self._study, params=list(self.search.space))
@@ -226,13 +245,18 @@ class Study:
         differences = [
             f"\n  {name}: was {before.get(name, 'not given')}, is now {identity.get(name, 'not given')}"
             for name in names
-            if before.get(name) != identity.get(name)
+            if not _is_same(before.get(name), identity.get(name))
         ]
         if differences:
             raise InputError(
                 f"The study '{self.name}' began differently:{''.join(differences[:8])}\n"
                 "Repeat its first command to resume it, or start another with --study NAME."
             )
+
+
+def _is_same(before: str | None, now: str | None) -> bool:
+    """A whole number is written as 1 where it is a default, and as 1.0 where it was given."""
+    return before == now or before == f"{now}.0" or now == f"{before}.0"
 
 
 def _suggest(trial: Trial, name: str, distribution: Any) -> None:

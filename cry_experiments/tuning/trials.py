@@ -5,18 +5,20 @@ import warnings
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from statistics import median_low
-from typing import Protocol, cast
+from statistics import fmean, median_low, mode
+from typing import Any, Protocol, cast
 
 import pandas as pd
-from optuna.trial import Trial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cry_experiments.evaluation.task import scores_of
+from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import Pool
+from cry_experiments.tuning.pruning import EpochPruner, PrunedError, is_far_behind
 from cry_experiments.tuning.studies import Study
 
 
@@ -29,6 +31,10 @@ class TrialRun:
     """Later folds, which idle workers have begun before their turn."""
     state: TrialState = TrialState.RUNNING
     error: str = ""
+    pruned: str = ""
+    """When and why it was pruned."""
+    last_epochs: list[ProgressEvent] = field(default_factory=list)
+    """Those of a fit that was pruned before its end."""
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -41,10 +47,18 @@ class TrialRun:
         )
 
     @property
-    def resolved(self) -> dict[str, float]:
-        """The settings that may be `auto`, as the numbers that were used. Where folds differ, that is the median."""
+    def fold_seconds(self) -> float:
+        return fmean(fit.seconds for fit in self.fits.values())
+
+    @property
+    def resolved(self) -> dict[str, Any]:
+        """The settings that may be `auto`, as they were used: the median over the folds, or the commonest word."""
         of_folds = [fit.resolved_settings for fit in self.fits.values()]
-        return {name: median_low(own[name] for own in of_folds) for name in next(iter(of_folds), {})}
+        resolved = {}
+        for name in next(iter(of_folds), {}):
+            values = [settings[name] for settings in of_folds]
+            resolved[name] = mode(values) if any(isinstance(value, str) for value in values) else median_low(values)
+        return resolved
 
     def mean_curves(self) -> pd.DataFrame:
         """By epoch, over the folds so far."""
@@ -101,7 +115,10 @@ class TrialRunner:
             return
         if isinstance(error := future.exception(), OSError):  # a full disk says nothing of these settings
             raise error
-        if error:
+        if isinstance(error, PrunedError):
+            trial_run.pruned = f"in fold {self.job.folds.numbers[len(trial_run.fits)]} {error.reason}"
+            trial_run.last_epochs = error.epochs
+        elif error:
             trial_run.error = f"{type(error).__name__}: {error}"
         else:
             fold, predictor = self.job.folds.numbers[len(trial_run.fits)], future.result().predictor
@@ -110,18 +127,35 @@ class TrialRunner:
             self._earlier[fold, predictor.model.preparation] = reusable
             with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
                 trial_run.trial.report(trial_run.score, len(trial_run.fits))
+            trial_run.pruned = self._why_to_prune(trial_run)
         self._advance(trial_run)
+
+    def _why_to_prune(self, trial_run: TrialRun) -> str:
+        """Give the reason to leave out a trial's further folds, or an empty text."""
+        done, total, score = len(trial_run.fits), len(self.job.folds.numbers), trial_run.score
+        if done == total:
+            return ""
+        below = f"after {done} of {total} folds, because its score of {score:.3f} was"
+        if (best := self._best_to_keep_up_with(trial_run)) and is_far_behind(score, done, best):
+            return f"{below} far below that of trial {best.number} at that point"
+        if trial_run.trial.should_prune():
+            return f"{below} below the median of the complete trials at that point"
+        return ""
+
+    def _best_to_keep_up_with(self, trial_run: TrialRun) -> FrozenTrial | None:
+        """Only a search with starting points prunes against its best trial, and it spares the defaults."""
+        return self.study.best if self.study.search.starts and trial_run.trial.number else None
 
     def _advance(self, trial_run: TrialRun) -> None:
         if trial_run.error or trial_run.model is None:
             self._end(trial_run, TrialState.FAIL)
         elif len(trial_run.fits) == len(self.job.folds.numbers):
             self._end(trial_run, TrialState.COMPLETE)
-        elif trial_run.fits and trial_run.trial.should_prune():
+        elif trial_run.pruned:
             self._end(trial_run, TrialState.PRUNED)
         else:
             fold = self.job.folds.numbers[len(trial_run.fits)]
-            future = trial_run.ahead.pop(fold) if fold in trial_run.ahead else self._submit(trial_run.model, fold)
+            future = trial_run.ahead.pop(fold) if fold in trial_run.ahead else self._submit(trial_run, fold)
             self._running[future] = trial_run
 
     def _run_ahead(self) -> list[Future[Fit]]:
@@ -131,17 +165,25 @@ class TrialRunner:
         later = [(fold, own) for own in trial_runs for fold in numbers[len(own.fits) + 1 :] if fold not in own.ahead]
         idle = max(self.pool.size - len(trial_runs) - len(under_way), 0)
         for fold, trial_run in sorted(later, key=itemgetter(0))[:idle]:
-            trial_run.ahead[fold] = self._submit(cast(Model, trial_run.model), fold)
+            trial_run.ahead[fold] = self._submit(trial_run, fold)
             under_way.append(trial_run.ahead[fold])
         return under_way
 
-    def _submit(self, model: Model, fold: int) -> Future[Fit]:
+    def _submit(self, trial_run: TrialRun, fold: int) -> Future[Fit]:
+        model, context = cast(Model, trial_run.model), self.job.context
+        if best := self._best_to_keep_up_with(trial_run):
+            # A trial is timed once, and a starting point never, as a quick but poor best trial would shut it out.
+            timed = fold == self.job.folds.numbers[0] and trial_run.trial.number > len(self.study.search.starts)
+            context = replace(context, pruner=EpochPruner.against(best, timed))
         development = replace(self.job.folds, clips=self.job.folds.development)
         earlier = self._earlier.get((fold, model.preparation))
-        return self.pool.submit(FoldJob(model, development, fold, self.job.context, earlier))
+        return self.pool.submit(FoldJob(model, development, fold, context, earlier))
 
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:
         trial_run.state = state
         trial_run.trial.set_user_attr("resolved", trial_run.resolved)
+        if state == TrialState.COMPLETE and self.study.search.starts:
+            trial_run.trial.set_user_attr("fold_seconds", trial_run.fold_seconds)
+            trial_run.trial.set_user_attr("chance", scores_of(trial_run.predictions).chance)
         self.observer.ended(trial_run)
         self.study.tell(trial_run.trial, state, trial_run.score)

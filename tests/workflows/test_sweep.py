@@ -3,7 +3,8 @@ import signal
 import sqlite3
 import subprocess
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
+from types import SimpleNamespace
 
 import mlflow
 import optuna
@@ -15,11 +16,14 @@ from optuna.trial import TrialState
 import cry_experiments as cry
 from cry_experiments import waiting
 from cry_experiments.config import Config, resolve_config
+from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.models import load_model, model_names
 from cry_experiments.pipeline.preprocessing import Preprocessor
+from cry_experiments.tuning.pruning import EpochPruner, PrunedError
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from feature_store.errors import InputError
+from tests.rows import blobs
 from tests.support import CRY, artifact, mlflow_run, predictions_of, runs_in, wait_until
 
 
@@ -55,6 +59,52 @@ def test_a_file_changes_the_space_and_a_setting_is_held_fixed(tmp_path):
     assert (search.space["n_d"].choices, search.space["epochs"].high) == ((8, 16), 9)
     assert {"gamma", "mixup"}.isdisjoint(search.space)
     assert search.start.changed(search.first_points[0]) == search.start
+
+
+def test_starting_points_lie_in_the_space_and_follow_what_the_user_holds():
+    for name in ("mlp", "tabnet"):
+        search = Search.of(load_model(name, {}), Config())
+        assert [set(point) for point in search.starts] == [set(search.space)] * len(search.start.starting_points)
+        assert not any(search.start.changed(point).rivals(20_000, 11) for point in search.starts), "one fit a fold"
+    held = Search.of(
+        load_model("tabnet", {"n_steps": 2}), Config(fixed_settings=["n_steps"], search_space={"n_d": [9]})
+    )
+    assert all({"n_steps", "n_d"}.isdisjoint(point) for point in held.starts)
+
+
+def test_after_its_starting_points_a_study_changes_a_few_settings_of_a_good_trial(tmp_path):
+    search = Search.of(load_model("tabnet", {}), Config())
+    with join_study(f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}", tmp_path, "near", search, 0) as study:
+        study.begin({})
+        for number in range(len(search.first_points)):
+            study.tell(study.ask(99), TrialState.COMPLETE, number)
+        assert [trial.params for trial in study.trials[1:]] == search.starts
+        for _ in range(5):
+            asked = study.ask(99).params
+            changes = [sum(asked[name] != point[name] for name in asked) for point in search.starts[-3:]]
+            assert min(changes) <= 3
+
+
+def test_a_hopeless_trial_is_pruned_in_its_first_fold(sweep, client, experiment, monkeypatch):
+    monkeypatch.setattr("cry_experiments.models.neural.mlp.Mlp.starting_points", [{"learning_rate": 1e-9}])
+    rows = blobs(120)
+    table = pd.DataFrame(rows.features).add_prefix("x").assign(label=rows.labels, subject=rows.groups)
+    space = {"learning_rate": [1e-9, 0.01]}
+    result = sweep("mlp", data=table, trials=2, search_space=space, settings={"hidden": 16, "epochs": 90})
+    (pruned,) = runs_in(client, experiment, "tags.`cry.trial_state` = 'pruned'")
+    assert (result.best_trial, pruned.data.metrics["folds_scored"]) == (0, 0)
+    assert "Pruned in fold 1 at epoch 30 of 90, because its score" in pruned.data.tags["mlflow.note.content"]
+    assert len(client.get_metric_history(pruned.info.run_id, "fold1/train_loss")) == 30
+
+
+@pytest.mark.parametrize(("seconds_for_an_epoch", "is_pruned"), [(0.9, False), (1.1, True)])
+def test_a_trial_that_would_take_too_long_is_pruned_in_its_first_epochs(seconds_for_an_epoch, is_pruned, monkeypatch):
+    pruner, clock = EpochPruner(lowest_score=0.5, most_seconds=20), [0.0]
+    monkeypatch.setattr("cry_experiments.tuning.pruning.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    with pytest.raises(PrunedError, match=r"epoch 2 of 20.*22 s") if is_pruned else nullcontext():
+        for epoch in range(1, 21):
+            clock[0] += seconds_for_an_epoch
+            pruner(ProgressEvent(epoch, 20, {"batch_recall": 0.9}))
 
 
 def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(sweep, client, experiment, monkeypatch):

@@ -1,0 +1,79 @@
+"""Ends trials that are far behind the best one, or far slower."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Self
+
+from optuna.trial import FrozenTrial
+
+from cry_experiments.fit_context import TRAINING, ProgressEvent
+
+_FAR_BEHIND = 0.1
+"""In UAR or R². It is several times what another seed changes."""
+_SHARE_BEFORE_JUDGING = 1 / 3
+_TIMES_SLOWER = 3
+_SECONDS_NEVER_TOO_SLOW = 5
+_SECONDS_TO_TIME = 0.5
+
+
+class PrunedError(Exception):
+    """A fit was ended early. It carries the reason, and the epochs that the fit had finished."""
+
+    def __init__(self, reason: str, epochs: list[ProgressEvent]) -> None:
+        super().__init__(reason, epochs)  # both are needed to leave a worker
+        self.reason, self.epochs = reason, epochs
+
+
+@dataclass
+class EpochPruner:
+    """Watches the epochs of one fit. It sees scores of training subjects only."""
+
+    lowest_score: float
+    most_seconds: float | None
+    _epochs: list[ProgressEvent] = field(default_factory=list)
+    _first_epoch_ended: float = 0
+
+    @classmethod
+    def against(cls, best: FrozenTrial, timed: bool) -> Self:
+        """Ask for half of the best trial's lead over chance and, if `timed`, for a time like its own."""
+        score = best.value or 0
+        lowest = score - max((score - best.user_attrs["chance"]) / 2, _FAR_BEHIND)
+        seconds = max(_TIMES_SLOWER * best.user_attrs["fold_seconds"], _SECONDS_NEVER_TOO_SLOW)
+        return cls(lowest, seconds if timed else None)
+
+    def __call__(self, event: ProgressEvent) -> None:
+        if event.stage != TRAINING or not event.metrics:
+            return
+        if not self._epochs:
+            self._first_epoch_ended = time.monotonic()
+        self._epochs.append(event)
+        if event.number < event.of and (reason := self._why_hopeless(event) or self._why_too_slow(event)):
+            raise PrunedError(f"at epoch {event.number} of {event.of}, because {reason}", self._epochs)
+
+    def _why_hopeless(self, event: ProgressEvent) -> str | None:
+        reached = max(map(_score, self._epochs))
+        if event.number < _SHARE_BEFORE_JUDGING * event.of or reached >= self.lowest_score:
+            return None
+        return f"its score on training subjects had reached {reached:.3f}, where {self.lowest_score:.3f} was needed"
+
+    def _why_too_slow(self, event: ProgressEvent) -> str | None:
+        elapsed = time.monotonic() - self._first_epoch_ended  # the first epoch also pays for setting up
+        if self.most_seconds is None or event.number == 1 or elapsed < _SECONDS_TO_TIME:
+            return None
+        expected = elapsed / (event.number - 1) * event.of
+        if expected <= self.most_seconds:
+            return None
+        return f"a fold would have taken {expected:.0f} s, where {self.most_seconds:.0f} s were allowed"
+
+
+def is_far_behind(score: float, folds: int, best: FrozenTrial) -> bool:
+    """Whether a trial's score on its first folds is far below the best trial's on the same ones."""
+    return score < best.intermediate_values[folds] - _FAR_BEHIND
+
+
+def _score(epoch: ProgressEvent) -> float:
+    """The UAR or R² on any validation rows, or else on the epoch's batches."""
+    metrics = epoch.metrics
+    if "batch_recall" in metrics:
+        return metrics.get("val_uar", metrics["batch_recall"])
+    return 1 - metrics.get("val_loss", metrics["train_loss"])  # a numeric target is standardised
