@@ -3,9 +3,12 @@
 It is compared with its own recipe for small corpora, with pytorch-tabnet's defaults, and with the default MLP.
 CORPORA is the folder that the tests take as CRY_TEST_CORPORA. Every fit has one thread.
 
-A task with a test part is scored on that. Any other is scored on all folds, but the library only on the first, and
-times are those of the first. The library gets the same rows, standardised, and validates on a tenth of the subjects.
-On ComParE it takes many minutes, so it is stopped once it has had ten times our time. Its score is then no final one.
+A task with a test part is scored on that, and `age` on one fold. Any other is scored on all folds, but the library only
+on the first, and times are those of the first.
+
+The library gets the same rows, standardised, and validates on a tenth of the subjects. On ComParE it takes many
+minutes. So it is stopped at ten times our time, or after 90 s, and its score is then no final one. Its patience makes
+it train for 11 epochs at least, and the table gives the time that those would take at its pace.
 """
 
 import os
@@ -42,9 +45,11 @@ REAL: dict[str, dict[str, Any]] = {
     "pain": {"data": "pain-cries"},
     "emodb": {"data": "emodb"},
     "esc10": {"data": "esc10"},
-    "age": {"data": "donateacry", "label": "age", "window": 1, "hop": 0.25, "augment": "none"},
+    "age": {"data": "donateacry", "label": "age", "window": 1, "hop": 0.25, "augment": "none", "folds": 1},
 }
 TIMES_OUR_TIME = 10
+MOST_SECONDS = 90
+FEWEST_EPOCHS = 11
 HEADER = (
     "| Task | Score | Default | Small recipe | MLP | Default, first fit | Library | Our time | Its time | Note |\n"
     "|---|---|---|---|---|---|---|---|---|---|"
@@ -60,8 +65,16 @@ class TimeLimit(Callback):
     """Stops the library after the batch in which the time is up."""
 
     deadline: float
+    batches: int = 0
+    seconds_in_batches: float = 0
+    _batch_began: float = 0
+
+    def on_batch_begin(self, batch: int, logs: object = None) -> None:
+        self._batch_began = time.perf_counter()
 
     def on_batch_end(self, batch: int, logs: object = None) -> None:
+        self.batches += 1
+        self.seconds_in_batches += time.perf_counter() - self._batch_began
         if time.perf_counter() > self.deadline:
             raise OutOfTimeError
 
@@ -108,22 +121,27 @@ def load_task(name: str, corpora: Path) -> Task:
     return Task(name, Experiment.of(resolve_config("tabnet", device="cpu", **options)))
 
 
-def library_fit(task: Task, most_seconds: float) -> tuple[float, float, bool]:
-    """Give the library's score on the first fold, its seconds, and whether it finished."""
+def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
+    """Give the library's score on the first fold and its time, as text."""
     folds = task.experiment.folds
     clips = folds.training(task.folds[0])
     with_copies = pd.concat([clips, folds.copies_of(clips)])
     rows = replace(task.rows(with_copies), altered=~with_copies.index.isin(clips.index))
     library, finished = TabNetClassifier(verbose=0, device_name="cpu"), False
     started = time.perf_counter()
+    limit = TimeLimit(started + most_seconds)
     preprocessor, data, _ = prepare(load_model("mlp", {"validation_share": 0.1}), rows, FitContext())
     with suppress(OutOfTimeError), redirect_stdout(sys.stderr):
         watched = [(data.validation.features, data.validation.labels)]
-        library.fit(data.train.features, data.train.labels, watched, callbacks=[TimeLimit(started + most_seconds)])
+        library.fit(data.train.features, data.train.labels, watched, callbacks=[limit])
         finished = True
     seconds = time.perf_counter() - started
     held_out = task.rows(folds.held_out(task.folds[0]))
-    return task.score(held_out.labels, library.predict_proba(preprocessor(held_out.features))), seconds, finished
+    score = task.score(held_out.labels, library.predict_proba(preprocessor(held_out.features)))
+    if finished:
+        return f"{score:.3f}", f"{seconds:.1f} s"
+    least = FEWEST_EPOCHS * (len(data.train) // library.batch_size) * limit.seconds_in_batches / limit.batches
+    return f"{score:.3f} when stopped", f"stopped at {seconds:.0f} s; {FEWEST_EPOCHS} epochs would take {least:.0f} s"
 
 
 def note(task: Task, fits: list[Fit]) -> str:
@@ -141,14 +159,14 @@ def row(task: Task) -> str:
     tabnet = load_model("tabnet", {})
     small = task.fits(tabnet.settled())  # first, as a process's first fit pays for imports
     ours, mlp = task.fits(tabnet), task.fits(load_model("mlp", {}))
-    score, seconds, finished = library_fit(task, TIMES_OUR_TIME * ours[0].seconds)
+    its_score, its_time = library_fit(task, min(TIMES_OUR_TIME * ours[0].seconds, MOST_SECONDS))
     cells = [
         task.name,
         task.metric,
         *(f"{task.score_of(fits):.3f}" for fits in (ours, small, mlp, ours[:1])),
-        f"{score:.3f}" if finished else f"{score:.3f} when stopped",
+        its_score,
         f"{ours[0].seconds:.1f} s",
-        f"{seconds:.1f} s" if finished else f"over {seconds:.0f} s",
+        its_time,
         note(task, ours),
     ]
     return f"| {' | '.join(cells)} |"
