@@ -189,6 +189,9 @@ def _model(record: RunRecord, report: Report) -> Iterator[str]:
         if report.assessment.task.classes:
             yield "In each fold, a member's probabilities were first scaled by a temperature fitted on the other folds."
         return
+    for key, value in settings.items():
+        if value == "auto" and key != "C":  # its rule is given below
+            settings[key] = record.params.get(f"resolved/{key}", value)
     if name == "linear_svc" and settings["C"] == "auto":
         settings["C"] = "1.25 over the number of features"
     if name == "random_forest" and settings["min_samples_leaf"] == "auto":
