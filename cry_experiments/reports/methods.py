@@ -17,9 +17,10 @@ from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import PART_TITLES, p_text
 from cry_experiments.text import count, in_order, plain_markdown
 from feature_store.audio import SAMPLE_RATE
-from feature_store.augmentation import CONDITIONS, KINDS
+from feature_store.augmentation import CONDITIONS, KINDS, MATCHED_BAND_HERTZ, MATCHED_NOISE_DB, MATCHED_ROOM_SECONDS
 from feature_store.extractors.logmel import LogMel
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
+from feature_store.trimming import LONGEST_PAUSE_SECONDS
 
 _CREDITS = {
     "pain": pain.CREDIT,
@@ -80,7 +81,9 @@ def methods(record: RunRecord, report: Report, subgroups: Sequence[str]) -> str:
         _protocol(record, report),
         _statistics(record, report, subgroups),
     )
-    paragraph = " ".join(sentence for step in (*steps, _confounds(report), _software(record)) for sentence in step)
+    paragraph = " ".join(
+        sentence for step in (*steps, _confounds(record, report), _software(record)) for sentence in step
+    )
     cited = "".join(f"- {REFERENCES[key]}\n" for key in sorted(REFERENCES) if f"({key})" in paragraph)
     return (
         f"# Methods\n\n{_plain(paragraph)}\n\n# Result\n\n{_plain(' '.join(_result(record, report)))}\n\n"
@@ -126,6 +129,8 @@ def _features(record: RunRecord) -> Iterator[str]:
         return
     spellings = re.split(r",| \+ ", options["features"])
     yield _decoding([re.split("[:@]", spelling)[0] for spelling in spellings])
+    if options.get("hear") == "cries":
+        yield from _trimming(spellings)
     if options.get("level") == "normalise":
         yield f"Each clip was scaled so that its loud frames were at {TARGET_DBFS} dBFS, or lower if a peak would clip."
         yield f"White noise at {NOISE_FLOOR_DBFS} dBFS was then added, the same to each, to mask rounding noise."
@@ -151,6 +156,17 @@ def _features(record: RunRecord) -> Iterator[str]:
             f"with generated sounds{own}."
         )
         yield "No copy of a held-out clip was trained on."
+
+
+def _trimming(feature_sets: Sequence[str]) -> Iterator[str]:
+    yield (
+        f"Each stretch of quiet, told by its level, was cut to {LONGEST_PAUSE_SECONDS:g} s, "
+        "and that at each end of a clip was set to half as much."
+    )
+    if "prosody" in feature_sets:
+        yield "For the prosodic measures, only the ends were cut."
+    if any(name.startswith("compare1") for name in feature_sets):
+        yield "For ComParE, each clip's smoothed long-term spectrum was then equalised."
 
 
 def _decoding(feature_sets: Sequence[str]) -> str:
@@ -344,12 +360,20 @@ def _statistics(record: RunRecord, report: Report, subgroups: Sequence[str]) -> 
         )
 
 
-def _confounds(report: Report) -> Iterator[str]:
+def _confounds(record: RunRecord, report: Report) -> Iterator[str]:
     if shortcuts := report.assessment.shortcuts:
         names = _listed(sorted(own.name for own in shortcuts))
         yield f"To check for confounds, a ridge model predicted the held-out labels from each of these alone: {names}."
     else:
         yield "No check for confounds was made."
+    if report.assessment.matched:
+        (shortest, longest), (lowest, highest) = MATCHED_ROOM_SECONDS, MATCHED_BAND_HERTZ
+        again = "answered again" if record.is_evaluation else "fitted and scored again, without altered copies,"
+        yield (
+            f"As recording conditions told the label, the clips were {again} under matched conditions. "
+            f"Each was equalised, put in a simulated room with a reverberation time of {shortest:g} to {longest:g} s, "
+            f"cut to {lowest:,} to {highest:,} Hz, and given noise {MATCHED_NOISE_DB} dB below its loud frames."
+        )
 
 
 def _software(record: RunRecord) -> Iterator[str]:
@@ -369,7 +393,7 @@ def _result(record: RunRecord, report: Report) -> Iterator[str]:
         yield f"By permutation of the cross-validated labels, p = {permuted:.3g}."
     if screening := assessment.screening.get(part):
         yield f"Sensitivity was {screening.sensitivity}, and specificity {screening.specificity}."
-    for best in assessment.shortcuts[:1]:
+    for best in [shortcut for shortcut in assessment.shortcuts if not shortcut.is_of_unknown_meaning][:1]:
         yield f"The best check for confounds, {best.title}, had {metric} {best.scores.score}."
         yield f"The model {'clearly beat' if best.margin.low > 0 else 'did not clearly beat'} that."
     yield f"The verdict was '{assessment.verdict.replace('_', ' ')}'."
