@@ -406,6 +406,7 @@ def evaluate(
     model_uri: str,
     *,
     distinct_subjects: bool = False,
+    one_recording_each: bool = False,
     data: Data = None,
     label: str | None = None,
     label_pattern: str | None = None,
@@ -433,7 +434,7 @@ def evaluate(
     """
     if data is None:
         raise InputError("Say which corpus to score the model on, with --data.")
-    return _workflow("evaluate").evaluate(model_uri, _config(locals()), any_sound)
+    return _workflow("evaluate").evaluate(model_uri, _config(locals()), one_recording_each, any_sound)
 
 
 @_command

@@ -21,6 +21,7 @@ _FLAGS = (
     "--csv",
     "--force",
     "--distinct-subjects",
+    "--one-recording-each",
     "--no-pictures",
     "--fit",
     "--stress",

@@ -110,6 +110,7 @@ PARAMETERS = {
         "--distinct-subjects",
         "Each id is another infant, although it has one recording or, in `evaluate`, a training subject's id.",
     ),
+    "one_recording_each": _flag("--one-recording-each", "Each id is another infant, although it has one recording."),
     "pictures": Annotated[bool, typer.Option(" /--no-pictures", help="Draw no spectrograms.", show_default=False)],
     "csv": _flag("--csv", "Print CSV."),
     "json": _flag("--json", "Print the result as JSON."),

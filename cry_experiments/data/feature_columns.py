@@ -31,16 +31,12 @@ def in_opensmile_set(names: Sequence[str]) -> np.ndarray:
     return (own | (combined & combined[own].all())) & (own.sum() >= _FEWEST_IN_A_SET)
 
 
-def is_named(name: str, pattern: str) -> bool:
-    """In the pattern, * stands for anything."""
-    return bool(re.fullmatch(".*".join(map(re.escape, folded(pattern).split("*"))), folded(name)))
-
-
 def matching(names: Sequence[str], patterns: Sequence[str], others: Sequence[str] = ()) -> np.ndarray:
-    """Marks the names that match a pattern. Each must match one, or of `others`."""
+    """Marks the names that match a pattern, in which * stands for anything. Each must match one, or of `others`."""
     marks = np.zeros(len(names), bool)
     for pattern in patterns:
-        own = np.array([is_named(name, pattern) for name in [*names, *others]])
+        expression = re.compile(".*".join(map(re.escape, folded(pattern).split("*"))))
+        own = np.array([bool(expression.fullmatch(folded(name))) for name in [*names, *others]])
         if not own.any():
             offered = [name for name in names if not is_opensmile_feature(name)]
             raise unknown("column of numbers", pattern, (offered or names)[:40])

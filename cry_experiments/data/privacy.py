@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection
 
-import numpy as np
 import pandas as pd
 
 from cry_experiments.data.metadata import METADATA, PLACES, metadata_of, named_columns
@@ -12,6 +11,7 @@ from cry_experiments.text import is_blank
 RARE = "(rare)"
 """Stands for a value that only one subject has."""
 _MOST_WORDS, _MOST_CHARACTERS = 3, 30
+_MOST_YEARS, _FEWEST_TO_TELL_AN_ID = 10, 12
 _CODE = re.compile(r"\d{5}|\d\D+\d|\d{4}.*[^\d.,]|[^\d.,].*\d{4}|@|://|\\|/.*/|\.[a-z]\w{2,3}$")
 """As in postcodes, dates, record numbers, addresses and paths."""
 _RANGE = re.compile(r"\D{0,3}\d{1,2}(\.\d)? ?(-|–|to) ?\d{1,2}(\.\d)?\D*")
@@ -39,18 +39,21 @@ def _shareable(name: str, values: pd.Series, subjects: pd.Series) -> pd.Series |
     filled = values[~values.map(is_blank)]
     numbers = pd.to_numeric(filled.str.replace(",", "."), errors="coerce").astype(float)
     if numbers.notna().all():
-        return _as_a_measure(values, numbers)
+        return _as_a_measure(values, numbers, subjects[filled.index])
     return _as_a_category(values, filled, subjects[filled.index])
 
 
-def _as_a_measure(values: pd.Series, numbers: pd.Series) -> pd.Series | None:
-    """Four digits may be a birth weight or a postcode, so they are rounded to the hundred. More make an identifier."""
+def _as_a_measure(values: pd.Series, numbers: pd.Series, subjects: pd.Series) -> pd.Series | None:
+    """Rounds them, as a birth weight may be a postcode, and a decimal a place's latitude."""
     if (numbers.abs() >= 10_000).any() or values.str.fullmatch(r"0\d{2,}").any():
         return None
-    large = numbers[numbers.abs() >= 1000]
-    if large.between(1900, 2100).all():  # years
+    if numbers.between(1990, 2100).all() and numbers.max() - numbers.min() <= _MOST_YEARS:
         return values
-    return values.mask(values.index.isin(large.index), np.round(large, -2).map("{:.0f}".format))
+    numbers_each = (numbers % 1 == 0).all() and numbers.max() < 1000 and numbers.nunique() == subjects.nunique()
+    if numbers_each and subjects.nunique() >= _FEWEST_TO_TELL_AN_ID:
+        return None
+    rounded = numbers.map(lambda number: float(f"{number:.{2 if abs(number) >= 1000 else 3}g}"))
+    return values.mask(values.index.isin(numbers.index[rounded != numbers]), rounded.map("{:g}".format))
 
 
 def _as_a_category(values: pd.Series, filled: pd.Series, subjects: pd.Series) -> pd.Series | None:

@@ -5,15 +5,21 @@ from functools import cached_property
 
 import pandas as pd
 
-from cry_experiments.data.feature_columns import is_named
 from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
-from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT, under_matched_conditions
+from cry_experiments.evaluation.predictions import (
+    ANY_FEATURE,
+    COLUMN,
+    OTHER_COLUMN,
+    SHORTCUT,
+    WHOLE_NUMBERS,
+    under_matched_conditions,
+)
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of
 from cry_experiments.text import some
 
-ALL_PROPERTIES, DECAY = "all properties together", "decay"
+ALL_PROPERTIES, DECAY, DURATION = "all properties together", "decay", "duration"
 RECORDING_CONDITIONS = (
     "sample rate",
     "codec",
@@ -52,8 +58,10 @@ class Shortcut:
 
     @property
     def title(self) -> str:
-        if self.is_of_unknown_meaning:
-            return f"the column {self.name.removeprefix(OTHER_COLUMN)}"
+        if self.name.startswith(FOUND_IN_THE_AUDIO):
+            return f"the audio's {self.name.removeprefix(FOUND_IN_THE_AUDIO).replace(ALL_PROPERTIES, 'properties')}"
+        if self.name.startswith((OTHER_COLUMN, WHOLE_NUMBERS)):
+            return f"the column {self.name.removeprefix(OTHER_COLUMN).removeprefix(WHOLE_NUMBERS)}"
         return self.name if self.name == ALL_PROPERTIES else f"the {self.name}"
 
     @property
@@ -75,11 +83,6 @@ class Shortcut:
         return self.name.startswith(OTHER_COLUMN)
 
     @property
-    def holds_for_the_recordings(self) -> bool:
-        """Whether it is a finding about the corpus that every other run on it must answer to."""
-        return self.above_chance and not self.is_a_feature and not self.is_of_unknown_meaning
-
-    @property
     def margin(self) -> Estimate:
         """The model's score less this shortcut's."""
         return difference_interval(self.model.counts, self.scores.counts)
@@ -93,7 +96,7 @@ class Shortcut:
         """Whether it does about as well as the model, or does well and isn't clearly beaten."""
         if self.is_of_unknown_meaning:
             return False
-        if self.name.startswith(COLUMN + FOUND_IN_THE_AUDIO):  # the audit of the audio has judged it already
+        if self.name.startswith(FOUND_IN_THE_AUDIO):  # an audit or another run has judged it already
             return self.above_chance
         if self.is_a_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
             return False
@@ -170,16 +173,19 @@ class ConfoundCheck:
         unmatchable = [shortcut for shortcut in rivals if shortcut.name not in RECORDING_CONDITIONS]
         return unmatchable if self.survives_matching else unmatchable + self.telling_conditions
 
+    @property
+    def findings(self) -> list[Shortcut]:
+        """What it has learnt of the recordings, and not of the features that one run chose.
+
+        That is a column or a duration that tells the label, and a recording condition that confounds this model.
+        """
+        telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance]
+        confounds = {shortcut.name for shortcut in self.confounds}.intersection(RECORDING_CONDITIONS)
+        return [shortcut for shortcut in telling if shortcut.is_a_column or shortcut.name in {DURATION, *confounds}]
+
     def metrics(self, metric: str) -> dict[str, float]:
         metrics = {f"shortcut_{metric}/{shortcut.name}": shortcut.scores.score.value for shortcut in self.shortcuts}
         return metrics | (self.matched.score.metrics(f"matched_{metric}") if self.matched else {})
-
-
-def is_vouched_for(shortcut: Shortcut, use_columns: list[str]) -> bool:
-    """Whether it is a column that --use-columns declares to be a measure of the sound."""
-    return shortcut.is_a_column and any(
-        is_named(shortcut.name.removeprefix(COLUMN), pattern) for pattern in use_columns
-    )
 
 
 def without_repeats(shortcuts: list[Shortcut]) -> list[Shortcut]:

@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
 from cry_experiments.evaluation.correction import Bootstrap, Correction, effective_comparisons
-from cry_experiments.evaluation.predictions import SHORTCUT, STRESS, classes_of, part_of
+from cry_experiments.evaluation.predictions import (
+    MATCHED,
+    NO_CRY_UNDER,
+    SHORTCUT,
+    STRESS,
+    classes_of,
+    part_of,
+    under_matched_conditions,
+)
 from cry_experiments.evaluation.task import scores_of, task_of, untuned
 from cry_experiments.splitting.folds import TEST
 
@@ -40,15 +48,24 @@ def _outputs(predictions: pd.DataFrame) -> np.ndarray:
 
 
 def mean_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The members' tables have the same clips in the same order."""
-    first, mean = members[0], np.mean([_outputs(own) for own in members], axis=0)
-    table = first.drop(columns=["threshold", "positive", *first.filter(regex=f"^{STRESS}")], errors="ignore")
-    task = untuned(task_of(table))
-    answers = task.answers(np.log(mean.clip(min=1e-300)) if task.classes else mean).rename(
-        columns={"label": "predicted"}
-    )
-    shortcuts = {name: own[name] for own in members for name in own.filter(regex=f"^{SHORTCUT}")}
-    return table.assign(**answers, **shortcuts, part=table["part"].replace("validation", "train"))
+    """The members' tables have the same clips in the same order. It has a matched test if they all have one."""
+    first = members[0]
+    of_one_model = first.filter(regex=f"^({STRESS}|{NO_CRY_UNDER}|{MATCHED})")
+    table = first.drop(columns=["threshold", "positive", *of_one_model], errors="ignore")
+    shortcuts = {name: member[name] for member in members for name in member.filter(regex=f"^{SHORTCUT}")}
+    table = table.assign(**_mean_answers(members), **shortcuts, part=table["part"].replace("validation", "train"))
+    matched = [under_matched_conditions(member) for member in members]
+    rows = reduce(pd.Index.intersection, (member.index for member in matched))
+    if rows.empty:
+        return table
+    answers = _mean_answers([member.loc[rows] for member in matched]).join(matched[0].filter(regex=f"^{SHORTCUT}"))
+    return table.join(answers.add_prefix(MATCHED))
+
+
+def _mean_answers(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    task, mean = untuned(task_of(members[0])), np.mean([_outputs(member) for member in members], axis=0)
+    answers = task.answers(np.log(mean.clip(min=1e-300)) if task.classes else mean)
+    return answers.rename(columns={"label": "predicted"}).set_axis(members[0].index)
 
 
 def best_members(

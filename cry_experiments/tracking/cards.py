@@ -1,5 +1,6 @@
 """The card of a stored model: its registered version's, or else one that is made from its run."""
 
+import math
 import re
 
 from mlflow.entities.model_registry import ModelVersion
@@ -36,17 +37,18 @@ def card_of(uri: str) -> Card:
     """Takes the URI of a model that opens. Without its run, nothing is known."""
     if (run := _run_of(uri)) is None:
         return Card()
-    assessment, title = judge(run), f"{run.tags.model} on {run.tags.corpus_name}"
+    title = f"{run.tags.model} on {run.tags.corpus_name}"
     if version := _version(run, uri):
         title = f"{version.name}, version {version.version}: {title}"
-    if version and version.tags[tag_name("verdict")] == assessment.verdict:
+    verdict = current_verdict(run)
+    if version and version.tags[tag_name("verdict")] == verdict:
         text = version.description or ""
-    elif "cv" in assessment.parts:
-        text = model_card(run, assessment, len(run.on_its_folds()))
+    elif not math.isnan(run.score):
+        text = model_card(run, judge(run), len(run.on_its_folds()))
     else:
-        text = plain_markdown(assessment.sentence(run.tags.model, run.tags.corpus_name))
+        text = plain_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
-    return Card(title, assessment.verdict, _USAGE.sub("", text), run.params.get("label", "label"), error_size)
+    return Card(title, verdict, _USAGE.sub("", text), run.params.get("label", "label"), error_size)
 
 
 def verdict_of(uri: str) -> Verdict | None:

@@ -35,7 +35,7 @@ def scored_run(run_id: str) -> PastRun:
 def report_of(run: PastRun, positive: str | None = None, prevalence: float | None = None) -> Report:
     """The scores are computed from the run's predictions. The arguments take the place of its own."""
     assessment = judge_and_restate(run)
-    if not run.logged_correction and not any(rival.score < run.score for rival in run.on_its_folds()):
+    if not run.logged_correction and len(run.on_its_folds()) < 2:  # there is nothing to correct for
         assessment = replace(assessment, correction=None)
     assessment = _screening(run, assessment, positive, prevalence)
     influence = _table(run, INFLUENCE)

@@ -1,9 +1,12 @@
 """Writes a run's verdict wherever it is stored, so that the UI and a served model say what `judge` says."""
 
+import math
 import re
 import tempfile
 from html import escape
 from pathlib import Path
+
+from mlflow.exceptions import MlflowException
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.pipeline.storage import save_verdict
@@ -15,7 +18,7 @@ from cry_experiments.tracking.models import PIPELINE_FOLDER
 from cry_experiments.tracking.registry import update_cards
 from cry_experiments.tracking.runs import DESCRIPTION, Run
 from cry_experiments.tracking.tags import as_query
-from cry_experiments.tracking.verdicts import NO_SHORTCUTS, judge, judge_briefly, may_be_luck
+from cry_experiments.tracking.verdicts import NO_SHORTCUTS, judge, judge_briefly
 from feature_store.errors import InputError
 
 _VERDICT_LINE = re.compile(r"^Verdict: .*", re.MULTILINE)
@@ -59,19 +62,29 @@ def restate_others(run_id: str) -> None:
     ]
     is_news = new.tags.shortcuts not in (None, NO_SHORTCUTS, *(run.tags.shortcuts for run in of_the_corpus))
     for run in of_the_corpus:
-        if run.tags.kind not in ("train", "evaluate") or run.tags.verdict != "above_chance" or not run.is_scored:
+        if run.tags.kind not in ("train", "evaluate") or not run.is_scored:
             continue
         is_a_rival = (run.experiment_id, run.tags.folds) == (new.experiment_id, new.tags.folds)
-        if not (is_news or (is_a_rival and may_be_luck(run))):
-            continue
-        try:
-            assessment = judge_briefly(run)
-        except InputError as error:  # the new run is whole without it
-            warn(str(error))
-            continue
-        if assessment.verdict != run.tags.verdict:
-            restate(run, assessment)
-            warn(f"In the light of this run, '{run.name}' is now {assessment.meaning}.")
+        if run.tags.verdict in ("above_chance", "confounded") and (is_news or (is_a_rival and _may_be_luck(run))):
+            try:
+                restate(run, assessment := judge_briefly(run))
+            except (InputError, MlflowException) as error:  # the new run is whole without it
+                warn(f"The verdict of '{run.name}' couldn't be checked against this run. {error}")
+                continue
+            if assessment.verdict != run.tags.verdict:
+                warn(f"In the light of this run, '{run.name}' is now {assessment.meaning}.")
+
+
+def _may_be_luck(run: PastRun) -> bool:
+    """Whether more rivals could take its verdict away. It goes by the logged metrics, so that no file is fetched."""
+    metric = run.tags.metric
+    if f"test_{metric}" in run.metrics or math.isnan(run.score):
+        return False
+    if run.tags.shortcuts is None or run.operating_point or "group" in run.params:  # the rule below doesn't hold
+        return True
+    # Twice the interval's reach is about four standard errors, more than the best of a thousand runs gains.
+    low = run.metrics[f"cv_{metric}_low"]
+    return low - run.metrics[f"chance_{metric}"] <= run.score - low
 
 
 def _with_verdict_line(description: str, line: str) -> str:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cry_experiments.config import listed
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
 from cry_experiments.evaluation.assessment import Assessment, Verdict
-from cry_experiments.evaluation.confounds import is_vouched_for
+from cry_experiments.evaluation.confounds import RECORDING_CONDITIONS, Shortcut
 from cry_experiments.evaluation.correction import Correction, correction_of
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import SHORTCUT
@@ -38,26 +38,17 @@ def judge_briefly(run: PastRun, assessment: Assessment | None = None) -> Assessm
     if assessment.headline_part != "cv" or assessment.verdict not in ("above_chance", "confounded"):
         return assessment
     scores = assessment.judged["cv"]
-    if not assessment.correction and _is_beyond_luck(scores.score.value, scores.score.low, scores.chance):
+    # No winner owes more to luck than Bonferroni's interval reaches, so a clear score needs no rival to be read.
+    most_luck = scores.score.value - scores.counts.interval(comparisons=len(run.on_its_folds()) + 1).low
+    if not assessment.correction and scores.score.low - most_luck > scores.chance:
         return assessment
     corrected = replace(assessment, correction=_correction(run, assessment))
     return assessment if corrected.verdict == assessment.verdict else corrected
 
 
 def current_verdict(run: PastRun) -> Verdict:
-    """Gives the verdict of `judge`, without reading any predictions where nothing can have changed it."""
-    settled = run.tags.verdict == "above_chance" and not may_be_luck(run) and not _findings_of_others(run)
-    return "above_chance" if settled else judge_briefly(run).verdict
-
-
-def may_be_luck(run: PastRun) -> bool:
-    """Whether more runs on its folds could take its verdict away, going by its logged metrics."""
-    metric = run.tags.metric
-    if run.tags.shortcuts is None or run.operating_point:  # those metrics are not what its verdict goes by
-        return True
-    if f"test_{metric}" in run.metrics or math.isnan(run.score):
-        return False
-    return not _is_beyond_luck(run.score, run.metrics[f"cv_{metric}_low"], run.metrics[f"chance_{metric}"])
+    """Gives the stored verdict, which `restating` keeps as `judge` has it. An earlier release's run is judged now."""
+    return run.tags.verdict if run.tags.verdict and run.tags.shortcuts else judge_briefly(run).verdict
 
 
 def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
@@ -79,18 +70,12 @@ def shortcuts_fingerprint(assessment: Assessment) -> str:
     """Stands for what a run has learnt about its recordings, so that a repeated finding is read only once."""
     if assessment.split != "subject" or assessment.doubt:  # a shortcut may only recognise the infants
         return NO_SHORTCUTS
-    found = [
-        (part, shortcut.name, round(shortcut.scores.score.value, 6))
-        for part in assessment.held_out
-        for shortcut in assessment.checks[part].shortcuts
-        if shortcut.holds_for_the_recordings
-    ]
+    found = [(shortcut.name, round(shortcut.scores.score.value, 6)) for shortcut in _findings(assessment)]
     return fingerprint(sorted(found)) if found else NO_SHORTCUTS
 
 
-def _is_beyond_luck(score: float, low: float, chance: float) -> bool:
-    """Twice the interval's reach is about four standard errors, more than the best of a thousand runs gains."""
-    return low - chance > score - low
+def _findings(assessment: Assessment) -> list[Shortcut]:
+    return [shortcut for part in assessment.held_out for shortcut in assessment.checks[part].findings]
 
 
 def _correction(run: PastRun, assessment: Assessment) -> Correction:
@@ -125,21 +110,26 @@ def _findings_of_others(run: PastRun) -> list[PastRun]:
 
 
 def _with_known_shortcuts(run: PastRun, assessment: Assessment) -> Assessment:
-    """Adds the shortcuts that other runs found to tell the label, where they tell more than its own of that name."""
+    """Adds what other runs found in the same recordings, wherever it tells more than the run's own shortcuts."""
     predictions, found_by = assessment.predictions, {}
     best = {shortcut.name: shortcut.scores.score.value for shortcut in assessment.shortcuts}
-    vouched = listed(run.params.get("use_columns"))
     for other in _findings_of_others(run) if assessment.held_out else []:
-        theirs = other.assessment_alone
-        for shortcut in (shortcut for part in theirs.held_out for shortcut in theirs.checks[part].shortcuts):
-            score = shortcut.scores.score.value
-            if not shortcut.holds_for_the_recordings or is_vouched_for(shortcut, vouched):
+        for shortcut in _findings(other.assessment_alone):
+            is_a_condition = shortcut.name in RECORDING_CONDITIONS
+            if is_a_condition and assessment.matched:  # its own test says more of this model than another's does
                 continue
-            answers = _for_the_same_clips(theirs.predictions, SHORTCUT + shortcut.name, predictions)
-            if score > best.get(shortcut.name, -math.inf) and answers.notna().any():
-                predictions = predictions.assign(**{SHORTCUT + shortcut.name: answers})
-                best[shortcut.name], found_by[shortcut.name] = score, other.name
+            name = FOUND_IN_THE_AUDIO + shortcut.name if is_a_condition else shortcut.name
+            if shortcut.scores.score.value > best.get(name, -math.inf):
+                answers = _for_the_same_clips(other.predictions, SHORTCUT + shortcut.name, predictions)
+                predictions = predictions.assign(**{SHORTCUT + name: answers.fillna(_own_answers(predictions, name))})
+                best[name], found_by[name] = shortcut.scores.score.value, other.name
     return replace(assessment, predictions=predictions, found_by=found_by) if found_by else assessment
+
+
+def _own_answers(predictions: pd.DataFrame, name: str) -> pd.Series:
+    """For clips that the other run didn't score. Without any answers of its own, the shortcut can only guess."""
+    guess = predictions["baseline"] if "baseline" in predictions else predictions["label"].min()
+    return pd.Series(predictions.get(SHORTCUT + name, guess), predictions.index)
 
 
 def _for_the_same_clips(source: pd.DataFrame, column: str, target: pd.DataFrame) -> pd.Series:

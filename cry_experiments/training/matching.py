@@ -11,6 +11,7 @@ from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.stored import stored
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import MATCHED, SHORTCUT, prediction_rows
+from cry_experiments.evaluation.task import untuned
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.progress import progress_bar, say
@@ -57,7 +58,8 @@ class MatchedTest:
 
     def answered_by(self, predictor: Predictor) -> pd.DataFrame:
         """Gives the predictions of a stored model, which can't be fitted again."""
-        answers = predictor.answers(self.features, np.arange(len(self.features)))
+        without_threshold = replace(predictor, task=untuned(predictor.task))
+        answers = without_threshold.answers(self.features, np.arange(len(self.features)))
         return prediction_rows(self.folds.clips, "test", answers, predictor.task.columns)
 
 

@@ -9,10 +9,11 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.metadata import possible_confounds
+from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
 from cry_experiments.data.numeric_labels import classes_or_all, is_numeric
-from cry_experiments.evaluation.confounds import ALL_PROPERTIES
-from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT
+from cry_experiments.evaluation.confounds import ALL_PROPERTIES, DURATION
+from cry_experiments.evaluation.confounds import DECAY as DECAY_SHORTCUT
+from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT, WHOLE_NUMBERS
 from cry_experiments.evaluation.task import task_for
 from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
@@ -69,7 +70,7 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
     if corpus.kind == "audio":
         clips, statistics = corpus.clips, corpus.statistics
         properties: dict[str, Encoder] = {
-            "duration": partial(_steps, at_rows(clips["seconds"].round(2)).to_numpy()),
+            DURATION: partial(_steps, at_rows(clips["seconds"].round(2)).to_numpy()),
             "sample rate": partial(_levels, at_rows(clips["source_rate"])),
             "codec": partial(_levels, at_rows(clips["codec"])),
             "loudness": partial(_steps, at_rows(clips["loudness"]).to_numpy()),
@@ -85,6 +86,8 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
             continue
         orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]
         kind = COLUMN if name in of_the_recording else OTHER_COLUMN
+        if name.startswith(FOUND_IN_THE_AUDIO):
+            kind = ""
         yield kind + name, partial(_joined, [partial(_levels, at_rows(column)), *orders])
     if corpus.unvetted_columns:
         yield from _single_features(corpus)
@@ -93,14 +96,14 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
 def _of_the_room(statistics: np.ndarray) -> Iterator[tuple[str, Encoder]]:
     in_the_pauses, below_the_cry = (partial(_spectrum, statistics[:, part]) for part in (BACKGROUND, BELOW_THE_CRY))
     yield "background", lambda training: np.hstack([in_the_pauses(training), 2 * below_the_cry(training)])
-    yield "decay", partial(_spectrum, statistics[:, DECAY])
+    yield DECAY_SHORTCUT, partial(_spectrum, statistics[:, DECAY])
 
 
 def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:
     """Whole numbers are more likely a score or a count than a measure of sound, so they are tried on their own."""
     table = pd.DataFrame(corpus.features, columns=corpus.feature_names)[corpus.unvetted_columns]
     whole = (table.fillna(0) % 1 == 0).all()
-    for kind, columns in {COLUMN: table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
+    for kind, columns in {WHOLE_NUMBERS: table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
         if columns.shape[1]:
             yield f"{kind}{_most_telling(columns, corpus.clips).name}", partial(_one_column, columns)
 

@@ -75,7 +75,11 @@ def audit(config: Config) -> Audit:
         run.describe(report.sentence, report.concerns() + report.notes)
         if by_subject := report.quick.get("subject"):  # its shortcuts hold for every run on the corpus
             run.log_files({"predictions.parquet": by_subject.predictions.to_parquet(index=False)})
-            run.tag(RunTags(shortcuts=shortcuts_fingerprint(Assessment(by_subject.predictions, "subject"))))
+            run.tag(
+                RunTags(
+                    shortcuts=shortcuts_fingerprint(Assessment(by_subject.predictions, "subject", doubt=report.doubt))
+                )
+            )
     restate_others(run.id)
     return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
 

@@ -52,7 +52,7 @@ class Evaluation(Result):
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
-def evaluate(model_uri: str, config: Config, any_sound: bool) -> Evaluation:
+def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound: bool) -> Evaluation:
     distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(asked_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
@@ -85,7 +85,11 @@ def evaluate(model_uri: str, config: Config, any_sound: bool) -> Evaluation:
     if Assessment(predictions, "subject").telling_conditions and len(long) < len(clips):
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
         predictions = with_matched(predictions, test.answered_by(predictor))
-    doubt = doubt_about(corpus, config)
+    doubt = doubt_about(
+        corpus, config.model_copy(update={"distinct_subjects": distinct_subjects or one_recording_each})
+    )
+    # Here --distinct-subjects says more: it would also let the model's own infants be scored.
+    doubt = doubt and doubt.replace("--distinct-subjects", "--one-recording-each")
     unanswered = sum(reason == NO_CRY_FOUND for _, reason in corpus.skipped + left_out)
     predictions[NO_CRY_SHARE] = unanswered / (unanswered + len(clips))
     alone = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)

@@ -173,6 +173,7 @@ def _by_subject(table: pd.DataFrame, subjects: pd.Series, pipeline: Pipeline) ->
     pooled = pipeline.predictor.task.pooled(answered, owner[answered.index]).drop(
         columns=HOW_OFTEN_RIGHT, errors="ignore"
     )
+    pooled[UNSURE] = answered[UNSURE].astype("boolean").groupby(owner[answered.index]).mean() > 0.5
     recordings = owner[answered.index].value_counts().reindex(owner.dropna().unique(), fill_value=0)
     return (
         recordings.to_frame("recordings")

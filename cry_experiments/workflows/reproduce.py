@@ -18,6 +18,7 @@ from cry_experiments.reports.terminal import Summary
 from cry_experiments.text import folded, spreadsheet_csv
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.verdicts import judge_briefly
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.runtime_estimate import duration, estimate_seconds
 from cry_experiments.tuning.search import Search
@@ -67,6 +68,7 @@ def reproduce(config: Config) -> Reproduction:
         with run.sibling(f"pairwise {by_pair.run_name(_PAIRWISE.preset)}", "pairwise").ending() as pairs_run:
             pairs = pairwise_in(pairs_run, by_pair).scores
 
+        trained = {recipe: _judged_again(training) for recipe, training in trained.items()}
         changed = [f"Not as published: every recipe was given {config.settings}."] if config.settings else []
         report = StudyReport(base.corpus.source.title, trained, grid_results, pairs, further, base.notes + changed)
         rows = report.rows()
@@ -130,6 +132,12 @@ def _announce(experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, S
 def _train(parent: Run, experiment: Experiment, variant: str | None) -> Training:
     with parent.sibling(experiment.run_name(variant), "train").ending() as run:
         return train_in(run, experiment)
+
+
+def _judged_again(training: Training) -> Training:
+    """The later recipes are its rivals too."""
+    assessment = judge_briefly(past_run(training.run_id))
+    return replace(training, verdict=assessment.verdict, report=replace(training.report, assessment=assessment))
 
 
 def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Search) -> list[GridPoint]:

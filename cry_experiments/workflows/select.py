@@ -19,6 +19,7 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.text import spreadsheet_csv
+from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.fitting import Fit
@@ -71,7 +72,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
             "keep": next(iter(pairings.values())).keep,
         }
         run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | asked)
-        run.tag(RunTags(split=experiment.folds.kind))
+        run.tag(RunTags(split=experiment.folds.kind, folds=experiment.folds.fingerprint))
         run.log_corpus(experiment.corpus, "training")
         log_skipped(run, experiment.skipped)
         report = _score(run, experiment, pairings)
@@ -79,6 +80,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         run.log_files({f"{name}.csv": spreadsheet_csv(own) for name, own in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
+    restate_others(run.id)
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
         run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")

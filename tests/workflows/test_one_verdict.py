@@ -104,6 +104,30 @@ def test_a_confound_found_later_holds_for_the_old_winner(table, options, client,
     assert "found in the same recordings" in cry.train("logistic", data=table, **options).report.sentence
 
 
+def test_a_finding_on_some_clips_erases_none_on_the_others(table, options):
+    table = table.assign(site=table["label"].mask(table.index < 5, "well") + " ward")
+    whole = cry.train("linear_svc", data=table, **options)
+    assert cry.train("linear_svc", data=table, **options | {"folds": 1}).verdict == "confounded"
+    assert cry.report(whole.run_id).verdict == "confounded"
+
+
+def test_leaving_out_a_feature_that_gave_the_label_away_clears_it(table, options):
+    scores = np.random.default_rng(0).integers(4, size=200) + 4 * (table["label"] == "ill")
+    table = table.assign(nips=scores, audio_sha256=digests(table))
+    verdicts = [
+        cry.train("linear_svc", data=table, ignore_columns=names, **options).verdict for names in (None, "nips")
+    ]
+    assert verdicts == ["confounded", "above_chance"]
+
+
+def test_a_cohort_with_one_recording_each_needs_no_flag_that_lets_training_infants_in(table, options):
+    uri = cry.train("linear_svc", data=table[:100], **options).model_uri
+    follow_up = infants(seed=1).assign(subject=table["subject"])[::5]
+    assert "add --one-recording-each" in cry.evaluate(uri, data=follow_up, jobs=1).report.sentence
+    scored = cry.evaluate(uri, data=follow_up, one_recording_each=True, jobs=1).report.assessment
+    assert (scored.doubt, scored.headline.subjects) == (None, 20)
+
+
 def test_holding_out_whole_sites_answers_the_confound_that_another_run_found(table, options):
     table = table.assign(site="site " + (np.arange(200) // 5 % 20).astype(str).astype(object))
     verdicts = [cry.train("linear_svc", data=table, group=group, **options).verdict for group in (None, "site")]
@@ -198,7 +222,7 @@ def test_a_confound_of_the_audio_travels_with_its_table(cueless_cries, tmp_path,
     corpus = {"data": folder, "classes": "hunger,pain", "subject_pattern": "^([^_]+)_", "features": "mfcc", "jobs": 1}
     cry.store_export(tmp_path / file, **corpus)
     run = cry.train("linear_svc", data=tmp_path / file, experiment=experiment, **QUICK)
-    assert (run.verdict, "confound: background" in run.report.sentence) == ("confounded", True)
+    assert (run.verdict, "from the audio's" in run.report.sentence) == ("confounded", True)
 
 
 def test_an_id_for_each_clip_is_unverified_until_the_user_says_that_each_is_another_infant(table, options):
@@ -242,22 +266,32 @@ def test_no_identifier_or_free_text_is_logged_unasked(table, options, client):
         "zip": np.array(["90210", "10115"])[infant // 20],
         "observaciones": np.where(infant < 30, "", "mother says that she takes methadone"),
         "prénom": [f"{'ABCDEFGH'[number // 5]}nn{'aeiou'[number % 5]}" for number in infant],
+        "case": (731 + infant).astype(str),
         "geboren": np.array(["01.02.2026", "2026-03-04"])[infant // 20],
     }
     plain = {"sex": np.array(["f", "m", "f"])[infant % 3], "age": np.array(["0-3 months", "4-6 months"])[infant // 20]}
-    table = table.assign(**private, **plain, weight=2951 + 23 * infant, apgar=np.where(infant == 7, "lost", "high"))
+    table = table.assign(
+        **private,
+        **plain,
+        weight=2951 + 23 * infant,
+        lat=51.500731 + infant / 1e4,
+        apgar=np.where(infant == 7, "lost", "high"),
+    )
     run = cry.train("linear_svc", data=table, **options)
     logged = predictions_of(client, run.run_id).filter(like="metadata/")
-    assert set(logged) == {f"metadata/{name}" for name in (*plain, "weight", "apgar")}
+    assert set(logged) == {f"metadata/{name}" for name in (*plain, "weight", "lat", "apgar")}
     assert (logged["metadata/weight"].str.endswith("00").all(), set(logged["metadata/apgar"])) == (
         True,
         {"high", "(rare)"},
     )
+    assert set(logged["metadata/lat"]) == {"51.5"}
     stored = json.dumps(client.get_run(run.run_id).to_dictionary(), default=str) + "".join(
         artifact(client, run.run_id, file.path).read_bytes().decode(errors="ignore")
         for file in client.list_artifacts(run.run_id)
     )
-    assert not any(str(values[-1]) in stored for name, values in private.items() if name not in ("zip", "prénom"))
+    assert not any(
+        str(values[-1]) in stored for name, values in private.items() if name not in ("zip", "prénom", "case")
+    )
     assert any("--log-columns" in note and "postcode" in note for note in run.report.notes)
     asked = cry.train("linear_svc", data=table, log_columns="Postcode", **options)
     assert set(predictions_of(client, asked.run_id)["metadata/postcode"]) == set(private["postcode"])
