@@ -16,8 +16,10 @@ SECONDS_IN_A_ROW = 30
 BANDS = 48
 _WINDOW, _HOP = 512, 128
 _DECAY_PERCENTILES = (0.3, 2)
-_DECAY_FRAMES = (3, 8, 16)
-_DECAY_BANDS = 6
+_DECAY_FRAMES = (2, 4, 8)
+_DECAY_BANDS, _BANDS_OF_A_CRY = 2, slice(6, 36)
+_DECAY_RANGE_DB = 30
+"""A deeper fall would measure how quiet the background is."""
 _DECAY_NAMES = [
     f"decay{band}_over{frames}_percentile{percentile}"
     for frames, percentile, band in product(_DECAY_FRAMES, _DECAY_PERCENTILES, range(_DECAY_BANDS))
@@ -116,8 +118,9 @@ def _background(magnitudes: np.ndarray, levels: np.ndarray, bands: np.ndarray) -
 
 
 def _decay(bands: np.ndarray, heard: np.ndarray) -> np.ndarray:
-    """Gives the steepest falls in level, in a few wide bands. No sound can die away faster than its room lets it."""
-    levels = 10 * np.log10((10 ** (bands / 10)).reshape(len(bands), _DECAY_BANDS, -1).sum(axis=2))
+    """Gives the steepest falls in level, in two wide bands. No sound can die away faster than its room lets it."""
+    levels = 10 * np.log10((10 ** (bands[:, _BANDS_OF_A_CRY] / 10)).reshape(len(bands), _DECAY_BANDS, -1).sum(axis=2))
+    levels = np.maximum(levels, levels.max(axis=0) - _DECAY_RANGE_DB)
     steepest = np.full((len(_DECAY_FRAMES), len(_DECAY_PERCENTILES), _DECAY_BANDS), np.nan)
     for row, frames in enumerate(_DECAY_FRAMES):
         changes = (levels[frames:] - levels[:-frames])[heard[frames:] & heard[:-frames]]

@@ -106,8 +106,8 @@ class Shortcut:
 
     @property
     def is_too_strong_to_hide(self) -> bool:
-        """Whether it is nearly perfect, or is a decay that beats the model. Matching only weakens a room's ringing."""
-        if self.name == DECAY and gain(self.scores) >= gain(self.model):
+        """Whether it is nearly perfect, or is a decay that does about as well. Matching only weakens a room's echo."""
+        if self.name == DECAY and self.does_about_as_well:
             return True
         return gain(self.scores) >= _NEARLY_PERFECT * (1 - self.scores.chance)
 
