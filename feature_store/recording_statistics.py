@@ -15,6 +15,7 @@ from feature_store.spectra import hann, mel_filters
 SECONDS_IN_A_ROW = 30
 BANDS = 48
 _WINDOW, _HOP = 512, 128
+_LOW_BANDS, _BETWEEN_CRIES_DB = 5, 12
 _DECAY_PERCENTILES = (0.3, 2)
 _DECAY_FRAMES = (2, 4, 8)
 _DECAY_BANDS, _BANDS_OF_A_CRY = 2, slice(6, 36)
@@ -25,10 +26,10 @@ _DECAY_NAMES = [
     for frames, percentile, band in product(_DECAY_FRAMES, _DECAY_PERCENTILES, range(_DECAY_BANDS))
 ]
 MEAN, DEVIATION, BACKGROUND = (slice(part * BANDS, (part + 1) * BANDS) for part in range(3))
-BELOW_THE_CRY = [first + band for first in (MEAN.start, DEVIATION.start) for band in range(5)]
-"""The mean and deviation up to 250 Hz, where adults' voices and machines sound, and cries hardly do."""
 CLIPPING, OFFSET = 3 * BANDS, 3 * BANDS + 1
 DECAY = slice(OFFSET + 1, OFFSET + 1 + len(_DECAY_NAMES))
+LOW_BANDS = slice(DECAY.stop, DECAY.stop + 2 * _LOW_BANDS)
+"""The mean and deviation up to 250 Hz between the cries. An adult's voice or a machine shows there."""
 
 _CRY_PERIODS = slice(SAMPLE_RATE // 1000, SAMPLE_RATE // 200)
 _LEAST_PERIODICITY, _VOICE_RANGE_DB = 0.35, 20
@@ -49,7 +50,8 @@ class RecordingStatistics(StreamExtractor):
 
     def feature_names(self) -> list[str]:
         spectra = [f"{part}{band}" for part in ("mean", "deviation", "background") for band in range(BANDS)]
-        return [*spectra, "clipped_share", "offset", *_DECAY_NAMES]
+        low = [f"low_{part}{band}" for part in ("mean", "deviation") for band in range(_LOW_BANDS)]
+        return [*spectra, "clipped_share", "offset", *_DECAY_NAMES, *low]
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
         pieces = in_pieces(blocks, SECONDS_IN_A_ROW * SAMPLE_RATE)
@@ -97,6 +99,7 @@ def _row(samples: np.ndarray) -> np.ndarray:
         clipped,
         frames[recorded, :_HOP].mean() + samples.mean(),
         _decay(bands, heard),
+        _low_bands(bands[heard & (levels < -_BETWEEN_CRIES_DB), :_LOW_BANDS]),
     ]
 
 
@@ -115,6 +118,10 @@ def _background(magnitudes: np.ndarray, levels: np.ndarray, bands: np.ndarray) -
     periodic = autocorrelation[:, _CRY_PERIODS].max(axis=1) > _LEAST_PERIODICITY * autocorrelation[:, 0]
     pauses = quiet[~periodic | (levels[quiet] < -_VOICE_RANGE_DB)]
     return bands[pauses].mean(axis=0) if len(pauses) else np.full(BANDS, np.nan)
+
+
+def _low_bands(bands: np.ndarray) -> np.ndarray:
+    return np.r_[bands.mean(axis=0), bands.std(axis=0)] if len(bands) else np.full(2 * _LOW_BANDS, np.nan)
 
 
 def _decay(bands: np.ndarray, heard: np.ndarray) -> np.ndarray:

@@ -1,20 +1,23 @@
 """Tells whether an input is unlike the clips that a model was trained on, and in what."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
 from cry_experiments.config import USUAL_FOLDS
-from cry_experiments.data.augmentation import sample_of
-from cry_experiments.data.corpus import Corpus
 from cry_experiments.models.base import save_arrays
 from cry_experiments.rows import in_blocks
 from feature_store.recording_statistics import BACKGROUND, DECAY
+
+if TYPE_CHECKING:  # it brings the readers, whose libraries a served model does without
+    from cry_experiments.data.corpus import Corpus
 
 _FILE = "novelty.safetensors"
 _MOST_ROWS = 1000
@@ -66,7 +69,7 @@ class NoveltyDetector:
     @classmethod
     def fit(cls, corpus: Corpus, clips: pd.DataFrame) -> Self:
         """Takes the training clips. The limits come from holding out their subjects in turn."""
-        clips = sample_of(clips, _MOST_ROWS)
+        clips = clips[:: 1 + len(clips) // _MOST_ROWS]
         rows = _as_rows(corpus.features[clips.index])
         folds = pd.factorize(clips["split_group"], sort=True)[0] % USUAL_FOLDS
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a feature may be missing throughout

@@ -18,7 +18,7 @@ from cry_experiments.progress import progress_bar, say
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.shortcuts import with_shortcuts_of_the_room
+from cry_experiments.training.shortcuts import with_shortcuts_after_matching
 from feature_store.augmentation import MatchedConditions
 from feature_store.recording_statistics import ClipStatistics
 from feature_store.runtime.workers import Workers
@@ -43,7 +43,7 @@ class MatchedTest:
         statistics = stored(clips, extractor, store, "Listening to what is left of the room").values
         without_copies = replace(folds, clips=clips, copies=folds.copies[:0])
         with threadpool_limits(1):
-            return cls(with_shortcuts_of_the_room(without_copies, statistics), features)
+            return cls(with_shortcuts_after_matching(without_copies, statistics), features)
 
     def refitted(self, job: FoldJob, workers: Workers) -> pd.DataFrame:
         """Fits the job's model on each fold again, and gives the predictions for the held-out clips."""

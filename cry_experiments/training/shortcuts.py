@@ -19,7 +19,7 @@ from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.text import folded
-from feature_store.recording_statistics import BACKGROUND, BELOW_THE_CRY, CLIPPING, DECAY, OFFSET
+from feature_store.recording_statistics import BACKGROUND, CLIPPING, DECAY, LOW_BANDS, OFFSET
 
 Encoder = Callable[[pd.DataFrame], np.ndarray]
 """From the training clips, a matrix with a row for each row of the corpus's features."""
@@ -34,9 +34,10 @@ def with_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:
     return _with_answers(folds, _encoders(corpus, config))
 
 
-def with_shortcuts_of_the_room(folds: Folds, statistics: np.ndarray) -> Folds:
-    """Does the same for the background and the decay alone, from a row of `RecordingStatistics` for each clip."""
-    return _with_answers(folds, _of_the_room(statistics))
+def with_shortcuts_after_matching(folds: Folds, statistics: np.ndarray) -> Folds:
+    """Does the same for the background and the decay, from the statistics of matched clips. They have no low bands."""
+    parts = {"background": BACKGROUND, DECAY_SHORTCUT: DECAY}
+    return _with_answers(folds, ((name, partial(_spectrum, statistics[:, part])) for name, part in parts.items()))
 
 
 def _with_answers(folds: Folds, encoders: Iterator[tuple[str, Encoder]]) -> Folds:
@@ -79,7 +80,8 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
         yield ALL_PROPERTIES, partial(_joined, list(properties.values()))
         yield "clipping", partial(_steps, statistics[:, CLIPPING])
         yield "DC offset", partial(_steps, statistics[:, OFFSET].round(4))
-        yield from _of_the_room(statistics)
+        yield "background", partial(_background, statistics)
+        yield DECAY_SHORTCUT, partial(_spectrum, statistics[:, DECAY])
     of_the_recording = possible_confounds(corpus.metadata, config.label, config.confounds)
     for name, column in corpus.other_columns.map(folded).items():
         if column.nunique() < 2 and name not in of_the_recording:
@@ -93,10 +95,11 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
         yield from _single_features(corpus)
 
 
-def _of_the_room(statistics: np.ndarray) -> Iterator[tuple[str, Encoder]]:
-    in_the_pauses, below_the_cry = (partial(_spectrum, statistics[:, part]) for part in (BACKGROUND, BELOW_THE_CRY))
-    yield "background", lambda training: np.hstack([in_the_pauses(training), 2 * below_the_cry(training)])
-    yield DECAY_SHORTCUT, partial(_spectrum, statistics[:, DECAY])
+def _background(statistics: np.ndarray, training: pd.DataFrame) -> np.ndarray:
+    """The few low bands are given more weight, or the many of the spectrum would drown them."""
+    return np.hstack(
+        [_spectrum(statistics[:, BACKGROUND], training), 2 * _spectrum(statistics[:, LOW_BANDS], training)]
+    )
 
 
 def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:

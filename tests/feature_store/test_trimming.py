@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import MatchedConditions
 from feature_store.augmentation.effects import equalised, reverberant
-from feature_store.recording_statistics import BACKGROUND, BELOW_THE_CRY, DECAY, MEAN, ClipStatistics
+from feature_store.recording_statistics import BACKGROUND, DECAY, LOW_BANDS, MEAN, ClipStatistics
 from feature_store.trimming import LONGEST_PAUSE_SECONDS, trim
 from tests.sounds import faded, harmonic
 
@@ -98,5 +98,5 @@ def test_matching_hides_a_faint_hiss_and_a_hum():
     pair = bout(), joined(bout(35) + hum)
     before = np.subtract(*map(STATISTICS, pair))
     after = np.subtract(*(STATISTICS(MatchedConditions()(clip, SAMPLE_RATE)) for clip in pair))
-    for part in (BACKGROUND, BELOW_THE_CRY):
+    for part in (BACKGROUND, LOW_BANDS):
         assert abs(after[part].mean()) < abs(before[part].mean()) / 3
