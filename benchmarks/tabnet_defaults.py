@@ -2,6 +2,7 @@
 
 It is compared with its own recipe for small corpora, with pytorch-tabnet's defaults, and with the default MLP.
 CORPORA is the folder that the tests take as CRY_TEST_CORPORA. Every fit has one thread.
+A task such as `syn4@1` has another seed for its fits, and a synthetic one also for its rows.
 
 A task with a test part is scored on that, and `age` on one fold. Any other is scored on all folds, but the library only
 on the first, and times are those of the first.
@@ -113,12 +114,14 @@ class Task:
         return self.score(table["label"].map(classes.index), table[[f"p_{name}" for name in classes]].to_numpy())
 
 
-def load_task(name: str, corpora: Path) -> Task:
+def load_task(title: str, corpora: Path) -> Task:
+    name, _, number = title.partition("@")
+    seed = int(number or 0)
     if name in SYNTHETIC:
-        options = {"data": syn_table(SYNTHETIC[name])}
+        options = {"data": syn_table(SYNTHETIC[name], seed=seed)}
     else:
         options = REAL[name] | {"data": str(corpora / REAL[name]["data"])}
-    return Task(name, Experiment.of(resolve_config("tabnet", device="cpu", **options)))
+    return Task(name, Experiment.of(resolve_config("tabnet", device="cpu", seed=seed, **options)))
 
 
 def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
@@ -127,7 +130,8 @@ def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
     clips = folds.training(task.folds[0])
     with_copies = pd.concat([clips, folds.copies_of(clips)])
     rows = replace(task.rows(with_copies), altered=~with_copies.index.isin(clips.index))
-    library, finished = TabNetClassifier(verbose=0, device_name="cpu"), False
+    library = TabNetClassifier(verbose=0, device_name="cpu", seed=task.experiment.config.seed)
+    finished = False
     started = time.perf_counter()
     limit = TimeLimit(started + most_seconds)
     preprocessor, data, _ = prepare(load_model("mlp", {"validation_share": 0.1}), rows, FitContext())
@@ -161,7 +165,7 @@ def row(task: Task) -> str:
     ours, mlp = task.fits(tabnet), task.fits(load_model("mlp", {}))
     its_score, its_time = library_fit(task, min(TIMES_OUR_TIME * ours[0].seconds, MOST_SECONDS))
     cells = [
-        task.name,
+        f"{task.name}@{task.experiment.config.seed}",
         task.metric,
         *(f"{task.score_of(fits):.3f}" for fits in (ours, small, mlp, ours[:1])),
         its_score,

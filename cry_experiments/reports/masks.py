@@ -14,7 +14,7 @@ from cry_experiments.reports.pages import Section
 _FEATURES_DRAWN = 20
 _FEATURES_LISTED = 3
 _STEPS_IN_A_ROW = 4
-_MOST_CLASSES_WITH_NUMBERS = 5
+_MOST_CLASSES_WITH_NUMBERS = 8
 
 
 def mask_sections(masks: pd.DataFrame) -> list[Section]:
@@ -52,7 +52,7 @@ def _heatmaps(masks: pd.DataFrame, column: str, titles: dict[str, str]) -> bytes
     totals = masks.groupby(["step", column, "class"])["share"].sum()
     cells = pd.MultiIndex.from_product([steps, list(titles), classes])
     percents = 100 * totals.reindex(cells, fill_value=0).to_numpy().reshape(len(steps), len(titles), len(classes))
-    names = [drawable(title, 60) for title in titles.values()]
+    names = [drawable(title, 80) for title in titles.values()]
     across = min(len(steps), _STEPS_IN_A_ROW)
     down = math.ceil(len(steps) / across)
     width = 1.5 + 0.07 * max(map(len, names)) + across * np.clip(0.45 * len(classes), 1.1, 2.4)

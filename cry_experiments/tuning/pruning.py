@@ -13,6 +13,8 @@ _FAR_BEHIND = 0.1
 _SHARE_BEFORE_JUDGING = 1 / 3
 _TIMES_SLOWER = 3
 _SECONDS_NEVER_TOO_SLOW = 5
+_SECONDS_FOR_A_STARTING_POINT = 15
+"""More than for other trials, or a quick but poor first trial would shut out the good starting points."""
 _SECONDS_TO_TIME = 0.5
 
 
@@ -29,17 +31,17 @@ class EpochPruner:
     """Watches the epochs of one fit. It sees scores of training subjects only."""
 
     lowest_score: float
-    most_seconds: float | None
+    most_seconds: float
     _epochs: list[ProgressEvent] = field(default_factory=list)
     _first_epoch_ended: float = 0
 
     @classmethod
-    def against(cls, best: FrozenTrial, timed: bool) -> Self:
-        """Ask for half of the best trial's lead over chance and, if `timed`, for a time like its own."""
+    def against(cls, best: FrozenTrial, is_starting_point: bool) -> Self:
+        """Ask for half of the best trial's lead over chance and for a time like its own."""
         score = best.value or 0
         lowest = score - max((score - best.user_attrs["chance"]) / 2, _FAR_BEHIND)
-        seconds = max(_TIMES_SLOWER * best.user_attrs["fold_seconds"], _SECONDS_NEVER_TOO_SLOW)
-        return cls(lowest, seconds if timed else None)
+        always_allowed = _SECONDS_FOR_A_STARTING_POINT if is_starting_point else _SECONDS_NEVER_TOO_SLOW
+        return cls(lowest, max(_TIMES_SLOWER * best.user_attrs["fold_seconds"], always_allowed))
 
     def __call__(self, event: ProgressEvent) -> None:
         if event.stage != TRAINING or not event.metrics:
@@ -58,7 +60,7 @@ class EpochPruner:
 
     def _why_too_slow(self, event: ProgressEvent) -> str | None:
         elapsed = time.monotonic() - self._first_epoch_ended  # the first epoch also pays for setting up
-        if self.most_seconds is None or event.number == 1 or elapsed < _SECONDS_TO_TIME:
+        if event.number == 1 or elapsed < _SECONDS_TO_TIME:
             return None
         expected = elapsed / (event.number - 1) * event.of
         if expected <= self.most_seconds:

@@ -172,9 +172,8 @@ class TrialRunner:
     def _submit(self, trial_run: TrialRun, fold: int) -> Future[Fit]:
         model, context = cast(Model, trial_run.model), self.job.context
         if best := self._best_to_keep_up_with(trial_run):
-            # A trial is timed once, and a starting point never, as a quick but poor best trial would shut it out.
-            timed = fold == self.job.folds.numbers[0] and trial_run.trial.number > len(self.study.search.starts)
-            context = replace(context, pruner=EpochPruner.against(best, timed))
+            is_starting_point = trial_run.trial.number <= len(self.study.search.starts)
+            context = replace(context, pruner=EpochPruner.against(best, is_starting_point))
         development = replace(self.job.folds, clips=self.job.folds.development)
         earlier = self._earlier.get((fold, model.preparation))
         return self.pool.submit(FoldJob(model, development, fold, context, earlier))
