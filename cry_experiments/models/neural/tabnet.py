@@ -25,19 +25,30 @@ _TALL: dict[str, Any] = {
     "n_d": 16,
     "n_a": 16,
     "n_steps": 3,
+    "gamma": 1.5,
     "n_independent": 1,
     "lambda_sparse": 0.02,
     "mask_gain": "gradual",
     "steps": 800,
     "batch_size": 256,
     "virtual_batch_size": 256,
-    "learning_rate": 0.03,
-    "weight_decay": 0.35,
+    "learning_rate": 0.04,
+    "weight_decay": 0.2,
     "mixup": 0,
     "input_noise": 0,
 }
 """For a table with many rows for each feature."""
-_WIDE = _TALL | {"n_d": 32, "n_a": 8, "lambda_sparse": 1e-3, "steps": 300, "mixup": 1, "input_noise": 0.5}
+_WIDE = _TALL | {
+    "n_d": 32,
+    "n_a": 8,
+    "gamma": 1.3,
+    "lambda_sparse": 1e-3,
+    "steps": 300,
+    "learning_rate": 0.03,
+    "weight_decay": 0.35,
+    "mixup": 1,
+    "input_noise": 0.5,
+}
 """For a large table with thousands of features, which a network overfits without noise."""
 _SHALLOW: dict[str, Any] = {
     "keep": 2048,
@@ -87,7 +98,7 @@ class TabNet(Network):
         _TALL,
         _SHALLOW | {"keep": 1024, "n_d": 64, "steps": 400, "residual_noise": 1},
         {"n_steps": 2, "keep": 2048, "steps": 250, "input_noise": 0.7, "residual_noise": 1},
-        _TALL | {"n_steps": 5, "gamma": 1.5, "mask_gain": "learnt", "lambda_sparse": 0.005, "steps": 1500},
+        _TALL | {"n_steps": 5, "mask_gain": "learnt", "lambda_sparse": 0.005, "steps": 1500},
     )
 
     select: str = "anova"
