@@ -38,7 +38,7 @@ def test_mlflow_run_makes_one_complete_run(project_run, client):
     run_id, data = project_run.info.run_id, project_run.data
     assert project_run.info.status == "FINISHED"
     assert project_run.info.run_name.startswith(f"tabnet {project_run.info.run_id[:4]} cries")
-    assert data.params.items() >= {"epochs": "60", "n_d": "32", "features": "compare13", "seed": "0"}.items()
+    assert data.params.items() >= {"epochs": "60", "resolved/n_d": "32", "features": "compare13", "seed": "0"}.items()
     assert data.tags.items() >= {"cry.model": "tabnet", "cry.split": "subject", "cry.synthetic": "true"}.items()
     assert "synthetic" in data.tags["mlflow.note.content"]
     assert project_run.inputs.dataset_inputs[0].dataset.digest == data.tags["cry.corpus"]
