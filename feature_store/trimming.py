@@ -14,7 +14,7 @@ from feature_store.extractors import Extractor
 from feature_store.spectra import power_spectra
 from feature_store.transformed import Transformed
 
-LONGEST_PAUSE_SECONDS = 0.3
+LONGEST_PAUSE_SECONDS = 0.16
 _FRAME_RATE = 100
 _MARGIN = round(LONGEST_PAUSE_SECONDS * _FRAME_RATE / 2)
 """The frames that are kept on each side of a sound."""

@@ -149,7 +149,9 @@ class ConfoundCheck:
         """The shortcuts that matching can't be trusted to have hidden, or that still do about as well after it."""
         too_strong = [shortcut for shortcut in self.telling_conditions if shortcut.is_too_strong_to_hide]
         left = ConfoundCheck(self.matched).shortcuts if self.matched else []
-        return too_strong or [shortcut for shortcut in left if shortcut.does_about_as_well]
+        # Of one that told nothing before, nothing can be left: there, it hears the cry's own echo.
+        telling = {shortcut.name for shortcut in self.telling_conditions}
+        return too_strong or [shortcut for shortcut in left if shortcut.name in telling and shortcut.does_about_as_well]
 
     @property
     def keeps_its_gain(self) -> bool:

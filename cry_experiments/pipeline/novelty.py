@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -20,39 +20,50 @@ if TYPE_CHECKING:  # it brings the readers, whose libraries a served model does 
     from cry_experiments.data.corpus import Corpus
 
 _FILE = "novelty.safetensors"
-_MOST_ROWS = 1000
-_QUANTILE = 0.99
+_MOST_ROWS, _MOST_COMPONENTS = 600, 8
+_QUANTILES = (0.98, 0.99)
+"""For the two distances."""
 _LARGEST_DEVIATION = 5
-"""In the mean over the features, so that a few wild ones don't decide it."""
+"""In the sum over the features, so that a few wild ones don't decide it."""
 _CIRCUMSTANCES = ("duration (s)", "sample rate (Hz)", "loudness (dBFS)", "background (dB)", "decay (dB)")
 
 
 @dataclass(frozen=True)
-class _Scaler:
-    """Standardises each feature. One that is always positive is taken by its logarithm, so that other units show."""
+class _Distribution:
+    """That of some rows of features. An always positive feature is taken by its logarithm, so that other units show."""
 
     floor: np.ndarray
     """For a feature that is taken by its logarithm, a value far below those in training. Otherwise 0."""
     mean: np.ndarray
     deviation: np.ndarray
+    components: np.ndarray
+    """The first principal components, as columns. Subjects differ so much along them that they would hide a shift."""
 
     @classmethod
     def fit(cls, rows: np.ndarray) -> Self:
         floor = np.nan_to_num(np.nanmin(rows, axis=0)).clip(min=0) / 100
         values = _logarithms(rows, floor)
         varies = np.nanmax(values, axis=0) > np.nanmin(values, axis=0)
-        return cls(floor, np.nanmean(values, axis=0), np.where(varies, np.nanstd(values, axis=0), np.nan))
+        deviation = np.where(varies, np.nanstd(values, axis=0), np.nan)
+        distribution = cls(floor, np.nanmean(values, axis=0), deviation, np.empty((rows.shape[1], 0), np.float32))
+        if not (count := min(_MOST_COMPONENTS, rows.shape[1] // 50, len(rows) // 10)):
+            return distribution
+        standard = distribution.standardised(rows).clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
+        _, of_rows = np.linalg.eigh(standard @ standard.T)
+        components, _ = np.linalg.qr(standard.T @ of_rows[:, -count:])
+        return replace(distribution, components=components)
 
-    def transform(self, rows: np.ndarray) -> np.ndarray:
+    def standardised(self, rows: np.ndarray) -> np.ndarray:
         return np.nan_to_num((_logarithms(rows, self.floor) - self.mean) / self.deviation)
 
     def distances(self, rows: np.ndarray) -> np.ndarray:
-        """Gives two for each row: its mean squared deviation over the features, and its largest deviation in any."""
+        """Gives two for each row: what the components leave of its squared deviations, and its largest deviation."""
         distances = np.empty((len(rows), 2))
         for block in in_blocks(len(rows)):
-            deviations = np.abs(self.transform(rows[block]))
-            distances[block, 0] = (deviations.clip(max=_LARGEST_DEVIATION) ** 2).mean(axis=1)
-            distances[block, 1] = deviations.max(axis=1)
+            standard = self.standardised(rows[block])
+            clipped = standard.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
+            distances[block, 0] = (clipped**2).sum(axis=1) - ((clipped @ self.components) ** 2).sum(axis=1)
+            distances[block, 1] = np.abs(standard).max(axis=1)
         return distances
 
 
@@ -60,7 +71,7 @@ class _Scaler:
 class NoveltyDetector:
     """The distribution of a model's training features, and how far from it the clips of unseen subjects lay."""
 
-    scaler: _Scaler
+    distribution: _Distribution
     limits: np.ndarray
     """For each of the two distances."""
     circumstances: np.ndarray
@@ -74,21 +85,26 @@ class NoveltyDetector:
         folds = pd.factorize(clips["split_group"], sort=True)[0] % USUAL_FOLDS
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a feature may be missing throughout
             held_out = [
-                _Scaler.fit(rows[folds != fold]).distances(rows[folds == fold]) for fold in set(folds) if folds.any()
+                _Distribution.fit(rows[folds != fold]).distances(rows[folds == fold])
+                for fold in set(folds)
+                if folds.any()
             ]
-            scaler = _Scaler.fit(rows)
-        limits = np.quantile(np.concatenate(held_out), _QUANTILE, axis=0, method="higher") if held_out else [np.inf] * 2
-        return cls(scaler, np.array(limits), _circumstances(corpus, clips).quantile([0.1, 0.5, 0.9]).to_numpy(float))
+            distribution = _Distribution.fit(rows)
+        distances = np.concatenate(held_out or [np.full((1, 2), np.inf)]).T
+        limits = [np.quantile(each, level, method="higher") for each, level in zip(distances, _QUANTILES, strict=True)]
+        return cls(
+            distribution, np.array(limits), _circumstances(corpus, clips).quantile([0.1, 0.5, 0.9]).to_numpy(float)
+        )
 
     def is_unlike(self, features: np.ndarray) -> np.ndarray:
-        overall, in_one_feature = (self.scaler.distances(_as_rows(features)) > self.limits).T
+        overall, in_one_feature = (self.distribution.distances(_as_rows(features)) > self.limits).T
         return overall | in_one_feature
 
     def feature_shifts(self, features: np.ndarray, names: list[str]) -> pd.Series:
         """Gives how far each feature's median has moved, in standard deviations of training. The largest is first."""
         if features.ndim == 1:
             names = [f"{name}_{statistic}" for statistic in ("mean", "deviation") for name in names]
-        shifts = pd.Series(np.median(self.scaler.transform(_as_rows(features)), axis=0), names)
+        shifts = pd.Series(np.median(self.distribution.standardised(_as_rows(features)), axis=0), names)
         return shifts.sort_values(key=abs, ascending=False)
 
     def shifted_circumstances(self, corpus: Corpus, clips: pd.DataFrame) -> pd.DataFrame:
@@ -100,7 +116,9 @@ class NoveltyDetector:
         return pd.DataFrame({"training": median, "here": here})[(here < low) | (here > high)]
 
     def save(self, folder: Path) -> None:
-        save_arrays(vars(self.scaler) | {"limits": self.limits, "circumstances": self.circumstances}, folder / _FILE)
+        save_arrays(
+            vars(self.distribution) | {"limits": self.limits, "circumstances": self.circumstances}, folder / _FILE
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -109,7 +127,7 @@ class NoveltyDetector:
             return None
         arrays = load_file(folder / _FILE)
         limits, circumstances = arrays.pop("limits"), arrays.pop("circumstances")
-        return cls(_Scaler(**arrays), limits, circumstances)
+        return cls(_Distribution(**arrays), limits, circumstances)
 
 
 def _as_rows(features: np.ndarray) -> np.ndarray:
@@ -120,7 +138,7 @@ def _as_rows(features: np.ndarray) -> np.ndarray:
 
 
 def _logarithms(rows: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(rows, floor), out=np.array(rows, np.float64), where=floor > 0)
+    return np.log(np.maximum(rows, floor), out=np.array(rows, np.float32), where=floor > 0)
 
 
 def _circumstances(corpus: Corpus, clips: pd.DataFrame) -> pd.DataFrame:

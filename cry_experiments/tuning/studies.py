@@ -127,8 +127,8 @@ class Study:
 
     @property
     def identity(self) -> dict[str, str]:
-        """What the study began with, or nothing if it is new. Format 1 knew only clips as they are."""
-        unaltered = {"level": "keep", "augment": "none", "copies": "0", "noise": "none"}
+        """What the study began with, or nothing if it is new. Earlier formats knew fewer ways to alter a clip."""
+        unaltered = {"hear": "recording", "level": "keep", "augment": "none", "copies": "0", "noise": "none"}
         return unaltered | stored.get("identity", {}) if (stored := self.get_attribute("cry")) else {}
 
     def keep_its_defaults(self, config: Config) -> None:

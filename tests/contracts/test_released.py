@@ -80,7 +80,7 @@ def test_its_study_resumes_with_the_trial_that_was_running(release):
     with join_study(f"sqlite:///{(release / 'optuna.db').as_posix()}", release, "released", search, seed=0) as study:
         began = study.get_attribute("cry")["identity"]
         assert study.identity["level"] == "keep"
-        unaltered = {"level": "keep", "augment": "none", "copies": "0", "noise": "none"}
+        unaltered = {"hear": "recording", "level": "keep", "augment": "none", "copies": "0", "noise": "none"}
         study.begin({name: began[name] for name in ("model", "data", "folds", "features", "seed")} | unaltered)
         assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2 + [TrialState.WAITING]
         assert (study.ask(total=3).number, study.ask(total=3)) == (2, None)
@@ -98,7 +98,7 @@ def test_its_tabnet_study_keeps_the_defaults_and_the_search_space_that_it_began_
     with join_study(address, tmp_path, "released", today, seed=0) as study:
         study.set_attribute("cry", {"format_version": 1, "identity": began.describe()})
         study.keep_its_defaults(Config())
-        study.begin({"level": "keep", "augment": "none", "copies": "0", "noise": "none"})
+        study.begin({"hear": "recording", "level": "keep", "augment": "none", "copies": "0", "noise": "none"})
         assert (study.search.start, study.search.space) == (began.start, began.space)
 
 

@@ -89,7 +89,7 @@ def test_sets_combine_and_frames_are_summed_up(cries, tmp_path):
         (tmp_path / path.parent.name).mkdir(exist_ok=True)
         shutil.copy(path, tmp_path / path.parent.name)
     write_wav(tmp_path / "hunger" / "a silence.wav", np.zeros(8000))
-    corpus = load_corpus(tmp_path, features="egemaps, mfcc", level="keep")
+    corpus = load_corpus(tmp_path, features="egemaps, mfcc", hear="recording", level="keep")
     assert (corpus.spec.features, corpus.feature_names[88], len(corpus.skipped)) == (
         "egemaps,mfcc",
         "mfcc.mfcc0_mean",

@@ -171,7 +171,7 @@ def test_export_writes_a_wide_table_and_replaces_nothing(cries, tmp_path, name, 
 def test_list_counts_each_clip_once(clips, tmp_path, monkeypatch):
     monkeypatch.setenv("CRY_HOME", str(tmp_path / "home"))
     shutil.copy(clips[0], tmp_path / "copy.wav")
-    assert cry.extract(data=tmp_path, features="egemaps", jobs=1).extracted == 5
+    assert cry.extract(data=tmp_path, features="egemaps", hear="recording", jobs=1).extracted == 5
     (stored,) = cry.store_list().sets
     assert (stored["extractor"], stored["clips"], stored["features"]) == ("egemaps", 4, 88)
 

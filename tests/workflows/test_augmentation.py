@@ -66,7 +66,10 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
     cv = table[table["part"] == "cv"]
     assert len(cv) == 36
     allowed = [cv, *(cv[cv["fold"] != fold] for fold in (1, 2, 3))]
-    for features, clips in zip(FITS, allowed, strict=True):
+    with_copies, matched = FITS[:4], FITS[4:]
+    for features, clips in zip(matched, [*allowed[1:], cv], strict=True):
+        assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1)
+    for features, clips in zip(with_copies, allowed, strict=True):
         assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1 + augmentation.COPIES_OF_A_CLIP)
         assert len(np.unique(features, axis=0)) == len(features)
 

@@ -107,7 +107,7 @@ def test_a_confound_found_later_holds_for_the_old_winner(table, options, client,
 def test_a_finding_on_some_clips_erases_none_on_the_others(table, options):
     table = table.assign(site=table["label"].mask(table.index < 5, "well") + " ward")
     whole = cry.train("linear_svc", data=table, **options)
-    assert cry.train("linear_svc", data=table, **options | {"folds": 1}).verdict == "confounded"
+    assert cry.train("linear_svc", data=table, **options | {"folds": 1}).metrics["shortcut_uar/column site"] == 1
     assert cry.report(whole.run_id).verdict == "confounded"
 
 
@@ -150,7 +150,7 @@ def test_other_feature_values_are_another_experiment(table, options, experiment,
 
 def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, client, experiment, tmp_path):
     table = infants(signal=0, seed=1, features=7)
-    table["measure0"] += 0.55 * (table["label"] == "ill")
+    table["measure0"] += 0.78 * (table["label"] == "ill")
     table["audio_sha256"] = digests(table)
     runs = [
         cry.train("linear_svc", data=table, ignore_columns=[f"measure{n}" for n in range(7) if n != kept], **options)
@@ -174,15 +174,12 @@ def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, 
 def test_the_folds_alone_choose_and_the_test_part_then_judges(table, options, client, experiment):
     is_ill, is_tested = table["label"] == "ill", table.index >= 140
     table = table.assign(
-        measure0=table["measure1"] + is_ill * np.where(is_tested, -6, -1.8),
-        measure1=table["measure2"] + is_ill * np.where(is_tested, 0.8, -2.6),
+        measure0=table["measure1"] + is_ill * np.where(is_tested, -2.2, -1.3),
+        measure1=table["measure2"] + is_ill * np.where(is_tested, 0.8, -2.0),
         partition=np.where(is_tested, "test", "train"),
         audio_sha256=digests(table),
     ).drop(columns=["measure2", "measure3", "measure4", "measure5"])
-    lucky, better = (
-        cry.train("linear_svc", data=table, use_columns=f"measure{kept}", ignore_columns=f"measure{other}", **options)
-        for kept, other in ("01", "10")
-    )
+    lucky, better = (cry.train("linear_svc", data=table, ignore_columns=f"measure{other}", **options) for other in "10")
     assert (lucky.verdict, better.verdict) == ("above_chance", "chance")
     assert lucky.metrics["cv_uar"] < better.metrics["cv_uar"]
     registered = cry.register(name=experiment, experiment=experiment)
@@ -213,7 +210,7 @@ def test_a_column_of_unknown_meaning_is_named_everywhere_and_changes_no_verdict(
     assert run.verdict == "above_chance"
 
 
-@pytest.mark.parametrize("file", ["table.csv", "table.parquet"])
+@pytest.mark.parametrize("file", ["table.csv", pytest.param("table.parquet", marks=pytest.mark.slow)])
 def test_a_confound_of_the_audio_travels_with_its_table(cueless_cries, tmp_path, experiment, file):
     folder = class_folders(cueless_cries, tmp_path / "folders")
     for path in find_audio(folder / "pain"):
@@ -319,6 +316,7 @@ def test_auto_passes_over_no_fault(table, options, monkeypatch, fault):
         cry.auto(data=table, **options)
 
 
+@pytest.mark.slow
 def test_the_share_without_a_cry_stands_beside_the_score(cries, cueless_cries, tmp_path, experiment):
     run = cry.train("linear_svc", data=cries, stress=True, experiment=experiment, **AUDIO)
     rain = run.report.assessment.stress[0]

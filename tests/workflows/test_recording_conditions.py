@@ -47,7 +47,7 @@ def assessed(model, **others):
         ({"shortcut/background": 0.99, "matched/predicted": 0.76}, "confounded", "can't hide the background"),
         ({"shortcut/decay": 0.87, "matched/predicted": 0.76}, "confounded", "can't hide the decay"),
         (
-            {"shortcut/clipping": 0.8, "matched/predicted": 0.76, "matched/shortcut/decay": 0.76},
+            {"shortcut/decay": 0.74, "matched/predicted": 0.76, "matched/shortcut/decay": 0.76},
             "confounded",
             "can't hide the decay",
         ),

@@ -91,6 +91,7 @@ print(mlflow.pyfunc.load_model(sys.argv[1]).predict({"audio": audio}).to_json(do
 
     folder = ROOT / mlflow.artifacts.download_artifacts(f"models:/{model_id}")
     expected = read_pipeline(folder / "data" / "classifier").predictor.answers(corpus.features, clips.index.to_numpy())
+    expected = expected.drop(columns="how_often_right")  # the verdict decides whether it is given
     pd.testing.assert_frame_equal(
         pd.DataFrame(json.loads(printed))[expected.columns].reset_index(drop=True), expected, atol=1e-9
     )
