@@ -90,7 +90,9 @@ def test_a_hopeless_trial_is_pruned_in_its_first_fold(sweep, client, experiment,
     rows = blobs(120)
     table = pd.DataFrame(rows.features).add_prefix("x").assign(label=rows.labels, subject=rows.groups)
     space = {"learning_rate": [1e-9, 0.01]}
-    result = sweep("mlp", data=table, trials=2, search_space=space, settings={"hidden": 64, "epochs": 30, "batch_size": 8})
+    result = sweep(
+        "mlp", data=table, trials=2, search_space=space, settings={"hidden": 64, "epochs": 30, "batch_size": 8}
+    )
     (pruned,) = runs_in(client, experiment, "tags.`cry.trial_state` = 'pruned'")
     assert (result.best_trial, pruned.data.metrics["folds_scored"]) == (0, 0)
     assert "Pruned in fold 1 at epoch 10 of 30, because its score" in pruned.data.tags["mlflow.note.content"]
