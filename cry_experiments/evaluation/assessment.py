@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -24,18 +23,9 @@ from cry_experiments.evaluation.task import (
     task_of,
     without_threshold,
 )
+from cry_experiments.evaluation.verdict import MEANINGS, Verdict
 from cry_experiments.splitting.folds import SplitKind
 from cry_experiments.text import count, some
-
-Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
-
-MEANINGS: dict[Verdict, str] = {
-    "above_chance": "above chance on unseen subjects",
-    "chance": "not shown to be above chance on unseen subjects",
-    "confounded": "confounded, because the label can be told without the cry",
-    "unverified": "unverified, because without subjects one infant may be on both sides",
-    "leaky": "inflated, because the same subjects are on both sides",
-}
 
 _MOST_SUBJECTS = 0.8
 

@@ -12,9 +12,9 @@ from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
 from cry_experiments.data.segmentation import LONG_SECONDS, NO_CRY
-from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.guessing import is_unsure
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.answers import Answers
 from cry_experiments.pipeline.cry_check import cut_at_cries, without_a_cry
 from cry_experiments.pipeline.novelty import NoveltyDetector

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.joint_spec import JointSpec
-from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.task import task_from
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
 from cry_experiments.pipeline.ensemble import ensemble_of

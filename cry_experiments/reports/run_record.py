@@ -16,12 +16,13 @@ from pydantic import BaseModel, ConfigDict
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
-from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import Classification, scores_of
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.splitting.folds import SplitKind
 
 CLASS_WEIGHTS, VERSIONS = "class_weights.json", "versions.json"

@@ -8,11 +8,12 @@ import pandas as pd
 
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
-from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import RECORDING_CONDITIONS, Shortcut
 from cry_experiments.evaluation.correction import Correction, correction_of
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import SHORTCUT
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, past_run, search
 from cry_experiments.tracking.tags import as_query, tag_name

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.guessing import LikeAnswers
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
 from cry_experiments.text import count, some
 from cry_experiments.web.card import Card

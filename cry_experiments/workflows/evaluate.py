@@ -12,9 +12,10 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.numeric_labels import classes_or_all
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
-from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
 from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report

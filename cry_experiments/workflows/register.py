@@ -3,8 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cry_experiments.config import Config, listed
-from cry_experiments.evaluation.assessment import Verdict
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.paper import paper_files
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.scores import PART_TITLES

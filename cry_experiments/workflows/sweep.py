@@ -8,8 +8,8 @@ from optuna.trial import FrozenTrial
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
-from cry_experiments.evaluation.assessment import Verdict
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
 from cry_experiments.reports.terminal import Headline, Summary

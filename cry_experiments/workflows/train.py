@@ -7,12 +7,13 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
-from cry_experiments.evaluation.assessment import Assessment, Verdict
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.cues import effect_sizes
 from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.home import feature_store
 from cry_experiments.pipeline.novelty import NoveltyDetector
