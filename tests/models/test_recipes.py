@@ -157,7 +157,9 @@ def test_a_run_on_syn4_learns_logs_its_choice_and_shows_its_masks(client, experi
     matter = masks["feature"].isin([f"x{column}" for column in FEATURES_THAT_MATTER[4]])
     assert "What each step attends to" in artifact(client, run.run_id, "report.html").read_text(encoding="utf-8")
     assert len(cry.predict(run.model_uri, syn_table(4, rows=5)).table) == 10
-    if (share := masks["share"][matter].sum() / masks["share"].sum()) < 0.85:
+    share = masks["share"][matter].sum() / masks["share"].sum()
+    assert share > 0.75, "flat masks would give them 7 of 11"
+    if share < 0.85:
         pytest.xfail(f"The masks should give 85% to the features that matter, and give {share:.0%}")
 
 

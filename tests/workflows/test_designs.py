@@ -1,7 +1,5 @@
 """Screening, other ways to hold subjects out, permutations, and numeric targets."""
 
-from pathlib import Path
-
 import mlflow
 import numpy as np
 import pandas as pd
@@ -90,21 +88,18 @@ def test_a_folds_threshold_owes_nothing_to_its_own_clips():
     assert threshold(1) == threshold(None) != threshold(2)
 
 
-def test_answers_say_how_often_their_like_were_right_at_any_prevalence(screened, cries, client):
-    cv = predictions_of(client, screened.run_id).query("part == 'cv'")
-    own, rare = (
-        cry.predict(screened.model_uri, cries / "pain", prevalence=share).table.query(
-            "label == 'pain' and p_pain > 0.8"
-        )
-        for share in (None, 0.01)
-    )
+def test_answers_say_how_often_their_like_were_right_at_any_prevalence(client):
+    table = table_of(lambda values: np.where(values > 0, "ill", "well"), subjects=80, signal=0.4)
+    run = cry.train("linear_svc", data=table, positive="ill", jobs=1)
+    clear = "label == 'ill' and p_ill > 0.8 and not unlike_training"
+    own, rare = (cry.predict(run.model_uri, table, prevalence=share).table.query(clear) for share in (None, 0.01))
+    cv = predictions_of(client, run.run_id).query("part == 'cv'")
     cv = at_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
-    alike = cv.query("predicted == 'pain' and p_pain > 0.8")
-    assert own["how_often_right"].mean() == pytest.approx(np.average(alike["label"] == "pain", weights=alike["weight"]))
+    alike = cv.query("predicted == 'ill' and p_ill > 0.8")
+    assert own["how_often_right"].mean() == pytest.approx(np.average(alike["label"] == "ill", weights=alike["weight"]))
     assert rare["how_often_right"].mean() < own["how_often_right"].mean() / 2
-    audio = {"audio": [Path(own["file"].iloc[0]).read_bytes()]}
-    served = mlflow.pyfunc.load_model(screened.model_uri).predict(audio, params={"prevalence": 0.01})
-    assert served["how_often_right"][0] == pytest.approx(rare["how_often_right"].iloc[0])
+    served = mlflow.pyfunc.load_model(run.model_uri).predict(table, params={"prevalence": 0.01})
+    assert served["how_often_right"][rare.index[0]] == pytest.approx(rare["how_often_right"].iloc[0])
 
 
 def test_one_subject_or_one_site_is_left_out_and_subjects_are_scored(cries):
