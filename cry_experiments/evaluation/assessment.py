@@ -7,7 +7,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, with_scores, without_repeats
+from cry_experiments.evaluation.confounds import (
+    RECORDING_CONDITIONS,
+    ConfoundCheck,
+    Shortcut,
+    with_scores,
+    without_repeats,
+)
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
 from cry_experiments.evaluation.findings import FEW_SUBJECTS
 from cry_experiments.evaluation.intervals import Estimate
@@ -175,10 +181,10 @@ class Assessment:
         else:
             outcome = "so no finding clearly survives"
         folds = "on the folds " if check is not self.checks[self.headline_part] else ""
-        return (
-            f"The label can also be told from {with_scores(self.telling_conditions, metric)}. "
-            f"Under matched recording conditions, the {metric} {folds}is {check.matched.score}, {outcome}."
-        )
+        result = f"Under matched recording conditions, the {metric} {folds}is {check.matched.score}, {outcome}."
+        if self.verdict == "confounded" and not check.survives_matching:  # its meaning has named them
+            return result
+        return f"The label can also be told from {with_scores(self.telling_conditions, metric)}. {result}"
 
     @property
     def _a_score(self) -> str:
@@ -277,9 +283,20 @@ class Assessment:
 
 
 def doubts(assessments: Iterable[Assessment]) -> list[str]:
-    """Gives one note for each verdict that casts doubt on any of these scores."""
-    meanings = {own.verdict: own.meaning for own in assessments if own.verdict not in ("above_chance", "chance")}
-    return [
-        f"{'Some of these' if verdict == 'confounded' else 'These'} scores are {meaning}."
-        for verdict, meaning in meanings.items()
-    ]
+    """Gives one note for each kind of doubt about any of these scores."""
+    notes: dict[str, str] = {}
+    for assessment in assessments:
+        if assessment.verdict in ("unverified", "leaky"):
+            notes[assessment.verdict] = f"These scores are {assessment.meaning}."
+        elif assessment.verdict == "confounded" and _awaits_a_matched_test(assessment):
+            conditions = with_scores(assessment.confounds, assessment.task.metric_title)
+            notes["untested"] = (
+                f"The label can also be told from {conditions}. `cry train` tests what is left without that."
+            )
+        elif assessment.verdict == "confounded":
+            notes["confounded"] = f"Some of these scores are {assessment.meaning}."
+    return list(notes.values())
+
+
+def _awaits_a_matched_test(assessment: Assessment) -> bool:
+    return not assessment.matched and all(shortcut.name in RECORDING_CONDITIONS for shortcut in assessment.confounds)

@@ -105,10 +105,7 @@ class Shortcut:
         return self.above_chance and gain(self.scores) >= _HALF_AS_WELL * gain(self.model) and self.margin.low <= 0
 
     @property
-    def is_too_strong_to_hide(self) -> bool:
-        """Whether it is nearly perfect, or is a decay that does about as well. Matching only weakens a room's echo."""
-        if self.name == DECAY and self.does_about_as_well:
-            return True
+    def is_nearly_perfect(self) -> bool:
         return gain(self.scores) >= _NEARLY_PERFECT * (1 - self.scores.chance)
 
 
@@ -146,12 +143,18 @@ class ConfoundCheck:
 
     @cached_property
     def unhidden(self) -> list[Shortcut]:
-        """The shortcuts that matching can't be trusted to have hidden, or that still do about as well after it."""
-        too_strong = [shortcut for shortcut in self.telling_conditions if shortcut.is_too_strong_to_hide]
-        left = ConfoundCheck(self.matched).shortcuts if self.matched else []
-        # Of one that told nothing before, nothing can be left: there, it hears the cry's own echo.
-        telling = {shortcut.name for shortcut in self.telling_conditions}
-        return too_strong or [shortcut for shortcut in left if shortcut.name in telling and shortcut.does_about_as_well]
+        """The telling conditions that matching can't be trusted to have hidden."""
+        return [shortcut for shortcut in self.telling_conditions if self._may_be_left(shortcut)]
+
+    def _may_be_left(self, condition: Shortcut) -> bool:
+        if self.matched is None or condition.is_nearly_perfect:
+            return True
+        # Matching only weakens a room's echo. A model that lost nothing by that wasn't listening to it.
+        has_lost = gain(self.matched) < _ABOUT_AS_WELL * gain(self.model)
+        if condition.name == DECAY and condition.does_about_as_well and has_lost:
+            return True
+        left = ConfoundCheck(self.matched).shortcuts
+        return any(shortcut.name == condition.name and shortcut.does_about_as_well for shortcut in left)
 
     @property
     def keeps_its_gain(self) -> bool:

@@ -68,7 +68,7 @@ class AuditReport:
     @property
     def quick_model(self) -> str:
         whose = "the table's own" if self.features == TABLE else self.features
-        return f"linear_svc on {whose} features"
+        return f"linear_svc on {whose} features, without altered copies"
 
     @property
     def sentence(self) -> str:

@@ -395,7 +395,8 @@ def _result(record: RunRecord, report: Report) -> Iterator[str]:
         yield f"Sensitivity was {screening.sensitivity}, and specificity {screening.specificity}."
     for best in [shortcut for shortcut in assessment.shortcuts if not shortcut.is_of_unknown_meaning][:1]:
         yield f"The best check for confounds, {best.title}, had {metric} {best.scores.score}."
-        yield f"The model {'clearly beat' if best.margin.low > 0 else 'did not clearly beat'} that."
+        if not assessment.matched:
+            yield f"The model {'clearly beat' if best.margin.low > 0 else 'did not clearly beat'} that."
     yield f"The verdict was '{assessment.verdict.replace('_', ' ')}'."
 
 

@@ -74,6 +74,9 @@ class Report:
             scores = assessment.parts[part]
             significance = f", {p_text(assessment.p_value(part))}" if part in assessment.held_out else ""
             lines = {metric: f"{scores.score} against chance {scores.chance:z.3f}{significance}"}
+            if part == "cv" and assessment.corrected:  # the p-value is then that of the corrected interval
+                lines[metric] = f"{scores.score} against chance {scores.chance:z.3f}"
+                lines["Corrected"] = f"{assessment.corrected}{significance}"
             if isinstance(scores, ClassificationScores):
                 lines["Accuracy"] = f"{scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}"
             elif isinstance(scores, RegressionScores):

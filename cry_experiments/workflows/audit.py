@@ -101,8 +101,10 @@ def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str,
     clips, jobs, predictions = corpus.clips[corpus.clips["partition"] != "test"].assign(fold=""), {}, {}
     with open_pool(corpus.features, workers.at_most(USUAL_FOLDS)) as pool:
         for by in ("clip", "subject"):
+            # By subject it takes the folds of the search that it is part of, so that the two can't disagree.
+            split = config if by == "subject" else Config(test_size=config.test_size)
             try:
-                folds = with_shortcuts(make_folds(clips, Config.parse({"split": by})), corpus, config)
+                folds = with_shortcuts(make_folds(clips, split.model_copy(update={"split": by})), corpus, config)
             except InputError:
                 continue
             jobs[by] = FoldJob(load_model("linear_svc", {}), folds)

@@ -119,7 +119,9 @@ def _search(candidates: Candidates, minutes: float) -> None:
     with share_of_the_time(_TIME_TO_TRAIN):
         if not any((run.tags.kind, run.status) == ("audit", "FINISHED") for run in candidates.children):
             audited = audit(config).report
-            say(" ".join([audited.sentence, *audited.concerns()]))
+            # Its quick model's score is no verdict on the corpus: the search gives that.
+            for line in [audited.sentence, *audited.concerns()] if audited.objection else audited.concerns():
+                say(line)
         for family in families:
             candidates.train(family)
     with share_of_the_time(_TIME_TO_REFINE):

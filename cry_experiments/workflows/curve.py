@@ -18,6 +18,7 @@ from cry_experiments.splitting.subsets import NestedSubsets
 from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.training.matching import with_any_matched_test
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment, from_scratch
 from cry_experiments.workflows.result import Result
@@ -107,7 +108,12 @@ def _points(experiment: Experiment, draws: dict[int, list[_Draw]]) -> list[Curve
             subjects = mean(clips[_unit(folds)].nunique() for clips in trained)
             points.append(CurvePoint(round(subjects), round(mean(map(len, trained))), assessments))
         advance(total, total)
-    return points
+    # The last point has all training subjects, so it gets the verdict that `cry train` would give it.
+    job = replace(experiment.job, folds=replace(folds, clips=folds.development))
+    predictions = with_any_matched_test(
+        points[-1].repeats[0].predictions, job, experiment.corpus.spec, experiment.workers
+    )
+    return [*points[:-1], replace(points[-1], repeats=[experiment.assess([predictions])])]
 
 
 def _log(run: Run, report: CurveReport, notes: list[str]) -> None:

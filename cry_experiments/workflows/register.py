@@ -1,7 +1,7 @@
 """`cry register`: makes a version of a run's model, and the champion if it has earned that."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
@@ -26,11 +26,15 @@ class Registration(Result):
     metrics: dict[str, float]
     objection: str | None
     """Why it isn't the champion, or wouldn't be without force."""
+    matching: str | None = field(default=None, repr=False)
+    """What its matched test showed."""
 
     def summary(self) -> Summary:
         yield f"Run {self.run_id} is version {self.version} of {self.name}."
         (name, score), *corrected = self.metrics.items()
         yield f"{name} {score:.3f}; corrected for selection {Estimate(*(value for _, value in corrected))}."
+        if self.matching:
+            yield self.matching
         yield f"Verdict: {self.verdict}"
         if CHAMPION in self.aliases:
             yield f"It is the champion{f', although {self.objection}' if self.objection else ''}."
@@ -54,7 +58,16 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
     if force or objection is None:
         version = registered.set_champion(version)
     scores = registered_scores(run, assessment)
-    return Registration(registered.name, version.number, run.id, version.aliases, assessment.verdict, scores, objection)
+    return Registration(
+        registered.name,
+        version.number,
+        run.id,
+        version.aliases,
+        assessment.verdict,
+        scores,
+        objection,
+        assessment.matching_sentence,
+    )
 
 
 def _best(experiment: str | None) -> PastRun:

@@ -51,6 +51,7 @@ def assessed(model, **others):
             "confounded",
             "can't hide the decay",
         ),
+        ({"shortcut/decay": 0.83, "matched/predicted": 0.84}, "above_chance", "the finding survives"),
         ({"shortcut/codec": 0.7, "shortcut/duration": 0.85, "matched/predicted": 0.8}, "confounded", "the duration"),
     ],
 )
