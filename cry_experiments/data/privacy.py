@@ -49,11 +49,17 @@ def _as_a_measure(values: pd.Series, numbers: pd.Series, subjects: pd.Series) ->
         return None
     if numbers.between(1990, 2100).all() and numbers.max() - numbers.min() <= _MOST_YEARS:
         return values
-    numbers_each = (numbers % 1 == 0).all() and numbers.max() < 1000 and numbers.nunique() == subjects.nunique()
-    if numbers_each and subjects.nunique() >= _FEWEST_TO_TELL_AN_ID:
+    if _are_case_numbers(numbers, subjects):
         return None
     rounded = numbers.map(lambda number: float(f"{number:.{2 if abs(number) >= 1000 else 3}g}"))
     return values.mask(values.index.isin(numbers.index[rounded != numbers]), rounded.map("{:g}".format))
+
+
+def _are_case_numbers(numbers: pd.Series, subjects: pd.Series) -> bool:
+    """Whether each subject has its own number of three digits, and they nearly follow one another."""
+    count = subjects.nunique()
+    one_each = count >= _FEWEST_TO_TELL_AN_ID and numbers.nunique() == count and (numbers % 1 == 0).all()
+    return bool(one_each and numbers.between(100, 999).all() and numbers.max() - numbers.min() < 2 * count)
 
 
 def _as_a_category(values: pd.Series, filled: pd.Series, subjects: pd.Series) -> pd.Series | None:

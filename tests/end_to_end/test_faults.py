@@ -46,7 +46,7 @@ def test_after_twenty_kills_at_random_moments_the_store_equals_an_uninterrupted_
     # The command itself, but writing a part for every clip, so that kills land in writes too.
     script = "import cry_experiments.cli as c, feature_store.extraction as e; e._SECONDS_IN_A_BATCH = 0; c.main()"
     command, environment = (
-        ["extract", "--data", tmp_path / "audio", "--jobs", "1", "--level", "keep"],
+        ["extract", "--data", tmp_path / "audio", "--jobs", "1", "--hear", "recording", "--level", "keep"],
         os.environ | {"CRY_HOME": str(tmp_path)},
     )
     killed, whole = FeatureStore(tmp_path / "features"), FeatureStore(tmp_path / "whole")

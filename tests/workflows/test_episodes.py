@@ -1,6 +1,7 @@
 """A cry model says `no cry` to other sounds, and gives a long recording as episodes."""
 
 import json
+from dataclasses import replace
 
 import mlflow
 import numpy as np
@@ -9,10 +10,13 @@ import pytest
 
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.evaluation.reliability import Reliability
 from cry_experiments.evaluation.task import Classification
 from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.tracking.models import load_pipeline
+from cry_experiments.web.card import Card
+from cry_experiments.web.handover import write_folder
 from feature_store.audio import Span
 from feature_store.errors import InputError
 from tests.sounds import SOUNDS, adult, alarm, faded, harmonic, ward
@@ -166,12 +170,16 @@ def test_pieces_are_as_long_as_the_training_clips_and_stay_inside_the_crying():
 
 
 @pytest.mark.slow
-def test_a_model_of_bouts_is_not_given_single_cries_and_warns_of_short_windows(run, new):
-    unasked, asked = (cry.predict(run.model_uri, new[0] / "long.wav", segment=way, jobs=1) for way in (None, "cries"))
+def test_a_model_of_bouts_is_not_given_single_cries_and_warns_of_short_windows(run, new, tmp_path):
+    # Four infants can't show how often it is right, so it is given such a record.
+    pipeline, record = load_pipeline(run.model_uri), Reliability([[], []], [[[50, 2]], [[2, 50]]])
+    predictor = replace(pipeline.predictor, task=replace(pipeline.predictor.task, reliability=record))
+    write_folder(replace(pipeline, predictor=predictor, novelty=None), Card(verdict="above_chance"), tmp_path)
+    unasked, asked = (cry.predict(tmp_path, new[0] / "long.wav", segment=way, jobs=1) for way in (None, "cries"))
     pd.testing.assert_frame_equal(asked.timeline, unasked.timeline)
     assert (asked.table["how_often_right"].isna().all(), asked.timeline["how_often_right"].notna().all()) == (
         True,
         True,
     )
-    windows = cry.predict(run.model_uri, new[0] / "pain.wav", window=1, jobs=1)
+    windows = cry.predict(tmp_path, new[0] / "pain.wav", window=1, jobs=1)
     assert ("far shorter" in windows.notes[0], "how_often_right" in windows.timeline) == (True, False)

@@ -73,13 +73,12 @@ def test_its_own_program_predicts_with_no_store_and_only_its_requirements(run, f
     assert {"numpy", "typer"} <= needed <= installed
 
 
-def test_a_registered_version_gives_its_own_verdict_and_card(run, client, tmp_path):
+def test_a_registered_version_gives_its_own_card_and_its_runs_verdict(run, client, tmp_path):
     version = str(cry.register(run.run_id, name="handed-over").version)
-    client.set_model_version_tag("handed-over", version, "cry.verdict", "chance")
     client.update_model_version("handed-over", version, "Ours.\n\n### How to call it\nmodels:/a/1\n\n### Data\nSome.")
     for number, uri in enumerate([f"models:/handed-over/{version}", run.model_uri]):
         exported = cry.export(uri, tmp_path / str(number))
-        assert (exported.verdict, card_in(exported.folder).text) == ("chance", "Ours.\n\n### Data\nSome.")
+        assert (exported.verdict, card_in(exported.folder).text) == (run.verdict, "Ours.\n\n### Data\nSome.")
 
 
 def test_a_runs_errors_play_their_own_audio_and_never_other_audio(cueless_cries, client, tmp_path):
