@@ -35,9 +35,9 @@ class LikeAnswers:
 
     @property
     def beat_a_guess(self) -> bool:
-        """Whether the exact 95% interval of their share of right answers lies above the class's share."""
+        """Whether their share of right answers is above the class's share, by Jeffreys' one-sided 95% interval."""
         hits = self.right * self.size
-        return hits > 0 and bool(betaincinv(hits, self.size - hits + 1, 0.025) > self.class_share)
+        return hits > 0 and bool(betaincinv(hits + 0.5, self.size - hits + 0.5, 0.05) > self.class_share)
 
 
 def is_unsure(reliability: Reliability, answered: int, probability: float) -> bool:

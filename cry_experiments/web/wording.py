@@ -77,7 +77,7 @@ class Wording:
             return Statement(
                 "no_cry", "no cry found", "No cry found", "So there is no answer. A faint cry can be missed."
             )
-        if answer.get(UNLIKE_TRAINING):
+        if answer.get(UNLIKE_TRAINING) and self.pipeline.verdict != "chance":
             return self._unlike_training(answer)
         if not isinstance(task, Classification):
             return self._number(label)

@@ -168,6 +168,7 @@ for uri in sys.argv[2:]:
         classifier = load_pipeline(uri)
         corpus = load_corpus(cries, classifier.spec.framewise, features=classifier.spec.features)
         expected = classifier.predictor.answers(corpus.features, corpus.clips.index[:1].to_numpy())
+        expected = expected.drop(columns="how_often_right")  # the verdict decides whether it is given
         pd.testing.assert_frame_equal(pd.DataFrame(json.loads(line))[expected.columns], expected, atol=1e-6)
 
 
