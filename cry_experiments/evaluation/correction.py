@@ -79,4 +79,5 @@ class Bootstrap:
         """`hits` has those of each candidate, and `winners` the candidate that each draw chose."""
         wins = np.zeros(hits.shape[:2])
         np.add.at(wins, winners, self._drawn == 0)
+        wins[:, wins.sum(axis=0) == 0] = 1  # a lone subject is in every draw, so nothing speaks for any candidate
         return replace(self._counts, hits=np.einsum("ks,ksc->sc", wins / wins.sum(axis=0), hits)).score

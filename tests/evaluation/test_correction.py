@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cry_experiments.evaluation.correction import Correction, correction_of, effective_comparisons
+from cry_experiments.evaluation.intervals import SubjectCounts
 from tests.evaluation.test_scores import rivals
 
 
@@ -56,3 +57,10 @@ def test_the_p_value_agrees_with_the_interval(correction):
     cleared = [correction.interval(own).low > own.chance for own in candidates]
     assert cleared == [correction.p_value(own) < 0.05 for own in candidates]
     assert 0 < sum(cleared) < len(cleared)
+
+
+def test_a_choice_made_on_one_subject_is_corrected_to_the_mean_of_the_candidates():
+    candidates = [SubjectCounts(np.array([[4.0, 4.0]]), np.array([hits])) for hits in ([4.0, 3.0], [2.0, 1.0])]
+    correction = correction_of(candidates[0], candidates)
+    assert correction.interval(candidates[0]).value == pytest.approx((7 / 8 + 3 / 8) / 2)
+    assert correction.p_value(candidates[0]) > 0.05

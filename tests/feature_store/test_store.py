@@ -142,7 +142,7 @@ def test_a_newer_format_is_refused(store, clips, monkeypatch):
 def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_cries, tmp_path):
     for corpus in (cries, cueless_cries):
         shutil.copytree(corpus, tmp_path / "audio" / corpus.name)
-    command = [*CRY, "extract", "--data", tmp_path / "audio", "--json"]
+    command = [*CRY, "extract", "--data", tmp_path / "audio", "--hear", "recording", "--json"]
     options = {"env": os.environ | {"CRY_HOME": str(tmp_path)}, "stdout": subprocess.PIPE}
     with subprocess.Popen([*command, "--jobs", "1"], **options) as killed:
         wait_until(lambda: list(tmp_path.glob("features/*/part-*")))
