@@ -61,6 +61,6 @@ def test_the_p_value_agrees_with_the_interval(correction):
 
 def test_a_choice_made_on_one_subject_is_corrected_to_the_mean_of_the_candidates():
     candidates = [SubjectCounts(np.array([[4.0, 4.0]]), np.array([hits])) for hits in ([4.0, 3.0], [2.0, 1.0])]
-    correction = correction_of(candidates[0], candidates)
+    correction = correction_of(candidates[0], candidates[1:])
     assert correction.interval(candidates[0]).value == pytest.approx((7 / 8 + 3 / 8) / 2)
     assert correction.p_value(candidates[0]) > 0.05

@@ -174,7 +174,7 @@ def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, 
 def test_the_folds_alone_choose_and_the_test_part_then_judges(table, options, client, experiment):
     is_ill, is_tested = table["label"] == "ill", table.index >= 140
     table = table.assign(
-        measure0=table["measure1"] + is_ill * np.where(is_tested, -1.8, -1.3),
+        measure0=table["measure1"] + is_ill * np.where(is_tested, -1.5, -1.3),
         measure1=table["measure2"] + is_ill * np.where(is_tested, 0.8, -2.0),
         partition=np.where(is_tested, "test", "train"),
         audio_sha256=digests(table),

@@ -131,9 +131,9 @@ def test_a_cry_from_another_kind_of_place_is_unlike_the_training_data_everywhere
 
 @pytest.mark.parametrize("factor", [100, 0.01])
 def test_one_feature_in_other_units_is_said_and_named(factor):
-    rng, labels = np.random.default_rng(0), np.arange(600) % 2
-    table = pd.DataFrame(rng.normal(size=(600, 20)) + 0.5 * labels[:, None]).add_prefix("measure")
-    table = table.assign(jitter=rng.lognormal(-5 + labels / 2, 0.5), label=labels, subject=np.arange(600) // 5)
+    rng, labels = np.random.default_rng(0), np.arange(3300) % 2
+    table = pd.DataFrame(rng.normal(size=(3300, 20)) + 0.5 * labels[:, None]).add_prefix("measure")
+    table = table.assign(jitter=rng.lognormal(-5 + labels / 2, 0.5), label=labels, subject=np.arange(3300) // 5)
     uri = cry.train("linear_svc", data=table[:300], jobs=1).model_uri
     unseen = table[300:]
     assert cry.predict(uri, unseen).table["unlike_training"].mean() <= 0.05
