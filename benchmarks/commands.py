@@ -18,7 +18,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.measuring import HEADER, Cost, Result, row
-from cry_experiments.code_version import PACKAGES
+from cry_experiments.common.paths import PACKAGES
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import labelled_clips

@@ -9,9 +9,9 @@ import pandas as pd
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import Config
+from cry_experiments.data.rows import in_blocks
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model
-from cry_experiments.rows import in_blocks
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.training.cross_validation import cross_validate
 from cry_experiments.training.fold_jobs import FoldJob

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.paths import feature_store, home
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import labelled_clips
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.data.rows import Rows
 from cry_experiments.data.sources import locate
-from cry_experiments.home import feature_store, home
-from cry_experiments.rows import Rows
 from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.runtime.files import atomically, fingerprint

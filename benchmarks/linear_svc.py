@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.classic._squared_hinge import signs_and_costs, solutions
 from cry_experiments.training.fitting import prepare

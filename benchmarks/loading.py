@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.home import feature_store
+from cry_experiments.common.paths import feature_store
 from feature_store.extractors import load_extractor
 
 

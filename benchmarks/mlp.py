@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._lightning import without_denormals
 from cry_experiments.tracking.results import log_progress

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.home import feature_store
+from cry_experiments.common.paths import feature_store
 from feature_store.fingerprints.near_copies import copy_groups
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.runtime.workers import Workers

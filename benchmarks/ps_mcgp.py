@@ -14,13 +14,13 @@ import parselmouth
 from parselmouth.praat import call
 
 import cry_experiments as cry
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import resolve_config
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.pipeline.preprocessing import Preprocessor
 from cry_experiments.reports.selection import stability
-from cry_experiments.rows import Rows
 from cry_experiments.training.estimator import Dataset
 from feature_store.runtime.workers import Workers
 

@@ -9,8 +9,8 @@ from pytorch_tabnet.tab_model import TabNetClassifier
 
 from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import resolve_config
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.training.fitting import prepare
 

@@ -30,11 +30,11 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.syn import FEATURES_THAT_MATTER, syn_table
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import resolve_config
-from cry_experiments.fit_context import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
-from cry_experiments.rows import Rows
 from cry_experiments.training.fitting import Fit, prepare
 from cry_experiments.training.fold_jobs import FINAL, fit_fold
 from cry_experiments.training.masks import mean_masks

@@ -28,7 +28,7 @@ from cry_experiments.api import (
     train,
     ui,
 )
-from cry_experiments.progress import show_progress
+from cry_experiments.common.progress import show_progress
 
 __all__ = [
     "app",

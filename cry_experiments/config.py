@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, cast
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from cry_experiments.text import folded, read_text
+from cry_experiments.common.text import casefold, read_text
 from feature_store.errors import InputError, require_format, unknown
 
 FORMAT_VERSION = 3
@@ -37,7 +37,7 @@ def listed(names: str | Sequence[str] | None) -> list[str]:
 
 def name_among(key: str, names: Iterable[str]) -> str | None:
     """Gives the name that a key stands for, in whatever letter case and with hyphens or underscores."""
-    return next((name for name in names if folded(name) == folded(key).replace("-", "_")), None)
+    return next((name for name in names if casefold(name) == casefold(key).replace("-", "_")), None)
 
 
 def spelt(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -158,12 +158,12 @@ class Config(Segmentation):
     @field_validator("hear", "level", "folds", "task", mode="before")
     @classmethod
     def _any_spelling(cls, word: object) -> object:
-        return folded(word).replace("z", "s") if isinstance(word, str) else word
+        return casefold(word).replace("z", "s") if isinstance(word, str) else word
 
     @field_validator("augment", mode="before")
     @classmethod
     def _as_one_text(cls, kinds: Any) -> object:
-        return kinds if kinds is None else ",".join(folded(str(kind)) for kind in listed(kinds)) or "none"
+        return kinds if kinds is None else ",".join(casefold(str(kind)) for kind in listed(kinds)) or "none"
 
     @field_validator("subject_pattern", "label_pattern")
     @classmethod
@@ -227,7 +227,7 @@ def resolve_config(
     for layer in (preset, from_file, given):
         if "search_space" in layer:
             merged.pop("grid", None)
-        if folded(str(layer.get("augment", ""))) == "none":
+        if casefold(str(layer.get("augment", ""))) == "none":
             merged |= {"copies": None, "noise": None}
         own = {str(key).replace("-", "_"): value for key, value in layer.get("settings", {}).items()}
         earlier = {key: value for key, value in merged.get("settings", {}).items() if not name_among(key, own)}

@@ -5,9 +5,9 @@ from copy import deepcopy
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification
-from cry_experiments.fit_context import FitContext
-from cry_experiments.rows import Rows
 from cry_experiments.training.fitting import fit_predictor
 
 

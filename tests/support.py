@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 import requests
 
+from cry_experiments.common.paths import feature_store
 from cry_experiments.config import Config
 from cry_experiments.data import loading
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.sources import locate
-from cry_experiments.home import feature_store
 
 ROOT = Path(__file__).parents[1]
 CRY = [sys.executable, "-m", "cry_experiments"]

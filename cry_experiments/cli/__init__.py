@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import cast
 
 from cry_experiments.cli.commands import app
-from cry_experiments.progress import show_progress
-from cry_experiments.text import without_passwords
+from cry_experiments.common.progress import show_progress
+from cry_experiments.common.text import without_passwords
 from feature_store.errors import InputError
 from feature_store.runtime.process import dedicate
 
@@ -67,7 +67,7 @@ def _explained(error: Exception) -> str | None:
 
 
 def _refused(error: OSError) -> str:
-    from cry_experiments.home import home  # it brings pyarrow, which --help doesn't need
+    from cry_experiments.common.paths import home  # it brings pyarrow, which --help doesn't need
 
     if error.filename is None:
         return str(error)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import casefold, clean_text, count_noun, is_blank
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest
@@ -18,7 +19,6 @@ from cry_experiments.data.partitions import PARTITIONS, partition_named
 from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns, take_from_names
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.tables.columns import role_of
-from cry_experiments.text import count, folded, is_blank, tidy
 from feature_store.errors import InputError, unknown
 
 _COLUMNS = ["label", "subject", "partition", "fold"]
@@ -30,7 +30,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     """Gives the labelled clips of the chosen classes, with the corpus's other columns as metadata."""
     clips = _with_donateacry_annotations(manifest.clips)
     own = clips.columns.intersection(["clip", "path", "span"] if manifest.kind == "audio" else _OF_A_TABLE_ROW)
-    label, names = folded(config.label), names_of(clips)
+    label, names = casefold(config.label), names_of(clips)
     for role, column, pattern in (
         ("label", label, config.label_pattern),
         ("subject", "subject", config.subject_pattern),
@@ -41,7 +41,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
         raise InputError(f"{unknown('label column', config.label, offered)} Choose one with --label.{_hints(clips)}")
     if len(clips) and not clips[label].any():
         raise InputError(
-            f"None of the {count(len(clips), 'clip')} has a {label}. "
+            f"None of the {count_noun(len(clips), 'clip')} has a {label}. "
             f"Sort them into class folders, or list them in a manifest with a `{label}` column.{_hints(clips)}"
         )
     others = [name for name in offered if name not in (*_COLUMNS, label) and role_of(name, label) is None]
@@ -100,11 +100,11 @@ def _with_donateacry_annotations(clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(**{name: np.where(given[name] == "", named[name], given[name]) for name in named})
 
 
-def _one_spelling(values: pd.Series, key: Callable[[str], str] = folded) -> pd.Series:
+def _one_spelling(values: pd.Series, key: Callable[[str], str] = casefold) -> pd.Series:
     """Names with one key, such as those that differ in case or spacing, become their commonest spelling."""
-    uses = Counter(map(tidy, values))
+    uses = Counter(map(clean_text, values))
     spelling = {key(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return values.map(lambda value: "" if is_blank(value) else spelling[key(tidy(value))])
+    return values.map(lambda value: "" if is_blank(value) else spelling[key(clean_text(value))])
 
 
 def _partitions(clips: pd.DataFrame) -> pd.Series:
@@ -115,8 +115,8 @@ def _partitions(clips: pd.DataFrame) -> pd.Series:
 
 
 def _of_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
-    labels, classes = clips["label"].map(folded), tuple(re.sub(_FULL_STOP, "", name) for name in classes)
+    labels, classes = clips["label"].map(casefold), tuple(re.sub(_FULL_STOP, "", name) for name in classes)
     for name in classes:
-        if folded(name) not in set(labels):
+        if casefold(name) not in set(labels):
             raise unknown("class", name, set(clips["label"]))
-    return clips[labels.isin([folded(name) for name in classes])] if classes else clips
+    return clips[labels.isin([casefold(name) for name in classes])] if classes else clips

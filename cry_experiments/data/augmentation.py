@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.deadline import share_of_the_time
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import Config, listed
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.stored import stored
-from cry_experiments.deadline import share_of_the_time
-from cry_experiments.progress import say
-from cry_experiments.text import count, some
 from feature_store.audio import MAX_SECONDS, find_audio
 from feature_store.augmentation import KINDS, Recordings, TrainingCopy
 from feature_store.errors import InputError, unknown
@@ -40,17 +40,19 @@ class OwnNoise:
             raise InputError(f"{option}: there is no audio in {place}.")
         found = stored(pd.DataFrame({"path": paths}), Peaks(), store, "Listening to the noise", in_memory=True)
         if found.unusable:
-            reasons = some(f"{paths[row].name} ({why})" for row, why in found.unusable.items())
+            reasons = abbreviate(f"{paths[row].name} ({why})" for row, why in found.unusable.items())
             raise InputError(f"{option}: {reasons} can't be used. Take such files out of {place}.")
         heard = sorted(zip(found.recordings, paths, found.values, strict=True), key=lambda own: own[0].audio_sha256)
         if long := [path.name for recording, path, _ in heard if recording.seconds > MAX_SECONDS]:
-            raise InputError(f"{option}: {some(long)} lasts over {MAX_SECONDS // 60} minutes. Cut it shorter.")
+            raise InputError(f"{option}: {abbreviate(long)} lasts over {MAX_SECONDS // 60} minutes. Cut it shorter.")
         recordings, files, peaks = zip(*heard, strict=True)
         return cls(str(folder), Recordings(files, tuple(own.audio_sha256 for own in recordings)), peaks)
 
     def __str__(self) -> str:
         digests = self.recordings.digests
-        return f"{count(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}" if digests else NONE
+        return (
+            f"{count_noun(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}" if digests else NONE
+        )
 
     @property
     def peaks_by_digest(self) -> pd.Series:
@@ -91,7 +93,7 @@ class Augmentation:
     def refuse_noise_from(self, corpus: Corpus) -> None:
         if in_corpus := self.noise.among(corpus.peaks):
             raise InputError(
-                f"--noise holds audio of the corpus itself: {some(in_corpus)}. "
+                f"--noise holds audio of the corpus itself: {abbreviate(in_corpus)}. "
                 "Held-out clips would be heard in training. Use other recordings."
             )
 
@@ -99,7 +101,7 @@ class Augmentation:
         """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
         self.refuse_noise_from(corpus)
         if self.kinds:
-            say(f"Each clip gets up to {count(self.copies, 'altered copy')} to train on. See --augment.")
+            say(f"Each clip gets up to {count_noun(self.copies, 'altered copy')} to train on. See --augment.")
         originals, features, room = list[int](), [corpus.features], MOST_COPIES
         for number in range(min(self.copies, MOST_COPIES) if self.kinds else 0):
             if len(chosen := sample_of(clips, room)):

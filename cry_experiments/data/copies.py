@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.code_version import code_fingerprint
+from cry_experiments.common.paths import code_fingerprint, home
 from cry_experiments.data.groups import linked, recording_digests
 from cry_experiments.data.metadata import metadata_of
-from cry_experiments.home import home
 from feature_store.fingerprints.near_copies import copy_groups
 from feature_store.runtime.files import arrays_digest, atomically, fingerprint
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun, sorted_names
 from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.feature_columns import in_opensmile_set, matching
 from cry_experiments.data.feature_spec import FeatureSpec
@@ -14,7 +15,6 @@ from cry_experiments.data.metadata import METADATA, metadata_of
 from cry_experiments.data.numeric_labels import is_numeric, label_keys
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.sources import Source
-from cry_experiments.text import count, in_order, some
 from feature_store.runtime.files import fingerprint
 
 
@@ -39,7 +39,7 @@ class Corpus(Manifest):
 
     @property
     def classes(self) -> list[str]:
-        return [] if is_numeric(self.clips["label"]) else in_order(self.clips["label"])
+        return [] if is_numeric(self.clips["label"]) else sorted_names(self.clips["label"])
 
     @property
     def has_subjects(self) -> bool:
@@ -68,19 +68,19 @@ class Corpus(Manifest):
         """Gives what every report says about the corpus, and about the clips that a run left out."""
         notes = ["This corpus is synthetic: its scores say nothing about real cries."] if self.source.synthetic else []
         if skipped:
-            listed = some(f"{clip} ({reason})" for clip, reason in skipped)
-            notes.append(f"{count(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
+            listed = abbreviate(f"{clip} ({reason})" for clip, reason in skipped)
+            notes.append(f"{count_noun(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
         if withheld := [name for name in self.other_columns if METADATA + name not in self.clips]:
             notes.append(
-                f"Not logged, as they may identify someone: the columns {some(withheld, 8)}. See --log-columns."
+                f"Not logged, as they may identify someone: the columns {abbreviate(withheld, 8)}. See --log-columns."
             )
         return notes + self.notes
 
     def census(self) -> str:
         """Describes its size and its classes, with some subjects of each for the user to check."""
-        subjects = count(len(set(self.clips["subject"]) - {""}), "known subject")
-        features = f"{count(len(self.feature_names), 'feature')} ({self.spec.features})"
-        lines = [f"{self.source.title}: {count(len(self.clips), 'clip')} from {subjects}, {features}"]
+        subjects = count_noun(len(set(self.clips["subject"]) - {""}), "known subject")
+        features = f"{count_noun(len(self.feature_names), 'feature')} ({self.spec.features})"
+        lines = [f"{self.source.title}: {count_noun(len(self.clips), 'clip')} from {subjects}, {features}"]
         if not self.classes:
             lines.append(
                 "  labels from {:g} to {:g}, with a median of {:g}".format(*self.clips["label"].quantile([0, 1, 0.5]))
@@ -88,5 +88,5 @@ class Corpus(Manifest):
         for name in self.classes:
             own = self.clips["subject"][self.clips["label"] == name]
             names = [each if len(each) <= 14 else f"{each[:6]}…{each[-6:]}" for each in sorted(set(own) - {""})]
-            lines.append(f"  {name}: {count(len(own), 'clip')}" + (f" from {some(names)}" if names else ""))
+            lines.append(f"  {name}: {count_noun(len(own), 'clip')}" + (f" from {abbreviate(names)}" if names else ""))
         return "\n".join(lines)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import casefold
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.metadata import describes_a_recording
-from cry_experiments.text import folded
 from feature_store.errors import unknown
 
 _OPENSMILE = re.compile(
@@ -35,8 +35,8 @@ def matching(names: Sequence[str], patterns: Sequence[str], others: Sequence[str
     """Marks the names that match a pattern, in which * stands for anything. Each must match one, or of `others`."""
     marks = np.zeros(len(names), bool)
     for pattern in patterns:
-        expression = re.compile(".*".join(map(re.escape, folded(pattern).split("*"))))
-        own = np.array([bool(expression.fullmatch(folded(name))) for name in [*names, *others]])
+        expression = re.compile(".*".join(map(re.escape, casefold(pattern).split("*"))))
+        own = np.array([bool(expression.fullmatch(casefold(name))) for name in [*names, *others]])
         if not own.any():
             offered = [name for name in names if not is_opensmile_feature(name)]
             raise unknown("column of numbers", pattern, (offered or names)[:40])

@@ -7,17 +7,17 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cry_experiments.text import folded
+from cry_experiments.common.text import casefold
 
 
 def subject_key(subject: str) -> str:
     """`Baby_03` and `baby3` may be one infant. Keeping two infants together costs little; parting one leaks."""
-    return bare_id(re.sub(r"[\s_./\\:#\u2010-\u2015\u2212-]+", "-", re.sub(r"(?<=\d)\.0$", "", folded(subject))))
+    return bare_id(re.sub(r"[\s_./\\:#\u2010-\u2015\u2212-]+", "-", re.sub(r"(?<=\d)\.0$", "", casefold(subject))))
 
 
 def bare_id(subject: str) -> str:
     """Drops leading zeros and most separators. Stored studies hold a digest of these, so this must not change."""
-    return re.sub(r"(?<=\d)\.0$|(?<!\d)0+(?=\d)|(?<!\d)[ _-]|[ _-](?!\d)", "", folded(subject))
+    return re.sub(r"(?<=\d)\.0$|(?<!\d)0+(?=\d)|(?<!\d)[ _-]|[ _-](?!\d)", "", casefold(subject))
 
 
 def recording_digests(digests: pd.Series) -> pd.Series:

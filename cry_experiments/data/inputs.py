@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.annotations import subjects_of
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest
@@ -15,7 +16,6 @@ from cry_experiments.data.readers import read_corpus, table, table_folder
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.sources import locate
 from cry_experiments.data.tables import SUFFIXES
-from cry_experiments.text import some
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 
@@ -55,12 +55,14 @@ def subjects_in(manifests: list[Manifest], pattern: str | None) -> pd.Series:
     subjects = pd.concat([subjects_of(own.clips, pattern).set_axis(own.clips["clip"]) for own in manifests])
     if len(lacking := subjects.index[subjects == ""]):
         raise InputError(
-            f"--by-subject needs the subject of {some(lacking)}. "
+            f"--by-subject needs the subject of {abbreviate(lacking)}. "
             "Give a manifest with a `subject` column, or --subject-pattern."
         )
     subjects = subjects.groupby(subjects.map(subject_key).to_numpy()).transform("first")
     if len(shared := (own := subjects.groupby(level=0).nunique()).index[own > 1]):
-        raise InputError(f"--by-subject finds more than one subject for {some(shared)}. Give one table at a time.")
+        raise InputError(
+            f"--by-subject finds more than one subject for {abbreviate(shared)}. Give one table at a time."
+        )
     return subjects[~subjects.index.duplicated()]
 
 

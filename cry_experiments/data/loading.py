@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
 from cry_experiments.data.copies import with_recordings
@@ -23,8 +25,6 @@ from cry_experiments.data.privacy import shareable_metadata
 from cry_experiments.data.skipped import Conflicting
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.stored import of_recordings
-from cry_experiments.progress import say
-from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.recording_statistics import SECONDS_IN_A_ROW, RecordingStatistics
@@ -45,12 +45,10 @@ def load_corpus(
         peaks = of_recordings(manifest.clips, Peaks(), store, "Listening for copies")
         statistics = _statistics(manifest.clips, store)
     clips = with_groups(with_recordings(manifest.clips, peaks))
-    clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(folded))
+    clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(casefold))
     conflicting, skipped = clips.groupby("audio")["label"].transform("nunique") > 1, list(manifest.skipped)
     for _, copies in clips[conflicting].groupby("audio"):
-        reason = (
-            f"conflicting labels: the same audio is {some(copies['clip'] + ' (' + copies['label'].astype('str') + ')')}"
-        )
+        reason = f"conflicting labels: the same audio is {abbreviate(copies['clip'] + ' (' + copies['label'].astype('str') + ')')}"
         skipped += [Conflicting(clip, reason) for clip in copies["clip"]]
     manifest = replace(manifest, clips=clips[~conflicting], skipped=skipped)
     _require_clips(source, manifest)
@@ -92,6 +90,6 @@ def _statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:
 
 def _require_clips(source: Source, manifest: Manifest) -> None:
     if manifest.clips.empty:
-        reasons = some(f"{clip} ({reason})" for clip, reason in manifest.skipped)
-        left_out = f"{count(len(manifest.skipped), 'clip')} left out: {reasons}"
+        reasons = abbreviate(f"{clip} ({reason})" for clip, reason in manifest.skipped)
+        left_out = f"{count_noun(len(manifest.skipped), 'clip')} left out: {reasons}"
         raise InputError(f"{source.path} has no usable, labelled clips. {left_out}.")

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold, count_noun, words_of
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
-from cry_experiments.text import count, folded, some, words_of
 from feature_store.errors import InputError, unknown
 
 METADATA = "metadata/"
@@ -44,7 +44,7 @@ def metadata_of(clips: pd.DataFrame) -> pd.DataFrame:
 
 def named_columns(clips: pd.DataFrame, names: Collection[str], option: str) -> list[str]:
     """Gives the columns that an option names, and refuses a name that the corpus doesn't have."""
-    columns, names = metadata_of(clips).columns, [folded(name) for name in names]
+    columns, names = metadata_of(clips).columns, [casefold(name) for name in names]
     if strange := [name for name in names if name not in columns]:
         raise unknown(f"column for {option}", strange[0], columns)
     return names
@@ -54,36 +54,36 @@ def possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) 
     """Gives the columns that are `named`, and those whose names say that they describe the recording."""
     columns, named = metadata_of(clips), named_columns(clips, named, "--confounds")
     describing = [name for name in columns if describes_a_recording(name) and not words_of(label) <= words_of(name)]
-    return columns[[name for name in columns if name in named or name in describing]].map(folded)
+    return columns[[name for name in columns if name in named or name in describing]].map(casefold)
 
 
 def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
     """Adds `outer_group`, the value of the column whose values are held out whole."""
     columns = metadata_of(clips).assign(subject=clips["subject"])
-    if (name := folded(column)) not in columns:
+    if (name := casefold(column)) not in columns:
         raise unknown("column for --group", column, columns)
     values = columns[name]
     if len(blank := clips["clip"][values == ""]):
-        raise InputError(f"--group {column} needs a value for every clip, and these have none: {some(blank)}.")
+        raise InputError(f"--group {column} needs a value for every clip, and these have none: {abbreviate(blank)}.")
     return clips.assign(outer_group=values.map(subject_key))
 
 
 def without_features(clips: pd.DataFrame, features: Collection[str], config: Config) -> pd.DataFrame:
     """Drops the columns that turned out to be a table's features, unless the user has named them."""
-    named = {folded(name) for name in (*config.use_columns, *config.confounds, *config.log_columns)}
-    return clips.drop(columns=[METADATA + name for name in set(map(folded, features)) - named], errors="ignore")
+    named = {casefold(name) for name in (*config.use_columns, *config.confounds, *config.log_columns)}
+    return clips.drop(columns=[METADATA + name for name in set(map(casefold, features)) - named], errors="ignore")
 
 
 def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:
     """Says where the clips of one subject disagree on something that can't change, such as its sex."""
     clips = clips[clips["subject"] != ""]
     notes, subjects = [], clips["subject"].map(subject_key)
-    for name, values in metadata_of(clips).assign(**{folded(label): clips["label"]}).items():
+    for name, values in metadata_of(clips).assign(**{casefold(label): clips["label"]}).items():
         if words_of(name) & _OF_A_SUBJECT and not words_of(name) & {"since", "after", "from"}:
             several = values.replace("", None).groupby(subjects).transform("nunique") > 1
             if names := sorted(set(clips["subject"][several])):
                 notes.append(
-                    f"The clips of {count(len(names), 'subject')} disagree on `{name}`: {some(names)}. "
+                    f"The clips of {count_noun(len(names), 'subject')} disagree on `{name}`: {abbreviate(names)}. "
                     "Such an id may stand for several infants, or the column may be wrong."
                 )
     return notes

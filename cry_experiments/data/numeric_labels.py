@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold
 from cry_experiments.config import Config
-from cry_experiments.text import folded, some
 from feature_store.errors import InputError
 
 _MOST_NUMBERED_CLASSES = 10
@@ -19,7 +19,7 @@ def is_numeric(labels: pd.Series) -> bool:
 
 def label_keys(labels: pd.Series) -> pd.Series:
     """Gives text that is equal for equal labels, however they were typed."""
-    return labels.astype("str").map(folded)
+    return labels.astype("str").map(casefold)
 
 
 def classes_or_all(labels: pd.Series) -> pd.Series:
@@ -30,7 +30,7 @@ def classes_or_all(labels: pd.Series) -> pd.Series:
 def as_numbers_if_meant(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
     """Gives the labels, as floats if they are many numbers or `--task` says so, and a note where that was a guess."""
     texts = clips["label"]
-    plain = texts.map(folded).str.replace("−", "-").str.replace(",", ".")
+    plain = texts.map(casefold).str.replace("−", "-").str.replace(",", ".")
     numbers = pd.to_numeric(plain, errors="coerce").astype(float).where(np.isfinite)
     most = _MOST_NUMBERED_CLASSES if (numbers.dropna() % 1 == 0).all() else _MOST_FRACTIONAL_CLASSES
     many = numbers.nunique() > most and numbers.count() > len(numbers) / 2 and not (config.classes or config.positive)
@@ -40,7 +40,7 @@ def as_numbers_if_meant(clips: pd.DataFrame, config: Config) -> tuple[pd.Series,
     if numbers.isna().any():
         wrong = clips[numbers.isna()]
         raise InputError(
-            f"`{config.label}` should hold plain numbers: {some(wrong['clip'] + ' has ' + wrong['label'].map(repr))}. "
+            f"`{config.label}` should hold plain numbers: {abbreviate(wrong['clip'] + ' has ' + wrong['label'].map(repr))}. "
             "Correct them, or leave them empty. If the labels are classes, add --task classification."
         )
     commas = texts[texts.str.contains(",", regex=False)]

@@ -2,7 +2,7 @@
 
 import re
 
-from cry_experiments.text import folded
+from cry_experiments.common.text import casefold
 
 PARTITIONS = {
     **dict.fromkeys(("train", "training", "dev", "devel", "development", "val", "valid", "validation"), "development"),
@@ -12,4 +12,4 @@ PARTITIONS = {
 
 def partition_named(name: str) -> str | None:
     """`development` or `test`, for a name such as `Train` or `test_set`."""
-    return PARTITIONS.get(re.sub(r"[_ -]?(set|data|dataset|split)$", "", folded(name)))
+    return PARTITIONS.get(re.sub(r"[_ -]?(set|data|dataset|split)$", "", casefold(name)))

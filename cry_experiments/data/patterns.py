@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from cry_experiments.text import count, some
+from cry_experiments.common.text import abbreviate, count_noun
 from feature_store.errors import InputError
 
 _MOST_SUGGESTIONS, _MOST_CLASSES, _NAMES_TO_TRY = 3, 20, 2000
@@ -16,13 +16,13 @@ def take_from_names(names: pd.Series, pattern: str, role: str) -> list[str]:
     """Gives each name's `label` or `subject`, which is the pattern's first group."""
     if (names == "").any():
         raise InputError(
-            f"--{role}-pattern needs names, and {count(int((names == '').sum()), 'row')} have no names. "
+            f"--{role}-pattern needs names, and {count_noun(int((names == '').sum()), 'row')} have no names. "
             f"Give the table a `name` or a `{role}` column. openSMILE names a row with its option -instname."
         )
     values = [_group(name, pattern) for name in names]
     if missed := [name for name, value in zip(names, values, strict=True) if not value]:
         raise InputError(
-            f"--{role}-pattern '{pattern}' finds no {role} in {count(len(missed), 'name')}: {some(missed)}."
+            f"--{role}-pattern '{pattern}' finds no {role} in {count_noun(len(missed), 'name')}: {abbreviate(missed)}."
         )
     return values
 
@@ -77,6 +77,6 @@ def _numbered(values: pd.Series) -> bool:
 
 def _lines(role: str, readings: list[tuple[str, pd.Series]]) -> str:
     return "".join(
-        f"\n      --{role}-pattern '{pattern}' gives {some(sorted(set(values)))}"
+        f"\n      --{role}-pattern '{pattern}' gives {abbreviate(sorted(set(values)))}"
         for pattern, values in readings[:_MOST_SUGGESTIONS]
     )

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from cry_experiments.common.text import is_blank
 from cry_experiments.data.metadata import METADATA, PLACES, metadata_of, named_columns
-from cry_experiments.text import is_blank
 
 RARE = "(rare)"
 """Stands for a value that only one subject has."""

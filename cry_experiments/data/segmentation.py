@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.skipped import NoCry, PastTheEnd, Skipped, unusable
 from cry_experiments.data.stored import stored
 from cry_experiments.data.times import segment_name
-from cry_experiments.text import count, some
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
 from feature_store.segmenters import EVERYWHERE, Segmenter
@@ -79,7 +79,9 @@ def _unless_mostly_long(manifest: Manifest) -> Manifest:
             long[path] = seconds
         elif len(short := [*short, seconds]) == _SHORT_FILES_TO_OPEN:
             break
-    described = f"{count(len(long), 'recording')} of over a minute ({some(clips['clip'][clips['path'].isin(long)])})"
+    described = (
+        f"{count_noun(len(long), 'recording')} of over a minute ({abbreviate(clips['clip'][clips['path'].isin(long)])})"
+    )
     if sum(long.values()) > (len(clips) - len(long)) * np.median(short or [0]):
         raise InputError(
             f"The corpus is mostly {described}. Each would become one row, voices, alarms and all. Either:\n"

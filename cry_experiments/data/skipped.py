@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import count_noun
 from cry_experiments.data.times import file_of
-from cry_experiments.text import count
 from feature_store.errors import PastTheEndError, UnusableAudioError
 
 
@@ -53,4 +53,4 @@ def leave_out(clips: pd.DataFrame, reasons: Mapping[str, pd.Series]) -> tuple[pd
 
 def count_reasons(skipped: list[Skipped]) -> str:
     reasons = Counter(reason for _, reason in skipped)
-    return "".join(f"\n  {count(clips, 'clip')} left out, {reason}" for reason, clips in reasons.items())
+    return "".join(f"\n  {count_noun(clips, 'clip')} left out, {reason}" for reason, clips in reasons.items())

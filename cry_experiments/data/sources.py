@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from cry_experiments.common.paths import home
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named import donateacry, pain, synthetic
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.readers.table import manifest_of
 from cry_experiments.data.tables.files import table_of
-from cry_experiments.home import home
 from feature_store.errors import InputError
 
 _DATA_FRAME = "DataFrame"

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from cry_experiments.common.deadline import paced
+from cry_experiments.common.progress import progress_bar
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.groups import recording_digests
-from cry_experiments.deadline import paced
-from cry_experiments.progress import progress_bar
-from cry_experiments.text import some
 from feature_store.errors import InputError
 from feature_store.extractors import BaseExtractor, StreamExtractor
 from feature_store.store import Clip, Features, FeatureStore
@@ -21,7 +21,7 @@ def of_recordings(clips: pd.DataFrame, extractor: StreamExtractor, store: Featur
     files = files[~files.index.duplicated()].sort_index()
     found = stored(files, extractor, store, title, in_memory=True)
     if found.unusable:
-        changed = some(files["path"].iloc[list(found.unusable)])
+        changed = abbreviate(files["path"].iloc[list(found.unusable)])
         raise InputError(f"These files changed while they were being read: {changed}. Try again.")
     return pd.Series(found.values, files.index)
 

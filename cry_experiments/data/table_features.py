@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.feature_columns import in_opensmile_set, matching, reasons_against
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.metadata import metadata_of
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.times import file_of
-from cry_experiments.text import count, some
 from feature_store.errors import InputError
 
 _NAMES_TO_LIST = 30
@@ -27,7 +27,9 @@ def with_columns(manifest: Manifest, wanted: list[str]) -> Manifest:
         manifest.features,
     )
     if missing := [name for name in wanted if name not in names]:
-        raise InputError(f"The table lacks {count(len(missing), 'feature')} that the model needs: {some(missing)}.")
+        raise InputError(
+            f"The table lacks {count_noun(len(missing), 'feature')} that the model needs: {abbreviate(missing)}."
+        )
     values = features[np.ix_(positions, names.get_indexer(wanted))] + np.float32(0)  # so that -0 hashes as 0
     values[~np.isfinite(values)] = np.nan
 
@@ -57,10 +59,12 @@ def choose_columns(manifest: Manifest, use: Sequence[str], ignore: Sequence[str]
     reasons = {"--ignore-columns or --confounds names them": ignored} | reasons
     why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), names)
     notes = [
-        f"Not features, as {reason}: {some(own.index, _NAMES_TO_LIST)}." for reason, own in why.groupby(why) if reason
+        f"Not features, as {reason}: {abbreviate(own.index, _NAMES_TO_LIST)}."
+        for reason, own in why.groupby(why)
+        if reason
     ]
     if not (wanted := list(why.index[why == ""])):
         raise InputError(f"The table has no features. {' '.join(notes)} --use-columns decides otherwise.")
     if others := np.array(wanted)[~in_opensmile_set(wanted)].tolist():
-        notes.append(f"Taken as features of the sound: {some(others, _NAMES_TO_LIST)}. See --ignore-columns.")
+        notes.append(f"Taken as features of the sound: {abbreviate(others, _NAMES_TO_LIST)}. See --ignore-columns.")
     return wanted, notes

@@ -2,7 +2,7 @@
 
 import re
 
-from cry_experiments.text import folded
+from cry_experiments.common.text import casefold
 from feature_store.audio import Span
 
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d+) ?s?", re.IGNORECASE)
@@ -10,7 +10,7 @@ _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d
 
 def seconds(text: str) -> float | None:
     """From `75.5`, `75,5`, `1:15.5` or `0:01:15.5`. None for anything else."""
-    match = _TIME.fullmatch(folded(text))
+    match = _TIME.fullmatch(casefold(text))
     return match and 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
 
 

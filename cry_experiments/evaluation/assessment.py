@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.confounds import (
     RECORDING_CONDITIONS,
     ConfoundCheck,
@@ -31,7 +32,6 @@ from cry_experiments.evaluation.task import (
 )
 from cry_experiments.evaluation.verdict import MEANINGS, Verdict
 from cry_experiments.splitting.folds import SplitKind
-from cry_experiments.text import count, some
 
 _MOST_SUBJECTS = 0.8
 
@@ -162,7 +162,7 @@ class Assessment:
         """The verdict in words, with its cause."""
         if self.verdict == "confounded":
             finders = {self.found_by[shortcut.name] for shortcut in self.confounds if shortcut.name in self.found_by}
-            source = f", as the run {some(sorted(finders))} found in the same recordings" if finders else ""
+            source = f", as the run {abbreviate(sorted(finders))} found in the same recordings" if finders else ""
             return f"{MEANINGS['confounded']}, from {with_scores(self.confounds, self.task.metric_title)}{source}"
         if self.verdict == "unverified" and self.doubt:
             return f"unverified, because {self.doubt}"
@@ -177,7 +177,9 @@ class Assessment:
         if check.survives_matching:
             outcome = "so the finding survives"
         elif check.keeps_its_gain:
-            outcome = f"but matching can't hide {some(shortcut.title for shortcut in without_repeats(check.unhidden))}"
+            outcome = (
+                f"but matching can't hide {abbreviate(shortcut.title for shortcut in without_repeats(check.unhidden))}"
+            )
         else:
             outcome = "so no finding clearly survives"
         folds = "on the folds " if check is not self.checks[self.headline_part] else ""
@@ -232,8 +234,8 @@ class Assessment:
         if self.headline_part == "train":
             return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
         noun = "segment" if "file" in self.predictions else "clip"
-        clips = count(len(scores.predictions), f"test {noun}" if self.headline_part == "test" else noun)
-        subjects = f" from {count(scores.subjects, 'subject')}" if scores.subjects else ""
+        clips = count_noun(len(scores.predictions), f"test {noun}" if self.headline_part == "test" else noun)
+        subjects = f" from {count_noun(scores.subjects, 'subject')}" if scores.subjects else ""
         on_the_folds = "on the folds and " * (self.headline_part == "test")
         corrected = f", or {self.corrected} {on_the_folds}corrected for selection" if self.corrected else ""
         score = str(scores.score)
@@ -265,7 +267,7 @@ class Assessment:
         scores, notes = self.headline, self.shortcut_notes()
         pooled = self.pooled.get((self.headline_part, "subject"))
         if pooled and (mixed := scores.subjects - pooled.subjects):
-            notes.append(f"The pooled score by subject leaves out {count(mixed, 'subject')} with several labels.")
+            notes.append(f"The pooled score by subject leaves out {count_noun(mixed, 'subject')} with several labels.")
         if answer := scores.only_answer:
             notes.append(f"Each fit answers a single class for every clip: {answer}.")
         elif "train" in self.parts and (answer := self.parts["train"].only_answer):
@@ -274,11 +276,11 @@ class Assessment:
             return notes
         fewest = scores.per_class["subjects"].min()
         if self.verdict == "chance" and fewest < FEW_SUBJECTS and scores.score.value > scores.chance:
-            notes.append(f"A class is scored on only {count(fewest, 'subject')}, which makes the interval wide.")
+            notes.append(f"A class is scored on only {count_noun(fewest, 'subject')}, which makes the interval wide.")
         if self.headline_part == "test" and (
             absent := [n for n in classes_of(self.predictions) if n not in scores.classes]
         ):
-            notes.append(f"No test clip is of {some(absent)}, so UAR and chance are over the other classes.")
+            notes.append(f"No test clip is of {abbreviate(absent)}, so UAR and chance are over the other classes.")
         return notes
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import (
@@ -17,7 +18,6 @@ from cry_experiments.evaluation.predictions import (
 )
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of
-from cry_experiments.text import some
 
 ALL_PROPERTIES, DECAY, DURATION = "all properties together", "decay", "duration"
 RECORDING_CONDITIONS = (
@@ -203,4 +203,4 @@ def with_scores(shortcuts: list[Shortcut], metric: str) -> str:
     named = (
         f"{shortcut.title} ({metric} {shortcut.scores.score.value:.3f})" for shortcut in without_repeats(shortcuts)
     )
-    return some(named, 5)
+    return abbreviate(named, 5)

@@ -7,9 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import nctdtrinc, ndtri, poch, stdtr, stdtrit
 
+from cry_experiments.common.text import sorted_names
 from cry_experiments.evaluation.families import family_of
 from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody, readable_name
-from cry_experiments.text import in_order
 
 WITHIN, BETWEEN = "within subjects", "between subjects"
 FEWEST_SUBJECTS = 5
@@ -40,7 +40,7 @@ def effect_sizes(features: np.ndarray, names: Sequence[str], labels: ArrayLike, 
         if labels.dtype.kind == "f":
             tables = [_with_direction(_correlations(values, labels, subjects), "", "rises", "falls", "with the label")]
         else:
-            classes = in_order(labels)
+            classes = sorted_names(labels)
             tables = [
                 _with_direction(_differences(values, labels == name, subjects), name, "higher", "lower", f"in {name}")
                 for name in (classes[1:] if len(classes) == 2 else classes)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import casefold, is_blank, sorted_names
 from cry_experiments.data.metadata import metadata_of
-from cry_experiments.text import folded, in_order, is_blank
 from feature_store.errors import InputError, unknown
 
 MISSING = "(missing)"
@@ -16,21 +16,21 @@ def subgroups_of(predictions: pd.DataFrame, column: str) -> dict[str, pd.DataFra
     values = _values(predictions, column)
     blank = values.map(is_blank)
     numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce").astype(float).where(np.isfinite)
-    names = values.groupby(values.map(folded)).transform("first")
+    names = values.groupby(values.map(casefold)).transform("first")
     if numbers.nunique() > _MOST_NUMBERS:
         names.update(_ranges(numbers.dropna(), names, predictions["group"]))
     else:
         names.update(names.groupby(numbers).transform("first"))
     of_numbers = names[numbers.dropna().sort_values().index].unique()
     names = names.mask(blank, MISSING)
-    order = [*of_numbers, *in_order(names[numbers.isna() & ~blank]), *names[blank].unique()]
+    order = [*of_numbers, *sorted_names(names[numbers.isna() & ~blank]), *names[blank].unique()]
     return {name: predictions[names == name] for name in order}
 
 
 def _values(predictions: pd.DataFrame, column: str) -> pd.Series:
     columns = metadata_of(predictions)
-    spelling = {_key(name): name for name in columns} | {folded(name): name for name in columns}
-    if name := spelling.get(folded(column)) or spelling.get(_key(column)):
+    spelling = {_key(name): name for name in columns} | {casefold(name): name for name in columns}
+    if name := spelling.get(casefold(column)) or spelling.get(_key(column)):
         return columns[name].astype("str").fillna("")
     kept = (
         "A run keeps its manifest's other columns, but not those that may identify someone, unless "
@@ -42,7 +42,7 @@ def _values(predictions: pd.DataFrame, column: str) -> pd.Series:
 
 
 def _key(name: str) -> str:
-    return folded(name).replace(" ", "_").replace("-", "_")
+    return casefold(name).replace(" ", "_").replace("-", "_")
 
 
 def _ranges(numbers: pd.Series, texts: pd.Series, groups: pd.Series) -> pd.Series:

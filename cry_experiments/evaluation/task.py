@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from cry_experiments.common.text import casefold, sorted_names
 from cry_experiments.data.numeric_labels import is_numeric
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.predictions import classes_of
 from cry_experiments.evaluation.reliability import Reliability
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
-from cry_experiments.rows import Rows
-from cry_experiments.text import folded, in_order
 from feature_store.errors import InputError, unknown
 
 HOW_OFTEN_RIGHT = "how_often_right"
@@ -57,14 +57,14 @@ class Classification:
 
     def own_labels(self, labels: pd.Series) -> pd.Series:
         """Gives the labels in this task's spelling, and missing values where it has no such class."""
-        return labels.map(folded).map({folded(name): name for name in self.classes})
+        return labels.map(casefold).map({casefold(name): name for name in self.classes})
 
     def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
         """Gives this task with the class that the user has named as the positive one, at their prevalence."""
-        spelling = {folded(name): name for name in self.classes}
-        if positive and folded(positive) not in spelling:
+        spelling = {casefold(name): name for name in self.classes}
+        if positive and casefold(positive) not in spelling:
             raise unknown("class for --positive", positive, self.classes)
-        positive = spelling[folded(positive)] if positive else self.positive
+        positive = spelling[casefold(positive)] if positive else self.positive
         if prevalence is not None and not 0 < prevalence < 1:
             raise InputError(f"--prevalence is {prevalence}. Give a share between 0 and 1.")
         if self.threshold is not None and positive != self.positive:
@@ -164,7 +164,7 @@ def task_for(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:
     return (
         Regression(float(labels.mean()))
         if is_numeric(labels)
-        else Classification(tuple(in_order([*labels, *more_classes])))
+        else Classification(tuple(sorted_names([*labels, *more_classes])))
     )
 
 

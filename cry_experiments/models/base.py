@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 from safetensors.numpy import load_file, save
 
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Settings
-from cry_experiments.fit_context import FitContext
-from cry_experiments.rows import Rows
+from cry_experiments.data.rows import Rows
 from cry_experiments.selection import Selection
 from feature_store.errors import InputError
 from feature_store.runtime.files import atomically

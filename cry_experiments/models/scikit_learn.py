@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.common.progress import FitContext, ProgressEvent
+from cry_experiments.common.text import abbreviate
 from cry_experiments.models.base import Model, TrainingData, Weights, vote_logits
-from cry_experiments.text import some
 from feature_store.errors import InputError, NotStorableError
 from feature_store.runtime import user_code
 
@@ -76,7 +76,9 @@ class ScikitLearnModel(Model):
             content = dumps(weights)
             types = get_untrusted_types(data=content)
             if nameless := [name for name in types if name.startswith("__main__.") or "<" in name]:
-                raise TypeError(f"no other process could find {some(nameless)}; define it by name in a file of its own")
+                raise TypeError(
+                    f"no other process could find {abbreviate(nameless)}; define it by name in a file of its own"
+                )
             loads(content, trusted=types)
         except Exception as error:
             raise NotStorableError(f"skops can't store this estimator: {error}") from error

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.data.skipped import NoCry
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Task
 from cry_experiments.pipeline.episodes import Crying
-from cry_experiments.text import count, some
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Answers:
         # A recording with an answer has no room in its row for a reason.
         partly = [own for own in extracted.skipped if own.file in by_file.index and not isinstance(own, NoCry)]
         if partly:
-            notes.append(f"{count(len(partly), 'clip')} left out: {some(f'{clip} ({why})' for clip, why in partly)}.")
+            notes.append(
+                f"{count_noun(len(partly), 'clip')} left out: {abbreviate(f'{clip} ({why})' for clip, why in partly)}."
+            )
         table = pd.DataFrame({"file": list(dict.fromkeys([*asked.clips["clip"], *errors]))}).join(by_file, on="file")
         return cls(table.assign(error=table["file"].map(errors).where(table["label"].isna())), timeline, notes)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cry_experiments.common.progress import FitContext
 from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.evaluation.task import untuned
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models.base import Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.preprocessing import Unprocessed

@@ -12,8 +12,8 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from cry_experiments.config import USUAL_FOLDS
+from cry_experiments.data.rows import in_blocks
 from cry_experiments.models.base import save_arrays
-from cry_experiments.rows import in_blocks
 from feature_store.recording_statistics import BACKGROUND, DECAY
 
 if TYPE_CHECKING:  # it brings the readers, whose libraries a served model does without

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
+from cry_experiments.data.rows import FeatureRows, in_blocks
 from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.models.base import Model, Weights, save_arrays
 from cry_experiments.pipeline.preprocessing import Preprocessing, Preprocessor, preprocessing_of
-from cry_experiments.rows import FeatureRows, in_blocks
 
 _ROWS_AT_ONCE = 512
 

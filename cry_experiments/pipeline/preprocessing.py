@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows, in_blocks
 from cry_experiments.models.base import Model
-from cry_experiments.rows import Rows, in_blocks
 from cry_experiments.selection import load_selector
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
+from cry_experiments.common.progress import warn
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.joint_spec import JointSpec
@@ -20,7 +21,6 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.training_cries import TrainingCries
-from cry_experiments.progress import warn
 from feature_store.errors import InputError, require_format
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
@@ -14,7 +15,6 @@ from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.scores import score_columns
-from cry_experiments.text import count, some
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class AuditReport:
         if self.doubt:
             return self.doubt
         causes = [shortcut.title for shortcut in without_repeats(self.confounds)]
-        return f"the label can be told without the cry, from {some(causes, 5)}" if causes else None
+        return f"the label can be told without the cry, from {abbreviate(causes, 5)}" if causes else None
 
     @property
     def is_learnt(self) -> bool:
@@ -76,7 +76,9 @@ class AuditReport:
 
     @property
     def _conclusion(self) -> str:
-        size = f"{count(len(self.findings.clips), 'clip')} from {count(self.findings.subjects, 'known subject')}"
+        size = (
+            f"{count_noun(len(self.findings.clips), 'clip')} from {count_noun(self.findings.subjects, 'known subject')}"
+        )
         if self.objection:
             return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.objection}."
         if not self.is_learnt:
@@ -84,7 +86,7 @@ class AuditReport:
                 f"{self.corpus} ({size}) supports no claim about unseen infants yet: it can be scored on them, "
                 "but a quick linear model is not above chance."
             )
-        reservations = f", with {count(len(self.concerns()), 'reservation')}" if self.concerns() else ""
+        reservations = f", with {count_noun(len(self.concerns()), 'reservation')}" if self.concerns() else ""
         return f"{self.corpus} ({size}) can support a claim about unseen infants{reservations}."
 
     def concerns(self) -> list[str]:
@@ -96,17 +98,17 @@ class AuditReport:
             if shortcut.above_chance and (shortcut.rivals_the_model or not shortcut.is_a_feature)
         ]
         candidates = {
-            f"{count(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
+            f"{count_noun(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
                 findings.nameless
             ),
-            f"Fewer than {FEW_SUBJECTS} subjects in: {some(findings.thin_classes, 8)}.": findings.thin_classes,
-            f"{count(len(self.unusable), 'clip')} can't be used.": self.unusable,
-            f"{count(counts['leaked_subjects'], 'subject')} on both sides of the corpus's own partition or folds.": (
+            f"Fewer than {FEW_SUBJECTS} subjects in: {abbreviate(findings.thin_classes, 8)}.": findings.thin_classes,
+            f"{count_noun(len(self.unusable), 'clip')} can't be used.": self.unusable,
+            f"{count_noun(counts['leaked_subjects'], 'subject')} on both sides of the corpus's own partition or folds.": (
                 counts["leaked_subjects"]
             ),
-            f"{count(counts['duplicate_groups'], 'recording')} present more than once, "
+            f"{count_noun(counts['duplicate_groups'], 'recording')} present more than once, "
             f"{counts['conflicting_groups']} under different labels.": counts["duplicate_groups"],
-            f"The label can be predicted above chance without the cry, from: {some(telling, 5)}.": telling,
+            f"The label can be predicted above chance without the cry, from: {abbreviate(telling, 5)}.": telling,
         }
         return [concern for concern, applies in candidates.items() if applies]
 
@@ -157,7 +159,7 @@ def _without_leaks(findings: Findings) -> str:
         return "None found."
     return (
         "None. The corpus puts no subject in a test part or folds of its own, and a split by subject keeps each of "
-        f"its {count(findings.subjects, 'known subject')} on one side."
+        f"its {count_noun(findings.subjects, 'known subject')} on one side."
     )
 
 

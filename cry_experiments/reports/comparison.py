@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.scores import ClassificationScores
@@ -11,7 +12,6 @@ from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.plots import loss_plot, small_answers_plot
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import score_columns
-from cry_experiments.text import count, some
 
 MOST_DRAWN = 9
 
@@ -22,13 +22,13 @@ def comparison_page(
     """The `judged` runs come best first, each with its assessment. `plot` is their leaderboard."""
     runs = [run for run, _ in judged]
     drawn = runs[:MOST_DRAWN]
-    cut = f" Only the best {len(drawn)} of {count(len(runs), 'run')} are shown." * (len(runs) > len(drawn))
+    cut = f" Only the best {len(drawn)} of {count_noun(len(runs), 'run')} are shown." * (len(runs) > len(drawn))
     of_classes = isinstance(runs[0].cv_scores, ClassificationScores)
     settings = _in_columns(runs, "Setting", [_settings(run) for run in runs])
     settings = settings[settings.iloc[:, 1:].nunique(axis=1) > 1]
     weights = _in_columns(runs, "Class", [run.class_weights for run in runs])
     losses = [(run.name, run.curves(["train_loss", "val_loss"])) for run in drawn]
-    lossless = some((name for name, curves in losses if curves.empty), MOST_DRAWN)
+    lossless = abbreviate((name for name, curves in losses if curves.empty), MOST_DRAWN)
     sections = [
         Section(
             "Scores",

@@ -3,12 +3,12 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
+from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.cues import BETWEEN, FEWEST_SUBJECTS, WITHIN
 from cry_experiments.evaluation.families import FAMILIES, OTHER, family_of
 from cry_experiments.evaluation.readable_names import readable_name
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, rendered
 from cry_experiments.reports.pages import Section
-from cry_experiments.text import count
 
 _SHOWN = 20
 _COLOURS = dict(zip(FAMILIES, (ORANGE, "#b8383b", "#3a9a5b", BLUE, "#8659b5", GREY), strict=True))
@@ -124,13 +124,13 @@ def _influence_section(importances: pd.Series) -> Section:
 def _effects_section(effects: pd.DataFrame) -> Section:
     title, tested = "How the cries differ", effects.dropna(subset="effect")
     untested = (
-        f"{count(len(effects) - len(tested), 'comparison')} could not be made: "
+        f"{count_noun(len(effects) - len(tested), 'comparison')} could not be made: "
         f"each needs a feature that varies, and {FEWEST_SUBJECTS} subjects on a side."
     )
     if tested.empty:
         return Section(title, untested)
     sentences = [
-        f"Of {count(len(tested), 'comparison')}, {(tested['p_holm'] < 0.05).sum():,} have p < 0.05 after Holm's "
+        f"Of {count_noun(len(tested), 'comparison')}, {(tested['p_holm'] < 0.05).sum():,} have p < 0.05 after Holm's "
         "correction for their number; trust the direction only of those.",
         f"The {min(len(tested), _SHOWN)} clearest are shown, with intervals that are not corrected.",
         "They describe the data, whatever the model, with subjects as the unit.",

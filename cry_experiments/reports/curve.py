@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.reports.figures import BLUE, GREY, canvas, drawable, png
 from cry_experiments.reports.pages import Section, sectioned_page
-from cry_experiments.text import count
 
 _MOST_SUBJECTS = 10**9
 
@@ -80,20 +80,20 @@ class CurveReport:
         first, last = self.points[0], self.points[-1]
         return (
             f"The {self.assessment.task.metric_title} of {self.title} goes from {first.score.value:.3f} with "
-            f"{count(first.subjects, f'training {self.unit}')} to {last.score} with {last.subjects:,}, "
+            f"{count_noun(first.subjects, f'training {self.unit}')} to {last.score} with {last.subjects:,}, "
             f"where chance is {self.assessment.headline.chance:.3f}: {self.assessment.meaning}."
         )
 
     @property
     def sample_size(self) -> str:
         unit = self.scored_unit
-        now = f"With {count(self.scored, unit)} scored, the 95% interval is {self.width:.3f} wide."
+        now = f"With {count_noun(self.scored, unit)} scored, the 95% interval is {self.width:.3f} wide."
         if self.needed is None:
             return f"{now} Nothing follows from that about other numbers of {unit}s."
         if self.needed <= self.scored:
             return f"{now} That is within the {self.target_width:g} that you aim for."
         return (
-            f"{now} A width of {self.target_width:g} would need about {count(self.needed, unit)} to be scored. "
+            f"{now} A width of {self.target_width:g} would need about {count_noun(self.needed, unit)} to be scored. "
             f"That assumes that new {unit}s are like these in their labels, their numbers of clips and how much they "
             "differ, and that the score stays where it is."
         )

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.errors import by_subject, worst_errors
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, rendered
 from cry_experiments.reports.pages import Section
-from cry_experiments.text import count
 
 _SUBJECTS_SHOWN, _ERRORS_SHOWN = 40, 20
 _CLASS_MARKS = (("v", ORANGE), ("^", "#3a9a5b"), ("s", "#8659b5"), ("D", "#b8383b"))
@@ -48,13 +48,16 @@ class ErrorReport:
         if wrong.empty:
             return "No subject has a clip with a wrong answer."
         named = [
-            f"{row.subject} {getattr(row, column):.2f} ({count(row.clips, 'clip')})" for row in wrong[:3].itertuples()
+            f"{row.subject} {getattr(row, column):.2f} ({count_noun(row.clips, 'clip')})"
+            for row in wrong[:3].itertuples()
         ]
         hopeless = int((subjects["uar"] == 0).sum()) if self._of_classes else 0
         sentences = [f"{title} by subject, the worst: {', '.join(named)}."]
         # Where subjects lack classes, a model that knows only the commonest would have a perfect median.
         if subjects.filter(regex="^recall/").notna().all(axis=None):
-            sentences.append(f"The median of {count(len(subjects), 'subject')} is {subjects[column].median():.2f}.")
+            sentences.append(
+                f"The median of {count_noun(len(subjects), 'subject')} is {subjects[column].median():.2f}."
+            )
         if hopeless > len(named):
             sentences.append(f"{hopeless:,} of {len(subjects):,} have no right answer.")
         return " ".join(sentences)
@@ -101,7 +104,7 @@ class ErrorReport:
             "A subject's UAR is over the classes that it has, so with one class it is no more than that class's recall."
             * self._of_classes,
             "A score on a few clips is rough.",
-            f"Left out for want of a subject: {count(nameless, 'clip')}." * bool(nameless),
+            f"Left out for want of a subject: {count_noun(nameless, 'clip')}." * bool(nameless),
             f"The table has the worst {_SUBJECTS_SHOWN}, and subjects.csv all."
             * (len(self.subjects) > _SUBJECTS_SHOWN),
         ]
@@ -112,7 +115,7 @@ class ErrorReport:
         if not self._of_classes:
             return Section("The largest errors", f"{part}. All answers are in errors.csv.", table)
         text = (
-            f"{part}. The first {len(table)} of {count(len(self.errors), 'wrong answer')}; errors.csv has all. The "
+            f"{part}. The first {len(table)} of {count_noun(len(self.errors), 'wrong answer')}; errors.csv has all. The "
             "probability is that of the answer, before calibration. Check these: a label may be wrong."
         )
         return Section("The most confident errors", text if len(table) else f"{part}. No answer is wrong.", table)

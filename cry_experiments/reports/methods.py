@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
+from cry_experiments.common.text import count_noun, plain_markdown, sorted_names
 from cry_experiments.data.augmentation import ALL, MOST_COPIES, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.named import pain
@@ -15,7 +16,6 @@ from cry_experiments.reports.references import REFERENCES
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import PART_TITLES, p_text
-from cry_experiments.text import count, in_order, plain_markdown
 from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import CONDITIONS, KINDS, MATCHED_BAND_HERTZ, MATCHED_NOISE_DB, MATCHED_ROOM_SECONDS
 from feature_store.extractors.logmel import LogMel
@@ -100,7 +100,7 @@ def _data(record: RunRecord, report: Report) -> Iterator[str]:
         credit = "generated sounds, which say nothing of real cries"
     yield f"We used {_size(rows)} of the corpus {record.tags.corpus_name} ({credit})."
     if assessment.task.classes:
-        sizes = (f"{name} ({_size(rows[rows['label'] == name])})" for name in in_order(rows["label"]))
+        sizes = (f"{name} ({_size(rows[rows['label'] == name])})" for name in sorted_names(rows["label"]))
         yield f"The classes were {_listed(sizes)}."
         if not record.is_evaluation and (unscored := sorted(set(assessment.task.classes) - set(rows["label"]))):
             yield f"Clips of {_listed(unscored)}, not counted here, were trained on but could not be scored."
@@ -108,7 +108,7 @@ def _data(record: RunRecord, report: Report) -> Iterator[str]:
         lowest, median, highest = rows["label"].quantile([0, 0.5, 1])
         yield f"The target, {options['label']}, ranged from {lowest:g} to {highest:g} (median {median:g})."
     if record.left_out:
-        yield f"We left out {count(record.left_out, 'further clip')} ({{the reasons in the run's skipped.csv}})."
+        yield f"We left out {count_noun(record.left_out, 'further clip')} ({{the reasons in the run's skipped.csv}})."
     if window := options.get("window"):
         yield f"Clips were windows of {float(window):g} s, one every {float(options.get('hop', window)):g} s."
     elif options.get("segment") == "cries":
@@ -148,7 +148,7 @@ def _features(record: RunRecord) -> Iterator[str]:
     if options["model"] == ENSEMBLE and options.get("augment") != NONE and not {"augment", "copies"} <= set(options):
         yield "The members differed in the altered copies that they trained on. {See the reports of their runs.}"
     elif (augment := options.get("augment", NONE)) != NONE:
-        copies = count(options["copies"], "copy")
+        copies = count_noun(options["copies"], "copy")
         own = ", and with recordings of our own ({what they hold})" * ("noise" in options)
         yield (
             f"Training clips were joined by up to {copies} each (fewer if that would exceed {MOST_COPIES:,} in all), "
@@ -220,7 +220,7 @@ def _model(record: RunRecord, report: Report) -> Iterator[str]:
         scaled = "were not scaled" if scale == "none" else f"were standardised{clipped}{divided}"
         yield f"Features {scaled}; any missing value became the mean."
     if (select := settings.get("select", "none")) != "none":
-        kept = count(int(record.metrics["features_kept"]), "feature")
+        kept = count_noun(int(record.metrics["features_kept"]), "feature")
         on = "" if report.assessment.task.classes else ", with the target's quartiles as classes"
         yield f"They were selected by {_SELECTORS.get(select, select)}{on}; the final fit kept {kept}."
     if scale is not None and "from_model" not in options:
@@ -258,7 +258,7 @@ def _protocol(record: RunRecord, report: Report) -> Iterator[str]:
         yield f"A test part of {_size(test.predictions)} was set aside, and scored by a fit on all other clips."
     if tuning := record.tuning:
         tuned = f" of {_listed(tuning.settings)}" if tuning.settings else ""
-        yield f"The settings were the best of {count(tuning.trials, 'trial')}{tuned} in Optuna (Akiba et al., 2019)."
+        yield f"The settings were the best of {count_noun(tuning.trials, 'trial')}{tuned} in Optuna (Akiba et al., 2019)."
     if record.tags.choice:
         yield (
             "An automatic search chose the features, the models and their settings on the same folds ({how many were "
@@ -344,7 +344,7 @@ def _statistics(record: RunRecord, report: Report, subgroups: Sequence[str]) -> 
             else "the subjects' means between subjects, and departures from them within subjects"
         )
         yield (
-            f"We also refitted every fold on {count(record.options['permutations'], 'permutation')} of the labels: "
+            f"We also refitted every fold on {count_noun(record.options['permutations'], 'permutation')} of the labels: "
             f"{design}."
         )
         if by_site:
@@ -356,7 +356,7 @@ def _statistics(record: RunRecord, report: Report, subgroups: Sequence[str]) -> 
         designs = _listed(f"{row.measure}, {row.design}" for row in tested.drop_duplicates("measure").itertuples())
         yield (
             f"Single features were related to the label ({designs}), with p-values adjusted over "
-            f"{count(len(tested), 'comparison')} by Holm's method (Holm, 1979)."
+            f"{count_noun(len(tested), 'comparison')} by Holm's method (Holm, 1979)."
         )
 
 
@@ -407,7 +407,7 @@ def _plain(text: str) -> str:
 
 def _size(rows: pd.DataFrame) -> str:
     subjects = len(set(rows["subject"]) - {""})
-    return count(len(rows), "clip") + f" from {count(subjects, 'subject')}" * bool(subjects)
+    return count_noun(len(rows), "clip") + f" from {count_noun(subjects, 'subject')}" * bool(subjects)
 
 
 def _listed(words: Iterable[str]) -> str:

@@ -4,12 +4,12 @@ import json
 import re
 import shlex
 
+from cry_experiments.common.text import abbreviate, count_noun, plain_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.scores import PART_TITLES, score_columns
 from cry_experiments.reports.stress import stress_table
-from cry_experiments.text import count, plain_markdown, some
 
 _PROTOCOLS = {
     "subject": "No subject and no identical audio was on both sides of a split.",
@@ -53,7 +53,7 @@ def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str
     if isinstance(headline := assessment.headline, ClassificationScores):
         scores.append(
             f"{headline_part}, recall: "
-            + some((f"{name} {own:.2f}" for name, own in headline.per_class["recall"].items()), 20)
+            + abbreviate((f"{name} {own:.2f}" for name, own in headline.per_class["recall"].items()), 20)
         )
     if screening := assessment.screening.get(assessment.headline_part):
         scores.append(
@@ -69,7 +69,7 @@ def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str
     )
     protocol += f" Whole values of {params['group']} were held out." if "group" in params else ""
     lines = "\n".join(f"- {plain_markdown(line)}." for line in scores)
-    label = f"Classes: {some(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
+    label = f"Classes: {abbreviate(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
     features = plain_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
     if params.get("hear") == "cries":
         features += ", with the quiet around the cries cut short"
@@ -80,14 +80,14 @@ def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str
 {plain_markdown(assessment.sentence(tags.model, tags.corpus_name))}
 
 ### Data
-{count(len(cv.predictions), "clip")} from {count(cv.subjects, "known subject")} of {corpus} were scored \
+{count_noun(len(cv.predictions), "clip")} from {count_noun(cv.subjects, "known subject")} of {corpus} were scored \
 (fingerprint {tags.corpus}).{synthetic if tags.synthetic else ""} \
 {plain_markdown(label)}. Features: {features}.
 
 ### Protocol
-Cross-validation over {count(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
+Cross-validation over {count_noun(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
 {plain_markdown(protocol)} \
-The correction allows for the {count(candidates, "run")}, trials included, on these folds.
+The correction allows for the {count_noun(candidates, "run")}, trials included, on these folds.
 
 ### Scores
 {lines}

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
@@ -19,7 +20,6 @@ from cry_experiments.reports.screening import screening_section
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.tables import as_text
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.text import count
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Report:
                 lines["NPV"] = str(screening.negative_predictive_value)
             for (own_part, level), pooled in assessment.pooled.items():
                 if own_part == part:
-                    lines[f"By {level}"] = f"{metric} {pooled.score} over {count(len(pooled.predictions), level)}"
+                    lines[f"By {level}"] = f"{metric} {pooled.score} over {count_noun(len(pooled.predictions), level)}"
             yield PART_TITLES[part]
             yield from (f"  {name:{max(map(len, lines))}}  {text}" for name, text in lines.items())
         if isinstance(headline := assessment.headline, ClassificationScores):

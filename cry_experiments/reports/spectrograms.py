@@ -7,8 +7,8 @@ from itertools import count, islice
 import numpy as np
 from matplotlib.ticker import FuncFormatter
 
+from cry_experiments.common.text import format_duration
 from cry_experiments.reports.figures import ORANGE, canvas, drawable, png
-from cry_experiments.text import clock
 from feature_store.audio import Span, Stream, in_pieces
 from feature_store.spectra import log_mel
 
@@ -38,6 +38,6 @@ def _page(rows: list[np.ndarray], start: float, spans: Sequence[Span], rate: int
             axes.broken_barh(bars, extent[2:], facecolor=(ORANGE, 0.2), edgecolor=ORANGE)
             axes.set(xlim=(left, left + width), ylim=extent[2:], ylabel="kHz")
             axes.set_yticks(np.log1p(_TICKS / 700), [f"{hertz / 1000:g}" for hertz in _TICKS])
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: clock(seconds)))
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: format_duration(seconds)))
         figure.suptitle(drawable(title, 90))
         return png(figure)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.findings import FEW_SUBJECTS
 from cry_experiments.evaluation.intervals import Estimate
@@ -12,7 +13,6 @@ from cry_experiments.evaluation.scores import ClassificationScores, RegressionSc
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.subgroups import subgroups_of
 from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, drawable, rendered
-from cry_experiments.text import count, some
 
 _NONE = Estimate(np.nan, np.nan, np.nan)
 _MOST_DRAWN = 60
@@ -52,7 +52,7 @@ def subgroup_plot(table: pd.DataFrame, assessment: Assessment, image_format: Ima
 def _row(scores: Scores, assessment: Assessment) -> dict[str, object]:
     independent, notes = scores.predictions["group"].nunique(), []
     if independent < FEW_SUBJECTS:
-        notes.append(f"too small: {count(independent, 'independent subject' if scores.subjects else 'recording')}")
+        notes.append(f"too small: {count_noun(independent, 'independent subject' if scores.subjects else 'recording')}")
     if isinstance(scores, RegressionScores):
         varies = scores.predictions["label"].nunique() > 1
         estimates = {"R²": scores.score if varies else _NONE, "Mean error": scores.mae}
@@ -75,6 +75,6 @@ def _class_notes(scores: ClassificationScores, whole: Scores, enough: bool) -> l
     absent = sorted(set(whole.predictions["label"]) - set(scores.classes))
     subjects = scores.predictions.groupby("label")["group"].nunique()
     thin = subjects.index[subjects < FEW_SUBJECTS] if enough else []
-    return [f"no {some(absent)}, so UAR is over the other classes"] * bool(absent) + [
-        f"under {FEW_SUBJECTS} subjects have {some(thin)}"
+    return [f"no {abbreviate(absent)}, so UAR is over the other classes"] * bool(absent) + [
+        f"under {FEW_SUBJECTS} subjects have {abbreviate(thin)}"
     ] * bool(len(thin))

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
+from cry_experiments.common.text import spreadsheet_csv
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.text import spreadsheet_csv
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

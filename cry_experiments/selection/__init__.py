@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Settings
-from cry_experiments.fit_context import FitContext
-from cry_experiments.rows import Rows
+from cry_experiments.data.rows import Rows
 from feature_store.runtime.plugins import load_plugin
 
 GENERATIONS, FRONT = "selection", "front"

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cry_experiments.rows import Rows
+from cry_experiments.data.rows import Rows
 from cry_experiments.selection._mcgp_trees import ACTIVATIONS
 from cry_experiments.selection._mcgp_wiring import Input, Wiring
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cry_experiments.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, in_blocks
 
 
 def best(scores: np.ndarray, keep: int) -> np.ndarray:

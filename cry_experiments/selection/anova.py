@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cry_experiments.fit_context import FitContext
-from cry_experiments.rows import Rows
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.selection import Selection
 from cry_experiments.selection._scores import best, fisher_ratios
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import xlogy
 
-from cry_experiments.fit_context import FitContext
-from cry_experiments.rows import Rows, in_blocks
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows, in_blocks
 from cry_experiments.selection import Selection
 from cry_experiments.selection._scores import best
 

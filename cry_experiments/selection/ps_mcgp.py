@@ -6,8 +6,8 @@ from itertools import count, islice
 
 import numpy as np
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
-from cry_experiments.rows import Rows, in_blocks
+from cry_experiments.common.progress import FitContext, ProgressEvent
+from cry_experiments.data.rows import Rows, in_blocks
 from cry_experiments.selection import FRONT, GENERATIONS, Selection, ps
 from cry_experiments.selection._mcgp_operators import CHANGES, COMBINATIONS, draw_parent, reconfigured
 from cry_experiments.selection._mcgp_trees import Breeder, Tree

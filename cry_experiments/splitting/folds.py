@@ -8,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold, count_noun, sorted_names
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.annotations import names_of
 from cry_experiments.data.groups import linked, subject_key, with_groups
@@ -15,7 +16,6 @@ from cry_experiments.data.numeric_labels import classes_or_all, is_numeric, labe
 from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns
 from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
-from cry_experiments.text import count, folded, in_order, some
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
@@ -57,7 +57,7 @@ class Folds:
 
     @property
     def classes(self) -> list[str]:
-        return [] if is_numeric(self.clips["label"]) else in_order(self.clips["label"])
+        return [] if is_numeric(self.clips["label"]) else sorted_names(self.clips["label"])
 
     @property
     def fingerprint(self) -> str:
@@ -70,7 +70,7 @@ class Folds:
     def fingerprint_of_names(self) -> str:
         """Runs that share it were scored on clips of the same names, labels and subjects, if on other folds."""
         clips = self.clips[self.clips["fold"].isin(self.numbers) & self.clips["scored"]]
-        stems = [folded(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
+        stems = [casefold(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
         described = zip(stems, label_keys(clips["label"]), clips["subject"].map(subject_key), strict=True)
         return (
             fingerprint([len(self.numbers), "outer_group" in clips, sorted(described)])
@@ -123,7 +123,7 @@ def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
         return "given"
     hints = suggest_subject_patterns(names_of(clips), clips["label"])
     raise InputError(
-        f"{len(nameless):,} of {count(len(clips), 'clip')} have no subject ({some(nameless)}), "
+        f"{len(nameless):,} of {count_noun(len(clips), 'clip')} have no subject ({abbreviate(nameless)}), "
         "so one infant could be on both sides of a split. Either:\n"
         "  - give a manifest with a `subject` column;\n"
         "  - take subjects from the file names with --subject-pattern"
@@ -166,14 +166,14 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
         notes.append(f"Class '{label}' {cause}, so it is trained on but left out of the cross-validated score.")
     if clips["seen"].any():
         notes.append(
-            f"The starting model knows the subjects of {count(clips['seen'].sum(), 'clip')}: those only train."
+            f"The starting model knows the subjects of {count_noun(clips['seen'].sum(), 'clip')}: those only train."
         )
 
     scored_folds = sorted(set(folds.tolist()))[: 1 if config.folds == 1 else None]
     scorable = clips["label"][clips["fold"].isin(scored_folds) & clips["scored"]].nunique() >= 2
     if not (scorable or clips["seen"].any()):
         raise InputError(
-            f"Fewer than two classes can be scored, of {some(sorted(set(clips['label'])), 8)}. "
+            f"Fewer than two classes can be scored, of {abbreviate(sorted(set(clips['label'])), 8)}. "
             f"Each needs clips from two {config.group or 'subject'}s or more. Check the labels and the subjects."
         )
     numbers = scored_folds if scorable else []
@@ -272,7 +272,7 @@ def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
     groups = clips["split_group"].nunique()
     wanted = groups if config.folds == "loo" else USUAL_FOLDS if config.folds == 1 else config.folds
     units = f"values of `{config.group}`" if config.group else "subjects"
-    too_few = f"There are only enough {units} for {count(groups, 'fold')}."
+    too_few = f"There are only enough {units} for {count_noun(groups, 'fold')}."
     return _dealt(clips, min(wanted, groups)), [too_few] if groups < wanted else []
 
 
@@ -280,13 +280,13 @@ def _refuse_parted_subjects(named: pd.DataFrame) -> None:
     parted = named[named.groupby(named["subject"].map(subject_key))["fold"].transform("nunique") > 1]
     if not parted.empty:
         raise InputError(
-            f"The `fold` column puts a subject in several folds: {some(sorted(set(parted['subject'])))}. "
+            f"The `fold` column puts a subject in several folds: {abbreviate(sorted(set(parted['subject'])))}. "
             "Correct the column, or remove it to get folds that keep subjects together."
         )
 
 
 def _given_folds(clips: pd.DataFrame) -> pd.Series:
     if (missing := clips["clip"][clips["fold"] == ""]).any():
-        raise InputError(f"These clips have no fold: {some(missing)}. Fill the `fold` column, or remove it.")
+        raise InputError(f"These clips have no fold: {abbreviate(missing)}. Fill the `fold` column, or remove it.")
     names = sorted(set(clips["fold"]), key=lambda name: (len(name), name))
     return clips["fold"].map({name: number for number, name in enumerate(names, start=1)})

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import bdtr, bdtrc
 
 from cry_experiments.data.numeric_labels import is_numeric
-from cry_experiments.rows import in_blocks
+from cry_experiments.data.rows import in_blocks
 
 _LEAST_GAIN = 0.2
 """With real ids, the nearest recording has the same id at least this much more often than with shuffled ones."""

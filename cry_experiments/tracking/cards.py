@@ -6,9 +6,9 @@ import re
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from cry_experiments.common.text import plain_markdown
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.model_card import model_card
-from cry_experiments.text import plain_markdown
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.models import run_id_of

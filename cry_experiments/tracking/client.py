@@ -17,11 +17,11 @@ from mlflow.utils.file_utils import path_to_local_sqlite_uri
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from cry_experiments.progress import say
-from cry_experiments.text import without_passwords
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import without_passwords
+from cry_experiments.common.waiting import holding_file, retried, with_retried_methods
 from cry_experiments.tracking.local_store import create_if_empty, follow_move
 from cry_experiments.tracking.reachability import connection_problem, move_login_out_of_the_address, reporting_outages
-from cry_experiments.waiting import holding_file, retried, with_retried_methods
 from feature_store.errors import InputError
 
 DEFAULT_EXPERIMENT = "Default"

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from cry_experiments.progress import say
+from cry_experiments.common.progress import say
 
 _ARTIFACTS = "mlruns"
 _FILLED_BY_MIGRATIONS = ("alembic_version", "workspaces")

@@ -12,7 +12,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from cry_experiments.code_version import PACKAGES, ROOT, code_fingerprint
+from cry_experiments.common.paths import PACKAGES, ROOT, code_fingerprint
+from cry_experiments.common.waiting import retried
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.reports.run_record import RunTags
@@ -20,7 +21,6 @@ from cry_experiments.tracking.artifacts import download, has_files
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.tags import from_mlflow_tags
-from cry_experiments.waiting import retried
 from feature_store.errors import InputError
 
 _FOLDER = "classifier"

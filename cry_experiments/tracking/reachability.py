@@ -13,8 +13,8 @@ from mlflow.utils.rest_utils import http_request
 from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import OperationalError
 
-from cry_experiments.progress import say
-from cry_experiments.text import without_passwords
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import without_passwords
 from feature_store.errors import require_extra
 
 _SECONDS_TO_ANSWER, _SECONDS_BETWEEN_CHECKS = 5, 3

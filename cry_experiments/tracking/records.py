@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from cry_experiments.common.text import casefold
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import Classification
 from cry_experiments.reports.run import Report
-from cry_experiments.text import folded
 from cry_experiments.tracking.history import PastRun, past_run
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.results import CUES, INFLUENCE
@@ -56,7 +56,7 @@ def _screening(run: PastRun, assessment: Assessment, positive: str | None, preva
         task = replace(task, threshold=float(table["threshold"].mean()))
     logged = task.recorded.get("positive") or run.params.get("positive", "")
     if chosen := task.screening_for(positive or logged, prevalence).recorded.get("positive"):
-        prevalence = prevalence or (assessment.prevalence if folded(chosen) == folded(logged) else None)
+        prevalence = prevalence or (assessment.prevalence if casefold(chosen) == casefold(logged) else None)
         return replace(assessment, predictions=table.assign(positive=chosen), prevalence=prevalence)
     return assessment
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
+from cry_experiments.common.progress import warn
+from cry_experiments.common.text import plain_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.pipeline.storage import save_verdict
-from cry_experiments.progress import warn
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.text import plain_markdown
 from cry_experiments.tracking.history import PastRun, past_run, search
 from cry_experiments.tracking.models import PIPELINE_FOLDER
 from cry_experiments.tracking.registry import update_cards

@@ -10,16 +10,15 @@ from pathlib import PurePath
 
 import pandas as pd
 
+from cry_experiments.common.progress import ProgressEvent, warn
+from cry_experiments.common.text import spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.fit_context import ProgressEvent
-from cry_experiments.progress import warn
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
 from cry_experiments.selection import FRONT
-from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.runs import Run

@@ -19,14 +19,14 @@ from mlflow.tracking.context.registry import resolve_tags
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
+from cry_experiments.common.text import plain_markdown
+from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.text import plain_markdown
 from cry_experiments.tracking.client import connect, experiment_id, retrying_outages
 from cry_experiments.tracking.keys import safe_key
 from cry_experiments.tracking.reachability import connection_problem
 from cry_experiments.tracking.tags import as_mlflow_tags, tag_name
-from cry_experiments.waiting import without_retries
 from feature_store.errors import InputError
 
 _SECONDS_BETWEEN_BATCHES, _SECONDS_BETWEEN_ATTEMPTS = 2, 30

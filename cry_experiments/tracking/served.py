@@ -13,12 +13,12 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.evaluation.task import Task
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import read_pipeline
-from cry_experiments.text import some
 from cry_experiments.tracking.request_limit import too_much_audio
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
@@ -89,7 +89,7 @@ class ServedModel:
         try:
             features = pd.DataFrame(model_input)[names].to_numpy(np.float32)
         except (KeyError, TypeError, ValueError) as error:
-            raise BadRequestError(f"{NO_AUDIO} Give it numbers in the columns {some(names)}.") from error
+            raise BadRequestError(f"{NO_AUDIO} Give it numbers in the columns {abbreviate(names)}.") from error
         _check_rows(len(features))
         clips = pd.DataFrame({"clip": map(str, range(len(features))), "position": range(len(features)), "row_name": ""})
         return Manifest(clips, kind="table", features=features, feature_names=names)

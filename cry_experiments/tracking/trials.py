@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from optuna.trial import TrialState
 
+from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import task_for
-from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.reports.plots import answers_plot
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search

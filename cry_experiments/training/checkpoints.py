@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
+from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.evaluation.task import Task
-from cry_experiments.fit_context import FitContext, ProgressEvent
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit

@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 from scipy.special import log_softmax
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.common.progress import FitContext, ProgressEvent
+from cry_experiments.data.rows import Rows, in_blocks
 from cry_experiments.models.base import Model, TrainingData, Weights
-from cry_experiments.rows import Rows, in_blocks
 
 CHOICE = "choice"
 """The stage under which each recipe's loss is reported."""

@@ -7,11 +7,11 @@ from functools import partial
 import pandas as pd
 from scipy.special import expit, logit
 
+from cry_experiments.common.progress import ProgressEvent, ignore
 from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
 from cry_experiments.evaluation.reliability import Reliability
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import Classification, at_threshold
-from cry_experiments.fit_context import ProgressEvent, ignore
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL, FoldJob

@@ -12,12 +12,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import spelt
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.rows import Rows
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.training.fitting import fit_predictor
 from feature_store.errors import InputError

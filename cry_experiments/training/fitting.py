@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.progress import TRAINING, FitContext, ProgressEvent
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Task
-from cry_experiments.fit_context import TRAINING, FitContext, ProgressEvent
 from cry_experiments.models.base import SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.preprocessing import Preprocessing, preprocessing_of
-from cry_experiments.rows import Rows
 from cry_experiments.splitting.group_kfold import group_holdout
 from cry_experiments.training.contest import CHOICE, best_of, described
 

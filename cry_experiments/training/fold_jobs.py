@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.common.progress import FitContext, Observer
+from cry_experiments.data.rows import FeatureRows, Rows
 from cry_experiments.evaluation.predictions import prediction_rows
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import at_threshold, task_for, untuned
-from cry_experiments.fit_context import FitContext, Observer
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.rows import FeatureRows, Rows
 from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint

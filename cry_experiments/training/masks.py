@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import sorted_names
 from cry_experiments.data.numeric_labels import classes_or_all
+from cry_experiments.data.rows import FeatureRows
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.rows import FeatureRows
-from cry_experiments.text import in_order
 
 _MOST_CLIPS_OF_A_CLASS = 500
 
@@ -23,7 +23,7 @@ def mean_masks(predictor: Predictor, features: FeatureRows, labels: pd.Series, n
         return pd.DataFrame()
     classes, kept = classes_or_all(labels), np.asarray(names)[predictor.columns]
     tables = []
-    for label in in_order(classes):
+    for label in sorted_names(classes):
         rows = labels.index[classes == label].to_numpy()
         sample = rows[:: math.ceil(len(rows) / _MOST_CLIPS_OF_A_CLASS)]
         masks = predictor.model.masks(predictor.weights, predictor.preprocessor(features[sample]))

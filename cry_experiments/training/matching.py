@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import progress_bar, say
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.stored import stored
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import MATCHED, SHORTCUT, prediction_rows
 from cry_experiments.evaluation.task import untuned
-from cry_experiments.home import feature_store
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.progress import progress_bar, say
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool

@@ -15,10 +15,10 @@ from typing import Self
 
 import numpy as np
 
-from cry_experiments.deadline import check_time
-from cry_experiments.fit_context import Observer, ProgressEvent
-from cry_experiments.rows import FeatureRows
-from cry_experiments.scratch import scratch_folder
+from cry_experiments.common.deadline import check_time
+from cry_experiments.common.paths import scratch_folder
+from cry_experiments.common.progress import Observer, ProgressEvent
+from cry_experiments.data.rows import FeatureRows
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.runtime.workers import Workers

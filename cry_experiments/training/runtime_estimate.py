@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cry_experiments.text import count
+from cry_experiments.common.text import count_noun
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 
 
@@ -26,4 +26,6 @@ def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndar
 
 
 def duration(seconds: float) -> str:
-    return count(round(seconds / 60), "minute") if seconds < 2 * 3600 else count(round(seconds / 3600), "hour")
+    return (
+        count_noun(round(seconds / 60), "minute") if seconds < 2 * 3600 else count_noun(round(seconds / 3600), "hour")
+    )

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import casefold
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
@@ -18,7 +19,6 @@ from cry_experiments.evaluation.task import task_for
 from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
-from cry_experiments.text import folded
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, DECAY, LOW_BANDS, OFFSET
 
 Encoder = Callable[[pd.DataFrame], np.ndarray]
@@ -83,7 +83,7 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
         yield "background", partial(_background, statistics)
         yield DECAY_SHORTCUT, partial(_spectrum, statistics[:, DECAY])
     of_the_recording = possible_confounds(corpus.metadata, config.label, config.confounds)
-    for name, column in corpus.other_columns.map(folded).items():
+    for name, column in corpus.other_columns.map(casefold).items():
         if column.nunique() < 2 and name not in of_the_recording:
             continue
         orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]

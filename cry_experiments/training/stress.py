@@ -7,16 +7,16 @@ from typing import Self
 
 import pandas as pd
 
+from cry_experiments.common.deadline import OutOfTime, share_of_the_time
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import OwnNoise, sample_of
 from cry_experiments.data.cry_scores import cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.deadline import OutOfTime, share_of_the_time
 from cry_experiments.evaluation.predictions import NO_CRY_UNDER, STRESS
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.training_cries import TrainingCries
-from cry_experiments.progress import say
-from cry_experiments.text import some
 from feature_store.augmentation import CONDITIONS, OWN_NOISE, Condition
 from feature_store.errors import InputError
 from feature_store.store import FeatureStore
@@ -40,7 +40,9 @@ class StressTest:
             raise InputError("These are features in a table, and only audio can be altered. Leave out --stress.")
         noise = OwnNoise.read(config.stress_noise, "--stress-noise", store)
         if known := noise.among(heard):
-            raise InputError(f"--stress-noise holds audio that training has too: {some(known)}. Use other recordings.")
+            raise InputError(
+                f"--stress-noise holds audio that training has too: {abbreviate(known)}. Use other recordings."
+            )
         return cls(spec, noise, store)
 
     def added_to(

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, NullPool, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
-from cry_experiments.waiting import holding_file, retried, wait_for_lock
+from cry_experiments.common.waiting import holding_file, retried, wait_for_lock
 from feature_store.runtime.files import fingerprint
 
 DATABASE = "the studies' database"

@@ -6,7 +6,7 @@ from typing import Self
 
 from optuna.trial import FrozenTrial
 
-from cry_experiments.fit_context import TRAINING, ProgressEvent
+from cry_experiments.common.progress import TRAINING, ProgressEvent
 
 _FAR_BEHIND = 0.1
 """In UAR or R². It is several times what another seed changes."""

@@ -15,10 +15,10 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import make_url
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
+from cry_experiments.common.waiting import with_retried_methods, without_retries
 from cry_experiments.config import Config
 from cry_experiments.tuning.locks import DATABASE, Locks, open_locks
 from cry_experiments.tuning.search import Search
-from cry_experiments.waiting import with_retried_methods, without_retries
 from feature_store.errors import InputError, require_extra, require_format
 
 FORMAT_VERSION = 3

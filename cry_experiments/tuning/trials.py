@@ -11,8 +11,8 @@ from typing import Any, Protocol, cast
 import pandas as pd
 from optuna.trial import FrozenTrial, Trial, TrialState
 
+from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.evaluation.task import scores_of
-from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit

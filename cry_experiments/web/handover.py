@@ -9,10 +9,10 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from cry_experiments.code_version import PACKAGES, ROOT
+from cry_experiments.common.paths import PACKAGES, ROOT
+from cry_experiments.common.text import read_text
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
-from cry_experiments.text import read_text
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
 from feature_store.errors import InputError

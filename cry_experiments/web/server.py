@@ -18,8 +18,8 @@ from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cry_experiments.scratch import scratch_folder
-from cry_experiments.text import spreadsheet_csv
+from cry_experiments.common.paths import scratch_folder
+from cry_experiments.common.text import spreadsheet_csv
 from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.sound import Heard
 from cry_experiments.web.uploads import PageModel

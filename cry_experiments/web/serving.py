@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import uvicorn
 
-from cry_experiments.progress import show_progress, warn
+from cry_experiments.common.progress import show_progress, warn
 from cry_experiments.web.server import HEADERS, USER, Site, application
 from feature_store.errors import InputError
 

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from markdown_it import MarkdownIt
 
+from cry_experiments.common.paths import scratch_folder
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.stored import stored
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.scratch import scratch_folder
 from cry_experiments.web.card import Card
 from cry_experiments.web.sound import Heard
 from cry_experiments.web.wording import Wording, of_episodes, unusable

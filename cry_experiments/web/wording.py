@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.guessing import LikeAnswers
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
-from cry_experiments.text import count, some
 from cry_experiments.web.card import Card
 
 _WARNINGS: dict[Verdict | None, str] = {
@@ -60,7 +60,7 @@ class Wording:
         """What it can answer at all."""
         task = self.pipeline.predictor.task
         parts = [
-            f"It knows only these answers: {some(task.classes, 12)}."
+            f"It knows only these answers: {abbreviate(task.classes, 12)}."
             if task.classes
             else f"It estimates a number: {self.card.target}."
         ]
@@ -130,6 +130,6 @@ class Wording:
 
 def of_episodes(episodes: Sequence[Statement]) -> Statement:
     """A recording of several episodes gets no answer of its own: how often that is right was never measured."""
-    title, answers = f"{count(len(episodes), 'episode')} of crying", Counter(own.answer for own in episodes)
-    listed = some((f"{answer} ({times})" for answer, times in answers.most_common()), 8)
-    return Statement("episodes", count(len(episodes), "episode"), title, f"Each has its own answer: {listed}.")
+    title, answers = f"{count_noun(len(episodes), 'episode')} of crying", Counter(own.answer for own in episodes)
+    listed = abbreviate((f"{answer} ({times})" for answer, times in answers.most_common()), 8)
+    return Statement("episodes", count_noun(len(episodes), "episode"), title, f"Each has its own answer: {listed}.")

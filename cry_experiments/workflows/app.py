@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from cry_experiments.progress import warn
+from cry_experiments.common.progress import warn
 from cry_experiments.web.server import Site
 from cry_experiments.web.serving import bound_socket, serve
 from cry_experiments.web.uploads import PageModel

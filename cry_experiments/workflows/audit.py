@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.text import spreadsheet_csv
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
@@ -12,13 +14,11 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import scores_of, task_for
-from cry_experiments.home import feature_store
 from cry_experiments.models import load_model
 from cry_experiments.reports.audit import AuditReport
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run

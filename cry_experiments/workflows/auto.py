@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from cry_experiments.common.deadline import OutOfTime, share_of_the_time, time_limit, without_time_limit
+from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import OF_THE_WINNER, Config
 from cry_experiments.data.augmentation import Augmentation
-from cry_experiments.deadline import OutOfTime, share_of_the_time, time_limit, without_time_limit
 from cry_experiments.evaluation.correction import COMPARISONS, Correction, correction_of
 from cry_experiments.evaluation.ensembles import best_members, mean_predictions
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.task import scores_of
-from cry_experiments.home import checkpoints, feature_store
-from cry_experiments.progress import say
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.history import PastRun, past_run, tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, name_launcher, new_run
@@ -149,7 +149,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     assessment, metric = judge_and_restate(winner), winner.tags.metric
     steps = [run.tags.step for run in members]
     sentence = assessment.sentence(steps[0] if len(steps) == 1 else f"an ensemble of {len(steps)}", winner.corpus_title)
-    notes.append(f"The correction allows for {count(total, 'model')}, and for the choice of members among them.")
+    notes.append(f"The correction allows for {count_noun(total, 'model')}, and for the choice of members among them.")
     if len(candidates.runs) > sum(map(len, families)) and any(run.is_augmented for run in members):
         notes.append("Augmented runs were preferred, even where plain ones score more. They hold in another room.")
     table = pd.DataFrame(

@@ -9,12 +9,12 @@ from itertools import compress
 
 import numpy as np
 
+from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left, share_of_the_time
+from cry_experiments.common.progress import say
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
-from cry_experiments.deadline import OutOfTime, check_time, seconds_left, share_of_the_time
 from cry_experiments.evaluation.ensembles import near_the_best
 from cry_experiments.models import load_model
-from cry_experiments.progress import say
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, tagged_runs
 from cry_experiments.tracking.runs import Run

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.evaluation.task import task_of
 from cry_experiments.reports.comparison import comparison_page
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, new_run
@@ -67,7 +67,7 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
     comparable = [run for run in runs if run.is_comparable_with(latest)]
     note = (
         f"Using the corpus and folds of the latest run, '{latest.name}'. "
-        f"{count(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
+        f"{count_noun(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
     )
     return comparable, [note] if len(comparable) < len(runs) else []
 
@@ -90,7 +90,7 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
         for (past, assessment), standing in zip(judged, ranked, strict=True)
     ]
     chance = best.cv_scores.chance
-    title = f"{count(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
+    title = f"{count_noun(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
     _, assessment = judged[0]
     was_chosen = len(runs) > 1 or best.logged_correction
     correction = f", or {assessment.corrected} corrected for selection" if was_chosen else ""

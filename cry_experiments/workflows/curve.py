@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.progress import progress_bar
+from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import Config
-from cry_experiments.progress import progress_bar
 from cry_experiments.reports.curve import CurvePoint, CurveReport
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.splitting.subsets import NestedSubsets
-from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.matching import with_any_matched_test
@@ -83,7 +83,7 @@ def _draws_by_size(folds: Folds, seed: int) -> dict[int, list[_Draw]]:
     available = [len(subsets.order) for subsets in draws[0]]
     if fewest >= min(available):
         raise InputError(
-            f"A fold trains on only {count(min(available), _unit(folds))} or groups of them, and a curve's first point "
+            f"A fold trains on only {count_noun(min(available), _unit(folds))} or groups of them, and a curve's first point "
             f"takes {fewest}. Give more of them, more --folds, or fewer --classes."
         )
     sizes = {max(round(share * min(available)), fewest): repeats for share, repeats in _REPEATS.items()}
@@ -95,7 +95,7 @@ def _points(experiment: Experiment, draws: dict[int, list[_Draw]]) -> list[Curve
     total = len(folds.numbers) * sum(map(len, draws.values()))
     with (
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(total)) as pool,
-        progress_bar(f"Training at {count(len(draws), 'size')}") as advance,
+        progress_bar(f"Training at {count_noun(len(draws), 'size')}") as advance,
     ):
         for size, repeats in draws.items():
             jobs = [replace(experiment.job, folds=own.first(size), fold=own.fold) for draw in repeats for own in draw]

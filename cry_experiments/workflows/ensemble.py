@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.text import abbreviate
 from cry_experiments.config import OF_THE_WINNER, Config
 from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.evaluation.assessment import Assessment
@@ -15,13 +17,11 @@ from cry_experiments.evaluation.ensembles import best_members, fold_temperatures
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import at_threshold, task_of
-from cry_experiments.home import feature_store
 from cry_experiments.pipeline.ensemble import ENSEMBLE, ensemble_of
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run import Report
 from cry_experiments.splitting.folds import TEST
-from cry_experiments.text import some
 from cry_experiments.tracking.history import PastRun, trained_run
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import judge_new_run, log_config
@@ -62,7 +62,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     correction = correction or _correction(runs)
     alone = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)
 
-    named = some((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
+    named = abbreviate((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
     pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries, members[0].novelty)
     with new_run(f"{ENSEMBLE} of {len(runs)} on {first.tags.corpus_name}", "train", config.experiment).ending() as run:
         log_config(run, config)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 import yaml
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import USUAL_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
@@ -16,14 +18,12 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
 from cry_experiments.evaluation.readable_names import readable_name
 from cry_experiments.evaluation.verdict import Verdict
-from cry_experiments.home import feature_store
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.text import count, some
 from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import doubt_about
@@ -127,7 +127,7 @@ def _shift_notes(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> lis
         return []
     features, names = pipeline.for_novelty(corpus.features[clips.index])
     unlike = pipeline.novelty.is_unlike(features)
-    notes = [f"Unlike the training data: {unlike.sum():,} of {count(len(clips), 'clip')} ({unlike.mean():.0%})."]
+    notes = [f"Unlike the training data: {unlike.sum():,} of {count_noun(len(clips), 'clip')} ({unlike.mean():.0%})."]
     shifts = pipeline.novelty.feature_shifts(features, names)
     if len(shifts := shifts[shifts.abs() > _NOTABLE_SHIFT][:5]):
         named = "; ".join(f"{readable_name(name)} ({shift:+.1f})" for name, shift in shifts.items())
@@ -149,7 +149,7 @@ def _unseen(
     reasons = {
         "seen in training: the model was trained on this audio, or a near-copy": heard,
         "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),
-        f"unknown class: the model knows {some(pipeline.predictor.task.classes, 8)}": clips["label"].isna(),
+        f"unknown class: the model knows {abbreviate(pipeline.predictor.task.classes, 8)}": clips["label"].isna(),
         NO_CRY_FOUND: cryless,
     }
     kept, skipped = leave_out(clips, reasons)

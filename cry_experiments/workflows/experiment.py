@@ -7,6 +7,9 @@ from typing import Self
 
 import pandas as pd
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import FitContext
+from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE, Augmentation
 from cry_experiments.data.corpus import Corpus
@@ -17,13 +20,10 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import Classification, Regression, task_for, untuned
-from cry_experiments.fit_context import FitContext
-from cry_experiments.home import feature_store
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.splitting.folds import Folds, make_folds, split_kind
-from cry_experiments.text import some
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import checked
@@ -215,7 +215,9 @@ def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
     labels, provenance = start.predictor.task.own_labels(corpus.clips["label"]), start.provenance
     if labels.isna().any():
         strange = sorted(set(corpus.clips["label"][labels.isna()]))
-        raise InputError(f"The stored model has no class {some(strange)}. Keep only its own classes, with --classes.")
+        raise InputError(
+            f"The stored model has no class {abbreviate(strange)}. Keep only its own classes, with --classes."
+        )
     seen = provenance.has_heard(corpus.clips, corpus.peaks) | provenance.has_met(corpus.clips)
     folds = checked(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
     if OperatingPoint.of(config):

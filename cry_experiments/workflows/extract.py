@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 
+from cry_experiments.common.paths import feature_store
 from cry_experiments.config import Config
 from cry_experiments.data.marks.given_segments import require_marks, with_marks
 from cry_experiments.data.sources import locate
-from cry_experiments.home import feature_store
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.result import Result

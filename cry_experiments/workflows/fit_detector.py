@@ -6,6 +6,8 @@ from itertools import count as numbers
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.progress import progress_bar
+from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
 from cry_experiments.data.copies import with_recordings
@@ -14,9 +16,7 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY
 from cry_experiments.data.stored import of_recordings
 from cry_experiments.evaluation.detection import detector_scores, frame_f1_difference
-from cry_experiments.progress import progress_bar
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.text import count, some, spreadsheet_csv
 from cry_experiments.tracking.detectors import log_detector
 from cry_experiments.tracking.runs import Run, new_run
 from feature_store.audio import Stream
@@ -84,8 +84,8 @@ def fit_further(
 def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -> pd.DataFrame:
     if len(nameless := recordings["clip"][recordings["subject"] == ""]):
         raise InputError(
-            f"--fit keeps each infant in one fold, and there is no subject for {count(len(nameless), 'recording')} "
-            f"({some(nameless)}). Give a manifest with a `subject` column, or take subjects from the file names with "
+            f"--fit keeps each infant in one fold, and there is no subject for {count_noun(len(nameless), 'recording')} "
+            f"({abbreviate(nameless)}). Give a manifest with a `subject` column, or take subjects from the file names with "
             "--subject-pattern '^([^_]+)_', for baby12_004.wav."
         )
     recordings = with_groups(
@@ -108,7 +108,7 @@ def _verdict(recordings: pd.DataFrame, found: pd.DataFrame) -> str:
     subjects = recordings["group"].nunique()
     few = subjects < _SUBJECTS_FOR_AN_INTERVAL
     interval = "" if few else f" (95% interval {ahead.low:+.3f} to {ahead.high:+.3f})"
-    figures = f"frame F1 changes by {ahead.value:+.3f}{interval} on {count(subjects, 'unseen subject')}"
+    figures = f"frame F1 changes by {ahead.value:+.3f}{interval} on {count_noun(subjects, 'unseen subject')}"
     if ahead.value <= 0:
         return f"The fitted detector is no better than the {start} one: {figures}. Keep the {start} one."
     if few or ahead.low <= 0:

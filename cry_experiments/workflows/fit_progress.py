@@ -5,9 +5,8 @@ from contextlib import contextmanager
 
 from rich.progress import TaskID
 
-from cry_experiments.deadline import check_time
-from cry_experiments.fit_context import TRAINING, ProgressEvent
-from cry_experiments.progress import progress_lines
+from cry_experiments.common.deadline import check_time
+from cry_experiments.common.progress import TRAINING, ProgressEvent, progress_lines
 from cry_experiments.selection import FRONT
 from cry_experiments.training.cross_validation import FoldObserver
 from cry_experiments.training.fold_jobs import FINAL

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import OF_THE_WINNER
-from cry_experiments.text import count, some
 from cry_experiments.workflows.experiment import Experiment
 from feature_store.runtime.files import arrays_digest, fingerprint
 
@@ -24,7 +24,7 @@ class Identity:
     def of(cls, experiment: Experiment) -> Self:
         config, columns = experiment.config, experiment.corpus.other_columns
         checks = {
-            "checked columns": f"{some(columns, 20)} with the fingerprint {fingerprint(columns.to_numpy().tolist())}",
+            "checked columns": f"{abbreviate(columns, 20)} with the fingerprint {fingerprint(columns.to_numpy().tolist())}",
             **{
                 name: str(getattr(config, name))
                 for name in ("confounds", "use_columns", "log_columns", "distinct_subjects")
@@ -46,12 +46,12 @@ def _of_the_fits(experiment: Experiment) -> dict[str, str]:
     start = arrays_digest(experiment.start.predictor.weights.values())[:16] if experiment.start else "none"
     return {
         "model": experiment.model.short_name,
-        "data": f"{count(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
+        "data": f"{count_noun(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
         "folds": f"{len(folds.numbers)} by {folds.kind} with the fingerprint {folds.fingerprint}",
         "group": config.group or "none",
         "features": str(corpus.spec.features),
         "feature values": (
-            f"{count(len(corpus.feature_names), 'feature')} "
+            f"{count_noun(len(corpus.feature_names), 'feature')} "
             f"with the fingerprint {fingerprint([corpus.feature_names, values])}"
         ),
         "hear": str(corpus.spec.hear),

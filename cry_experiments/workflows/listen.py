@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import warn
+from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.home import feature_store
-from cry_experiments.progress import warn
-from cry_experiments.text import count
 from cry_experiments.tracking.cards import card_of
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.records import report_of, scored_run
@@ -48,7 +48,7 @@ def site_of_run(run_id: str, data: Any) -> Site:
     report = report_of(run)
     errors = RunErrors.of(run.name, report.sentence, report.assessment, verified, spec.cry_finder)
     if lacking := len(errors.description["errors"]) - len(errors.clips):
-        warn(f"The corpus has changed since the run, so {count(lacking, 'error')} can't be played.")
+        warn(f"The corpus has changed since the run, so {count_noun(lacking, 'error')} can't be played.")
     if model:
         model.warm_up()
     return Site(model, errors)

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import warn
 from cry_experiments.config import Config
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.home import feature_store
-from cry_experiments.progress import warn
 from cry_experiments.splitting.folds import make_folds, split_kind
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.estimator import Dataset

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from cry_experiments.common.progress import progress_bar
+from cry_experiments.common.text import abbreviate, casefold, count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import doubts
-from cry_experiments.progress import progress_bar
 from cry_experiments.reports.pages import sectioned_page
 from cry_experiments.reports.pairs import Pairwise, SubsetResult
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.text import count, folded, some, spreadsheet_csv
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
@@ -51,8 +51,8 @@ def subset_jobs(experiment: Experiment) -> dict[tuple[str, ...], list[FoldJob]]:
     has_test = folds.has_test
     numbers = [FINAL] if has_test else [FINAL, *folds.numbers]
     scorable = set(pd.concat(map(folds.held_out, [FINAL] if has_test else folds.numbers))["label"])
-    asked = [folded(name) for name in experiment.config.classes or folds.classes]
-    classes = sorted(scorable, key=lambda name: asked.index(folded(name)))
+    asked = [casefold(name) for name in experiment.config.classes or folds.classes]
+    classes = sorted(scorable, key=lambda name: asked.index(casefold(name)))
     subsets = [*combinations(classes, 2), *(tuple(classes[:size]) for size in range(3, len(classes) + 1))]
     splits = {subset: with_shortcuts(folds.only(subset), experiment.corpus, experiment.config) for subset in subsets}
     return {
@@ -69,12 +69,10 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
 
     left_out = [name for name in experiment.folds.classes if name not in scores.classes]
     notes = experiment.notes + doubts(result.assessment for result in scores.results)
-    notes += [f"Left out, because none of their clips can be scored: {some(left_out)}."] if left_out else []
+    notes += [f"Left out, because none of their clips can be scored: {abbreviate(left_out)}."] if left_out else []
     uars = [pair.assessment.headline.score.value for pair in scores.pairs]
     title = f"{experiment.model.short_name} on {experiment.corpus.source.title}"
-    sentence = (
-        f"Over {count(len(uars), 'pair')}, {title} has UARs from {min(uars):.3f} to {max(uars):.3f}; chance is 0.5."
-    )
+    sentence = f"Over {count_noun(len(uars), 'pair')}, {title} has UARs from {min(uars):.3f} to {max(uars):.3f}; chance is 0.5."
 
     rows = [result.row() for result in scores.results]
     predictions = [result.assessment.predictions.assign(classes=", ".join(result.classes)) for result in scores.results]
@@ -98,7 +96,7 @@ def _score(experiment: Experiment) -> Pairwise:
     scored: list[SubsetResult] = []
     with (
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(flat))) as pool,
-        progress_bar(f"Scoring {count(len(jobs), 'set')} of classes") as advance,
+        progress_bar(f"Scoring {count_noun(len(jobs), 'set')} of classes") as advance,
     ):
         fits = pool.run(flat)
         for classes, subset in jobs.items():

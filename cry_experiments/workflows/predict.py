@@ -6,17 +6,17 @@ from typing import Any
 
 import pandas as pd
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import warn
+from cry_experiments.common.text import format_duration, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
-from cry_experiments.home import feature_store
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
-from cry_experiments.progress import warn
 from cry_experiments.reports.crying import crying_summary
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.text import clock, spreadsheet_csv
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
 from cry_experiments.workflows.detectors import asked_detector
@@ -69,7 +69,8 @@ class Predictions(Answers, Result):
             rows.append({"File": entry["file"]} | _answer_cells(entry))
             for segment in entry.get("timeline", []):
                 rows.append(
-                    {"File": f"  {clock(segment['start'])} to {clock(segment['end'])}"} | _answer_cells(segment)
+                    {"File": f"  {format_duration(segment['start'])} to {format_duration(segment['end'])}"}
+                    | _answer_cells(segment)
                 )
         yield pd.DataFrame(rows).filter(["File", "Label", "How often right", "Probabilities"]).fillna("")
         if verdict := next(iter(self.table[VERDICT].dropna()), None):

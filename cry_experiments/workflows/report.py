@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, listed
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.paper import paper_files
@@ -14,7 +15,6 @@ from cry_experiments.reports.scores import PART_TITLES
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.tables import as_text, in_columns
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.text import count, folded, some
 from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows.result import Result
@@ -55,7 +55,7 @@ class RunReport(Result):
             yield as_text(own.drop(columns=["Column", "Note"]))
             yield from (f"  {row.Subgroup}: {row.Note}." for row in own.itertuples() if row.Note)
         if self.files:
-            yield f"Wrote {count(len(self.files), 'file')} to {self.files[0].parent}. Start with methods.md."
+            yield f"Wrote {count_noun(len(self.files), 'file')} to {self.files[0].parent}. Start with methods.md."
         yield f"Run {self.run_id}"
 
 
@@ -66,7 +66,7 @@ def report(
     record = scored_run(run_id)
     described = report_of(record, config.positive, config.prevalence)
     assessment, errors = described.assessment, described.errors
-    subgroups = subgroup_table(assessment, list({folded(name): name for name in listed(by)}.values()))
+    subgroups = subgroup_table(assessment, list({casefold(name): name for name in listed(by)}.values()))
     files = [] if out is None else _write(paper_files(record, described, subgroups), Path(out).expanduser(), force)
     subjects = errors.subjects if errors else pd.DataFrame()
     return RunReport(
@@ -89,7 +89,7 @@ def _write(files: Mapping[str, bytes], folder: Path, force: bool) -> list[Path]:
         replaced = sorted(path for path in folder.iterdir() if path.name.casefold() in {*files, *earlier})
         if replaced and not force:
             raise InputError(
-                f"{folder} has {some(path.name for path in replaced)} already. "
+                f"{folder} has {abbreviate(path.name for path in replaced)} already. "
                 "Give --out a new folder, or add --force to replace them."
             )
         for path in replaced:

@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import casefold, spreadsheet_csv
 from cry_experiments.config import Config, name_among, resolve_config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import labelled_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
-from cry_experiments.progress import say
 from cry_experiments.reports.reproduction import PUBLISHED, GridPoint, Recipe, StudyReport
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.text import folded, spreadsheet_csv
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
@@ -79,7 +79,7 @@ def reproduce(config: Config) -> Reproduction:
 
 
 def _with_study_classes(config: Config) -> Config:
-    present = set(labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(folded))
+    present = set(labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(casefold))
     has_them = not config.classes and present >= set(STUDY_CLASSES)
     return config.model_copy(update={"classes": STUDY_CLASSES}) if has_them else config
 

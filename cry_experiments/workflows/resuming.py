@@ -7,10 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from cry_experiments.code_version import code_fingerprint
-from cry_experiments.home import checkpoints
+from cry_experiments.common.paths import checkpoints, code_fingerprint
+from cry_experiments.common.progress import say
 from cry_experiments.models import model_names
-from cry_experiments.progress import say
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.runs import Run
 from cry_experiments.workflows.experiment import Experiment

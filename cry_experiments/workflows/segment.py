@@ -8,6 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import progress_bar, warn
+from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
@@ -20,11 +23,8 @@ from cry_experiments.data.stored import stored
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import detector_scores
-from cry_experiments.home import feature_store
-from cry_experiments.progress import progress_bar, warn
 from cry_experiments.reports.spectrograms import spectrogram_pages
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.text import count, some, spreadsheet_csv
 from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.folders import empty_folder, file_stems, numbered_folder
 from cry_experiments.workflows.result import Result
@@ -58,13 +58,13 @@ class FoundCries(Result):
 
     def summary(self) -> Summary:
         seconds = (self.cries["end"] - self.cries["start"]).sum()
-        recordings = count(self.cries["file"].nunique(), "recording")
+        recordings = count_noun(self.cries["file"].nunique(), "recording")
         if len(self.cries):
-            yield f"{count(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all."
+            yield f"{count_noun(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all."
         if self.without_a_cry:
-            yield f"No cry in {some(self.without_a_cry)}."
+            yield f"No cry in {abbreviate(self.without_a_cry)}."
         if self.scores is not None:
-            yield f"Against the marks in {count(self.marked_recordings, 'recording')}, where all else counts as no cry:"
+            yield f"Against the marks in {count_noun(self.marked_recordings, 'recording')}, where all else counts as no cry:"
             yield self.scores.set_axis(["Frame F1", "Event F1"], axis=1).reset_index(names="Detector")
         if self.verdict:
             yield Headline(self.verdict)
@@ -205,6 +205,6 @@ def _write_each(stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, wo
 def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.txt").write_text(label_files.audacity_labels(spans), encoding="utf-8")
-    title = f"{recording.name}: {count(len(spans), 'cry unit')}"
+    title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"
     for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
         Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments import selection
+from cry_experiments.common.progress import progress_bar
+from cry_experiments.common.text import spreadsheet_csv
 from cry_experiments.config import Config, listed, name_among
 from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.progress import progress_bar
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.text import spreadsheet_csv
 from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.progress import warn
+from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.corpus import Corpus
@@ -16,10 +19,7 @@ from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
 from cry_experiments.evaluation.confounds import without_repeats
-from cry_experiments.home import checkpoints, feature_store
-from cry_experiments.progress import warn
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.workflows.detectors import spec_of
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.workers import workers_for
@@ -42,7 +42,7 @@ class StoreContents(Result):
     sets: list[dict[str, Any]]
 
     def summary(self) -> Summary:
-        yield f"{count(len(self.sets), 'feature set')} in {self.root}"
+        yield f"{count_noun(len(self.sets), 'feature set')} in {self.root}"
         rows = [
             (entry["extractor"], entry["clips"], entry["features"], str(entry["megabytes"]), entry["folder"].name)
             for entry in self.sets
@@ -68,7 +68,7 @@ class Verification(Result):
     def summary(self) -> Summary:
         for path in self.damaged:
             yield f"Damaged: {path}"
-        yield f"{count(self.parts, 'part')} checked, {len(self.damaged):,} damaged."
+        yield f"{count_noun(self.parts, 'part')} checked, {len(self.damaged):,} damaged."
         if self.damaged:
             yield "Their rows are not used, and are extracted again. `cry store compact` removes the files."
 
@@ -81,8 +81,11 @@ class Compaction(Result):
     checkpoints_removed: int
 
     def summary(self) -> Summary:
-        removed = count(self.damaged_removed, "damaged part"), count(self.checkpoints_removed, "stale checkpoint")
-        yield (f"{count(self.parts_before, 'part')} became {self.parts_after:,}. Removed {' and '.join(removed)}.")
+        removed = (
+            count_noun(self.damaged_removed, "damaged part"),
+            count_noun(self.checkpoints_removed, "stale checkpoint"),
+        )
+        yield (f"{count_noun(self.parts_before, 'part')} became {self.parts_after:,}. Removed {' and '.join(removed)}.")
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Export(Result):
     features: int
 
     def summary(self) -> Summary:
-        yield f"{self.path} has {count(self.clips, 'clip')} and {count(self.features, 'feature')}."
+        yield f"{self.path} has {count_noun(self.clips, 'clip')} and {count_noun(self.features, 'feature')}."
 
 
 def store_list() -> StoreContents:

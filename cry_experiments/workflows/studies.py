@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from optuna.trial import TrialState
 
+from cry_experiments.common.paths import home
+from cry_experiments.common.progress import progress_bar, say
+from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config
-from cry_experiments.home import home
-from cry_experiments.progress import progress_bar, say
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.text import count
 from cry_experiments.tracking.client import experiment_name, local_database
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.results import log_skipped
@@ -90,7 +90,7 @@ def _reopen(study: Study, run_id: str, place: str | None) -> Run:
             f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
             "Resume it there, or start another study with --study NAME."
         )
-    say(f"Joining the study '{study.name}' after {count(len(study.finished), 'trial')}.")
+    say(f"Joining the study '{study.name}' after {count_noun(len(study.finished), 'trial')}.")
     return parent.reopen()
 
 

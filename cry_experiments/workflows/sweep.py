@@ -5,6 +5,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
+from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
@@ -13,7 +14,6 @@ from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.restating import judge_and_restate
@@ -115,7 +115,7 @@ def _winning_line(number: int | None, trials: int, settings: dict[str, Any]) -> 
     texts = (
         f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
     )
-    return f"Trial {number} is the best of {count(trials, 'trial')}: {' '.join(texts)}"
+    return f"Trial {number} is the best of {count_noun(trials, 'trial')}: {' '.join(texts)}"
 
 
 def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial) -> str:

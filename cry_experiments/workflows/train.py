@@ -6,6 +6,9 @@ from pathlib import Path
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.progress import ProgressEvent, progress_bar
+from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
@@ -14,19 +17,15 @@ from cry_experiments.evaluation.predictions import part_of, prediction_rows
 from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.verdict import Verdict
-from cry_experiments.fit_context import ProgressEvent
-from cry_experiments.home import feature_store
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.training_cries import TrainingCries
-from cry_experiments.progress import progress_bar
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.selection import FRONT, GENERATIONS
-from cry_experiments.text import count, spreadsheet_csv
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     judge_new_run,
@@ -174,7 +173,7 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
     if final.converged is False:
         notes.append("The final fit stopped at max_iter before it converged.")
     if model.select != "none" and (kept := final.predictor.columns) is not None:
-        notes.append(f"{model.select} kept {len(kept):,} of {count(len(corpus.feature_names), 'feature')}.")
+        notes.append(f"{model.select} kept {len(kept):,} of {count_noun(len(corpus.feature_names), 'feature')}.")
     if final.choice:
         notes.append(final.choice)
     clips, effects = experiment.folds.development, pd.DataFrame()
@@ -209,7 +208,7 @@ def _permutation_test(run: Run, experiment: Experiment, report: Report, permutat
     p_value = (1 + as_good) / (1 + permutations)
     run.log_files({"permutations.csv": spreadsheet_csv(pd.DataFrame({f"cv_{report.assessment.task.metric}": scores}))})
     report.notes.append(
-        f"{as_good:,} of {count(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
+        f"{as_good:,} of {count_noun(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
     )
     return p_value
 

@@ -1,6 +1,6 @@
 """`cry ui`: the MLflow UI on the local store."""
 
-from cry_experiments.progress import say, warn
+from cry_experiments.common.progress import say, warn
 from cry_experiments.tracking.server import choose_port, serve
 
 

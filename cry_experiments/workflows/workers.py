@@ -3,12 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-from cry_experiments.code_version import code_fingerprint
+from cry_experiments.common.paths import code_fingerprint, home, scratch_folder
+from cry_experiments.common.progress import say
+from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
-from cry_experiments.home import home
-from cry_experiments.progress import say
-from cry_experiments.scratch import scratch_folder
-from cry_experiments.text import some
 from feature_store.errors import InputError
 from feature_store.runtime.cluster import on_each_worker
 from feature_store.runtime.workers import Workers
@@ -24,10 +22,12 @@ def workers_for(config: Config) -> Workers:
         with scratch_folder(shared=True) as folder:
             blind = [name for name, sees in on_each_worker(cluster, partial(Path.is_dir, folder)).items() if not sees]
         if blind:
-            raise InputError(f"The workers {some(blind)} don't see {home()}. Set CRY_HOME to a folder that all share.")
+            raise InputError(
+                f"The workers {abbreviate(blind)} don't see {home()}. Set CRY_HOME to a folder that all share."
+            )
         others = [name for name, own in on_each_worker(cluster, code_fingerprint).items() if own != code_fingerprint()]
         if others:
             raise InputError(
-                f"The workers {some(others)} lack cry-experiments, or have another version. Install this one."
+                f"The workers {abbreviate(others)} lack cry-experiments, or have another version. Install this one."
             )
     return workers

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import torch
 
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
-from cry_experiments.fit_context import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model, model_names
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
-from cry_experiments.rows import Rows
 from cry_experiments.splitting.folds import TEST, make_folds
 from cry_experiments.training.fitting import prepare
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold

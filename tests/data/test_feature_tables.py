@@ -5,11 +5,11 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 import cry_experiments as cry
+from cry_experiments.common.text import spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.tables.columns import is_bookkeeping
 from cry_experiments.data.tables.table import MAX_COLUMNS
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.text import spreadsheet_csv
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from tests.support import load_corpus

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from cry_experiments.common.paths import feature_store
+from cry_experiments.common.text import read_text
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.home import feature_store
-from cry_experiments.text import read_text
 from feature_store.errors import InputError
 from tests.support import list_clips, load_corpus
 

@@ -17,7 +17,7 @@ import pytest
 from mlflow import MlflowClient
 
 import cry_experiments as cry
-from cry_experiments.home import checkpoints
+from cry_experiments.common.paths import checkpoints
 from cry_experiments.tracking.runs import new_run
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor

@@ -25,7 +25,7 @@ from mlflow.utils.string_utils import mslex_quote
 from sqlalchemy import NullPool, create_engine
 
 from cry_experiments.cli import _unquoted
-from cry_experiments.home import home
+from cry_experiments.common.paths import home
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _devices
 from cry_experiments.tracking import server

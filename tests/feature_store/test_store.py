@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import cry_experiments as cry
+from cry_experiments.common.paths import feature_store
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.home import feature_store
 from feature_store import maintenance, parts
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError

@@ -14,14 +14,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import cry_experiments as cry
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.classic import rbf_svc
 from cry_experiments.models.neural._conjugate_gradient import descend
 from cry_experiments.models.neural.patternnet import error_and_gradient
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.rows import Rows
 from feature_store.runtime import user_code
 from tests.rows import blobs, fitted
 from tests.support import artifact

@@ -16,8 +16,8 @@ from sklearn.metrics import precision_recall_fscore_support
 from sklearn.mixture import GaussianMixture
 
 import cry_experiments as cry
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import resolve_config
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._epoch_scores import epoch_scores
 from cry_experiments.models.neural._images import masked

@@ -8,11 +8,11 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import task_for
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.classic._leave_one_group_out import ALPHAS, best_ridge
-from cry_experiments.rows import Rows
 from cry_experiments.training.fitting import fit_predictor
 from tests.rows import blobs, fitted
 

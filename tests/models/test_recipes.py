@@ -13,13 +13,13 @@ import torch
 
 import cry_experiments as cry
 from benchmarks.syn import FEATURES_THAT_MATTER, syn_table
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import PRESETS, Config, resolve_config
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification, Regression
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._residual_noise import with_residual_noise
 from cry_experiments.reports.masks import mask_sections
-from cry_experiments.rows import Rows
 from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.masks import mean_masks

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.linear_svc import Problem
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.base import TrainingData
-from cry_experiments.rows import Rows
 
 
 def correlated(rows, width, classes):

@@ -6,10 +6,10 @@ import torch
 from pytorch_tabnet.sparsemax import Entmax15, Sparsemax
 from pytorch_tabnet.tab_network import TabNet
 
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _tabnet_forward
 from cry_experiments.models.neural._linear import linear
-from cry_experiments.rows import Rows
 from tests.rows import fitted
 
 WIDTH = 900

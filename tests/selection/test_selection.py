@@ -7,12 +7,12 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import mutual_info_score
 
 import cry_experiments as cry
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Config, resolve_config
+from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.reports.selection import stability
-from cry_experiments.rows import Rows
 from cry_experiments.selection import FRONT, GENERATIONS, Selection, load_selector
 from cry_experiments.selection._mcgp_operators import reconfigured
 from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron

@@ -7,12 +7,12 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import balanced_accuracy_score
 
 import cry_experiments as cry
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import PRESETS, resolve_config
 from cry_experiments.data import augmentation
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.fit_context import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from cry_experiments.rows import Rows
 from cry_experiments.training.fitting import prepare
 from cry_experiments.workflows.experiment import Experiment
 from feature_store.errors import InputError

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.deadline import OutOfTime, paced, time_limit
+from cry_experiments.common.deadline import OutOfTime, paced, time_limit
 from cry_experiments.models.classic.rbf_svc import RbfSvc
 from cry_experiments.tracking.history import PastRun, past_run
 from cry_experiments.training.stress import StressTest

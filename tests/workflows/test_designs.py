@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_absolute_error, r2_score
 
 import cry_experiments as cry
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Config
 from cry_experiments.data.metadata import metadata_of, possible_confounds
 from cry_experiments.data.named.synthetic import write_wav
@@ -17,7 +18,6 @@ from cry_experiments.evaluation.calibration import at_temperature, fit_temperatu
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import task_for
-from cry_experiments.fit_context import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run

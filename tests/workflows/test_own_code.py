@@ -23,8 +23,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import cry_experiments as cry
 from cry_experiments.config import Config
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from cry_experiments.rows import Rows
 from feature_store.audio.files import find_audio
 from feature_store.errors import InputError
 from tests.rows import fitted

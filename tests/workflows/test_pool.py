@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from benchmarks.growth import generated
+from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Config
-from cry_experiments.fit_context import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.base import TrainingData
-from cry_experiments.rows import Rows
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.training import pool
 from cry_experiments.training.fold_jobs import FoldJob

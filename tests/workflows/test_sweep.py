@@ -14,9 +14,9 @@ import yaml
 from optuna.trial import TrialState
 
 import cry_experiments as cry
-from cry_experiments import waiting
+from cry_experiments.common import waiting
+from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config, resolve_config
-from cry_experiments.fit_context import ProgressEvent
 from cry_experiments.models import load_model, model_names
 from cry_experiments.pipeline.preprocessing import Preprocessor
 from cry_experiments.tuning.pruning import EpochPruner, PrunedError

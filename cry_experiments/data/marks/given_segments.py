@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
@@ -18,7 +19,6 @@ from cry_experiments.data.marks.texts import with_marks_as_labels
 from cry_experiments.data.repeats import once_each
 from cry_experiments.data.skipped import PastTheEnd, Skipped, UnreadableMarks
 from cry_experiments.data.tables.columns import TimeColumn, looks_like_time
-from cry_experiments.text import count, folded, some
 from feature_store.errors import InputError
 
 
@@ -67,7 +67,7 @@ def with_given_segments(
         any(found) or any(named) or pauses or unreadable
     ):  # where nothing is marked, an empty file is no label file
         return replace(manifest, clips=clips)
-    note = f"Taken for pauses, as their text is punctuation alone: {count(pauses.total(), 'mark')} ({some(pauses)})."
+    note = f"Taken for pauses, as their text is punctuation alone: {count_noun(pauses.total(), 'mark')} ({abbreviate(pauses)})."
     marked = clips.assign(mark=pd.Series(found, clips.index, object))
     marked = marked.loc[[own != [] for own in found]].explode("mark")
     manifest = replace(manifest, clips=marked, skipped=skipped + empty, notes=manifest.notes + [note] * bool(pauses))
@@ -107,7 +107,7 @@ def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> No
     late = [each for each in skipped if isinstance(each, PastTheEnd)]
     if late and len(files := {each.file for each in late}) > max(1, clips["file"].nunique() / 5):
         raise InputError(
-            f"{count(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
+            f"{count_noun(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
             "Times are seconds from the start of the file. If they mean something else, add --segment none."
         )
 
@@ -116,7 +116,7 @@ def _label_files(folder: Path) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for entry in folder.glob("*"):
         if entry.suffix.lower() in label_files.SUFFIXES:
-            found.setdefault(folded(entry.stem), []).append(entry)
+            found.setdefault(casefold(entry.stem), []).append(entry)
     return found
 
 
@@ -126,8 +126,10 @@ def _marks(audio: Path, named: str, beside: dict[str, list[Path]], tier: str | N
         if (marks := read_marks(Path(named), tier)) is None:
             raise InputError(f"{named} is no label file. A label is a start, an end and a text, parted by tabs.")
         return marks
-    paths = beside.get(folded(audio.name)) or beside.get(folded(audio.stem), [])
+    paths = beside.get(casefold(audio.name)) or beside.get(casefold(audio.stem), [])
     read = {path.name: marks for path in paths if (marks := read_marks(path, tier)) is not None}
     if len({tuple(sorted(marks)) for marks in read.values()}) > 1:  # an export may lie beside the file it came from
-        raise InputError(f"{audio} has several label files beside it, which differ: {some(sorted(read))}. Keep one.")
+        raise InputError(
+            f"{audio} has several label files beside it, which differ: {abbreviate(sorted(read))}. Keep one."
+        )
     return next(iter(read.values()), None)

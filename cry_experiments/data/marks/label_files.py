@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.marks.mark import CRY, Mark, Tier, typed_as
 from cry_experiments.data.marks.text_files import read_mark_table
 from cry_experiments.data.marks.tier_files import read_eaf, read_textgrid
-from cry_experiments.text import some
 from feature_store.audio import Span
 from feature_store.errors import InputError
 
@@ -48,14 +48,16 @@ def choose_tier(source: str, tiers: list[Tier], asked: str | None) -> str | None
     if asked:
         found = [name for name in names if name == asked] or _matching(names, re.escape(typed_as(asked)))
         if not found:
-            raise MissingTierError(f"{source} has no tier '{asked}'. Choose one of {some(names, 20)} with --tier.")
+            raise MissingTierError(
+                f"{source} has no tier '{asked}'. Choose one of {abbreviate(names, 20)} with --tier."
+            )
     else:
         filled = [tier.name for tier in tiers if tier.problem or not all(mark.is_pause for mark in tier.marks)]
         found = next(filter(None, (_matching(names, usual) for usual in _USUAL_TIERS)), filled)
         if found == _matching(found, _ADULT_TIERS):  # an export leaves out the tier of an infant who was quiet
             return None
     if len(set(found)) > 1:
-        raise InputError(f"{source} has the tiers {some(found, 20)}. Say which marks the cries, with --tier.")
+        raise InputError(f"{source} has the tiers {abbreviate(found, 20)}. Say which marks the cries, with --tier.")
     return found[0]
 
 

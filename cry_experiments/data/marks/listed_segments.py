@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, is_blank
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.label_files import choose_tier
 from cry_experiments.data.marks.mark import Mark, Tier, typed_as
 from cry_experiments.data.skipped import Skipped, UnreadableMarks
 from cry_experiments.data.tables.columns import TimeColumn, looks_like_time, segment_times
 from cry_experiments.data.times import span_of
-from cry_experiments.text import is_blank, some
 from feature_store.audio import Span
 from feature_store.errors import InputError
 
@@ -25,11 +25,14 @@ def with_listed_segments(manifest: Manifest, tier: str | None) -> Manifest:
     if times is None:
         _refuse_unclear_times(clips, timelike)
         unused = [f"'{name}'" for name in timelike if not _is_duration(name)]
-        note = f"Not used as segments, which need `start` and `end`: the manifest's {some(unused, 12)}."
+        note = f"Not used as segments, which need `start` and `end`: the manifest's {abbreviate(unused, 12)}."
         return replace(manifest, clips=clips.assign(span=None), notes=manifest.notes + [note] * bool(unused))
     notes = manifest.notes
     if unused := [f"'{name}'" for name in timelike if not TimeColumn.named(name)]:
-        notes = [*notes, f"Segments come from '{times[0].name}' and '{times[1].name}', not from {some(unused, 12)}."]
+        notes = [
+            *notes,
+            f"Segments come from '{times[0].name}' and '{times[1].name}', not from {abbreviate(unused, 12)}.",
+        ]
     manifest = _on_one_tier(replace(manifest, notes=notes), tier)
     clips, (start, end) = manifest.clips, times
     _refuse_thousands(clips[[start.name, end.name]], start.unit)
@@ -77,7 +80,7 @@ def _refuse_unclear_times(clips: pd.DataFrame, timelike: list[str]) -> None:
     kinds = {column.kind for column in map(TimeColumn.named, timelike) if column}
     differ = len(clips.drop_duplicates(["clip", *timelike])) > clips["clip"].nunique()
     if differ or kinds >= {"start", "end"}:
-        names = some((f"'{name}'" for name in timelike), 12)
+        names = abbreviate((f"'{name}'" for name in timelike), 12)
         raise InputError(
             f"The manifest has {names}. Segments need one `start` and one `end`, in seconds. {_OTHER_MEANING}"
         )

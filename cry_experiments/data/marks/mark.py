@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from cry_experiments.text import folded
+from cry_experiments.common.text import casefold
 from feature_store.audio import Span
 
 CRY = "cry"
@@ -17,7 +17,7 @@ class Mark(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether its text only says that this is a cry, or which one."""
-        return bool(_ONLY_MARKS_A_CRY.fullmatch(folded(self.text)))
+        return bool(_ONLY_MARKS_A_CRY.fullmatch(casefold(self.text)))
 
     @property
     def is_pause(self) -> bool:
@@ -35,4 +35,4 @@ class Tier(NamedTuple):
 
 def typed_as(name: str) -> str:
     """Returns what is compared of a class's or a tier's name, whatever its case and with or without a full stop."""
-    return folded(name).rstrip(".")
+    return casefold(name).rstrip(".")

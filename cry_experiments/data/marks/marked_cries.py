@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import refuse_unreadable_marks, with_marks
 from cry_experiments.data.marks.listed_segments import columns_of_times
 from cry_experiments.data.marks.mark import CRY, Mark, typed_as
 from cry_experiments.data.repeats import once_each
-from cry_experiments.text import some
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
 
@@ -44,5 +44,5 @@ def marked_cries(manifest: Manifest, tier: str | None) -> Manifest:
                 "Times are seconds from the start of the file."
             )
     others = sorted(set(segments["label"][~is_cry]))
-    note = f"Marks with these texts count as no cries: {some(others)}. A cry's text is `cry`, or its recording's label."
+    note = f"Marks with these texts count as no cries: {abbreviate(others)}. A cry's text is `cry`, or its recording's label."
     return replace(manifest, clips=clips, skipped=[], notes=[note] * bool(others))

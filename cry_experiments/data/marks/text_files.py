@@ -4,10 +4,10 @@ import csv
 import re
 from pathlib import Path
 
+from cry_experiments.common.text import clean_text, read_text
 from cry_experiments.data.marks.mark import Mark, Tier, typed_as
 from cry_experiments.data.tables.columns import TimeColumn, bare, role_of, segment_times
 from cry_experiments.data.times import seconds, span_of
-from cry_experiments.text import read_text, tidy
 from feature_store.errors import InputError
 
 _Lines = dict[int, list[str]]
@@ -41,7 +41,7 @@ def read_mark_table(path: Path) -> list[Tier] | None:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return [tidy(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    return [clean_text(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
 def _at(row: list[str], place: int) -> str:
@@ -55,7 +55,7 @@ def _times(row: list[str]) -> int:
 
 def _mark(path: Path, line: int, start: str, end: str, text: str, unit: float = 1, is_duration: bool = False) -> Mark:
     if span := span_of(start, end, unit, is_duration):
-        return Mark(span, tidy(text))
+        return Mark(span, clean_text(text))
     raise InputError(
         f"{path}, line {line}: '{start}' to '{end}' is no segment. "
         "A label is a start, a later end and a text, parted by tabs, with times such as 75.5 or 1:15.5."

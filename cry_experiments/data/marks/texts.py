@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
+from cry_experiments.common.text import casefold
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY, typed_as
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.times import segment_name
-from cry_experiments.text import folded
 from feature_store.errors import InputError
 
 
@@ -27,14 +27,14 @@ def with_marks_as_labels(manifest: Manifest, label: str, known: Iterable[str]) -
         is_number & (inherited == "")
     )
     foreign = ~plain & ~is_class
-    if CRY in asked - own and folded(label) == "label":  # `cry` is then a class, not a cry of the recording's class
+    if CRY in asked - own and casefold(label) == "label":  # `cry` is then a class, not a cry of the recording's class
         inherited = clips["label"] = inherited.mask(plain & clips["span"].notna(), CRY)
     if plain.all():
         return replace(manifest, clips=clips)
 
     clips["label"] = inherited.where(plain, texts)
     most_files_have_cries = (~foreign).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
-    if not foreign.any() or (most_files_have_cries and (len(classes) > 1 or folded(label) != "label")):
+    if not foreign.any() or (most_files_have_cries and (len(classes) > 1 or casefold(label) != "label")):
         reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
         others = [Skipped(segment_name(c.clip, c.span), reason.format(c.label)) for c in clips[foreign].itertuples()]
         return replace(manifest, clips=clips[~foreign], skipped=manifest.skipped + others)

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from cry_experiments.common.text import casefold, clean_text, read_text
 from cry_experiments.data.marks.mark import Mark, Tier
-from cry_experiments.text import folded, read_text, tidy
 from feature_store.audio import Span
 from feature_store.errors import InputError
 
@@ -41,8 +41,10 @@ def _as_praatio_expects(text: str) -> str:
 
 
 def _praat_tier(name: str, intervals: list[tuple[str, str, str]]) -> Tier:
-    marks = [Mark(Span(round(float(start), 3), round(float(end), 3)), tidy(text)) for start, end, text in intervals]
-    return Tier(name, [mark for mark in marks if folded(mark.text) not in _NO_TEXT])
+    marks = [
+        Mark(Span(round(float(start), 3), round(float(end), 3)), clean_text(text)) for start, end, text in intervals
+    ]
+    return Tier(name, [mark for mark in marks if casefold(mark.text) not in _NO_TEXT])
 
 
 def read_eaf(path: Path) -> list[Tier]:
@@ -67,7 +69,7 @@ def read_eaf(path: Path) -> list[Tier]:
 
 def _elan_tier(name: str, annotations: list[tuple[int | None, int | None, str]]) -> Tier:
     marks = [
-        Mark(Span(start / 1000, end / 1000), tidy(text))
+        Mark(Span(start / 1000, end / 1000), clean_text(text))
         for start, end, text in annotations
         if start is not None and end is not None
     ]

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import pooch
 from filelock import FileLock
 
-from cry_experiments.progress import say
+from cry_experiments.common.progress import say
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from feature_store.runtime.files import file_digest, fingerprint

@@ -6,7 +6,7 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from cry_experiments.progress import progress_bar, say
+from cry_experiments.common.progress import progress_bar, say
 from feature_store.errors import InputError
 from feature_store.runtime.files import atomically, file_digest
 

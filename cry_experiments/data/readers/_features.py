@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.partitions import PARTITIONS
 from cry_experiments.data.tables import Table
 from cry_experiments.data.tables.columns import role_of
-from cry_experiments.text import folded, some
 from feature_store.errors import InputError
 
 _PART = "|".join(PARTITIONS)
@@ -32,13 +32,13 @@ def read_features(tables: Sequence[Table]) -> Manifest:
         if not table.number_names:
             raise InputError(f"{table.path} has no `file` column to name audio, and no columns of numbers as features.")
         if twice := pd.Index(table.number_names)[pd.Index(table.number_names).duplicated()].tolist():
-            raise InputError(f"{table.path} has several columns called {some(twice)}. Give each its own name.")
+            raise InputError(f"{table.path} has several columns called {abbreviate(twice)}. Give each its own name.")
         if odd := sorted(set(names) ^ set(table.number_names)):
-            raise InputError(f"{tables[0].path} and {table.path} have different features: {some(odd)}.")
+            raise InputError(f"{tables[0].path} and {table.path} have different features: {abbreviate(odd)}.")
     blocks = [table.numbers.take(pd.Index(table.number_names).get_indexer(names), axis=1) for table in tables]
 
     # openSMILE calls every row 'unknown' unless it is told otherwise.
-    placeholder = (clips["clip"].map(folded) == "unknown") | (clips["clip"].nunique() == 1 < len(clips))
+    placeholder = (clips["clip"].map(casefold) == "unknown") | (clips["clip"].nunique() == 1 < len(clips))
     clips["row_name"] = clips["clip"].mask(placeholder, "")
     ambiguous = clips["clip"].duplicated(keep=False) & (clips["clip"] != "")
     clips["clip"] = clips["clip"].mask(ambiguous, clips["clip"] + " (" + clips["place"] + ")")
@@ -49,7 +49,7 @@ def read_features(tables: Sequence[Table]) -> Manifest:
         for name in tables[0].text
         if name and not role_of(name, tables[0].label or "label") and "sha256" not in name
     ]
-    notes = [f"Not features, as they hold text, ids or times: {some(unused, 12)}."] if unused else []
+    notes = [f"Not features, as they hold text, ids or times: {abbreviate(unused, 12)}."] if unused else []
     return Manifest(clips, [], notes, "table", np.concatenate(blocks), names)
 
 

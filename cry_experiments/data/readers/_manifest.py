@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import abbreviate, casefold
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.tables import Table
 from cry_experiments.data.tables.columns import looks_like_time
-from cry_experiments.text import folded, some
 from feature_store.errors import InputError
 
 _MOST_LEADING_FOLDERS = 40
@@ -43,7 +43,7 @@ def read_manifest(table: Table, columns: list[pd.Series]) -> Manifest | None:
 def _times_among_numbers(table: Table) -> dict[str, list[str]]:
     """Returns, as text, the columns such as `duration` that in a table of features would be features."""
     return {
-        folded(name): ["" if np.isnan(value) else np.format_float_positional(value, trim="-") for value in values]
+        casefold(name): ["" if np.isnan(value) else np.format_float_positional(value, trim="-") for value in values]
         for name, values in zip(table.number_names, table.numbers.T, strict=True)
         if looks_like_time(name)
     }
@@ -56,7 +56,7 @@ def _paths(written: pd.Series, folder: Path) -> tuple[pd.Series, list[str]]:
     def entries(directory: Path) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
         for entry in directory.iterdir() if os.path.isdir(directory) else ():  # noqa: PTH112 (as below)
-            found.setdefault(folded(entry.name), []).append(entry)
+            found.setdefault(casefold(entry.name), []).append(entry)
         return found
 
     def loosely(path: Path) -> Path | None:
@@ -64,11 +64,11 @@ def _paths(written: pd.Series, folder: Path) -> tuple[pd.Series, list[str]]:
         if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
             return path
         parent = loosely(path.parent) if path.parent != path else None
-        matches = entries(parent).get(folded(path.name), []) if parent else []
+        matches = entries(parent).get(casefold(path.name), []) if parent else []
         return matches[0] if len(matches) == 1 else None
 
     def ends_in_this_folder(leading: PurePosixPath) -> bool:
-        return folded(leading.name) == folded(Path(os.path.normpath(folder.absolute())).name)
+        return casefold(leading.name) == casefold(Path(os.path.normpath(folder.absolute())).name)
 
     def find(name: PurePosixPath, dropped: int) -> Path | None:
         # A bare name proves nothing: each ward may have its own 000.wav.
@@ -91,15 +91,15 @@ def _paths(written: pd.Series, folder: Path) -> tuple[pd.Series, list[str]]:
         if not paths.count():
             continue
         _refuse_one_file_for_several(paths, leading, written)
-        sources = some(f"'{name}'" for name in dict.fromkeys(leading[paths.notna()]))
+        sources = abbreviate(f"'{name}'" for name in dict.fromkeys(leading[paths.notna()]))
         return paths, [f"The manifest's paths don't exist as written, so {sources} was read as '{folder}'."]
     return pd.Series(None, written.index, object), []
 
 
 def _refuse_one_file_for_several(paths: pd.Series, leading: pd.Series, written: pd.Series) -> None:
-    for path, sources in leading.map(str).map(folded).groupby(paths.dropna().map(str)):
+    for path, sources in leading.map(str).map(casefold).groupby(paths.dropna().map(str)):
         if sources.nunique() > 1:
             raise InputError(
-                f"The manifest's paths don't exist as written, and {some(written[sources.index].unique())} could each "
+                f"The manifest's paths don't exist as written, and {abbreviate(written[sources.index].unique())} could each "
                 f"be {path}. Write the paths from the manifest's folder."
             )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.other_files import other_files, other_files_notes
@@ -10,7 +11,6 @@ from cry_experiments.data.readers._features import read_features
 from cry_experiments.data.readers._manifest import read_manifest
 from cry_experiments.data.tables import SUFFIXES, read_table
 from cry_experiments.data.tables.table import Table
-from cry_experiments.text import some
 from feature_store.errors import InputError
 
 # Fewer columns of numbers than these are notes, such as age and weight, and not features.
@@ -21,7 +21,7 @@ _FEWEST_BESIDE_MISSING_AUDIO = 20
 def manifest_in(folder: Path) -> Path | None:
     found = [path for path in folder.iterdir() if path.stem.lower() == "manifest" and path.suffix.lower() in SUFFIXES]
     if len(found) > 1:
-        raise InputError(f"{folder} has several manifests: {some(sorted(found))}. Give one of them as --data.")
+        raise InputError(f"{folder} has several manifests: {abbreviate(sorted(found))}. Give one of them as --data.")
     return found[0] if found else None
 
 

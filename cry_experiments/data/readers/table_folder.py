@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cry_experiments.common.text import abbreviate
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.other_files import other_files, other_files_notes
 from cry_experiments.data.readers._features import NAMED_PART, read_features
 from cry_experiments.data.readers.table import manifest_in
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.tables import SUFFIXES, read_table
-from cry_experiments.text import some
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 
@@ -22,7 +22,7 @@ def read(path: Path, label: str | None) -> Manifest:
     found = _tables_in(path)
     parts = found if len(found) == 1 else [file for file in found if NAMED_PART.fullmatch(file.stem)]
     if not parts:
-        raise InputError(f"{path} has no audio, and no train_<class> table. Give one of {some(found)} as --data.")
+        raise InputError(f"{path} has no audio, and no train_<class> table. Give one of {abbreviate(found)} as --data.")
     manifest = read_features([read_table(file, label) for file in parts])
     others = [Skipped(file.name, "not read: its name has no `train` or `test`") for file in found if file not in parts]
     return replace(manifest, skipped=others, notes=manifest.notes + other_files_notes(other_files(path, found)))

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import clean_text, is_blank
 from cry_experiments.data.tables.columns import is_bookkeeping, role_of
 from cry_experiments.data.tables.table import Table, check_width
-from cry_experiments.text import is_blank, tidy
 from feature_store.errors import InputError
 
 Cells = list[str]
@@ -42,7 +42,7 @@ def parse_cells(path: Path, rows: Iterator[tuple[int, Cells]], label: str) -> Ta
     sample = list(islice(body, _ROWS_FOR_TYPES))
     if not sample:
         raise InputError(f"{path} has no rows below its header.")
-    names = [tidy(_unquoted(name)) for name in header]
+    names = [clean_text(_unquoted(name)) for name in header]
     if all(len(cells) == len(names) + 1 and cells[0].isdecimal() and cells[-1] for _, cells in sample):
         names = ["", *names]  # R writes row names without a heading
     return _table(path, names, sample, body, label)

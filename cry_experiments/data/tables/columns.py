@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from cry_experiments.text import folded, words_of
+from cry_experiments.common.text import casefold, words_of
 
 ROLES = {
     "file": (
@@ -79,12 +79,12 @@ def looks_like_time(name: str) -> bool:
 
 
 def bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", folded(name))
+    return re.sub(r"[\W_]", "", casefold(name))
 
 
 def role_of(name: str, label: str) -> str | None:
     """A column that the user chose as the label, and that has no other role, has the role `chosen`."""
-    return _ROLE_OF.get(bare(name)) or ("chosen" if folded(name) == folded(label) else None)
+    return _ROLE_OF.get(bare(name)) or ("chosen" if casefold(name) == casefold(label) else None)
 
 
 def is_bookkeeping(name: str) -> bool:

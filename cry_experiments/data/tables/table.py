@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.text import casefold
 from cry_experiments.data.feature_columns import is_opensmile_feature
 from cry_experiments.data.tables.columns import ROLES, bare
-from cry_experiments.text import folded
 from feature_store.errors import InputError
 
 MAX_COLUMNS = 100_000
@@ -39,15 +39,15 @@ class Table:
 
     def annotations(self) -> pd.DataFrame:
         """Gives the text columns and any whole numbers as text, under lower-case names, and each role under its own."""
-        table = pd.concat([self.text, self._whole_numbers()], axis=1).rename(columns=folded)
+        table = pd.concat([self.text, self._whole_numbers()], axis=1).rename(columns=casefold)
         table = table.loc[:, ~table.columns.duplicated()].drop(
             columns=["", "clip", "path", "span", "position", "row"], errors="ignore"
         )
-        chose_another = folded(self.label or "") != "label"
+        chose_another = casefold(self.label or "") != "label"
         for role in ("subject", "partition", "fold") if chose_another else ("label", "subject", "partition", "fold"):
             columns = self.columns_for(role)
             columns = [column for column in columns if bare(column.name) == role] or columns
-            if any(not column.map(folded).equals(columns[0].map(folded)) for column in columns):
+            if any(not column.map(casefold).equals(columns[0].map(casefold)) for column in columns):
                 names = " and ".join(f"'{column.name}'" for column in columns)
                 raise InputError(f"{self.path}: {names} differ, and each could be the {role}. Name just one `{role}`.")
             if columns:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from cry_experiments.rows import in_blocks
+from cry_experiments.data.rows import in_blocks
 
 ALPHAS = np.array([0.01, 0.03, 0.1, 0.3, 1, 3, 10])
 """For rows whose length is about 1."""

@@ -5,10 +5,10 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.common.progress import FitContext, ProgressEvent
+from cry_experiments.data.rows import in_blocks
 from cry_experiments.models.base import EITHER_TASK, Model, Range, TrainingData, Weights
 from cry_experiments.models.classic._leave_one_group_out import ROWS_AT_ONCE, best_ridge, slope_and_offsets
-from cry_experiments.rows import in_blocks
 
 
 class KernelRidge(Model):

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PositiveInt
 from sklearn.neighbors import NearestNeighbors
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Model, Range, TrainingData, Weights, vote_logits
 
 

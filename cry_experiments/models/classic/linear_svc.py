@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.models.base import EITHER_TASK, Model, Range, TrainingData, Weights
 from cry_experiments.models.classic._squared_hinge import Solution, signs_and_costs, solutions
 from cry_experiments.models.ridge import ridge

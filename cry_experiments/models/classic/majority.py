@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import EITHER_TASK, Model, TrainingData, Weights
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 from sklearn.naive_bayes import GaussianNB
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Model, Range, TrainingData, Weights
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from sklearn.ensemble import BaggingClassifier
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.classic._trees import Trees, as_arrays
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.classic._trees import Trees, as_arrays
 

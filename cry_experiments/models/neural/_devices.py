@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from cry_experiments.progress import say
+from cry_experiments.common.progress import say
 from feature_store.errors import InputError
 
 

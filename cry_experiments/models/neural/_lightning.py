@@ -18,12 +18,12 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.common.progress import FitContext, ProgressEvent
+from cry_experiments.data.rows import Rows, in_blocks
 from cry_experiments.models.base import TrainingData
 from cry_experiments.models.neural._devices import rng_states, set_rng_states
 from cry_experiments.models.neural._epoch_scores import epoch_scores
 from cry_experiments.models.neural._network import Network, Stage
-from cry_experiments.rows import Rows, in_blocks
 from feature_store.errors import InputError
 from feature_store.runtime.files import atomically
 

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import in_blocks
 from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
 from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
-from cry_experiments.rows import in_blocks
 from feature_store.errors import InputError
 from feature_store.pretrained import require_working_torchvision
 from feature_store.runtime.process import is_dedicated

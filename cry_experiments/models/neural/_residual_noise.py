@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cry_experiments.rows import Rows
+from cry_experiments.data.rows import Rows
 
 
 def with_residual_noise(inputs: Callable[[Tensor], Tensor], rows: Rows, deviation: float) -> Callable[[Tensor], Tensor]:

@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.config import CommaSeparated, spelt
-from cry_experiments.fit_context import FitContext, ProgressEvent
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural._images import image_of, masked
 from cry_experiments.models.neural._network import Network, Stage

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.config import CommaSeparated
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.data.rows import Rows
 from cry_experiments.models.base import Model, Range, TrainingData, Weights
 from cry_experiments.models.neural._conjugate_gradient import descend
 from cry_experiments.models.neural._epoch_scores import epoch_scores
-from cry_experiments.rows import Rows
 
 _LOGITS_IN_AN_OUTPUT = 5
 """Outputs of 1 and 0 then stand for near certainty, until calibration says better."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural import _tabnet_numpy
 from cry_experiments.models.neural._network import EARLY_STOPPING, Network, Stage, is_tall

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from scipy.special import logsumexp, softmax
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Model, Weights
 
 _FRAMES_TO_FIT_ON = 30_000

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cry_experiments.rows import in_blocks
+from cry_experiments.data.rows import in_blocks
 
 
 def ivectors(matrix: np.ndarray, counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:

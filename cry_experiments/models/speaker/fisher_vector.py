@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cry_experiments.fit_context import FitContext
+from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import EITHER_TASK, Range, TrainingData, Weights
 from cry_experiments.models.classic.kernel_ridge import KernelRidge
 from cry_experiments.models.speaker._background import Background, OnBackground, unit_length

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from cry_experiments.fit_context import FitContext, ProgressEvent
+from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.speaker._background import Background, OnBackground
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from cry_experiments.fit_context import FitContext, ProgressEvent, ignore
+from cry_experiments.common.progress import FitContext, ProgressEvent, ignore
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.classic.linear_svc import LinearSvc
 from cry_experiments.models.speaker._background import Background, OnBackground, unit_length

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from filelock import BaseFileLock, Timeout
 from sqlalchemy.exc import OperationalError
 
-from cry_experiments.progress import say
+from cry_experiments.common.progress import say
 from feature_store.errors import InputError
 
 _SECONDS_IN_SILENCE = 5

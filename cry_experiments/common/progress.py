@@ -1,8 +1,11 @@
 """How a long job tells of its progress: through `logging`, which is silent until `show_progress` is called."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -51,3 +54,36 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+TRAINING = ""
+
+
+class ProgressEvent(NamedTuple):
+    number: int
+    """From 1 to `of`. A model without epochs reports 1 of 1."""
+    of: int
+    metrics: Mapping[str, float]
+    """With none, it only tells of progress."""
+    stage: str = TRAINING
+    """Work other than the model's own epochs, such as a selector's generations."""
+    done: float | None = None
+    """The share of the training that is done, where epochs differ in cost."""
+
+
+Observer = Callable[[ProgressEvent], None]
+
+
+def ignore(*_: object) -> None:
+    """An observer that does nothing."""
+
+
+@dataclass(frozen=True)
+class FitContext:
+    seed: int = 0
+    device: str = "cpu"
+    observer: Observer = ignore
+    checkpoints: Path | None = None
+    """A folder in which to keep what an interrupted fit can go on from."""
+    pruner: Observer = ignore
+    """Hears of each epoch in the process that trains, so that it can end the fit by raising."""

@@ -34,35 +34,35 @@ def read_text(path: Path) -> str:
     return data.decode(encoding or "utf-8", errors="replace")
 
 
-def tidy(text: str) -> str:
+def clean_text(text: str) -> str:
     """Without stray spaces or invisible characters, and with accents in one spelling."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
-def folded(text: str) -> str:
+def casefold(text: str) -> str:
     """What is compared when two names differ only in how they were typed."""
-    return unicodedata.normalize("NFKC", tidy(text)).casefold()
+    return unicodedata.normalize("NFKC", clean_text(text)).casefold()
 
 
 def words_of(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    return set(re.findall(r"[^\W\d_]+", casefold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=folded)
+def sorted_names(names: Iterable[str]) -> list[str]:
+    return sorted(set(names), key=casefold)
 
 
 def is_blank(cell: str) -> bool:
-    return folded(cell) in ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
+    return casefold(cell) in ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
 
 
-def some(names: Iterable[object], shown: int = 3) -> str:
+def abbreviate(names: Iterable[object], shown: int = 3) -> str:
     """'a, b, c and 4 more'."""
     texts = [str(name) for name in names]
     return ", ".join(texts[:shown]) + (f" and {len(texts) - shown} more" if len(texts) > shown else "")
 
 
-def count(number: int, noun: str) -> str:
+def count_noun(number: int, noun: str) -> str:
     plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith("s") else "s")
     return f"{number:,} {noun if number == 1 else plural}"
 
@@ -72,7 +72,7 @@ def without_passwords(text: str) -> str:
     return re.sub(r"(?<=password=)[^\s&'\"]+", "***", re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text))
 
 
-def clock(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """'75:03.5'."""
     minutes, tenths = divmod(round(10 * seconds), 600)
     return f"{minutes}:{tenths / 10:04.1f}"

@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from cry_experiments.text import in_order
+from cry_experiments.common.text import sorted_names
 
 
 class FeatureRows(Protocol):
@@ -29,7 +29,7 @@ class Rows:
 
     @classmethod
     def of(cls, features: np.ndarray, labels: np.ndarray, groups: np.ndarray, classes: tuple[str, ...] = ()) -> Self:
-        classes = classes or tuple(in_order(labels))
+        classes = classes or tuple(sorted_names(labels))
         return cls(features, np.array([classes.index(label) for label in labels]), groups, classes)
 
     def __len__(self) -> int:
