@@ -60,7 +60,7 @@ def _removing(folder: Path) -> Iterator[Path]:
     lock.unlink(missing_ok=True)
 
 
-ROOT, PACKAGES = Path(__file__).parents[1], ("cry_experiments", "feature_store")
+ROOT, PACKAGES = Path(__file__).parents[2], ("cry_experiments", "feature_store")
 
 
 @cache
