@@ -28,9 +28,8 @@ from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.matching import with_any_matched_test
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.shortcuts import with_shortcuts
-from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
 
@@ -58,7 +57,7 @@ class Audit(Result):
 
 
 def audit(config: Config) -> Audit:
-    corpus = load_corpus(config, spec_of(config), feature_store(workers_for(config)))
+    corpus = load_corpus(config, make_feature_spec(config), feature_store(make_workers(config)))
     with new_run(f"audit {corpus.source.name}", "audit", config.experiment).ending() as run:
         resolved = {"data": corpus.source.data, "features": corpus.spec.features, "model": None}
         run.log_params(config.model_copy(update=resolved).options())
@@ -90,7 +89,7 @@ def audit_report(corpus: Corpus, config: Config) -> AuditReport:
         Findings(pd.concat([corpus.clips, corpus.conflicting])),
         [skipped for skipped in corpus.skipped if not isinstance(skipped, Conflicting)],
         str(corpus.spec.features),
-        _quick_scores(corpus, config, workers_for(config)),
+        _quick_scores(corpus, config, make_workers(config)),
         corpus.all_notes([]),
         doubt_about(corpus, config),
     )

@@ -28,9 +28,9 @@ from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import Candidates
 from cry_experiments.workflows.ensemble import ensemble, require_several_folds
 from cry_experiments.workflows.experiment import Experiment
-from cry_experiments.workflows.identity import Identity
+from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.sweep import Sweep
-from cry_experiments.workflows.train import train_in
+from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
@@ -211,4 +211,4 @@ def _trained(parent: Run, members: list[PastRun], config: Config, correction: Co
     options = {name: getattr(config, name) for name in OF_THE_WINNER}
     experiment = Experiment.of(members[0].config.run_like(config).model_copy(update=options))
     with parent.sibling(experiment.run_name("winner"), "train").ending() as run:
-        return train_in(run, experiment, correction).run_id
+        return train_in_run(run, experiment, correction).run_id

@@ -4,9 +4,9 @@ from cry_experiments.config import Config
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.workflows.compare import Comparison, compare_in
+from cry_experiments.workflows.compare import Comparison, compare_in_run
 from cry_experiments.workflows.experiment import Experiment, from_scratch
-from cry_experiments.workflows.train import train_in
+from cry_experiments.workflows.train import train_in_run
 
 MODELS = ("tabnet", "mlp", "linear_svc")
 
@@ -19,6 +19,6 @@ def baselines(config: Config) -> Comparison:
         runs = []
         for each in map(experiment.with_model, models):
             with comparison.sibling(each.run_name(), "train").ending() as run:
-                train_in(run, each)
+                train_in_run(run, each)
             runs.append(past_run(run.id))
-        return compare_in(comparison, runs, experiment.notes)
+        return compare_in_run(comparison, runs, experiment.notes)

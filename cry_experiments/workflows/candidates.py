@@ -21,7 +21,7 @@ from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.families import Family
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.sweep import sweep
-from cry_experiments.workflows.train import train_in
+from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
 
 _TRIALS, _FAMILIES_TO_TUNE = 12, 2
@@ -79,7 +79,7 @@ class Candidates:
                 config = config.model_copy(update={"model": model.name, "features": family.features})
                 experiment = (experiment or self._load(config)).with_model(model)
                 with self.parent.sibling(experiment.run_name(family.features), "train").ending() as run:
-                    train_in(run, experiment)
+                    train_in_run(run, experiment)
                     width = len(experiment.corpus.feature_names)
                     run.tag(RunTags(family=family.name, step=step, width=width))
             if experiment is None:

@@ -59,7 +59,7 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
     else:
         runs, notes = comparable_with_latest(trained_runs(experiment))
     with new_run(f"compare {runs[0].tags.corpus_name}", "compare", experiment).ending() as comparison:
-        return compare_in(comparison, runs, notes)
+        return compare_in_run(comparison, runs, notes)
 
 
 def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[str]]:
@@ -72,7 +72,7 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
     return comparable, [note] if len(comparable) < len(runs) else []
 
 
-def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
+def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
     best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
     task = task_of(best.predictions)

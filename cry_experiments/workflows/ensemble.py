@@ -30,9 +30,8 @@ from cry_experiments.training.cross_validation import calibrated
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.experiment import Experiment
-from cry_experiments.workflows.fit_progress import training_progress
-from cry_experiments.workflows.train import Training, log_model_and_report
-from cry_experiments.workflows.workers import workers_for
+from cry_experiments.workflows.resources import make_workers
+from cry_experiments.workflows.train import Training, log_model_and_report, training_progress
 from feature_store.errors import InputError
 
 
@@ -48,7 +47,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
     peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
     cries = next(filter(None, (member.cries for member in members)), None)
-    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := workers_for(config)))
+    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := make_workers(config)))
 
     assessment = replace(first.assessment_alone, doubt=next(filter(None, (run.tags.doubt for run in runs)), None))
     predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))

@@ -30,10 +30,9 @@ from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.matching import MatchedTest, with_matched
 from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.training.stress import StressTest
-from cry_experiments.workflows.detectors import asked_detector
+from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
 _NOTABLE_SHIFT = 1.5
@@ -55,11 +54,11 @@ class Evaluation(Result):
 
 def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound: bool) -> Evaluation:
     distinct_subjects = bool(config.distinct_subjects)
-    pipeline = open_pipeline(model_uri).with_detector(asked_detector(config))
+    pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
-    store = feature_store(workers_for(config))
+    store = feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
     corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
     checked = corpus.clips[:0] if any_sound else corpus.clips

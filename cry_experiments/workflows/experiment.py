@@ -30,8 +30,7 @@ from cry_experiments.training.checks import checked
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
 from cry_experiments.training.pool import mapped
 from cry_experiments.training.stress import StressTest
-from cry_experiments.workflows.detectors import asked_detector
-from cry_experiments.workflows.workers import workers_for
+from cry_experiments.workflows.resources import load_detector, make_workers
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
 
@@ -54,14 +53,14 @@ class Experiment:
         """Checks the request, then loads and splits the corpus. A `model` takes the place of the config's."""
         start = load_pipeline(config.from_model) if config.from_model else None
         model = model or (_continued(start, config) if start else model_of(config))
-        workers = workers_for(config)
+        workers = make_workers(config)
         if not workers.cluster:
             model.device(config.device)
         if workers.forked:
             model.load_libraries()  # once, and not in each worker
         connect()  # so that a fault there is met before extraction
         spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
-        spec = spec.with_detector(asked_detector(config))
+        spec = spec.with_detector(load_detector(config))
         if start or not model.supports(Classification.name):
             config = config.model_copy(
                 update={"task": start.predictor.task.name if start else config.task or Regression.name}

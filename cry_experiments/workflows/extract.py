@@ -8,9 +8,8 @@ from cry_experiments.config import Config
 from cry_experiments.data.marks.given_segments import require_marks, with_marks
 from cry_experiments.data.sources import locate
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,9 @@ def extract(config: Config) -> Extraction:
         from cry_experiments.tracking.runs import name_launcher
 
         name_launcher("extract")
-    spec = spec_of(config)
+    spec = make_feature_spec(config)
     manifest = with_marks(locate(config.data).read(None), spec.segmentation, None)
     require_marks(manifest, config)
-    manifest = spec.extract(manifest, feature_store(workers_for(config)))
+    manifest = spec.extract(manifest, feature_store(make_workers(config)))
     cached = len(manifest.clips) - manifest.extracted
     return Extraction(manifest.extracted, cached, len(manifest.skipped), dict(manifest.skipped), manifest.notes)

@@ -8,7 +8,7 @@ from pathlib import Path
 from feature_store.errors import InputError
 
 
-def empty_folder(asked: str | Path) -> Path:
+def check_empty_folder(asked: str | Path) -> Path:
     """Never one with files in it, which may have been corrected by ear."""
     folder = Path(asked).expanduser().absolute()
     if folder.is_file() or any(folder.glob("*")):
@@ -22,7 +22,7 @@ def numbered_folder(name: str) -> Path:
     return next(Path(own).absolute() for own in names if not Path(own).exists())
 
 
-def file_stems(recordings: list[Path]) -> dict[Path, Path]:
+def output_stems(recordings: list[Path]) -> dict[Path, Path]:
     """Gives what each one's files are named after, in folders like its own."""
     root = os.path.commonpath([path.parent for path in recordings])
     uses = Counter(path.with_suffix("") for path in recordings)

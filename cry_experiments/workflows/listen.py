@@ -15,9 +15,8 @@ from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.server import Site
 from cry_experiments.web.uploads import PageModel
-from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.stored_models import open_pipeline
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
 _OF_THE_CORPUS = ("data", "label", "task", "label_pattern", "classes", "subject_pattern", *Segmentation.names())
@@ -32,10 +31,10 @@ def site_of_run(run_id: str, data: Any) -> Site:
     if run.tags.model_id:
         model = PageModel(open_pipeline(uri := f"models:/{run.tags.model_id}"), card_of(uri))
     # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
-    spec = model.pipeline.spec if model else replace(spec_of(config), features="mfcc", hear="recording")
+    spec = model.pipeline.spec if model else replace(make_feature_spec(config), features="mfcc", hear="recording")
     spec = replace(spec, segmentation=config.segmentation)
     try:
-        corpus = load_corpus(config, spec, feature_store(workers_for(config)))
+        corpus = load_corpus(config, spec, feature_store(make_workers(config)))
     except InputError as error:
         raise InputError(f"Can't read the audio of run {run.id}. If it has moved, give --data. {error}") from error
     clips, known = corpus.clips, model.pipeline.provenance.audio if model else []

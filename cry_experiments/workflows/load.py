@@ -9,13 +9,12 @@ from cry_experiments.data.loading import load_corpus
 from cry_experiments.splitting.folds import make_folds, split_kind
 from cry_experiments.training.checks import doubt_about
 from cry_experiments.training.estimator import Dataset
-from cry_experiments.workflows.detectors import spec_of
-from cry_experiments.workflows.workers import workers_for
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 
 
 def load(config: Config, frames: bool) -> Dataset:
-    spec = spec_of(config, "mfcc" if frames else None)
-    corpus = load_corpus(config, spec, feature_store(workers_for(config)), partial(split_kind, config=config))
+    spec = make_feature_spec(config, "mfcc" if frames else None)
+    corpus = load_corpus(config, spec, feature_store(make_workers(config)), partial(split_kind, config=config))
     folds = make_folds(corpus.clips, config)
     left_out = [f"Left out {clip}: {reason}" for clip, reason in corpus.skipped + folds.skipped]
     left_out += ["The test part is left out, so that nothing is chosen on it."] * folds.has_test

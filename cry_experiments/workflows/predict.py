@@ -19,11 +19,10 @@ from cry_experiments.reports.crying import crying_summary
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
-from cry_experiments.workflows.detectors import asked_detector
-from cry_experiments.workflows.folders import empty_folder, file_stems
+from cry_experiments.workflows.folders import check_empty_folder, output_stems
+from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import name_any_launcher, open_pipeline
-from cry_experiments.workflows.workers import workers_for
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class Predictions(Answers, Result):
             from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
 
             paths = {file: Path(file).resolve() for file in self.crying}
-            stems = file_stems(list(paths.values()))
+            stems = output_stems(list(paths.values()))
             for file, path in paths.items():
                 picture = Path(f"{folder / stems[path]}.png")
                 picture.parent.mkdir(parents=True, exist_ok=True)
@@ -130,13 +129,13 @@ def predict(
     by_subject: bool,
 ) -> Predictions:
     name_any_launcher("predict")
-    folder = empty_folder(out) if out else None
-    pipeline = open_pipeline(model_uri).with_detector(asked_detector(config))
+    folder = check_empty_folder(out) if out else None
+    pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
     subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
-    store = feature_store(workers_for(config))
+    store = feature_store(make_workers(config))
     answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
     notes = [note for each in answers for note in each.notes]
     audio = answers[-1]

@@ -25,8 +25,8 @@ from cry_experiments.tuning.search import Search
 from cry_experiments.workflows.experiment import Experiment, from_scratch
 from cry_experiments.workflows.pairwise import pairwise_in, subset_jobs
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.studies import open_study, parent_run, run_trials
-from cry_experiments.workflows.train import Training, train_in
+from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
+from cry_experiments.workflows.train import Training, train_in_run
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")
 _PAIRWISE = Recipe("linear_svc", "deleanu")
@@ -131,7 +131,7 @@ def _announce(experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, S
 
 def _train(parent: Run, experiment: Experiment, variant: str | None) -> Training:
     with parent.sibling(experiment.run_name(variant), "train").ending() as run:
-        return train_in(run, experiment)
+        return train_in_run(run, experiment)
 
 
 def _judged_again(training: Training) -> Training:
@@ -145,7 +145,7 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
     name = f"{recipe.model}-{recipe.preset}-{parent.id[:8]}"
     with (
         open_study(name, search, experiment.config) as study,
-        parent_run(study, experiment, parent.experiment_name) as sweep,
+        open_parent_run(study, experiment, parent.experiment_name) as sweep,
     ):
         run_trials(study, sweep, experiment, len(search.grid))
         sweep.log_files(

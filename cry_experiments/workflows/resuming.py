@@ -3,18 +3,21 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock
 
 from cry_experiments.common.paths import checkpoints, code_fingerprint
 from cry_experiments.common.progress import say
+from cry_experiments.common.text import abbreviate, count_noun
+from cry_experiments.config import OF_THE_WINNER
 from cry_experiments.models import model_names
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.runs import Run
 from cry_experiments.workflows.experiment import Experiment
-from cry_experiments.workflows.identity import Identity
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import arrays_digest, fingerprint
 
 
 @contextmanager
@@ -50,3 +53,59 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
 def _folder_of(experiment: Experiment) -> Path:
     """Named after everything that decides what is learnt."""
     return checkpoints() / fingerprint([Identity.of(experiment).fits, experiment.device, code_fingerprint()])
+
+
+@dataclass(frozen=True)
+class Identity:
+    """All that changes a result, as named texts, so that a difference can be shown. Studies store those names."""
+
+    fits: dict[str, str]
+    """What decides the fits."""
+    checks: dict[str, str]
+    """What decides only the verdict."""
+    final: dict[str, str]
+    """What a search applies only to its winner."""
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> Self:
+        config, columns = experiment.config, experiment.corpus.other_columns
+        checks = {
+            "checked columns": f"{abbreviate(columns, 20)} with the fingerprint {fingerprint(columns.to_numpy().tolist())}",
+            **{
+                name: str(getattr(config, name))
+                for name in ("confounds", "use_columns", "log_columns", "distinct_subjects")
+            },
+        }
+        return cls(_of_the_fits(experiment), checks, {name: str(getattr(config, name)) for name in OF_THE_WINNER})
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint([self.fits, self.checks, self.final])
+
+
+def _of_the_fits(experiment: Experiment) -> dict[str, str]:
+    config, corpus, folds = experiment.config, experiment.corpus, experiment.folds
+    if corpus.kind == "table":
+        values = arrays_digest(corpus.features[row] for row in corpus.clips.index)
+    else:  # they follow from the audio and these, but for rounding that differs between machines
+        values = fingerprint(corpus.spec.extractor_settings)
+    start = arrays_digest(experiment.start.predictor.weights.values())[:16] if experiment.start else "none"
+    return {
+        "model": experiment.model.short_name,
+        "data": f"{count_noun(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
+        "folds": f"{len(folds.numbers)} by {folds.kind} with the fingerprint {folds.fingerprint}",
+        "group": config.group or "none",
+        "features": str(corpus.spec.features),
+        "feature values": (
+            f"{count_noun(len(corpus.feature_names), 'feature')} "
+            f"with the fingerprint {fingerprint([corpus.feature_names, values])}"
+        ),
+        "hear": str(corpus.spec.hear),
+        "level": corpus.spec.level,
+        "augment": experiment.augmentation.spelling,
+        "copies": str(config.copies or 0),
+        "noise": str(experiment.augmentation.noise),
+        "starting weights": start,
+        "seed": str(config.seed),
+        **{f"setting {name}": str(value) for name, value in experiment.model.model_dump().items()},
+    }

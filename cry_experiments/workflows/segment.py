@@ -25,10 +25,9 @@ from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import detector_scores
 from cry_experiments.reports.spectrograms import spectrogram_pages
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.workflows.detectors import spec_of
-from cry_experiments.workflows.folders import empty_folder, file_stems, numbered_folder
+from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 from feature_store.audio import Span, Stream
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -76,8 +75,8 @@ class FoundCries(Result):
 
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
-    folder, workers = empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), workers_for(config)
-    store, finder, listed = feature_store(workers), spec_of(config).cry_finder, list(map(_listed, paths))
+    folder, workers = check_empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), make_workers(config)
+    store, finder, listed = feature_store(workers), make_feature_spec(config).cry_finder, list(map(_listed, paths))
     recordings, marked = _recordings(listed), _marked(listed, config, fit)
     found = cut(recordings, Segmentation(segment="cries"), finder, store)
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
@@ -111,7 +110,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
             "`label_file`. `cry segment` alone writes label files for you to correct."
         )
 
-    stems = file_stems(list(readable["path"]))
+    stems = output_stems(list(readable["path"]))
     named = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
     folder.mkdir(parents=True, exist_ok=True)
     for name, manifest in {

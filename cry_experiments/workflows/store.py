@@ -20,9 +20,8 @@ from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
 from cry_experiments.evaluation.confounds import without_repeats
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.maintenance import compact, stored_sets
@@ -129,7 +128,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
-    corpus = load_corpus(config, spec_of(config), feature_store(workers_for(config)))
+    corpus = load_corpus(config, make_feature_spec(config), feature_store(make_workers(config)))
     for clip, reason in corpus.skipped:
         warn(f"Left out {clip}: {reason}")
 

@@ -22,7 +22,7 @@ from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study, join_study
 from cry_experiments.tuning.trials import TrialRun, TrialRunner
 from cry_experiments.workflows.experiment import Experiment
-from cry_experiments.workflows.identity import Identity
+from cry_experiments.workflows.resuming import Identity
 from feature_store.errors import InputError
 
 
@@ -34,7 +34,7 @@ def open_study(name: str, search: Search, config: Config) -> AbstractContextMana
 
 
 @contextmanager
-def parent_run(study: Study, experiment: Experiment, place: str | None) -> Iterator[Run]:
+def open_parent_run(study: Study, experiment: Experiment, place: str | None) -> Iterator[Run]:
     """Starts or resumes the study, in the MLflow experiment that `place` names."""
 
     def left_to_others() -> bool:

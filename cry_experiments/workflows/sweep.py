@@ -21,10 +21,10 @@ from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study
 from cry_experiments.workflows.experiment import Experiment, from_scratch, model_of
-from cry_experiments.workflows.identity import Identity
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.studies import open_study, parent_run, run_trials
-from cry_experiments.workflows.train import train_in
+from cry_experiments.workflows.resuming import Identity
+from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
+from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
 
 DEFAULT_TRIALS = 30
@@ -70,7 +70,7 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
             as_it_began["copies"] = config.copies or int(opened.identity.get("copies", 0)) or None
         experiment = Experiment.of(config.model_copy(update=as_it_began), opened.search.start)
         experiment.stress_test()  # so that a mistake in its options is met before the trials
-        with parent_run(opened, experiment, config.experiment) as parent:
+        with open_parent_run(opened, experiment, config.experiment) as parent:
             run_trials(opened, parent, experiment, total, timeout)
             with opened.turn():  # the first worker refits the winner, and the others find it
                 return _conclude(opened, parent, experiment)
@@ -126,6 +126,6 @@ def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial)
         return earlier["run_id"]
     tags = RunTags(sweep=parent.id, best_trial=best.number)
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
-        train_in(run, experiment, Correction())
+        train_in_run(run, experiment, Correction())
     study.set_attribute("winner", now | {"run_id": run.id})
     return run.id

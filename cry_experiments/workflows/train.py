@@ -1,13 +1,17 @@
 """`cry train`: scores a model, fits it on all development data, and logs one run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
+from rich.progress import TaskID
 from threadpoolctl import threadpool_limits
 
+from cry_experiments.common.deadline import check_time
 from cry_experiments.common.paths import feature_store
-from cry_experiments.common.progress import ProgressEvent, progress_bar
+from cry_experiments.common.progress import TRAINING, ProgressEvent, progress_bar, progress_lines
 from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
@@ -39,13 +43,13 @@ from cry_experiments.tracking.results import (
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.cross_validation import CrossValidation, cross_validate
+from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate
+from cry_experiments.training.fold_jobs import FINAL
 from cry_experiments.training.masks import mean_masks
 from cry_experiments.training.matching import with_any_matched_test
 from cry_experiments.training.permutations import permuted_scores
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
-from cry_experiments.workflows.fit_progress import training_progress
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.resuming import checkpoint_folder
 from feature_store.errors import NotStorableError
@@ -83,10 +87,10 @@ def train(config: Config) -> Training:
     experiment = Experiment.of(config)
     name = experiment.run_name("further" if experiment.start else config.preset)
     with new_run(name, "train", config.experiment).ending() as run:
-        return train_in(run, experiment)
+        return train_in_run(run, experiment)
 
 
-def train_in(run: Run, experiment: Experiment, correction: Correction | None = None) -> Training:
+def train_in_run(run: Run, experiment: Experiment, correction: Correction | None = None) -> Training:
     """With a `correction`, the run was chosen. It then logs its score corrected for its rivals, or by that if more."""
     with run.batched():
         log_config(run, experiment.config)
@@ -241,3 +245,31 @@ def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     with threadpool_limits(1):
         novelty = NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
     return Pipeline(spec, trained.predictor, provenance, cries, novelty).screening_for(experiment.config.positive)
+
+
+@contextmanager
+def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
+    """A line for the whole run, and one for each fit that is in a stage of its own."""
+    done: dict[int, float] = {}
+    stages: dict[tuple[int, str], TaskID] = {}
+
+    def show(fold: int, event: ProgressEvent) -> None:
+        check_time()
+        if event.stage == TRAINING:
+            done[fold] = event.done or event.number / event.of
+            lines.update(whole, completed=sum(done.values()))
+        elif event.stage != FRONT and (fold, event.stage) not in stages:
+            name = "final fit" if fold == FINAL else f"fold {fold}"
+            stages[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
+        for (own_fold, stage), line in stages.items():
+            if (own_fold, stage) == (fold, event.stage):
+                lines.update(line, completed=event.number, total=event.of, visible=event.number < event.of)
+            elif done.get(own_fold) == 1:
+                lines.update(line, visible=False)
+
+    with progress_lines() as lines:
+        whole = lines.add_task(title, total=fits)
+        yield show
+        lines.update(whole, completed=fits)
+        for line in stages.values():
+            lines.remove_task(line)

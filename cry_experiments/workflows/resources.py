@@ -7,12 +7,14 @@ from cry_experiments.common.paths import code_fingerprint, home, scratch_folder
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
+from cry_experiments.data.feature_spec import FeatureSpec
 from feature_store.errors import InputError
 from feature_store.runtime.cluster import on_each_worker
 from feature_store.runtime.workers import Workers
+from feature_store.segmenters.detector import Detector
 
 
-def workers_for(config: Config) -> Workers:
+def make_workers(config: Config) -> Workers:
     """A cluster's workers must run this very code, and see this machine's CRY_HOME."""
     jobs, cluster = config.jobs, config.cluster
     if cluster:
@@ -31,3 +33,19 @@ def workers_for(config: Config) -> Workers:
                 f"The workers {abbreviate(others)} lack cry-experiments, or have another version. Install this one."
             )
     return workers
+
+
+def load_detector(config: Config) -> Detector | None:
+    """Gives the detector in a file or in a run, and None if none is asked for."""
+    if not config.detector:
+        return None
+    if (path := Path(config.detector).expanduser()).suffix or path.is_file():
+        return Detector.load(path)
+    from cry_experiments.tracking.detectors import detector_of_run  # otherwise MLflow's slow import is not needed
+
+    return detector_of_run(config.detector)
+
+
+def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:
+    """Gives `FeatureSpec.of` with the detector that is asked for."""
+    return FeatureSpec.of(config, frames).with_detector(load_detector(config))
