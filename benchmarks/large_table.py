@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store, home
+from cry_experiments.common.paths import home, open_feature_store
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import labelled_clips
@@ -46,7 +46,7 @@ def pieces_of(data: str) -> Path:
 def large_corpus(data: str, workers: Workers = Workers()) -> Manifest:
     """Pieces of one clip overlap, so the search for near-copies is left out: they share a subject anyway."""
     spec = FeatureSpec("compare13", level="keep")
-    pieces = spec.extract(labelled_clips(locate(pieces_of(data)), Config(), spec), feature_store(workers))
+    pieces = spec.extract(labelled_clips(locate(pieces_of(data)), Config(), spec), open_feature_store(workers))
     return replace(pieces, clips=pieces.clips.assign(recording=pieces.clips["audio"]))
 
 

@@ -9,19 +9,19 @@ import pyarrow.parquet as pq
 
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from feature_store.extractors import load_extractor
 
 
 def from_store(digests: list[str]) -> Cost:
     with measured() as cost:
-        feature_store().read(digests, load_extractor("compare13"))
+        open_feature_store().read(digests, load_extractor("compare13"))
     return cost
 
 
 def from_audio_files(paths: list[Path]) -> Cost:
     with measured() as cost:
-        feature_store().features(paths, load_extractor("compare13"))
+        open_feature_store().features(paths, load_extractor("compare13"))
     return cost
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from feature_store.fingerprints.near_copies import copy_groups
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.runtime.workers import Workers
@@ -18,6 +18,6 @@ def search(peaks: list) -> Cost:
 
 def run(data: str) -> Iterator[Result]:
     paths = list(large_corpus(data).clips["path"])
-    peaks = list(feature_store(Workers.of(None)).features(paths, Peaks(), in_memory=True).values)
+    peaks = list(open_feature_store(Workers.of(None)).features(paths, Peaks(), in_memory=True).values)
     for clips in (len(peaks) // 10, len(peaks)):
         yield Result(f"Near-copies among {clips:,} clips", apart(search, peaks[:clips]), None)

@@ -14,7 +14,7 @@ from feature_store.errors import InputError, require_format, unknown
 FORMAT_VERSION = 3
 _EARLIER_DEFAULTS = {"1": {"hear": "recording", "level": "keep", "augment": "none"}, "2": {"hear": "recording"}}
 """By a file's format version: what its release did, where today's defaults differ."""
-USUAL_FOLDS = 5
+DEFAULT_FOLDS = 5
 PRESETS = Path(__file__).with_name("presets")
 
 
@@ -31,20 +31,20 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[tuple[str, ...], CommaSeparated]
 
 
-def listed(names: str | Sequence[str] | None) -> list[str]:
+def split_names(names: str | Sequence[str] | None) -> list[str]:
     return list(cast(Sequence[str], _split_commas(names or [])))
 
 
-def name_among(key: str, names: Iterable[str]) -> str | None:
+def match_name(key: str, names: Iterable[str]) -> str | None:
     """Gives the name that a key stands for, in whatever letter case and with hyphens or underscores."""
     return next((name for name in names if casefold(name) == casefold(key).replace("-", "_")), None)
 
 
-def spelt(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+def normalise_keys(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     """Gives the values under their proper names, and refuses a key that has none."""
     named = {}
     for key, value in values.items():
-        if (name := name_among(str(key), names)) is None:
+        if (name := match_name(str(key), names)) is None:
             raise unknown("setting", str(key), names)
         named[name] = str(value) if isinstance(value, Path) else value
     return named
@@ -58,7 +58,7 @@ class Settings(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(spelt(values, cls.names()))
+            return cls.model_validate(normalise_keys(values, cls.names()))
         except ValidationError as error:
             problem = error.errors()[0]
             subject = f"{problem['loc'][0]} = '{problem['input']}': " if problem["loc"] else ""
@@ -100,7 +100,7 @@ class Segmentation(Settings):
         )
 
 
-OF_THE_WINNER = (
+FINAL_MODEL_OPTIONS = (
     *("positive", "sensitivity", "specificity", "prevalence"),
     *("permutations", "stress", "stress_noise"),
 )
@@ -134,7 +134,7 @@ class Config(Segmentation):
     ignore_columns: Names = ()
     split: Literal["subject", "clip"] = "subject"
     group: str | None = None
-    folds: Annotated[int, Field(ge=1)] | Literal["loo"] = USUAL_FOLDS
+    folds: Annotated[int, Field(ge=1)] | Literal["loo"] = DEFAULT_FOLDS
     test_size: float | None = Field(None, gt=0, lt=1)
     positive: str | None = None
     sensitivity: Share | None = None
@@ -163,7 +163,7 @@ class Config(Segmentation):
     @field_validator("augment", mode="before")
     @classmethod
     def _as_one_text(cls, kinds: Any) -> object:
-        return kinds if kinds is None else ",".join(casefold(str(kind)) for kind in listed(kinds)) or "none"
+        return kinds if kinds is None else ",".join(casefold(str(kind)) for kind in split_names(kinds)) or "none"
 
     @field_validator("subject_pattern", "label_pattern")
     @classmethod
@@ -187,7 +187,7 @@ class Config(Segmentation):
     def sets_augmentation(self) -> bool:
         return bool(self.augment or self.copies or self.noise)
 
-    def unaugmented(self) -> Self:
+    def without_augmentation(self) -> Self:
         return self.model_copy(update={"augment": "none", "copies": None, "noise": None})
 
     def options(self) -> dict[str, Any]:
@@ -195,7 +195,7 @@ class Config(Segmentation):
         values = self.model_dump(mode="json", exclude={"format_version", "settings", "search_space", "grid"})
         return {name: value for name, value in values.items() if value not in (None, [])}
 
-    def run_like(self, other: "Config") -> Self:
+    def with_runtime_of(self, other: "Config") -> Self:
         """Gives a run's config with what no run can log: the other's workers, device, experiment and any DataFrame."""
         names = ["jobs", "cluster", "device", "experiment"] + ["data"] * (not isinstance(other.data, str))
         return self.model_copy(update={name: getattr(other, name) for name in names})
@@ -230,7 +230,7 @@ def resolve_config(
         if casefold(str(layer.get("augment", ""))) == "none":
             merged |= {"copies": None, "noise": None}
         own = {str(key).replace("-", "_"): value for key, value in layer.get("settings", {}).items()}
-        earlier = {key: value for key, value in merged.get("settings", {}).items() if not name_among(key, own)}
+        earlier = {key: value for key, value in merged.get("settings", {}).items() if not match_name(key, own)}
         merged |= {**layer, "settings": earlier | own}
     return Config.parse(merged)
 
@@ -259,7 +259,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if str(version := values.get("format_version")).isdecimal():
             require_format("The file", int(str(version)), FORMAT_VERSION)
-        values = _without_blanks(spelt(values, Config.names()))
+        values = _without_blanks(normalise_keys(values, Config.names()))
         values = _EARLIER_DEFAULTS.get(str(version), {}) | values | {"format_version": FORMAT_VERSION}
         Config.parse(values)
     except InputError as error:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import requests
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.config import Config
 from cry_experiments.data import loading
 from cry_experiments.data.feature_spec import FeatureSpec
@@ -29,7 +29,7 @@ def run_cry(*arguments, **options):
 
 def load_corpus(data, framewise=False, **options):
     config = Config.parse({"data": data, **options})
-    return loading.load_corpus(config, replace(FeatureSpec.of(config), framewise=framewise), feature_store())
+    return loading.load_corpus(config, replace(FeatureSpec.of(config), framewise=framewise), open_feature_store())
 
 
 def list_clips(data, **options):

@@ -12,7 +12,7 @@ from typing import cast
 
 from cry_experiments.cli.commands import app
 from cry_experiments.common.progress import show_progress
-from cry_experiments.common.text import without_passwords
+from cry_experiments.common.text import hide_passwords
 from feature_store.errors import InputError
 from feature_store.runtime.process import dedicate
 
@@ -47,7 +47,7 @@ def main() -> None:
     except Exception as error:
         if (message := _explained(error)) is None:
             raise
-        print(f"Error: {without_passwords(message)}", file=sys.stderr)
+        print(f"Error: {hide_passwords(message)}", file=sys.stderr)
         sys.exit(2)
 
 

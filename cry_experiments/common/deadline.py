@@ -36,7 +36,7 @@ def without_time_limit() -> AbstractContextManager[None]:
     return _until(math.inf)
 
 
-def share_of_the_time(share: float) -> AbstractContextManager[None]:
+def time_share(share: float) -> AbstractContextManager[None]:
     return time_limit(share * seconds_left())
 
 
@@ -45,7 +45,7 @@ def check_time(still_needed: float = 0) -> None:
         raise OutOfTime
 
 
-def paced(advance: Callable[[int, int], None]) -> Callable[[int, int], None]:
+def with_pace_check(advance: Callable[[int, int], None]) -> Callable[[int, int], None]:
     """Gives an `advance(done, total)` that stops the work as soon as its pace shows that it can't end in time."""
     first: list[float] = []
 

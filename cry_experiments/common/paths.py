@@ -27,11 +27,11 @@ def home() -> Path:
     return folder
 
 
-def feature_store(workers: Workers = Workers()) -> FeatureStore:
+def open_feature_store(workers: Workers = Workers()) -> FeatureStore:
     return FeatureStore(home() / "features", workers)
 
 
-def checkpoints() -> Path:
+def checkpoints_folder() -> Path:
     return home() / "checkpoints"
 
 

@@ -26,7 +26,7 @@ def show_progress(shown: bool = True) -> None:
     _logger.setLevel(logging.INFO if shown else logging.NOTSET)
 
 
-def progress_lines() -> Progress:
+def make_progress_bars() -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -41,7 +41,7 @@ def progress_lines() -> Progress:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Yields `advance(done, total, note="")`. The bar appears at the first call."""
-    bar = progress_lines()
+    bar = make_progress_bars()
 
     def advance(done: float, total: float, note: str = "") -> None:
         if not bar.tasks:
@@ -74,7 +74,7 @@ class ProgressEvent(NamedTuple):
 Observer = Callable[[ProgressEvent], None]
 
 
-def ignore(*_: object) -> None:
+def ignore_progress(*_: object) -> None:
     """An observer that does nothing."""
 
 
@@ -82,8 +82,8 @@ def ignore(*_: object) -> None:
 class FitContext:
     seed: int = 0
     device: str = "cpu"
-    observer: Observer = ignore
+    observer: Observer = ignore_progress
     checkpoints: Path | None = None
     """A folder in which to keep what an interrupted fit can go on from."""
-    pruner: Observer = ignore
+    pruner: Observer = ignore_progress
     """Hears of each epoch in the process that trains, so that it can end the fit by raising."""

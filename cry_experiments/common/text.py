@@ -44,7 +44,7 @@ def casefold(text: str) -> str:
     return unicodedata.normalize("NFKC", clean_text(text)).casefold()
 
 
-def words_of(name: str) -> set[str]:
+def split_words(name: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", casefold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
 
 
@@ -67,7 +67,7 @@ def count_noun(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def without_passwords(text: str) -> str:
+def hide_passwords(text: str) -> str:
     """Those in addresses, whether before the host or in the query."""
     return re.sub(r"(?<=password=)[^\s&'\"]+", "***", re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text))
 
@@ -78,7 +78,7 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}:{tenths / 10:04.1f}"
 
 
-def spreadsheet_csv(table: "pd.DataFrame") -> str:
+def format_csv(table: "pd.DataFrame") -> str:
     """CSV in which no text cell would run as a formula."""
 
     def inert(cell: object) -> object:
@@ -88,6 +88,6 @@ def spreadsheet_csv(table: "pd.DataFrame") -> str:
     return table.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
-def plain_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """MLflow shows descriptions as Markdown, in which a corpus's name could become a link or an image."""
     return re.sub(r"[\\`*\[\]<>|]|\b_|_\b", r"\\\g<0>", text)

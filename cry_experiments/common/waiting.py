@@ -37,7 +37,7 @@ def wait_for_lock(try_to_take: Callable[[], bool], what: str) -> None:
 
 
 @contextmanager
-def holding_file(lock: BaseFileLock, what: str) -> Iterator[None]:
+def hold_file_lock(lock: BaseFileLock, what: str) -> Iterator[None]:
     def try_to_take() -> bool:
         try:
             lock.acquire(timeout=0)
@@ -61,7 +61,7 @@ def without_retries() -> Iterator[None]:
         _retrying.reset(token)
 
 
-def retried(call: Callable[_Parameters, _Result], what: str) -> Callable[_Parameters, _Result]:
+def with_retries(call: Callable[_Parameters, _Result], what: str) -> Callable[_Parameters, _Result]:
     """Returns `call`, repeated for as long as SQLite is locked, or for some minutes while PostgreSQL is away."""
 
     @wraps(call)
@@ -92,7 +92,7 @@ def with_retried_methods(what: str) -> Callable[[_Class], _Class]:
     def decorate(subclass: _Class) -> _Class:
         for name, method in inspect.getmembers_static(subclass, inspect.isfunction):
             if name == "__init__" or not name.startswith("__"):
-                setattr(subclass, name, retried(method, what))
+                setattr(subclass, name, with_retries(method, what))
         return subclass
 
     return decorate

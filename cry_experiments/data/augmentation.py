@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.deadline import share_of_the_time
+from cry_experiments.common.deadline import time_share
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import Config, listed
+from cry_experiments.config import Config, split_names
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.stored import stored
 from feature_store.audio import MAX_SECONDS, find_audio
@@ -74,7 +74,7 @@ class Augmentation:
 
     @classmethod
     def of(cls, config: Config, store: FeatureStore) -> Self:
-        asked = {ALL: KINDS, NONE: ()}.get(config.augment or ALL, listed(config.augment))
+        asked = {ALL: KINDS, NONE: ()}.get(config.augment or ALL, split_names(config.augment))
         for kind in set(asked) - set(KINDS):
             raise unknown("value for --augment", kind, [ALL, NONE, *KINDS])
         if config.noise and not {"noise", "voices"} & set(asked):
@@ -106,7 +106,7 @@ class Augmentation:
         for number in range(min(self.copies, MOST_COPIES) if self.kinds else 0):
             if len(chosen := sample_of(clips, room)):
                 copy = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
-                with share_of_the_time(len(chosen) / min(room, len(clips) * (self.copies - number))):
+                with time_share(len(chosen) / min(room, len(clips) * (self.copies - number))):
                     rows, values = corpus.spec.altered(chosen, copy, store)
                 originals, features, room = (
                     [*originals, *rows],

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from cry_experiments.common.text import abbreviate, casefold, count_noun, words_of
+from cry_experiments.common.text import abbreviate, casefold, count_noun, split_words
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from feature_store.errors import InputError, unknown
@@ -31,7 +31,7 @@ FOUND_IN_THE_AUDIO = "confound: "
 
 
 def describes_a_recording(name: str) -> bool:
-    words = words_of(name)
+    words = split_words(name)
     if name.startswith(FOUND_IN_THE_AUDIO) or any(map(_RUN_TOGETHER.search, words - {"recording"})):
         return True
     return any(map(_OF_A_RECORDING.fullmatch, words)) and not words & _OF_THE_INFANT_OR_LABEL
@@ -53,7 +53,9 @@ def named_columns(clips: pd.DataFrame, names: Collection[str], option: str) -> l
 def possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) -> pd.DataFrame:
     """Gives the columns that are `named`, and those whose names say that they describe the recording."""
     columns, named = metadata_of(clips), named_columns(clips, named, "--confounds")
-    describing = [name for name in columns if describes_a_recording(name) and not words_of(label) <= words_of(name)]
+    describing = [
+        name for name in columns if describes_a_recording(name) and not split_words(label) <= split_words(name)
+    ]
     return columns[[name for name in columns if name in named or name in describing]].map(casefold)
 
 
@@ -79,7 +81,7 @@ def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:
     clips = clips[clips["subject"] != ""]
     notes, subjects = [], clips["subject"].map(subject_key)
     for name, values in metadata_of(clips).assign(**{casefold(label): clips["label"]}).items():
-        if words_of(name) & _OF_A_SUBJECT and not words_of(name) & {"since", "after", "from"}:
+        if split_words(name) & _OF_A_SUBJECT and not split_words(name) & {"since", "after", "from"}:
             several = values.replace("", None).groupby(subjects).transform("nunique") > 1
             if names := sorted(set(clips["subject"][several])):
                 notes.append(

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cry_experiments.common.deadline import paced
+from cry_experiments.common.deadline import with_pace_check
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate
 from cry_experiments.data.groups import recording_digests
@@ -33,4 +33,4 @@ def stored(
     spans, digests = (clips.get(name, [None] * len(clips)) for name in ("span", "digest"))
     asked = list(map(Clip, clips["path"], spans, digests))
     with progress_bar(title) as advance:
-        return store.features(asked, extractor, paced(advance), in_memory)
+        return store.features(asked, extractor, with_pace_check(advance), in_memory)

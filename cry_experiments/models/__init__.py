@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cry_experiments.config import name_among
+from cry_experiments.config import match_name
 from cry_experiments.models.base import Model
 from feature_store.errors import unknown
 from feature_store.runtime import user_code
@@ -34,6 +34,6 @@ def load_model(model: Any, settings: Mapping[str, Any]) -> Model:
 def with_settings(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Model]:
     """Gives each setting to those of the models that have it."""
     for key in settings:
-        if not any(name_among(key, model.settings) for model in models):
+        if not any(match_name(key, model.settings) for model in models):
             raise unknown("setting", key, {name for model in models for name in model.settings})
-    return [own.changed({key: settings[key] for key in settings if name_among(key, own.settings)}) for own in models]
+    return [own.changed({key: settings[key] for key in settings if match_name(key, own.settings)}) for own in models]

@@ -9,7 +9,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from sklearn.base import clone, is_regressor
 from sklearn.pipeline import Pipeline
 
-from cry_experiments.config import spelt
+from cry_experiments.config import normalise_keys
 from cry_experiments.models.base import Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 from feature_store.errors import InputError
@@ -74,7 +74,7 @@ class UserEstimator(ScikitLearnModel):
         return serialise(self) | self._parameters
 
     def changed(self, values: Mapping[str, Any]) -> Self:
-        values, parameters = spelt(values, self.settings), self._parameters
+        values, parameters = normalise_keys(values, self.settings), self._parameters
         own = {name: _typed(value, parameters[name]) for name, value in values.items() if name in parameters}
         return self.named(self._name, clone(self._template).set_params(**own), self.settings | values)
 

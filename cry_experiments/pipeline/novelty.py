@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
-from cry_experiments.config import USUAL_FOLDS
+from cry_experiments.config import DEFAULT_FOLDS
 from cry_experiments.data.rows import in_blocks
 from cry_experiments.models.base import save_arrays
 from feature_store.recording_statistics import BACKGROUND, DECAY
@@ -82,7 +82,7 @@ class NoveltyDetector:
         """Takes the training clips. The limits come from holding out their subjects in turn."""
         clips = clips[:: 1 + len(clips) // _MOST_ROWS]
         rows = _as_rows(corpus.features[clips.index])
-        folds = pd.factorize(clips["split_group"], sort=True)[0] % USUAL_FOLDS
+        folds = pd.factorize(clips["split_group"], sort=True)[0] % DEFAULT_FOLDS
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a feature may be missing throughout
             held_out = [
                 _Distribution.fit(rows[folds != fold]).distances(rows[folds == fold])

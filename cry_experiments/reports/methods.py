@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from cry_experiments.common.text import count_noun, plain_markdown, sorted_names
+from cry_experiments.common.text import count_noun, escape_markdown, sorted_names
 from cry_experiments.data.augmentation import ALL, MOST_COPIES, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.named import pain
@@ -402,7 +402,7 @@ def _result(record: RunRecord, report: Report) -> Iterator[str]:
 
 def _plain(text: str) -> str:
     """Pandoc, which papers go through, takes these signs for mathematics, superscripts and citations too."""
-    return re.sub(r"[$^~@]", r"\\\g<0>", plain_markdown(text))
+    return re.sub(r"[$^~@]", r"\\\g<0>", escape_markdown(text))
 
 
 def _size(rows: pd.DataFrame) -> str:

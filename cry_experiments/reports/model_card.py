@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from cry_experiments.common.text import abbreviate, count_noun, plain_markdown
+from cry_experiments.common.text import abbreviate, count_noun, escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run_record import RunRecord
@@ -34,7 +34,7 @@ request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(or
 def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
     """The card's examples call the model by `uri`, or else by the URI under which its run logged it."""
     task, tags, params = assessment.task, run.tags, run.params
-    corpus, cv = plain_markdown(tags.corpus_name), assessment.parts["cv"]
+    corpus, cv = escape_markdown(tags.corpus_name), assessment.parts["cv"]
     synthetic = " **They are synthetic, so this model says nothing about real cries.**"
     headline_part = PART_TITLES[assessment.headline_part]
     scores = [
@@ -68,25 +68,25 @@ def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str
         else _PROTOCOLS[assessment.split]
     )
     protocol += f" Whole values of {params['group']} were held out." if "group" in params else ""
-    lines = "\n".join(f"- {plain_markdown(line)}." for line in scores)
+    lines = "\n".join(f"- {escape_markdown(line)}." for line in scores)
     label = f"Classes: {abbreviate(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
-    features = plain_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
+    features = escape_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
     if params.get("hear") == "cries":
         features += ", with the quiet around the cries cut short"
     features += ", with altered copies to train on" * run.is_augmented
     checks = tags.checks_for_cry or params.get("segment") == "cries"
-    shortcuts = "".join(f"\n- {plain_markdown(note)}" for note in assessment.shortcut_notes())
+    shortcuts = "".join(f"\n- {escape_markdown(note)}" for note in assessment.shortcut_notes())
     return f"""\
-{plain_markdown(assessment.sentence(tags.model, tags.corpus_name))}
+{escape_markdown(assessment.sentence(tags.model, tags.corpus_name))}
 
 ### Data
 {count_noun(len(cv.predictions), "clip")} from {count_noun(cv.subjects, "known subject")} of {corpus} were scored \
 (fingerprint {tags.corpus}).{synthetic if tags.synthetic else ""} \
-{plain_markdown(label)}. Features: {features}.
+{escape_markdown(label)}. Features: {features}.
 
 ### Protocol
 Cross-validation over {count_noun(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
-{plain_markdown(protocol)} \
+{escape_markdown(protocol)} \
 The correction allows for the {count_noun(candidates, "run")}, trials included, on these folds.
 
 ### Scores

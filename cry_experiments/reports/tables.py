@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from cry_experiments.common.text import spreadsheet_csv
+from cry_experiments.common.text import format_csv
 from cry_experiments.evaluation.intervals import Estimate
 
 _LATEX = {
@@ -42,7 +42,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    return spreadsheet_csv(in_columns(table))
+    return format_csv(in_columns(table))
 
 
 def in_columns(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun, sorted_names
-from cry_experiments.config import USUAL_FOLDS, Config
+from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.annotations import names_of
 from cry_experiments.data.groups import linked, subject_key, with_groups
 from cry_experiments.data.numeric_labels import classes_or_all, is_numeric, label_keys
@@ -270,7 +270,7 @@ def _folds(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
         folds = _given_folds(clips)
         return folds, [f"The corpus's own {folds.nunique()} folds are used."]
     groups = clips["split_group"].nunique()
-    wanted = groups if config.folds == "loo" else USUAL_FOLDS if config.folds == 1 else config.folds
+    wanted = groups if config.folds == "loo" else DEFAULT_FOLDS if config.folds == 1 else config.folds
     units = f"values of `{config.group}`" if config.group else "subjects"
     too_few = f"There are only enough {units} for {count_noun(groups, 'fold')}."
     return _dealt(clips, min(wanted, groups)), [too_few] if groups < wanted else []

@@ -6,7 +6,7 @@ import re
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from cry_experiments.common.text import plain_markdown
+from cry_experiments.common.text import escape_markdown
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.model_card import model_card
 from cry_experiments.tracking.client import connect
@@ -46,7 +46,7 @@ def card_of(uri: str) -> Card:
     elif not math.isnan(run.score):
         text = model_card(run, judge(run), len(run.on_its_folds()))
     else:
-        text = plain_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
+        text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
     return Card(title, verdict, _USAGE.sub("", text), run.params.get("label", "label"), error_size)
 

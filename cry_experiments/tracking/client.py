@@ -18,8 +18,8 @@ from sqlalchemy.engine import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import without_passwords
-from cry_experiments.common.waiting import holding_file, retried, with_retried_methods
+from cry_experiments.common.text import hide_passwords
+from cry_experiments.common.waiting import hold_file_lock, with_retried_methods, with_retries
 from cry_experiments.tracking.local_store import create_if_empty, follow_move
 from cry_experiments.tracking.reachability import connection_problem, move_login_out_of_the_address, reporting_outages
 from feature_store.errors import InputError
@@ -42,7 +42,7 @@ def local_database() -> Path | None:
 def local_store_lock() -> AbstractContextManager[object]:
     """One process at a time, where the store is local."""
     database = local_database()
-    return holding_file(FileLock(f"{database}.lock"), STORE) if database else nullcontext()
+    return hold_file_lock(FileLock(f"{database}.lock"), STORE) if database else nullcontext()
 
 
 @contextmanager
@@ -67,13 +67,13 @@ def connect() -> MlflowClient:
             raise InputError(problem)
         with local_store_lock():  # two processes that create one database at the same time leave it unusable
             if database := local_database():
-                retried(create_if_empty, STORE)(database)
+                with_retries(create_if_empty, STORE)(database)
             client = _Client()
             if database:
-                retried(follow_move, STORE)(database)
+                with_retries(follow_move, STORE)(database)
             return client
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
-        cause = without_passwords(str(error).splitlines()[0])
+        cause = hide_passwords(str(error).splitlines()[0])
         raise InputError(f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {cause}") from None
 
 

@@ -13,7 +13,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from cry_experiments.common.paths import PACKAGES, ROOT, code_fingerprint
-from cry_experiments.common.waiting import retried
+from cry_experiments.common.waiting import with_retries
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.reports.run_record import RunTags
@@ -52,7 +52,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
         # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
         params, name = run.client.get_run(run.id).data.params, re.sub(r"[^\w-]+", "-", run.name)
         model_id = run.client.create_logged_model(run.experiment_id, name, run.id, params=params).model_id
-        logged = retried(Model.log, STORE)(
+        logged = with_retries(Model.log, STORE)(
             artifact_path=None,
             flavor=mlflow.pyfunc,
             name=name,

@@ -14,7 +14,7 @@ from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import OperationalError
 
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import without_passwords
+from cry_experiments.common.text import hide_passwords
 from feature_store.errors import require_extra
 
 _SECONDS_TO_ANSWER, _SECONDS_BETWEEN_CHECKS = 5, 3
@@ -64,7 +64,7 @@ def _problem_with_server(uri: str) -> str | None:
     try:
         status = http_request(get_default_host_creds(uri), _SMALL_REQUEST, "GET", **options).status_code
     except MlflowException:
-        return f"No tracking server answers at {without_passwords(uri)}. Start it, or check MLFLOW_TRACKING_URI."
+        return f"No tracking server answers at {hide_passwords(uri)}. Start it, or check MLFLOW_TRACKING_URI."
     advice = {
         401: "wants a login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or correct them.",
         403: "refuses this client. Its --allowed-hosts (CRY_HOST in the stack) must list the name in that address.",

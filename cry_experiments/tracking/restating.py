@@ -9,7 +9,7 @@ from pathlib import Path
 from mlflow.exceptions import MlflowException
 
 from cry_experiments.common.progress import warn
-from cry_experiments.common.text import plain_markdown
+from cry_experiments.common.text import escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.pipeline.storage import save_verdict
 from cry_experiments.reports.run_record import RunTags
@@ -43,7 +43,7 @@ def restate(run: PastRun, assessment: Assessment) -> None:
         )
     # The run's own tag goes last, so that the next command finishes what an interrupted one began.
     for described in (*run.beside_it(RunTags(winner=run.id)), run):
-        line = plain_markdown(f"Verdict: {assessment.verdict}. {sentence}")
+        line = escape_markdown(f"Verdict: {assessment.verdict}. {sentence}")
         written = Run(run.client, described.id)
         written.set_tags({DESCRIPTION: _with_verdict_line(described.description, line)})
         written.tag(RunTags(verdict=assessment.verdict))

@@ -11,7 +11,7 @@ from pathlib import PurePath
 import pandas as pd
 
 from cry_experiments.common.progress import ProgressEvent, warn
-from cry_experiments.common.text import spreadsheet_csv
+from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.assessment import Assessment
@@ -58,12 +58,12 @@ def log_selection(run: Run, final: Fit, names: list[str]) -> None:
     kept = pd.DataFrame({"feature": names}).iloc[final.predictor.columns]
     run.log_metrics({"features_kept": len(kept)})
     tables = {"selected_features.csv": kept, "front.csv": final.stage(FRONT)}
-    run.log_files({name: spreadsheet_csv(table) for name, table in tables.items() if len(table)})
+    run.log_files({name: format_csv(table) for name, table in tables.items() if len(table)})
 
 
 def log_skipped(run: Run, skipped: list[Skipped]) -> None:
     if skipped:
-        run.log_files({"skipped.csv": spreadsheet_csv(pd.DataFrame(skipped))})
+        run.log_files({"skipped.csv": format_csv(pd.DataFrame(skipped))})
 
 
 def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> None:
@@ -73,7 +73,7 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
     preview = table[[*leading, *table.columns.drop(leading)]].round(dict.fromkeys(table.filter(regex="^p_"), 4))
     files: dict[str, str | bytes] = {
         "predictions.parquet": table.to_parquet(index=False),
-        "predictions.csv": spreadsheet_csv(preview),
+        "predictions.csv": format_csv(preview),
     }
     if isinstance(scores := assessment.headline, ClassificationScores):
         confusion = {
@@ -112,7 +112,7 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
         tables[INFLUENCE] = report.importances.rename_axis("feature").reset_index(name="share")
     run.log_files(
         {VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
-        | {name: spreadsheet_csv(table) for name, table in tables.items()}
+        | {name: format_csv(table) for name, table in tables.items()}
     )
     metrics, metric = logged_metrics(assessment, alone), assessment.task.metric
     headlines = {f"{part}_{metric}{end}" for part in ("test", "cv", "corrected") for end in ("", "_low", "_high")}

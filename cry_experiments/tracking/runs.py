@@ -19,7 +19,7 @@ from mlflow.tracking.context.registry import resolve_tags
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from cry_experiments.common.text import plain_markdown
+from cry_experiments.common.text import escape_markdown
 from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.reports.run_record import RunTags
@@ -126,9 +126,9 @@ class Run:
 
         They come first, because the UI folds away all but a few lines.
         """
-        anchors = " · ".join(f"[{plain_markdown(text)}]({page})" for text, page in (links or {}).items())
-        bullets = "\n".join(f"- {plain_markdown(note)}" for note in notes)
-        opening = "  \n".join(filter(None, [anchors, plain_markdown(sentence)]))
+        anchors = " · ".join(f"[{escape_markdown(text)}]({page})" for text, page in (links or {}).items())
+        bullets = "\n".join(f"- {escape_markdown(note)}" for note in notes)
+        opening = "  \n".join(filter(None, [anchors, escape_markdown(sentence)]))
         description = f"{opening}\n\n{bullets}".strip()
         cut = len(description) > _LONGEST_DESCRIPTION
         self.set_tags({DESCRIPTION: description[: _LONGEST_DESCRIPTION - 1] + "…" if cut else description})

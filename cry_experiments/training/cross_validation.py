@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 from scipy.special import expit, logit
 
-from cry_experiments.common.progress import ProgressEvent, ignore
+from cry_experiments.common.progress import ProgressEvent, ignore_progress
 from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
 from cry_experiments.evaluation.reliability import Reliability
 from cry_experiments.evaluation.screening import OperatingPoint
@@ -31,7 +31,9 @@ class CrossValidation:
     """The final fit's, and those of the folds if they were to be kept."""
 
 
-def cross_validate(job: FoldJob, pool: Pool, observer: FoldObserver = ignore, keep: bool = False) -> CrossValidation:
+def cross_validate(
+    job: FoldJob, pool: Pool, observer: FoldObserver = ignore_progress, keep: bool = False
+) -> CrossValidation:
     numbers = job.folds.numbers
     jobs = [job.of_fold(fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)]
     fits = pool.run(jobs)  # the final fit is the longest, so it starts first

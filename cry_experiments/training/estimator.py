@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.config import spelt
+from cry_experiments.config import normalise_keys
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification
@@ -40,7 +40,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def set_params(self, **params: Any) -> Self:
         own = {name: params.pop(name) for name in super().get_params(deep=False).keys() & params.keys()}
         self.__dict__.update(own)
-        self._settings = self._settings | spelt(params, self.get_params())
+        self._settings = self._settings | normalise_keys(params, self.get_params())
         return self
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, say
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.stored import stored
@@ -67,7 +67,7 @@ def with_any_matched_test(predictions: pd.DataFrame, job: FoldJob, spec: Feature
     """Adds the answers under matched recording conditions to a job's predictions, if a shortcut calls for that."""
     if not Assessment(predictions, job.folds.kind).telling_conditions:
         return predictions
-    test = MatchedTest.of(job.folds, spec, feature_store(workers))
+    test = MatchedTest.of(job.folds, spec, open_feature_store(workers))
     on_one_gpu = job.context.device != "cpu" and not workers.cluster
     return with_matched(predictions, test.refitted(job, Workers() if on_one_gpu else workers))
 

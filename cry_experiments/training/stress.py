@@ -7,7 +7,7 @@ from typing import Self
 
 import pandas as pd
 
-from cry_experiments.common.deadline import OutOfTime, share_of_the_time
+from cry_experiments.common.deadline import OutOfTime, time_share
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
@@ -72,7 +72,7 @@ class StressTest:
         table = pd.DataFrame(index=clips.index)
         for done, condition in enumerate(conditions):
             say(f"Stress test: {CONDITIONS[condition.name]}.")
-            with share_of_the_time(1 / (len(conditions) - done)):
+            with time_share(1 / (len(conditions) - done)):
                 rows, features = self.spec.altered(clips, condition, self.store)
                 if cries:
                     scores = cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, NullPool, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
-from cry_experiments.common.waiting import holding_file, retried, wait_for_lock
+from cry_experiments.common.waiting import hold_file_lock, wait_for_lock, with_retries
 from feature_store.runtime.files import fingerprint
 
 DATABASE = "the studies' database"
@@ -56,7 +56,7 @@ class _FileLocks:
         return FileLock(self._folder / "optuna.db.locks" / fingerprint(name))
 
     def holding(self, name: str) -> AbstractContextManager[None]:
-        return holding_file(self._lock(name), _WHAT)
+        return hold_file_lock(self._lock(name), _WHAT)
 
     def sees(self, host: str) -> bool:
         return host == self.host
@@ -93,7 +93,7 @@ class _AdvisoryLocks:
 
     @contextmanager
     def holding(self, name: str) -> Iterator[None]:
-        wait_for_lock(retried(lambda: self._take(name), DATABASE), _WHAT)
+        wait_for_lock(with_retries(lambda: self._take(name), DATABASE), _WHAT)
         try:
             yield
         finally:
@@ -106,7 +106,7 @@ class _AdvisoryLocks:
         return True
 
     def is_free(self, name: str) -> bool:
-        return retried(self._probe, DATABASE)(name)
+        return with_retries(self._probe, DATABASE)(name)
 
     def is_abandoned(self, name: str) -> bool:
         now = time.monotonic()

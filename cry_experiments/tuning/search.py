@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from cry_experiments.config import Config, spelt
+from cry_experiments.config import Config, normalise_keys
 from cry_experiments.models.base import Model, Range
 from feature_store.errors import InputError
 
@@ -28,10 +28,10 @@ class Search:
 
     @classmethod
     def of(cls, start: Model, config: Config) -> Self:
-        held = spelt(dict.fromkeys(config.fixed_settings), start.settings)
+        held = normalise_keys(dict.fromkeys(config.fixed_settings), start.settings)
         if config.grid:
             return cls._of_grid(start, config.grid, held)
-        declared = {**start.own_search_space(), **spelt(config.search_space, start.settings)}
+        declared = {**start.own_search_space(), **normalise_keys(config.search_space, start.settings)}
         space = {
             name: _distribution(start, name, values)
             for name, values in declared.items()
@@ -50,11 +50,12 @@ class Search:
     def _of_grid(cls, start: Model, grid: Mapping[str, list[Any]] | list[Point], held: Collection[str]) -> Self:
         if isinstance(grid, Mapping):
             grid = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        names = list(dict.fromkeys(name for point in grid for name in spelt(point, start.settings)))
+        names = list(dict.fromkeys(name for point in grid for name in normalise_keys(point, start.settings)))
         if not names:
             raise InputError("The grid is empty. Give each of its settings at least one value.")
         free = [
-            {name: value for name, value in spelt(point, start.settings).items() if name not in held} for point in grid
+            {name: value for name, value in normalise_keys(point, start.settings).items() if name not in held}
+            for point in grid
         ]
         points = _distinct([start.changed(point).flat_settings(names) for point in free])
         space = {name: CategoricalDistribution(list(dict.fromkeys(point[name] for point in points))) for name in names}
@@ -66,14 +67,14 @@ class Search:
 
     def as_described(self, described: Mapping[str, str], config: Config) -> Self:
         """Gives the search that `describe` gave these texts for, but for what the config itself says."""
-        given, now = spelt(config.settings, self.start.settings), self.describe()
+        given, now = normalise_keys(config.settings, self.start.settings), self.describe()
         settings = {
             name: described[key]
             for name in self.start.settings
             if name not in given and described.get(key := f"setting {name}", now[key]) != now[key]
         }
         space = {name: _declared(described.get(f"search space of {name}")) for name in self.start.settings}
-        own = spelt(config.search_space, self.start.settings)
+        own = normalise_keys(config.search_space, self.start.settings)
         search = self.of(self.start.changed(settings), config.model_copy(update={"search_space": space | own}))
         return replace(search, starts=[])
 

@@ -19,7 +19,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cry_experiments.common.paths import scratch_folder
-from cry_experiments.common.text import spreadsheet_csv
+from cry_experiments.common.text import format_csv
 from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.sound import Heard
 from cry_experiments.web.uploads import PageModel
@@ -125,7 +125,7 @@ async def _table(request: Request) -> Response:
     except ValidationError:
         return PlainTextResponse("Send a list of rows.", 400)
     # Without the byte order mark, Excel garbles every name that isn't ASCII.
-    return Response(spreadsheet_csv(pd.DataFrame(rows)).encode("utf-8-sig"), media_type="text/csv")
+    return Response(format_csv(pd.DataFrame(rows)).encode("utf-8-sig"), media_type="text/csv")
 
 
 def _form(heard: Heard) -> Response:

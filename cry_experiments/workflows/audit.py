@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
-from cry_experiments.common.text import spreadsheet_csv
-from cry_experiments.config import USUAL_FOLDS, Config
+from cry_experiments.common.paths import open_feature_store
+from cry_experiments.common.text import format_csv
+from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.skipped import Conflicting
@@ -57,7 +57,7 @@ class Audit(Result):
 
 
 def audit(config: Config) -> Audit:
-    corpus = load_corpus(config, make_feature_spec(config), feature_store(make_workers(config)))
+    corpus = load_corpus(config, make_feature_spec(config), open_feature_store(make_workers(config)))
     with new_run(f"audit {corpus.source.name}", "audit", config.experiment).ending() as run:
         resolved = {"data": corpus.source.data, "features": corpus.spec.features, "model": None}
         run.log_params(config.model_copy(update=resolved).options())
@@ -70,7 +70,7 @@ def audit(config: Config) -> Audit:
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
 
         run.log_metrics({**counts, **metrics})
-        run.log_files({"report.html": report.html(), "duplicates.csv": spreadsheet_csv(report.findings.duplicates)})
+        run.log_files({"report.html": report.html(), "duplicates.csv": format_csv(report.findings.duplicates)})
         run.describe(report.sentence, report.concerns() + report.notes)
         if by_subject := report.quick.get("subject"):  # its shortcuts hold for every run on the corpus
             run.log_files({"predictions.parquet": by_subject.predictions.to_parquet(index=False)})
@@ -98,7 +98,7 @@ def audit_report(corpus: Corpus, config: Config) -> AuditReport:
 def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str, Scores]:
     """Scores `linear_svc` by clip, and by subject where that can be done. The corpus's test part is left untouched."""
     clips, jobs, predictions = corpus.clips[corpus.clips["partition"] != "test"].assign(fold=""), {}, {}
-    with open_pool(corpus.features, workers.at_most(USUAL_FOLDS)) as pool:
+    with open_pool(corpus.features, workers.at_most(DEFAULT_FOLDS)) as pool:
         for by in ("clip", "subject"):
             # By subject it takes the folds of the search that it is part of, so that the two can't disagree.
             split = config if by == "subject" else Config(test_size=config.test_size)

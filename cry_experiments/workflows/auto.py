@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from cry_experiments.common.deadline import OutOfTime, share_of_the_time, time_limit, without_time_limit
-from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.deadline import OutOfTime, time_limit, time_share, without_time_limit
+from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import count_noun, spreadsheet_csv
-from cry_experiments.config import OF_THE_WINNER, Config
+from cry_experiments.common.text import count_noun, format_csv
+from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.augmentation import Augmentation
 from cry_experiments.evaluation.correction import COMPARISONS, Correction, correction_of
 from cry_experiments.evaluation.ensembles import best_members, mean_predictions
@@ -56,7 +56,7 @@ class Auto(Sweep):
 def auto(config: Config, minutes: float) -> Auto:
     if not 0 < minutes < float("inf"):
         raise InputError(f"--minutes is {minutes:g}. Give a number above 0.")
-    plain = config.model_copy(update=dict.fromkeys(OF_THE_WINNER))
+    plain = config.model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
     try:
         with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
             first, noise = _first_experiment(config)
@@ -76,11 +76,11 @@ def _first_experiment(config: Config) -> tuple[Experiment, str]:
 
     The second value tells which recordings of noise are given.
     """
-    first = Experiment.of(config.unaugmented().model_copy(update={"model": "linear_svc"}))
+    first = Experiment.of(config.without_augmentation().model_copy(update={"model": "linear_svc"}))
     require_several_folds(len(first.folds.numbers))
     if first.corpus.kind == "table":
         first.augmented(config)
-    augmentation = Augmentation.of(config, feature_store(first.workers))
+    augmentation = Augmentation.of(config, open_feature_store(first.workers))
     augmentation.refuse_noise_from(first.corpus)
     replace(first, augmentation=augmentation).stress_test()
     return first, str(augmentation.noise)
@@ -92,7 +92,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     asked = {name: getattr(config, name) for name in ("augment", "copies", "noise")}
     asked["features"] = config.features and first.config.features
     options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
-    options = {name: value for name, value in options.items() if name not in ("model", *OF_THE_WINNER)}
+    options = {name: value for name, value in options.items() if name not in ("model", *FINAL_MODEL_OPTIONS)}
     identity = Identity.of(first)
     tags = RunTags(auto=fingerprint([identity.fits, identity.checks, asked, noise]))
     if earlier := tagged_runs(config.experiment, tags):
@@ -102,7 +102,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     else:
         parent = new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, tags)
     try:
-        lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
+        lock = FileLock(checkpoints_folder() / f"{parent.id}.lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
     with lock, parent.reopen().ending():
@@ -116,7 +116,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
 def _search(candidates: Candidates, minutes: float) -> None:
     config = candidates.config
     families = families_for(candidates.first.corpus.kind == "table", config.features)
-    with share_of_the_time(_TIME_TO_TRAIN):
+    with time_share(_TIME_TO_TRAIN):
         if not any((run.tags.kind, run.status) == ("audit", "FINISHED") for run in candidates.children):
             audited = audit(config).report
             # Its quick model's score is no verdict on the corpus: the search gives that.
@@ -124,7 +124,7 @@ def _search(candidates: Candidates, minutes: float) -> None:
                 say(line)
         for family in families:
             candidates.train(family)
-    with share_of_the_time(_TIME_TO_REFINE):
+    with time_share(_TIME_TO_REFINE):
         candidates.augment(families)
         candidates.tune(_TIME_FOR_A_STUDY * minutes * 60)
 
@@ -164,7 +164,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     )
     metrics = assessment.metrics()
     notes += candidates.first.notes + assessment.notes()
-    parent.log_files({"candidates.csv": spreadsheet_csv(table)})
+    parent.log_files({"candidates.csv": format_csv(table)})
     corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS))}
     parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id))
@@ -190,7 +190,7 @@ def _winner(
     parent: Run, members: list[PastRun], config: Config, correction: Correction, candidates: int, notes: list[str]
 ) -> PastRun:
     """Makes its run, unless an earlier command has made the same one."""
-    options = {name: getattr(config, name) for name in OF_THE_WINNER}
+    options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
     choice = fingerprint([[run.id for run in members], candidates, options])
     if earlier := tagged_runs(config.experiment, RunTags(choice=choice)):
         return earlier[-1]
@@ -208,7 +208,7 @@ def _winner(
 def _trained(parent: Run, members: list[PastRun], config: Config, correction: Correction) -> str:
     if len(members) > 1:
         return ensemble([run.id for run in members], config, correction).run_id
-    options = {name: getattr(config, name) for name in OF_THE_WINNER}
-    experiment = Experiment.of(members[0].config.run_like(config).model_copy(update=options))
+    options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
+    experiment = Experiment.of(members[0].config.with_runtime_of(config).model_copy(update=options))
     with parent.sibling(experiment.run_name("winner"), "train").ending() as run:
         return train_in_run(run, experiment, correction).run_id

@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left, share_of_the_time
+from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left, time_share
 from cry_experiments.common.progress import say
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
@@ -67,7 +67,7 @@ class Candidates:
         steps = {f"{model} on {family.name}{suffix}": model for model in family.models}
         models = {step: load_model(model, {}) for step, model in steps.items() if step not in done}
         models = {step: model for step, model in models.items() if model.supports(str(self.first.config.task))}
-        config, experiment = self.config.unaugmented(), None
+        config, experiment = self.config.without_augmentation(), None
         if augmented or (self.config.sets_augmentation and self.config.augment != NONE):
             config = self.config.model_copy(update={"copies": self.config.copies or _COPIES_IN_A_SEARCH})
         for step, model in models.items():
@@ -103,7 +103,9 @@ class Candidates:
                 with self._step(step):
                     check_time()
                     study, timeout = f"auto-{run.id[:8]}", min(seconds_of_trials, seconds_left() / 3)
-                    winner = sweep(_with_selection(run).run_like(self.config), _TRIALS, study, timeout).best_run_id
+                    winner = sweep(
+                        _with_selection(run).with_runtime_of(self.config), _TRIALS, study, timeout
+                    ).best_run_id
                     Run(self.parent.client, winner).tag(RunTags(family=run.tags.family, step=step))
 
     def _promising(self) -> list[PastRun]:
@@ -112,7 +114,7 @@ class Candidates:
         return _good([max(own, key=lambda run: run.score) for own in untuned])
 
     def _load(self, config: Config) -> Experiment:
-        plain = Experiment.of(config.unaugmented())
+        plain = Experiment.of(config.without_augmentation())
         if any(
             getattr(plain, part).fingerprint != getattr(self.first, part).fingerprint for part in ("corpus", "folds")
         ):
@@ -122,7 +124,7 @@ class Candidates:
     @contextmanager
     def _step(self, name: str, share: float = _TIME_FOR_A_STEP) -> Iterator[None]:
         try:
-            with share_of_the_time(share):
+            with time_share(share):
                 yield
         except OutOfTime:
             self.passed_over[name] = "There was no time for it. See --minutes."

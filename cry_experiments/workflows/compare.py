@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.evaluation.task import task_of
 from cry_experiments.reports.comparison import comparison_page
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
@@ -119,7 +119,7 @@ def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compa
         {
             "report.html": comparison_page(title, sentence, notes, judged, plot),
             "leaderboard.png": plot,
-            "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows)),
+            "leaderboard.csv": format_csv(pd.DataFrame(rows)),
         }
     )
     links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}

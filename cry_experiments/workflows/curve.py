@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.progress import progress_bar
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.reports.curve import CurvePoint, CurveReport
 from cry_experiments.reports.run_record import RunTags
@@ -123,7 +123,7 @@ def _log(run: Run, report: CurveReport, notes: list[str]) -> None:
         for repeat, assessment in enumerate(point.repeats, start=1)
     ]
     files: dict[str, str | bytes] = {
-        "curve.csv": spreadsheet_csv(report.table()),
+        "curve.csv": format_csv(report.table()),
         "curve.png": report.plot(),
         "predictions.parquet": pd.concat(predictions).to_parquet(index=False),
         "report.html": report.html(notes),

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate
-from cry_experiments.config import OF_THE_WINNER, Config
+from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.joint_spec import JointSpec
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
@@ -47,7 +47,9 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
     peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
     cries = next(filter(None, (member.cries for member in members)), None)
-    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := make_workers(config)))
+    stress = StressTest.of(
+        config, spec, pd.Series(peaks, dtype=object), open_feature_store(workers := make_workers(config))
+    )
 
     assessment = replace(first.assessment_alone, doubt=next(filter(None, (run.tags.doubt for run in runs)), None))
     predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))
@@ -107,7 +109,7 @@ def _config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
     shared = [
         name for name, value in first.options().items() if all(own.options().get(name) == value for own in others)
     ]
-    kept = {name: getattr(first, name) for name in shared if name not in OF_THE_WINNER}
+    kept = {name: getattr(first, name) for name in shared if name not in FINAL_MODEL_OPTIONS}
     own = {
         "model": ENSEMBLE,
         "data": first.data,
@@ -136,7 +138,9 @@ def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple
     """Gives the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
     by_fold: dict[int, list[Predictor]] = {}
     for run in reversed(runs):  # the predictions name the clips as the first run does
-        experiment = Experiment.of(run.config.run_like(config).model_copy(update=dict.fromkeys(OF_THE_WINNER)))
+        experiment = Experiment.of(
+            run.config.with_runtime_of(config).model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
+        )
         if experiment.folds.fingerprint != run.tags.folds:
             raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
         folds, temperatures = (

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 import yaml
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import USUAL_FOLDS, Config
+from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.manifest import Manifest
@@ -58,7 +58,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
-    store = feature_store(make_workers(config))
+    store = open_feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
     corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
     checked = corpus.clips[:0] if any_sound else corpus.clips
@@ -115,7 +115,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
 
 def _folds_for_shortcuts(clips: pd.DataFrame) -> Folds:
     """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
-    folds = min(USUAL_FOLDS, clips["group"].nunique())
+    folds = min(DEFAULT_FOLDS, clips["group"].nunique())
     numbers = stratified_group_kfold(classes_or_all(clips["label"]), clips["group"], folds) + 1
     return Folds("subject", clips.assign(fold=numbers, scored=True), sorted(set(numbers)) if folds > 1 else [], [], [])
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import FitContext
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
@@ -65,7 +65,7 @@ class Experiment:
             config = config.model_copy(
                 update={"task": start.predictor.task.name if start else config.task or Regression.name}
             )
-        store = feature_store(workers)
+        store = open_feature_store(workers)
         if model.frames and not config.sets_augmentation:  # copies cost such models much time, and accuracy
             config = config.model_copy(update={"augment": NONE})
         augmentation = Augmentation.of(config, store)
@@ -94,7 +94,7 @@ class Experiment:
                 )
             corpus = replace(self.corpus, features=mapped(self.corpus.features))
             return replace(self, config=self.config.model_copy(update={"augment": None}), corpus=corpus)
-        store = feature_store(self.workers)
+        store = open_feature_store(self.workers)
         augmentation = augmentation or Augmentation.of(asked, store)
         corpus, copies = augmentation.added_to(self.corpus, self.folds.development, store)
         number = augmentation.copies if augmentation.kinds else None
@@ -150,7 +150,7 @@ class Experiment:
         return pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
 
     def stress_test(self) -> StressTest | None:
-        test = StressTest.of(self.config, self.corpus.spec, self.heard, feature_store(self.workers))
+        test = StressTest.of(self.config, self.corpus.spec, self.heard, open_feature_store(self.workers))
         if test and self.folds.of_the_headline.empty:
             raise InputError("--stress is for held-out clips, and the stored model knows all of these subjects.")
         return test

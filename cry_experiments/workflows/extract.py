@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.config import Config
 from cry_experiments.data.marks.given_segments import require_marks, with_marks
 from cry_experiments.data.sources import locate
@@ -36,6 +36,6 @@ def extract(config: Config) -> Extraction:
     spec = make_feature_spec(config)
     manifest = with_marks(locate(config.data).read(None), spec.segmentation, None)
     require_marks(manifest, config)
-    manifest = spec.extract(manifest, feature_store(make_workers(config)))
+    manifest = spec.extract(manifest, open_feature_store(make_workers(config)))
     cached = len(manifest.clips) - manifest.extracted
     return Extraction(manifest.extracted, cached, len(manifest.skipped), dict(manifest.skipped), manifest.notes)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.progress import progress_bar
-from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
+from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
 from cry_experiments.data.copies import with_recordings
@@ -76,7 +76,7 @@ def fit_further(
         for name, own in scores.rename({_FITTED: "cv"}).iterrows():
             run.log_metrics(own.add_prefix(f"{name}_").to_dict())
         listed = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})
-        run.log_files({"folds.csv": spreadsheet_csv(listed)})
+        run.log_files({"folds.csv": format_csv(listed)})
         run.describe(verdict)
     return FittedDetector(run, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict)
 

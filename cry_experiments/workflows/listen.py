@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
@@ -34,7 +34,7 @@ def site_of_run(run_id: str, data: Any) -> Site:
     spec = model.pipeline.spec if model else replace(make_feature_spec(config), features="mfcc", hear="recording")
     spec = replace(spec, segmentation=config.segmentation)
     try:
-        corpus = load_corpus(config, spec, feature_store(make_workers(config)))
+        corpus = load_corpus(config, spec, open_feature_store(make_workers(config)))
     except InputError as error:
         raise InputError(f"Can't read the audio of run {run.id}. If it has moved, give --data. {error}") from error
     clips, known = corpus.clips, model.pipeline.provenance.audio if model else []

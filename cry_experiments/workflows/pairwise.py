@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.common.progress import progress_bar
-from cry_experiments.common.text import abbreviate, casefold, count_noun, spreadsheet_csv
+from cry_experiments.common.text import abbreviate, casefold, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import doubts
 from cry_experiments.reports.pages import sectioned_page
@@ -77,7 +77,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
     rows = [result.row() for result in scores.results]
     predictions = [result.assessment.predictions.assign(classes=", ".join(result.classes)) for result in scores.results]
     files: dict[str, str | bytes] = {
-        "pairwise.csv": spreadsheet_csv(pd.DataFrame(rows)),
+        "pairwise.csv": format_csv(pd.DataFrame(rows)),
         "pairwise_matrix.png": scores.matrix_plot(),
         "growing_sets.png": scores.growing_plot(),
         "predictions.parquet": pd.concat(predictions).to_parquet(index=False),

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
-from cry_experiments.common.text import format_duration, spreadsheet_csv
+from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
 from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
 from cry_experiments.data.segmentation import NO_CRY
@@ -57,10 +57,10 @@ class Predictions(Answers, Result):
 
     def as_csv(self) -> str:
         if self.by_subject is not None:
-            return spreadsheet_csv(self.by_subject)
+            return format_csv(self.by_subject)
         timed = [] if self.timeline is None else [self.timeline]
         by_file = pd.concat([*timed, self.table], ignore_index=True).groupby("file", sort=False)
-        return spreadsheet_csv(pd.concat(own for _, own in by_file))
+        return format_csv(pd.concat(own for _, own in by_file))
 
     def summary(self) -> Summary:
         rows = []
@@ -106,7 +106,7 @@ class Predictions(Answers, Result):
         folder.mkdir(parents=True, exist_ok=True)
         for name, table in (tables | {"by_hour": self.by_hour if self.crying else None}).items():
             if table is not None:
-                (folder / f"{name}.csv").write_text(spreadsheet_csv(table), encoding="utf-8")
+                (folder / f"{name}.csv").write_text(format_csv(table), encoding="utf-8")
         if self.crying:
             from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
 
@@ -135,7 +135,7 @@ def predict(
     is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
     subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
-    store = feature_store(make_workers(config))
+    store = open_feature_store(make_workers(config))
     answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
     notes = [note for each in answers for note in each.notes]
     audio = answers[-1]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
-from cry_experiments.config import Config, listed
+from cry_experiments.config import Config, split_names
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.paper import paper_files
 from cry_experiments.reports.run import Report
@@ -66,7 +66,7 @@ def report(
     record = scored_run(run_id)
     described = report_of(record, config.positive, config.prevalence)
     assessment, errors = described.assessment, described.errors
-    subgroups = subgroup_table(assessment, list({casefold(name): name for name in listed(by)}.values()))
+    subgroups = subgroup_table(assessment, list({casefold(name): name for name in split_names(by)}.values()))
     files = [] if out is None else _write(paper_files(record, described, subgroups), Path(out).expanduser(), force)
     subjects = errors.subjects if errors else pd.DataFrame()
     return RunReport(

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import casefold, spreadsheet_csv
-from cry_experiments.config import Config, name_among, resolve_config
+from cry_experiments.common.text import casefold, format_csv
+from cry_experiments.config import Config, match_name, resolve_config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import labelled_clips
 from cry_experiments.data.sources import locate
@@ -72,7 +72,7 @@ def reproduce(config: Config) -> Reproduction:
         changed = [f"Not as published: every recipe was given {config.settings}."] if config.settings else []
         report = StudyReport(base.corpus.source.title, trained, grid_results, pairs, further, base.notes + changed)
         rows = report.rows()
-        run.log_files({"report.html": report.html(), "recipes.csv": spreadsheet_csv(pd.DataFrame(rows))})
+        run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
         run.describe(report.sentence)
     return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.location_of("report.html"))
@@ -89,7 +89,7 @@ def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Sea
     models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
     base = Experiment.of(config, models[0]).of_classes("reproduce")
     unprocessed = {"hear": config.hear or "recording", "level": config.level or "keep"}
-    as_published = Experiment.of(config.unaugmented().model_copy(update=unprocessed), models[0])
+    as_published = Experiment.of(config.without_augmentation().model_copy(update=unprocessed), models[0])
     experiments = {
         recipe: (as_published if recipe.preset else base).with_model(model)
         for recipe, model in zip(PUBLISHED, models, strict=True)
@@ -98,7 +98,7 @@ def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Sea
         recipe: Search.of(
             model,
             preset.model_copy(
-                update={"fixed_settings": [key for key in config.settings if name_among(key, model.settings)]}
+                update={"fixed_settings": [key for key in config.settings if match_name(key, model.settings)]}
             ),
         )
         for recipe, model, preset in zip(PUBLISHED, models, published, strict=True)
@@ -148,9 +148,7 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
         open_parent_run(study, experiment, parent.experiment_name) as sweep,
     ):
         run_trials(study, sweep, experiment, len(search.grid))
-        sweep.log_files(
-            {"trials.csv": spreadsheet_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))}
-        )
+        sweep.log_files({"trials.csv": format_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))})
         trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
     scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
     predictions = [trial.predictions for _, trial in scored]

@@ -9,10 +9,10 @@ from typing import Self
 
 from filelock import FileLock
 
-from cry_experiments.common.paths import checkpoints, code_fingerprint
+from cry_experiments.common.paths import checkpoints_folder, code_fingerprint
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import OF_THE_WINNER
+from cry_experiments.config import FINAL_MODEL_OPTIONS
 from cry_experiments.models import model_names
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.runs import Run
@@ -52,7 +52,7 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
 
 def _folder_of(experiment: Experiment) -> Path:
     """Named after everything that decides what is learnt."""
-    return checkpoints() / fingerprint([Identity.of(experiment).fits, experiment.device, code_fingerprint()])
+    return checkpoints_folder() / fingerprint([Identity.of(experiment).fits, experiment.device, code_fingerprint()])
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Identity:
                 for name in ("confounds", "use_columns", "log_columns", "distinct_subjects")
             },
         }
-        return cls(_of_the_fits(experiment), checks, {name: str(getattr(config, name)) for name in OF_THE_WINNER})
+        return cls(_of_the_fits(experiment), checks, {name: str(getattr(config, name)) for name in FINAL_MODEL_OPTIONS})
 
     @property
     def fingerprint(self) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, warn
-from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
+from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
@@ -76,7 +76,7 @@ class FoundCries(Result):
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
     folder, workers = check_empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), make_workers(config)
-    store, finder, listed = feature_store(workers), make_feature_spec(config).cry_finder, list(map(_listed, paths))
+    store, finder, listed = open_feature_store(workers), make_feature_spec(config).cry_finder, list(map(_listed, paths))
     recordings, marked = _recordings(listed), _marked(listed, config, fit)
     found = cut(recordings, Segmentation(segment="cries"), finder, store)
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
@@ -117,7 +117,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
         "cries": _manifest(clips, cries[["start", "end"]]),
         "manifest": _manifest(readable, named),
     }.items():
-        (folder / f"{name}.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
+        (folder / f"{name}.csv").write_text(format_csv(manifest), encoding="utf-8")
     _write_each({path: folder / stem for path, stem in stems.items()}, clips, pictures, workers)
     if launched:
         from cry_experiments.tracking.runs import new_run

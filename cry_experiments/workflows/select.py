@@ -9,8 +9,8 @@ import pandas as pd
 
 from cry_experiments import selection
 from cry_experiments.common.progress import progress_bar
-from cry_experiments.common.text import spreadsheet_csv
-from cry_experiments.config import Config, listed, name_among
+from cry_experiments.common.text import format_csv
+from cry_experiments.config import Config, match_name, split_names
 from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.models import load_model, with_settings
@@ -50,17 +50,17 @@ class SelectorScores(Result):
 
 
 def select(config: Config, models: str | Sequence[str] | None, selectors: str | Sequence[str] | None) -> SelectorScores:
-    classifiers = with_settings([load_model(name, {}) for name in listed(models) or MODELS], config.settings)
+    classifiers = with_settings([load_model(name, {}) for name in split_names(models) or MODELS], config.settings)
     if framewise := [model.name for model in classifiers if model.frames]:
         raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
-    methods = [ALL_FEATURES, *(listed(selectors) or plugin_names(selection.__name__))]
+    methods = [ALL_FEATURES, *(split_names(selectors) or plugin_names(selection.__name__))]
     pairings = {
         Pairing(each.short_name, name): each.changed({"select": name}) for name in methods for each in classifiers
     }
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
     experiment = Experiment.of(from_scratch(config), load_model("majority", {})).of_classes("select")
-    if not name_among("keep", config.settings):
+    if not match_name("keep", config.settings):
         width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
         pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
@@ -77,7 +77,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         log_skipped(run, experiment.skipped)
         report = _score(run, experiment, pairings)
         tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
-        run.log_files({f"{name}.csv": spreadsheet_csv(own) for name, own in tables.items()})
+        run.log_files({f"{name}.csv": format_csv(own) for name, own in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
     restate_others(run.id)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import warn
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.corpus import Corpus
@@ -98,20 +98,22 @@ class Export(Result):
 
 
 def store_list() -> StoreContents:
-    root = feature_store().root
+    root = open_feature_store().root
     return StoreContents(root, [asdict(stored) for stored in stored_sets(root)])
 
 
 def store_verify() -> Verification:
-    sets = stored_sets(feature_store().root)
+    sets = stored_sets(open_feature_store().root)
     return Verification(sum(own.parts for own in sets), [path for own in sets for path in own.damaged])
 
 
 def store_compact() -> Compaction:
-    before = stored_sets(feature_store().root)  # a store of a newer format is refused here, before any change
+    before = stored_sets(open_feature_store().root)  # a store of a newer format is refused here, before any change
     for stored in before:
         compact(stored.folder)
-    stale = [folder for folder in checkpoints().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS]
+    stale = [
+        folder for folder in checkpoints_folder().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS
+    ]
     for folder in stale:
         shutil.rmtree(folder)
     after = sum(len(part_paths(stored.folder)) for stored in before)
@@ -128,7 +130,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
-    corpus = load_corpus(config, make_feature_spec(config), feature_store(make_workers(config)))
+    corpus = load_corpus(config, make_feature_spec(config), open_feature_store(make_workers(config)))
     for clip, reason in corpus.skipped:
         warn(f"Left out {clip}: {reason}")
 
@@ -143,7 +145,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     wide = described.join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
     with atomically(path) as temporary:
         if path.suffix.lower() == ".csv":
-            temporary.write_text(spreadsheet_csv(wide), encoding="utf-8")
+            temporary.write_text(format_csv(wide), encoding="utf-8")
         else:
             wide.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
     return Export(path, len(wide), len(corpus.feature_names))

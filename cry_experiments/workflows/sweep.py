@@ -5,7 +5,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
@@ -90,7 +90,7 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     history = study.history()
     files: dict[str, str | bytes] = {
         "best_config.yaml": experiment.config.to_yaml(),
-        "trials.csv": spreadsheet_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
+        "trials.csv": format_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
         "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
         "importances.png": importances_plot(study.importances(), f"cv_{metric}"),
         "parallel_coordinates.png": parallel_coordinates_plot(history, f"cv_{metric}"),

@@ -10,9 +10,9 @@ from rich.progress import TaskID
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.common.deadline import check_time
-from cry_experiments.common.paths import feature_store
-from cry_experiments.common.progress import TRAINING, ProgressEvent, progress_bar, progress_lines
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.paths import open_feature_store
+from cry_experiments.common.progress import TRAINING, ProgressEvent, make_progress_bars, progress_bar
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
@@ -210,7 +210,7 @@ def _permutation_test(run: Run, experiment: Experiment, report: Report, permutat
             advance(len(scores), permutations)
     as_good = sum(score >= report.assessment.parts["cv"].score.value - 1e-12 for score in scores)
     p_value = (1 + as_good) / (1 + permutations)
-    run.log_files({"permutations.csv": spreadsheet_csv(pd.DataFrame({f"cv_{report.assessment.task.metric}": scores}))})
+    run.log_files({"permutations.csv": format_csv(pd.DataFrame({f"cv_{report.assessment.task.metric}": scores}))})
     report.notes.append(
         f"{as_good:,} of {count_noun(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
     )
@@ -231,7 +231,9 @@ def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, f
 
 def _cries(experiment: Experiment) -> TrainingCries | None:
     with threadpool_limits(1):  # in this process as in a worker
-        return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, feature_store(experiment.workers))
+        return TrainingCries.of(
+            experiment.folds.development, experiment.corpus.spec, open_feature_store(experiment.workers)
+        )
 
 
 def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
@@ -267,7 +269,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
             elif done.get(own_fold) == 1:
                 lines.update(line, visible=False)
 
-    with progress_lines() as lines:
+    with make_progress_bars() as lines:
         whole = lines.add_task(title, total=fits)
         yield show
         lines.update(whole, completed=fits)

@@ -5,7 +5,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 import cry_experiments as cry
-from cry_experiments.common.text import spreadsheet_csv
+from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.tables.columns import is_bookkeeping
 from cry_experiments.data.tables.table import MAX_COLUMNS
@@ -78,7 +78,7 @@ def test_opensmile_exports_give_label_and_partition_by_their_names(table, tmp_pa
 
 def test_a_label_column_outranks_the_files_name(table, tmp_path):
     for label, rows in table.groupby("label"):
-        (tmp_path / f"ward {len(label)}_train.csv").write_text(spreadsheet_csv(rows.assign(label=f"-{label}")))
+        (tmp_path / f"ward {len(label)}_train.csv").write_text(format_csv(rows.assign(label=f"-{label}")))
     table.to_csv(tmp_path / "old.csv")
     assert_holds(tmp_path, table.assign(label="-" + table["label"]))
     assert [entry.clip for entry in load_corpus(tmp_path).skipped] == ["old.csv"]

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import read_text
 from cry_experiments.data.feature_spec import FeatureSpec
 from feature_store.errors import InputError
@@ -232,7 +232,7 @@ def test_no_table_ends_in_a_traceback(folder, content, suffix):
     (folder / f"m{suffix}").write_bytes(content)
     with suppress(InputError):
         listing = read(folder / f"m{suffix}")
-        measured = FeatureSpec().extract(listing, feature_store())
+        measured = FeatureSpec().extract(listing, open_feature_store())
         assert len(measured.clips) == len(measured.features)
 
 

@@ -17,7 +17,7 @@ import pytest
 from mlflow import MlflowClient
 
 import cry_experiments as cry
-from cry_experiments.common.paths import checkpoints
+from cry_experiments.common.paths import checkpoints_folder
 from cry_experiments.tracking.runs import new_run
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor
@@ -90,12 +90,12 @@ def test_a_killed_training_goes_on_from_its_finished_fits_to_the_same_result(cri
     settings = {"epochs": 120, "hidden": 17}
     options = {"data": cries, "folds": 3, "experiment": experiment, "jobs": 2}
     command = [*CRY, "train", "mlp", *(f"--{key}={value}" for key, value in (options | settings).items())]
-    earlier = set(checkpoints().glob("*/"))
+    earlier = set(checkpoints_folder().glob("*/"))
 
     def kept():
         return [
             own
-            for own in set(checkpoints().glob("*/")) - earlier
+            for own in set(checkpoints_folder().glob("*/")) - earlier
             if (own / "fold0/fit.json").exists()
             and (own / "run").read_text() in {run.info.run_id for run in runs_in(client, experiment)}
         ]

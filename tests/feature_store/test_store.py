@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.data.named.synthetic import write_wav
 from feature_store import maintenance, parts
 from feature_store.audio import decode, find_audio
@@ -93,13 +93,13 @@ def rewritten(data):
 )
 def test_a_damaged_part_is_named_and_extracted_again(clips, tmp_path, monkeypatch, damage):
     monkeypatch.setenv("CRY_HOME", str(tmp_path / "home"))
-    expected = feature_store().features(clips, EGEMAPS).values
-    damaged = parts.part_paths(feature_store().folder(EGEMAPS))
+    expected = open_feature_store().features(clips, EGEMAPS).values
+    damaged = parts.part_paths(open_feature_store().folder(EGEMAPS))
     assert cry.store_verify().exit_status == 0
     for part in damaged:
         part.write_bytes(damage(part.read_bytes()))
     assert (cry.store_verify().damaged, cry.store_verify().exit_status) == (damaged, 1)
-    again = feature_store().features(clips[::-1], EGEMAPS)
+    again = open_feature_store().features(clips[::-1], EGEMAPS)
     assert again.extracted == 4
     np.testing.assert_array_equal(again.values, expected[::-1])
     assert cry.store_compact().damaged_removed == len(damaged)

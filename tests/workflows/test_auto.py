@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.common.deadline import OutOfTime, paced, time_limit
+from cry_experiments.common.deadline import OutOfTime, time_limit, with_pace_check
 from cry_experiments.models.classic.rbf_svc import RbfSvc
 from cry_experiments.tracking.history import PastRun, past_run
 from cry_experiments.training.stress import StressTest
@@ -98,7 +98,7 @@ def test_work_stops_as_soon_as_its_pace_shows_that_it_cannot_end_in_time(monkeyp
     def steps_done(limit):
         done = []
         monkeypatch.setattr(time, "monotonic", lambda: len(done))
-        advance = paced(lambda step, _: done.append(step))
+        advance = with_pace_check(lambda step, _: done.append(step))
         try:
             with time_limit(limit):
                 for step in range(1, 101):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from cry_experiments.common.text import casefold, words_of
+from cry_experiments.common.text import casefold, split_words
 
 ROLES = {
     "file": (
@@ -75,7 +75,7 @@ def segment_times(names: Iterable[str]) -> tuple[TimeColumn, TimeColumn] | None:
 
 
 def looks_like_time(name: str) -> bool:
-    return bool(TimeColumn.named(name) or words_of(name) & _TIME_WORDS)
+    return bool(TimeColumn.named(name) or split_words(name) & _TIME_WORDS)
 
 
 def bare(name: str) -> str:
@@ -89,7 +89,7 @@ def role_of(name: str, label: str) -> str | None:
 
 def is_bookkeeping(name: str) -> bool:
     """Ids, row numbers, frame times and coded labels, which must never become features."""
-    words, time = words_of(name), TimeColumn.named(name)
+    words, time = split_words(name), TimeColumn.named(name)
     if time and time.kind != "duration":
         return True
     if not words:

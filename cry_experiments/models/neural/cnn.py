@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.config import CommaSeparated, spelt
+from cry_experiments.config import CommaSeparated, normalise_keys
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural._images import image_of, masked
 from cry_experiments.models.neural._network import Network, Stage
@@ -64,7 +64,7 @@ class Cnn(Network):
 
     def continued(self, settings: Mapping[str, Any]) -> Self:
         """A preset names the backbone that the stored settings have pinned."""
-        named = spelt(settings, self.names())
+        named = normalise_keys(settings, self.names())
         if self.changed(named)._place == self.backbone.rpartition("@")[0]:
             del named["backbone"]
         return super().continued(named)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from cry_experiments.common.progress import FitContext, ProgressEvent, ignore
+from cry_experiments.common.progress import FitContext, ProgressEvent, ignore_progress
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.classic.linear_svc import LinearSvc
 from cry_experiments.models.speaker._background import Background, OnBackground, unit_length
@@ -36,7 +36,7 @@ class IVector(OnBackground):
         vectors = ivectors(matrix, counts, offsets)
         centre = vectors.mean(axis=0)
         normalised = TrainingData(replace(data.train, features=unit_length(vectors - centre)), None, data.class_weights)
-        back_end = LinearSvc(C=self.C).fit(normalised, replace(context, observer=ignore))
+        back_end = LinearSvc(C=self.C).fit(normalised, replace(context, observer=ignore_progress))
         return vars(background) | {"matrix": matrix, "centre": centre} | back_end
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
