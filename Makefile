@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui app stack test lint bench
+.PHONY: run ui app stack test lint reference bench
 
 # MLflow alone would choose an old mlruns/ and refuse it, and can't open a store whose making was interrupted.
 run: export MLFLOW_TRACKING_URI ?= sqlite:///$(CURDIR)/mlflow.db
@@ -36,6 +36,9 @@ lint: $(INSTALLED)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+reference: $(INSTALLED)
+	.venv/bin/python -m scripts.reference
 
 bench: $(INSTALLED)
 	.venv/bin/python -m benchmarks $(DATA) $(ARGS)

@@ -6,6 +6,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - annotated-types==0.9.0
       - anyascii==0.3.3
       - av==18.1.1
       - chardet==7.8.0

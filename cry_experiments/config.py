@@ -3,86 +3,110 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator, model_validator
 
 from cry_experiments.common.text import casefold, read_text
+from cry_experiments.options import DEFAULT_FOLDS as DEFAULT_FOLDS
+from cry_experiments.options import (
+    AugmentationOptions,
+    CorpusOptions,
+    FeatureOptions,
+    ModelOptions,
+    Names,
+    RobustnessOptions,
+    RuntimeOptions,
+    ScreeningOptions,
+    SearchOptions,
+    SegmentationOptions,
+    SplitOptions,
+    TableOptions,
+    option_names,
+    option_names_of_type,
+)
+from cry_experiments.options import Hear as Hear
 from feature_store.errors import InputError, require_format, unknown
 
 FORMAT_VERSION = 3
-_EARLIER_DEFAULTS = {"1": {"hear": "recording", "level": "keep", "augment": "none"}, "2": {"hear": "recording"}}
-"""By a file's format version: what its release did, where today's defaults differ."""
-DEFAULT_FOLDS = 5
 PRESETS = Path(__file__).with_name("presets")
 
+FINAL_MODEL_OPTIONS = option_names(ScreeningOptions, RobustnessOptions)
+"""The options that a sweep, an ensemble and `cry auto` apply to their final model alone."""
 
-def _split_commas(value: object) -> object:
-    if isinstance(value, str | int | float):
-        items = re.sub(r"^[\[(](.*)[\])]$", r"\1", str(value).strip()).split(",")
-        return [item.strip() for item in items if item.strip()]
-    return value
-
-
-CommaSeparated = BeforeValidator(_split_commas)
-Hear = Literal["cries", "recording"]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Names = Annotated[tuple[str, ...], CommaSeparated]
+_EARLIER_DEFAULTS = {
+    "1": {"hear": "recording", "level": "keep", "augment": "none"},
+    "2": {"hear": "recording"},
+}
+"""What a file of an earlier format version means by an option that it leaves out, where today's default differs."""
 
 
 def split_names(names: str | Sequence[str] | None) -> list[str]:
+    """Return a list of names, which may have been given as one text, such as `a,b` or `[a, b]`."""
     return list(cast(Sequence[str], _split_commas(names or [])))
 
 
+def _split_commas(value: object) -> object:
+    if not isinstance(value, str | int | float):
+        return value
+    without_brackets = re.sub(r"^[\[(](.*)[\])]$", r"\1", str(value).strip())
+    return [item.strip() for item in without_brackets.split(",") if item.strip()]
+
+
+CommaSeparated = BeforeValidator(_split_commas)
+"""Lets a setting that is a tuple be typed as `512,256`."""
+
+
 def match_name(key: str, names: Iterable[str]) -> str | None:
-    """Gives the name that a key stands for, in whatever letter case and with hyphens or underscores."""
-    return next((name for name in names if casefold(name) == casefold(key).replace("-", "_")), None)
+    """Return the name that a key stands for, whatever its letter case and its hyphens or underscores."""
+    wanted = casefold(key).replace("-", "_")
+    for name in names:
+        if casefold(name) == wanted:
+            return name
+    return None
 
 
 def normalise_keys(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Gives the values under their proper names, and refuses a key that has none."""
-    named = {}
+    """Return the values under the names that their keys stand for, and refuse a key that stands for none."""
+    normalised = {}
     for key, value in values.items():
-        if (name := match_name(str(key), names)) is None:
+        name = match_name(str(key), names)
+        if name is None:
             raise unknown("setting", str(key), names)
-        named[name] = str(value) if isinstance(value, Path) else value
-    return named
+        normalised[name] = str(value) if isinstance(value, Path) else value
+    return normalised
 
 
 class Settings(BaseModel):
-    """Named values that refuse a misspelt key."""
+    """A base class for validated, immutable values that users set, such as a model's hyperparameters."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate a user's values. A misspelt key or a bad value raises an `InputError` that names it."""
         try:
             return cls.model_validate(normalise_keys(values, cls.names()))
         except ValidationError as error:
             problem = error.errors()[0]
-            subject = f"{problem['loc'][0]} = '{problem['input']}': " if problem["loc"] else ""
-            raise InputError(f"{subject}{problem['msg'].removeprefix('Value error, ')}.") from error
+            place = f"{problem['loc'][0]} = '{problem['input']}': " if problem["loc"] else ""
+            raise InputError(f"{place}{problem['msg'].removeprefix('Value error, ')}.") from error
 
     @classmethod
     def names(cls) -> list[str]:
         return list(cls.model_fields)
 
     def changed(self, values: Mapping[str, Any]) -> Self:
+        """Return a validated copy in which some values are replaced."""
         return self.parse({**self.model_dump(), **values})
 
 
-class Segmentation(Settings):
-    """How recordings become clips. With nothing chosen: by the corpus's own segments, if it has any."""
-
-    segment: Literal["cries", "given", "none"] | None = None
-    window: float | None = Field(None, ge=0.1, le=3600)
-    hop: float | None = Field(None, ge=0.01)
-    tier: str | None = None
-    detector: str | None = None
+class Segmentation(SegmentationOptions, Settings):
+    """How recordings are cut into clips. If no way is chosen, a corpus's own segments are used."""
 
     @model_validator(mode="after")
-    def _is_one_way(self) -> Self:
+    def _check_one_way(self) -> Self:
         if self.hop and not self.window:
             raise ValueError("--hop needs --window")
         if self.window and self.segment == "cries":
@@ -91,83 +115,60 @@ class Segmentation(Settings):
 
     @property
     def chosen(self) -> bool:
+        """Whether the user asked for a way of cutting."""
         return bool(self.segment or self.window)
 
     @property
     def segmentation(self) -> "Segmentation":
-        return Segmentation(
-            segment=self.segment, window=self.window, hop=self.hop, tier=self.tier, detector=self.detector
-        )
+        """The options of cutting alone, without the rest of a `Config`."""
+        return Segmentation.parse({name: getattr(self, name) for name in Segmentation.names()})
 
 
-FINAL_MODEL_OPTIONS = (
-    *("positive", "sensitivity", "specificity", "prevalence"),
-    *("permutations", "stress", "stress_noise"),
-)
-"""The options that a sweep, an ensemble and `cry auto` apply to their final model alone."""
+# pydantic orders fields from the last base class to the first, and so does config.yaml.
+class Config(
+    RuntimeOptions,
+    SearchOptions,
+    ModelOptions,
+    RobustnessOptions,
+    ScreeningOptions,
+    SplitOptions,
+    AugmentationOptions,
+    FeatureOptions,
+    Segmentation,
+    TableOptions,
+    CorpusOptions,
+):
+    """All the options of a command, validated. `options.py` declares and explains them.
 
+    Attributes:
+        model: A model's name, or a scikit-learn estimator.
+        fixed_settings: The settings that the user gave directly, which a sweep doesn't tune.
+    """
 
-class Config(Segmentation):
     format_version: int = FORMAT_VERSION
     model: Any = "tabnet"
-    """A name, or an estimator."""
-    data: Any = "demo"
-    """A name, a path or a DataFrame."""
-    features: Any = None
-    """Names, or functions."""
-    hear: Hear | None = None
-    level: Literal["normalise", "keep"] | None = None
-    augment: str | None = None
-    copies: int | None = Field(None, ge=1)
-    noise: str | None = None
-    stress: bool | None = None
-    stress_noise: str | None = None
-    label: str = "label"
-    task: Literal["classification", "regression"] | None = None
-    label_pattern: str | None = None
-    classes: Names = ()
-    subject_pattern: str | None = None
-    confounds: Names = ()
-    log_columns: Names = ()
-    distinct_subjects: bool | None = None
-    use_columns: Names = ()
-    ignore_columns: Names = ()
-    split: Literal["subject", "clip"] = "subject"
-    group: str | None = None
-    folds: Annotated[int, Field(ge=1)] | Literal["loo"] = DEFAULT_FOLDS
-    test_size: float | None = Field(None, gt=0, lt=1)
-    positive: str | None = None
-    sensitivity: Share | None = None
-    specificity: Share | None = None
-    prevalence: Share | None = None
-    permutations: int | None = Field(None, ge=1, le=100_000)
-    from_model: str | None = None
-    seed: int = Field(0, ge=0, lt=2**32)
-    settings: dict[str, Any] = {}
-    search_space: dict[str, Any] = {}
-    grid: dict[str, list[Any]] | list[dict[str, Any]] = []
+    fixed_settings: tuple[str, ...] = ()
 
-    # These change no result, so a run's config.yaml leaves them out.
-    preset: str | None = Field(None, exclude=True)
-    fixed_settings: tuple[str, ...] = Field((), exclude=True)
-    jobs: int | None = Field(None, exclude=True)
-    cluster: str | None = Field(None, exclude=True)
-    device: str = Field("auto", exclude=True)
-    experiment: str | None = Field(None, exclude=True)
+    @field_validator(*option_names_of_type(Names), mode="before")
+    @classmethod
+    def _split_lists(cls, names: object) -> object:
+        return _split_commas(names)
 
     @field_validator("hear", "level", "folds", "task", mode="before")
     @classmethod
-    def _any_spelling(cls, word: object) -> object:
+    def _accept_any_spelling(cls, word: object) -> object:
         return casefold(word).replace("z", "s") if isinstance(word, str) else word
 
     @field_validator("augment", mode="before")
     @classmethod
-    def _as_one_text(cls, kinds: Any) -> object:
-        return kinds if kinds is None else ",".join(casefold(str(kind)) for kind in split_names(kinds)) or "none"
+    def _join_augmentations(cls, kinds: Any) -> str | None:
+        if kinds is None:
+            return None
+        return ",".join(casefold(str(kind)) for kind in split_names(kinds)) or "none"
 
     @field_validator("subject_pattern", "label_pattern")
     @classmethod
-    def _has_a_group(cls, pattern: str | None) -> str | None:
+    def _check_pattern(cls, pattern: str | None) -> str | None:
         try:
             if pattern is not None and not re.compile(pattern).groups:
                 raise ValueError(r"put the part to take in parentheses, as in '^(baby\d+)'")
@@ -176,7 +177,7 @@ class Config(Segmentation):
         return pattern
 
     @model_validator(mode="after")
-    def _has_one_threshold(self) -> Self:
+    def _check_threshold(self) -> Self:
         if self.sensitivity and self.specificity:
             raise ValueError("--sensitivity and --specificity each set the threshold. Choose one")
         if (self.sensitivity or self.specificity) and not self.positive:
@@ -185,22 +186,28 @@ class Config(Segmentation):
 
     @property
     def sets_augmentation(self) -> bool:
+        """Whether the user gave any option of augmentation."""
         return bool(self.augment or self.copies or self.noise)
 
     def without_augmentation(self) -> Self:
         return self.model_copy(update={"augment": "none", "copies": None, "noise": None})
 
     def options(self) -> dict[str, Any]:
-        """Gives those that are set, and that describe a single run."""
-        values = self.model_dump(mode="json", exclude={"format_version", "settings", "search_space", "grid"})
+        """Return the options that are set and that decide a single run's result. A run logs these."""
+        unlogged = {"format_version", "settings", "fixed_settings", "preset"}
+        unlogged.update(option_names(SearchOptions, RuntimeOptions))
+        values = {"model": None, **self.model_dump(mode="json", exclude=unlogged)}  # the model comes first
         return {name: value for name, value in values.items() if value not in (None, [])}
 
     def with_runtime_of(self, other: "Config") -> Self:
-        """Gives a run's config with what no run can log: the other's workers, device, experiment and any DataFrame."""
-        names = ["jobs", "cluster", "device", "experiment"] + ["data"] * (not isinstance(other.data, str))
-        return self.model_copy(update={name: getattr(other, name) for name in names})
+        """Complete a logged config with what no run can log: the runtime options, and any DataFrame."""
+        runtime = {name: getattr(other, name) for name in option_names(RuntimeOptions)}
+        if not isinstance(other.data, str):
+            runtime["data"] = other.data
+        return self.model_copy(update=runtime)
 
     def to_yaml(self) -> str:
+        """Return the config file that repeats the run."""
         values = {"format_version": FORMAT_VERSION, **self.options(), "settings": self.settings}
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
@@ -213,42 +220,58 @@ def resolve_config(
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Config:
-    from_file = _read(Path(config)) if config else {}
+    """Merge a command's options with its config file and its preset, and validate the result.
+
+    An option that is None, or a flag that is False, is left to the file, the preset or the default.
+    """
+    from_file = _read_config_file(Path(config)) if config else {}
     if isinstance(model, str) and from_file.get("model", model) != model and ":" not in model:
         raise InputError(f"{config} is for {from_file['model']}, not {model}. Train that model, or edit the file.")
-    settings = {**(settings or {}), **({"select": select} if select else {})}
-    for flag in ("stress", "distinct_subjects"):  # one that isn't given is left to the file
+
+    settings = dict(settings or {})
+    if select:
+        settings["select"] = select
+    for flag in option_names_of_type(bool | None):
         options[flag] = options.get(flag) or None
-    given = _without_blanks(options | {"model": model, "settings": settings, "fixed_settings": tuple(settings)})
-    asked = {"model": Config().model} | from_file | given
-    preset = _read(_preset_file(str(asked["model"]), asked["preset"])) if "preset" in asked else {}
+    given = _drop_blanks(options | {"model": model, "settings": settings, "fixed_settings": tuple(settings)})
+
+    requested = {"model": Config().model} | from_file | given
+    from_preset = {}
+    if "preset" in requested:
+        from_preset = _read_config_file(_find_preset(str(requested["model"]), requested["preset"]))
 
     merged: dict[str, Any] = {}
-    for layer in (preset, from_file, given):
-        if "search_space" in layer:
-            merged.pop("grid", None)
-        if casefold(str(layer.get("augment", ""))) == "none":
-            merged |= {"copies": None, "noise": None}
-        own = {str(key).replace("-", "_"): value for key, value in layer.get("settings", {}).items()}
-        earlier = {key: value for key, value in merged.get("settings", {}).items() if not match_name(key, own)}
-        merged |= {**layer, "settings": earlier | own}
+    for layer in (from_preset, from_file, given):
+        merged = _override(merged, layer)
     return Config.parse(merged)
 
 
-def _preset_file(model: str, preset: str) -> Path:
-    files = {
-        path.stem: path
-        for path in (
-            *(PRESETS / "any").glob("*.yaml"),
-            *PRESETS.glob(f"{model}/*.yaml" if model.isidentifier() else "any/*.yaml"),
-        )
+def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """Return the earlier options overridden by the later, without those that the later make meaningless."""
+    earlier = dict(earlier)
+    if "search_space" in later:
+        earlier.pop("grid", None)
+    if casefold(str(later.get("augment", ""))) == "none":
+        earlier |= {"copies": None, "noise": None}
+
+    new_settings = {str(key).replace("-", "_"): value for key, value in later.get("settings", {}).items()}
+    kept_settings = {
+        key: value for key, value in earlier.get("settings", {}).items() if not match_name(key, new_settings)
     }
+    return earlier | later | {"settings": kept_settings | new_settings}
+
+
+def _find_preset(model: str, preset: str) -> Path:
+    paths = list((PRESETS / "any").glob("*.yaml"))
+    if model.isidentifier():  # a built-in model, and not file.py:name
+        paths += (PRESETS / model).glob("*.yaml")
+    files = {path.stem: path for path in paths}
     if preset not in files:
         raise unknown(f"{model} preset", preset, files)
     return files[preset]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_config_file(path: Path) -> dict[str, Any]:
     try:
         # Every value stays text until its field converts it, so the class 010 doesn't become the number 8.
         values = yaml.load(read_text(path), yaml.BaseLoader)
@@ -256,20 +279,22 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} should hold lines of the form `key: value`, as a run's config.yaml does.")
+
+    version = str(values.get("format_version"))
     try:
-        if str(version := values.get("format_version")).isdecimal():
-            require_format("The file", int(str(version)), FORMAT_VERSION)
-        values = _without_blanks(normalise_keys(values, Config.names()))
-        values = _EARLIER_DEFAULTS.get(str(version), {}) | values | {"format_version": FORMAT_VERSION}
+        if version.isdecimal():
+            require_format("The file", int(version), FORMAT_VERSION)
+        values = _drop_blanks(normalise_keys(values, Config.names()))
+        values = _EARLIER_DEFAULTS.get(version, {}) | values | {"format_version": FORMAT_VERSION}
         Config.parse(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return values
 
 
-def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None and not _is_null(value)}
+def _drop_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if not _is_blank(value)}
 
 
-def _is_null(value: object) -> bool:
-    return isinstance(value, str) and value in ("", "null", "~")
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value in ("", "null", "~"))

@@ -1,4 +1,4 @@
-"""A limit on the time of a block of work. Long loops ask whether it has been reached."""
+"""A time limit for a block of work, as `cry auto` sets one. Long loops call `check_time`."""
 
 import math
 import time
@@ -6,54 +6,70 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-_SECONDS_TO_JUDGE_A_PACE = 4
+_MIN_SECONDS_TO_JUDGE_PACE = 4
 _deadline = ContextVar("deadline", default=math.inf)
 
 
 class OutOfTime(BaseException):
-    """Like Ctrl-C, it is no fault of the work that it stops, and what that work has stored is kept."""
+    """Stops work that has reached its time limit.
 
-
-def seconds_left() -> float:
-    return _deadline.get() - time.monotonic()
-
-
-@contextmanager
-def _until(deadline: float) -> Iterator[None]:
-    token = _deadline.set(deadline)
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
+    Like KeyboardInterrupt, it is no `Exception`, so the work isn't marked as failed and keeps what it has stored.
+    """
 
 
 def time_limit(seconds: float) -> AbstractContextManager[None]:
-    """A limit around this one still holds."""
-    return _until(min(_deadline.get(), time.monotonic() + seconds))
-
-
-def without_time_limit() -> AbstractContextManager[None]:
-    return _until(math.inf)
+    """Limit the time of a block. An outer limit still holds."""
+    return _set_deadline(min(_deadline.get(), time.monotonic() + seconds))
 
 
 def time_share(share: float) -> AbstractContextManager[None]:
+    """Limit a block to a share of the time that is left."""
     return time_limit(share * seconds_left())
 
 
+def without_time_limit() -> AbstractContextManager[None]:
+    """Lift any limit for a block."""
+    return _set_deadline(math.inf)
+
+
+def seconds_left() -> float:
+    """Return the time until the limit, which is infinite if there is none."""
+    return _deadline.get() - time.monotonic()
+
+
 def check_time(still_needed: float = 0) -> None:
+    """Raise `OutOfTime` unless so many seconds are left."""
     if still_needed > seconds_left():
         raise OutOfTime
 
 
 def with_pace_check(advance: Callable[[int, int], None]) -> Callable[[int, int], None]:
-    """Gives an `advance(done, total)` that stops the work as soon as its pace shows that it can't end in time."""
-    first: list[float] = []
+    """Wrap a progress bar's `advance(done, total)`, to stop the work once its pace shows that it can't end in time."""
+    started: float | None = None
+    done_at_start = 0
 
-    def checking(done: int, total: int) -> None:
+    def advance_and_check(done: int, total: int) -> None:
+        nonlocal started, done_at_start
         advance(done, total)
-        first.extend([] if first else [time.monotonic(), done])  # starting workers is no part of the pace
-        seconds = time.monotonic() - first[0]
-        if done < total:
-            check_time(seconds * (total - done) / (done - first[1]) if seconds > _SECONDS_TO_JUDGE_A_PACE else 0)
+        if started is None:  # measured from the first call, as starting the workers is no part of the pace
+            started = time.monotonic()
+            done_at_start = done
+        if done >= total:
+            return
 
-    return checking
+        elapsed = time.monotonic() - started
+        if elapsed > _MIN_SECONDS_TO_JUDGE_PACE:
+            check_time(still_needed=elapsed * (total - done) / (done - done_at_start))
+        else:
+            check_time()
+
+    return advance_and_check
+
+
+@contextmanager
+def _set_deadline(deadline: float) -> Iterator[None]:
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)

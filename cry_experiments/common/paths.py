@@ -1,4 +1,4 @@
-"""Where things are kept, outside the tracking store."""
+"""The folders that the project uses outside the tracking store: its home, its temporary folders and its own source."""
 
 import os
 import shutil
@@ -19,38 +19,58 @@ from feature_store.runtime.workers import Workers
 from feature_store.store import FeatureStore
 
 
+ROOT = Path(__file__).parents[2]
+"""The folder that holds the project's packages, wherever they are installed."""
+PACKAGES = ("cry_experiments", "feature_store")
+
+
 def home() -> Path:
+    """Return `$CRY_HOME`, or else the user's data directory."""
     chosen = os.environ.get("CRY_HOME")
     folder = Path(chosen).expanduser().absolute() if chosen else user_data_path("cry-experiments", appauthor=False)
-    if file := next(filter(os.path.isfile, [folder, *folder.parents]), None):
-        raise InputError(f"{file} is a file. Set CRY_HOME to a folder that you can write to.")
+    for path in [folder, *folder.parents]:
+        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises where a folder can't be read)
+            raise InputError(f"{path} is a file. Set CRY_HOME to a folder that you can write to.")
     return folder
 
 
 def open_feature_store(workers: Workers = Workers()) -> FeatureStore:
+    """Return the user's feature store, which extracts with the given workers."""
     return FeatureStore(home() / "features", workers)
 
 
 def checkpoints_folder() -> Path:
+    """Return the folder for the checkpoints of unfinished runs."""
     return home() / "checkpoints"
+
+
+@cache
+def code_fingerprint() -> str:
+    """Return a digest of the project's source, which tells whether two processes run the same code."""
+    sources = sorted(path for name in PACKAGES for path in (ROOT / name).rglob("*.py"))
+    return fingerprint([path.read_text(encoding="utf-8") for path in sources])
 
 
 @contextmanager
 def scratch_folder(shared: bool) -> Iterator[Path]:
-    """Removed on leaving or, after a kill, by the next process to need one. Other machines see a `shared` one."""
+    """Make a temporary folder. It is removed on leaving or, after a kill, by the next process that needs one.
+
+    A `shared` one is under `$CRY_HOME`, where a cluster's other machines can see it.
+    """
     # Each machine has its own, because a network file system may not show it the locks of the others.
     root = home() / "scratch" / socket.gethostname() if shared else Path(tempfile.gettempdir())
     root.mkdir(parents=True, exist_ok=True)
-    for other in root.glob("cry-scratch-*/"):
-        with suppress(OSError), _removing(other):  # it is in use, or another user's
+
+    for abandoned in root.glob("cry-scratch-*/"):
+        with suppress(OSError), _lock_and_remove(abandoned):  # it fails if the folder is in use, or another user's
             pass
-    with _removing(root / f"cry-scratch-{uuid.uuid4().hex}") as folder:
+    with _lock_and_remove(root / f"cry-scratch-{uuid.uuid4().hex}") as folder:
         folder.mkdir(mode=0o777 if shared else 0o700)
         yield folder
 
 
 @contextmanager
-def _removing(folder: Path) -> Iterator[Path]:
+def _lock_and_remove(folder: Path) -> Iterator[Path]:
     lock = folder.with_suffix(".lock")
     with FileLock(lock, timeout=0):
         try:
@@ -58,13 +78,3 @@ def _removing(folder: Path) -> Iterator[Path]:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
     lock.unlink(missing_ok=True)
-
-
-ROOT, PACKAGES = Path(__file__).parents[2], ("cry_experiments", "feature_store")
-
-
-@cache
-def code_fingerprint() -> str:
-    """Of this project's source, wherever it is installed."""
-    sources = sorted(path for name in PACKAGES for path in (ROOT / name).rglob("*.py"))
-    return fingerprint([path.read_text(encoding="utf-8") for path in sources])

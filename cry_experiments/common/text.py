@@ -1,4 +1,4 @@
-"""Users' text on its way in and out."""
+"""Reading and comparing users' text, and formatting text for messages, spreadsheets and Markdown."""
 
 import locale
 import os
@@ -23,7 +23,7 @@ _ENCODINGS = (
 
 
 def read_text(path: Path) -> str:
-    """Returns a text file's content, in whichever encoding it was saved."""
+    """Return a text file's content, in whichever encoding it was saved."""
     import chardet  # a served model reads no files, and so does without it
 
     try:
@@ -35,59 +35,72 @@ def read_text(path: Path) -> str:
 
 
 def clean_text(text: str) -> str:
-    """Without stray spaces or invisible characters, and with accents in one spelling."""
+    """Remove stray spaces and invisible characters, and give accents one spelling."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def casefold(text: str) -> str:
-    """What is compared when two names differ only in how they were typed."""
+    """Return a form of a name that is equal for all ways of typing it, for comparing names."""
     return unicodedata.normalize("NFKC", clean_text(text)).casefold()
 
 
 def split_words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", casefold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    """Return the casefolded words of a name: `babyID_2` has `baby` and `id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return set(re.findall(r"[^\W\d_]+", casefold(spaced)))
 
 
 def sorted_names(names: Iterable[str]) -> list[str]:
+    """Return the distinct names in alphabetical order, whatever their letter case."""
     return sorted(set(names), key=casefold)
 
 
 def is_blank(cell: str) -> bool:
+    """Return whether a table's cell stands for no value."""
     return casefold(cell) in ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
 
 
 def abbreviate(names: Iterable[object], shown: int = 3) -> str:
-    """'a, b, c and 4 more'."""
+    """List the first few names, as in 'a, b, c and 4 more'."""
     texts = [str(name) for name in names]
-    return ", ".join(texts[:shown]) + (f" and {len(texts) - shown} more" if len(texts) > shown else "")
+    listed = ", ".join(texts[:shown])
+    if len(texts) > shown:
+        return f"{listed} and {len(texts) - shown} more"
+    return listed
 
 
 def count_noun(number: int, noun: str) -> str:
-    plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith("s") else "s")
-    return f"{number:,} {noun if number == 1 else plural}"
+    """Return a number with its noun, as in '1 class' or '1,200 classes'."""
+    if number == 1:
+        return f"1 {noun}"
+    if noun.endswith("s"):
+        return f"{number:,} {noun}es"
+    stem = re.sub(r"(?<=[^aeiou])y$", "ie", noun)
+    return f"{number:,} {stem}s"
 
 
 def hide_passwords(text: str) -> str:
-    """Those in addresses, whether before the host or in the query."""
-    return re.sub(r"(?<=password=)[^\s&'\"]+", "***", re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text))
+    """Replace the passwords in any addresses, whether they stand before the host or in the query."""
+    text = re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(?<=password=)[^\s&'\"]+", "***", text)
 
 
 def format_duration(seconds: float) -> str:
-    """'75:03.5'."""
+    """Format seconds as minutes and seconds, as in '75:03.5'."""
     minutes, tenths = divmod(round(10 * seconds), 600)
     return f"{minutes}:{tenths / 10:04.1f}"
 
 
 def format_csv(table: "pd.DataFrame") -> str:
-    """CSV in which no text cell would run as a formula."""
+    """Format a table as CSV in which a spreadsheet would run no text cell as a formula."""
 
-    def inert(cell: object) -> object:
+    def escape(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    texts = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
-    return table.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    texts = {name: table[name].map(escape) for name in table.select_dtypes(exclude="number")}
+    return table.assign(**texts).rename(columns=escape).to_csv(index=False, lineterminator="\n")
 
 
 def escape_markdown(text: str) -> str:
-    """MLflow shows descriptions as Markdown, in which a corpus's name could become a link or an image."""
+    """Escape text for MLflow's descriptions, in which a corpus's name could else become a link or an image."""
     return re.sub(r"[\\`*\[\]<>|]|\b_|_\b", r"\\\g<0>", text)

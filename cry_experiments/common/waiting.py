@@ -1,4 +1,4 @@
-"""Waiting, with a word to the user, for a lock or a database that is held or restarting."""
+"""Waiting for a lock or a database that is held or restarting, with a message if it takes long."""
 
 import inspect
 import sqlite3
@@ -15,8 +15,8 @@ from sqlalchemy.exc import OperationalError
 from cry_experiments.common.progress import say
 from feature_store.errors import InputError
 
-_SECONDS_IN_SILENCE = 5
-_MINUTES_FOR_A_RESTART = 5
+_SECONDS_BEFORE_MESSAGE = 5
+_MAX_RESTART_MINUTES = 5
 _LOST_CONNECTION = ("08", "57P")
 """How PostgreSQL's error codes begin. A connection that was never made has no code."""
 
@@ -27,17 +27,19 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def wait_for_lock(try_to_take: Callable[[], bool], what: str) -> None:
-    """Calls `try_to_take` until it succeeds. If that takes long, the user is told `what` is held."""
-    due = time.monotonic() + _SECONDS_IN_SILENCE
+    """Call `try_to_take` until it succeeds. If that takes long, the user is told `what` is held."""
+    due = time.monotonic() + _SECONDS_BEFORE_MESSAGE
     while not try_to_take():
         if time.monotonic() > due:
-            say(_held(what))
+            say(_describe_wait(what))
             due = float("inf")
         time.sleep(0.02)
 
 
 @contextmanager
 def hold_file_lock(lock: BaseFileLock, what: str) -> Iterator[None]:
+    """Hold a file lock for a block, after waiting for it as long as it takes."""
+
     def try_to_take() -> bool:
         try:
             lock.acquire(timeout=0)
@@ -54,6 +56,7 @@ def hold_file_lock(lock: BaseFileLock, what: str) -> Iterator[None]:
 
 @contextmanager
 def without_retries() -> Iterator[None]:
+    """Let the calls in a block fail at once, although they are wrapped by `with_retries`."""
     token = _retrying.set(False)
     try:
         yield
@@ -62,7 +65,7 @@ def without_retries() -> Iterator[None]:
 
 
 def with_retries(call: Callable[_Parameters, _Result], what: str) -> Callable[_Parameters, _Result]:
-    """Returns `call`, repeated for as long as SQLite is locked, or for some minutes while PostgreSQL is away."""
+    """Wrap `call`, to repeat it for as long as SQLite is locked, or for some minutes while PostgreSQL is away."""
 
     @wraps(call)
     def repeat(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
@@ -74,12 +77,13 @@ def with_retries(call: Callable[_Parameters, _Result], what: str) -> Callable[_P
                 with without_retries():  # an inner call may be part of a transaction, which must start again whole
                     return call(*args, **kwargs)
             except Exception as error:
-                if not ((locked := _is_locked(error)) or _is_away(error)):
+                locked = _is_locked(error)
+                if not locked and not _is_disconnected(error):
                     raise
             if failed_at is None:
                 failed_at = time.monotonic()
-                say(_held(what) if locked else f"Lost {what}. Waiting up to {_MINUTES_FOR_A_RESTART} minutes for it.")
-            if not locked and time.monotonic() - failed_at > 60 * _MINUTES_FOR_A_RESTART:
+                say(_describe_wait(what) if locked else f"Lost {what}. Waiting up to {_MAX_RESTART_MINUTES} minutes for it.")
+            if not locked and time.monotonic() - failed_at > 60 * _MAX_RESTART_MINUTES:
                 raise InputError(f"Can't reach {what}. Start it, and the same command goes on from what is finished.")
             time.sleep(0.5)
 
@@ -87,7 +91,7 @@ def with_retries(call: Callable[_Parameters, _Result], what: str) -> Callable[_P
 
 
 def with_retried_methods(what: str) -> Callable[[_Class], _Class]:
-    """Decorates a class, so that each method that it inherits is `retried`."""
+    """Decorate a class, so that `with_retries` wraps each method that it inherits."""
 
     def decorate(subclass: _Class) -> _Class:
         for name, method in inspect.getmembers_static(subclass, inspect.isfunction):
@@ -98,22 +102,22 @@ def with_retried_methods(what: str) -> Callable[[_Class], _Class]:
     return decorate
 
 
-def _held(what: str) -> str:
+def _describe_wait(what: str) -> str:
     return f"Waiting for another process, which holds {what}. If it is paused, let it go on or end it."
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def _list_causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
         error = error.__cause__
 
 
 def _is_locked(error: Exception) -> bool:
-    return any(getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY for cause in _causes(error))
+    return any(getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY for cause in _list_causes(error))
 
 
-def _is_away(error: Exception) -> bool:
-    for cause in _causes(error):
+def _is_disconnected(error: Exception) -> bool:
+    for cause in _list_causes(error):
         if isinstance(cause, OperationalError):
             code = getattr(cause.orig, "sqlstate", "")
             return cause.connection_invalidated or code is None or code.startswith(_LOST_CONNECTION)

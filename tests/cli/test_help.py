@@ -1,12 +1,15 @@
+import inspect
 import shlex
 
 import pytest
 from typer.main import get_command
 
-from cry_experiments.api import COMMANDS
-from cry_experiments.cli.commands import GROUPS, app
+import cry_experiments as cry
+from cry_experiments.api.functions import HEADINGS
+from cry_experiments.cli.commands import COMMANDS, app
+from scripts import reference
 
-NAMES = [function.__name__.replace("_", " ") for function in COMMANDS]
+NAMES = [function.name.replace("_", " ") for function in COMMANDS]
 
 
 def parsed(words):
@@ -25,7 +28,7 @@ def help_of(command, capsys):
 
 def test_every_command_is_listed_once_under_what_it_is_for(capsys):
     sections = dict(section.partition(":\n")[::2] for section in help_of("", capsys).split("\n\n"))
-    listed = [line.split()[0] for heading in GROUPS for line in sections[heading].splitlines() if line[2] != " "]
+    listed = [line.split()[0] for heading in HEADINGS for line in sections[heading].splitlines() if line[2] != " "]
     assert sorted(listed) == sorted({name.split()[0] for name in NAMES})
 
 
@@ -37,3 +40,20 @@ def test_every_command_has_one_example_that_parses(command, capsys):
     assert program == "cry"
     assert name.startswith(command)
     assert left_over == []
+
+
+def test_the_options_of_train_stand_in_groups_with_the_everyday_ones_first(capsys):
+    text = help_of("train", capsys)
+    assert text.index("Everyday options:") < text.index("--data PATH") < text.index("The corpus:")
+    assert text.index("Augmentation:") < text.index("--copies N") < text.index("Folds and the test part:")
+
+
+@pytest.mark.parametrize("name", [name for name in cry.__all__ if name != "show_progress"])
+def test_help_in_python_explains_each_parameter(name):
+    function = getattr(cry, name)
+    assert [key for key in inspect.signature(function).parameters if f"    {key}: " not in function.__doc__] == []
+
+
+def test_the_stub_and_the_tables_of_the_manual_are_current():
+    assert reference.STUB.read_text(encoding="utf-8") == reference.format_stub(), "Run `make reference`."
+    assert reference.MANUAL.read_text(encoding="utf-8") == reference.format_manual(), "Run `make reference`."

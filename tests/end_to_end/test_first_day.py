@@ -24,7 +24,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.string_utils import mslex_quote
 from sqlalchemy import NullPool, create_engine
 
-from cry_experiments.cli import _unquoted
+from cry_experiments.cli import _remove_double_quoting
 from cry_experiments.common.paths import home
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _devices
@@ -223,8 +223,8 @@ def test_the_ui_takes_the_next_port_unless_one_was_asked_for(monkeypatch):
 @pytest.mark.parametrize("values", [["compare", ""], ["predict", "models:/a@b", r"C:\My cries (2)\a.wav", "--csv"]])
 def test_values_that_mlflow_quoted_twice_for_cmd_arrive_whole(values):
     """Its second quoting makes the first one's marks ordinary characters, which no longer hold spaces together."""
-    assert _unquoted(" ".join(map(mslex_quote, values)).split()) == values
-    assert _unquoted(values) == values
+    assert _remove_double_quoting(" ".join(map(mslex_quote, values)).split()) == values
+    assert _remove_double_quoting(values) == values
 
 
 def test_a_gpu_that_torch_cant_compute_on_is_not_chosen(monkeypatch):

@@ -1,0 +1,1 @@
+"""The public functions, from which the command line is made too."""
