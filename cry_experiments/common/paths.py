@@ -18,7 +18,6 @@ from feature_store.runtime.files import fingerprint
 from feature_store.runtime.workers import Workers
 from feature_store.store import FeatureStore
 
-
 ROOT = Path(__file__).parents[2]
 """The folder that holds the project's packages, wherever they are installed."""
 PACKAGES = ("cry_experiments", "feature_store")

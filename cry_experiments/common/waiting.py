@@ -82,7 +82,11 @@ def with_retries(call: Callable[_Parameters, _Result], what: str) -> Callable[_P
                     raise
             if failed_at is None:
                 failed_at = time.monotonic()
-                say(_describe_wait(what) if locked else f"Lost {what}. Waiting up to {_MAX_RESTART_MINUTES} minutes for it.")
+                say(
+                    _describe_wait(what)
+                    if locked
+                    else f"Lost {what}. Waiting up to {_MAX_RESTART_MINUTES} minutes for it."
+                )
             if not locked and time.monotonic() - failed_at > 60 * _MAX_RESTART_MINUTES:
                 raise InputError(f"Can't reach {what}. Start it, and the same command goes on from what is finished.")
             time.sleep(0.5)
