@@ -58,7 +58,7 @@ class OwnNoise:
     def peaks_by_digest(self) -> pd.Series:
         return pd.Series(dict(zip(self.recordings.digests, self.peaks, strict=True)), dtype=object)
 
-    def among(self, others: pd.Series) -> list[str]:
+    def find_duplicates(self, others: pd.Series) -> list[str]:
         """Names its files that are one of these recordings, or a near-copy. `others` has their peaks, by digest."""
         groups = copy_groups([*self.peaks, *others]) if self.peaks and len(others) else []
         shared = set(groups[len(self.peaks) :])
@@ -70,7 +70,7 @@ class OwnNoise:
 class Augmentation:
     kinds: tuple[str, ...] = ()
     noise: OwnNoise = OwnNoise()
-    copies: int = COPIES_OF_A_CLIP
+    per_clip: int = COPIES_OF_A_CLIP
 
     @classmethod
     def of(cls, config: Config, store: FeatureStore) -> Self:
@@ -91,23 +91,23 @@ class Augmentation:
         return ALL if self.kinds == KINDS else ",".join(self.kinds) or NONE
 
     def refuse_noise_from(self, corpus: Corpus) -> None:
-        if in_corpus := self.noise.among(corpus.peaks):
+        if in_corpus := self.noise.find_duplicates(corpus.peaks):
             raise InputError(
                 f"--noise holds audio of the corpus itself: {abbreviate(in_corpus)}. "
                 "Held-out clips would be heard in training. Use other recordings."
             )
 
-    def added_to(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
+    def augment(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
         """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
         self.refuse_noise_from(corpus)
         if self.kinds:
-            say(f"Each clip gets up to {count_noun(self.copies, 'altered copy')} to train on. See --augment.")
+            say(f"Each clip gets up to {count_noun(self.per_clip, 'altered copy')} to train on. See --augment.")
         originals, features, room = list[int](), [corpus.features], MOST_COPIES
-        for number in range(min(self.copies, MOST_COPIES) if self.kinds else 0):
+        for number in range(min(self.per_clip, MOST_COPIES) if self.kinds else 0):
             if len(chosen := sample_of(clips, room)):
                 copy = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
-                with time_share(len(chosen) / min(room, len(clips) * (self.copies - number))):
-                    rows, values = corpus.spec.altered(chosen, copy, store)
+                with time_share(len(chosen) / min(room, len(clips) * (self.per_clip - number))):
+                    rows, values = corpus.spec.measure_transformed(chosen, copy, store)
                 originals, features, room = (
                     [*originals, *rows],
                     features + [values] * bool(len(rows)),

@@ -123,7 +123,9 @@ class FeatureSpec:
         clips = clips.drop(list(found.unusable)).reset_index(drop=True).assign(**recordings)
         return Manifest(clips, skipped, manifest.notes, "audio", found.values, found.names, found.extracted)
 
-    def altered(self, clips: pd.DataFrame, alteration: Transform, store: FeatureStore) -> tuple[pd.Index, np.ndarray]:
+    def measure_transformed(
+        self, clips: pd.DataFrame, alteration: Transform, store: FeatureStore
+    ) -> tuple[pd.Index, np.ndarray]:
         """Gives the index and the features of those of a corpus's clips that can still be measured when altered."""
         asked = clips.filter(["clip", "path", "span"]).assign(digest=recording_digests(clips["file_sha256"]))
         measured = replace(self, alteration=alteration).measure(Manifest(asked.reset_index(names="original")), store)

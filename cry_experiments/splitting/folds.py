@@ -42,7 +42,7 @@ class Folds:
     notes: list[str]
     doubt: str | None = None
     """Why the subject ids may not keep infants apart."""
-    copies: pd.Series = field(default_factory=lambda: pd.Series(dtype=int))
+    augmented_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=int))
     """By each row of the features that is of an altered copy, the row of its clip."""
     dealt: bool = True
     """False where the folds are the corpus's own."""
@@ -99,7 +99,7 @@ class Folds:
 
     def copies_of(self, clips: pd.DataFrame) -> pd.DataFrame:
         """Gives their altered copies, each with its clip's columns and with its own row as the index."""
-        own = self.copies[self.copies.isin(clips.index)]
+        own = self.augmented_rows[self.augmented_rows.isin(clips.index)]
         return clips.loc[own].set_axis(own.index)
 
     def held_out(self, fold: int) -> pd.DataFrame:

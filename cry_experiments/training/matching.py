@@ -37,11 +37,11 @@ class MatchedTest:
     @classmethod
     def of(cls, folds: Folds, spec: FeatureSpec, store: FeatureStore) -> Self:
         say("The recording conditions tell the label, so the clips are scored again under matched ones.")
-        rows, features = spec.altered(folds.clips, MatchedConditions(), store)
+        rows, features = spec.measure_transformed(folds.clips, MatchedConditions(), store)
         clips = folds.clips.loc[rows].reset_index(drop=True)
         extractor = Transformed(ClipStatistics(), MatchedConditions(), "-altered")
         statistics = stored(clips, extractor, store, "Listening to what is left of the room").values
-        without_copies = replace(folds, clips=clips, copies=folds.copies[:0])
+        without_copies = replace(folds, clips=clips, augmented_rows=folds.augmented_rows[:0])
         with threadpool_limits(1):
             return cls(with_shortcuts_after_matching(without_copies, statistics), features)
 

@@ -39,7 +39,7 @@ class StressTest:
         if not spec.takes_audio:
             raise InputError("These are features in a table, and only audio can be altered. Leave out --stress.")
         noise = OwnNoise.read(config.stress_noise, "--stress-noise", store)
-        if known := noise.among(heard):
+        if known := noise.find_duplicates(heard):
             raise InputError(
                 f"--stress-noise holds audio that training has too: {abbreviate(known)}. Use other recordings."
             )
@@ -73,7 +73,7 @@ class StressTest:
         for done, condition in enumerate(conditions):
             say(f"Stress test: {CONDITIONS[condition.name]}.")
             with time_share(1 / (len(conditions) - done)):
-                rows, features = self.spec.altered(clips, condition, self.store)
+                rows, features = self.spec.measure_transformed(clips, condition, self.store)
                 if cries:
                     scores = cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)
                     table[NO_CRY_UNDER + condition.name] = (scores < cries.min_score).astype("boolean")

@@ -96,11 +96,11 @@ class Experiment:
             return replace(self, config=self.config.model_copy(update={"augment": None}), corpus=corpus)
         store = open_feature_store(self.workers)
         augmentation = augmentation or Augmentation.of(asked, store)
-        corpus, copies = augmentation.added_to(self.corpus, self.folds.development, store)
-        number = augmentation.copies if augmentation.kinds else None
+        corpus, copies = augmentation.augment(self.corpus, self.folds.development, store)
+        number = augmentation.per_clip if augmentation.kinds else None
         options = {"augment": augmentation.spelling, "copies": number, "noise": augmentation.noise.folder}
         config = self.config.model_copy(update=options)
-        corpus, folds = replace(corpus, features=mapped(corpus.features)), replace(self.folds, copies=copies)
+        corpus, folds = replace(corpus, features=mapped(corpus.features)), replace(self.folds, augmented_rows=copies)
         return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:
@@ -109,7 +109,7 @@ class Experiment:
 
     def continuing(self, model_uri: str) -> Self:
         start, config = load_pipeline(model_uri), self.config.model_copy(update={"from_model": model_uri})
-        folds = replace(_folds(self.corpus, config, start), copies=self.folds.copies)
+        folds = replace(_folds(self.corpus, config, start), augmented_rows=self.folds.augmented_rows)
         return replace(self, config=config, start=start, folds=folds)
 
     def run_name(self, variant: str | None = None) -> str:
@@ -168,7 +168,7 @@ class Experiment:
         notes = [*self.corpus.all_notes(self.skipped), *self.folds.notes]
         if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
-        if 0 < (made := len(self.folds.copies)) < self.augmentation.copies * len(self.folds.development):
+        if 0 < (made := len(self.folds.augmented_rows)) < self.augmentation.per_clip * len(self.folds.development):
             notes.append(
                 f"Training had {made:,} altered copies of {len(self.folds.development):,} clips, to save memory."
             )

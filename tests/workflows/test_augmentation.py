@@ -86,18 +86,20 @@ def test_a_fit_validates_on_no_copy():
 
 def test_copies_change_no_fold_and_a_large_corpus_gets_fewer(tones, monkeypatch):
     plain = Experiment.of(resolve_config("linear_svc", **tones, augment="None"))
-    monkeypatch.setattr(augmentation, "MOST_COPIES", 60)
+    monkeypatch.setattr(augmentation, "MAX_AUGMENTED_CLIPS", 60)
     few = Experiment.of(resolve_config("linear_svc", **tones))
     assert (len(plain.corpus.features), len(few.corpus.features)) == (48, 48 + 60)
     assert few.folds.fingerprint == plain.folds.fingerprint
-    assert sorted(few.folds.copies.value_counts()) == [1] * 36 + [2] * 12
-    assert (few.corpus.features[few.folds.copies.index, 0] == few.corpus.features[few.folds.copies, 0]).all()
+    assert sorted(few.folds.augmented_rows.value_counts()) == [1] * 36 + [2] * 12
+    assert (
+        few.corpus.features[few.folds.augmented_rows.index, 0] == few.corpus.features[few.folds.augmented_rows, 0]
+    ).all()
 
 
 def test_fewer_copies_are_the_first_of_the_usual_ones_and_a_run_repeats_them(tones):
     usual, one = (Experiment.of(resolve_config("linear_svc", **tones, copies=copies)) for copies in (None, 1))
     np.testing.assert_array_equal(one.corpus.features, usual.corpus.features[: 2 * 48])
-    assert len(Experiment.of(one.config).folds.copies) == 48
+    assert len(Experiment.of(one.config).folds.augmented_rows) == 48
     assert one.notes == usual.notes
     with pytest.raises(InputError, match="--copies has no use"):
         Experiment.of(resolve_config("linear_svc", **tones, copies=1, augment="none"))
@@ -106,7 +108,7 @@ def test_fewer_copies_are_the_first_of_the_usual_ones_and_a_run_repeats_them(ton
 def test_a_run_with_copies_can_be_repeated_without_them(tones, tmp_path):
     (file := tmp_path / "config.yaml").write_text(Experiment.of(resolve_config("linear_svc", **tones)).config.to_yaml())
     assert resolve_config(config=file).copies == 4
-    assert Experiment.of(resolve_config(config=file, augment="None")).folds.copies.empty
+    assert Experiment.of(resolve_config(config=file, augment="None")).folds.augmented_rows.empty
 
 
 def test_a_resumed_study_keeps_its_number_of_copies(tones, client, experiment):
@@ -120,8 +122,8 @@ def test_a_resumed_study_keeps_its_number_of_copies(tones, client, experiment):
 
 def test_a_model_of_frames_gets_copies_only_if_they_are_asked_for(tones):
     options = tones | {"features": "mfcc"}
-    assert Experiment.of(resolve_config("ivector", **options)).folds.copies.empty
-    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.copies) == 4 * 48
+    assert Experiment.of(resolve_config("ivector", **options)).folds.augmented_rows.empty
+    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.augmented_rows) == 4 * 48
 
 
 def test_published_recipes_and_released_config_files_have_none(tmp_path):
