@@ -21,7 +21,7 @@ from benchmarks.measuring import HEADER, Cost, Result, row
 from cry_experiments.common.paths import PACKAGES
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import labelled_clips
+from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -75,7 +75,7 @@ class Program:
 
 def peer_configuration(data: str, folder: Path) -> Path:
     """ComParE, standardised, and a linear SVM with balanced classes on five folds by speaker."""
-    clips = labelled_clips(locate(data), Config(), FeatureSpec()).clips
+    clips = read_labelled_clips(locate(data), Config(), FeatureSpec()).clips
     table = clips[["path", "label", "subject"]].set_axis(["file", "reason", "speaker"], axis=1)
     table.to_csv(folder / "corpus.csv", index=False)
     configuration = configparser.ConfigParser()
@@ -122,7 +122,7 @@ def _against_the_peer(data: str, ours: Program, peer: Program, configuration: Pa
 
 
 def _against_the_release(data: str, programs: tuple[Program, Program], parts: tuple[str, ...]) -> Iterator[Result]:
-    note, clip = "release 0.2.0", labelled_clips(locate(data), Config(), FeatureSpec()).clips["path"].iloc[0]
+    note, clip = "release 0.2.0", read_labelled_clips(locate(data), Config(), FeatureSpec()).clips["path"].iloc[0]
     for program in programs:  # fills its feature store, and makes its tracking store
         program("train", "linear_svc", "--data", data)
     if "tabnet" in parts:

@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.config import Config
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.rows import block_slices
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
@@ -27,7 +27,7 @@ def generated(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     rng = np.random.default_rng(0)
     labels, mixing = rng.integers(6, size=rows), rng.standard_normal((64, WIDTH), np.float32) / 8
     features = rng.standard_normal((rows, WIDTH), np.float32)
-    for block in in_blocks(rows, 1024):
+    for block in block_slices(rows, 1024):
         features[block] += (rng.normal(size=(len(labels[block]), 64)) + np.eye(64)[labels[block]]).astype("f") @ mixing
     names = [f"{row:012}" for row in range(rows)]
     clips = {"clip": names, "audio": names, "recording": names, "label": labels, "subject": np.arange(rows) // 50}

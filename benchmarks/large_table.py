@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.common.paths import home, open_feature_store
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import labelled_clips
+from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.rows import Rows
@@ -30,7 +30,7 @@ def pieces_of(data: str) -> Path:
         return manifest
     manifest.parent.mkdir(parents=True, exist_ok=True)
     rows = []
-    for number, clip in enumerate(labelled_clips(source, Config(), FeatureSpec()).clips.itertuples()):
+    for number, clip in enumerate(read_labelled_clips(source, Config(), FeatureSpec()).clips.itertuples()):
         try:
             samples = decode(clip.path)
         except UnusableAudioError:
@@ -46,7 +46,7 @@ def pieces_of(data: str) -> Path:
 def large_corpus(data: str, workers: Workers = Workers()) -> Manifest:
     """Pieces of one clip overlap, so the search for near-copies is left out: they share a subject anyway."""
     spec = FeatureSpec("compare13", level="keep")
-    pieces = spec.extract(labelled_clips(locate(pieces_of(data)), Config(), spec), open_feature_store(workers))
+    pieces = spec.extract(read_labelled_clips(locate(pieces_of(data)), Config(), spec), open_feature_store(workers))
     return replace(pieces, clips=pieces.clips.assign(recording=pieces.clips["audio"]))
 
 

@@ -128,8 +128,8 @@ def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
     """Give the library's score on the first fold and its time, as text."""
     folds = task.experiment.folds
     clips = folds.training(task.folds[0])
-    with_copies = pd.concat([clips, folds.copies_of(clips)])
-    rows = replace(task.rows(with_copies), altered=~with_copies.index.isin(clips.index))
+    with_copies = pd.concat([clips, folds.augmented_clips(clips)])
+    rows = replace(task.rows(with_copies), augmented=~with_copies.index.isin(clips.index))
     library = TabNetClassifier(verbose=0, device_name="cpu", seed=task.experiment.config.seed)
     finished = False
     started = time.perf_counter()

@@ -34,7 +34,7 @@ def load_corpus(data, framewise=False, **options):
 
 def list_clips(data, **options):
     config = Config.parse(options)
-    return loading.labelled_clips(locate(data), config, FeatureSpec.of(config))
+    return loading.read_labelled_clips(locate(data), config, FeatureSpec.of(config))
 
 
 def class_folders(cries, target):

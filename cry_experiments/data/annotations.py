@@ -2,22 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.text import casefold, clean_text, count_noun, is_blank
+from cry_experiments.common.text import abbreviate, casefold, clean_text, count_noun, is_blank
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.metadata import METADATA, named_columns, trait_notes, with_outer_groups
+from cry_experiments.data.labels import as_numbers_if_meant
+from cry_experiments.data.manifest import PARTITIONS, Manifest, Skipped, partition_named
+from cry_experiments.data.metadata import METADATA_PREFIX, named_columns, trait_notes, with_outer_groups
 from cry_experiments.data.named import donateacry
-from cry_experiments.data.numeric_labels import as_numbers_if_meant
-from cry_experiments.data.partitions import PARTITIONS, partition_named
-from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns, take_from_names
-from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.tables.columns import role_of
 from feature_store.errors import InputError, unknown
 
@@ -45,7 +43,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
             f"Sort them into class folders, or list them in a manifest with a `{label}` column.{_hints(clips)}"
         )
     others = [name for name in offered if name not in (*_COLUMNS, label) and role_of(name, label) is None]
-    metadata = clips[others].fillna("").apply(_one_spelling).add_prefix(METADATA)
+    metadata = clips[others].fillna("").apply(_one_spelling).add_prefix(METADATA_PREFIX)
     clips["label"] = clips[label].str.replace(_FULL_STOP, "", regex=True)
     clips = clips.reindex(columns=[*own, *_COLUMNS], fill_value="")
     clips = pd.concat([clips, metadata], axis=1).reset_index(names="row")
@@ -120,3 +118,76 @@ def _of_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
         if casefold(name) not in set(labels):
             raise unknown("class", name, set(clips["label"]))
     return clips[labels.isin([casefold(name) for name in classes])] if classes else clips
+
+
+_MOST_SUGGESTIONS, _MOST_CLASSES, _NAMES_TO_TRY = 3, 20, 2000
+
+
+def take_from_names(names: pd.Series, pattern: str, role: str) -> list[str]:
+    """Gives each name's `label` or `subject`, which is the pattern's first group."""
+    if (names == "").any():
+        raise InputError(
+            f"--{role}-pattern needs names, and {count_noun(int((names == '').sum()), 'row')} have no names. "
+            f"Give the table a `name` or a `{role}` column. openSMILE names a row with its option -instname."
+        )
+    values = [_group(name, pattern) for name in names]
+    if missed := [name for name, value in zip(names, values, strict=True) if not value]:
+        raise InputError(
+            f"--{role}-pattern '{pattern}' finds no {role} in {count_noun(len(missed), 'name')}: {abbreviate(missed)}."
+        )
+    return values
+
+
+def suggest_label_patterns(names: pd.Series) -> str:
+    """Gives a line for each pattern that parts the names into a few classes, the fewest first."""
+    found = [(pattern, values) for pattern, values in _readings(names) if values.nunique() <= _MOST_CLASSES]
+    return _lines("label", sorted(found, key=lambda reading: (_numbered(reading[1]), reading[1].nunique())))
+
+
+def suggest_subject_patterns(names: pd.Series, labels: pd.Series) -> str:
+    """Gives a line for each pattern that may hold the subject. Bare numbers come last, as they may count clips."""
+    found = [
+        (pattern, values)
+        for pattern, values in _readings(names)
+        if values.nunique() >= 3 and values.groupby(labels.to_numpy()[values.index]).nunique().max() > 1
+    ]
+    return _lines("subject", sorted(found, key=lambda reading: (_numbered(reading[1]), -reading[1].nunique())))
+
+
+def _group(name: str, pattern: str) -> str:
+    match = re.search(pattern, name if "/" in pattern else PurePosixPath(name).name)
+    return (match and match[1]) or ""
+
+
+def _candidates() -> Iterator[str]:
+    yield from (r"^([A-Za-z]+[_-]?\d+)[_ .-]", r"^([^_]+)_", r"^([^-]+)-", r"^(\d+)[^\d.]", r"([^/]+)/[^/]+$")
+    yield from (r"^([A-Za-z]+)", r"_([A-Za-z]+)", r"-([A-Za-z]+)")
+    for separator in "_- ":
+        for before in range(1, 5):
+            yield from (
+                f"^{f'[^{separator}]+{separator}' * before}({part})" for part in (f"[^{separator}.]+", "[A-Za-z]+")
+            )
+    yield from (r"([A-Za-z]+)\d*\.\w+$", r"\d([A-Z])")
+
+
+def _readings(names: pd.Series) -> Iterator[tuple[str, pd.Series]]:
+    """Each different way in which a pattern groups all of the names."""
+    names, seen = names.reset_index(drop=True)[:: 1 + len(names) // _NAMES_TO_TRY], set()
+    for pattern in _candidates():
+        values = names.map(lambda name: _group(name, pattern))  # noqa: B023
+        grouping = pd.factorize(values)[0].tobytes()
+        if values.all() and 2 <= values.nunique() <= len(names) / 2 and grouping not in seen:
+            seen.add(grouping)
+            yield pattern, values
+
+
+def _numbered(values: pd.Series) -> bool:
+    """Whether they are numbers, or the same letter or two in front of a number."""
+    return bool(values.str.fullmatch(r"[^\W\d]?\d+").all())
+
+
+def _lines(role: str, readings: list[tuple[str, pd.Series]]) -> str:
+    return "".join(
+        f"\n      --{role}-pattern '{pattern}' gives {abbreviate(sorted(set(values)))}"
+        for pattern, values in readings[:_MOST_SUGGESTIONS]
+    )

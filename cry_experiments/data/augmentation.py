@@ -12,7 +12,7 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import Config, split_names
 from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.stored import stored
+from cry_experiments.data.extraction import extract_features
 from feature_store.audio import MAX_SECONDS, find_audio
 from feature_store.augmentation import KINDS, Recordings, TrainingCopy
 from feature_store.errors import InputError, unknown
@@ -22,11 +22,11 @@ from feature_store.runtime.files import fingerprint
 from feature_store.store import FeatureStore
 
 ALL, NONE = "all", "none"
-COPIES_OF_A_CLIP, MOST_COPIES = 4, 3000
+COPIES_OF_A_CLIP, MAX_AUGMENTED_CLIPS = 4, 3000
 
 
 @dataclass(frozen=True)
-class OwnNoise:
+class UserNoise:
     folder: str | None = None
     recordings: Recordings = field(default_factory=Recordings)
     peaks: tuple[np.ndarray, ...] = ()
@@ -38,7 +38,9 @@ class OwnNoise:
         folder = Path(place).expanduser().resolve()
         if not (paths := find_audio(folder) if folder.is_dir() else [folder] * folder.is_file()):
             raise InputError(f"{option}: there is no audio in {place}.")
-        found = stored(pd.DataFrame({"path": paths}), Peaks(), store, "Listening to the noise", in_memory=True)
+        found = extract_features(
+            pd.DataFrame({"path": paths}), Peaks(), store, "Listening to the noise", in_memory=True
+        )
         if found.unusable:
             reasons = abbreviate(f"{paths[row].name} ({why})" for row, why in found.unusable.items())
             raise InputError(f"{option}: {reasons} can't be used. Take such files out of {place}.")
@@ -69,7 +71,7 @@ class OwnNoise:
 @dataclass(frozen=True)
 class Augmentation:
     kinds: tuple[str, ...] = ()
-    noise: OwnNoise = OwnNoise()
+    noise: UserNoise = UserNoise()
     per_clip: int = COPIES_OF_A_CLIP
 
     @classmethod
@@ -84,13 +86,13 @@ class Augmentation:
         if config.copies and not asked:
             raise InputError("--copies has no use where augment is none. Leave it out, or give --augment all.")
         kinds = tuple(kind for kind in KINDS if kind in asked)
-        return cls(kinds, OwnNoise.read(config.noise, "--noise", store), config.copies or COPIES_OF_A_CLIP)
+        return cls(kinds, UserNoise.read(config.noise, "--noise", store), config.copies or COPIES_OF_A_CLIP)
 
     @property
     def spelling(self) -> str:
         return ALL if self.kinds == KINDS else ",".join(self.kinds) or NONE
 
-    def refuse_noise_from(self, corpus: Corpus) -> None:
+    def check_noise(self, corpus: Corpus) -> None:
         if in_corpus := self.noise.find_duplicates(corpus.peaks):
             raise InputError(
                 f"--noise holds audio of the corpus itself: {abbreviate(in_corpus)}. "
@@ -99,12 +101,12 @@ class Augmentation:
 
     def augment(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
         """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
-        self.refuse_noise_from(corpus)
+        self.check_noise(corpus)
         if self.kinds:
             say(f"Each clip gets up to {count_noun(self.per_clip, 'altered copy')} to train on. See --augment.")
-        originals, features, room = list[int](), [corpus.features], MOST_COPIES
-        for number in range(min(self.per_clip, MOST_COPIES) if self.kinds else 0):
-            if len(chosen := sample_of(clips, room)):
+        originals, features, room = list[int](), [corpus.features], MAX_AUGMENTED_CLIPS
+        for number in range(min(self.per_clip, MAX_AUGMENTED_CLIPS) if self.kinds else 0):
+            if len(chosen := sample_clips(clips, room)):
                 copy = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
                 with time_share(len(chosen) / min(room, len(clips) * (self.per_clip - number))):
                     rows, values = corpus.spec.measure_transformed(chosen, copy, store)
@@ -117,6 +119,6 @@ class Augmentation:
         return replace(corpus, features=np.concatenate(features)) if originals else corpus, copies
 
 
-def sample_of(clips: pd.DataFrame, most: int) -> pd.DataFrame:
+def sample_clips(clips: pd.DataFrame, most: int) -> pd.DataFrame:
     """Chooses by their audio alone, so that the next run finds the same clips in the store."""
     return clips if len(clips) <= most else clips[clips["audio"].map(fingerprint).rank(method="first") <= most]

@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun, sorted_names
-from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
+from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.feature_columns import in_opensmile_set, matching
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import bare_id
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.metadata import METADATA, metadata_of
-from cry_experiments.data.numeric_labels import is_numeric, label_keys
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.labels import is_numeric, label_keys
+from cry_experiments.data.manifest import Manifest, Skipped
+from cry_experiments.data.metadata import METADATA_PREFIX, get_metadata
 from cry_experiments.data.sources import Source
 from feature_store.runtime.files import fingerprint
 
@@ -54,7 +53,7 @@ class Corpus(Manifest):
     @property
     def other_columns(self) -> pd.DataFrame:
         """Those of the `metadata` that people wrote, under their own names."""
-        return metadata_of(self.metadata).drop(columns=[AUDIO_DIGEST, RECORDING_DIGEST], errors="ignore")
+        return get_metadata(self.metadata).drop(columns=[AUDIO_DIGEST, RECORDING_DIGEST], errors="ignore")
 
     @property
     def unvetted_columns(self) -> list[str]:
@@ -70,7 +69,7 @@ class Corpus(Manifest):
         if skipped:
             listed = abbreviate(f"{clip} ({reason})" for clip, reason in skipped)
             notes.append(f"{count_noun(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
-        if withheld := [name for name in self.other_columns if METADATA + name not in self.clips]:
+        if withheld := [name for name in self.other_columns if METADATA_PREFIX + name not in self.clips]:
             notes.append(
                 f"Not logged, as they may identify someone: the columns {abbreviate(withheld, 8)}. See --log-columns."
             )

@@ -25,7 +25,7 @@ def recording_digests(digests: pd.Series) -> pd.Series:
     return digests.str.replace(":.*", "", regex=True)
 
 
-def with_groups(clips: pd.DataFrame) -> pd.DataFrame:
+def add_groups(clips: pd.DataFrame) -> pd.DataFrame:
     """Adds `group`: a subject, joined with any other that has a copy of one of its recordings.
 
     A corpus has it already, because clips that it leaves out may join subjects too.

@@ -9,11 +9,10 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate
 from cry_experiments.data.annotations import subjects_of
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.given_segments import names_segments, segment_columns
-from cry_experiments.data.other_files import other_files, other_files_notes
+from cry_experiments.data.manifest import Manifest, Skipped
+from cry_experiments.data.marks.given_segments import lists_segments, segment_columns
 from cry_experiments.data.readers import read_corpus, table, table_folder
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.readers.folders import other_files, other_files_notes
 from cry_experiments.data.sources import locate
 from cry_experiments.data.tables import SUFFIXES
 from feature_store.audio import find_audio
@@ -41,7 +40,7 @@ def read_inputs(
     return manifests, failures
 
 
-def in_batches(manifests: list[Manifest]) -> Iterator[Manifest]:
+def batch_manifests(manifests: list[Manifest]) -> Iterator[Manifest]:
     """Gives each table, and then all of the audio as one, so that the workers start once."""
     yield from (own for own in manifests if own.kind == "table")
     if audio := [own for own in manifests if own.kind == "audio"]:
@@ -50,7 +49,7 @@ def in_batches(manifests: list[Manifest]) -> Iterator[Manifest]:
         yield Manifest(clips.fillna("").drop_duplicates(), skipped, notes)
 
 
-def subjects_in(manifests: list[Manifest], pattern: str | None) -> pd.Series:
+def find_subjects(manifests: list[Manifest], pattern: str | None) -> pd.Series:
     """Gives the subject of each clip, by its name. The spellings of one id are one subject, as in training."""
     subjects = pd.concat([subjects_of(own.clips, pattern).set_axis(own.clips["clip"]) for own in manifests])
     if len(lacking := subjects.index[subjects == ""]):
@@ -71,7 +70,7 @@ def _audio_at(path: Path, is_cut: bool, by_subject: bool) -> Manifest:
     files = find_audio(path) if path.is_dir() else [] if path.suffix.lower() in SUFFIXES else [path]
     if (is_cut or by_subject or not files) and table.accepts(path):
         listed = _listed_audio(read_corpus(path, None), str(path))
-        if not files or (is_cut and names_segments(listed.clips)) or (by_subject and "subject" in listed.clips):
+        if not files or (is_cut and lists_segments(listed.clips)) or (by_subject and "subject" in listed.clips):
             return listed
     if not files:
         raise InputError(f"There is no audio in {path}.")

@@ -10,21 +10,19 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
-from cry_experiments.data.copies import with_recordings
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.duplicates import link_duplicates
+from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.groups import recording_digests, with_groups
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.groups import add_groups, recording_digests
+from cry_experiments.data.manifest import Conflicting, Manifest
 from cry_experiments.data.marks.given_segments import (
+    apply_marks,
     refuse_unreadable_marks,
     require_marks,
-    with_marks,
 )
-from cry_experiments.data.metadata import METADATA, without_features
-from cry_experiments.data.privacy import shareable_metadata
-from cry_experiments.data.skipped import Conflicting
+from cry_experiments.data.metadata import METADATA_PREFIX, shareable_metadata, without_features
 from cry_experiments.data.sources import Source, locate
-from cry_experiments.data.stored import of_recordings
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.recording_statistics import SECONDS_IN_A_ROW, RecordingStatistics
@@ -36,15 +34,15 @@ def load_corpus(
 ) -> Corpus:
     """`check` is given the labelled clips, so that it can refuse them before anything is extracted."""
     source = locate(config.data)
-    labelled = labelled_clips(source, config, spec)
+    labelled = read_labelled_clips(source, config, spec)
     check(labelled.clips)
     manifest = spec.extract(labelled, store.with_by_products(Peaks(), RecordingStatistics()))
     _require_clips(source, manifest)
     peaks, statistics = pd.Series(dtype=object), np.empty((0, 0))
     if manifest.kind == "audio":
-        peaks = of_recordings(manifest.clips, Peaks(), store, "Listening for copies")
+        peaks = extract_per_recording(manifest.clips, Peaks(), store, "Listening for copies")
         statistics = _statistics(manifest.clips, store)
-    clips = with_groups(with_recordings(manifest.clips, peaks))
+    clips = add_groups(link_duplicates(manifest.clips, peaks))
     clips = clips.sort_values(["audio", "subject", "clip"], key=lambda column: column.map(casefold))
     conflicting, skipped = clips.groupby("audio")["label"].transform("nunique") > 1, list(manifest.skipped)
     for _, copies in clips[conflicting].groupby("audio"):
@@ -53,7 +51,7 @@ def load_corpus(
     manifest = replace(manifest, clips=clips[~conflicting], skipped=skipped)
     _require_clips(source, manifest)
     described = without_features(manifest.clips, manifest.feature_names, config)
-    metadata = described.filter(regex=f"^{METADATA}")
+    metadata = described.filter(regex=f"^{METADATA_PREFIX}")
     shareable = shareable_metadata(described, config.log_columns)
     manifest = replace(manifest, clips=described.drop(columns=metadata.columns).join(shareable))
     corpus = Corpus(
@@ -69,8 +67,8 @@ def load_corpus(
     return corpus
 
 
-def labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifest:
-    manifest = with_marks(source.read(config.label), spec.segmentation, config.label, config.classes)
+def read_labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifest:
+    manifest = apply_marks(source.read(config.label), spec.segmentation, config.label, config.classes)
     refuse_unreadable_marks(manifest)
     require_marks(manifest, config)
     return annotate(manifest, config)
@@ -78,7 +76,7 @@ def labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifes
 
 def _statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:
     """A segment has no pauses of its own, so it gets the row of its recording that it starts in."""
-    found = of_recordings(clips, RecordingStatistics(), store, "Listening to the background")
+    found = extract_per_recording(clips, RecordingStatistics(), store, "Listening to the background")
     spans = clips.get("span", [None] * len(clips))
     return np.array(
         [

@@ -24,7 +24,7 @@ class Rows:
     classes: tuple[str, ...]
     values: np.ndarray | None = None
     """A numeric target, which is then what a model learns."""
-    altered: np.ndarray | None = None
+    augmented: np.ndarray | None = None
     """Marks the rows that are altered copies of others."""
 
     @classmethod
@@ -47,6 +47,6 @@ class Rows:
         return np.bincount(self.labels, minlength=len(self.classes))
 
 
-def in_blocks(rows: int, size: int = 64) -> list[slice]:
+def block_slices(rows: int, size: int = 64) -> list[slice]:
     """Slices that cover so many rows, small enough for temporary arrays to stay in the processor's cache."""
     return [slice(first, first + size) for first in range(0, rows, size)]

@@ -8,9 +8,8 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import Segmentation
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.skipped import NoCry, PastTheEnd, Skipped, unusable
-from cry_experiments.data.stored import stored
+from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.manifest import Manifest, NoCry, PastTheEnd, Skipped, list_unusable
 from cry_experiments.data.times import segment_name
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
@@ -25,7 +24,9 @@ NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file
 _SHORT_FILES_TO_OPEN = 50
 
 
-def cut(manifest: Manifest, segmentation: Segmentation, segmenter: Segmenter | None, store: FeatureStore) -> Manifest:
+def cut_recordings(
+    manifest: Manifest, segmentation: Segmentation, segmenter: Segmenter | None, store: FeatureStore
+) -> Manifest:
     """Gives a row for each clip: the segments that the `segmenter` finds, those that are given, or whole files."""
     if segmenter:
         manifest = _found(manifest, segmenter, store)
@@ -33,10 +34,10 @@ def cut(manifest: Manifest, segmentation: Segmentation, segmenter: Segmenter | N
         manifest = _without_long_recordings(manifest)
     elif segmentation.segment != "none":
         manifest = _unless_mostly_long(manifest)
-    return with_segment_names(manifest)
+    return name_segments(manifest)
 
 
-def with_segment_names(manifest: Manifest) -> Manifest:
+def name_segments(manifest: Manifest) -> Manifest:
     """If any clip is a segment, each gets the `file` that it is from, and a segment's name says where."""
     clips = manifest.clips
     if "span" not in clips:
@@ -49,8 +50,8 @@ def with_segment_names(manifest: Manifest) -> Manifest:
 def _found(manifest: Manifest, segmenter: Segmenter, store: FeatureStore) -> Manifest:
     """Where a corpus gives segments, they are cut further."""
     clips = manifest.clips.reset_index(drop=True)
-    found = stored(clips[["path"]], segmenter, store, "Cutting", in_memory=True)
-    skipped = unusable(clips, found.unusable)
+    found = extract_features(clips[["path"]], segmenter, store, "Cutting", in_memory=True)
+    skipped = list_unusable(clips, found.unusable)
     clips = clips.drop(list(found.unusable))
     given = clips.get("span", [None] * len(clips))
     spans = [segmenter.segments(own, within or EVERYWHERE) for own, within in zip(found.values, given, strict=True)]

@@ -10,9 +10,8 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.feature_columns import in_opensmile_set, matching, reasons_against
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.metadata import metadata_of
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.manifest import Manifest, Skipped
+from cry_experiments.data.metadata import get_metadata
 from cry_experiments.data.times import file_of
 from feature_store.errors import InputError
 
@@ -55,7 +54,7 @@ def choose_columns(manifest: Manifest, use: Sequence[str], ignore: Sequence[str]
     names = manifest.feature_names
     insisted = matching(names, use)
     reasons = {reason: marks & ~insisted for reason, marks in reasons_against(names, values, manifest.clips).items()}
-    ignored = matching(names, ignore, list(metadata_of(manifest.clips)))
+    ignored = matching(names, ignore, list(get_metadata(manifest.clips)))
     reasons = {"--ignore-columns or --confounds names them": ignored} | reasons
     why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), names)
     notes = [

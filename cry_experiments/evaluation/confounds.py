@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate
-from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import (
     ANY_FEATURE,
@@ -58,8 +58,8 @@ class Shortcut:
 
     @property
     def title(self) -> str:
-        if self.name.startswith(FOUND_IN_THE_AUDIO):
-            return f"the audio's {self.name.removeprefix(FOUND_IN_THE_AUDIO).replace(ALL_PROPERTIES, 'properties')}"
+        if self.name.startswith(AUDIO_CONFOUND_PREFIX):
+            return f"the audio's {self.name.removeprefix(AUDIO_CONFOUND_PREFIX).replace(ALL_PROPERTIES, 'properties')}"
         if self.name.startswith((OTHER_COLUMN, WHOLE_NUMBERS)):
             return f"the column {self.name.removeprefix(OTHER_COLUMN).removeprefix(WHOLE_NUMBERS)}"
         return self.name if self.name == ALL_PROPERTIES else f"the {self.name}"
@@ -96,7 +96,7 @@ class Shortcut:
         """Whether it does about as well as the model, or does well and isn't clearly beaten."""
         if self.is_of_unknown_meaning:
             return False
-        if self.name.startswith(FOUND_IN_THE_AUDIO):  # an audit or another run has judged it already
+        if self.name.startswith(AUDIO_CONFOUND_PREFIX):  # an audit or another run has judged it already
             return self.above_chance
         if self.is_a_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
             return False

@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.numeric_labels import classes_or_all
+from cry_experiments.data.labels import classes_or_all
 
 FEW_SUBJECTS = 5
 

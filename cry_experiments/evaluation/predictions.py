@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cry_experiments.data.metadata import METADATA
+from cry_experiments.data.metadata import METADATA_PREFIX
 
 PARTS = ("cv", "test", "train", "validation")
 SHORTCUT = "shortcut/"
@@ -40,7 +40,7 @@ def prediction_rows(
     return rows.join(
         [
             answers.reindex(columns=list(columns), fill_value=0.0),
-            clips.filter(regex=f"^({SHORTCUT}|{METADATA})"),
+            clips.filter(regex=f"^({SHORTCUT}|{METADATA_PREFIX})"),
         ]
     )
 

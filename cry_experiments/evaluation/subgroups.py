@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import casefold, is_blank, sorted_names
-from cry_experiments.data.metadata import metadata_of
+from cry_experiments.data.metadata import get_metadata
 from feature_store.errors import InputError, unknown
 
 MISSING = "(missing)"
@@ -28,7 +28,7 @@ def subgroups_of(predictions: pd.DataFrame, column: str) -> dict[str, pd.DataFra
 
 
 def _values(predictions: pd.DataFrame, column: str) -> pd.Series:
-    columns = metadata_of(predictions)
+    columns = get_metadata(predictions)
     spelling = {_key(name): name for name in columns} | {casefold(name): name for name in columns}
     if name := spelling.get(casefold(column)) or spelling.get(_key(column)):
         return columns[name].astype("str").fillna("")

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from cry_experiments.common.text import casefold, sorted_names
-from cry_experiments.data.numeric_labels import is_numeric
+from cry_experiments.data.labels import is_numeric
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.predictions import classes_of
 from cry_experiments.evaluation.reliability import Reliability

@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
-from cry_experiments.data.cry_scores import cry_scores
+from cry_experiments.data.extraction import compute_cry_scores, extract_features
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.segmentation import NO_CRY_FOUND, cut, with_segment_names
-from cry_experiments.data.skipped import NoCry, unusable
-from cry_experiments.data.stored import stored
+from cry_experiments.data.manifest import Manifest, NoCry, list_unusable
+from cry_experiments.data.segmentation import NO_CRY_FOUND, cut_recordings, name_segments
 from cry_experiments.pipeline.episodes import Crying, overlaps
 from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.audio import Span
@@ -30,8 +28,8 @@ def cut_at_cries(
 ) -> tuple[Manifest, dict[str, Crying]]:
     """Cuts as `spec` says, but a long recording inside its crying. Also gives the crying of those that are so cut."""
     way, clips = spec.segmentation, manifest.clips.reset_index(drop=True)
-    found = stored(clips[["path"]], spec.cry_finder, store, "Finding cries", in_memory=True)
-    skipped = manifest.skipped + unusable(clips, found.unusable)
+    found = extract_features(clips[["path"]], spec.cry_finder, store, "Finding cries", in_memory=True)
+    skipped = manifest.skipped + list_unusable(clips, found.unusable)
     clips = clips.drop(list(found.unusable))
     marks = _spans(clips)
     seconds = pd.Series([recording.seconds for recording in found.recordings], clips.index, float)
@@ -46,12 +44,12 @@ def cut_at_cries(
     if any_sound:
         is_cut &= ~cryless
     else:
-        missed = cry_scores(clips[cryless & ~long], spec.cry_finder.detector, store) >= trained.min_score
+        missed = compute_cry_scores(clips[cryless & ~long], spec.cry_finder.detector, store) >= trained.min_score
         is_cut[missed.index[missed]] = False
     skipped += [NoCry(name, NO_CRY_FOUND) for name in clips["clip"][cryless & is_cut]]
 
     rest = Manifest(clips[~is_cut], skipped, manifest.notes)
-    rest = cut(rest, way, spec.segmenter, store) if way.window else with_segment_names(rest)
+    rest = cut_recordings(rest, way, spec.segmenter, store) if way.window else name_segments(rest)
     if not is_cut.any():
         return rest, {}
     whole = rest.clips if rest.is_segmented else rest.clips.assign(file=rest.clips["clip"], span=None)
@@ -65,7 +63,7 @@ def cut_at_cries(
         pieces = (
             clips["clip"][pieces.index].astype(object).map(lambda name: trained.pieces(crying[name], bool(way.window)))
         )
-    parts = with_segment_names(Manifest(clips.loc[pieces.index].assign(span=pieces).explode("span"))).clips
+    parts = name_segments(Manifest(clips.loc[pieces.index].assign(span=pieces).explode("span"))).clips
     return replace(rest, clips=pd.concat([whole, parts], ignore_index=True)), crying
 
 
@@ -74,14 +72,14 @@ def without_a_cry(clips: pd.DataFrame, spec: FeatureSpec, trained: TrainingCries
     spans = _spans(clips)
     checked = clips[spans.isna() | bool(spec.segmentation.window)]
     files = checked[["path"]].drop_duplicates()
-    found = stored(files, spec.cry_finder, store, "Finding cries", in_memory=True)
+    found = extract_features(files, spec.cry_finder, store, "Finding cries", in_memory=True)
     cryless = clips.index.to_series().isin(checked.index)
     rows_of = checked.groupby("path", sort=False).groups
     for path, own in zip(np.delete(files["path"], list(found.unusable)), found.values, strict=True):
         within = [span or EVERYWHERE for span in spans[rows_of[path]]]
         cryless[rows_of[path]] = ~overlaps(within, spec.cry_finder.segments(own))
     short = clips.get("seconds", 0) <= trained.long_seconds
-    missed = cry_scores(clips[cryless & short], spec.cry_finder.detector, store)
+    missed = compute_cry_scores(clips[cryless & short], spec.cry_finder.detector, store)
     return cryless & (missed.reindex(clips.index).fillna(0) < trained.min_score)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.data.feature_spec import JointSpec
 from cry_experiments.evaluation.task import untuned
 from cry_experiments.models.base import Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor
@@ -31,7 +31,9 @@ class Ensemble(Model):
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         members, rows = weights["members"], np.arange(len(features))
-        answers = [own.answers(weights["spec"].of_member(number, features), rows) for number, own in enumerate(members)]
+        answers = [
+            own.answers(weights["spec"].member_features(number, features), rows) for number, own in enumerate(members)
+        ]
         columns = list(members[0].task.columns)
         mean = np.mean([own[columns or ["label"]] for own in answers], axis=0)
         return np.log(mean.clip(min=1e-300)) if columns else mean

@@ -12,7 +12,7 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from cry_experiments.config import DEFAULT_FOLDS
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.rows import block_slices
 from cry_experiments.models.base import save_arrays
 from feature_store.recording_statistics import BACKGROUND, DECAY
 
@@ -59,7 +59,7 @@ class _Distribution:
     def distances(self, rows: np.ndarray) -> np.ndarray:
         """Gives two for each row: what the components leave of its squared deviations, and its largest deviation."""
         distances = np.empty((len(rows), 2))
-        for block in in_blocks(len(rows)):
+        for block in block_slices(len(rows)):
             standard = self.standardised(rows[block])
             clipped = standard.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
             distances[block, 0] = (clipped**2).sum(axis=1) - ((clipped @ self.components) ** 2).sum(axis=1)

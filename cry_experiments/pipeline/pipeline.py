@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
-from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.given_segments import names_segments, require_marks, with_marks
+from cry_experiments.data.marks.given_segments import apply_marks, lists_segments, require_marks
 from cry_experiments.data.segmentation import LONG_SECONDS, NO_CRY
 from cry_experiments.evaluation.guessing import is_unsure
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
@@ -89,7 +88,7 @@ class Pipeline:
         spec, given, task = self.spec, manifest, self.predictor.task
         if manifest.kind == "audio":
             spec = self._spec_for(manifest, asked)
-            given = with_marks(manifest, spec.segmentation, None, task.classes)
+            given = apply_marks(manifest, spec.segmentation, None, task.classes)
             require_marks(given, asked)
         if self.cries is None or manifest.kind == "table":
             extracted = self._with_note_of_length(spec.extract(given, store), asked)
@@ -124,7 +123,7 @@ class Pipeline:
     def for_novelty(self, features: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Gives the features that `novelty` goes by, and their names."""
         if isinstance(self.spec, JointSpec):
-            return self.spec.of_member(0, features), self.spec.members[0].names or []
+            return self.spec.member_features(0, features), self.spec.members[0].names or []
         return features, self.spec.names or []
 
     def without_a_cry(self, clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> pd.Series:
@@ -141,9 +140,9 @@ class Pipeline:
         return answers
 
     def _spec_for(self, manifest: Manifest, asked: Segmentation) -> FeatureSpec:
-        spec = self.spec.segmented_as(asked)
-        unasked = "given" if asked.tier or names_segments(manifest.clips) else "none"
-        return spec if spec.segmentation.chosen else spec.segmented_as(asked.changed({"segment": unasked}))
+        spec = self.spec.with_segmentation(asked)
+        unasked = "given" if asked.tier or lists_segments(manifest.clips) else "none"
+        return spec if spec.segmentation.chosen else spec.with_segmentation(asked.changed({"segment": unasked}))
 
     def _with_note_of_length(self, extracted: Manifest, asked: Segmentation) -> Manifest:
         if (

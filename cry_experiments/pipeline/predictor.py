@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
-from cry_experiments.data.rows import FeatureRows, in_blocks
+from cry_experiments.data.rows import FeatureRows, block_slices
 from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.models.base import Model, Weights, save_arrays
 from cry_experiments.pipeline.preprocessing import Preprocessing, Preprocessor, preprocessing_of
@@ -26,7 +26,7 @@ class Predictor:
 
     def answers(self, features: FeatureRows, rows: np.ndarray) -> pd.DataFrame:
         """Gives the task's answer for each of these rows."""
-        pieces = (self.preprocessor(features[rows[block]]) for block in in_blocks(len(rows), _ROWS_AT_ONCE))
+        pieces = (self.preprocessor(features[rows[block]]) for block in block_slices(len(rows), _ROWS_AT_ONCE))
         outputs = [self.model.logits(self.weights, piece) for piece in pieces] or [
             np.empty((0, len(self.task.classes) or 1))
         ]

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.models.base import Model
 from cry_experiments.selection import load_selector
 
@@ -39,7 +39,7 @@ class Preprocessor:
 
     def overwriting(self, features: np.ndarray) -> np.ndarray:
         values = self._selected(features)
-        for block in in_blocks(len(values)):
+        for block in block_slices(len(values)):
             piece = values[block]
             np.copyto(piece, self.fill, where=np.isnan(piece))
             piece -= self.centre
@@ -76,7 +76,7 @@ def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean and deviation of the known values, summed in float64. A constant column gets the deviation 1."""
     origin = np.nan_to_num(features[0]).astype(np.float64)  # sums about a typical value lose no digits
     sums, squares, missing = np.zeros((3, features.shape[1]))
-    for block in in_blocks(len(features)):
+    for block in block_slices(len(features)):
         piece = features[block] - origin
         if (unknown := np.isnan(features[block])).any():
             piece[unknown] = 0

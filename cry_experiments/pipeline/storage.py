@@ -9,8 +9,7 @@ from safetensors.numpy import load_file
 
 from cry_experiments.common.progress import warn
 from cry_experiments.config import Segmentation
-from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
 from cry_experiments.evaluation.task import task_from
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.models import load_model, model_names
@@ -103,7 +102,7 @@ def _of_one_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Pr
 
 def _of_ensemble(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     members = [read_pipeline(folder / f"member{number}") for number in range(stored["members"])]
-    spec = JointSpec.joining([member.spec for member in members])
+    spec = JointSpec.from_members([member.spec for member in members])
     predictor = ensemble_of(spec, [member.predictor for member in members])
     return spec, replace(predictor, task=task_from(stored["task"]), temperature=stored["temperature"])
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.data.cry_scores import are_cries, sample_cry_scores
+from cry_experiments.data.extraction import are_cries, sample_cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.pipeline.episodes import Crying, overlaps
 from feature_store.audio import Span

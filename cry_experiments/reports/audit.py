@@ -8,7 +8,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.feature_spec import TABLE
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, without_repeats
 from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 
 from cry_experiments.common.text import count_noun, escape_markdown, sorted_names
-from cry_experiments.data.augmentation import ALL, MOST_COPIES, NONE
+from cry_experiments.data.augmentation import ALL, MAX_AUGMENTED_CLIPS, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.named import pain
 from cry_experiments.evaluation.intervals import SHARED_TRAINING
@@ -151,7 +151,7 @@ def _features(record: RunRecord) -> Iterator[str]:
         copies = count_noun(options["copies"], "copy")
         own = ", and with recordings of our own ({what they hold})" * ("noise" in options)
         yield (
-            f"Training clips were joined by up to {copies} each (fewer if that would exceed {MOST_COPIES:,} in all), "
+            f"Training clips were joined by up to {copies} each (fewer if that would exceed {MAX_AUGMENTED_CLIPS:,} in all), "
             f"altered at random ({_listed(KINDS if augment == ALL else augment.split(','))}) "
             f"with generated sounds{own}."
         )

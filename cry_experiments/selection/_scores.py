@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 
 
 def best(scores: np.ndarray, keep: int) -> np.ndarray:
@@ -14,7 +14,7 @@ def fisher_ratios(rows: Rows) -> np.ndarray:
     membership = np.eye(len(rows.classes))[:, rows.labels]
     origin = rows.features[0].astype(np.float64)
     sums, squares = np.zeros((len(membership), len(origin))), np.zeros(len(origin))
-    for block in in_blocks(len(rows)):
+    for block in block_slices(len(rows)):
         piece = rows.features[block] - origin
         sums += membership[:, block] @ piece
         squares += np.einsum("ij,ij->j", piece, piece)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.selection import Selection
 from cry_experiments.selection._scores import best
 
@@ -13,7 +13,7 @@ _MOST_BINS, _ROWS_IN_A_CELL = 10, 10
 
 def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     bins = int(np.clip(len(rows) // (_ROWS_IN_A_CELL * len(rows.classes)), 2, _MOST_BINS))
-    blocks = in_blocks(rows.features.shape[1], 256)
+    blocks = block_slices(rows.features.shape[1], 256)
     return best(np.concatenate([gains(rows.features[:, block], rows.labels, bins) for block in blocks]), selection.keep)
 
 

@@ -7,7 +7,7 @@ from itertools import count, islice
 import numpy as np
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.selection import FRONT, GENERATIONS, Selection, ps
 from cry_experiments.selection._mcgp_operators import CHANGES, COMBINATIONS, draw_parent, reconfigured
 from cry_experiments.selection._mcgp_trees import Breeder, Tree
@@ -105,7 +105,7 @@ class _Evolution:
         wirings, accuracies = list(map(Wiring.of, trees)), np.zeros(len(trees))
         # A batch is padded to its largest network, so those of like size go together.
         by_size = sorted(range(len(trees)), key=lambda own: (len(wirings[own].layers), len(wirings[own].features)))
-        for block in in_blocks(len(trees), _NETWORKS_AT_ONCE):
+        for block in block_slices(len(trees), _NETWORKS_AT_ONCE):
             networks = Networks([wirings[own] for own in by_size[block]], self.classes)
             weights = networks.evolve(self.fitting, self.selection.mcgp_weight_generations, self.rng)
             accuracies[by_size[block]] = networks.accuracies(weights, self.judging).ravel()

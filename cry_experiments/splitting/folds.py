@@ -10,11 +10,10 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun, sorted_names
 from cry_experiments.config import DEFAULT_FOLDS, Config
-from cry_experiments.data.annotations import names_of
-from cry_experiments.data.groups import linked, subject_key, with_groups
-from cry_experiments.data.numeric_labels import classes_or_all, is_numeric, label_keys
-from cry_experiments.data.patterns import suggest_label_patterns, suggest_subject_patterns
-from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
+from cry_experiments.data.annotations import names_of, suggest_label_patterns, suggest_subject_patterns
+from cry_experiments.data.groups import add_groups, linked, subject_key
+from cry_experiments.data.labels import classes_or_all, is_numeric, label_keys
+from cry_experiments.data.manifest import Skipped, format_reason_counts, leave_out
 from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
@@ -67,7 +66,7 @@ class Folds:
         return fingerprint([self.kind, self.numbers, sorted(described.to_numpy().tolist())])
 
     @property
-    def fingerprint_of_names(self) -> str:
+    def name_fingerprint(self) -> str:
         """Runs that share it were scored on clips of the same names, labels and subjects, if on other folds."""
         clips = self.clips[self.clips["fold"].isin(self.numbers) & self.clips["scored"]]
         stems = [casefold(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
@@ -81,7 +80,7 @@ class Folds:
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, clips=self.clips[self.clips["label"].isin(classes)])
 
-    def dealt_again(self) -> Self:
+    def redeal(self) -> Self:
         """Gives the folds that these clips' labels lead to. A corpus's own folds stay as they are."""
         if not self.dealt:
             return self
@@ -93,11 +92,11 @@ class Folds:
         return self.development[self.development["fold"] != fold]
 
     @property
-    def of_the_headline(self) -> pd.DataFrame:
+    def headline_clips(self) -> pd.DataFrame:
         """The clips of the test part or, without one, those that are scored in cross-validation."""
         return self.clips[self.clips["fold"].isin([TEST] if self.has_test else self.numbers) & self.clips["scored"]]
 
-    def copies_of(self, clips: pd.DataFrame) -> pd.DataFrame:
+    def augmented_clips(self, clips: pd.DataFrame) -> pd.DataFrame:
         """Gives their altered copies, each with its clip's columns and with its own row as the index."""
         own = self.augmented_rows[self.augmented_rows.isin(clips.index)]
         return clips.loc[own].set_axis(own.index)
@@ -106,7 +105,7 @@ class Folds:
         return self.clips[(self.clips["fold"] == fold) & self.clips["scored"]]
 
 
-def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
+def choose_split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
     """Needs no audio, so a corpus that can't be split is refused before extraction."""
     nameless = clips["clip"][clips["subject"] == ""]
     if clips["label"].nunique() == 1:
@@ -134,8 +133,8 @@ def split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
 
 def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = None) -> Folds:
     """`seen` marks the clips that the starting model was trained on. They, and their subjects, are never held out."""
-    kind = split_kind(clips, config)
-    clips = with_groups(clips)
+    kind = choose_split_kind(clips, config)
+    clips = add_groups(clips)
     clips["split_group"] = clips["group"] if kind == "subject" else clips["recording"]
     if "outer_group" in clips:
         clips = _in_outer_groups(clips)
@@ -252,7 +251,7 @@ def _reasons_to_leave_out(clips: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _nothing_to_test(skipped: list[Skipped]) -> str:
     return (
-        f"The test part has fewer than two classes that can be scored.{count_reasons(skipped)}\n"
+        f"The test part has fewer than two classes that can be scored.{format_reason_counts(skipped)}\n"
         "Test on more subjects that are not in training, or drop the partition and use cross-validation."
     )
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr, bdtrc
 
-from cry_experiments.data.numeric_labels import is_numeric
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.labels import is_numeric
+from cry_experiments.data.rows import block_slices
 
 _LEAST_GAIN = 0.2
 """With real ids, the nearest recording has the same id at least this much more often than with shuffled ones."""
@@ -13,7 +13,7 @@ _SIGNIFICANCE = 0.001
 _MOST_QUERIES = 1000
 
 
-def doubt_about_subjects(clips: pd.DataFrame, voices: np.ndarray | None, stated_distinct: bool) -> str | None:
+def check_subject_ids(clips: pd.DataFrame, voices: np.ndarray | None, stated_distinct: bool) -> str | None:
     """Gives the reason why the ids may not keep infants apart, or None. `voices` has a row for each clip."""
     if (clips["subject"] == "").any():
         return None
@@ -50,7 +50,7 @@ def _nearest(voices: np.ndarray, queries: np.ndarray) -> np.ndarray:
     rows = ((rows - rows.mean()) / rows.std()).fillna(0).clip(-3, 3).to_numpy(np.float32)
     rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-9)
     nearest = []
-    for block in in_blocks(len(queries), 256):
+    for block in block_slices(len(queries), 256):
         similarities = rows[queries[block]] @ rows.T
         similarities[np.arange(len(similarities)), queries[block]] = -np.inf
         nearest.append(similarities.argmax(axis=1))

@@ -13,7 +13,7 @@ import pandas as pd
 from cry_experiments.common.progress import ProgressEvent, warn
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run import Report

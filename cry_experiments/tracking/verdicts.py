@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import RECORDING_CONDITIONS, Shortcut
 from cry_experiments.evaluation.correction import Correction, correction_of
@@ -119,7 +119,7 @@ def _with_known_shortcuts(run: PastRun, assessment: Assessment) -> Assessment:
             is_a_condition = shortcut.name in RECORDING_CONDITIONS
             if is_a_condition and assessment.matched:  # its own test says more of this model than another's does
                 continue
-            name = FOUND_IN_THE_AUDIO + shortcut.name if is_a_condition else shortcut.name
+            name = AUDIO_CONFOUND_PREFIX + shortcut.name if is_a_condition else shortcut.name
             if shortcut.scores.score.value > best.get(name, -math.inf):
                 answers = _for_the_same_clips(other.predictions, SHORTCUT + shortcut.name, predictions)
                 predictions = predictions.assign(**{SHORTCUT + name: answers.fillna(_own_answers(predictions, name))})

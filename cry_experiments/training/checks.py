@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.splitting.folds import Folds
-from cry_experiments.splitting.voices import doubt_about_subjects
+from cry_experiments.splitting.voices import check_subject_ids
 from cry_experiments.training.shortcuts import with_shortcuts
 from feature_store.recording_statistics import DEVIATION, MEAN
 
@@ -26,4 +26,4 @@ def doubt_about(corpus: Corpus, config: Config) -> str | None:
         voices = np.hstack([means - means.mean(axis=1, keepdims=True), corpus.statistics[rows, DEVIATION]])
     elif config.subject_pattern or len(corpus.unvetted_columns) < len(corpus.feature_names) / 2:
         voices = corpus.features[rows, :: 1 + len(corpus.feature_names) // 1000]  # any other table may hold no sound
-    return doubt_about_subjects(corpus.clips, voices, bool(config.distinct_subjects))
+    return check_subject_ids(corpus.clips, voices, bool(config.distinct_subjects))

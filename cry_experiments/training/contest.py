@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.models.base import Model, TrainingData, Weights
 
 CHOICE = "choice"
@@ -72,7 +72,7 @@ def _row_losses(model: Model, weights: Weights, rows: Rows, shares: np.ndarray) 
 
     The log loss is taken at its best temperature. Noise and mixup make a model sound unsure, which calibration mends.
     """
-    logits = np.concatenate([model.logits(weights, rows.features[block]) for block in in_blocks(len(rows), 512)])
+    logits = np.concatenate([model.logits(weights, rows.features[block]) for block in block_slices(len(rows), 512)])
     if rows.values is not None:
         return shares * (logits[:, 0] - rows.values) ** 2
     truth = np.arange(len(rows)), rows.labels

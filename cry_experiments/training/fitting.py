@@ -83,7 +83,7 @@ def _fit_best_recipe(
 ) -> tuple[Model, Weights, np.ndarray]:
     """Fit a model's defaults, or a rival that validates better. Also give marks on the rows that it validated on."""
     train, chosen = data.train, model.settled()
-    clips = len(train) if train.altered is None else np.count_nonzero(~train.altered)
+    clips = len(train) if train.augmented is None else np.count_nonzero(~train.augmented)
     rivals = {} if model.frames else model.rivals(int(clips), train.features.shape[1])
     if rivals and data.validation:
         return *best_of(chosen, rivals, data, context).accepted(context), validating
@@ -133,7 +133,7 @@ def _split_in_place(rows: Rows, validating: np.ndarray) -> tuple[Rows, Rows]:
         _swap_marked_to_the_end(values, validating)
     boundary = np.count_nonzero(~validating)
     train, validation = rows[:boundary], rows[boundary:]
-    return train, validation if validation.altered is None else validation[~validation.altered]
+    return train, validation if validation.augmented is None else validation[~validation.augmented]
 
 
 def _swap_marked_to_the_end(values: np.ndarray, marked: np.ndarray) -> None:

@@ -51,9 +51,9 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     columns = task_for(folds.clips["label"], task.classes).columns
 
     def training_rows() -> Rows:
-        own = pd.concat([training, folds.copies_of(training)])
+        own = pd.concat([training, folds.augmented_clips(training)])
         rows = task.rows(features[own.index.to_numpy()], own["label"].to_numpy(), own["split_group"].to_numpy())
-        return replace(rows, altered=~own.index.isin(training.index))
+        return replace(rows, augmented=~own.index.isin(training.index))
 
     def predicted(clips: pd.DataFrame, part: str | np.ndarray) -> pd.DataFrame:
         return prediction_rows(clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns).assign(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import sorted_names
-from cry_experiments.data.numeric_labels import classes_or_all
+from cry_experiments.data.labels import classes_or_all
 from cry_experiments.data.rows import FeatureRows
 from cry_experiments.pipeline.predictor import Predictor
 

@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, say
+from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.stored import stored
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import MATCHED, SHORTCUT, prediction_rows
 from cry_experiments.evaluation.task import untuned
@@ -40,7 +40,7 @@ class MatchedTest:
         rows, features = spec.measure_transformed(folds.clips, MatchedConditions(), store)
         clips = folds.clips.loc[rows].reset_index(drop=True)
         extractor = Transformed(ClipStatistics(), MatchedConditions(), "-altered")
-        statistics = stored(clips, extractor, store, "Listening to what is left of the room").values
+        statistics = extract_features(clips, extractor, store, "Listening to what is left of the room").values
         without_copies = replace(folds, clips=clips, augmented_rows=folds.augmented_rows[:0])
         with threadpool_limits(1):
             return cls(with_shortcuts_after_matching(without_copies, statistics), features)

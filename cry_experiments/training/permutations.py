@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cry_experiments.data.numeric_labels import is_numeric
+from cry_experiments.data.labels import is_numeric
 from cry_experiments.evaluation.task import scores_of
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.training.fold_jobs import FoldJob
@@ -38,7 +38,7 @@ def permuted_folds(folds: Folds, rng: np.random.Generator) -> Folds:
     else:
         blocks = pd.Series(0, scored.index)
     labels = pd.concat([permuted_labels(block, rng) for _, block in scored.groupby(blocks)])
-    return replace(folds, clips=clips.assign(label=labels.combine_first(clips["label"]))).dealt_again()
+    return replace(folds, clips=clips.assign(label=labels.combine_first(clips["label"]))).redeal()
 
 
 def permuted_labels(clips: pd.DataFrame, rng: np.random.Generator) -> pd.Series:

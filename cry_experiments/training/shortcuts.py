@@ -10,8 +10,8 @@ import pandas as pd
 from cry_experiments.common.text import casefold
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
-from cry_experiments.data.numeric_labels import classes_or_all, is_numeric
+from cry_experiments.data.labels import classes_or_all, is_numeric
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
 from cry_experiments.evaluation.confounds import ALL_PROPERTIES, DURATION
 from cry_experiments.evaluation.confounds import DECAY as DECAY_SHORTCUT
 from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT, WHOLE_NUMBERS
@@ -82,13 +82,13 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
         yield "DC offset", partial(_steps, statistics[:, OFFSET].round(4))
         yield "background", partial(_background, statistics)
         yield DECAY_SHORTCUT, partial(_spectrum, statistics[:, DECAY])
-    of_the_recording = possible_confounds(corpus.metadata, config.label, config.confounds)
+    of_the_recording = find_possible_confounds(corpus.metadata, config.label, config.confounds)
     for name, column in corpus.other_columns.map(casefold).items():
         if column.nunique() < 2 and name not in of_the_recording:
             continue
         orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]
         kind = COLUMN if name in of_the_recording else OTHER_COLUMN
-        if name.startswith(FOUND_IN_THE_AUDIO):
+        if name.startswith(AUDIO_CONFOUND_PREFIX):
             kind = ""
         yield kind + name, partial(_joined, [partial(_levels, at_rows(column)), *orders])
     if corpus.unvetted_columns:

@@ -11,8 +11,8 @@ from cry_experiments.common.deadline import OutOfTime, time_share
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
-from cry_experiments.data.augmentation import OwnNoise, sample_of
-from cry_experiments.data.cry_scores import cry_scores
+from cry_experiments.data.augmentation import UserNoise, sample_clips
+from cry_experiments.data.extraction import compute_cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.evaluation.predictions import NO_CRY_UNDER, STRESS
 from cry_experiments.pipeline.predictor import Predictor
@@ -28,7 +28,7 @@ _MOST_CLIPS = (1000, 200, 100, 50, 25)
 @dataclass(frozen=True)
 class StressTest:
     spec: FeatureSpec
-    noise: OwnNoise
+    noise: UserNoise
     store: FeatureStore
 
     @classmethod
@@ -38,7 +38,7 @@ class StressTest:
             return None
         if not spec.takes_audio:
             raise InputError("These are features in a table, and only audio can be altered. Leave out --stress.")
-        noise = OwnNoise.read(config.stress_noise, "--stress-noise", store)
+        noise = UserNoise.read(config.stress_noise, "--stress-noise", store)
         if known := noise.find_duplicates(heard):
             raise InputError(
                 f"--stress-noise holds audio that training has too: {abbreviate(known)}. Use other recordings."
@@ -59,7 +59,7 @@ class StressTest:
         held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
         for most in _MOST_CLIPS:
             with suppress(OutOfTime):
-                answers = self._answers(sample_of(clips, most), by_fold, cries)
+                answers = self._answers(sample_clips(clips, most), by_fold, cries)
                 return predictions.assign(**{name: held_out.map(column) for name, column in answers.items()})
         raise OutOfTime
 
@@ -75,7 +75,7 @@ class StressTest:
             with time_share(1 / (len(conditions) - done)):
                 rows, features = self.spec.measure_transformed(clips, condition, self.store)
                 if cries:
-                    scores = cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)
+                    scores = compute_cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)
                     table[NO_CRY_UNDER + condition.name] = (scores < cries.min_score).astype("boolean")
             answers = [
                 by_fold[fold].answers(features, rows.get_indexer(of_fold.index))["label"].set_axis(of_fold.index)

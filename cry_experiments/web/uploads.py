@@ -13,10 +13,10 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from cry_experiments.common.paths import scratch_folder
+from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.data.stored import stored
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
@@ -86,7 +86,7 @@ class PageModel:
         """Also gives the cries, which a model of cries has put in the store by then."""
         clips, store = pd.DataFrame({"clip": [_NAME], "path": [path]}), FeatureStore(path.with_name("features"))
         answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound)
-        found = stored(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
+        found = extract_features(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
         return answers, [span for own in found.values for span in finder.segments(own, EVERYWHERE)]
 
     def _facts(self, answers: Answers) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def _first_experiment(config: Config) -> tuple[Experiment, str]:
     if first.corpus.kind == "table":
         first.augmented(config)
     augmentation = Augmentation.of(config, open_feature_store(first.workers))
-    augmentation.refuse_noise_from(first.corpus)
+    augmentation.check_noise(first.corpus)
     replace(first, augmentation=augmentation).stress_test()
     return first, str(augmentation.noise)
 

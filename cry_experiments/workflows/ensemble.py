@@ -10,7 +10,7 @@ import pandas as pd
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
-from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.data.feature_spec import JointSpec
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.ensembles import best_members, fold_temperatures, mean_predictions
@@ -41,7 +41,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     first, members = runs[0], [load_pipeline(f"models:/{run.tags.model_id}") for run in runs]
     if len({own.spec.segmentation for own in members}) > 1:
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
-    spec = JointSpec.joining([own.spec for own in members])
+    spec = JointSpec.from_members([own.spec for own in members])
     predictor = ensemble_of(spec, [own.predictor for own in members])
     positive = predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
     config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
@@ -155,7 +155,7 @@ def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple
             for fold, fit in zip(folds, pool.run(jobs), strict=True):
                 _require_its_answers(run, fit.predictions, fold)
                 by_fold.setdefault(fold, []).insert(0, replace(fit.predictor, temperature=temperatures[fold]))
-    return experiment.folds.of_the_headline, {fold: ensemble_of(spec, own) for fold, own in by_fold.items()}
+    return experiment.folds.headline_clips, {fold: ensemble_of(spec, own) for fold, own in by_fold.items()}
 
 
 def _require_its_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:

@@ -9,11 +9,10 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.labels import classes_or_all
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.numeric_labels import classes_or_all
+from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
 from cry_experiments.data.segmentation import NO_CRY_FOUND
-from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
 from cry_experiments.evaluation.readable_names import readable_name
@@ -60,7 +59,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     store = open_feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
-    corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
+    corpus = load_corpus(config, pipeline.spec.with_segmentation(config), store)
     checked = corpus.clips[:0] if any_sound else corpus.clips
     cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
     clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
@@ -155,5 +154,5 @@ def _unseen(
     if kept["label"].nunique() < 2:
         hint = "\nIf equal subject ids are different infants, add --distinct-subjects." if (met & ~heard).any() else ""
         hint += "\nTo score clips in which no cry is found, add --any-sound." if cryless.any() else ""
-        raise InputError(f"Fewer than two different labels are left to score.{count_reasons(skipped)}{hint}")
+        raise InputError(f"Fewer than two different labels are left to score.{format_reason_counts(skipped)}{hint}")
     return kept, skipped

@@ -15,7 +15,7 @@ from cry_experiments.data.augmentation import NONE, Augmentation
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.screening import OperatingPoint
@@ -23,7 +23,7 @@ from cry_experiments.evaluation.task import Classification, Regression, task_for
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.splitting.folds import Folds, make_folds, split_kind
+from cry_experiments.splitting.folds import Folds, choose_split_kind, make_folds
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import checked
@@ -59,7 +59,7 @@ class Experiment:
         if workers.forked:
             model.load_libraries()  # once, and not in each worker
         connect()  # so that a fault there is met before extraction
-        spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
+        spec = start.spec.with_segmentation(config) if start else FeatureSpec.of(config, model.frames)
         spec = spec.with_detector(load_detector(config))
         if start or not model.supports(Classification.name):
             config = config.model_copy(
@@ -151,7 +151,7 @@ class Experiment:
 
     def stress_test(self) -> StressTest | None:
         test = StressTest.of(self.config, self.corpus.spec, self.heard, open_feature_store(self.workers))
-        if test and self.folds.of_the_headline.empty:
+        if test and self.folds.headline_clips.empty:
             raise InputError("--stress is for held-out clips, and the stored model knows all of these subjects.")
         return test
 
@@ -177,7 +177,7 @@ class Experiment:
 
 def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
     """Refuses what can be refused before anything is extracted."""
-    split_kind(clips, config)
+    choose_split_kind(clips, config)
     task = task_for(clips["label"]).screening_for(config.positive, config.prevalence)
     if not model.supports(task.name):
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.config import Config
-from cry_experiments.data.marks.given_segments import require_marks, with_marks
+from cry_experiments.data.marks.given_segments import apply_marks, require_marks
 from cry_experiments.data.sources import locate
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -34,7 +34,7 @@ def extract(config: Config) -> Extraction:
 
         name_launcher("extract")
     spec = make_feature_spec(config)
-    manifest = with_marks(locate(config.data).read(None), spec.segmentation, None)
+    manifest = apply_marks(locate(config.data).read(None), spec.segmentation, None)
     require_marks(manifest, config)
     manifest = spec.extract(manifest, open_feature_store(make_workers(config)))
     cached = len(manifest.clips) - manifest.extracted

@@ -10,11 +10,11 @@ from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
-from cry_experiments.data.copies import with_recordings
-from cry_experiments.data.groups import with_groups
+from cry_experiments.data.duplicates import link_duplicates
+from cry_experiments.data.extraction import extract_per_recording
+from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY
-from cry_experiments.data.stored import of_recordings
 from cry_experiments.evaluation.detection import detector_scores, frame_f1_difference
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.detectors import log_detector
@@ -88,8 +88,8 @@ def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -
             f"({abbreviate(nameless)}). Give a manifest with a `subject` column, or take subjects from the file names with "
             "--subject-pattern '^([^_]+)_', for baby12_004.wav."
         )
-    recordings = with_groups(
-        with_recordings(recordings, of_recordings(recordings, Peaks(), store, "Listening for copies"))
+    recordings = add_groups(
+        link_duplicates(recordings, extract_per_recording(recordings, Peaks(), store, "Listening for copies"))
     ).sort_values("audio")
     has_cries = recordings["cries"].map(bool)
     subjects = recordings["group"][has_cries].nunique()

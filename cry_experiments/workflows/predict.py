@@ -10,7 +10,7 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
-from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
+from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.pipeline.answers import Answers, described
@@ -132,11 +132,13 @@ def predict(
     folder = check_empty_folder(out) if out else None
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
-    is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
+    is_cut = pipeline.spec.with_segmentation(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
-    subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
+    subjects = find_subjects(manifests, config.subject_pattern) if by_subject else None
     store = open_feature_store(make_workers(config))
-    answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
+    answers = [
+        pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in batch_manifests(manifests)
+    ]
     notes = [note for each in answers for note in each.notes]
     audio = answers[-1]
     if cries and audio.cries is None:

@@ -10,7 +10,7 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import casefold, format_csv
 from cry_experiments.config import Config, match_name, resolve_config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import labelled_clips
+from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
@@ -79,7 +79,7 @@ def reproduce(config: Config) -> Reproduction:
 
 
 def _with_study_classes(config: Config) -> Config:
-    present = set(labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(casefold))
+    present = set(read_labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(casefold))
     has_them = not config.classes and present >= set(STUDY_CLASSES)
     return config.model_copy(update={"classes": STUDY_CLASSES}) if has_them else config
 

@@ -12,14 +12,13 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config, Segmentation
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.manifest import Manifest, NoCry
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.listed_segments import TIER
-from cry_experiments.data.marks.marked_cries import marked_cries
+from cry_experiments.data.marks.marked_cries import read_marked_cries
 from cry_experiments.data.readers import read_corpus
-from cry_experiments.data.segmentation import cut
-from cry_experiments.data.skipped import NoCry
-from cry_experiments.data.stored import stored
+from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import detector_scores
@@ -78,7 +77,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
     folder, workers = check_empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), make_workers(config)
     store, finder, listed = open_feature_store(workers), make_feature_spec(config).cry_finder, list(map(_listed, paths))
     recordings, marked = _recordings(listed), _marked(listed, config, fit)
-    found = cut(recordings, Segmentation(segment="cries"), finder, store)
+    found = cut_recordings(recordings, Segmentation(segment="cries"), finder, store)
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
         warn(f"Left out {name}: {reason}")
@@ -143,7 +142,7 @@ def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
     tables, notes = [pd.DataFrame(columns=["clip", "path", "cries"])], list[str]()
     for manifest in listed:
         try:
-            marked = marked_cries(manifest, config.tier)
+            marked = read_marked_cries(manifest, config.tier)
         except InputError as error:
             if fit or config.tier:
                 raise
@@ -164,7 +163,9 @@ def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
 def _found_by_each(marked: pd.DataFrame, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Gives the recordings with their digests, and the cries found in them by the shipped detector and a given one."""
     finders = {"shipped": Cries()} | ({} if finder == Cries() else {"given": finder})
-    found = {name: stored(marked, own, store, "Finding cries", in_memory=True) for name, own in finders.items()}
+    found = {
+        name: extract_features(marked, own, store, "Finding cries", in_memory=True) for name, own in finders.items()
+    }
     heard = pd.DataFrame(map(vars, found["shipped"].recordings))
     marked = marked.assign(audio=heard["audio_sha256"], file_sha256=heard["file_sha256"])
     return marked, pd.DataFrame({name: own.values for name, own in found.items()})
@@ -203,7 +204,7 @@ def _write_each(stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, wo
 
 def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    Path(f"{stem}.txt").write_text(label_files.audacity_labels(spans), encoding="utf-8")
+    Path(f"{stem}.txt").write_text(label_files.format_audacity_labels(spans), encoding="utf-8")
     title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"
     for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
         Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)

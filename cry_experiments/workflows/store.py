@@ -13,11 +13,11 @@ from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
 from cry_experiments.evaluation.confounds import without_repeats
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -153,7 +153,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
 
 def _about_the_recordings(corpus: Corpus, label: str) -> pd.DataFrame:
     """Gives what a run on the table needs for its confound checks, but no column that it could take for a feature."""
-    columns = possible_confounds(corpus.metadata, label, ())
+    columns = find_possible_confounds(corpus.metadata, label, ())
     columns = columns.join(corpus.clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
     like_a_feature = columns.apply(
         lambda own: own.str.fullmatch(r"-?\d*[.,]\d+").any() or any(map(str.isdigit, own.name))
@@ -174,6 +174,6 @@ def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
         answers = shortcut.scores.predictions.set_index("clip")["predicted"]
         if not corpus.classes:
             answers = "tenth " + np.ceil(10 * answers.rank(pct=True)).map("{:.0f}".format)
-        columns[FOUND_IN_THE_AUDIO + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
+        columns[AUDIO_CONFOUND_PREFIX + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
         warn(f"The label can be told from {shortcut.title}, so runs on this table will be confounded.")
     return columns

@@ -96,7 +96,7 @@ def train_in_run(run: Run, experiment: Experiment, correction: Correction | None
         log_config(run, experiment.config)
         run.log_params({"device": experiment.device})
         run.log_corpus(experiment.corpus, "training")
-        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.fingerprint_of_names))
+        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.name_fingerprint))
     log_skipped(run, experiment.skipped)
     with checkpoint_folder(run, experiment) as checkpoints:
         return _log_results(run, experiment, _cross_validate(run, experiment, checkpoints), correction)
@@ -119,9 +119,7 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
         trained = cross_validate(job, pool, observe, keep=bool(stress))
     predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
-        predictions = stress.added_to(
-            predictions, experiment.folds.of_the_headline, trained.by_fold, _cries(experiment)
-        )
+        predictions = stress.added_to(predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment))
     return replace(trained, predictions=predictions)
 
 

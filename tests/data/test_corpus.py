@@ -7,7 +7,7 @@ import soundfile
 
 from cry_experiments.config import Config
 from cry_experiments.data.named.synthetic import generate
-from cry_experiments.splitting.folds import split_kind
+from cry_experiments.splitting.folds import choose_split_kind
 from feature_store.errors import InputError
 from feature_store.runtime.files import file_digest
 from tests.support import class_folders, list_clips, load_corpus
@@ -66,7 +66,7 @@ def test_an_unknown_reason_is_no_label(tmp_path):
 def test_a_corpus_without_subjects_stops_and_suggests_a_pattern_that_works(cries, tmp_path):
     folder = class_folders(cries, tmp_path / "folders")
     with pytest.raises(InputError, match=r"(?s)`subject` column.*--split clip") as refusal:
-        split_kind(listed(folder, []).clips, Config())
+        choose_split_kind(listed(folder, []).clips, Config())
     pattern = str(refusal.value).split("'")[1]
     assert load_corpus(folder, subject_pattern=pattern).fingerprint == load_corpus(cries).fingerprint
 

@@ -2,7 +2,7 @@ import shutil
 
 import pandas as pd
 
-from cry_experiments.data.copies import with_recordings
+from cry_experiments.data.duplicates import link_duplicates
 from feature_store.audio import Stream, find_audio
 from feature_store.fingerprints.peaks import Peaks
 
@@ -10,7 +10,7 @@ from feature_store.fingerprints.peaks import Peaks
 def test_a_search_for_copies_is_kept_for_the_same_recordings_and_repeated_if_damaged(cries, tmp_path, monkeypatch):
     def recordings(*peaks):
         clips = pd.DataFrame({"audio": list("abc")})
-        return with_recordings(clips, pd.Series(peaks, list("abc"), object))["recording"].tolist()
+        return link_duplicates(clips, pd.Series(peaks, list("abc"), object))["recording"].tolist()
 
     monkeypatch.setenv("CRY_HOME", str(tmp_path))
     one, other = (Peaks().find(Stream(path)) for path in find_audio(cries)[:2])

@@ -91,7 +91,7 @@ def test_where_the_defaults_win_they_are_fitted_on_all_rows_as_if_there_were_no_
 
 
 def test_altered_copies_dont_make_a_corpus_large():
-    rows = replace(interacting(), altered=np.arange(1200) % 2 == 1)
+    rows = replace(interacting(), augmented=np.arange(1200) % 2 == 1)
     assert fit(load_model("tabnet", {"epochs": 1}), rows).choice is None
 
 

@@ -77,7 +77,7 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
 
 def test_a_fit_validates_on_no_copy():
     altered = np.arange(80) >= 20
-    rows = Rows(altered[:, None].astype("f"), np.arange(80) % 2, np.arange(80) % 20, ("a", "b"), altered=altered)
+    rows = Rows(altered[:, None].astype("f"), np.arange(80) % 2, np.arange(80) % 20, ("a", "b"), augmented=altered)
     _, data, _ = prepare(load_model("mlp", {"validation_share": 0.2, "scale": "none"}), rows, FitContext())
     assert data.validation.features.ravel().tolist() == [0] * 4
     assert data.train.features.sum() == 3 * 16

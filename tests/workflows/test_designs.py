@@ -11,7 +11,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 import cry_experiments as cry
 from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Config
-from cry_experiments.data.metadata import metadata_of, possible_confounds
+from cry_experiments.data.metadata import find_possible_confounds, get_metadata
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
@@ -207,14 +207,14 @@ def test_a_word_among_numbers_is_named():
 @pytest.mark.parametrize("name", ["RecordingSite", "DeviceModel", "birth_hospital", "sites", "Ward Name"])
 def test_a_site_is_a_confound_and_reaches_the_run_however_its_header_is_spelt(name):
     corpus = load_corpus(table_of(weeks).assign(**{name: "north"}))
-    assert list(possible_confounds(corpus.metadata, "label", ())) == [name.lower()]
-    assert list(metadata_of(corpus.clips)) == [name.lower()]
+    assert list(find_possible_confounds(corpus.metadata, "label", ())) == [name.lower()]
+    assert list(get_metadata(corpus.clips)) == [name.lower()]
 
 
 def test_what_may_name_a_person_stays_out_of_the_run():
     private = ["PatientName", "DateOfBirth", "hospital_mrn", "mother_phone", "nurse_name", "source_path", "DOB"]
     corpus = load_corpus(table_of(weeks).assign(**dict.fromkeys([*private, "pathology", "sex", "phone"], "x")))
-    assert list(metadata_of(corpus.clips)) == ["pathology", "phone", "sex"]
+    assert list(get_metadata(corpus.clips)) == ["pathology", "phone", "sex"]
 
 
 def test_two_spellings_of_an_id_count_as_one_subject():

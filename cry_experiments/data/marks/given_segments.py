@@ -10,19 +10,17 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Segmentation
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import Manifest, PastTheEnd, Skipped, UnreadableMarks, once_each
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.label_files import MissingTierError, read_marks
 from cry_experiments.data.marks.listed_segments import TIER, columns_of_times, with_listed_segments
-from cry_experiments.data.marks.mark import Mark
-from cry_experiments.data.marks.texts import with_marks_as_labels
-from cry_experiments.data.repeats import once_each
-from cry_experiments.data.skipped import PastTheEnd, Skipped, UnreadableMarks
+from cry_experiments.data.marks.mark import CRY, Mark, typed_as
 from cry_experiments.data.tables.columns import TimeColumn, looks_like_time
+from cry_experiments.data.times import segment_name
 from feature_store.errors import InputError
 
 
-def with_marks(
+def apply_marks(
     manifest: Manifest, segmentation: Segmentation, label: str | None, classes: Iterable[str] = ()
 ) -> Manifest:
     """Gives each clip once, in the segments that the corpus marks unless those are turned off."""
@@ -95,7 +93,7 @@ def segment_columns(clips: pd.DataFrame) -> list[str]:
     return [name for name in clips if name in (label_files.COLUMN, TIER) or looks_like_time(name)]
 
 
-def names_segments(clips: pd.DataFrame) -> bool:
+def lists_segments(clips: pd.DataFrame) -> bool:
     """Whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
     times = [column for column in map(TimeColumn.named, clips) if column and column.kind != "duration"]
     rows = len(clips.drop_duplicates(["clip", *columns_of_times(clips)]))
@@ -133,3 +131,41 @@ def _marks(audio: Path, named: str, beside: dict[str, list[Path]], tier: str | N
             f"{audio} has several label files beside it, which differ: {abbreviate(sorted(read))}. Keep one."
         )
     return next(iter(read.values()), None)
+
+
+def with_marks_as_labels(manifest: Manifest, label: str, known: Iterable[str]) -> Manifest:
+    """Turns each clip's `mark`, which is None for a whole file, into its `span` and its `label`."""
+    marks = manifest.clips["mark"].to_list()
+    clips = manifest.clips.drop(columns="mark").assign(span=[mark and mark.span for mark in marks])
+    inherited = clips.get("label", pd.Series("", clips.index, str))
+    own, asked = {typed_as(name) for name in inherited if name}, set(map(typed_as, known))
+    classes = own | asked
+    texts = pd.Series([mark.text if mark else "" for mark in marks], clips.index, str)
+    is_class, is_number = texts.map(typed_as).isin(classes), texts.str.isdecimal()
+    _refuse_numbers_of_two_meanings(clips[is_number & is_class & (inherited != "") & (texts != inherited)])
+    plain = pd.Series([not mark or mark.is_plain for mark in marks], clips.index, bool) & ~(
+        is_number & (inherited == "")
+    )
+    foreign = ~plain & ~is_class
+    if CRY in asked - own and casefold(label) == "label":  # `cry` is then a class, not a cry of the recording's class
+        inherited = clips["label"] = inherited.mask(plain & clips["span"].notna(), CRY)
+    if plain.all():
+        return replace(manifest, clips=clips)
+
+    clips["label"] = inherited.where(plain, texts)
+    most_files_have_cries = (~foreign).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
+    if not foreign.any() or (most_files_have_cries and (len(classes) > 1 or casefold(label) != "label")):
+        reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
+        others = [Skipped(segment_name(c.clip, c.span), reason.format(c.label)) for c in clips[foreign].itertuples()]
+        return replace(manifest, clips=clips[~foreign], skipped=manifest.skipped + others)
+    if len(classes) != 1:  # what the recordings have, if anything, is not of a kind with the label files' classes
+        clips["label"] = texts.mask(plain & (texts != ""), CRY)
+    return replace(manifest, clips=clips, notes=[*manifest.notes, "The label files' texts are the classes."])
+
+
+def _refuse_numbers_of_two_meanings(clips: pd.DataFrame) -> None:
+    if len(clips):
+        raise InputError(
+            f"The label file of {clips['clip'].iloc[0]} has numbers that may count its cries or name other classes. "
+            "Write `cry` for a cry of the recording's class, or take the recordings' own labels out of the manifest."
+        )

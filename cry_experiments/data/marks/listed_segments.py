@@ -5,10 +5,9 @@ from dataclasses import replace
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, is_blank
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import Manifest, Skipped, UnreadableMarks
 from cry_experiments.data.marks.label_files import choose_tier
 from cry_experiments.data.marks.mark import Mark, Tier, typed_as
-from cry_experiments.data.skipped import Skipped, UnreadableMarks
 from cry_experiments.data.tables.columns import TimeColumn, looks_like_time, segment_times
 from cry_experiments.data.times import span_of
 from feature_store.audio import Span

@@ -6,22 +6,21 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Segmentation
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.given_segments import refuse_unreadable_marks, with_marks
+from cry_experiments.data.manifest import Manifest, once_each
+from cry_experiments.data.marks.given_segments import apply_marks, refuse_unreadable_marks
 from cry_experiments.data.marks.listed_segments import columns_of_times
 from cry_experiments.data.marks.mark import CRY, Mark, typed_as
-from cry_experiments.data.repeats import once_each
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
 
 
-def marked_cries(manifest: Manifest, tier: str | None) -> Manifest:
+def read_marked_cries(manifest: Manifest, tier: str | None) -> Manifest:
     """Gives a row for each recording that has marks, with the spans of its `cries`, which may be none.
 
     A mark is a cry if its text says just that, or names a class that the recordings have. Raises InputError for marks
     that can't be used.
     """
-    given = with_marks(Manifest(manifest.clips), Segmentation(tier=tier), None)
+    given = apply_marks(Manifest(manifest.clips), Segmentation(tier=tier), None)
     refuse_unreadable_marks(given)
     segments = given.clips.reindex(columns=["clip", "span"]).assign(label=given.clips.get("label", ""))
     whole, segments = segments["clip"][segments["span"].isna()], segments.dropna(subset="span")

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.partitions import PARTITIONS
+from cry_experiments.data.manifest import PARTITIONS, Manifest
 from cry_experiments.data.tables import Table
 from cry_experiments.data.tables.columns import role_of
 from feature_store.errors import InputError

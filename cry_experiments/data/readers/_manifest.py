@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.marks import label_files
-from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.tables import Table
 from cry_experiments.data.tables.columns import looks_like_time
 from feature_store.errors import InputError

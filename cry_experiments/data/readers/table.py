@@ -6,9 +6,9 @@ from pathlib import Path
 from cry_experiments.common.text import abbreviate
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import label_files
-from cry_experiments.data.other_files import other_files, other_files_notes
 from cry_experiments.data.readers._features import read_features
 from cry_experiments.data.readers._manifest import read_manifest
+from cry_experiments.data.readers.folders import other_files, other_files_notes
 from cry_experiments.data.tables import SUFFIXES, read_table
 from cry_experiments.data.tables.table import Table
 from feature_store.errors import InputError

@@ -4,11 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cry_experiments.common.text import abbreviate
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.other_files import other_files, other_files_notes
+from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.readers._features import NAMED_PART, read_features
+from cry_experiments.data.readers.folders import other_files, other_files_notes
 from cry_experiments.data.readers.table import manifest_in
-from cry_experiments.data.skipped import Skipped
 from cry_experiments.data.tables import SUFFIXES, read_table
 from feature_store.audio import find_audio
 from feature_store.errors import InputError

@@ -16,9 +16,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cry_experiments.common.text import read_text
-from cry_experiments.data.tables.cells import ROWS_FOR_THE_HEADER, TOO_LARGE, Cells, header_score, parse_cells
 from cry_experiments.data.tables.columns import is_bookkeeping, role_of
-from cry_experiments.data.tables.table import Table, check_width
+from cry_experiments.data.tables.table import (
+    ROWS_FOR_THE_HEADER,
+    TOO_LARGE,
+    Cells,
+    Table,
+    check_width,
+    header_score,
+    parse_cells,
+)
 from feature_store.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".arff", ".parquet")

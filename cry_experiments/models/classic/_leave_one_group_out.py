@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.rows import block_slices
 
 ALPHAS = np.array([0.01, 0.03, 0.1, 0.3, 1, 3, 10])
 """For rows whose length is about 1."""
@@ -36,7 +36,7 @@ def best_ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, g
     rows *= roots
     targets = roots * (targets - level)
     variances, axes = np.linalg.eigh((rows.T @ rows)[:-1, :-1])
-    for block in in_blocks(len(rows), ROWS_AT_ONCE):
+    for block in block_slices(len(rows), ROWS_AT_ONCE):
         rows[block, :-1] = rows[block, :-1] @ axes
     precisions = np.c_[1 / (variances + ALPHAS[:, None]), np.full(len(ALPHAS), 1 / weights.sum())]
     coefs = precisions[:, :, None] * (rows.T @ targets)

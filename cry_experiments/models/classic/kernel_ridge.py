@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.rows import block_slices
 from cry_experiments.models.base import EITHER_TASK, Model, Range, TrainingData, Weights
 from cry_experiments.models.classic._leave_one_group_out import ROWS_AT_ONCE, best_ridge, slope_and_offsets
 
@@ -21,7 +21,7 @@ class KernelRidge(Model):
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         train, weights = data.train, data.class_weights[data.train.labels]
         originals_first = np.random.default_rng(context.seed).random(len(train)) + (
-            0 if train.altered is None else train.altered
+            0 if train.augmented is None else train.augmented
         )
         kept = train.features[np.sort(originals_first.argsort()[: self.n_components])]
         centre, variance = kept.mean(axis=0), kept.var(axis=0).sum()
@@ -55,7 +55,7 @@ def _kernel(basis: Weights, features: np.ndarray) -> np.ndarray:
 def _kernel_times(basis: Weights, features: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Never holds the whole kernel, which may be as large as the table."""
     product = np.empty((len(features), matrix.shape[1]))
-    for block in in_blocks(len(features), ROWS_AT_ONCE):
+    for block in block_slices(len(features), ROWS_AT_ONCE):
         product[block] = _kernel(basis, features[block]) @ matrix
     return product
 

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.models.base import TrainingData
 from cry_experiments.models.neural._devices import rng_states, set_rng_states
 from cry_experiments.models.neural._epoch_scores import epoch_scores
@@ -69,7 +69,7 @@ class Batches:
         if self.resumed_rng is not None:
             torch.set_rng_state(self.resumed_rng)
         batches = torch.randperm(sum(self.sizes)).split(self.sizes)
-        return (batches[block] for block in in_blocks(len(batches), _BATCHES_IN_A_STEP))
+        return (batches[block] for block in block_slices(len(batches), _BATCHES_IN_A_STEP))
 
 
 class Learner(pl.LightningModule):

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.rows import block_slices
 from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
 from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
 from feature_store.errors import InputError
@@ -190,7 +190,7 @@ class Network(Model):
 
     def _rescaling(self, weights: Weights, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The line from outputs to labels. It undoes their standardising, and the shrinking that noise causes."""
-        outputs = np.concatenate([self.logits(weights, features[block]) for block in in_blocks(len(features), 512)])
+        outputs = np.concatenate([self.logits(weights, features[block]) for block in block_slices(len(features), 512)])
         return np.linalg.lstsq(np.column_stack([outputs, np.ones(len(outputs))]), values)[0]
 
     def skeleton(self, weights: Weights) -> nn.Module:

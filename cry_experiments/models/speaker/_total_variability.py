@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cry_experiments.data.rows import in_blocks
+from cry_experiments.data.rows import block_slices
 
 
 def ivectors(matrix: np.ndarray, counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ def _posteriors(
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, float]]:
     """For each block of clips: the means and covariances of their i-vectors, and their log-likelihood ratio."""
     squares = matrix.mT @ matrix
-    for block in in_blocks(len(counts), 256):
+    for block in block_slices(len(counts), 256):
         precisions = np.eye(matrix.shape[2]) + np.tensordot(counts[block], squares, 1)
         projections = np.tensordot(offsets[block], matrix, 2)
         covariances = np.linalg.inv(precisions)

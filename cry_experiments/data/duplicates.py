@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.common.paths import code_fingerprint, home
 from cry_experiments.data.groups import linked, recording_digests
-from cry_experiments.data.metadata import metadata_of
+from cry_experiments.data.metadata import get_metadata
 from feature_store.fingerprints.near_copies import copy_groups
 from feature_store.runtime.files import arrays_digest, atomically, fingerprint
 
@@ -19,17 +19,17 @@ AUDIO_DIGEST, RECORDING_DIGEST = "audio_sha256", "recording_sha256"
 """Columns of an exported table."""
 
 
-def with_recordings(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
+def link_duplicates(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
     """Adds `recording`, which a file's segments and near-copies share, and whether another file is a copy: `copied`.
 
     Recordings are compared, and not their segments, or one alarm would tie together all infants of a ward.
     """
-    recordings, exported = recording_digests(clips["audio"]), metadata_of(clips).get(AUDIO_DIGEST)
+    recordings, exported = recording_digests(clips["audio"]), get_metadata(clips).get(AUDIO_DIGEST)
     if len(peaks):
         groups = peaks.index.to_series().groupby(np.array(_remembered_copy_groups(peaks)))
         recordings = recordings.map(groups.transform("min"))
     elif exported is not None and exported.all():  # the table's rows then get the folds that their audio does
-        own = metadata_of(clips).get(RECORDING_DIGEST, recording_digests(exported))
+        own = get_metadata(clips).get(RECORDING_DIGEST, recording_digests(exported))
         recordings, clips = own.groupby(linked(own, recordings)).transform("min"), clips.assign(audio=exported)
     elif "file" in clips:
         recordings = linked(recordings, clips["file"])
