@@ -16,8 +16,7 @@ from cry_experiments.evaluation.confounds import (
     without_repeats,
 )
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
-from cry_experiments.evaluation.findings import FEW_SUBJECTS
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores

@@ -7,8 +7,7 @@ import pandas as pd
 
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.labels import classes_or_all
-
-FEW_SUBJECTS = 5
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ It was chosen by simulation, and benchmarks/false_verdicts.py checks it.
 _SMALL_SAMPLE_TERM = 0.8
 """Over the squared number of subjects, it is added to the variance behind R², so that a few never seem certain."""
 DRAWS = 2000
+FEW_SUBJECTS = 5
 _MOST_JACKKNIFE_BLOCKS = 100
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.findings import FEW_SUBJECTS
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS
 
 TOSS_UP = 0.6
 """An answer with no higher probability is too close to call."""

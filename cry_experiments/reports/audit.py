@@ -11,7 +11,8 @@ from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, without_repeats
-from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
+from cry_experiments.evaluation.findings import Findings
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.reports.pages import Section, sectioned_page
 from cry_experiments.reports.scores import score_columns

@@ -7,8 +7,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.findings import FEW_SUBJECTS
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.subgroups import subgroups_of

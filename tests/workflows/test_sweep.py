@@ -111,7 +111,7 @@ def test_a_trial_that_would_take_too_long_is_pruned_in_its_first_epochs(seconds_
 
 def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(sweep, client, experiment, monkeypatch):
     fitted, fit_overwriting = [], Preprocessor.fit_overwriting
-    monkeypatch.setattr(Preprocessor, "fit_overwriting", lambda *given: fitted.append(1) or fit_overwriting(*given))
+    monkeypatch.setattr(Preprocessor, "fit_transform_in_place", lambda *given: fitted.append(1) or fit_overwriting(*given))
     result = sweep(trials=3, test_size=0.25)
     assert len(fitted) == 2 + 3, "each fold is scaled once for all trials, and the winner's three fits once each"
 
