@@ -13,8 +13,8 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, without_repeats
 from cry_experiments.evaluation.findings import FEW_SUBJECTS, Findings
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.reports.pages import Section, sectioned_page
-from cry_experiments.reports.scores import score_columns
+from cry_experiments.reports.description import score_columns
+from cry_experiments.reports.pages import Section, render_page
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class AuditReport:
             _listing("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
         ]
         good = False if self.objection or not self.is_learnt else None if self.concerns() else True
-        return sectioned_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections, good)
+        return render_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections, good)
 
 
 def _without_leaks(findings: Findings) -> str:

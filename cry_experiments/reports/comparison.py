@@ -1,22 +1,24 @@
 """Runs on the same folds in one report, with a column for each."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.intervals import Estimate, difference_interval
+from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.pages import Section, sectioned_page
-from cry_experiments.reports.plots import loss_plot, small_answers_plot
+from cry_experiments.reports.description import score_columns
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, format_label, render_png
+from cry_experiments.reports.pages import Section, render_page
+from cry_experiments.reports.plots import plot_losses, plot_small_answers
 from cry_experiments.reports.run_record import RunRecord
-from cry_experiments.reports.scores import score_columns
 
 MOST_DRAWN = 9
 
 
-def comparison_page(
+def render_comparison(
     title: str, sentence: str, notes: Sequence[str], judged: Sequence[tuple[RunRecord, Assessment]], plot: bytes
 ) -> str:
     """The `judged` runs come best first, each with its assessment. `plot` is their leaderboard."""
@@ -45,7 +47,7 @@ def comparison_page(
         Section(
             "Confusion matrices" if of_classes else "Answers against labels",
             "Cross-validated." + " Each cell counts clips, and is shaded by its share of the row." * of_classes + cut,
-            images=[small_answers_plot(run.cv_scores, run.name) for run in drawn],
+            images=[plot_small_answers(run.cv_scores, run.name) for run in drawn],
             side_by_side=True,
         ),
         Section(
@@ -53,7 +55,7 @@ def comparison_page(
             "Of the final fits. Models minimise different losses, so compare their shapes and not their heights."
             + f" No loss was logged by {lossless}." * bool(lossless)
             + cut,
-            images=[loss_plot(curves, name) for name, curves in losses if not curves.empty],
+            images=[plot_losses(curves, name) for name, curves in losses if not curves.empty],
             side_by_side=True,
         ),
         *([Section("Class weights", "Of the final fits.", weights)] if of_classes else []),
@@ -63,7 +65,7 @@ def comparison_page(
             settings,
         ),
     ]
-    return sectioned_page(title, sentence, notes, sections, good=judged[0][1].verdict == "above_chance")
+    return render_page(title, sentence, notes, sections, good=judged[0][1].verdict == "above_chance")
 
 
 def _in_columns(runs: Sequence[RunRecord], heading: str, columns: Sequence[Mapping[str, object]]) -> pd.DataFrame:
@@ -99,3 +101,34 @@ def _settings(run: RunRecord) -> dict[str, object]:
 
 def _brief(estimate: Estimate, form: str) -> str:
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
+
+
+@dataclass(frozen=True)
+class Standing:
+    name: str
+    score: Estimate
+    difference: Estimate
+
+
+def compute_standings(names: Sequence[str], counts: Sequence[SubjectCounts]) -> list[Standing]:
+    best = max(counts, key=lambda subject_counts: subject_counts.score)
+    return [
+        Standing(name, subject_counts.interval(), difference_interval(subject_counts, best))
+        for name, subject_counts in zip(names, counts, strict=True)
+    ]
+
+
+def plot_leaderboard(ranked: Sequence[Standing], chance: float, title: str, metric: str) -> bytes:
+    with canvas(10, 1.5 + 0.32 * len(ranked)) as figure:
+        scores, differences = figure.subplots(1, 2, sharey=True)
+        for row, standing in enumerate(ranked):
+            for axes, estimate, colour in ((scores, standing.score, BLUE), (differences, standing.difference, ORANGE)):
+                axes.plot([estimate.low, estimate.high], [row, row], color=colour)
+                axes.plot(estimate.value, row, "o", color=colour)
+        scores.set_yticks(range(len(ranked)), [format_label(standing.name, 44) for standing in ranked])
+        scores.axvline(chance, color=GREY, linestyle=":")
+        differences.axvline(0, color=GREY, linestyle=":")
+        scores.set(xlabel=f"Cross-validated {metric}, 95% interval (dotted: chance)", ylim=(len(ranked) - 0.5, -0.5))
+        differences.set(xlabel="Paired difference from the best, 95% interval")
+        figure.suptitle(format_label(title, 100))
+        return render_png(figure)

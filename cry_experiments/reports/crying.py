@@ -7,7 +7,7 @@ from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.reports.terminal import Summary
 
 
-def crying_summary(name: str, crying: Crying) -> Summary:
+def summarise_crying(name: str, crying: Crying) -> Summary:
     hours = crying.by_hour()
     yield f"{name}: {crying_sentence(crying)}"
     if len(hours) > 1:

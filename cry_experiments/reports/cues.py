@@ -1,13 +1,26 @@
 """The cues in words: what a model leans on, and how features differ with the label."""
 
+import math
+
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.cues import BETWEEN, FEWEST_SUBJECTS, WITHIN
 from cry_experiments.evaluation.families import FAMILIES, OTHER, family_of
 from cry_experiments.evaluation.readable_names import readable_name
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, rendered
+from cry_experiments.reports.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    ImageFormat,
+    canvas,
+    format_label,
+    render_figure,
+    render_png,
+)
 from cry_experiments.reports.pages import Section
 
 _SHOWN = 20
@@ -24,7 +37,7 @@ def cue_sections(importances: pd.Series | None, effects: pd.DataFrame) -> list[S
     return sections + ([_effects_section(effects)] if len(effects) else [])
 
 
-def family_shares(importances: pd.Series) -> pd.DataFrame:
+def feature_group_shares(importances: pd.Series) -> pd.DataFrame:
     """Gives a row for each family that is present: its number of features, their share, and its share of influence."""
     families = importances.groupby(family_of)
     columns = {
@@ -37,7 +50,7 @@ def family_shares(importances: pd.Series) -> pd.DataFrame:
 
 
 def family_plot(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
-    shares = family_shares(importances)
+    shares = feature_group_shares(importances)
     with canvas(7, 1.1 + 0.3 * len(shares)) as figure:
         axes = figure.subplots()
         axes.barh(shares["family"], 100 * shares["share_of_influence"], color=shares["family"].map(_COLOURS))
@@ -45,7 +58,7 @@ def family_plot(importances: pd.Series, image_format: ImageFormat = "png") -> by
         axes.plot(100 * shares["share_of_features"], shares["family"], "k|", markersize=14, label=even)
         axes.set(xlabel="Share of the influence on the model's scores (%)", ylim=(len(shares) - 0.5, -0.5))
         figure.legend(loc="outside upper right")
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
 def importance_plot(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
@@ -60,7 +73,7 @@ def importance_plot(importances: pd.Series, image_format: ImageFormat = "png") -
         axes.set(xlabel="Share of the influence on the model's scores (%)")
         if set(families) != {OTHER}:
             figure.legend(loc="outside upper right", ncols=len(FAMILIES))
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
 def forest_plot(effects: pd.DataFrame, image_format: ImageFormat = "png") -> bytes:
@@ -76,12 +89,12 @@ def forest_plot(effects: pd.DataFrame, image_format: ImageFormat = "png") -> byt
         axes.scatter(top["effect"], top.index, facecolors=list(filled), edgecolors=list(colours), zorder=3)
         _name_rows(axes, list(top["name"]))
         directions = axes.secondary_yaxis("right")
-        directions.set_yticks(top.index, [drawable(direction, 40) for direction in top["direction"]])
+        directions.set_yticks(top.index, [format_label(direction, 40) for direction in top["direction"]])
         directions.tick_params(length=0)
         measures = " or ".join(top["measure"].unique())
         figure.supxlabel(f"{measures}, with its 95% interval. Filled: p < 0.05 after Holm's correction", fontsize=9)
         figure.legend(loc="outside upper right", ncols=len(FAMILIES))
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
 def effects_table(effects: pd.DataFrame) -> pd.DataFrame:
@@ -103,13 +116,13 @@ def effects_table(effects: pd.DataFrame) -> pd.DataFrame:
 
 
 def _name_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [drawable(name, 80) for name in names])
+    axes.set_yticks(range(len(names)), [format_label(name, 80) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def _influence_section(importances: pd.Series) -> Section:
     text = "For the final fit, on its own rows. A model that is at chance has favourites too, and they mean nothing."
-    shares = family_shares(importances)
+    shares = feature_group_shares(importances)
     if len(shares) == 1:
         return Section("Features that mattered most", text, images=[importance_plot(importances)])
     percent = {name: shares[name].map("{:.1%}".format) for name in ("share_of_features", "share_of_influence")}
@@ -139,3 +152,82 @@ def _effects_section(effects: pd.DataFrame) -> Section:
         *([untested] if len(tested) < len(effects) else []),
     ]
     return Section(title, " ".join(sentences), effects_table(effects), [forest_plot(effects)])
+
+
+_FEATURES_DRAWN = 20
+_FEATURES_LISTED = 3
+_STEPS_IN_A_ROW = 4
+_MOST_CLASSES_WITH_NUMBERS = 8
+
+
+def mask_sections(masks: pd.DataFrame) -> list[Section]:
+    """Give a section for a table of `step`, `class`, `feature` and `share`, or none if it is empty."""
+    if masks.empty:
+        return []
+    masks = masks.assign(family=masks["feature"].map(family_of))
+    text = (
+        "Each decision step has a mask, which shares out its attention among a clip's features. "
+        "These are the final fit's mean masks, on its own clips of each true class. "
+        "A feature that a step attends to may still not change the answer."
+    )
+    images = [_plot_masks_by_feature(masks)]
+    if masks["family"].nunique() > 1:
+        text += " A family with many features gathers attention by their number alone."
+        images.append(_plot_masks_by_group(masks))
+    return [Section("What each step attends to", text, _favourites(masks), images)]
+
+
+def _plot_masks_by_feature(masks: pd.DataFrame) -> bytes:
+    """Draw the features that get most attention from any one step and class, the most attended first."""
+    shares = masks.groupby("feature")["share"]
+    drawn = shares.sum()[shares.max().nlargest(_FEATURES_DRAWN).index].sort_values(ascending=False).index
+    return _heatmaps(masks, "feature", {name: readable_name(name) for name in drawn})
+
+
+def _plot_masks_by_group(masks: pd.DataFrame) -> bytes:
+    present = set(masks["family"])
+    return _heatmaps(masks, "family", {name: name for name in FAMILIES if name in present})
+
+
+def _heatmaps(masks: pd.DataFrame, column: str, titles: dict[str, str]) -> bytes:
+    """Draw a panel for each step, with a column for each class and a row for each of the titled values."""
+    steps, classes = list(masks["step"].unique()), list(masks["class"].unique())
+    totals = masks.groupby(["step", column, "class"])["share"].sum()
+    cells = pd.MultiIndex.from_product([steps, list(titles), classes])
+    percents = 100 * totals.reindex(cells, fill_value=0).to_numpy().reshape(len(steps), len(titles), len(classes))
+    names = [format_label(title, 80) for title in titles.values()]
+    across = min(len(steps), _STEPS_IN_A_ROW)
+    down = math.ceil(len(steps) / across)
+    width = 1.5 + 0.07 * max(map(len, names)) + across * np.clip(0.45 * len(classes), 1.1, 2.4)
+    with canvas(width, down * (1.4 + 0.22 * len(names))) as figure:
+        _draw_panels(figure, (down, across), percents, names, [format_label(name, 16) for name in classes])
+        return render_png(figure)
+
+
+def _draw_panels(
+    figure: Figure, grid: tuple[int, int], percents: np.ndarray, names: list[str], classes: list[str]
+) -> None:
+    panels = list(figure.subplots(*grid, sharey=True, squeeze=False).flat)
+    highest = percents.max()
+    for step, (axes, values) in enumerate(zip(panels, percents, strict=False), start=1):
+        image = axes.imshow(values, cmap="Blues", vmin=0, vmax=highest, aspect="auto")
+        axes.set_title(f"Step {step}")
+        axes.set_xticks(range(len(classes)), classes, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(names)), names)
+        if len(classes) <= _MOST_CLASSES_WITH_NUMBERS:
+            for row, place in np.argwhere(values >= 0.5):
+                colour = "white" if values[row, place] > 0.6 * highest else "black"
+                axes.text(place, row, f"{values[row, place]:.0f}", ha="center", va="center", size=8, color=colour)
+    for unused in panels[len(percents) :]:
+        unused.set_visible(False)
+    figure.colorbar(image, ax=panels, label="Share of the step's mask (%)")
+
+
+def _favourites(masks: pd.DataFrame) -> pd.DataFrame:
+    """Give a row for each step and class, with the features that it attends to most."""
+    rows = []
+    for (step, label), mask in masks.groupby(["step", "class"], sort=False):
+        most = mask.nlargest(_FEATURES_LISTED, "share")
+        listed = "; ".join(f"{readable_name(row.feature)} ({row.share:.1%})" for row in most.itertuples())
+        rows.append({"Step": step, "Class": label, "Attends most to": listed})
+    return pd.DataFrame(rows)

@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.reports.figures import BLUE, GREY, canvas, drawable, png
-from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.reports.figures import BLUE, GREY, canvas, format_label, render_png
+from cry_experiments.reports.pages import Section, render_page
 
 _MOST_SUBJECTS = 10**9
 
@@ -122,10 +122,10 @@ class CurveReport:
             axes.fill_between(sizes, lows, highs, color=BLUE, alpha=0.12, linewidth=0, label="95% interval")
             axes.axhline(self.assessment.headline.chance, color=GREY, linestyle=":", label="chance")
             axes.set(xlabel=f"Training {self.unit}s", ylabel=f"Cross-validated {self.assessment.task.metric_title}")
-            axes.set(title=drawable(self.title, 70), xlim=(0, None))
+            axes.set(title=format_label(self.title, 70), xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-            return png(figure)
+            return render_png(figure)
 
     def html(self, notes: Sequence[str]) -> str:
         method = (
@@ -139,4 +139,4 @@ class CurveReport:
             ),
             Section(f"How many {self.scored_unit}s are needed", self.sample_size),
         ]
-        return sectioned_page(f"Learning curve: {self.title}", self.sentence, notes, sections)
+        return render_page(f"Learning curve: {self.title}", self.sentence, notes, sections)

@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.errors import by_subject, worst_errors
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, rendered
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.reports.pages import Section
 
 _SUBJECTS_SHOWN, _ERRORS_SHOWN = 40, 20
@@ -84,12 +84,12 @@ class ErrorReport:
             if named and len(recalls.columns) <= len(_CLASS_MARKS):
                 for (name, own), (marker, colour) in zip(recalls.items(), _CLASS_MARKS, strict=False):
                     marks = axes.plot(places, own, marker, color=colour, markerfacecolor="none", markersize=5)[0]
-                    legend[f"recall of {drawable(name.removeprefix('recall/'), 20)}"] = marks
+                    legend[f"recall of {format_label(name.removeprefix('recall/'), 20)}"] = marks
             if named:
-                axes.set_xticks(places, [drawable(name, 14) for name in subjects["subject"]], rotation=90)
+                axes.set_xticks(places, [format_label(name, 14) for name in subjects["subject"]], rotation=90)
             axes.set(xlabel="Subjects, the worst first", ylabel=title, ylim=(-0.04, 1.04) if self._of_classes else 0)
             figure.legend(legend.values(), legend, loc="outside upper center", ncols=4)
-            return rendered(figure, image_format)
+            return render_figure(figure, image_format)
 
     def sections(self, part: str) -> list[Section]:
         """`part` is the title of the part that the scores are of."""

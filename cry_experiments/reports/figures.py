@@ -33,7 +33,7 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
         yield Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
-def rendered(figure: Figure, image_format: ImageFormat) -> bytes:
+def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
     """Must be called while the figure's canvas is open."""
     buffer = io.BytesIO()
     if image_format == "png":
@@ -43,16 +43,16 @@ def rendered(figure: Figure, image_format: ImageFormat) -> bytes:
     return buffer.getvalue()
 
 
-def png(figure: Figure) -> bytes:
-    return rendered(figure, "png")
+def render_png(figure: Figure) -> bytes:
+    return render_figure(figure, "png")
 
 
-def legend_below(axes: Axes, columns: int = 2) -> None:
+def put_legend_below(axes: Axes, columns: int = 2) -> None:
     """Puts the legend under the label of the x axis, where no line can cross it."""
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=columns, columnspacing=1)
 
 
-def drawable(name: str, longest: int = 32) -> str:
+def format_label(name: str, longest: int = 32) -> str:
     """A name in a script that the plots' font lacks is transliterated, so that it isn't a row of boxes."""
     name = name if set(map(ord, name)) <= _glyphs() else anyascii(name)
     return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"

@@ -12,10 +12,10 @@ from cry_experiments.data.named import pain
 from cry_experiments.evaluation.intervals import SHARED_TRAINING
 from cry_experiments.evaluation.screening_curves import DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
+from cry_experiments.reports.description import PART_TITLES, format_p_value
 from cry_experiments.reports.references import REFERENCES
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
-from cry_experiments.reports.scores import PART_TITLES, p_text
 from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import CONDITIONS, KINDS, MATCHED_BAND_HERTZ, MATCHED_NOISE_DB, MATCHED_ROOM_SECONDS
 from feature_store.extractors.logmel import LogMel
@@ -388,7 +388,7 @@ def _result(record: RunRecord, report: Report) -> Iterator[str]:
     assessment = report.assessment
     part, metric = assessment.headline_part, assessment.task.metric_title
     yield report.sentence
-    yield f"{PART_TITLES[part]}: {p_text(assessment.p_value(part))} against chance."
+    yield f"{PART_TITLES[part]}: {format_p_value(assessment.p_value(part))} against chance."
     if (permuted := record.metrics.get("cv_permutation_p_value")) is not None:
         yield f"By permutation of the cross-validated labels, p = {permuted:.3g}."
     if screening := assessment.screening.get(part):

@@ -7,9 +7,8 @@ import shlex
 from cry_experiments.common.text import abbreviate, count_noun, escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.reports.description import PART_TITLES, score_columns, stress_table
 from cry_experiments.reports.run_record import RunRecord
-from cry_experiments.reports.scores import PART_TITLES, score_columns
-from cry_experiments.reports.stress import stress_table
 
 _PROTOCOLS = {
     "subject": "No subject and no identical audio was on both sides of a split.",
@@ -31,7 +30,7 @@ import json, pandas, requests
 request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(orient="split"))}"""
 
 
-def model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
+def render_model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
     """The card's examples call the model by `uri`, or else by the URI under which its run logged it."""
     task, tags, params = assessment.task, run.tags, run.params
     corpus, cv = escape_markdown(tags.corpus_name), assessment.parts["cv"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cry_experiments.reports.tables import cell_text
+from cry_experiments.reports.tables import format_cell
 
 
 def inline_png(image: bytes) -> str:
@@ -22,10 +22,10 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters["inline"] = inline_png
-_templates.filters["cell"] = cell_text
+_templates.filters["cell"] = format_cell
 
 
-def render(template: str, **values: object) -> str:
+def render_template(template: str, **values: object) -> str:
     return _templates.get_template(f"{template}.html.j2").render(values)
 
 
@@ -39,8 +39,8 @@ class Section:
     """Whether the images share a row, as far as the page is wide enough."""
 
 
-def sectioned_page(
+def render_page(
     title: str, sentence: str, notes: Sequence[str], sections: Sequence[Section], good: bool | None = None
 ) -> str:
     """The sentence is shown as `good` news, as a warning if it isn't, or plainly if it is neither."""
-    return render("tables", title=title, sentence=sentence, notes=notes, sections=sections, good=good)
+    return render_template("tables", title=title, sentence=sentence, notes=notes, sections=sections, good=good)

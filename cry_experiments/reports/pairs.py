@@ -7,10 +7,10 @@ import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, png
+from cry_experiments.reports.description import PART_TITLES
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, render_png
 from cry_experiments.reports.pages import Section
 from cry_experiments.reports.plots import draw_matrix
-from cry_experiments.reports.scores import PART_TITLES
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Pairwise:
                 for (first, second), row in rows.items():
                     matrix.loc[second, first] = row[measure]
                 draw_matrix(axes, matrix, 2 * matrix - 1, "{:.2f}", title)
-            return png(figure)
+            return render_png(figure)
 
     def growing_plot(self) -> bytes:
         table = pd.DataFrame([result.row() for result in self.growing], [len(r.classes) for r in self.growing])
@@ -72,7 +72,7 @@ class Pairwise:
             axes.plot(table["majority_accuracy"], ".:", color=ORANGE, label="majority class")
             axes.set(xlabel="Classes", xticks=table.index, ylim=(0, 1.02))
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-            return png(figure)
+            return render_png(figure)
 
     def sections(self) -> list[Section]:
         warning = "A high accuracy on a lopsided pair may be no more than its majority class. UAR shows the difference."

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.cues import effects_table, family_plot, family_shares, forest_plot, importance_plot
+from cry_experiments.reports.cues import effects_table, family_plot, feature_group_shares, forest_plot, importance_plot
+from cry_experiments.reports.description import PART_TITLES
 from cry_experiments.reports.methods import methods
-from cry_experiments.reports.plots import answers_plot, roc_plot
+from cry_experiments.reports.plots import plot_answers, plot_roc
 from cry_experiments.reports.run import Report, class_table
 from cry_experiments.reports.run_record import RunRecord
-from cry_experiments.reports.scores import PART_TITLES
 from cry_experiments.reports.screening import screening_plots, screening_table
 from cry_experiments.reports.subgroups import subgroup_plot
 from cry_experiments.reports.tables import as_csv, as_latex
@@ -37,7 +37,7 @@ def _tables(report: Report, subgroups: pd.DataFrame) -> dict[str, tuple[pd.DataF
         tables["confusion_matrix"] = scores.confusion.add_prefix("Answered ").reset_index(names="True class")
     if assessment.screening:
         tables["screening"] = screening_table(assessment.screening[assessment.headline_part])
-    if report.importances is not None and len(families := family_shares(report.importances)) > 1:
+    if report.importances is not None and len(families := feature_group_shares(report.importances)) > 1:
         tables["families"] = families.rename(columns=lambda name: name.replace("_", " ").capitalize())
     both = {name: (table, table) for name, table in tables.items()}
     if errors := report.errors:
@@ -50,10 +50,10 @@ def _tables(report: Report, subgroups: pd.DataFrame) -> dict[str, tuple[pd.DataF
 
 def _figures(report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
     assessment, scores = report.assessment, report.assessment.headline
-    answers = answers_plot(scores, f"{report.title}: {PART_TITLES[assessment.headline_part].lower()}", "svg")
+    answers = plot_answers(scores, f"{report.title}: {PART_TITLES[assessment.headline_part].lower()}", "svg")
     if isinstance(scores, ClassificationScores):
         figures = {"confusion_matrix": answers} | (
-            screening_plots(assessment, "svg") or {"roc": roc_plot(scores, "svg")}
+            screening_plots(assessment, "svg") or {"roc": plot_roc(scores, "svg")}
         )
     else:
         figures = {"predicted_against_label": answers}
@@ -63,7 +63,7 @@ def _figures(report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
         figures["subgroups"] = subgroup_plot(subgroups, assessment, "svg")
     if report.importances is not None:
         figures["feature_influence"] = importance_plot(report.importances, "svg")
-    if report.importances is not None and len(family_shares(report.importances)) > 1:
+    if report.importances is not None and len(feature_group_shares(report.importances)) > 1:
         figures["families"] = family_plot(report.importances, "svg")
     if len(report.effects) and report.effects["effect"].notna().any():
         figures["cues"] = forest_plot(report.effects, "svg")

@@ -15,10 +15,10 @@ from cry_experiments.reports.figures import (
     ORANGE,
     ImageFormat,
     canvas,
-    drawable,
-    legend_below,
-    png,
-    rendered,
+    format_label,
+    put_legend_below,
+    render_figure,
+    render_png,
 )
 
 _GREEN = "#3a9a5b"
@@ -31,17 +31,17 @@ _CURVES = {
 }
 
 
-def answers_plot(scores: Scores, title: str, image_format: ImageFormat = "png") -> bytes:
+def plot_answers(scores: Scores, title: str, image_format: ImageFormat = "png") -> bytes:
     """Draws the confusion matrices or, for a numeric target, each answer against its label."""
     if isinstance(scores, ClassificationScores):
         return _confusion_plot(scores, title, image_format)
     with canvas(5.5, 5) as figure:
         _draw_answers(figure.subplots(), scores.predictions)
-        figure.suptitle(drawable(title, 70))
-        return rendered(figure, image_format)
+        figure.suptitle(format_label(title, 70))
+        return render_figure(figure, image_format)
 
 
-def small_answers_plot(scores: Scores, title: str) -> bytes:
+def plot_small_answers(scores: Scores, title: str) -> bytes:
     """Draws one panel of `answers_plot`, to stand beside those of other runs."""
     classes = len(scores.confusion.columns) if isinstance(scores, ClassificationScores) else 0
     side = min(max(1.6 + 0.32 * classes, 2.7), 12)
@@ -52,8 +52,8 @@ def small_answers_plot(scores: Scores, title: str) -> bytes:
             axes.set(xlabel="Predicted", ylabel="True")
         else:
             _draw_answers(axes, scores.predictions)
-        figure.suptitle(drawable(title, 30))
-        return png(figure)
+        figure.suptitle(format_label(title, 30))
+        return render_png(figure)
 
 
 def _draw_answers(axes: Axes, table: pd.DataFrame) -> None:
@@ -73,14 +73,14 @@ def _confusion_plot(scores: ClassificationScores, title: str, image_format: Imag
         )
         for axes in (counts, shares):
             axes.set(xlabel="Predicted", ylabel="True")
-        figure.suptitle(drawable(title, 120))
-        return rendered(figure, image_format)
+        figure.suptitle(format_label(title, 120))
+        return render_figure(figure, image_format)
 
 
 def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template: str, title: str) -> None:
     axes.imshow(shades, cmap="Blues", vmin=0, vmax=1)
-    axes.set_xticks(range(shown.shape[1]), map(drawable, shown.columns), rotation=40, ha="right")
-    axes.set_yticks(range(shown.shape[0]), map(drawable, shown.index))
+    axes.set_xticks(range(shown.shape[1]), map(format_label, shown.columns), rotation=40, ha="right")
+    axes.set_yticks(range(shown.shape[0]), map(format_label, shown.index))
     axes.set(title=title)
     if len(shown) <= 30:
         for (row, column), value in np.ndenumerate(shown.to_numpy()):
@@ -90,18 +90,18 @@ def draw_matrix(axes: Axes, shown: pd.DataFrame, shades: pd.DataFrame, template:
             )
 
 
-def roc_plot(scores: ClassificationScores, image_format: ImageFormat = "png") -> bytes:
+def plot_roc(scores: ClassificationScores, image_format: ImageFormat = "png") -> bytes:
     with canvas(7, 4) as figure:
         axes = figure.subplots()
         lines = [axes.plot(*scores.roc(name))[0] for name in scores.classes]
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
         axes.set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
-        names = [f"{drawable(name)} (AUC {auc:.2f})" for name, auc in scores.per_class["auc"].items()]
+        names = [f"{format_label(name)} (AUC {auc:.2f})" for name, auc in scores.per_class["auc"].items()]
         axes.legend(lines[:20], names[:20], loc="center left", bbox_to_anchor=(1, 0.5))
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
-def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes:
+def plot_curves(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes:
     """Each frame has a row for each epoch or iteration. The final fit is drawn boldly over the folds."""
     panels = {title: own for title, own in _CURVES.items() if own.keys() & set(final.columns)}
     in_epochs = "learning_rate" in final
@@ -117,11 +117,11 @@ def curves_plot(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes
                 axes.axvline(best, color=GREY, linestyle="--", label=meaning if place == 1 else None)
             axes.set(xlabel="Epoch" if in_epochs else "Iteration", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            legend_below(axes)
-        return png(figure)
+            put_legend_below(axes)
+        return render_png(figure)
 
 
-def loss_plot(losses: pd.DataFrame, title: str) -> bytes:
+def plot_losses(losses: pd.DataFrame, title: str) -> bytes:
     """Draws one run's losses, small enough to stand beside those of others."""
     with canvas(2.7, 2.7) as figure:
         axes = figure.subplots()
@@ -129,9 +129,9 @@ def loss_plot(losses: pd.DataFrame, title: str) -> bytes:
             axes.plot(loss.dropna(), marker="o" if loss.count() == 1 else "", color=_CURVES["Loss"][name], label=name)
         axes.set(xlabel="Epoch or iteration")
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        legend_below(axes)
-        figure.suptitle(drawable(title, 30))
-        return png(figure)
+        put_legend_below(axes)
+        figure.suptitle(format_label(title, 30))
+        return render_png(figure)
 
 
 def _best_epoch(curves: pd.DataFrame) -> tuple[float, str]:
@@ -141,7 +141,7 @@ def _best_epoch(curves: pd.DataFrame) -> tuple[float, str]:
     return curves[loss].idxmin(), f"best epoch, by {loss}"
 
 
-def search_plot(generations: pd.DataFrame) -> bytes:
+def plot_search(generations: pd.DataFrame) -> bytes:
     panels = {"accuracy": "Accuracy", "correlation": "Highest correlation", "connections": "Connections"}
     with canvas(12, 3.7) as figure:
         for axes, (pattern, title) in zip(figure.subplots(1, 4), (panels | {"^p_": "Operators"}).items(), strict=True):
@@ -149,5 +149,5 @@ def search_plot(generations: pd.DataFrame) -> bytes:
                 axes.plot(values, label=name.removeprefix("p_").removesuffix(pattern).replace("_", " "))
             axes.set(xlabel="Generation", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            legend_below(axes)
-        return png(figure)
+            put_legend_below(axes)
+        return render_png(figure)

@@ -8,9 +8,9 @@ import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment, doubts
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.reports.pages import Section, render_page
 from cry_experiments.reports.pairs import Pairwise, cost_columns
-from cry_experiments.reports.plots import curves_plot
+from cry_experiments.reports.plots import plot_curves
 from cry_experiments.reports.run import Report
 
 
@@ -102,7 +102,7 @@ class StudyReport:
             self._further(),
             *(self._details(recipe) for recipe in self.runs if recipe != BASELINE),
         ]
-        return sectioned_page(f"The 2020 cry study on {self.corpus}", self.sentence, self.all_notes, sections)
+        return render_page(f"The 2020 cry study on {self.corpus}", self.sentence, self.all_notes, sections)
 
     def _overview(self) -> Section:
         rows = [
@@ -127,12 +127,12 @@ class StudyReport:
             f"{self.runs[recipe].metrics['train_log_loss']:.4g} when stored, {after.metrics['start_log_loss']:.4g} "
             f"when loaded, and {after.metrics['train_log_loss']:.4g} afterwards. {after.report.sentence}"
         )
-        return Section("Training further", text, images=[curves_plot(after.report.curves, {})])
+        return Section("Training further", text, images=[plot_curves(after.report.curves, {})])
 
     def _details(self, recipe: Recipe) -> Section:
         report = self.runs[recipe].report
         images = [report.answers_plots[report.assessment.headline_part]]
-        images += [curves_plot(report.curves, report.fold_curves)] if len(report.curves) > 1 else []
+        images += [plot_curves(report.curves, report.fold_curves)] if len(report.curves) > 1 else []
         text = " ".join([report.sentence, *report.assessment.notes(), f"Run {self.runs[recipe].run_id}."])
         return Section(
             str(recipe),

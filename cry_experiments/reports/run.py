@@ -10,15 +10,13 @@ from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
-from cry_experiments.reports.cues import cue_sections
+from cry_experiments.reports.cues import cue_sections, mask_sections
+from cry_experiments.reports.description import PART_TITLES, format_p_value, score_columns, stress_table
 from cry_experiments.reports.errors import ErrorReport
-from cry_experiments.reports.masks import mask_sections
-from cry_experiments.reports.pages import render
-from cry_experiments.reports.plots import answers_plot, curves_plot, roc_plot, search_plot
-from cry_experiments.reports.scores import PART_TITLES, p_text, score_columns
+from cry_experiments.reports.pages import render_template
+from cry_experiments.reports.plots import plot_answers, plot_curves, plot_roc, plot_search
 from cry_experiments.reports.screening import screening_section
-from cry_experiments.reports.stress import stress_table
-from cry_experiments.reports.tables import as_text
+from cry_experiments.reports.tables import format_table
 from cry_experiments.reports.terminal import Headline, Summary
 
 
@@ -62,7 +60,7 @@ class Report:
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:
         return {
-            part: answers_plot(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
+            part: plot_answers(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
             for part in self.shown_parts
         }
 
@@ -72,7 +70,7 @@ class Report:
         yield f"{assessment.task.explanation}\n"
         for part in reversed(self.shown_parts):  # the headline last, above its classes
             scores = assessment.parts[part]
-            significance = f", {p_text(assessment.p_value(part))}" if part in assessment.held_out else ""
+            significance = f", {format_p_value(assessment.p_value(part))}" if part in assessment.held_out else ""
             lines = {metric: f"{scores.score} against chance {scores.chance:z.3f}{significance}"}
             if part == "cv" and assessment.corrected:  # the p-value is then that of the corrected interval
                 lines[metric] = f"{scores.score} against chance {scores.chance:z.3f}"
@@ -151,11 +149,11 @@ class Report:
         for part, plot in self.answers_plots.items():
             scores, per_class, roc = assessment.parts[part], None, None
             if isinstance(scores, ClassificationScores):
-                per_class, roc = as_text(class_table(scores)), None if assessment.screening else roc_plot(scores)
+                per_class, roc = format_table(class_table(scores)), None if assessment.screening else plot_roc(scores)
             parts.append({"title": PART_TITLES[part], "answers": plot, "per_class": per_class, "roc": roc})
         headline = PART_TITLES[assessment.headline_part]
         findings = [screening_section(assessment, headline)] if assessment.screening else []
-        return render(
+        return render_template(
             "run",
             title=self.title,
             sentence=self.sentence,
@@ -168,9 +166,9 @@ class Report:
             parts=parts,
             findings=findings + (self.errors.sections(headline) if self.errors else []),
             confusion_tables=self.confusion_tables(),
-            search=search_plot(self.search) if len(self.search) else None,
+            search=plot_search(self.search) if len(self.search) else None,
             front=self.front.astype({"connections": int, "features": int}) if len(self.front) else None,
-            curves=curves_plot(self.curves, self.fold_curves) if len(self.curves) > 1 else None,
+            curves=plot_curves(self.curves, self.fold_curves) if len(self.curves) > 1 else None,
             last_metrics=self.curves if len(self.curves) else None,
             cues=mask_sections(self.masks) + cue_sections(self.importances, self.effects),
             config=self.config,

@@ -8,9 +8,9 @@ from cry_experiments.evaluation.calibration import at_temperature, fit_temperatu
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.screening_curves import calibration_curve, roc_band
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, drawable, rendered
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.reports.pages import Section
-from cry_experiments.reports.tables import as_text
+from cry_experiments.reports.tables import format_table
 
 
 def screening_table(screening: ScreeningScores) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def screening_plots(assessment: Assessment, image_format: ImageFormat = "png") -
 def screening_section(assessment: Assessment, part: str) -> Section:
     """`part` is the title of the headline part, for which the assessment must have screening scores."""
     screening = assessment.screening[assessment.headline_part]
-    title, table = f"Screening for {screening.positive}", as_text(screening_table(screening))
+    title, table = f"Screening for {screening.positive}", format_table(screening_table(screening))
     if not (plots := screening_plots(assessment)):
         return Section(title, f"{part}. The curves need clips of {screening.positive} and of other classes.", table)
     sentences = [
@@ -81,13 +81,13 @@ def _roc_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
             color=ORANGE,
             label="operating point",
         )
-        axes.set(xlabel="1 − specificity", ylabel=f"Sensitivity for {drawable(screening.positive)}", aspect="equal")
+        axes.set(xlabel="1 − specificity", ylabel=f"Sensitivity for {format_label(screening.positive)}", aspect="equal")
         figure.legend(loc="outside upper right", ncols=2)
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
 def _calibration_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
-    curve, name, given = calibration_curve(screening), drawable(screening.positive, 24), np.linspace(0, 1, 101)
+    curve, name, given = calibration_curve(screening), format_label(screening.positive, 24), np.linspace(0, 1, 101)
     others = len(screening.scores.confusion.columns) - 1
     weighted = given * screening.prevalence * others
     with canvas(3.8, 4) as figure:
@@ -99,4 +99,4 @@ def _calibration_plot(screening: ScreeningScores, image_format: ImageFormat) -> 
         axes.errorbar(curve["probability"], curve["share"], reach, fmt="o", color=BLUE, label="observed, 95% interval")
         axes.set(xlabel=f"Probability of {name}", ylabel=f"Share of the clips that are {name}", aspect="equal")
         figure.legend(loc="outside upper right")
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)

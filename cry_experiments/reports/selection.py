@@ -11,8 +11,8 @@ import pandas as pd
 from cry_experiments.evaluation.correction import correction_of
 from cry_experiments.evaluation.families import FAMILIES, family_of
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
-from cry_experiments.reports.figures import GREY, canvas, png
-from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.reports.figures import GREY, canvas, render_png
+from cry_experiments.reports.pages import Section, render_page
 
 ALL_FEATURES = "none"
 
@@ -97,7 +97,7 @@ class SelectionReport:
                 axes.axvline(0, color=GREY, linestyle=":")
                 axes.set(title=model, ylim=(len(rows) - 0.5, -0.5))
             figure.supxlabel("UAR less that on all features, with its paired 95% interval", fontsize=9)
-            return png(figure)
+            return render_png(figure)
 
     def html(self) -> str:
         sections = [
@@ -114,7 +114,7 @@ class SelectionReport:
                 self.shown_choices(),
             ),
         ]
-        return sectioned_page(f"Feature selection on {self.corpus}", self.sentence, self.notes, sections)
+        return render_page(f"Feature selection on {self.corpus}", self.sentence, self.notes, sections)
 
 
 def stability(shares: np.ndarray, folds: int) -> float:

@@ -12,7 +12,7 @@ from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.subgroups import subgroups_of
-from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, drawable, rendered
+from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
 
 _NONE = Estimate(np.nan, np.nan, np.nan)
 _MOST_DRAWN = 60
@@ -40,13 +40,16 @@ def subgroup_plot(table: pd.DataFrame, assessment: Assessment, image_format: Ima
             axes.axvline(whole.chance, color=GREY, linestyle=":", label="chance")
         axes.hlines(shown.index, lows, highs, color=BLUE)
         axes.scatter(values, shown.index, color=np.where(shown["Note"] == "", BLUE, "white"), ec=BLUE, zorder=3)
-        names = [f"{drawable(row.Column, 20)}: {drawable(row.Subgroup)} ({row.Subjects})" for row in shown.itertuples()]
+        names = [
+            f"{format_label(row.Column, 20)}: {format_label(row.Subgroup)} ({row.Subjects})"
+            for row in shown.itertuples()
+        ]
         axes.set_yticks(shown.index, names)
         axes.set(ylim=(len(shown) - 0.5, -0.5), ylabel="Subgroup (subjects)")
         axes.set(xlabel=f"{title}, 95% interval" + ". Open or absent: see the table's note" * any(shown["Note"]))
         largest = f"The {len(shown)} largest of {len(table)}" if len(shown) < len(table) else None
         figure.legend(loc="outside upper right", ncols=2, title=largest)
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
 def _row(scores: Scores, assessment: Assessment) -> dict[str, object]:

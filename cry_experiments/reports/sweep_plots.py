@@ -10,10 +10,10 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, png
+from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, render_png
 
 
-def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float, metric: str) -> bytes:
+def plot_history(history: pd.DataFrame, corrected: Estimate, chance: float, metric: str) -> bytes:
     complete, pruned = (history["score"][history["state"] == state] for state in ("COMPLETE", "PRUNED"))
     with canvas(9, 4) as figure:
         axes = figure.subplots()
@@ -28,19 +28,19 @@ def history_plot(history: pd.DataFrame, corrected: Estimate, chance: float, metr
         axes.set(xlabel="Trial", ylabel=metric)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-        return png(figure)
+        return render_png(figure)
 
 
-def importances_plot(importances: Mapping[str, float], metric: str) -> bytes:
+def plot_setting_importances(importances: Mapping[str, float], metric: str) -> bytes:
     ranked = sorted(importances, key=importances.__getitem__)
     with canvas(6, 1.4 + 0.25 * len(ranked)) as figure:
         axes = figure.subplots()
         axes.barh(ranked, [importances[name] for name in ranked], color=BLUE)
         axes.set(xlabel=f"Importance for {metric}", title="" if ranked else "Too few different scores to tell")
-        return png(figure)
+        return render_png(figure)
 
 
-def parallel_coordinates_plot(history: pd.DataFrame, metric: str) -> bytes:
+def plot_parallel_coordinates(history: pd.DataFrame, metric: str) -> bytes:
     trials = history[history["state"] == "COMPLETE"].sort_values(["score", "won"])
     names = [*history.columns.drop(["state", "won", "score"]), "score"]
     shades = ScalarMappable(Normalize(trials["score"].min(), trials["score"].max()), colormaps["viridis_r"])
@@ -63,7 +63,7 @@ def parallel_coordinates_plot(history: pd.DataFrame, metric: str) -> bytes:
         axes.set_yticks([])
         axes.spines[:].set_visible(False)
         figure.colorbar(shades, ax=axes, label=metric)
-        return png(figure)
+        return render_png(figure)
 
 
 def _axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:

@@ -24,28 +24,28 @@ _LATEX = {
 _ROWS_ON_A_PAGE = 40
 
 
-def cell_text(value: object) -> str:
+def format_cell(value: object) -> str:
     if isinstance(value, float):
         return "–" if pd.isna(value) else f"{value:z.3f}"
     return str(value)
 
 
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
+def format_table(table: pd.DataFrame) -> pd.DataFrame:
     """Gives every cell as text. A column of estimates says in its heading what its brackets hold."""
 
     def text(value: object) -> str:
         if not isinstance(value, Estimate):
-            return cell_text(value)
-        return cell_text(value.value) if pd.isna(value.low) else "{:z.3f} ({:z.3f} to {:z.3f})".format(*value)
+            return format_cell(value)
+        return format_cell(value.value) if pd.isna(value.low) else "{:z.3f} ({:z.3f} to {:z.3f})".format(*value)
 
     return table.map(text).rename(columns={name: f"{name} (95% interval)" for name in _of_estimates(table)})
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    return format_csv(in_columns(table))
+    return format_csv(split_estimates(table))
 
 
-def in_columns(table: pd.DataFrame) -> pd.DataFrame:
+def split_estimates(table: pd.DataFrame) -> pd.DataFrame:
     """Gives the table with three columns of numbers for each column of estimates."""
     columns, estimates = {}, _of_estimates(table)
     for name, cells in table.items():
@@ -59,7 +59,7 @@ def in_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 def as_latex(table: pd.DataFrame) -> str:
     """Gives a `tabular` for the booktabs package, or a `longtable` if it would not fit on a page."""
-    shown, long = as_text(table), len(table) > _ROWS_ON_A_PAGE
+    shown, long = format_table(table), len(table) > _ROWS_ON_A_PAGE
     environment = "longtable" if long else "tabular"
     alignment = "".join("r" if kind.kind in "iuf" else "l" for kind in table.dtypes)
     heading, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in (shown.columns, *shown.to_numpy()))

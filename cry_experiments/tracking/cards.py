@@ -8,7 +8,7 @@ from mlflow.exceptions import MlflowException
 
 from cry_experiments.common.text import escape_markdown
 from cry_experiments.evaluation.verdict import Verdict
-from cry_experiments.reports.model_card import model_card
+from cry_experiments.reports.model_card import render_model_card
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.models import run_id_of
@@ -23,7 +23,7 @@ _USAGE = re.compile(r"^### How to call it\n.*?(?=^### |\Z)", re.MULTILINE | re.D
 """It names URIs of a tracking store, which the reader of the page or of an exported folder doesn't have."""
 
 
-def aliased_version(name: str, alias: str) -> int | None:
+def find_aliased_version(name: str, alias: str) -> int | None:
     """Gives None while no version has the alias."""
     try:
         return int(connect().get_model_version_by_alias(name, alias).version)
@@ -33,7 +33,7 @@ def aliased_version(name: str, alias: str) -> int | None:
         raise InputError(f"The registry doesn't say which version {name}@{alias} is ({error.error_code}).") from error
 
 
-def card_of(uri: str) -> Card:
+def read_card(uri: str) -> Card:
     """Takes the URI of a model that opens. Without its run, nothing is known."""
     if (run := _run_of(uri)) is None:
         return Card()
@@ -44,14 +44,14 @@ def card_of(uri: str) -> Card:
     if version and version.tags[tag_name("verdict")] == verdict:
         text = version.description or ""
     elif not math.isnan(run.score):
-        text = model_card(run, judge(run), len(run.on_its_folds()))
+        text = render_model_card(run, judge(run), len(run.on_its_folds()))
     else:
         text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
     return Card(title, verdict, _USAGE.sub("", text), run.params.get("label", "label"), error_size)
 
 
-def verdict_of(uri: str) -> Verdict | None:
+def read_verdict(uri: str) -> Verdict | None:
     """Gives that of the model's card, more quickly."""
     run = _run_of(uri)
     return current_verdict(run) if run else None

@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.reports.model_card import model_card
+from cry_experiments.reports.model_card import render_model_card
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, local_store_lock
 from cry_experiments.tracking.history import PastRun
@@ -98,7 +98,7 @@ def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
 
 
 def _describe(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
-    card = model_card(run, assessment, len(run.on_its_folds()), f"models:/{version.name}/{version.version}")
+    card = render_model_card(run, assessment, len(run.on_its_folds()), f"models:/{version.name}/{version.version}")
     notes = _users_lines(version.description or "", version.tags, card)
     description = "\n\n".join([card.rstrip(), _NOTES, *notes]) if notes else card
     run.client.update_model_version(version.name, version.version, description)

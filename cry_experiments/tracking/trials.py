@@ -9,7 +9,7 @@ from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import task_for
-from cry_experiments.reports.plots import answers_plot
+from cry_experiments.reports.plots import plot_answers
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
 from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
@@ -75,7 +75,7 @@ class TrialLog:
         run.log_metrics({f"running_{self.metric}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
         title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"
-        log_predictions(run, assessment, answers_plot(assessment.headline, title))
+        log_predictions(run, assessment, plot_answers(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
 

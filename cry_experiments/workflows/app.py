@@ -48,12 +48,12 @@ class _Follower:
         self._lock = threading.Lock()
 
     def __call__(self, site: Site) -> None:
-        from cry_experiments.tracking.cards import aliased_version
+        from cry_experiments.tracking.cards import find_aliased_version
 
         with self._lock:
             before = site.notice
             try:
-                version = aliased_version(self._name, self._alias)
+                version = find_aliased_version(self._name, self._alias)
             except InputError as error:  # while the registry is away, the model in hand stays
                 site.notice = None if site.model else str(error)
             else:

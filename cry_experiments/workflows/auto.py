@@ -17,8 +17,8 @@ from cry_experiments.evaluation.correction import COMPARISONS, Correction, corre
 from cry_experiments.evaluation.ensembles import best_members, mean_predictions
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.task import scores_of
+from cry_experiments.reports.description import stress_table
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, past_run, tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate

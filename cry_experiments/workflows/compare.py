@@ -8,8 +8,7 @@ import pandas as pd
 
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.evaluation.task import task_of
-from cry_experiments.reports.comparison import comparison_page
-from cry_experiments.reports.leaderboard import leaderboard_plot, standings
+from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
@@ -76,7 +75,7 @@ def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compa
     runs = best_first(runs)
     best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
     task = task_of(best.predictions)
-    ranked = standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
+    ranked = compute_standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
     rows = [
         {
             "run_id": past.id,
@@ -114,10 +113,10 @@ def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compa
     ]
     if any(past.comparison_key != best.comparison_key for past in runs):
         notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
-    plot = leaderboard_plot(ranked, chance, title, task.metric_title)
+    plot = plot_leaderboard(ranked, chance, title, task.metric_title)
     run.log_files(
         {
-            "report.html": comparison_page(title, sentence, notes, judged, plot),
+            "report.html": render_comparison(title, sentence, notes, judged, plot),
             "leaderboard.png": plot,
             "leaderboard.csv": format_csv(pd.DataFrame(rows)),
         }

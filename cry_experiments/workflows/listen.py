@@ -9,7 +9,7 @@ from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.tracking.cards import card_of
+from cry_experiments.tracking.cards import read_card
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.web.run_errors import RunErrors
@@ -29,7 +29,7 @@ def site_of_run(run_id: str, data: Any) -> Site:
         raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
     model, config = None, _config(run, data)
     if run.tags.model_id:
-        model = PageModel(open_pipeline(uri := f"models:/{run.tags.model_id}"), card_of(uri))
+        model = PageModel(open_pipeline(uri := f"models:/{run.tags.model_id}"), read_card(uri))
     # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
     spec = model.pipeline.spec if model else replace(make_feature_spec(config), features="mfcc", hear="recording")
     spec = replace(spec, segmentation=config.segmentation)

@@ -10,7 +10,7 @@ from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, casefold, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import doubts
-from cry_experiments.reports.pages import sectioned_page
+from cry_experiments.reports.pages import render_page
 from cry_experiments.reports.pairs import Pairwise, SubsetResult
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
@@ -81,7 +81,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
         "pairwise_matrix.png": scores.matrix_plot(),
         "growing_sets.png": scores.growing_plot(),
         "predictions.parquet": pd.concat(predictions).to_parquet(index=False),
-        "report.html": sectioned_page(f"Pairs of classes: {title}", sentence, notes, scores.sections()),
+        "report.html": render_page(f"Pairs of classes: {title}", sentence, notes, scores.sections()),
     }
     run.log_files(files)
     run.log_metrics({f"pair_uar/{' - '.join(pair.classes)}": uar for pair, uar in zip(scores.pairs, uars, strict=True)})

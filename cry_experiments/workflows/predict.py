@@ -15,7 +15,7 @@ from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
-from cry_experiments.reports.crying import crying_summary
+from cry_experiments.reports.crying import summarise_crying
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
@@ -85,7 +85,7 @@ class Predictions(Answers, Result):
                 for own in self.as_json()
             ).fillna("")
         for file, crying in self.crying.items():
-            yield from crying_summary(file, crying) if crying.cries else ()
+            yield from summarise_crying(file, crying) if crying.cries else ()
         if (self.table["label"] == NO_CRY).any() and self.checks_for_cry:
             yield "--any-sound gives an answer where no cry is found."
         if self.folder:
@@ -108,14 +108,14 @@ class Predictions(Answers, Result):
             if table is not None:
                 (folder / f"{name}.csv").write_text(format_csv(table), encoding="utf-8")
         if self.crying:
-            from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
+            from cry_experiments.reports.recording_plots import plot_crying  # matplotlib is slow to import
 
             paths = {file: Path(file).resolve() for file in self.crying}
             stems = output_stems(list(paths.values()))
             for file, path in paths.items():
                 picture = Path(f"{folder / stems[path]}.png")
                 picture.parent.mkdir(parents=True, exist_ok=True)
-                picture.write_bytes(crying_picture(path.name, self.crying[file], self.timeline_of(file)))
+                picture.write_bytes(plot_crying(path.name, self.crying[file], self.timeline_of(file)))
 
 
 def predict(

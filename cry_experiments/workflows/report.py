@@ -9,11 +9,11 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, split_names
 from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.reports.description import PART_TITLES
 from cry_experiments.reports.paper import paper_files
 from cry_experiments.reports.run import Report
-from cry_experiments.reports.scores import PART_TITLES
 from cry_experiments.reports.subgroups import subgroup_table
-from cry_experiments.reports.tables import as_text, in_columns
+from cry_experiments.reports.tables import format_table, split_estimates
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.tracking.runs import name_launcher
@@ -52,7 +52,7 @@ class RunReport(Result):
             yield self.report.errors.sentence
         for column, own in self.subgroup_estimates.groupby("Column", sort=False) if len(self.subgroups) else ():
             yield f"By {column} ({part})"
-            yield as_text(own.drop(columns=["Column", "Note"]))
+            yield format_table(own.drop(columns=["Column", "Note"]))
             yield from (f"  {row.Subgroup}: {row.Note}." for row in own.itertuples() if row.Note)
         if self.files:
             yield f"Wrote {count_noun(len(self.files), 'file')} to {self.files[0].parent}. Start with methods.md."
@@ -74,7 +74,7 @@ def report(
         assessment.verdict,
         assessment.metrics(),
         subjects,
-        in_columns(subgroups),
+        split_estimates(subgroups),
         files,
         described,
         subgroups,

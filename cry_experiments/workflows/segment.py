@@ -22,7 +22,7 @@ from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import detector_scores
-from cry_experiments.reports.spectrograms import spectrogram_pages
+from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -206,5 +206,5 @@ def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> No
     stem.parent.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.txt").write_text(label_files.format_audacity_labels(spans), encoding="utf-8")
     title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"
-    for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
+    for number, page in enumerate(plot_spectrograms(Stream(recording), spans, title) if pictures else (), start=1):
         Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)

@@ -18,19 +18,19 @@ def is_uri(source: str) -> bool:
 def open_pipeline(source: str) -> Pipeline:
     if not is_uri(source):
         return pipeline_in(Path(source).expanduser())
-    from cry_experiments.tracking.cards import verdict_of
+    from cry_experiments.tracking.cards import read_verdict
     from cry_experiments.tracking.models import load_pipeline
 
     pipeline = load_pipeline(source)
-    return replace(pipeline, verdict=verdict_of(source) or pipeline.verdict)
+    return replace(pipeline, verdict=read_verdict(source) or pipeline.verdict)
 
 
 def open_card(source: str) -> Card:
     if not is_uri(source):
         return card_in(Path(source).expanduser())
-    from cry_experiments.tracking.cards import card_of
+    from cry_experiments.tracking.cards import read_card
 
-    return card_of(source)
+    return read_card(source)
 
 
 def name_any_launcher(command: str) -> None:

@@ -12,7 +12,7 @@ from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
+from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
 from cry_experiments.tracking.history import past_run
@@ -91,9 +91,9 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     files: dict[str, str | bytes] = {
         "best_config.yaml": experiment.config.to_yaml(),
         "trials.csv": format_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
-        "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
-        "importances.png": importances_plot(study.importances(), f"cv_{metric}"),
-        "parallel_coordinates.png": parallel_coordinates_plot(history, f"cv_{metric}"),
+        "history.png": plot_history(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
+        "importances.png": plot_setting_importances(study.importances(), f"cv_{metric}"),
+        "parallel_coordinates.png": plot_parallel_coordinates(history, f"cv_{metric}"),
     }
     parent.log_files(files)
     metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS: correction.comparisons}

@@ -6,8 +6,8 @@ from scipy import stats
 from cry_experiments.evaluation.cues import BETWEEN, COLUMNS, WITHIN, effect_sizes
 from cry_experiments.evaluation.families import family_of
 from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody, readable_name
-from cry_experiments.reports.cues import cue_sections, family_shares
-from cry_experiments.reports.pages import sectioned_page
+from cry_experiments.reports.cues import cue_sections, feature_group_shares
+from cry_experiments.reports.pages import render_page
 from feature_store.extractors import load_extractor
 
 PITCH = "pitch_mean_hz"
@@ -179,10 +179,10 @@ def test_too_few_subjects_or_unknown_features_give_no_effect():
 @pytest.mark.parametrize("labels", [LABELS[WITHIN], TARGETS[BETWEEN]])
 def test_the_report_has_the_families_shares_and_the_effects_in_words(labels):
     importances = pd.Series({PITCH: 0.5, "pitch_high_hz": 0.25, "cries_per_s": 0.25, "weight": 0})
-    shares = family_shares(importances).set_index("family")["share_of_influence"]
+    shares = feature_group_shares(importances).set_index("family")["share_of_influence"]
     assert shares.to_dict() == {"pitch": 0.75, "rhythm": 0.25, "other": 0}
     sections = cue_sections(importances, effect_sizes(voices(4), list(importances.index), labels, GROUPS))
-    page = sectioned_page("", "", [], sections)
+    page = render_page("", "", [], sections)
     assert page.count("<img") == 3
     assert all(words in page for words in ("75.0%", "pitch: 95th percentile (Hz)", "Of 3 comparisons", "Holm"))
     assert "<td>nan" not in page

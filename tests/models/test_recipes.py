@@ -19,7 +19,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification, Regression
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._residual_noise import with_residual_noise
-from cry_experiments.reports.masks import mask_sections
+from cry_experiments.reports.cues import mask_sections
 from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.masks import mean_masks

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.reports import comparison
-from cry_experiments.reports.comparison import comparison_page
+from cry_experiments.reports.comparison import render_comparison
 from cry_experiments.reports.run_record import RunRecord, RunTags
 
 
@@ -32,7 +32,7 @@ def regression_run(name, noise):
 
 def test_runs_of_one_name_without_classes_or_losses_each_keep_their_column(monkeypatch):
     monkeypatch.setattr(comparison, "MOST_DRAWN", 2)
-    page = comparison_page("", "", [], [regression_run("<same>", noise) for noise in (1, 2, 3)], b"")
+    page = render_comparison("", "", [], [regression_run("<same>", noise) for noise in (1, 2, 3)], b"")
     assert "<td>noise</td><td>1</td><td>2</td><td>3</td>" in page
     assert page.count('alt="Answers against labels"') == 2
     assert all(text in page for text in ("Only the best 2 of 3 runs", "2. &lt;same&gt;", "No loss was logged"))

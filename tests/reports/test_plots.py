@@ -20,7 +20,7 @@ def drawn(monkeypatch):
 @pytest.mark.usefixtures("drawn")
 def test_legends_stay_clear_of_the_lines_and_the_labels():
     curves = pd.DataFrame(np.eye(5), columns=["train_loss", "val_loss", "val_uar", "val_f1", "learning_rate"])
-    for figure in (plots.curves_plot(curves, {}), plots.loss_plot(curves[["train_loss", "val_loss"]], "mlp")):
+    for figure in (plots.plot_curves(curves, {}), plots.plot_losses(curves[["train_loss", "val_loss"]], "mlp")):
         taken = [part.get_window_extent() for axes in figure.axes for part in (axes, axes.xaxis.label)]
         for axes in figure.axes:
             legend = axes.get_legend().get_window_extent()
@@ -34,7 +34,7 @@ def test_legends_stay_clear_of_the_lines_and_the_labels():
 )
 def test_parallel_coordinates_lose_no_trial_and_mark_the_winner(values):
     history = pd.DataFrame({"state": "COMPLETE", "won": np.arange(6) == 0, "score": np.linspace(1, 0, 6), "C": values})
-    figure = sweep_plots.parallel_coordinates_plot(history, "cv_uar")
+    figure = sweep_plots.plot_parallel_coordinates(history, "cv_uar")
     heights = np.array([line.get_ydata() for line in figure.axes[0].lines[2:]])
     assert (heights.shape, np.isfinite(heights).all()) == ((6, 2), True)
     assert len(set(heights[:, 0])) == len(set(values))
