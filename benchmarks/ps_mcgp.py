@@ -19,7 +19,7 @@ from cry_experiments.config import resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.models import load_model
-from cry_experiments.pipeline.preprocessing import Preprocessor
+from cry_experiments.pipeline.predictor import Preprocessor
 from cry_experiments.reports.selection import stability
 from cry_experiments.training.estimator import Dataset
 from feature_store.runtime.workers import Workers
@@ -58,7 +58,7 @@ def adult_praat(samples: np.ndarray, rate: int) -> dict[str, float]:
 def selected(rows: Rows, settings: Mapping[str, object]) -> np.ndarray:
     """Gives the columns that a run with these settings would keep, if these were its training rows."""
     own = replace(rows, features=rows.features.copy())
-    return Preprocessor.fit_overwriting(load_model("knn", settings), own, FitContext())[0].columns
+    return Preprocessor.fit_transform_in_place(load_model("knn", settings), own, FitContext())[0].columns
 
 
 def knn_counts(data: Dataset, speakers: pd.Series, columns_by_fold: Sequence[np.ndarray], scale: str) -> SubjectCounts:

@@ -8,25 +8,25 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
+from cry_experiments.evaluation.breakdowns import StressScores, score_stress_conditions
 from cry_experiments.evaluation.confounds import (
     RECORDING_CONDITIONS,
     ConfoundCheck,
     Shortcut,
-    with_scores,
-    without_repeats,
+    describe_shortcuts,
+    drop_joint_shortcut,
 )
-from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.stress import Stressed, stress_of
 from cry_experiments.evaluation.task import (
     Classification,
     Regression,
     Task,
-    pooled_predictions,
-    task_of,
+    pool_predictions,
+    task_from_predictions,
     without_threshold,
 )
 from cry_experiments.evaluation.verdict import MEANINGS, Verdict
@@ -50,7 +50,7 @@ class Assessment:
 
     @cached_property
     def task(self) -> Task:
-        return task_of(self.predictions)
+        return task_from_predictions(self.predictions)
 
     @cached_property
     def parts(self) -> dict[str, Scores]:
@@ -58,7 +58,7 @@ class Assessment:
         return {part: self.task.scores(part_of(self.predictions, part)) for part in PARTS if part in present}
 
     @cached_property
-    def judged(self) -> dict[str, Scores]:
+    def verdict_parts(self) -> dict[str, Scores]:
         """The parts as the verdict sees them: with the likeliest class as each answer, whatever any threshold says."""
         if "threshold" not in self.predictions:
             return self.parts
@@ -75,7 +75,7 @@ class Assessment:
         of_subjects = self.predictions["subject"].all() and (labels.nunique() == 1).mean() >= _MOST_SUBJECTS
         levels = {"recording": "file" in self.predictions and "file", "subject": of_subjects and "subject"}
         answers = {
-            (part, level): pooled_predictions(scores.predictions, column)
+            (part, level): pool_predictions(scores.predictions, column)
             for part, scores in self.held_out.items()
             for level, column in levels.items()
             if column
@@ -94,10 +94,10 @@ class Assessment:
 
     @property
     def corrected(self) -> Estimate | None:
-        return self.correction.interval(self.judged["cv"].counts) if self.correction else None
+        return self.correction.interval(self.verdict_parts["cv"].counts) if self.correction else None
 
     def p_value(self, part: str) -> float:
-        counts = self.judged[part].counts
+        counts = self.verdict_parts[part].counts
         return self.correction.p_value(counts) if self.correction and part == "cv" else counts.p_value()
 
     @property
@@ -113,7 +113,7 @@ class Assessment:
     def verdict(self) -> Verdict:
         if self.split != "subject" or self.headline_part == "train" or self.doubt:
             return "leaky" if self.split == "clip" and self.predictions["subject"].all() else "unverified"
-        scores = self.judged[self.headline_part]
+        scores = self.verdict_parts[self.headline_part]
         deciding = self.corrected if self.corrected and self.headline_part == "cv" else scores.score
         if deciding.low <= scores.chance:
             return "chance"
@@ -122,16 +122,16 @@ class Assessment:
     @cached_property
     def checks(self) -> dict[str, ConfoundCheck]:
         """For each held-out part, and for the headline."""
-        return {part: ConfoundCheck(self.judged[part]) for part in (*self.held_out, self.headline_part)}
+        return {part: ConfoundCheck(self.verdict_parts[part]) for part in (*self.held_out, self.headline_part)}
 
     @property
     def shortcuts(self) -> list[Shortcut]:
         return self.checks[self.headline_part].shortcuts
 
     @property
-    def telling_conditions(self) -> list[Shortcut]:
+    def predictive_conditions(self) -> list[Shortcut]:
         """The shortcuts that call for the matched test, in the first held-out part in which any does."""
-        return next(filter(None, (self.checks[part].telling_conditions for part in self.held_out)), [])
+        return next(filter(None, (self.checks[part].predictive_conditions for part in self.held_out)), [])
 
     @property
     def matched(self) -> Scores | None:
@@ -144,8 +144,8 @@ class Assessment:
         return float(self.predictions[NO_CRY_SHARE].iloc[0]) if NO_CRY_SHARE in self.predictions else None
 
     @cached_property
-    def stress(self) -> list[Stressed]:
-        return stress_of(self.headline)
+    def stress(self) -> list[StressScores]:
+        return score_stress_conditions(self.headline)
 
     @property
     def failed_check(self) -> ConfoundCheck | None:
@@ -162,7 +162,9 @@ class Assessment:
         if self.verdict == "confounded":
             finders = {self.found_by[shortcut.name] for shortcut in self.confounds if shortcut.name in self.found_by}
             source = f", as the run {abbreviate(sorted(finders))} found in the same recordings" if finders else ""
-            return f"{MEANINGS['confounded']}, from {with_scores(self.confounds, self.task.metric_title)}{source}"
+            return (
+                f"{MEANINGS['confounded']}, from {describe_shortcuts(self.confounds, self.task.metric_title)}{source}"
+            )
         if self.verdict == "unverified" and self.doubt:
             return f"unverified, because {self.doubt}"
         return MEANINGS[self.verdict]
@@ -171,21 +173,19 @@ class Assessment:
     def matching_sentence(self) -> str | None:
         """Gives the score under matched recording conditions, and says why that was needed."""
         check, metric = self.failed_check or self.checks[self.headline_part], self.task.metric_title
-        if check.matched is None or not self.telling_conditions:
+        if check.matched is None or not self.predictive_conditions:
             return None
         if check.survives_matching:
             outcome = "so the finding survives"
         elif check.keeps_its_gain:
-            outcome = (
-                f"but matching can't hide {abbreviate(shortcut.title for shortcut in without_repeats(check.unhidden))}"
-            )
+            outcome = f"but matching can't hide {abbreviate(shortcut.title for shortcut in drop_joint_shortcut(check.unhidden))}"
         else:
             outcome = "so no finding clearly survives"
         folds = "on the folds " if check is not self.checks[self.headline_part] else ""
         result = f"Under matched recording conditions, the {metric} {folds}is {check.matched.score}, {outcome}."
         if self.verdict == "confounded" and not check.survives_matching:  # its meaning has named them
             return result
-        return f"The label can also be told from {with_scores(self.telling_conditions, metric)}. {result}"
+        return f"The label can also be told from {describe_shortcuts(self.predictive_conditions, metric)}. {result}"
 
     @property
     def _a_score(self) -> str:
@@ -195,9 +195,11 @@ class Assessment:
         """Gives a line for each shortcut that is above chance, and that the verdict doesn't name."""
         named = {shortcut.name for shortcut in self.confounds} if self.verdict == "confounded" else set()
         if self.matching_sentence:
-            named |= {shortcut.name for shortcut in self.telling_conditions}
-        telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_a_feature]
-        return [self._shortcut_note(shortcut) for shortcut in without_repeats(telling) if shortcut.name not in named]
+            named |= {shortcut.name for shortcut in self.predictive_conditions}
+        telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_feature]
+        return [
+            self._shortcut_note(shortcut) for shortcut in drop_joint_shortcut(telling) if shortcut.name not in named
+        ]
 
     def _shortcut_note(self, shortcut: Shortcut) -> str:
         finding = f"Without the cry, {shortcut.title} gives {self._a_score} of {shortcut.scores.score.value:.3f}."
@@ -208,7 +210,7 @@ class Assessment:
     def metrics(self) -> dict[str, float]:
         metric = self.task.metric
         metrics = self.corrected.metrics(f"corrected_{metric}") if self.corrected else {}
-        metrics |= {COMPARISONS: self.correction.comparisons} if self.correction else {}
+        metrics |= {COMPARISONS_METRIC: self.correction.comparisons} if self.correction else {}
         for part, scores in self.parts.items():
             own = (
                 scores.metrics() | {"p_value": self.p_value(part)} if part in self.held_out else scores.brief_metrics()
@@ -239,7 +241,7 @@ class Assessment:
         corrected = f", or {self.corrected} {on_the_folds}corrected for selection" if self.corrected else ""
         score = str(scores.score)
         if "threshold" in self.predictions:
-            score += f" at its threshold, and {self.judged[self.headline_part].score} without it"
+            score += f" at its threshold, and {self.verdict_parts[self.headline_part].score} without it"
         sentence = (
             f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {score}{corrected}, "
             f"where chance is {scores.chance:z.3f}: {self.meaning}."
@@ -283,14 +285,14 @@ class Assessment:
         return notes
 
 
-def doubts(assessments: Iterable[Assessment]) -> list[str]:
+def describe_doubts(assessments: Iterable[Assessment]) -> list[str]:
     """Gives one note for each kind of doubt about any of these scores."""
     notes: dict[str, str] = {}
     for assessment in assessments:
         if assessment.verdict in ("unverified", "leaky"):
             notes[assessment.verdict] = f"These scores are {assessment.meaning}."
         elif assessment.verdict == "confounded" and _awaits_a_matched_test(assessment):
-            conditions = with_scores(assessment.confounds, assessment.task.metric_title)
+            conditions = describe_shortcuts(assessment.confounds, assessment.task.metric_title)
             notes["untested"] = (
                 f"The label can also be told from {conditions}. `cry train` tests what is left without that."
             )

@@ -9,15 +9,15 @@ from cry_experiments.common.text import abbreviate
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import (
-    ANY_FEATURE,
-    COLUMN,
-    OTHER_COLUMN,
-    SHORTCUT,
-    WHOLE_NUMBERS,
-    under_matched_conditions,
+    COLUMN_PREFIX,
+    FEATURE_PREFIX,
+    OTHER_COLUMN_PREFIX,
+    SHORTCUT_PREFIX,
+    WHOLE_NUMBERS_PREFIX,
+    matched_test_of,
 )
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
 
 ALL_PROPERTIES, DECAY, DURATION = "all properties together", "decay", "duration"
 RECORDING_CONDITIONS = (
@@ -60,8 +60,8 @@ class Shortcut:
     def title(self) -> str:
         if self.name.startswith(AUDIO_CONFOUND_PREFIX):
             return f"the audio's {self.name.removeprefix(AUDIO_CONFOUND_PREFIX).replace(ALL_PROPERTIES, 'properties')}"
-        if self.name.startswith((OTHER_COLUMN, WHOLE_NUMBERS)):
-            return f"the column {self.name.removeprefix(OTHER_COLUMN).removeprefix(WHOLE_NUMBERS)}"
+        if self.name.startswith((OTHER_COLUMN_PREFIX, WHOLE_NUMBERS_PREFIX)):
+            return f"the column {self.name.removeprefix(OTHER_COLUMN_PREFIX).removeprefix(WHOLE_NUMBERS_PREFIX)}"
         return self.name if self.name == ALL_PROPERTIES else f"the {self.name}"
 
     @property
@@ -69,18 +69,18 @@ class Shortcut:
         return is_above_chance(self.scores)
 
     @property
-    def is_a_feature(self) -> bool:
+    def is_feature(self) -> bool:
         """Whether it is a table's most telling measure, which should tell something of the label."""
-        return self.name.startswith(ANY_FEATURE)
+        return self.name.startswith(FEATURE_PREFIX)
 
     @property
-    def is_a_column(self) -> bool:
-        return self.name.startswith(COLUMN)
+    def is_column(self) -> bool:
+        return self.name.startswith(COLUMN_PREFIX)
 
     @property
     def is_of_unknown_meaning(self) -> bool:
         """Whether it is a column that may only restate the label, as a pain score does."""
-        return self.name.startswith(OTHER_COLUMN)
+        return self.name.startswith(OTHER_COLUMN_PREFIX)
 
     @property
     def margin(self) -> Estimate:
@@ -98,7 +98,7 @@ class Shortcut:
             return False
         if self.name.startswith(AUDIO_CONFOUND_PREFIX):  # an audit or another run has judged it already
             return self.above_chance
-        if self.is_a_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
+        if self.is_feature and gain(self.scores) < _GIVING_AWAY * (1 - self.scores.chance):
             return False
         if self.does_about_as_well:
             return True
@@ -119,15 +119,17 @@ class ConfoundCheck:
     def shortcuts(self) -> list[Shortcut]:
         """The best comes first."""
         table = self.model.predictions
-        answers: pd.DataFrame = table.filter(regex=f"^{SHORTCUT}").dropna(axis=1)
+        answers: pd.DataFrame = table.filter(regex=f"^{SHORTCUT_PREFIX}").dropna(axis=1)
         shortcuts = [
-            Shortcut(name.removeprefix(SHORTCUT), scores_of(table.assign(predicted=predicted)), self.model)
+            Shortcut(
+                name.removeprefix(SHORTCUT_PREFIX), score_predictions(table.assign(predicted=predicted)), self.model
+            )
             for name, predicted in answers.items()
         ]
         return sorted(shortcuts, key=lambda shortcut: -shortcut.scores.score.value)
 
     @cached_property
-    def telling_conditions(self) -> list[Shortcut]:
+    def predictive_conditions(self) -> list[Shortcut]:
         """The shortcuts that call for the matched test."""
         conditions = [shortcut for shortcut in self.shortcuts if shortcut.name in RECORDING_CONDITIONS]
         is_learnt = is_above_chance(self.model)
@@ -138,13 +140,13 @@ class ConfoundCheck:
     @cached_property
     def matched(self) -> Scores | None:
         """The scores of the same folds, fitted and answered again under matched recording conditions."""
-        table = under_matched_conditions(self.model.predictions)
-        return scores_of(table) if table["label"].nunique() > 1 else None
+        table = matched_test_of(self.model.predictions)
+        return score_predictions(table) if table["label"].nunique() > 1 else None
 
     @cached_property
     def unhidden(self) -> list[Shortcut]:
         """The telling conditions that matching can't be trusted to have hidden."""
-        return [shortcut for shortcut in self.telling_conditions if self._may_be_left(shortcut)]
+        return [shortcut for shortcut in self.predictive_conditions if self._may_be_left(shortcut)]
 
     def _may_be_left(self, condition: Shortcut) -> bool:
         if self.matched is None or condition.is_nearly_perfect:
@@ -176,7 +178,7 @@ class ConfoundCheck:
         if self.matched is None:
             return rivals
         unmatchable = [shortcut for shortcut in rivals if shortcut.name not in RECORDING_CONDITIONS]
-        return unmatchable if self.survives_matching else unmatchable + self.telling_conditions
+        return unmatchable if self.survives_matching else unmatchable + self.predictive_conditions
 
     @property
     def findings(self) -> list[Shortcut]:
@@ -186,21 +188,21 @@ class ConfoundCheck:
         """
         telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance]
         confounds = {shortcut.name for shortcut in self.confounds}.intersection(RECORDING_CONDITIONS)
-        return [shortcut for shortcut in telling if shortcut.is_a_column or shortcut.name in {DURATION, *confounds}]
+        return [shortcut for shortcut in telling if shortcut.is_column or shortcut.name in {DURATION, *confounds}]
 
     def metrics(self, metric: str) -> dict[str, float]:
         metrics = {f"shortcut_{metric}/{shortcut.name}": shortcut.scores.score.value for shortcut in self.shortcuts}
         return metrics | (self.matched.score.metrics(f"matched_{metric}") if self.matched else {})
 
 
-def without_repeats(shortcuts: list[Shortcut]) -> list[Shortcut]:
+def drop_joint_shortcut(shortcuts: list[Shortcut]) -> list[Shortcut]:
     """Leaves out the properties together, if there is any single shortcut to name."""
     return [shortcut for shortcut in shortcuts if shortcut.name != ALL_PROPERTIES] or shortcuts
 
 
-def with_scores(shortcuts: list[Shortcut], metric: str) -> str:
+def describe_shortcuts(shortcuts: list[Shortcut], metric: str) -> str:
     """Gives a phrase such as 'the background (UAR 0.870), the decay (UAR 0.700)'."""
     named = (
-        f"{shortcut.title} ({metric} {shortcut.scores.score.value:.3f})" for shortcut in without_repeats(shortcuts)
+        f"{shortcut.title} ({metric} {shortcut.scores.score.value:.3f})" for shortcut in drop_joint_shortcut(shortcuts)
     )
     return abbreviate(named, 5)

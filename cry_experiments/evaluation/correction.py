@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cry_experiments.evaluation.intervals import DRAWS, Estimate, SubjectCounts
+from cry_experiments.evaluation.intervals import BOOTSTRAP_DRAWS, Estimate, SubjectCounts
 
-COMPARISONS = "effective_comparisons"
+COMPARISONS_METRIC = "effective_comparisons"
 """The name of the metric."""
 _NORMAL_DRAWS = 20_000
 
@@ -35,7 +35,7 @@ class Correction:
         return Correction(max(self.optimism, other.optimism), max(self.comparisons, other.comparisons))
 
 
-def correction_of(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> Correction:
+def compute_correction(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> Correction:
     """For having picked `chosen` over the rivals that it beat.
 
     The optimism is by bootstrap bias correction (Tsamardinos et al., 2018): draw subjects, pick the best candidate on
@@ -46,10 +46,10 @@ def correction_of(chosen: SubjectCounts, rivals: Sequence[SubjectCounts]) -> Cor
     bootstrap = Bootstrap(chosen)
     winners = np.argmax([bootstrap.scores(candidate) for candidate in hits], axis=0)
     optimism = max(chosen.score - bootstrap.score_on_the_others(hits, winners), 0)
-    return Correction(optimism, effective_comparisons(chosen, hits))
+    return Correction(optimism, count_effective_comparisons(chosen, hits))
 
 
-def effective_comparisons(counts: SubjectCounts, hits: Sequence[np.ndarray] | np.ndarray) -> float:
+def count_effective_comparisons(counts: SubjectCounts, hits: Sequence[np.ndarray] | np.ndarray) -> float:
     """Gives the factor by which the best of the candidates with these hits is more often lucky than any one of them.
 
     It is 1 if they all err on the same subjects, and their number if they err independently. With it, Bonferroni's
@@ -68,7 +68,9 @@ class Bootstrap:
 
     def __init__(self, counts: SubjectCounts) -> None:
         self._counts, subjects = counts, len(counts.clips)
-        self._drawn = np.random.default_rng(0).multinomial(subjects, [1 / subjects] * subjects, DRAWS).astype(float)
+        self._drawn = (
+            np.random.default_rng(0).multinomial(subjects, [1 / subjects] * subjects, BOOTSTRAP_DRAWS).astype(float)
+        )
         self._clips = np.maximum(self._drawn @ counts.clips, 1e-12)
 
     def scores(self, hits: np.ndarray) -> np.ndarray:

@@ -7,24 +7,24 @@ from functools import cache, reduce
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
-from cry_experiments.evaluation.correction import Bootstrap, Correction, effective_comparisons
+from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
+from cry_experiments.evaluation.correction import Bootstrap, Correction, count_effective_comparisons
 from cry_experiments.evaluation.predictions import (
-    MATCHED,
-    NO_CRY_UNDER,
-    SHORTCUT,
-    STRESS,
+    MATCHED_PREFIX,
+    NO_CRY_PREFIX,
+    SHORTCUT_PREFIX,
+    STRESS_PREFIX,
     classes_of,
+    matched_test_of,
     part_of,
-    under_matched_conditions,
 )
-from cry_experiments.evaluation.task import scores_of, task_of, untuned
+from cry_experiments.evaluation.task import score_predictions, task_from_predictions, without_tuning
 from cry_experiments.splitting.folds import TEST
 
 _TIMES_THE_LEAST_ERROR, _SHARE_OF_THE_LEAD_OVER_CHANCE = 1.75, 0.5
 
 
-def near_the_best(scores: np.ndarray, chance: float) -> np.ndarray:
+def is_near_best(scores: np.ndarray, chance: float) -> np.ndarray:
     """Models that are about as good gain from their mean; a poor one drags it. The last axis has the models."""
     best = scores.max(axis=-1, keepdims=True)
     by_error = 1 - _TIMES_THE_LEAST_ERROR * (1 - best)
@@ -32,7 +32,7 @@ def near_the_best(scores: np.ndarray, chance: float) -> np.ndarray:
     return scores >= np.minimum(np.maximum(by_error, by_lead), best)
 
 
-def fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:
+def fit_fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:
     """Gives the temperature that calibrates a member in each fold, as fitted on the other folds' clips."""
     cv = part_of(predictions, "cv")
     others = {fold: cv[cv["fold"] != fold] for fold in (TEST, *cv["fold"].unique())}
@@ -41,34 +41,39 @@ def fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:
 
 def _outputs(predictions: pd.DataFrame) -> np.ndarray:
     """Gives calibrated probabilities, or a column of the predicted numbers."""
-    if not (columns := list(task_of(predictions).columns)):
+    if not (columns := list(task_from_predictions(predictions).columns)):
         return predictions[["predicted"]].to_numpy()
-    temperatures = predictions["fold"].fillna(TEST).map(fold_temperatures(predictions)).to_numpy(float)
-    return at_temperature(predictions, temperatures[:, None])[columns].to_numpy()
+    temperatures = predictions["fold"].fillna(TEST).map(fit_fold_temperatures(predictions)).to_numpy(float)
+    return apply_temperature(predictions, temperatures[:, None])[columns].to_numpy()
 
 
-def mean_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def average_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The members' tables have the same clips in the same order. It has a matched test if they all have one."""
     first = members[0]
-    of_one_model = first.filter(regex=f"^({STRESS}|{NO_CRY_UNDER}|{MATCHED})")
+    of_one_model = first.filter(regex=f"^({STRESS_PREFIX}|{NO_CRY_PREFIX}|{MATCHED_PREFIX})")
     table = first.drop(columns=["threshold", "positive", *of_one_model], errors="ignore")
-    shortcuts = {name: member[name] for member in members for name in member.filter(regex=f"^{SHORTCUT}")}
+    shortcuts = {name: member[name] for member in members for name in member.filter(regex=f"^{SHORTCUT_PREFIX}")}
     table = table.assign(**_mean_answers(members), **shortcuts, part=table["part"].replace("validation", "train"))
-    matched = [under_matched_conditions(member) for member in members]
+    matched = [matched_test_of(member) for member in members]
     rows = reduce(pd.Index.intersection, (member.index for member in matched))
     if rows.empty:
         return table
-    answers = _mean_answers([member.loc[rows] for member in matched]).join(matched[0].filter(regex=f"^{SHORTCUT}"))
-    return table.join(answers.add_prefix(MATCHED))
+    answers = _mean_answers([member.loc[rows] for member in matched]).join(
+        matched[0].filter(regex=f"^{SHORTCUT_PREFIX}")
+    )
+    return table.join(answers.add_prefix(MATCHED_PREFIX))
 
 
 def _mean_answers(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    task, mean = untuned(task_of(members[0])), np.mean([_outputs(member) for member in members], axis=0)
+    task, mean = (
+        without_tuning(task_from_predictions(members[0])),
+        np.mean([_outputs(member) for member in members], axis=0),
+    )
     answers = task.answers(np.log(mean.clip(min=1e-300)) if task.classes else mean)
     return answers.rename(columns={"label": "predicted"}).set_axis(members[0].index)
 
 
-def best_members(
+def choose_members(
     families: Sequence[Sequence[pd.DataFrame]], size: int | None = None
 ) -> tuple[list[tuple[int, int]], Correction]:
     """Takes the best variant of each of the best families: `size` of them, or else those that are near the very best.
@@ -78,7 +83,7 @@ def best_members(
     choice is made again on each bootstrap draw of the subjects, and its ensemble is scored on the other subjects.
     """
     table = families[0][0]
-    counts, outputs = scores_of(table).counts, [[_outputs(own) for own in family] for family in families]
+    counts, outputs = score_predictions(table).counts, [[_outputs(own) for own in family] for family in families]
     bootstrap, classes = Bootstrap(counts), pd.Index(classes_of(table))
     truth = classes.get_indexer(table["label"]) if len(classes) else table["label"].to_numpy()
     cells = pd.factorize(table["group"], sort=True)[0] * counts.hits.shape[1]
@@ -97,7 +102,7 @@ def best_members(
 
     by_variant = [np.array([errors(family, own) for own in range(len(each))]) for family, each in enumerate(families)]
     variants, least = np.transpose([(own.argmin(axis=0), own.min(axis=0)) for own in by_variant], (1, 2, 0))
-    near = near_the_best(1 - least / counts.clips.shape[1], counts.chance)
+    near = is_near_best(1 - least / counts.clips.shape[1], counts.chance)
     sizes = [size] * len(least) if size else near.sum(axis=1)
     chosen, *drawn = [
         [(family, int(own[family])) for family in ranked[:most]]
@@ -107,4 +112,4 @@ def best_members(
     on_the_others = bootstrap.score_on_the_others(np.stack([hits(own) for own in ensembles]), winners)
     singles = [hits(frozenset([(family, own)])) for family, each in enumerate(families) for own in range(len(each))]
     optimism = max(replace(counts, hits=hits(frozenset(chosen))).score - on_the_others, 0)
-    return chosen, Correction(optimism, effective_comparisons(counts, [*singles, hits(frozenset(chosen))]))
+    return chosen, Correction(optimism, count_effective_comparisons(counts, [*singles, hits(frozenset(chosen))]))

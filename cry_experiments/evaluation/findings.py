@@ -25,7 +25,7 @@ class Findings:
         return self._named["key"].nunique()
 
     @property
-    def nameless(self) -> int:
+    def clips_without_subject(self) -> int:
         return len(self.clips) - len(self._named)
 
     @cached_property
@@ -40,7 +40,7 @@ class Findings:
         return pd.DataFrame(columns).rename_axis("class")
 
     @property
-    def thin_classes(self) -> list[str]:
+    def small_classes(self) -> list[str]:
         return list(self.per_class.index[self.per_class["subjects"].between(1, FEW_SUBJECTS - 1)])
 
     @property

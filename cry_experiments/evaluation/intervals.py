@@ -9,14 +9,14 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
 
-SHARED_TRAINING = 1.8
+CV_VARIANCE_INFLATION = 1.8
 """Folds share training rows, so their errors are correlated. A cross-validated variance is multiplied by this.
 
 It was chosen by simulation, and benchmarks/false_verdicts.py checks it.
 """
 _SMALL_SAMPLE_TERM = 0.8
 """Over the squared number of subjects, it is added to the variance behind R², so that a few never seem certain."""
-DRAWS = 2000
+BOOTSTRAP_DRAWS = 2000
 FEW_SUBJECTS = 5
 _MOST_JACKKNIFE_BLOCKS = 100
 
@@ -251,4 +251,4 @@ def _jackknife_residuals(without_each: np.ndarray) -> np.ndarray:
 
 
 def _inflation(cross_validated: bool) -> float:
-    return SHARED_TRAINING if cross_validated else 1
+    return CV_VARIANCE_INFLATION if cross_validated else 1

@@ -11,8 +11,8 @@ from scipy.special import softmax
 from cry_experiments.common.text import casefold, sorted_names
 from cry_experiments.data.labels import is_numeric
 from cry_experiments.data.rows import Rows
+from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.predictions import classes_of
-from cry_experiments.evaluation.reliability import Reliability
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from feature_store.errors import InputError, unknown
 
@@ -55,11 +55,11 @@ class Classification:
     def rows(self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Rows:
         return Rows.of(features, labels, groups, self.classes)
 
-    def own_labels(self, labels: pd.Series) -> pd.Series:
+    def match_labels(self, labels: pd.Series) -> pd.Series:
         """Gives the labels in this task's spelling, and missing values where it has no such class."""
         return labels.map(casefold).map({casefold(name): name for name in self.classes})
 
-    def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
+    def with_positive_class(self, positive: str | None, prevalence: float | None = None) -> Self:
         """Gives this task with the class that the user has named as the positive one, at their prevalence."""
         spelling = {casefold(name): name for name in self.classes}
         if positive and casefold(positive) not in spelling:
@@ -126,10 +126,10 @@ class Regression:
         quartiles = pd.factorize(np.ceil(pd.Series(labels).rank(pct=True) * _LEVELS_OF_A_NUMBER), sort=True)[0]
         return Rows(features, quartiles, groups, tuple(map(str, range(quartiles.max() + 1))), labels.astype(float))
 
-    def own_labels(self, labels: pd.Series) -> pd.Series:
+    def match_labels(self, labels: pd.Series) -> pd.Series:
         return labels
 
-    def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
+    def with_positive_class(self, positive: str | None, prevalence: float | None = None) -> Self:
         if positive or prevalence:
             raise InputError("--positive and --prevalence are for classes, and this label is a number. See --task.")
         return self
@@ -152,7 +152,7 @@ def _mostly_unlike_training(answers: pd.DataFrame, by: Any) -> pd.DataFrame:
     return answers.filter([UNLIKE_TRAINING]).astype("boolean").groupby(by, sort=False).mean() > 0.5
 
 
-def task_from(stored: dict[str, Any]) -> Task:
+def task_from_dict(stored: dict[str, Any]) -> Task:
     """Undoes `dataclasses.asdict`."""
     if "mean" in stored:
         return Regression(**stored)
@@ -160,7 +160,7 @@ def task_from(stored: dict[str, Any]) -> Task:
     return replace(Classification(**stored), classes=tuple(stored["classes"]), reliability=reliability)
 
 
-def task_for(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:
+def task_from_labels(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:
     return (
         Regression(float(labels.mean()))
         if is_numeric(labels)
@@ -168,23 +168,23 @@ def task_for(labels: pd.Series, more_classes: Iterable[str] = ()) -> Task:
     )
 
 
-def untuned(task: Task) -> Task:
+def without_tuning(task: Task) -> Task:
     """Gives it without what was set for one fit's answers, such as a threshold."""
     return Classification(task.classes) if isinstance(task, Classification) else task
 
 
-def task_of(predictions: pd.DataFrame) -> Task:
+def task_from_predictions(predictions: pd.DataFrame) -> Task:
     if is_numeric(predictions["label"]):
         return Regression(float(predictions["baseline"].mean()))
     positive = predictions["positive"].iloc[0] if "positive" in predictions else None
     return Classification(tuple(classes_of(predictions)), positive)
 
 
-def scores_of(predictions: pd.DataFrame) -> Scores:
-    return task_of(predictions).scores(predictions)
+def score_predictions(predictions: pd.DataFrame) -> Scores:
+    return task_from_predictions(predictions).scores(predictions)
 
 
-def at_threshold(predictions: pd.DataFrame, positive: str, threshold: float) -> pd.DataFrame:
+def apply_threshold(predictions: pd.DataFrame, positive: str, threshold: float) -> pd.DataFrame:
     task = Classification(tuple(classes_of(predictions)), positive, threshold)
     return predictions.assign(predicted=task.labelled(predictions[task.columns], threshold)["label"], **task.recorded)
 
@@ -197,11 +197,13 @@ def without_threshold(predictions: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def pooled_predictions(predictions: pd.DataFrame, by: str) -> pd.DataFrame:
+def pool_predictions(predictions: pd.DataFrame, by: str) -> pd.DataFrame:
     """Gives a row of predictions for each `file` or `subject` whose clips have one label."""
     own = predictions[predictions.groupby(by)["label"].transform("nunique") == 1]
     answers = (
-        task_of(predictions).pooled(own.assign(label=own["predicted"]), own[by]).rename(columns={"label": "predicted"})
+        task_from_predictions(predictions)
+        .pooled(own.assign(label=own["predicted"]), own[by])
+        .rename(columns={"label": "predicted"})
     )
     kept = ["label", "subject", "group", "outer_group", "fold", "baseline", "positive"]
     described = own.filter(kept).groupby(own[by].to_numpy())

@@ -81,14 +81,14 @@ class Answers:
             if self.timeline is None
             else self.timeline[self.timeline["file"] == file].drop(columns="file")
         )
-        return list(map(described, own.to_dict("records")))
+        return list(map(answer_as_json, own.to_dict("records")))
 
 
 def _with_no_cry(answers: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
     return pd.concat([answers, pd.DataFrame({"label": NO_CRY}, rows)]) if len(rows) else answers
 
 
-def described(answer: dict[str, Any]) -> dict[str, Any]:
+def answer_as_json(answer: dict[str, Any]) -> dict[str, Any]:
     """With its probabilities under one key, as JSON gives them."""
     probabilities = {key[2:]: value for key, value in answer.items() if key.startswith("p_")}
     rest = {key: None if pd.isna(value) else value for key, value in answer.items() if not key.startswith("p_")}

@@ -1,20 +1,21 @@
 """What a cry model listens for before it answers: whether there is a cry, and where in a long recording."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
-from cry_experiments.data.extraction import compute_cry_scores, extract_features
+from cry_experiments.data.extraction import are_cries, compute_cry_scores, extract_features, sample_cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.manifest import Manifest, NoCry, list_unusable
 from cry_experiments.data.segmentation import NO_CRY_FOUND, cut_recordings, name_segments
 from cry_experiments.pipeline.episodes import Crying, overlaps
-from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.audio import Span
 from feature_store.segmenters import EVERYWHERE
+from feature_store.segmenters.cries import Hysteresis
 from feature_store.store import FeatureStore
 
 
@@ -85,3 +86,56 @@ def without_a_cry(clips: pd.DataFrame, spec: FeatureSpec, trained: TrainingCries
 
 def _spans(clips: pd.DataFrame) -> pd.Series:
     return clips["span"] if "span" in clips else pd.Series([None] * len(clips), clips.index, object)
+
+
+_SINGLE_CRY_SECONDS = 3
+_TIMES_AS_LONG = 3
+_LOWEST_MIN_SCORE = 0.05
+"""Below this score lie 97% of everyday sounds, and 2% of single cries that are cut out at their marks."""
+
+
+@dataclass(frozen=True)
+class TrainingCries:
+    typical_seconds: float
+    longest_seconds: float
+    """Of the clips, but for their longest twentieth."""
+    min_score: float
+    """The `CryScore` from which a clip counts as a cry although the detector finds none in it."""
+
+    @classmethod
+    def of(cls, clips: pd.DataFrame, spec: FeatureSpec, store: FeatureStore) -> Self | None:
+        """Listens to a sample of the training clips, and gives None unless most in each class are cries."""
+        if not spec.takes_audio:
+            return None
+        scores = sample_cry_scores(clips, spec.cry_finder.detector, store)
+        if not are_cries(scores) and spec.segmentation.segment != "cries":
+            return None
+        # Short or unusual cries score low, so the bar goes under the lowest of these: to a quarter of their odds.
+        low = scores.quantile(0.02)
+        min_score = np.clip(low / (4 - 3 * low), _LOWEST_MIN_SCORE, Hysteresis.confident)
+        typical, longest = clips["seconds"].quantile([0.5, 0.95])
+        return cls(round(typical, 3), round(longest, 3), float(min_score))
+
+    @property
+    def long_seconds(self) -> float:
+        """A recording that lasts longer than this is unlike the training clips."""
+        return max(_TIMES_AS_LONG * self.typical_seconds, self.longest_seconds, _SINGLE_CRY_SECONDS)
+
+    @property
+    def are_single_cries(self) -> bool:
+        return self.typical_seconds < _SINGLE_CRY_SECONDS
+
+    def are_longer_than(self, seconds: pd.Series) -> bool:
+        """Whether most clips of these lengths are far shorter than the training clips."""
+        return bool(seconds.median() * _TIMES_AS_LONG < self.typical_seconds)
+
+    def pieces(self, crying: Crying, windowed: bool) -> list[Span]:
+        """Covers the crying with spans like the training clips: single cries, or stretches of a bout."""
+        single = self.are_single_cries and not windowed
+        length = self.longest_seconds if single else self.typical_seconds
+        spans = [
+            Span(round(start, 3), round(min(start + length, end), 3))
+            for first, end in (crying.cries if single else crying.bouts)
+            for start in np.linspace(first, max(first, end - length), int(np.ceil((end - first) / length))).tolist()
+        ]
+        return [span for span, has_cry in zip(spans, overlaps(spans, crying.cries), strict=True) if has_cry]

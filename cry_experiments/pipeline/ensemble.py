@@ -8,10 +8,9 @@ import numpy as np
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.feature_spec import JointSpec
-from cry_experiments.evaluation.task import untuned
+from cry_experiments.evaluation.task import without_tuning
 from cry_experiments.models.base import Model, TrainingData, Weights
-from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.preprocessing import Unprocessed
+from cry_experiments.pipeline.predictor import Predictor, Unprocessed
 from feature_store.errors import InputError
 
 ENSEMBLE = "ensemble"
@@ -42,6 +41,6 @@ class Ensemble(Model):
         """Each member is stored as a pipeline of its own."""
 
 
-def ensemble_of(spec: JointSpec, members: Sequence[Predictor]) -> Predictor:
-    plain = [replace(member, task=untuned(member.task)) for member in members]
+def make_ensemble(spec: JointSpec, members: Sequence[Predictor]) -> Predictor:
+    plain = [replace(member, task=without_tuning(member.task)) for member in members]
     return Predictor(Ensemble(), Unprocessed(), {"spec": spec, "members": plain}, plain[0].task)

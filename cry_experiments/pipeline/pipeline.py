@@ -11,15 +11,14 @@ from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import apply_marks, lists_segments, require_marks
 from cry_experiments.data.segmentation import LONG_SECONDS, NO_CRY
-from cry_experiments.evaluation.guessing import is_unsure
+from cry_experiments.evaluation.calibration import is_unsure
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.answers import Answers
-from cry_experiments.pipeline.cry_check import cut_at_cries, without_a_cry
+from cry_experiments.pipeline.cry_check import TrainingCries, cut_at_cries, without_a_cry
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
-from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.segmenters.detector import Detector
 from feature_store.store import FeatureStore
 
@@ -77,8 +76,8 @@ class Pipeline:
         """Puts another detector, if one is given, in the place of its own."""
         return replace(self, spec=self.spec.with_detector(detector))
 
-    def screening_for(self, positive: str | None, prevalence: float | None = None) -> Self:
-        task = self.predictor.task.screening_for(positive, prevalence)
+    def with_positive_class(self, positive: str | None, prevalence: float | None = None) -> Self:
+        task = self.predictor.task.with_positive_class(positive, prevalence)
         return replace(self, predictor=replace(self.predictor, task=task))
 
     def predict(
@@ -92,7 +91,7 @@ class Pipeline:
             require_marks(given, asked)
         if self.cries is None or manifest.kind == "table":
             extracted = self._with_note_of_length(spec.extract(given, store), asked)
-            return Answers.of(manifest, extracted, self._answers(extracted), task).changed(self.qualified)
+            return Answers.of(manifest, extracted, self._answers(extracted), task).changed(self.add_caveats)
         pieces, crying = cut_at_cries(given, spec, self.cries, store, asked, any_sound)
         extracted = spec.measure(pieces, store)
         cryless = None if any_sound else self.without_a_cry(extracted.clips, spec, store)
@@ -102,9 +101,9 @@ class Pipeline:
         of_clips = self._answers(extracted).filter([*task.output_types, UNLIKE_TRAINING])
         answers = Answers.of(manifest, extracted, of_clips, task, cryless)
         keep_whole = given.is_segmented or bool(spec.segmenter)
-        return answers.in_episodes(crying, task, keep_whole).changed(self.qualified)
+        return answers.in_episodes(crying, task, keep_whole).changed(self.add_caveats)
 
-    def qualified(self, answers: pd.DataFrame) -> pd.DataFrame:
+    def add_caveats(self, answers: pd.DataFrame) -> pd.DataFrame:
         """Adds the `verdict` and `unsure` to each answer, and blanks `how_often_right` where it doesn't hold."""
         has_answer = answers["label"].notna() & (answers["label"] != NO_CRY)
         unlike = pd.Series(answers.get(UNLIKE_TRAINING, False), answers.index, "boolean").fillna(False)
@@ -120,7 +119,7 @@ class Pipeline:
             )
         return answers
 
-    def for_novelty(self, features: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def novelty_features(self, features: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Gives the features that `novelty` goes by, and their names."""
         if isinstance(self.spec, JointSpec):
             return self.spec.member_features(0, features), self.spec.members[0].names or []
@@ -133,7 +132,7 @@ class Pipeline:
     def _answers(self, extracted: Manifest) -> pd.DataFrame:
         answers = self.predictor.answers(extracted.features, np.arange(len(extracted.clips)))
         if self.novelty and len(answers):
-            features, _ = self.for_novelty(extracted.features)
+            features, _ = self.novelty_features(extracted.features)
             answers[UNLIKE_TRAINING] = pd.array(self.novelty.is_unlike(features), "boolean")
         elif self.novelty:
             answers[UNLIKE_TRAINING] = pd.array([], "boolean")

@@ -29,7 +29,7 @@ class TrainingProvenance:
     def _digest(self, subject: str) -> str:
         return subject and fingerprint([self.salt, subject_key(subject)])
 
-    def adding(self, clips: pd.DataFrame, peaks: pd.Series, synthetic: bool) -> Self:
+    def with_clips(self, clips: pd.DataFrame, peaks: pd.Series, synthetic: bool) -> Self:
         heard = peaks[peaks.index.isin(recording_digests(clips["audio"]))].to_dict()
         audio = sorted({*self.audio, *clips["audio"]})
         return replace(self, audio=audio, peaks=self.peaks | heard, synthetic=synthetic).with_subjects(clips["subject"])
@@ -38,7 +38,7 @@ class TrainingProvenance:
     def names_every_subject(self) -> bool:
         return "" not in self.subjects
 
-    def has_heard(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
+    def has_seen_recording(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
         """Marks the clips whose recording, or a near-copy of it, was trained on."""
         recordings, known = recording_digests(clips["audio"]), recording_digests(pd.Series(self.audio, dtype=str))
         others = peaks[~peaks.index.isin(known)]
@@ -46,6 +46,6 @@ class TrainingProvenance:
         copies = others.index[np.isin(groups[len(self.peaks) :], groups[: len(self.peaks)])]
         return recordings.isin([*known, *copies])
 
-    def has_met(self, clips: pd.DataFrame) -> pd.Series:
+    def has_seen_subject(self, clips: pd.DataFrame) -> pd.Series:
         """Marks the clips whose subject was trained on."""
         return clips["subject"].map(self._digest).isin(set(self.subjects) - {""})

@@ -10,16 +10,16 @@ from safetensors.numpy import load_file
 from cry_experiments.common.progress import warn
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
-from cry_experiments.evaluation.task import task_from
+from cry_experiments.evaluation.task import task_from_dict
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
-from cry_experiments.pipeline.ensemble import ensemble_of
+from cry_experiments.pipeline.cry_check import TrainingCries
+from cry_experiments.pipeline.ensemble import make_ensemble
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.pipeline.provenance import TrainingProvenance
-from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.errors import InputError, require_format
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector
@@ -97,14 +97,14 @@ def _of_one_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Pr
     )
     if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.extractor_settings):
         warn(f"The model's features were extracted with {then}, and will now be with {now}.")
-    return spec, Predictor.load(folder, model, task_from(stored["task"]), stored["temperature"])
+    return spec, Predictor.load(folder, model, task_from_dict(stored["task"]), stored["temperature"])
 
 
 def _of_ensemble(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     members = [read_pipeline(folder / f"member{number}") for number in range(stored["members"])]
     spec = JointSpec.from_members([member.spec for member in members])
-    predictor = ensemble_of(spec, [member.predictor for member in members])
-    return spec, replace(predictor, task=task_from(stored["task"]), temperature=stored["temperature"])
+    predictor = make_ensemble(spec, [member.predictor for member in members])
+    return spec, replace(predictor, task=task_from_dict(stored["task"]), temperature=stored["temperature"])
 
 
 def _model(stored: dict[str, Any]) -> Model:

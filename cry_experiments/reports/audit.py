@@ -10,7 +10,7 @@ from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, without_repeats
+from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, drop_joint_shortcut
 from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS
 from cry_experiments.evaluation.scores import Scores
@@ -54,10 +54,12 @@ class AuditReport:
     def objection(self) -> str | None:
         """Why the corpus can't support a claim about unseen infants, if it can't."""
         if "subject" not in self.quick:
-            return "subjects are missing" if self.findings.nameless else "two classes need two subjects each"
+            return (
+                "subjects are missing" if self.findings.clips_without_subject else "two classes need two subjects each"
+            )
         if self.doubt:
             return self.doubt
-        causes = [shortcut.title for shortcut in without_repeats(self.confounds)]
+        causes = [shortcut.title for shortcut in drop_joint_shortcut(self.confounds)]
         return f"the label can be told without the cry, from {abbreviate(causes, 5)}" if causes else None
 
     @property
@@ -96,13 +98,13 @@ class AuditReport:
         telling = [
             shortcut.title
             for shortcut in self.shortcuts
-            if shortcut.above_chance and (shortcut.rivals_the_model or not shortcut.is_a_feature)
+            if shortcut.above_chance and (shortcut.rivals_the_model or not shortcut.is_feature)
         ]
         candidates = {
-            f"{count_noun(findings.nameless, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
-                findings.nameless
+            f"{count_noun(findings.clips_without_subject, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
+                findings.clips_without_subject
             ),
-            f"Fewer than {FEW_SUBJECTS} subjects in: {abbreviate(findings.thin_classes, 8)}.": findings.thin_classes,
+            f"Fewer than {FEW_SUBJECTS} subjects in: {abbreviate(findings.small_classes, 8)}.": findings.small_classes,
             f"{count_noun(len(self.unusable), 'clip')} can't be used.": self.unusable,
             f"{count_noun(counts['leaked_subjects'], 'subject')} on both sides of the corpus's own partition or folds.": (
                 counts["leaked_subjects"]

@@ -8,9 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cry_experiments.common.text import count_noun
-from cry_experiments.evaluation.cues import BETWEEN, FEWEST_SUBJECTS, WITHIN
-from cry_experiments.evaluation.families import FAMILIES, OTHER, family_of
-from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.evaluation.effect_sizes import BETWEEN, MIN_SUBJECTS, WITHIN
+from cry_experiments.evaluation.feature_names import (
+    FEATURE_GROUPS,
+    OTHER_FEATURE_GROUP,
+    feature_group_of,
+    readable_name,
+)
 from cry_experiments.reports.figures import (
     BLUE,
     GREY,
@@ -24,7 +28,7 @@ from cry_experiments.reports.figures import (
 from cry_experiments.reports.pages import Section
 
 _SHOWN = 20
-_COLOURS = dict(zip(FAMILIES, (ORANGE, "#b8383b", "#3a9a5b", BLUE, "#8659b5", GREY), strict=True))
+_COLOURS = dict(zip(FEATURE_GROUPS, (ORANGE, "#b8383b", "#3a9a5b", BLUE, "#8659b5", GREY), strict=True))
 _DESIGNS = {
     WITHIN: "Within subjects, each is compared with itself, and those with a single label are left out.",
     BETWEEN: "Between subjects, each gives one mean; one that is on both sides counts only on the smaller.",
@@ -39,14 +43,14 @@ def cue_sections(importances: pd.Series | None, effects: pd.DataFrame) -> list[S
 
 def feature_group_shares(importances: pd.Series) -> pd.DataFrame:
     """Gives a row for each family that is present: its number of features, their share, and its share of influence."""
-    families = importances.groupby(family_of)
+    families = importances.groupby(feature_group_of)
     columns = {
         "features": families.size(),
         "share_of_features": families.size() / len(importances),
         "share_of_influence": families.sum() / importances.sum(),
     }
     table = pd.DataFrame(columns)
-    return table.loc[[name for name in FAMILIES if name in table.index]].reset_index(names="family")
+    return table.loc[[name for name in FEATURE_GROUPS if name in table.index]].reset_index(names="family")
 
 
 def family_plot(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
@@ -63,16 +67,16 @@ def family_plot(importances: pd.Series, image_format: ImageFormat = "png") -> by
 
 def importance_plot(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
     top = importances[importances > 0].nlargest(_SHOWN)
-    families = top.index.map(family_of)
+    families = top.index.map(feature_group_of)
     with canvas(9, 1.2 + 0.22 * len(top)) as figure:
         axes = figure.subplots()
-        for family in (name for name in FAMILIES if name in families):
+        for family in (name for name in FEATURE_GROUPS if name in families):
             rows = (families == family).nonzero()[0]
             axes.barh(rows, 100 * top.iloc[rows], color=_COLOURS[family], label=family)
         _name_rows(axes, [readable_name(name) for name in top.index])
         axes.set(xlabel="Share of the influence on the model's scores (%)")
-        if set(families) != {OTHER}:
-            figure.legend(loc="outside upper right", ncols=len(FAMILIES))
+        if set(families) != {OTHER_FEATURE_GROUP}:
+            figure.legend(loc="outside upper right", ncols=len(FEATURE_GROUPS))
         return render_figure(figure, image_format)
 
 
@@ -93,7 +97,7 @@ def forest_plot(effects: pd.DataFrame, image_format: ImageFormat = "png") -> byt
         directions.tick_params(length=0)
         measures = " or ".join(top["measure"].unique())
         figure.supxlabel(f"{measures}, with its 95% interval. Filled: p < 0.05 after Holm's correction", fontsize=9)
-        figure.legend(loc="outside upper right", ncols=len(FAMILIES))
+        figure.legend(loc="outside upper right", ncols=len(FEATURE_GROUPS))
         return render_figure(figure, image_format)
 
 
@@ -138,7 +142,7 @@ def _effects_section(effects: pd.DataFrame) -> Section:
     title, tested = "How the cries differ", effects.dropna(subset="effect")
     untested = (
         f"{count_noun(len(effects) - len(tested), 'comparison')} could not be made: "
-        f"each needs a feature that varies, and {FEWEST_SUBJECTS} subjects on a side."
+        f"each needs a feature that varies, and {MIN_SUBJECTS} subjects on a side."
     )
     if tested.empty:
         return Section(title, untested)
@@ -164,7 +168,7 @@ def mask_sections(masks: pd.DataFrame) -> list[Section]:
     """Give a section for a table of `step`, `class`, `feature` and `share`, or none if it is empty."""
     if masks.empty:
         return []
-    masks = masks.assign(family=masks["feature"].map(family_of))
+    masks = masks.assign(family=masks["feature"].map(feature_group_of))
     text = (
         "Each decision step has a mask, which shares out its attention among a clip's features. "
         "These are the final fit's mean masks, on its own clips of each true class. "
@@ -186,7 +190,7 @@ def _plot_masks_by_feature(masks: pd.DataFrame) -> bytes:
 
 def _plot_masks_by_group(masks: pd.DataFrame) -> bytes:
     present = set(masks["family"])
-    return _heatmaps(masks, "family", {name: name for name in FAMILIES if name in present})
+    return _heatmaps(masks, "family", {name: name for name in FEATURE_GROUPS if name in present})
 
 
 def _heatmaps(masks: pd.DataFrame, column: str, titles: dict[str, str]) -> bytes:

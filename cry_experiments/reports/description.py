@@ -4,7 +4,7 @@ import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import RegressionScores, Scores
-from cry_experiments.evaluation.task import task_of
+from cry_experiments.evaluation.task import task_from_predictions
 from feature_store.augmentation import CONDITIONS
 
 PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
@@ -16,7 +16,7 @@ def format_p_value(p_value: float) -> str:
 
 def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, object]:
     """Gives the scores that a report's tables have for each row."""
-    title = task_of(scores.predictions).metric_title
+    title = task_from_predictions(scores.predictions).metric_title
     columns: dict[str, object] = {title: scores.score if with_interval else scores.score.value, "Chance": scores.chance}
     if isinstance(scores, RegressionScores):
         return columns | {

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import count_noun
-from cry_experiments.evaluation.errors import by_subject, worst_errors
+from cry_experiments.evaluation.breakdowns import find_worst_errors, score_by_subject
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.reports.pages import Section
@@ -23,11 +23,11 @@ class ErrorReport:
 
     @cached_property
     def subjects(self) -> pd.DataFrame:
-        return by_subject(self.scores)
+        return score_by_subject(self.scores)
 
     @cached_property
     def errors(self) -> pd.DataFrame:
-        return worst_errors(self.scores)
+        return find_worst_errors(self.scores)
 
     @property
     def _of_classes(self) -> bool:

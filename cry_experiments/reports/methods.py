@@ -9,8 +9,8 @@ from cry_experiments.common.text import count_noun, escape_markdown, sorted_name
 from cry_experiments.data.augmentation import ALL, MAX_AUGMENTED_CLIPS, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.named import pain
-from cry_experiments.evaluation.intervals import SHARED_TRAINING
-from cry_experiments.evaluation.screening_curves import DRAWS
+from cry_experiments.evaluation.intervals import CV_VARIANCE_INFLATION
+from cry_experiments.evaluation.screening import ROC_DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.description import PART_TITLES, format_p_value
 from cry_experiments.reports.references import REFERENCES
@@ -333,10 +333,10 @@ def _statistics(record: RunRecord, report: Report, subgroups: Sequence[str]) -> 
             yield "For the UAR it was at least that of guessing one answer for each of those values."
     if "cv" in assessment.parts:
         fewer = ", or by less where the errors came to under one subject" if assessment.task.classes else ""
-        yield f"As folds share training data, cross-validated variances were multiplied by {SHARED_TRAINING}{fewer}."
+        yield f"As folds share training data, cross-validated variances were multiplied by {CV_VARIANCE_INFLATION}{fewer}."
     yield "The p-value against chance is that of the same test: twice the upper tail."
     if assessment.screening:
-        yield f"The ROC curve's pointwise band takes its variance from {DRAWS} bootstrap draws of {unit}."
+        yield f"The ROC curve's pointwise band takes its variance from {ROC_DRAWS} bootstrap draws of {unit}."
     if "cv_permutation_p_value" in record.metrics:
         design = (
             "between subjects that had one class, and within those that had several"

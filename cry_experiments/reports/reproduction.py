@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
-from cry_experiments.evaluation.assessment import Assessment, doubts
+from cry_experiments.evaluation.assessment import Assessment, describe_doubts
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.pages import Section, render_page
 from cry_experiments.reports.pairs import Pairwise, cost_columns
@@ -84,7 +84,7 @@ class StudyReport:
 
     @property
     def all_notes(self) -> list[str]:
-        return self.notes + doubts(run.report.assessment for run in self.runs.values())
+        return self.notes + describe_doubts(run.report.assessment for run in self.runs.values())
 
     def rows(self) -> list[dict[str, Any]]:
         assessments = {recipe: run.report.assessment for recipe, run in self.runs.items()}

@@ -17,11 +17,11 @@ from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.evaluation.task import Classification, scores_of
+from cry_experiments.evaluation.task import Classification, score_predictions
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.splitting.folds import SplitKind
 
@@ -170,7 +170,7 @@ class RunRecord(ABC):
 
     @cached_property
     def cv_scores(self) -> Scores:
-        return scores_of(part_of(self.predictions, "cv"))
+        return score_predictions(part_of(self.predictions, "cv"))
 
     @property
     def logged_correction(self) -> Correction | None:
@@ -178,8 +178,8 @@ class RunRecord(ABC):
         corrected = self.metrics.get(f"corrected_{self.tags.metric}")
         if corrected is None:
             return None
-        chosen_score = Assessment(self.predictions, self.tags.split).judged["cv"].score.value
-        return Correction(max(chosen_score - corrected, 0), self.metrics.get(COMPARISONS, 1))
+        chosen_score = Assessment(self.predictions, self.tags.split).verdict_parts["cv"].score.value
+        return Correction(max(chosen_score - corrected, 0), self.metrics.get(COMPARISONS_METRIC, 1))
 
     @cached_property
     def assessment_alone(self) -> Assessment:
@@ -208,4 +208,4 @@ class RunRecord(ABC):
             return self.cv_scores.counts
         ours, theirs = self.cv_scores.predictions, other.cv_scores.predictions
         groups = dict(zip(theirs["subject"].map(subject_key), theirs["group"], strict=True))
-        return scores_of(ours.assign(group=ours["subject"].map(subject_key).map(groups))).counts
+        return score_predictions(ours.assign(group=ours["subject"].map(subject_key).map(groups))).counts

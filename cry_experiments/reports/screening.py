@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
+from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.screening_curves import calibration_curve, roc_band
+from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve, roc_band
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.reports.pages import Section
 from cry_experiments.reports.tables import format_table
@@ -37,7 +36,7 @@ def screening_plots(assessment: Assessment, image_format: ImageFormat = "png") -
         return {}
     # A training run keeps its probabilities as they were before the stored model's temperature was fitted.
     temperature = fit_temperature(assessment.parts["cv"].predictions) if "cv" in assessment.parts else 1
-    scaled = ClassificationScores(at_temperature(screening.scores.predictions, temperature))
+    scaled = ClassificationScores(apply_temperature(screening.scores.predictions, temperature))
     return {
         "roc": _roc_plot(screening, image_format),
         "calibration": _calibration_plot(ScreeningScores(scaled, screening.positive), image_format),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.correction import correction_of
-from cry_experiments.evaluation.families import FAMILIES, family_of
+from cry_experiments.evaluation.correction import compute_correction
+from cry_experiments.evaluation.feature_names import FEATURE_GROUPS, feature_group_of
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
 from cry_experiments.reports.figures import GREY, canvas, render_png
 from cry_experiments.reports.pages import Section, render_page
@@ -45,9 +45,9 @@ class SelectionReport:
     def sentence(self) -> str:
         best = max(self.counts, key=lambda pairing: self.counts[pairing].score)
         own = self.counts[best]
-        corrected = correction_of(own, [other for pairing, other in self.counts.items() if pairing != best]).interval(
-            own
-        )
+        corrected = compute_correction(
+            own, [other for pairing, other in self.counts.items() if pairing != best]
+        ).interval(own)
         features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
         return (
             f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {own.score:.3f}, "
@@ -73,8 +73,8 @@ class SelectionReport:
         return pd.DataFrame(columns, pd.Index(self.feature_names, name="feature"))
 
     def choices(self) -> pd.DataFrame:
-        by_family = self.shares.groupby(family_of).sum()
-        by_family = (by_family / by_family.sum()).loc[[name for name in FAMILIES if name in by_family.index]]
+        by_family = self.shares.groupby(feature_group_of).sum()
+        by_family = (by_family / by_family.sum()).loc[[name for name in FEATURE_GROUPS if name in by_family.index]]
         rows = {
             name: {"kept": round(shares.sum()), "stability": stability(shares.to_numpy(), len(self.kept[name]))}
             | dict(by_family[name])
@@ -84,7 +84,7 @@ class SelectionReport:
 
     def shown_choices(self) -> pd.DataFrame:
         table = self.choices()
-        families = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FAMILIES)}
+        families = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FEATURE_GROUPS)}
         return table.assign(**families, stability=table["stability"].map("{:z.2f}".format).replace("nan", "–"))
 
     def plot(self) -> bytes:

@@ -7,10 +7,10 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.breakdowns import split_into_subgroups
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.subgroups import subgroups_of
 from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
 
 _NONE = Estimate(np.nan, np.nan, np.nan)
@@ -22,7 +22,7 @@ def subgroup_table(assessment: Assessment, columns: Sequence[str]) -> pd.DataFra
     rows = [
         {"Column": column, "Subgroup": name} | _row(assessment.task.scores(own), assessment)
         for column in columns
-        for name, own in subgroups_of(assessment.headline.predictions, column).items()
+        for name, own in split_into_subgroups(assessment.headline.predictions, column).items()
     ]
     return pd.DataFrame(rows)
 

@@ -55,7 +55,7 @@ def _screening(run: PastRun, assessment: Assessment, positive: str | None, preva
     if isinstance(task, Classification) and "threshold" in table:
         task = replace(task, threshold=float(table["threshold"].mean()))
     logged = task.recorded.get("positive") or run.params.get("positive", "")
-    if chosen := task.screening_for(positive or logged, prevalence).recorded.get("positive"):
+    if chosen := task.with_positive_class(positive or logged, prevalence).recorded.get("positive"):
         prevalence = prevalence or (assessment.prevalence if casefold(chosen) == casefold(logged) else None)
         return replace(assessment, predictions=table.assign(positive=chosen), prevalence=prevalence)
     return assessment

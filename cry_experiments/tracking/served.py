@@ -46,7 +46,7 @@ class ServedModel:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         try:
-            pipeline = self.pipeline.screening_for(
+            pipeline = self.pipeline.with_positive_class(
                 *((params or {}).get(key) or None for key in ("positive", "prevalence"))
             )
         except InputError as error:

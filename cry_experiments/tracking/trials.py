@@ -8,7 +8,7 @@ from optuna.trial import TrialState
 from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.task import task_for
+from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.reports.plots import plot_answers
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search
@@ -29,7 +29,7 @@ class TrialLog:
 
     @property
     def metric(self) -> str:
-        return task_for(self.folds.clips["label"]).metric
+        return task_from_labels(self.folds.clips["label"]).metric
 
     def started(self, trial_run: TrialRun) -> None:
         tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(trial_run.trial.number)}

@@ -10,9 +10,9 @@ from cry_experiments.data.groups import subject_key
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import RECORDING_CONDITIONS, Shortcut
-from cry_experiments.evaluation.correction import Correction, correction_of
+from cry_experiments.evaluation.correction import Correction, compute_correction
 from cry_experiments.evaluation.intervals import SubjectCounts
-from cry_experiments.evaluation.predictions import SHORTCUT
+from cry_experiments.evaluation.predictions import SHORTCUT_PREFIX
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, past_run, search
@@ -38,7 +38,7 @@ def judge_briefly(run: PastRun, assessment: Assessment | None = None) -> Assessm
     assessment = _with_known_shortcuts(run, assessment or run.assessment_alone)
     if assessment.headline_part != "cv" or assessment.verdict not in ("above_chance", "confounded"):
         return assessment
-    scores = assessment.judged["cv"]
+    scores = assessment.verdict_parts["cv"]
     # No winner owes more to luck than Bonferroni's interval reaches, so a clear score needs no rival to be read.
     most_luck = scores.score.value - scores.counts.interval(comparisons=len(run.on_its_folds()) + 1).low
     if not assessment.correction and scores.score.low - most_luck > scores.chance:
@@ -80,20 +80,20 @@ def _findings(assessment: Assessment) -> list[Shortcut]:
 
 
 def _correction(run: PastRun, assessment: Assessment) -> Correction:
-    counts = assessment.judged["cv"].counts
+    counts = assessment.verdict_parts["cv"].counts
     rivals = [rival for rival in run.on_its_folds() if rival.id != run.id]
-    among_all = correction_of(counts, list(map(_counts, rivals)))
+    among_all = compute_correction(counts, list(map(_counts, rivals)))
     if (
         run.tags.search and not run.tags.sweep and assessment.correction
     ):  # the optimism that a search has logged allows for its own runs
         outside = [rival for rival in rivals if rival.tags.search != run.tags.search]
-        among_all = replace(among_all, optimism=correction_of(counts, list(map(_counts, outside))).optimism)
+        among_all = replace(among_all, optimism=compute_correction(counts, list(map(_counts, outside))).optimism)
     return among_all.at_least(assessment.correction or Correction())
 
 
 def _counts(rival: PastRun) -> SubjectCounts:
     if rival.id not in _counts_of_rivals:
-        _counts_of_rivals[rival.id] = Assessment(rival.predictions, rival.tags.split).judged["cv"].counts
+        _counts_of_rivals[rival.id] = Assessment(rival.predictions, rival.tags.split).verdict_parts["cv"].counts
     return _counts_of_rivals[rival.id]
 
 
@@ -121,8 +121,10 @@ def _with_known_shortcuts(run: PastRun, assessment: Assessment) -> Assessment:
                 continue
             name = AUDIO_CONFOUND_PREFIX + shortcut.name if is_a_condition else shortcut.name
             if shortcut.scores.score.value > best.get(name, -math.inf):
-                answers = _for_the_same_clips(other.predictions, SHORTCUT + shortcut.name, predictions)
-                predictions = predictions.assign(**{SHORTCUT + name: answers.fillna(_own_answers(predictions, name))})
+                answers = _for_the_same_clips(other.predictions, SHORTCUT_PREFIX + shortcut.name, predictions)
+                predictions = predictions.assign(
+                    **{SHORTCUT_PREFIX + name: answers.fillna(_own_answers(predictions, name))}
+                )
                 best[name], found_by[name] = shortcut.scores.score.value, other.name
     return replace(assessment, predictions=predictions, found_by=found_by) if found_by else assessment
 
@@ -130,7 +132,7 @@ def _with_known_shortcuts(run: PastRun, assessment: Assessment) -> Assessment:
 def _own_answers(predictions: pd.DataFrame, name: str) -> pd.Series:
     """For clips that the other run didn't score. Without any answers of its own, the shortcut can only guess."""
     guess = predictions["baseline"] if "baseline" in predictions else predictions["label"].min()
-    return pd.Series(predictions.get(SHORTCUT + name, guess), predictions.index)
+    return pd.Series(predictions.get(SHORTCUT_PREFIX + name, guess), predictions.index)
 
 
 def _for_the_same_clips(source: pd.DataFrame, column: str, target: pd.DataFrame) -> pd.Series:

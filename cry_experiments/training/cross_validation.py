@@ -8,10 +8,9 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from cry_experiments.common.progress import ProgressEvent, ignore_progress
-from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
-from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.calibration import Reliability, apply_temperature, fit_temperature
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Classification, at_threshold
+from cry_experiments.evaluation.task import Classification, apply_threshold
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
@@ -64,10 +63,10 @@ def calibrated(
     """Gives the predictor to store, and its `own` predictions with the labels that it would give."""
     if not (classes := final.task.classes):
         return final, own
-    out_of_fold = at_temperature(out_of_fold, temperature := fit_temperature(out_of_fold))
+    out_of_fold = apply_temperature(out_of_fold, temperature := fit_temperature(out_of_fold))
     task = Classification(classes, reliability=Reliability.of(out_of_fold, classes) if on_unseen_subjects else None)
     if point:
         task = replace(task, positive=point.positive, threshold=(threshold := point.threshold(out_of_fold)))
-        labels = at_threshold(at_temperature(own, temperature), point.positive, threshold)["predicted"]
+        labels = apply_threshold(apply_temperature(own, temperature), point.positive, threshold)["predicted"]
         own = own.assign(predicted=labels, positive=point.positive, threshold=expit(temperature * logit(threshold)))
     return replace(final, task=task, temperature=temperature), own

@@ -12,8 +12,7 @@ from cry_experiments.common.progress import TRAINING, FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Task
 from cry_experiments.models.base import SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
-from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.preprocessing import Preprocessing, preprocessing_of
+from cry_experiments.pipeline.predictor import Predictor, Preprocessing, preprocessor_class_for
 from cry_experiments.splitting.group_kfold import group_holdout
 from cry_experiments.training.contest import CHOICE, best_of, described
 
@@ -108,10 +107,10 @@ def prepare(
     validating = group_holdout(rows.labels, rows.groups, share) if share else np.zeros(len(rows), bool)
     train, validation = _split_in_place(rows, validating) if validating.any() else (rows, None)
     if known:
-        preprocessor, features = known, known.overwriting(train.features)
+        preprocessor, features = known, known.transform_in_place(train.features)
     else:
-        preprocessor, features = preprocessing_of(model).fit_overwriting(model, train, context)
-    validation = validation and replace(validation, features=preprocessor.overwriting(validation.features))
+        preprocessor, features = preprocessor_class_for(model).fit_transform_in_place(model, train, context)
+    validation = validation and replace(validation, features=preprocessor.transform_in_place(validation.features))
     return (
         preprocessor,
         TrainingData(replace(train, features=features), validation, _class_weights(model, train)),

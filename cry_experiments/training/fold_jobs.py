@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.common.progress import FitContext, Observer
 from cry_experiments.data.rows import FeatureRows, Rows
-from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.predictions import make_predictions_table
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import at_threshold, task_for, untuned
+from cry_experiments.evaluation.task import apply_threshold, task_from_labels, without_tuning
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
@@ -47,8 +47,8 @@ class FoldJob:
 def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     folds, start = job.folds, job.start
     training, held_out = folds.training(job.fold), folds.held_out(job.fold)
-    task = untuned(start.task) if start else task_for(training["label"])
-    columns = task_for(folds.clips["label"], task.classes).columns
+    task = without_tuning(start.task) if start else task_from_labels(training["label"])
+    columns = task_from_labels(folds.clips["label"], task.classes).columns
 
     def training_rows() -> Rows:
         own = pd.concat([training, folds.augmented_clips(training)])
@@ -56,9 +56,9 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
         return replace(rows, augmented=~own.index.isin(training.index))
 
     def predicted(clips: pd.DataFrame, part: str | np.ndarray) -> pd.DataFrame:
-        return prediction_rows(clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns).assign(
-            **task.recorded
-        )
+        return make_predictions_table(
+            clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns
+        ).assign(**task.recorded)
 
     context = replace(job.context, device=job.model.device(job.context.device))
     job.model.load_libraries()
@@ -74,7 +74,7 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     if job.operating_point and job.fold != FINAL and len(predictions):
         positive = job.operating_point.positive
         threshold = job.operating_point.threshold(_inner_predictions(job, features))
-        predictions = at_threshold(predictions, positive, threshold)
+        predictions = apply_threshold(predictions, positive, threshold)
         fit = replace(fit, predictor=fit.predictor.at_threshold(positive, threshold))
     return replace(fit, predictions=predictions)
 

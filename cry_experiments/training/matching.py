@@ -12,8 +12,8 @@ from cry_experiments.common.progress import progress_bar, say
 from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.predictions import MATCHED, SHORTCUT, prediction_rows
-from cry_experiments.evaluation.task import untuned
+from cry_experiments.evaluation.predictions import MATCHED_PREFIX, SHORTCUT_PREFIX, make_predictions_table
+from cry_experiments.evaluation.task import without_tuning
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.training.fold_jobs import FoldJob
@@ -58,14 +58,14 @@ class MatchedTest:
 
     def answered_by(self, predictor: Predictor) -> pd.DataFrame:
         """Gives the predictions of a stored model, which can't be fitted again."""
-        without_threshold = replace(predictor, task=untuned(predictor.task))
+        without_threshold = replace(predictor, task=without_tuning(predictor.task))
         answers = without_threshold.answers(self.features, np.arange(len(self.features)))
-        return prediction_rows(self.folds.clips, "test", answers, predictor.task.columns)
+        return make_predictions_table(self.folds.clips, "test", answers, predictor.task.columns)
 
 
 def with_any_matched_test(predictions: pd.DataFrame, job: FoldJob, spec: FeatureSpec, workers: Workers) -> pd.DataFrame:
     """Adds the answers under matched recording conditions to a job's predictions, if a shortcut calls for that."""
-    if not Assessment(predictions, job.folds.kind).telling_conditions:
+    if not Assessment(predictions, job.folds.kind).predictive_conditions:
         return predictions
     test = MatchedTest.of(job.folds, spec, open_feature_store(workers))
     on_one_gpu = job.context.device != "cpu" and not workers.cluster
@@ -74,6 +74,6 @@ def with_any_matched_test(predictions: pd.DataFrame, job: FoldJob, spec: Feature
 
 def with_matched(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
     """Puts the answers of the matched test beside the held-out clips' own."""
-    answers = matched.drop_duplicates("clip").set_index("clip").filter(regex=f"^(predicted$|p_|{SHORTCUT})")
+    answers = matched.drop_duplicates("clip").set_index("clip").filter(regex=f"^(predicted$|p_|{SHORTCUT_PREFIX})")
     held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
-    return predictions.assign(**{MATCHED + name: held_out.map(column) for name, column in answers.items()})
+    return predictions.assign(**{MATCHED_PREFIX + name: held_out.map(column) for name, column in answers.items()})

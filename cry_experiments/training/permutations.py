@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.data.labels import is_numeric
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import Pool
@@ -20,7 +20,11 @@ def permuted_scores(job: FoldJob, pool: Pool, count: int) -> Iterator[float]:
         folds = permuted_folds(job.folds, rng)
         usable = [fold for fold in folds.numbers if folds.training(fold)["label"].nunique() > 1]
         fits = pool.run([replace(job, folds=folds, fold=fold) for fold in usable])
-        yield scores_of(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score if usable else 0
+        yield (
+            score_predictions(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score
+            if usable
+            else 0
+        )
 
 
 def permuted_folds(folds: Folds, rng: np.random.Generator) -> Folds:

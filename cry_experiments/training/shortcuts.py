@@ -14,8 +14,14 @@ from cry_experiments.data.labels import classes_or_all, is_numeric
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
 from cry_experiments.evaluation.confounds import ALL_PROPERTIES, DURATION
 from cry_experiments.evaluation.confounds import DECAY as DECAY_SHORTCUT
-from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT, WHOLE_NUMBERS
-from cry_experiments.evaluation.task import task_for
+from cry_experiments.evaluation.predictions import (
+    COLUMN_PREFIX,
+    FEATURE_PREFIX,
+    OTHER_COLUMN_PREFIX,
+    SHORTCUT_PREFIX,
+    WHOLE_NUMBERS_PREFIX,
+)
+from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models.ridge import ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
@@ -41,13 +47,13 @@ def with_shortcuts_after_matching(folds: Folds, statistics: np.ndarray) -> Folds
 
 
 def _with_answers(folds: Folds, encoders: Iterator[tuple[str, Encoder]]) -> Folds:
-    clips = folds.clips.drop(columns=folds.clips.filter(regex=f"^{SHORTCUT}").columns)
+    clips = folds.clips.drop(columns=folds.clips.filter(regex=f"^{SHORTCUT_PREFIX}").columns)
     splits = [(folds.training(fold), own) for fold in (*folds.numbers, TEST) if len(own := folds.held_out(fold))]
     for name, encode in encoders:
         answers = pd.Series(None, clips.index, clips["label"].dtype)
         for training, held_out in splits:
             answers[held_out.index] = _answers(encode(training), training, held_out)
-        clips[SHORTCUT + name] = answers
+        clips[SHORTCUT_PREFIX + name] = answers
     return replace(folds, clips=clips)
 
 
@@ -87,7 +93,7 @@ def _encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str, Encoder]]:
         if column.nunique() < 2 and name not in of_the_recording:
             continue
         orders = [partial(_steps, at_rows(order).to_numpy(float)) for order in _orders(column)]
-        kind = COLUMN if name in of_the_recording else OTHER_COLUMN
+        kind = COLUMN_PREFIX if name in of_the_recording else OTHER_COLUMN_PREFIX
         if name.startswith(AUDIO_CONFOUND_PREFIX):
             kind = ""
         yield kind + name, partial(_joined, [partial(_levels, at_rows(column)), *orders])
@@ -106,7 +112,7 @@ def _single_features(corpus: Corpus) -> Iterator[tuple[str, Encoder]]:
     """Whole numbers are more likely a score or a count than a measure of sound, so they are tried on their own."""
     table = pd.DataFrame(corpus.features, columns=corpus.feature_names)[corpus.unvetted_columns]
     whole = (table.fillna(0) % 1 == 0).all()
-    for kind, columns in {WHOLE_NUMBERS: table.loc[:, whole], ANY_FEATURE: table.loc[:, ~whole]}.items():
+    for kind, columns in {WHOLE_NUMBERS_PREFIX: table.loc[:, whole], FEATURE_PREFIX: table.loc[:, ~whole]}.items():
         if columns.shape[1]:
             yield f"{kind}{_most_telling(columns, corpus.clips).name}", partial(_one_column, columns)
 
@@ -119,7 +125,9 @@ def _most_telling(columns: pd.DataFrame, clips: pd.DataFrame) -> pd.Series:
     ranks = columns.iloc[clips.index].rank(na_option="top").to_numpy(np.float32)
     return columns.iloc[
         :,
-        fisher_ratios(task_for(clips["label"]).rows(ranks, clips["label"].to_numpy(), clips.index.to_numpy())).argmax(),
+        fisher_ratios(
+            task_from_labels(clips["label"]).rows(ranks, clips["label"].to_numpy(), clips.index.to_numpy())
+        ).argmax(),
     ]
 
 

@@ -14,9 +14,9 @@ from cry_experiments.config import Config
 from cry_experiments.data.augmentation import UserNoise, sample_clips
 from cry_experiments.data.extraction import compute_cry_scores
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.evaluation.predictions import NO_CRY_UNDER, STRESS
+from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX
+from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.training_cries import TrainingCries
 from feature_store.augmentation import CONDITIONS, OWN_NOISE, Condition
 from feature_store.errors import InputError
 from feature_store.store import FeatureStore
@@ -76,10 +76,10 @@ class StressTest:
                 rows, features = self.spec.measure_transformed(clips, condition, self.store)
                 if cries:
                     scores = compute_cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)
-                    table[NO_CRY_UNDER + condition.name] = (scores < cries.min_score).astype("boolean")
+                    table[NO_CRY_PREFIX + condition.name] = (scores < cries.min_score).astype("boolean")
             answers = [
                 by_fold[fold].answers(features, rows.get_indexer(of_fold.index))["label"].set_axis(of_fold.index)
                 for fold, of_fold in clips.loc[rows].groupby("fold")
             ]
-            table[STRESS + condition.name] = pd.concat(answers) if answers else None
+            table[STRESS_PREFIX + condition.name] = pd.concat(answers) if answers else None
         return table.set_axis(clips["clip"])[~clips["clip"].duplicated().to_numpy()]

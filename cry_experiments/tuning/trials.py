@@ -12,7 +12,7 @@ import pandas as pd
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cry_experiments.common.progress import ProgressEvent
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
@@ -43,7 +43,9 @@ class TrialRun:
     @property
     def score(self) -> float:
         return (
-            scores_of(self.predictions).counts.score if any(len(own.predictions) for own in self.fits.values()) else 0
+            score_predictions(self.predictions).counts.score
+            if any(len(own.predictions) for own in self.fits.values())
+            else 0
         )
 
     @property
@@ -183,6 +185,6 @@ class TrialRunner:
         trial_run.trial.set_user_attr("resolved", trial_run.resolved)
         if state == TrialState.COMPLETE and self.study.search.starts:
             trial_run.trial.set_user_attr("fold_seconds", trial_run.fold_seconds)
-            trial_run.trial.set_user_attr("chance", scores_of(trial_run.predictions).chance)
+            trial_run.trial.set_user_attr("chance", score_predictions(trial_run.predictions).chance)
         self.observer.ended(trial_run)
         self.study.tell(trial_run.trial, state, trial_run.score)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.errors import worst_errors
+from cry_experiments.evaluation.breakdowns import find_worst_errors
 from cry_experiments.web.sound import Heard
 from feature_store.audio import Span, Stream, decode
 from feature_store.errors import UnusableAudioError
@@ -39,7 +39,7 @@ class RunErrors:
     def of(cls, title: str, sentence: str, assessment: Assessment, verified: pd.DataFrame, cry_finder: Cries) -> Self:
         """`verified` has the corpus's clips whose audio is known to be what the run scored."""
         held_out, order = assessment.held_out, "probability" if assessment.task.classes else "error"
-        errors = pd.concat([worst_errors(scores).assign(part=part) for part, scores in held_out.items()])
+        errors = pd.concat([find_worst_errors(scores).assign(part=part) for part, scores in held_out.items()])
         errors = errors.sort_values(order, key=abs, ascending=False, kind="stable", ignore_index=True)
         found = {
             own["clip"]: _Clip(own["path"], own.get("span"), _stamp(own["path"]))

@@ -17,7 +17,7 @@ from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.sound import Heard
@@ -90,7 +90,7 @@ class PageModel:
         return answers, [span for own in found.values for span in finder.segments(own, EVERYWHERE)]
 
     def _facts(self, answers: Answers) -> dict[str, Any]:
-        wording, whole = Wording(self.pipeline, self.card), described(answers.table.to_dict("records")[0])
+        wording, whole = Wording(self.pipeline, self.card), answer_as_json(answers.table.to_dict("records")[0])
         if whole["error"]:
             return {"statement": asdict(unusable(whole["error"]))}
         timeline, in_episodes = answers.timeline_of(_NAME), _NAME in answers.crying

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.evaluation.guessing import LikeAnswers
+from cry_experiments.evaluation.calibration import SimilarAnswers
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
@@ -94,7 +94,7 @@ class Wording:
             toss_up = task.reliability.is_toss_up(answered, probability)
             reason = "it is too close to call" if toss_up else "too few such answers were ever tested"
             return Statement("unsure", "unsure", "Unsure", f"{guess} {reason}.", None, shares)
-        like, right = LikeAnswers.of(task.reliability, answered, probability), answer.get(HOW_OFTEN_RIGHT)
+        like, right = SimilarAnswers.of(task.reliability, answered, probability), answer.get(HOW_OFTEN_RIGHT)
         if right is None or self.warnings:
             return Statement("unsure", "unsure", "Unsure", f"{guess} hardly beats a guess here.", None, shares)
         tested = f", among the {like.subjects:,} who got one" if like.subjects else ""

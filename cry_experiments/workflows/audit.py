@@ -13,7 +13,7 @@ from cry_experiments.data.manifest import Conflicting
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.scores import Scores
-from cry_experiments.evaluation.task import scores_of, task_for
+from cry_experiments.evaluation.task import score_predictions, task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.reports.audit import AuditReport
 from cry_experiments.reports.run_record import RunTags
@@ -64,7 +64,7 @@ def audit(config: Config) -> Audit:
         run.log_corpus(corpus, "audit")
         log_skipped(run, corpus.skipped)
 
-        report, metric = audit_report(corpus, config), task_for(corpus.clips["label"]).metric
+        report, metric = audit_report(corpus, config), task_from_labels(corpus.clips["label"]).metric
         metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in report.quick.items()}
         metrics |= report.check.metrics(metric) if report.check else {}
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
@@ -111,4 +111,4 @@ def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str,
             predictions[by] = pd.concat([fit.predictions for fit in fits], ignore_index=True)
     if "subject" in jobs:
         predictions["subject"] = with_any_matched_test(predictions["subject"], jobs["subject"], corpus.spec, workers)
-    return {by: scores_of(table) for by, table in predictions.items()}
+    return {by: score_predictions(table) for by, table in predictions.items()}

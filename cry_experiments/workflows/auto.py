@@ -13,10 +13,10 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.augmentation import Augmentation
-from cry_experiments.evaluation.correction import COMPARISONS, Correction, correction_of
-from cry_experiments.evaluation.ensembles import best_members, mean_predictions
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction, compute_correction
+from cry_experiments.evaluation.ensembles import average_predictions, choose_members
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
 from cry_experiments.reports.description import stress_table
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
@@ -136,11 +136,11 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
         raise InputError(f"No model could be trained. The first was {step}. {reason}")
     # A tuned run stands for each of its study's trials, any of which another draw of subjects might have preferred.
     tried = [[(run, own) for run in family for own in run.trials() or [run]] for family in families]
-    places, correction = best_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
+    places, correction = choose_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
     members = [tried[family][variant][0] for family, variant in places]
-    scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
+    scores = score_predictions(part_of(average_predictions([run.predictions for run in members]), "cv"))
     rivals = [own.cv_scores.counts for run in candidates.runs for own in run.trials() or [run]]
-    correction = correction.at_least(Correction(comparisons=correction_of(scores.counts, rivals).comparisons))
+    correction = correction.at_least(Correction(comparisons=compute_correction(scores.counts, rivals).comparisons))
     can_lose = candidates.first.corpus.kind == "audio" and correction.interval(scores.counts).low > scores.chance
     total = len(rivals)
 
@@ -165,7 +165,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     metrics = assessment.metrics()
     notes += candidates.first.notes + assessment.notes()
     parent.log_files({"candidates.csv": format_csv(table)})
-    corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS))}
+    corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS_METRIC))}
     parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id))
     links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}

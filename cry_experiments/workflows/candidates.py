@@ -13,7 +13,7 @@ from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left,
 from cry_experiments.common.progress import say
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
-from cry_experiments.evaluation.ensembles import near_the_best
+from cry_experiments.evaluation.ensembles import is_near_best
 from cry_experiments.models import load_model
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, tagged_runs
@@ -144,7 +144,7 @@ def _good(runs: Sequence[PastRun]) -> list[PastRun]:
     ranked = sorted(runs, key=lambda run: -run.score)
     if not ranked:
         return []
-    near = near_the_best(np.array([run.score for run in ranked]), chance := ranked[0].cv_scores.chance)
+    near = is_near_best(np.array([run.score for run in ranked]), chance := ranked[0].cv_scores.chance)
     return [run for run in compress(ranked, near) if run.cv_scores.score.low > chance]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.common.text import count_noun, format_csv
-from cry_experiments.evaluation.task import task_of
+from cry_experiments.evaluation.task import task_from_predictions
 from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
@@ -74,7 +74,7 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
 def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
     best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
-    task = task_of(best.predictions)
+    task = task_from_predictions(best.predictions)
     ranked = compute_standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
     rows = [
         {

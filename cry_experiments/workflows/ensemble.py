@@ -13,11 +13,11 @@ from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.feature_spec import JointSpec
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
-from cry_experiments.evaluation.ensembles import best_members, fold_temperatures, mean_predictions
+from cry_experiments.evaluation.ensembles import average_predictions, choose_members, fit_fold_temperatures
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import at_threshold, task_of
-from cry_experiments.pipeline.ensemble import ENSEMBLE, ensemble_of
+from cry_experiments.evaluation.task import apply_threshold, task_from_predictions
+from cry_experiments.pipeline.ensemble import ENSEMBLE, make_ensemble
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run import Report
@@ -42,8 +42,8 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     if len({own.spec.segmentation for own in members}) > 1:
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
     spec = JointSpec.from_members([own.spec for own in members])
-    predictor = ensemble_of(spec, [own.predictor for own in members])
-    positive = predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
+    predictor = make_ensemble(spec, [own.predictor for own in members])
+    positive = predictor.task.with_positive_class(asked.positive, asked.prevalence).recorded.get("positive")
     config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
     peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
     cries = next(filter(None, (member.cries for member in members)), None)
@@ -73,7 +73,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
         libraries = tuple(pipeline.requirements)
         report = Report(ENSEMBLE, first.corpus_title, judged, notes, config.to_yaml(), libraries=libraries)
         extras = {"fit_seconds": sum(own.metrics["fit_seconds"] for own in runs)}
-        return log_model_and_report(run, pipeline.screening_for(positive), report, alone, extras, workers)
+        return log_model_and_report(run, pipeline.with_positive_class(positive), report, alone, extras, workers)
 
 
 def _members(run_ids: Sequence[str]) -> list[PastRun]:
@@ -124,11 +124,11 @@ def _scored(
     predictor: Predictor, runs: Sequence[PastRun], of_a_member: Assessment, point: OperatingPoint | None
 ) -> tuple[Predictor, pd.DataFrame, dict[int, float]]:
     """Gives the predictor to store, the predictions, and each fold's threshold, which is set on the other folds."""
-    table = mean_predictions([run.predictions for run in runs])
+    table = average_predictions([run.predictions for run in runs])
     cv, thresholds = part_of(table, "cv"), {}
     if point:
         thresholds = {fold: point.threshold(cv[cv["fold"] != fold]) for fold in cv["fold"].unique()}
-        cv = pd.concat([at_threshold(own, point.positive, thresholds[fold]) for fold, own in cv.groupby("fold")])
+        cv = pd.concat([apply_threshold(own, point.positive, thresholds[fold]) for fold, own in cv.groupby("fold")])
     on_unseen_subjects = of_a_member.split == "subject" and not of_a_member.doubt
     predictor, own = calibrated(predictor, table.drop(cv.index), cv, on_unseen_subjects, point)
     return predictor, pd.concat([cv, own]).sort_index(), thresholds
@@ -145,7 +145,7 @@ def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple
             raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
         folds, temperatures = (
             [] if experiment.folds.has_test else experiment.folds.numbers,
-            fold_temperatures(run.predictions),
+            fit_fold_temperatures(run.predictions),
         )
         with (
             open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(folds))) as pool,
@@ -155,12 +155,12 @@ def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple
             for fold, fit in zip(folds, pool.run(jobs), strict=True):
                 _require_its_answers(run, fit.predictions, fold)
                 by_fold.setdefault(fold, []).insert(0, replace(fit.predictor, temperature=temperatures[fold]))
-    return experiment.folds.headline_clips, {fold: ensemble_of(spec, own) for fold, own in by_fold.items()}
+    return experiment.folds.headline_clips, {fold: make_ensemble(spec, own) for fold, own in by_fold.items()}
 
 
 def _require_its_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:
     """Any difference of a refit would pass for the effect of a condition."""
-    columns = list(task_of(refitted).columns) or ["predicted"]
+    columns = list(task_from_predictions(refitted).columns) or ["predicted"]
     logged = run.predictions[run.predictions["fold"] == fold][columns]
     if np.abs(logged.to_numpy() - refitted[columns].to_numpy()).mean() > 0.1 * logged.to_numpy().std():
         raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
@@ -170,5 +170,5 @@ def _correction(runs: Sequence[PastRun]) -> Correction:
     """For taking so many of the best runs as its members. `judge` adds that for preferring it to the other runs."""
     rivals = {rival.id: rival for run in runs for rival in run.on_its_folds()}.values()
     singles = [part_of(rival.predictions, "cv") for rival in rivals if rival.tags.model != ENSEMBLE]
-    _, correction = best_members([[single] for single in singles], len(runs))
+    _, correction = choose_members([[single] for single in singles], len(runs))
     return correction

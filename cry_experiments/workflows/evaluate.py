@@ -14,8 +14,8 @@ from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
-from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.evaluation.feature_names import readable_name
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
@@ -54,7 +54,7 @@ class Evaluation(Result):
 def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound: bool) -> Evaluation:
     distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
-    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     store = open_feature_store(make_workers(config))
@@ -76,12 +76,14 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         in_episodes = pipeline.predict(Manifest(long[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(in_episodes.set_index("file"))
     verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
-    predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
+    predictions = make_predictions_table(clips, "test", answers, predictor.task.columns).assign(
+        **predictor.task.recorded
+    )
     if stress:
         predictions = stress.added_to(
             predictions, clips.drop(long.index), {TEST: predictor}, None if any_sound else pipeline.cries
         )
-    if Assessment(predictions, "subject").telling_conditions and len(long) < len(clips):
+    if Assessment(predictions, "subject").predictive_conditions and len(long) < len(clips):
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
         predictions = with_matched(predictions, test.answered_by(predictor))
     doubt = doubt_about(
@@ -123,7 +125,7 @@ def _shift_notes(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> lis
     """Says how many clips are unlike the training data, and what has shifted most."""
     if pipeline.novelty is None:
         return []
-    features, names = pipeline.for_novelty(corpus.features[clips.index])
+    features, names = pipeline.novelty_features(corpus.features[clips.index])
     unlike = pipeline.novelty.is_unlike(features)
     notes = [f"Unlike the training data: {unlike.sum():,} of {count_noun(len(clips), 'clip')} ({unlike.mean():.0%})."]
     shifts = pipeline.novelty.feature_shifts(features, names)
@@ -141,9 +143,9 @@ def _unseen(
     corpus: Corpus, pipeline: Pipeline, distinct: bool, cryless: pd.Series
 ) -> tuple[pd.DataFrame, list[Skipped]]:
     """The clips that the model can fairly be scored on, under its own spelling of their classes."""
-    clips = corpus.clips.assign(label=pipeline.predictor.task.own_labels(corpus.clips["label"]))
-    heard = pipeline.provenance.has_heard(clips, corpus.peaks)
-    met = pipeline.provenance.has_met(clips) & (not distinct)
+    clips = corpus.clips.assign(label=pipeline.predictor.task.match_labels(corpus.clips["label"]))
+    heard = pipeline.provenance.has_seen_recording(clips, corpus.peaks)
+    met = pipeline.provenance.has_seen_subject(clips) & (not distinct)
     reasons = {
         "seen in training: the model was trained on this audio, or a near-copy": heard,
         "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),

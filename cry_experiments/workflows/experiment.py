@@ -19,7 +19,7 @@ from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Classification, Regression, task_for, untuned
+from cry_experiments.evaluation.task import Classification, Regression, task_from_labels, without_tuning
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.pipeline import Pipeline
@@ -70,8 +70,8 @@ class Experiment:
             config = config.model_copy(update={"augment": NONE})
         augmentation = Augmentation.of(config, store)
         corpus = load_corpus(config, spec, store, partial(_check, config=config, model=model))
-        task = untuned(start.predictor.task) if start else task_for(corpus.clips["label"])
-        task = task.screening_for(config.positive, config.prevalence)
+        task = without_tuning(start.predictor.task) if start else task_from_labels(corpus.clips["label"])
+        task = task.with_positive_class(config.positive, config.prevalence)
         config = config.model_copy(update={"task": task.name, "positive": task.recorded.get("positive")})
         spec = corpus.spec
         resolved = {
@@ -178,7 +178,7 @@ class Experiment:
 def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
     """Refuses what can be refused before anything is extracted."""
     choose_split_kind(clips, config)
-    task = task_for(clips["label"]).screening_for(config.positive, config.prevalence)
+    task = task_from_labels(clips["label"]).with_positive_class(config.positive, config.prevalence)
     if not model.supports(task.name):
         raise InputError(
             f"{model.short_name} can't do {task.name}, as linear_svc can. Change the model, or see --task."
@@ -211,13 +211,13 @@ def _continued(start: Pipeline, config: Config) -> Model:
 def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
     if start is None:
         return checked(make_folds(corpus.clips, config), corpus, config)
-    labels, provenance = start.predictor.task.own_labels(corpus.clips["label"]), start.provenance
+    labels, provenance = start.predictor.task.match_labels(corpus.clips["label"]), start.provenance
     if labels.isna().any():
         strange = sorted(set(corpus.clips["label"][labels.isna()]))
         raise InputError(
             f"The stored model has no class {abbreviate(strange)}. Keep only its own classes, with --classes."
         )
-    seen = provenance.has_heard(corpus.clips, corpus.peaks) | provenance.has_met(corpus.clips)
+    seen = provenance.has_seen_recording(corpus.clips, corpus.peaks) | provenance.has_seen_subject(corpus.clips)
     folds = checked(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
     if OperatingPoint.of(config):
         if not folds.numbers:

@@ -15,7 +15,7 @@ from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY
-from cry_experiments.evaluation.detection import detector_scores, frame_f1_difference
+from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.detectors import log_detector
 from cry_experiments.tracking.runs import Run, new_run
@@ -72,7 +72,7 @@ def fit_further(
         log_detector(run, fitted_to(recordings))
 
         compared = found.loc[recordings.index].assign(**{_FITTED: pd.Series(out_of_fold, dtype=object)})
-        scores, verdict = detector_scores(recordings["cries"], compared), _verdict(recordings, compared)
+        scores, verdict = score_detectors(recordings["cries"], compared), _verdict(recordings, compared)
         for name, own in scores.rename({_FITTED: "cv"}).iterrows():
             run.log_metrics(own.add_prefix(f"{name}_").to_dict())
         listed = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})

@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, casefold, count_noun, format_csv
 from cry_experiments.config import Config
-from cry_experiments.evaluation.assessment import doubts
+from cry_experiments.evaluation.assessment import describe_doubts
 from cry_experiments.reports.pages import render_page
 from cry_experiments.reports.pairs import Pairwise, SubsetResult
 from cry_experiments.reports.run_record import RunTags
@@ -68,7 +68,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
     scores = _score(experiment)
 
     left_out = [name for name in experiment.folds.classes if name not in scores.classes]
-    notes = experiment.notes + doubts(result.assessment for result in scores.results)
+    notes = experiment.notes + describe_doubts(result.assessment for result in scores.results)
     notes += [f"Left out, because none of their clips can be scored: {abbreviate(left_out)}."] if left_out else []
     uars = [pair.assessment.headline.score.value for pair in scores.pairs]
     title = f"{experiment.model.short_name} on {experiment.corpus.source.title}"

@@ -13,7 +13,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
-from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
 from cry_experiments.reports.crying import summarise_crying
 from cry_experiments.reports.terminal import Summary
@@ -45,13 +45,17 @@ class Predictions(Answers, Result):
         return pd.concat(hours, names=["file"]).reset_index("file").reset_index(drop=True) if hours else pd.DataFrame()
 
     def as_json(self) -> list[dict[str, Any]]:
-        return self._of_files() if self.by_subject is None else list(map(described, self.by_subject.to_dict("records")))
+        return (
+            self._of_files()
+            if self.by_subject is None
+            else list(map(answer_as_json, self.by_subject.to_dict("records")))
+        )
 
     def _of_files(self) -> list[dict[str, Any]]:
         return [
             {"file": row["file"], "label": None, "probabilities": None, "error": error}
             if pd.notna(error := row.pop("error"))
-            else described(row) | self._times_of(row["file"])
+            else answer_as_json(row) | self._times_of(row["file"])
             for row in self.table.to_dict("records")
         ]
 
@@ -131,7 +135,7 @@ def predict(
     name_any_launcher("predict")
     folder = check_empty_folder(out) if out else None
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
-    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     is_cut = pipeline.spec.with_segmentation(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
     subjects = find_subjects(manifests, config.subject_pattern) if by_subject else None

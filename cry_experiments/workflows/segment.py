@@ -21,7 +21,7 @@ from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
-from cry_experiments.evaluation.detection import detector_scores
+from cry_experiments.evaluation.detection import score_detectors
 from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
@@ -93,7 +93,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
     marked = marked[marked["path"].isin(readable["path"])].reset_index(drop=True)
     if any(marked["cries"]):
         marked, compared = _found_by_each(marked, finder, store)
-        result = replace(result, scores=detector_scores(marked["cries"], compared), marked_recordings=len(marked))
+        result = replace(result, scores=score_detectors(marked["cries"], compared), marked_recordings=len(marked))
         if fit:
             from cry_experiments.workflows.fit_detector import fit_further
 

@@ -11,7 +11,7 @@ from cry_experiments import selection
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
-from cry_experiments.evaluation.assessment import Assessment, doubts
+from cry_experiments.evaluation.assessment import Assessment, describe_doubts
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
@@ -108,7 +108,7 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
         experiment.corpus.feature_names,
         in_order,
         kept,
-        experiment.notes + doubts(assessments),
+        experiment.notes + describe_doubts(assessments),
     )
 
 

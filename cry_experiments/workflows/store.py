@@ -18,7 +18,7 @@ from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
-from cry_experiments.evaluation.confounds import without_repeats
+from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
@@ -168,8 +168,8 @@ def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
     columns = pd.DataFrame(index=corpus.clips.index)
     if corpus.kind == "table":
         return columns
-    for shortcut in without_repeats(audit_report(corpus, config).confounds):
-        if shortcut.is_a_column:  # it is exported itself
+    for shortcut in drop_joint_shortcut(audit_report(corpus, config).confounds):
+        if shortcut.is_column:  # it is exported itself
             continue
         answers = shortcut.scores.predictions.set_index("clip")["predicted"]
         if not corpus.classes:

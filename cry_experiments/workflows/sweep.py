@@ -9,7 +9,7 @@ from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
-from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
@@ -84,7 +84,7 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     winner = past_run(_refit(study, parent, experiment, best))
     assessment = judge_and_restate(winner)
     correction, metric = assessment.correction or Correction(), assessment.task.metric
-    corrected = correction.interval(assessment.judged["cv"].counts)
+    corrected = correction.interval(assessment.verdict_parts["cv"].counts)
     sentence = assessment.sentence(f"the best {experiment.model.short_name}", experiment.corpus.source.title)
 
     history = study.history()
@@ -96,7 +96,7 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
         "parallel_coordinates.png": plot_parallel_coordinates(history, f"cv_{metric}"),
     }
     parent.log_files(files)
-    metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS: correction.comparisons}
+    metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS_METRIC: correction.comparisons}
     parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id, best_trial=best.number))
     settings, verdict = study.settings_of(best), assessment.verdict

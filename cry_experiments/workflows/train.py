@@ -16,15 +16,15 @@ from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
-from cry_experiments.evaluation.cues import effect_sizes
-from cry_experiments.evaluation.predictions import part_of, prediction_rows
-from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
+from cry_experiments.evaluation.effect_sizes import compute_effect_sizes
+from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
+from cry_experiments.evaluation.predictions import make_predictions_table, part_of
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
-from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
@@ -181,7 +181,9 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
     clips, effects = experiment.folds.development, pd.DataFrame()
     shares = final.predictor.importances(corpus.features[clips.index[:_ROWS_FOR_IMPORTANCES]])
     if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
-        effects = effect_sizes(corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"])
+        effects = compute_effect_sizes(
+            corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"]
+        )
     return Report(
         model.short_name,
         corpus.source.title,
@@ -223,7 +225,9 @@ def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, f
     clips = experiment.folds.clips.loc[part_of(trained.final.predictions, "train").index]
     answers = start.answers(experiment.corpus.features, clips.index.to_numpy())
     return {
-        "start_log_loss": ClassificationScores(prediction_rows(clips, "train", answers, start.task.columns)).log_loss
+        "start_log_loss": ClassificationScores(
+            make_predictions_table(clips, "train", answers, start.task.columns)
+        ).log_loss
     }
 
 
@@ -237,14 +241,14 @@ def _cries(experiment: Experiment) -> TrainingCries | None:
 def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     start = experiment.start
     provenance = start.provenance if start else TrainingProvenance()
-    provenance = provenance.adding(
+    provenance = provenance.with_clips(
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
     provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
     spec, cries = experiment.corpus.spec, _cries(experiment)
     with threadpool_limits(1):
         novelty = NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
-    return Pipeline(spec, trained.predictor, provenance, cries, novelty).screening_for(experiment.config.positive)
+    return Pipeline(spec, trained.predictor, provenance, cries, novelty).with_positive_class(experiment.config.positive)
 
 
 @contextmanager

@@ -59,7 +59,7 @@ def test_its_models_still_know_their_subjects(release):
     stored = json.loads((release / "mlp" / "classifier.json").read_text())
     known = "infant00" if "salt" in stored else stored["seen_subjects"][0]
     clips = pd.DataFrame({"subject": [known.upper(), "stranger"]})
-    assert list(read_pipeline(release / "mlp").provenance.has_met(clips)) == [True, False]
+    assert list(read_pipeline(release / "mlp").provenance.has_seen_subject(clips)) == [True, False]
 
 
 def test_its_config_file_repeats_its_run_at_the_level_of_the_clips():

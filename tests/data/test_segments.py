@@ -14,7 +14,7 @@ import cry_experiments as cry
 from cry_experiments.config import Config
 from cry_experiments.data.marks.label_files import read_marks
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.evaluation.task import pooled_predictions
+from cry_experiments.evaluation.task import pool_predictions
 from cry_experiments.splitting.folds import make_folds
 from feature_store.audio import decode
 from feature_store.errors import InputError
@@ -290,7 +290,7 @@ def test_predict_gives_every_row_of_a_manifest_an_answer_or_a_reason(model_uri, 
 def test_a_recording_with_several_labels_gets_no_overall_score():
     columns = {"file": list("aabb"), "label": list("xxxy"), "predicted": "x", "p_x": 0.6, "p_y": 0.4}
     predictions = pd.DataFrame(columns).assign(subject="", group="", fold=1)
-    assert list(pooled_predictions(predictions, "file").index) == ["a"]
+    assert list(pool_predictions(predictions, "file").index) == ["a"]
 
 
 @pytest.mark.parametrize("start", ["n/a", "", "1 200,5"])

@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cry_experiments.evaluation.cues import BETWEEN, COLUMNS, WITHIN, effect_sizes
-from cry_experiments.evaluation.families import family_of
-from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody, readable_name
+from cry_experiments.evaluation.effect_sizes import BETWEEN, COLUMNS, WITHIN, compute_effect_sizes
+from cry_experiments.evaluation.feature_names import feature_group_of, is_egemaps_or_prosody, readable_name
 from cry_experiments.reports.cues import cue_sections, feature_group_shares
 from cry_experiments.reports.pages import render_page
 from feature_store.extractors import load_extractor
@@ -51,7 +50,7 @@ def welch_p_value(first, second):
 def test_every_feature_has_a_family_and_a_readable_name_of_its_own(feature_set, families):
     own = pd.Series(load_extractor(feature_set).feature_names())
     for spelt in (own, f"{feature_set}." + own):
-        assert spelt.map(family_of).value_counts().to_dict() == families
+        assert spelt.map(feature_group_of).value_counts().to_dict() == families
         assert spelt.map(readable_name).is_unique
         assert not spelt.map(readable_name).str.contains("_|None|{").any()
         assert set(spelt.map(is_egemaps_or_prosody)) == {feature_set != "compare13"}
@@ -73,7 +72,7 @@ def test_every_feature_has_a_family_and_a_readable_name_of_its_own(feature_set, 
     ],
 )
 def test_names_in_words(name, family, words):
-    assert (family_of(name), readable_name(name)) == (family, words)
+    assert (feature_group_of(name), readable_name(name)) == (family, words)
 
 
 @pytest.mark.parametrize("design", [WITHIN, BETWEEN])
@@ -81,7 +80,7 @@ def test_differences_agree_with_scipy(design):
     pain = LABELS[design] == "pain"
     values = voices(1) + 2 * pain[:, None]
     values[0] = np.nan
-    row = effect_sizes(values, [PITCH], LABELS[design], GROUPS).iloc[0]
+    row = compute_effect_sizes(values, [PITCH], LABELS[design], GROUPS).iloc[0]
     sides = means(values, pain), means(values, ~pain)
     test = stats.ttest_rel(*sides) if design == WITHIN else None
     assert (row["design"], row["direction"], row["subjects"]) == (design, "higher in pain", SUBJECTS)
@@ -95,7 +94,7 @@ def test_differences_agree_with_scipy(design):
 def test_hedges_g_pools_the_deviations_of_unequal_sides_by_their_sizes():
     rng, in_pain = np.random.default_rng(0), np.arange(40) < 6
     values = rng.normal(size=(40, 1000)) * np.where(in_pain, 3, 1)[:, None] + 3 * in_pain[:, None]
-    table = effect_sizes(values, names(1000), np.where(in_pain, "pain", "calm"), np.arange(40))
+    table = compute_effect_sizes(values, names(1000), np.where(in_pain, "pain", "calm"), np.arange(40))
     cohens_d = stats.ttest_ind(values[in_pain], values[~in_pain]).statistic * np.sqrt(1 / 6 + 1 / 34)
     found = table.set_index("feature").loc[names(1000), "effect"].to_numpy()
     assert found == pytest.approx(cohens_d * (1 - 3 / (4 * 40 - 9)), rel=1e-3)
@@ -105,12 +104,12 @@ def test_hedges_g_pools_the_deviations_of_unequal_sides_by_their_sizes():
 
 def test_correlations_agree_with_scipy():
     values = voices(1) - TARGETS[BETWEEN][:, None] * 4
-    row = effect_sizes(values, [PITCH], TARGETS[BETWEEN], GROUPS).iloc[0]
+    row = compute_effect_sizes(values, [PITCH], TARGETS[BETWEEN], GROUPS).iloc[0]
     test = stats.spearmanr(means(values, GROUPS >= 0), TARGETS[BETWEEN][::CLIPS])
     assert (row["design"], row["direction"]) == (BETWEEN, "falls with the label")
     assert (row["effect"], row["p_value"]) == pytest.approx((test.statistic, test.pvalue))
 
-    row = effect_sizes(values, [PITCH], TARGETS[WITHIN], GROUPS).iloc[0]
+    row = compute_effect_sizes(values, [PITCH], TARGETS[WITHIN], GROUPS).iloc[0]
     own = [stats.spearmanr(clips, range(CLIPS)).statistic for clips in values.reshape(SUBJECTS, CLIPS)]
     test = stats.ttest_1samp(own, 0)
     assert (row["design"], row["p_value"]) == (WITHIN, pytest.approx(test.pvalue))
@@ -120,28 +119,28 @@ def test_correlations_agree_with_scipy():
 @pytest.mark.parametrize(("design", "deviation"), [(WITHIN, (4 / CLIPS) ** 0.5), (BETWEEN, (1 + 1 / CLIPS) ** 0.5)])
 def test_intervals_cover_the_true_effect(design, deviation):
     values = voices(1500) + 0.8 * deviation * (LABELS[design] == "pain")[:, None]
-    table = effect_sizes(values, names(1500), LABELS[design], GROUPS)
+    table = compute_effect_sizes(values, names(1500), LABELS[design], GROUPS)
     assert ((table["effect_low"] < 0.8) & (table["effect_high"] > 0.8)).mean() == pytest.approx(0.95, abs=0.015)
     assert table["effect"].mean() == pytest.approx(0.8, abs=0.04)
 
 
 @pytest.mark.parametrize("labels", [*LABELS.values(), *TARGETS.values()])
 def test_false_discoveries_are_rare_though_a_subjects_clips_are_alike(labels):
-    table = effect_sizes(voices(1500, seed=1), names(1500), labels, GROUPS)
+    table = compute_effect_sizes(voices(1500, seed=1), names(1500), labels, GROUPS)
     assert (table["p_value"] < 0.05).mean() == pytest.approx(0.05, abs=0.015)
     assert ((table["effect_low"] < 0) & (table["effect_high"] > 0)).mean() == pytest.approx(0.95, abs=0.02)
     assert table["p_holm"].min() > 0.05
 
 
 def test_few_subjects_on_one_side_of_skewed_features_make_few_false_discoveries():
-    table = effect_sizes(np.exp(voices(3000) / 1.4), names(3000), np.where(GROUPS < 5, "pain", "calm"), GROUPS)
+    table = compute_effect_sizes(np.exp(voices(3000) / 1.4), names(3000), np.where(GROUPS < 5, "pain", "calm"), GROUPS)
     assert (table["p_value"] < 0.01).mean() < 0.005
 
 
 def test_each_of_three_classes_is_set_against_the_rest_and_holm_corrects_for_all():
     labels = np.tile(["calm", "hunger", "pain"], len(GROUPS) // 3)
     values = np.c_[voices(1) - 2 * (labels == "hunger")[:, None], voices(1, seed=1), np.full(len(GROUPS), 0.1)]
-    table = effect_sizes(values, names(3), labels, GROUPS)
+    table = compute_effect_sizes(values, names(3), labels, GROUPS)
     assert set(table["feature"][:3]) == {names(3)[0]}
     assert set(table["direction"][:3]) == {"lower in hunger", "higher in calm", "higher in pain"}
     assert table["effect"].isna().tolist() == [False] * 6 + [True] * 3
@@ -152,7 +151,7 @@ def test_each_of_three_classes_is_set_against_the_rest_and_holm_corrects_for_all
 
 def test_an_enormous_effect_has_an_interval():
     values = 1e-7 * voices(1) + (LABELS[WITHIN] == "pain")[:, None]
-    row = effect_sizes(values, [PITCH], LABELS[WITHIN], GROUPS).iloc[0]
+    row = compute_effect_sizes(values, [PITCH], LABELS[WITHIN], GROUPS).iloc[0]
     ends = np.sqrt(stats.chi2.ppf([0.025, 0.975], SUBJECTS - 1) / (SUBJECTS - 1))
     assert row["effect_low"] < row["effect"] < row["effect_high"]
     assert row["effect_high"] / row["effect_low"] == pytest.approx(ends[1] / ends[0], rel=1e-3)
@@ -162,16 +161,16 @@ def test_a_subject_on_both_sides_counts_once_between_subjects():
     labels = LABELS[BETWEEN].copy()
     labels[0] = "calm"
     values = voices(1)
-    row = effect_sizes(values, [PITCH], labels, GROUPS).iloc[0]
+    row = compute_effect_sizes(values, [PITCH], labels, GROUPS).iloc[0]
     expected = welch_p_value(means(values, labels == "pain"), means(values, GROUPS >= 8))
     assert (row["subjects"], row["p_value"]) == (SUBJECTS, pytest.approx(expected))
 
 
 def test_too_few_subjects_or_unknown_features_give_no_effect():
-    few = effect_sizes(voices(1), [PITCH], np.where(GROUPS < 3, "pain", "calm"), GROUPS)
+    few = compute_effect_sizes(voices(1), [PITCH], np.where(GROUPS < 3, "pain", "calm"), GROUPS)
     assert few[["effect", "effect_low", "p_holm"]].isna().all(axis=None)
     assert not cue_sections(None, few)[0].images
-    none = effect_sizes(voices(2), ["x", "F0final_sma_amean"], LABELS[WITHIN], GROUPS)
+    none = compute_effect_sizes(voices(2), ["x", "F0final_sma_amean"], LABELS[WITHIN], GROUPS)
     assert (len(none), list(none), cue_sections(None, none)) == (0, COLUMNS, [])
 
 
@@ -181,7 +180,7 @@ def test_the_report_has_the_families_shares_and_the_effects_in_words(labels):
     importances = pd.Series({PITCH: 0.5, "pitch_high_hz": 0.25, "cries_per_s": 0.25, "weight": 0})
     shares = feature_group_shares(importances).set_index("family")["share_of_influence"]
     assert shares.to_dict() == {"pitch": 0.75, "rhythm": 0.25, "other": 0}
-    sections = cue_sections(importances, effect_sizes(voices(4), list(importances.index), labels, GROUPS))
+    sections = cue_sections(importances, compute_effect_sizes(voices(4), list(importances.index), labels, GROUPS))
     page = render_page("", "", [], sections)
     assert page.count("<img") == 3
     assert all(words in page for words in ("75.0%", "pitch: 95th percentile (Hz)", "Of 3 comparisons", "Holm"))

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from cry_experiments.evaluation.ensembles import best_members, mean_predictions
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.ensembles import average_predictions, choose_members
+from cry_experiments.evaluation.task import score_predictions
 
 TRUTH = np.arange(200) // 2 % 2
 
@@ -16,11 +16,11 @@ def member(rng, skill, sureness=1):
 
 
 def score(members):
-    return scores_of(mean_predictions(members)).counts.score
+    return score_predictions(average_predictions(members)).counts.score
 
 
 def corrected_score(families, size):
-    chosen, correction = best_members(families, size)
+    chosen, correction = choose_members(families, size)
     return score([families[family][variant] for family, variant in chosen]) - correction.optimism
 
 
@@ -29,14 +29,14 @@ def test_a_member_counts_by_its_skill_and_not_by_how_sure_it_sounds():
         [member(np.random.default_rng(0), 1, 0.1), member(np.random.default_rng(1), 0.3, sureness)]
         for sureness in (1, 20)
     ]
-    np.testing.assert_allclose(mean_predictions(tables[0])["p_a"], mean_predictions(tables[1])["p_a"], atol=1e-3)
+    np.testing.assert_allclose(average_predictions(tables[0])["p_a"], average_predictions(tables[1])["p_a"], atol=1e-3)
     assert score(tables[1]) > score(tables[1][1:]) + 0.15
 
 
 def test_members_are_the_best_of_each_family_that_is_near_the_best():
     rng = np.random.default_rng(0)
     families = [[member(rng, skill) for skill in skills] for skills in ([0, -1], [0.1, 0.8], [0.8, 0], [0.8])]
-    chosen, correction = best_members(families)
+    chosen, correction = choose_members(families)
     assert sorted(chosen) == [(1, 1), (2, 0), (3, 0)]
     assert correction.optimism < 0.03
 
@@ -45,7 +45,7 @@ def test_a_guesser_is_no_member_even_where_the_best_is_often_wrong():
     rng = np.random.default_rng(0)
     families = [[member(rng, skill)] for skill in (0.45, 0, 0.45)]
     assert 1 - score(families[1]) < 1.75 * (1 - max(map(score, families)))
-    assert sorted(best_members(families)[0]) == [(0, 0), (2, 0)]
+    assert sorted(choose_members(families)[0]) == [(0, 0), (2, 0)]
 
 
 def test_choosing_among_guessers_earns_nothing_once_it_is_corrected():

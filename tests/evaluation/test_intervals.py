@@ -10,8 +10,7 @@ from benchmarks.false_verdicts import LIKE_PAIN, LOPSIDED_SITES, TWO, Shape, one
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
-from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.screening_curves import roc_band
+from cry_experiments.evaluation.screening import ScreeningScores, roc_band
 from cry_experiments.reports.curve import CurvePoint, CurveReport
 from cry_experiments.reports.subgroups import subgroup_table
 

@@ -5,9 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cry_experiments.evaluation.guessing import LikeAnswers, is_unsure
-from cry_experiments.evaluation.reliability import Reliability
-from cry_experiments.evaluation.task import Classification, task_from
+from cry_experiments.evaluation.calibration import Reliability, SimilarAnswers, is_unsure
+from cry_experiments.evaluation.task import Classification, task_from_dict
 
 CLASSES, PAIN = ("bath", "pain"), 1
 
@@ -32,7 +31,7 @@ def how_often_right(reliability, p_pain):
 def test_a_subject_counts_once_however_many_clips_it_has():
     reliability = Reliability.of(out_of_fold((1, 200, "pain", 0.9), (9, 1, "bath", 0.9), (9, 1, "bath", 0.1)), CLASSES)
     assert how_often_right(reliability, 0.9) == pytest.approx(0.1)
-    assert LikeAnswers.of(reliability, PAIN, 0.9).subjects == 10
+    assert SimilarAnswers.of(reliability, PAIN, 0.9).subjects == 10
     assert is_unsure(reliability, PAIN, 0.9)
 
 
@@ -64,6 +63,6 @@ def test_a_screens_toss_ups_lie_at_its_threshold():
 
 def test_it_is_stored_as_json_and_read_from_format_3():
     task = Classification(CLASSES, reliability=Reliability.of(out_of_fold((9, 3, "pain", 0.9)), CLASSES))
-    assert task_from(json.loads(json.dumps(asdict(task), allow_nan=False))) == task
-    old = task_from({"classes": CLASSES, "reliability": {"edges": [[], []], "counts": [[[50, 5]], [[10, 40]]]}})
+    assert task_from_dict(json.loads(json.dumps(asdict(task), allow_nan=False))) == task
+    old = task_from_dict({"classes": CLASSES, "reliability": {"edges": [[], []], "counts": [[[50, 5]], [[10, 40]]]}})
     assert old.answers(np.log([[0.1, 0.9]]))["how_often_right"][0] == pytest.approx(0.8)

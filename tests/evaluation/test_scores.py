@@ -8,7 +8,7 @@ from benchmarks.false_verdicts import SKEWED, TWO, Shape, one_draw
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import fit_temperature
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
-from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.predictions import make_predictions_table
 from cry_experiments.evaluation.scores import ClassificationScores
 
 CLASSES = ["a", "b", "c"]
@@ -19,7 +19,7 @@ def predictions(labels, probabilities, subjects=None):
     clips = pd.DataFrame({"clip": "", "subject": subjects, "group": subjects, "label": np.array(CLASSES)[labels]})
     answers = pd.DataFrame(probabilities, columns=CLASSES)
     answers = answers.add_prefix("p_").assign(label=answers.idxmax(axis=1))
-    return prediction_rows(clips.assign(fold=1), "cv", answers, [f"p_{name}" for name in CLASSES])
+    return make_predictions_table(clips.assign(fold=1), "cv", answers, [f"p_{name}" for name in CLASSES])
 
 
 def noisy(rows, seed=0, sharpness=1.0):

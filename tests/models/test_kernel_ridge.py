@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import Rows
-from cry_experiments.evaluation.task import task_for
+from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.models.classic._leave_one_group_out import ALPHAS, best_ridge
 from cry_experiments.training.fitting import fit_predictor
@@ -43,7 +43,7 @@ def test_a_regression_answers_as_scikit_learn_does():
     rng, events = np.random.default_rng(0), []
     features, unseen = rng.normal(size=(2, 80, 30)).astype("f")
     values = np.sin(features[:, 0]) + features[:, 1]
-    task, model = task_for(pd.Series(values)), load_model("kernel_ridge", {"scale": "none"})
+    task, model = task_from_labels(pd.Series(values)), load_model("kernel_ridge", {"scale": "none"})
     rows = task.rows(features.copy(), values, np.arange(80) // 4)
     predictor = fit_predictor(model, task, rows, FitContext(observer=events.append)).predictor
     kernel = Nystroem(gamma=0.5 / features.var(axis=0).sum(), n_components=80)

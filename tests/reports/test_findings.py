@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import norm
 
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.breakdowns import split_into_subgroups
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.screening_curves import calibration_curve, roc_band
-from cry_experiments.evaluation.subgroups import subgroups_of
+from cry_experiments.evaluation.screening import calibration_curve, roc_band
 from cry_experiments.reports.errors import ErrorReport
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
@@ -99,13 +99,13 @@ def test_calibrated_probabilities_lie_on_the_diagonal():
     ],
 )
 def test_every_clip_is_in_one_subgroup(values, expected):
-    groups = subgroups_of(predictions(len(values), 2, **{"age days": values}), "Age_Days")
+    groups = split_into_subgroups(predictions(len(values), 2, **{"age days": values}), "Age_Days")
     assert [(name, len(rows) // 2) for name, rows in groups.items()] == list(expected.items())
 
 
 def test_an_unknown_column_lists_those_there_are():
     with pytest.raises(InputError, match="Valid: sex, ward"):
-        subgroups_of(predictions(1, sex=["f"], ward=["a"]), "age")
+        split_into_subgroups(predictions(1, sex=["f"], ward=["a"]), "age")
 
 
 def test_subgroups_that_are_small_or_lack_a_class_say_so():

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.task import Classification, Regression
-from cry_experiments.pipeline.answers import described
+from cry_experiments.pipeline.answers import answer_as_json
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.uploads import card_html
@@ -25,7 +25,9 @@ def wording(task, verdict="above_chance", synthetic=False, **card):
 
 def statement(p_pain, task=TASK, **options):
     words = wording(task, **options)
-    answer = described(words.pipeline.qualified(task.answers(np.log([[1 - p_pain, p_pain]]))).to_dict("records")[0])
+    answer = answer_as_json(
+        words.pipeline.add_caveats(task.answers(np.log([[1 - p_pain, p_pain]]))).to_dict("records")[0]
+    )
     said = words.of(answer)
     assert answer["unsure"] == (said.kind == "unsure"), "`predict` and the page agree"
     return said
@@ -66,9 +68,9 @@ def test_a_model_of_synthetic_cries_warns_whatever_its_verdict():
 
 
 def test_a_number_comes_with_its_usual_error():
-    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).of(described({"label": 4.5}))
+    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).of(answer_as_json({"label": 4.5}))
     assert (said.headline, "off by 1.25" in said.detail) == ("nips is about 4.5", True)
-    assert wording(Regression(3), "chance").of(described({"label": 4.5})).kind == "unsure"
+    assert wording(Regression(3), "chance").of(answer_as_json({"label": 4.5})).kind == "unsure"
 
 
 def test_a_card_has_no_markup_of_its_own_no_link_and_no_image():

@@ -67,7 +67,7 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
     assert len(cv) == 36
     allowed = [cv, *(cv[cv["fold"] != fold] for fold in (1, 2, 3))]
     with_copies, matched = FITS[:4], FITS[4:]
-    without_copies = [*allowed[1:], cv] if run.report.assessment.telling_conditions else []
+    without_copies = [*allowed[1:], cv] if run.report.assessment.predictive_conditions else []
     for features, clips in zip(matched, without_copies, strict=True):
         assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1)
     for features, clips in zip(with_copies, allowed, strict=True):

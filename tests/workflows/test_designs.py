@@ -14,10 +14,10 @@ from cry_experiments.config import Config
 from cry_experiments.data.metadata import find_possible_confounds, get_metadata
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
+from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import task_for
+from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
@@ -94,7 +94,7 @@ def test_answers_say_how_often_their_like_were_right_at_any_prevalence(client):
     clear = "label == 'ill' and p_ill > 0.8 and not unlike_training"
     own, rare = (cry.predict(run.model_uri, table, prevalence=share).table.query(clear) for share in (None, 0.01))
     cv = predictions_of(client, run.run_id).query("part == 'cv'")
-    cv = at_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
+    cv = apply_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
     alike = cv.query("predicted == 'ill' and p_ill > 0.8")
     assert own["how_often_right"].mean() == pytest.approx(np.average(alike["label"] == "ill", weights=alike["weight"]))
     assert rare["how_often_right"].mean() < own["how_often_right"].mean() / 2
@@ -135,7 +135,7 @@ def test_permutations_keep_the_design_and_give_a_p_value():
 def test_a_numeric_target_is_recovered(model):
     rows = table_of(weeks, subjects=100, clips=2)
     features, labels = rows[list("abcdef")].to_numpy("f"), rows["label"]
-    task = task_for(labels)
+    task = task_from_labels(labels)
     fit = fit_predictor(
         load_model(model, {}),
         task,

@@ -10,10 +10,10 @@ import pytest
 
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.task import Classification
+from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.episodes import Crying
-from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.handover import write_folder

@@ -18,7 +18,7 @@ from cry_experiments.common import waiting
 from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model, model_names
-from cry_experiments.pipeline.preprocessing import Preprocessor
+from cry_experiments.pipeline.predictor import Preprocessor
 from cry_experiments.tuning.pruning import EpochPruner, PrunedError
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
@@ -110,8 +110,10 @@ def test_a_trial_that_would_take_too_long_is_pruned_in_its_first_epochs(seconds_
 
 
 def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(sweep, client, experiment, monkeypatch):
-    fitted, fit_overwriting = [], Preprocessor.fit_overwriting
-    monkeypatch.setattr(Preprocessor, "fit_transform_in_place", lambda *given: fitted.append(1) or fit_overwriting(*given))
+    fitted, fit_overwriting = [], Preprocessor.fit_transform_in_place
+    monkeypatch.setattr(
+        Preprocessor, "fit_transform_in_place", lambda *given: fitted.append(1) or fit_overwriting(*given)
+    )
     result = sweep(trials=3, test_size=0.25)
     assert len(fitted) == 2 + 3, "each fold is scaled once for all trials, and the winner's three fits once each"
 

@@ -8,18 +8,19 @@ from numpy.typing import ArrayLike
 from scipy.special import nctdtrinc, ndtri, poch, stdtr, stdtrit
 
 from cry_experiments.common.text import sorted_names
-from cry_experiments.evaluation.families import family_of
-from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody, readable_name
+from cry_experiments.evaluation.feature_names import feature_group_of, is_egemaps_or_prosody, readable_name
 
 WITHIN, BETWEEN = "within subjects", "between subjects"
-FEWEST_SUBJECTS = 5
+MIN_SUBJECTS = 5
 COLUMNS = [
     *("feature", "name", "family", "class", "direction", "design", "measure", "subjects"),
     *("effect", "effect_low", "effect_high", "difference", "p_value", "p_holm"),
 ]
 
 
-def effect_sizes(features: np.ndarray, names: Sequence[str], labels: ArrayLike, groups: ArrayLike) -> pd.DataFrame:
+def compute_effect_sizes(
+    features: np.ndarray, names: Sequence[str], labels: ArrayLike, groups: ArrayLike
+) -> pd.DataFrame:
     """Gives a row for each eGeMAPS or prosody feature and class, the clearest first. `groups` has each clip's subject.
 
     Of two classes, the second by name is compared with the first; of more, each with the rest. Labels that are floats
@@ -49,7 +50,7 @@ def effect_sizes(features: np.ndarray, names: Sequence[str], labels: ArrayLike, 
     tested = table["p_value"].count()
     return table.assign(
         name=table["feature"].map(readable_name),
-        family=table["feature"].map(family_of),
+        family=table["feature"].map(feature_group_of),
         p_holm=(table["p_value"] * (tested - np.arange(len(table)))).cummax().clip(upper=1),
     ).reindex(columns=COLUMNS)
 
@@ -136,4 +137,4 @@ def _spearman(first: pd.DataFrame, second: pd.DataFrame, by: np.ndarray) -> pd.D
 
 
 def _enough(subjects: pd.Series) -> pd.Series:
-    return subjects.where(subjects >= FEWEST_SUBJECTS)
+    return subjects.where(subjects >= MIN_SUBJECTS)
