@@ -1,5 +1,7 @@
 """What a cry model listens for before it answers: whether there is a cry, and where in a long recording."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Self

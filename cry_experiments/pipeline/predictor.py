@@ -1,5 +1,7 @@
 """What has been learnt from rows of features: their preprocessing, a model's weights, and its calibration."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
