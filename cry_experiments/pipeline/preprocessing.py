@@ -8,7 +8,7 @@ import numpy as np
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import Rows, in_blocks
 from cry_experiments.models.base import Model
-from cry_experiments.selection import load_selector
+from cry_experiments.selection import select_features
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Preprocessor:
         else:
             everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
         scaled = everything.overwriting(rows.features)
-        kept = load_selector(model.select)(replace(rows, features=scaled), model, context)
+        kept = select_features(replace(rows, features=scaled), model, context)
         chosen = cls(kept, mean[kept], everything.centre[kept], everything.spread[kept], everything.limit)
         return chosen, chosen._selected(scaled)
 

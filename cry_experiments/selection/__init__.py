@@ -1,6 +1,8 @@
-"""Feature selection. Each public file here defines `select`, and its name is the value for `--select`."""
+"""Feature selection: its settings, and the selectors that `--select` names.
 
-from collections.abc import Callable
+A filter is a function in `filters.py`, listed in `FILTERS`. A selector that needs settings of its own, or reports its
+progress, is a file in `wrappers`. That file defines `select(rows, selection, context)`, and its name is the selector's.
+"""
 
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
@@ -8,13 +10,21 @@ from pydantic import Field, PositiveInt, field_validator
 from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Settings
 from cry_experiments.data.rows import Rows
-from feature_store.runtime.plugins import load_plugin
+from cry_experiments.selection.filters import FILTERS
+from feature_store.errors import unknown
+from feature_store.runtime.plugins import load_plugin, plugin_names
 
-GENERATIONS, FRONT = "selection", "front"
-"""The stages under which a selector reports its search, and the best trade-offs that it found."""
+GENERATIONS = "selection"
+"""The stage under which a selector reports each generation of its search."""
+FRONT = "front"
+"""The stage under which a selector reports the best trade-offs that it found."""
+
+_WRAPPERS = f"{__name__}.wrappers"
 
 
 class Selection(Settings):
+    """The settings of feature selection, which every model of one row for each clip has."""
+
     select: str = "none"
     keep: PositiveInt = Field(1024, description="The most features that `select` keeps; `ps` chooses for itself")
     mcgp_population: int = Field(30, ge=6)
@@ -24,14 +34,20 @@ class Selection(Settings):
 
     @field_validator("select")
     @classmethod
-    def _exists(cls, name: str) -> str:
-        load_selector(name)
+    def _check_selector(cls, name: str) -> str:
+        if name not in FILTERS and name not in plugin_names(_WRAPPERS):
+            raise unknown("selection method", name, selector_names())
         return name
 
 
-Selector = Callable[[Rows, Selection, FitContext], np.ndarray]
-"""From training rows, the positions of the features to keep, in order."""
+def selector_names() -> list[str]:
+    """Return the names that `--select` takes."""
+    return sorted([*FILTERS, *plugin_names(_WRAPPERS)])
 
 
-def load_selector(name: str) -> Selector:
-    return load_plugin([__name__], "selection method", name).select
+def select_features(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
+    """Return the positions of the features to keep, in ascending order, given the training rows."""
+    if selection.select in FILTERS:
+        return FILTERS[selection.select](rows, selection.keep)
+    wrapper = load_plugin([_WRAPPERS], "selection method", selection.select)
+    return wrapper.select(rows, selection, context)

@@ -8,12 +8,12 @@ import numpy as np
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows, in_blocks
-from cry_experiments.selection import FRONT, GENERATIONS, Selection, ps
+from cry_experiments.selection import FRONT, GENERATIONS, Selection
 from cry_experiments.selection._mcgp_operators import CHANGES, COMBINATIONS, draw_parent, reconfigured
 from cry_experiments.selection._mcgp_trees import Breeder, Tree
 from cry_experiments.selection._mcgp_weights import Networks
 from cry_experiments.selection._mcgp_wiring import Wiring
-from cry_experiments.selection._scores import fisher_ratios, unit_columns
+from cry_experiments.selection.filters import ps, fisher_ratios, unit_columns
 from cry_experiments.splitting.group_kfold import group_holdout
 
 _JUDGING_SHARE = 0.3
@@ -42,7 +42,7 @@ class Individual:
 
 def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     judging = group_holdout(rows.labels, rows.groups, _JUDGING_SHARE)
-    filtered = ps.select(rows[~judging], selection, context)  # or the judges would have had a say in what they judge
+    filtered = ps(rows[~judging], selection.keep)  # or the judges would have had a say in what they judge
     standardised = replace(rows, features=unit_columns(rows.features[:, filtered]) * np.float32(len(rows) ** 0.5))
     front: list[Individual] = []
     generations = islice(_Evolution(standardised, judging, selection, context.seed), selection.mcgp_generations)

@@ -17,7 +17,7 @@ from cry_experiments.evaluation.confounds import DECAY as DECAY_SHORTCUT
 from cry_experiments.evaluation.predictions import ANY_FEATURE, COLUMN, OTHER_COLUMN, SHORTCUT, WHOLE_NUMBERS
 from cry_experiments.evaluation.task import task_for
 from cry_experiments.models.ridge import ridge
-from cry_experiments.selection._scores import fisher_ratios
+from cry_experiments.selection.filters import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, DECAY, LOW_BANDS, OFFSET
 

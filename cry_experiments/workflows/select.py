@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments import selection
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
@@ -27,7 +26,7 @@ from cry_experiments.training.pool import Pool, open_pool
 from cry_experiments.workflows.experiment import Experiment, from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
-from feature_store.runtime.plugins import plugin_names
+from cry_experiments.selection import selector_names
 
 MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
 _FEWEST_TO_KEEP = 20
@@ -53,7 +52,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
     classifiers = with_settings([load_model(name, {}) for name in split_names(models) or MODELS], config.settings)
     if framewise := [model.name for model in classifiers if model.frames]:
         raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
-    methods = [ALL_FEATURES, *(split_names(selectors) or plugin_names(selection.__name__))]
+    methods = [ALL_FEATURES, *(split_names(selectors) or selector_names())]
     pairings = {
         Pairing(each.short_name, name): each.changed({"select": name}) for name in methods for each in classifiers
     }

@@ -14,6 +14,7 @@ import pytest
 from cry_experiments.data.named.synthetic import generate, write_wav
 from cry_experiments.models import load_model, model_names
 from feature_store.audio import find_audio
+from cry_experiments.selection import selector_names
 from feature_store.runtime.plugins import plugin_names
 from tests.sounds import labelled_wards, ward
 from tests.support import ROOT, manifest_of
@@ -41,8 +42,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 
 def test_every_model_setting_selector_and_feature_set_is_described():
-    packages = ("cry_experiments.selection", "feature_store.extractors")
-    names = {name for package in packages for name in plugin_names(package)} | set(model_names())
+    names = {*selector_names(), *plugin_names("feature_store.extractors"), *model_names()}
     names |= {setting for model in model_names() for setting in load_model(model, {}).names()}
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert {name for name in names if f"`{name}`" not in text} == set()

@@ -13,12 +13,12 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
 from cry_experiments.reports.selection import stability
-from cry_experiments.selection import FRONT, GENERATIONS, Selection, load_selector
+from cry_experiments.selection import FRONT, GENERATIONS, Selection, select_features, selector_names
 from cry_experiments.selection._mcgp_operators import reconfigured
 from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron
 from cry_experiments.selection._mcgp_weights import Networks
 from cry_experiments.selection._mcgp_wiring import Wiring
-from cry_experiments.selection.infogain import gains
+from cry_experiments.selection.filters import information_gains
 from cry_experiments.selection.ps_mcgp import _Evolution
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
@@ -28,7 +28,7 @@ from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs
 from tests.support import artifact, clip_table, runs_in
 
-SELECTORS = plugin_names("cry_experiments.selection")
+SELECTORS = selector_names()
 SMALL_BUDGET = {"mcgp_population": 12, "mcgp_generations": 4, "mcgp_weight_generations": 3}
 
 
@@ -41,7 +41,7 @@ def haystack(width, needles=10, rows=300, seed=0):
 
 
 def kept(name, rows, context=None, **settings):
-    return load_selector(name)(rows, Selection(**settings), context or FitContext())
+    return select_features(rows, Selection(select=name, **settings), context or FitContext())
 
 
 @pytest.mark.parametrize("scale", ["standard", "none"])
@@ -124,7 +124,7 @@ def test_the_filters_rank_as_libraries_do():
     table, labels = table[:90].assign(rare=np.arange(90) % 30 == 1, usual=np.arange(90) % 30 != 1), rows.labels[:90]
     bins = [column if column.dtype == bool else pd.qcut(column, 3, False) for _, column in table.items()]
     np.testing.assert_allclose(
-        gains(table.to_numpy("f"), labels, 3), [mutual_info_score(labels, b) for b in bins], atol=1e-6
+        information_gains(table.to_numpy("f"), labels, 3), [mutual_info_score(labels, b) for b in bins], atol=1e-6
     )
 
 
