@@ -13,7 +13,7 @@ from cry_experiments.common.text import abbreviate, casefold, clean_text, count_
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.labels import as_numbers_if_meant
-from cry_experiments.data.manifest import PARTITIONS, Manifest, Skipped, partition_named
+from cry_experiments.data.manifest import PARTITIONS, Manifest, Skipped, parse_partition
 from cry_experiments.data.metadata import METADATA_PREFIX, named_columns, trait_notes, with_outer_groups
 from cry_experiments.data.named import donateacry
 from cry_experiments.data.tables.columns import role_of
@@ -107,9 +107,9 @@ def _one_spelling(values: pd.Series, key: Callable[[str], str] = casefold) -> pd
 
 def _partitions(clips: pd.DataFrame) -> pd.Series:
     for clip, name in zip(clips["clip"], clips["partition"], strict=True):
-        if name and not partition_named(name):
+        if name and not parse_partition(name):
             raise InputError(f"{clip}: {unknown('partition', name, PARTITIONS)}")
-    return clips["partition"].map(lambda name: partition_named(name) or "development")
+    return clips["partition"].map(lambda name: parse_partition(name) or "development")
 
 
 def _of_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:

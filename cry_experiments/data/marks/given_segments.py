@@ -10,7 +10,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Segmentation
-from cry_experiments.data.manifest import Manifest, PastTheEnd, Skipped, UnreadableMarks, once_each
+from cry_experiments.data.manifest import Manifest, PastTheEnd, Skipped, UnreadableMarks, drop_repeated_rows
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.label_files import MissingTierError, read_marks
 from cry_experiments.data.marks.listed_segments import TIER, columns_of_times, with_listed_segments
@@ -27,8 +27,8 @@ def apply_marks(
     if manifest.kind == "table":
         return manifest
     if segmentation.segment == "none":
-        return once_each(manifest)
-    manifest = once_each(manifest, columns_of_times(manifest.clips))
+        return drop_repeated_rows(manifest)
+    manifest = drop_repeated_rows(manifest, columns_of_times(manifest.clips))
     return with_given_segments(manifest, segmentation.tier, label or "label", classes)
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Segmentation
-from cry_experiments.data.manifest import Manifest, once_each
+from cry_experiments.data.manifest import Manifest, drop_repeated_rows
 from cry_experiments.data.marks.given_segments import apply_marks, refuse_unreadable_marks
 from cry_experiments.data.marks.listed_segments import columns_of_times
 from cry_experiments.data.marks.mark import CRY, Mark, typed_as
@@ -33,7 +33,7 @@ def read_marked_cries(manifest: Manifest, tier: str | None) -> Manifest:
     )
     cries = segments[is_cry].groupby("clip")["span"].agg(lambda spans: sorted(set(spans)))
     # The reader gives a recording no row if its label file is empty, or marks only other sounds.
-    listed = once_each(Manifest(manifest.clips), columns_of_times(manifest.clips)).clips
+    listed = drop_repeated_rows(Manifest(manifest.clips), columns_of_times(manifest.clips)).clips
     clips = listed[~listed["clip"].isin(whole)].drop_duplicates("clip")
     clips = clips.assign(cries=pd.Series([cries.get(name, []) for name in clips["clip"]], clips.index, object))
     for clip in clips.itertuples():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
-from cry_experiments.data.manifest import Manifest, partition_named
+from cry_experiments.data.manifest import Manifest, parse_partition
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.named.synthetic import MARKER
 from feature_store.audio import find_audio
@@ -21,7 +21,7 @@ def read(path: Path) -> Manifest:
     if not files:
         raise InputError(" ".join([f"There is no audio in {path}.", *notes, "Give a folder of sound or video files."]))
     names = [file.relative_to(path) for file in files]
-    folders = [[part for part in name.parent.parts if not partition_named(part)] for name in names]
+    folders = [[part for part in name.parent.parts if not parse_partition(part)] for name in names]
     # Unpacking an archive often wraps the classes in one more folder.
     while len({parts[0] for parts in folders if parts}) == 1 and any(len(parts) > 1 for parts in folders):
         folders = [parts[1:] for parts in folders]
@@ -29,7 +29,7 @@ def read(path: Path) -> Manifest:
         "clip": [name.as_posix() for name in names],
         "path": files,
         "label": [parts[0] if parts else "" for parts in folders],
-        "partition": [next((part for part in name.parent.parts if partition_named(part)), "") for name in names],
+        "partition": [next((part for part in name.parent.parts if parse_partition(part)), "") for name in names],
     }
     return Manifest(pd.DataFrame(clips), notes=notes)
 
