@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cry_experiments.data.feature_spec import DEFAULT_FEATURES
 from feature_store.feature_set import FeatureSet
 
-_ON_ANY_ROWS = ("linear_svc", "kernel_ridge", "logistic", "tabnet", "random_forest")
+_GENERAL_MODELS = ("linear_svc", "kernel_ridge", "logistic", "tabnet", "random_forest")
 _ON_AN_ENCODER = ("kernel_ridge", "logistic")
 
 
@@ -20,7 +20,7 @@ class Family:
         return self.features or "the table"
 
 
-_OF_AUDIO = (
+_AUDIO_FAMILIES = (
     Family(DEFAULT_FEATURES, ("linear_svc", "kernel_ridge", "tabnet")),
     Family("mfcc", ("fisher_vector", "ivector")),
     Family("whisper", _ON_AN_ENCODER),
@@ -32,5 +32,5 @@ _OF_AUDIO = (
 def families_for(is_table: bool, features: object) -> tuple[Family, ...]:
     """The user's own `features` take the place of all others."""
     if is_table or features is not None:
-        return (Family(None if features is None else FeatureSet.spelling_of(features), _ON_ANY_ROWS),)
-    return _OF_AUDIO
+        return (Family(None if features is None else FeatureSet.spelling_of(features), _GENERAL_MODELS),)
+    return _AUDIO_FAMILIES

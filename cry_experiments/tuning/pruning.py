@@ -30,8 +30,8 @@ class PrunedError(Exception):
 class EpochPruner:
     """Watches the epochs of one fit. It sees scores of training subjects only."""
 
-    lowest_score: float
-    most_seconds: float
+    min_score: float
+    max_seconds: float
     _epochs: list[ProgressEvent] = field(default_factory=list)
     _first_epoch_ended: float = 0
 
@@ -54,18 +54,18 @@ class EpochPruner:
 
     def _why_hopeless(self, event: ProgressEvent) -> str | None:
         reached = max(map(_score, self._epochs))
-        if event.number < _SHARE_BEFORE_JUDGING * event.of or reached >= self.lowest_score:
+        if event.number < _SHARE_BEFORE_JUDGING * event.of or reached >= self.min_score:
             return None
-        return f"its score on training subjects had reached {reached:.3f}, where {self.lowest_score:.3f} was needed"
+        return f"its score on training subjects had reached {reached:.3f}, where {self.min_score:.3f} was needed"
 
     def _why_too_slow(self, event: ProgressEvent) -> str | None:
         elapsed = time.monotonic() - self._first_epoch_ended  # the first epoch also pays for setting up
         if event.number == 1 or elapsed < _SECONDS_TO_TIME:
             return None
         expected = elapsed / (event.number - 1) * event.of
-        if expected <= self.most_seconds:
+        if expected <= self.max_seconds:
             return None
-        return f"a fold would have taken {expected:.0f} s, where {self.most_seconds:.0f} s were allowed"
+        return f"a fold would have taken {expected:.0f} s, where {self.max_seconds:.0f} s were allowed"
 
 
 def is_far_behind(score: float, folds: int, best: FrozenTrial) -> bool:

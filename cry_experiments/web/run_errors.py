@@ -54,7 +54,7 @@ class RunErrors:
         }
         return cls(description, {row: found[name] for row, name in errors["clip"].items() if name in found}, cry_finder)
 
-    def hear(self, number: int) -> Heard:
+    def read_audio(self, number: int) -> Heard:
         clip = self.clips.get(number)
         if clip is None or _stamp(clip.path) != clip.stamp:
             return Heard({"problem": _NOT_THE_SAME})

@@ -108,7 +108,7 @@ async def _answer(site: Site, request: Request) -> Response:
             with (upload := folder / "upload").open("wb") as file:
                 async for chunk in request.stream():
                     file.write(chunk)
-            return await run_in_threadpool(lambda: _form(model.hear(upload)))
+            return await run_in_threadpool(lambda: _form(model.answer(upload)))
         except ClientDisconnect:
             return Response(status_code=400)
         except InputError as error:
@@ -116,7 +116,7 @@ async def _answer(site: Site, request: Request) -> Response:
 
 
 def _error(site: Site, request: Request) -> Response:
-    return _form(site.errors.hear(request.path_params["number"])) if site.errors else Response(status_code=404)
+    return _form(site.errors.read_audio(request.path_params["number"])) if site.errors else Response(status_code=404)
 
 
 async def _table(request: Request) -> Response:

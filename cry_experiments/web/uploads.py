@@ -68,7 +68,7 @@ class PageModel:
             write_wav(path := folder / "tone.wav", 0.1 * np.sin(np.arange(3 * SAMPLE_RATE) / 6))
             self._predict(path, any_sound=True)
 
-    def hear(self, upload: Path) -> Heard:
+    def answer(self, upload: Path) -> Heard:
         """Writes its features beside the upload, so that they are removed with it."""
         with _one_at_a_time:
             try:

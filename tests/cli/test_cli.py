@@ -96,9 +96,9 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
     script = f"""
 import sys
 from cry_experiments.cli import main
-from cry_experiments.tracking.history import trained_runs
+from cry_experiments.tracking.history import find_trained_runs
 for sys.argv in {[words[2:] for words in commands]}:
-    ids = [run.id for run in trained_runs(None)] if {{"RUN", "TWO_RUNS"}} & set(sys.argv) else [""]
+    ids = [run.id for run in find_trained_runs(None)] if {{"RUN", "TWO_RUNS"}} & set(sys.argv) else [""]
     sys.argv = [{{"RUN": ids[0], "TWO_RUNS": " ".join(ids[:2])}}.get(word, word) for word in sys.argv]
     try:
         main()

@@ -42,11 +42,11 @@ assert not multiprocessing.active_children()
 @pytest.mark.slow
 def test_workers_are_still_forked_during_a_run_in_a_local_store_and_after_a_download():
     run("""
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.runs import new_run
 with new_run("forking", "test", "forking").ending() as run:
     run.log_files({"note.txt": "text"})
-    assert past_run(run.id).artifact("note.txt") == b"text"
+    assert find_run(run.id).artifact("note.txt") == b"text"
     assert Workers(2).forked
 """)
 

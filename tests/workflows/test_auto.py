@@ -24,7 +24,7 @@ from tests.support import CRY, run_cry, runs_in, wait_until
 def few_families(monkeypatch, tmp_path):
     absent = f"whisper:{tmp_path / 'absent'}"
     cheap = [Family("compare13", ("linear_svc",)), Family(absent, ("linear_svc",)), Family("mfcc", ("linear_svc",))]
-    monkeypatch.setattr(families, "_OF_AUDIO", tuple(cheap))
+    monkeypatch.setattr(families, "_AUDIO_FAMILIES", tuple(cheap))
 
 
 @pytest.mark.slow
@@ -52,7 +52,7 @@ def test_it_goes_from_audit_to_a_champion_without_what_it_cannot_load(few_famili
 def test_a_promising_model_gets_copies_and_keeps_them_unless_they_ruin_it(
     monkeypatch, cries, experiment, with_copies, member
 ):
-    monkeypatch.setattr(families, "_OF_AUDIO", (Family("mfcc", ("majority", "linear_svc")),))
+    monkeypatch.setattr(families, "_AUDIO_FAMILIES", (Family("mfcc", ("majority", "linear_svc")),))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
     monkeypatch.setattr(StressTest, "of", lambda *_: None)
     score = PastRun.score.fget
@@ -112,7 +112,7 @@ def test_work_stops_as_soon_as_its_pace_shows_that_it_cannot_end_in_time(monkeyp
 
 
 def test_a_table_in_memory_gets_a_winner_although_a_candidate_crashes(monkeypatch, experiment):
-    monkeypatch.setattr(families, "_ON_ANY_ROWS", ("rbf_svc", "linear_svc"))
+    monkeypatch.setattr(families, "_GENERAL_MODELS", ("rbf_svc", "linear_svc"))
     monkeypatch.setattr(RbfSvc, "fit", lambda *_: bytearray(2**62))
     monkeypatch.setattr(candidates, "_TRIALS", 2)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), columns=["x", "y", "z"])

@@ -92,12 +92,12 @@ def test_a_runs_errors_play_their_own_audio_and_never_other_audio(cueless_cries,
     assert set(listed["clip"]) == set(scored.query("part == 'cv' and label != predicted")["clip"])
     assert listed["probability"].is_monotonic_decreasing
     first, second = (moved / name for name in listed["clip"][:2])
-    assert (errors.hear(0).samples == decode(first)).all()
+    assert (errors.read_audio(0).samples == decode(first)).all()
 
     shutil.copy(find_audio(moved / "tiredness")[0], first)
     for each in (errors, site_of_run(run.run_id, moved).errors):
-        assert (each.hear(0).samples, each.hear(len(listed)).samples) == (None, None)
-        assert (each.hear(1).samples == decode(second)).all()
+        assert (each.read_audio(0).samples, each.read_audio(len(listed)).samples) == (None, None)
+        assert (each.read_audio(1).samples == decode(second)).all()
 
 
 def test_an_error_on_a_segment_plays_that_segment(tmp_path):
@@ -105,7 +105,7 @@ def test_an_error_on_a_segment_plays_that_segment(tmp_path):
     table.assign(label=["a", "b", "b", "a"] * 2).to_csv(manifest, index=False)
     errors = site_of_run(train(tmp_path, window=5).run_id, None).errors
     file, start = re.fullmatch(r"(.*)@(\d+)\.00-.*", errors.description["errors"][0]["clip"]).groups()
-    assert (errors.hear(0).samples == decode(tmp_path / file)[16000 * int(start) :][: 5 * 16000]).all()
+    assert (errors.read_audio(0).samples == decode(tmp_path / file)[16000 * int(start) :][: 5 * 16000]).all()
 
 
 def test_an_evaluation_and_a_numeric_run_can_be_listened_to(run, cueless_cries, tmp_path):

@@ -136,7 +136,7 @@ def test_holding_out_whole_sites_answers_the_confound_that_another_run_found(tab
 
 @pytest.mark.parametrize("change", ["values", "columns"])
 def test_other_feature_values_are_another_experiment(table, options, experiment, monkeypatch, change):
-    monkeypatch.setattr(families, "_ON_ANY_ROWS", ("linear_svc",))
+    monkeypatch.setattr(families, "_GENERAL_MODELS", ("linear_svc",))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
     exported = table.assign(audio_sha256=digests(table))
     other = {"data": exported.assign(measure0=0.5 - exported["measure0"])}
@@ -295,7 +295,7 @@ def test_no_identifier_or_free_text_is_logged_unasked(table, options, client):
 
 
 def test_auto_says_what_train_says_of_a_class_that_cannot_be_scored(table, options, monkeypatch):
-    monkeypatch.setattr(families, "_ON_ANY_ROWS", ("linear_svc", "logistic"))
+    monkeypatch.setattr(families, "_GENERAL_MODELS", ("linear_svc", "logistic"))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
     table = table.assign(label=table["label"].mask(table.index < 5, "rare"))
     trained = cry.train("linear_svc", data=table, **QUICK)
@@ -310,7 +310,7 @@ def test_auto_passes_over_no_fault(table, options, monkeypatch, fault):
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr(families, "_ON_ANY_ROWS", ("logistic", "kernel_ridge"))
+    monkeypatch.setattr(families, "_GENERAL_MODELS", ("logistic", "kernel_ridge"))
     monkeypatch.setattr("cry_experiments.models.classic.kernel_ridge.KernelRidge.fit", fail)
     with pytest.raises(type(fault), match=fault.args[-1]):
         cry.auto(data=table, **options)

@@ -125,7 +125,7 @@ def test_a_cry_from_another_kind_of_place_is_unlike_the_training_data_everywhere
         assert list(table["unlike_training"]) == [False, True]
         assert (table["unsure"][1], pd.isna(table["how_often_right"][1])) == (True, True)
     assert "unlike the training data" in repr(next(iter(predicted.summary())).iloc[1]["Label"])
-    statement = PageModel(load_pipeline(uri), Card()).hear(paths[1]).facts["statement"]
+    statement = PageModel(load_pipeline(uri), Card()).answer(paths[1]).facts["statement"]
     assert (statement["headline"], statement["how_often_right"]) == ("Unlike the training data", None)
 
 

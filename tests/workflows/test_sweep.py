@@ -101,7 +101,7 @@ def test_a_hopeless_trial_is_pruned_in_its_first_fold(sweep, client, experiment,
 
 @pytest.mark.parametrize(("seconds_for_an_epoch", "is_pruned"), [(0.9, False), (1.1, True)])
 def test_a_trial_that_would_take_too_long_is_pruned_in_its_first_epochs(seconds_for_an_epoch, is_pruned, monkeypatch):
-    pruner, clock = EpochPruner(lowest_score=0.5, most_seconds=20), [0.0]
+    pruner, clock = EpochPruner(min_score=0.5, max_seconds=20), [0.0]
     monkeypatch.setattr("cry_experiments.tuning.pruning.time", SimpleNamespace(monotonic=lambda: clock[0]))
     with pytest.raises(PrunedError, match=r"epoch 2 of 20.*22 s") if is_pruned else nullcontext():
         for epoch in range(1, 21):
