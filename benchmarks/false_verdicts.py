@@ -24,7 +24,7 @@ from cry_experiments.config import Config
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models.ridge import ridge
 from cry_experiments.splitting.folds import TEST, Folds, make_folds
-from cry_experiments.training.permutations import permuted_folds
+from cry_experiments.training.cross_validation import permute_folds
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
 
@@ -215,7 +215,7 @@ def beats_all_permutations(shape: Shape, seed: int, signal: float = 0) -> bool:
         return _Trial(folds, features).fitted(0)[1].counts.score
 
     real = score(folds)
-    return all(score(permuted_folds(folds, rng)) < real - 1e-12 for _ in range(PERMUTATIONS))
+    return all(score(permute_folds(folds, rng)) < real - 1e-12 for _ in range(PERMUTATIONS))
 
 
 def _many_draws(shape: Shape, seeds: range, signals: Sequence[float]) -> np.ndarray:

@@ -15,7 +15,7 @@ from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.training.cross_validation import cross_validate
 from cry_experiments.training.fold_jobs import FoldJob
-from cry_experiments.training.pool import mapped, open_pool
+from cry_experiments.training.pool import memory_map, open_pool
 from feature_store.runtime.workers import Workers
 
 WIDTH = 6373
@@ -51,13 +51,13 @@ def train(name: str, clips: pd.DataFrame, features: np.ndarray, jobs: int) -> Co
 
 def on_large_table(data: str, name: str) -> Cost:
     corpus = large_corpus(data)
-    corpus = replace(corpus, features=mapped(corpus.features))
+    corpus = replace(corpus, features=memory_map(corpus.features))
     return train(name, corpus.clips, corpus.features, jobs=2)
 
 
 def on_generated(rows: int, name: str) -> Cost:
     clips, features = generated(rows)
-    features = mapped(features)
+    features = memory_map(features)
     return train(name, clips, features, jobs=2)
 
 

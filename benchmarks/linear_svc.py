@@ -13,7 +13,7 @@ from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.common.progress import FitContext
 from cry_experiments.models import load_model
 from cry_experiments.models.classic._squared_hinge import signs_and_costs, solutions
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 
 LONGEST_WAIT = 30 * 60
 
@@ -54,7 +54,7 @@ class Problem:
 
 
 def large_problem(data: str, strength: float) -> Problem:
-    _, prepared, _ = prepare(load_model("linear_svc", {}), large_rows(data), FitContext())
+    _, prepared, _ = prepare_training_data(load_model("linear_svc", {}), large_rows(data), FitContext())
     return Problem(prepared.train.features, prepared.train.labels, prepared.class_weights, strength)
 
 

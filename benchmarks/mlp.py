@@ -12,7 +12,7 @@ from cry_experiments.models import load_model
 from cry_experiments.models.neural._lightning import without_denormals
 from cry_experiments.tracking.results import log_progress
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.training.fold_jobs import FINAL
 
 EPOCHS = 5
@@ -20,7 +20,7 @@ EPOCHS = 5
 
 def timed_fit(data: str, bare: bool) -> Cost:
     model = load_model("mlp", {"epochs": EPOCHS, "input_noise": 0})
-    _, prepared, _ = prepare(model, large_rows(data), FitContext())
+    _, prepared, _ = prepare_training_data(model, large_rows(data), FitContext())
     rows = prepared.train
     model.load_libraries()
     with new_run("benchmark", "benchmark").ending() as run, without_denormals(), measured() as cost:

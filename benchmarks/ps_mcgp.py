@@ -20,7 +20,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.models import load_model
 from cry_experiments.pipeline.predictor import Preprocessor
-from cry_experiments.reports.selection import stability
+from cry_experiments.reports.selection import compute_stability
 from cry_experiments.training.estimator import Dataset
 from feature_store.runtime.workers import Workers
 
@@ -119,7 +119,7 @@ def main(corpus: str, features: str = "benchmarks.ps_mcgp:adult_praat") -> None:
     print_comparison("By clip, outside, unscaled", by_clip, speakers, *outside, scale="none")
     for name, kept in zip(("PS", "PS + MCGP"), inside, strict=True):
         shares = np.bincount(np.concatenate(kept), minlength=rows.features.shape[1]) / folds
-        print(f"Stability of {name}: {stability(shares, folds):.2f}")
+        print(f"Stability of {name}: {compute_stability(shares, folds):.2f}")
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.common.progress import FitContext
 from cry_experiments.config import resolve_config
 from cry_experiments.models import load_model
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 
 EPOCHS = 5
 
 
 def timed_fit(data: str, stock: bool) -> Cost:
     model = load_model("tabnet", resolve_config("tabnet", preset="deleanu", settings={"epochs": EPOCHS}).settings)
-    _, prepared, _ = prepare(model, large_rows(data), FitContext())
+    _, prepared, _ = prepare_training_data(model, large_rows(data), FitContext())
     model.load_libraries()
     train, validation = prepared.train, prepared.validation
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"), measured() as cost:

@@ -35,9 +35,9 @@ from cry_experiments.config import resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
-from cry_experiments.training.fitting import Fit, prepare
+from cry_experiments.training.fitting import Fit, prepare_training_data
 from cry_experiments.training.fold_jobs import FINAL, fit_fold
-from cry_experiments.training.masks import mean_masks
+from cry_experiments.training.masks import compute_mean_masks
 from cry_experiments.workflows.experiment import Experiment
 
 SYNTHETIC = {f"syn{number}": number for number in FEATURES_THAT_MATTER}
@@ -134,7 +134,7 @@ def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
     finished = False
     started = time.perf_counter()
     limit = TimeLimit(started + most_seconds)
-    preprocessor, data, _ = prepare(load_model("mlp", {"validation_share": 0.1}), rows, FitContext())
+    preprocessor, data, _ = prepare_training_data(load_model("mlp", {"validation_share": 0.1}), rows, FitContext())
     with suppress(OutOfTimeError), redirect_stdout(sys.stderr):
         watched = [(data.validation.features, data.validation.labels)]
         library.fit(data.train.features, data.train.labels, watched, callbacks=[limit])
@@ -153,7 +153,7 @@ def note(task: Task, fits: list[Fit]) -> str:
     text = f"Learnt masks in {learnt} of {len(fits)} fits"
     if task.name in SYNTHETIC and learnt:
         corpus, tested = task.experiment.corpus, task.experiment.folds.held_out(FINAL)
-        masks = mean_masks(fits[0].predictor, corpus.features, tested["label"], corpus.feature_names)
+        masks = compute_mean_masks(fits[0].predictor, corpus.features, tested["label"], corpus.feature_names)
         matter = masks["feature"].isin([f"x{column}" for column in FEATURES_THAT_MATTER[SYNTHETIC[task.name]]])
         text += f", {masks['share'][matter].sum() / masks['share'].sum():.0%} on the features that matter"
     return text

@@ -37,7 +37,7 @@ class SubsetResult:
 
 
 @dataclass(frozen=True)
-class Pairwise:
+class PairwiseReport:
     classes: Sequence[str]
     results: Sequence[SubsetResult]
 

@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.evaluation.assessment import Assessment, describe_doubts
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.pairs import Pairwise, cost_columns
+from cry_experiments.reports.pairs import PairwiseReport, cost_columns
 from cry_experiments.reports.plots import plot_curves
 from cry_experiments.reports.run import Report
 
@@ -67,7 +67,7 @@ class StudyReport:
     corpus: str
     runs: Mapping[Recipe, ScoredRun]
     grids: Mapping[Recipe, Sequence[GridPoint]]
-    pairs: Pairwise
+    pairs: PairwiseReport
     further: tuple[Recipe, ScoredRun]
     notes: list[str]
 

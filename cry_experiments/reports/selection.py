@@ -76,7 +76,7 @@ class SelectionReport:
         by_family = self.shares.groupby(feature_group_of).sum()
         by_family = (by_family / by_family.sum()).loc[[name for name in FEATURE_GROUPS if name in by_family.index]]
         rows = {
-            name: {"kept": round(shares.sum()), "stability": stability(shares.to_numpy(), len(self.kept[name]))}
+            name: {"kept": round(shares.sum()), "stability": compute_stability(shares.to_numpy(), len(self.kept[name]))}
             | dict(by_family[name])
             for name, shares in self.shares.items()
         }
@@ -117,7 +117,7 @@ class SelectionReport:
         return render_page(f"Feature selection on {self.corpus}", self.sentence, self.notes, sections)
 
 
-def stability(shares: np.ndarray, folds: int) -> float:
+def compute_stability(shares: np.ndarray, folds: int) -> float:
     """The index of Nogueira, Sechidis and Brown (2018). NaN for one fold, or where all features are kept."""
     by_chance = shares.mean() * (1 - shares.mean())
     return 1 - folds / (folds - 1) * np.mean(shares * (1 - shares)) / by_chance if folds > 1 and by_chance else np.nan

@@ -65,7 +65,7 @@ def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, sta
         context.pruner(event)
 
     recorded = replace(context, observer=record)
-    preprocessor, data, validating = prepare(model, rows, recorded, start.preprocessor if start else None)
+    preprocessor, data, validating = prepare_training_data(model, rows, recorded, start.preprocessor if start else None)
     del rows  # after selection, most of it is no longer needed
     if start and start.weights:
         model = model.settled()
@@ -96,7 +96,7 @@ def _fit_best_recipe(
     return chosen, chosen.fit(data, context), validating
 
 
-def prepare(
+def prepare_training_data(
     model: Model, rows: Rows, context: FitContext, known: Preprocessing | None = None
 ) -> tuple[Preprocessing, TrainingData, np.ndarray]:
     """Gives the preprocessor, the preprocessed rows, and marks on those that are set aside to validate on.

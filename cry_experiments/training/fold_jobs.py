@@ -1,5 +1,6 @@
 """One fit: on the clips outside a fold, then scored on those inside it."""
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,18 +8,18 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.common.progress import FitContext, Observer
+from cry_experiments.common.progress import FitContext, Observer, ProgressEvent
 from cry_experiments.data.rows import FeatureRows, Rows
 from cry_experiments.evaluation.predictions import make_predictions_table
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import apply_threshold, task_from_labels, without_tuning
+from cry_experiments.evaluation.task import Task, apply_threshold, task_from_labels, without_tuning
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
 from cry_experiments.training.fitting import Fit, fit_predictor
 from feature_store.errors import InputError
+from feature_store.runtime.files import atomically
 
 FINAL = TEST
 """The fit on all development clips is the one that holds out the test part."""
@@ -92,3 +93,32 @@ def _inner_predictions(job: FoldJob, features: FeatureRows) -> pd.DataFrame:
     return pd.concat(
         [fit_fold(FoldJob(job.model, inner, fold, quiet, job.start), features).predictions for fold in usable]
     )
+
+
+_RECORD = "fit.json"
+"""It is written last, so a folder without it holds no finished fit."""
+
+
+def save_checkpoint(fit: Fit, context: FitContext) -> Fit:
+    if folder := context.checkpoints:
+        fit.predictor.save(folder)
+        model = fit.predictor.model
+        chosen = model.model_dump(include=set(model.adaptive))
+        record = [fit.validating.tolist(), fit.class_weights, fit.events, fit.seconds, chosen]
+        with atomically(folder / _RECORD) as temporary:
+            temporary.write_text(json.dumps(record, default=float), encoding="utf-8")
+        for superseded in folder.glob("*.pt"):
+            superseded.unlink(missing_ok=True)
+    return fit
+
+
+def load_checkpoint(model: Model, task: Task, context: FitContext) -> Fit | None:
+    """Gives the fit that was kept, if there is one, and reports its epochs again."""
+    if not context.checkpoints or not (context.checkpoints / _RECORD).exists():
+        return None
+    validating, class_weights, records, seconds, chosen = json.loads((context.checkpoints / _RECORD).read_bytes())
+    events = [ProgressEvent(*record) for record in records]
+    for event in events:
+        context.observer(event)
+    predictor = Predictor.load(context.checkpoints, model.settled(chosen).scoring_on(context.device), task)
+    return Fit(predictor, np.array(validating), class_weights, events, seconds)

@@ -14,7 +14,9 @@ from cry_experiments.pipeline.predictor import Predictor
 _MOST_CLIPS_OF_A_CLASS = 500
 
 
-def mean_masks(predictor: Predictor, features: FeatureRows, labels: pd.Series, names: Sequence[str]) -> pd.DataFrame:
+def compute_mean_masks(
+    predictor: Predictor, features: FeatureRows, labels: pd.Series, names: Sequence[str]
+) -> pd.DataFrame:
     """Give the `share` of each `step`'s mask that a `feature` gets in the clips of a `class`, where it gets any.
 
     The index of `labels` holds their rows in `features`. The table is empty if the model has no learnt masks.

@@ -16,9 +16,9 @@ from cry_experiments.evaluation.predictions import MATCHED_PREFIX, SHORTCUT_PREF
 from cry_experiments.evaluation.task import without_tuning
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import TEST, Folds
+from cry_experiments.training.checks import add_matched_shortcuts
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.shortcuts import with_shortcuts_after_matching
 from feature_store.augmentation import MatchedConditions
 from feature_store.recording_statistics import ClipStatistics
 from feature_store.runtime.workers import Workers
@@ -43,7 +43,7 @@ class MatchedTest:
         statistics = extract_features(clips, extractor, store, "Listening to what is left of the room").values
         without_copies = replace(folds, clips=clips, augmented_rows=folds.augmented_rows[:0])
         with threadpool_limits(1):
-            return cls(with_shortcuts_after_matching(without_copies, statistics), features)
+            return cls(add_matched_shortcuts(without_copies, statistics), features)
 
     def refitted(self, job: FoldJob, workers: Workers) -> pd.DataFrame:
         """Fits the job's model on each fold again, and gives the predictions for the held-out clips."""
@@ -56,23 +56,25 @@ class MatchedTest:
                 advance(len(tables), len(jobs))
         return pd.concat(tables, ignore_index=True)
 
-    def answered_by(self, predictor: Predictor) -> pd.DataFrame:
+    def predict_with(self, predictor: Predictor) -> pd.DataFrame:
         """Gives the predictions of a stored model, which can't be fitted again."""
         without_threshold = replace(predictor, task=without_tuning(predictor.task))
         answers = without_threshold.answers(self.features, np.arange(len(self.features)))
         return make_predictions_table(self.folds.clips, "test", answers, predictor.task.columns)
 
 
-def with_any_matched_test(predictions: pd.DataFrame, job: FoldJob, spec: FeatureSpec, workers: Workers) -> pd.DataFrame:
+def add_matched_test_if_needed(
+    predictions: pd.DataFrame, job: FoldJob, spec: FeatureSpec, workers: Workers
+) -> pd.DataFrame:
     """Adds the answers under matched recording conditions to a job's predictions, if a shortcut calls for that."""
     if not Assessment(predictions, job.folds.kind).predictive_conditions:
         return predictions
     test = MatchedTest.of(job.folds, spec, open_feature_store(workers))
     on_one_gpu = job.context.device != "cpu" and not workers.cluster
-    return with_matched(predictions, test.refitted(job, Workers() if on_one_gpu else workers))
+    return add_matched_answers(predictions, test.refitted(job, Workers() if on_one_gpu else workers))
 
 
-def with_matched(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
+def add_matched_answers(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
     """Puts the answers of the matched test beside the held-out clips' own."""
     answers = matched.drop_duplicates("clip").set_index("clip").filter(regex=f"^(predicted$|p_|{SHORTCUT_PREFIX})")
     held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))

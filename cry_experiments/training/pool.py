@@ -89,7 +89,7 @@ def open_pool(features: np.ndarray, workers: Workers) -> Iterator[Pool]:
         yield Pool(executor, workers, features, scratch, spawned)
 
 
-def mapped(features: np.ndarray) -> np.ndarray:
+def memory_map(features: np.ndarray) -> np.ndarray:
     """Gives a large table as a read-only map of a scratch file, which takes no memory while fits read the file."""
     if features.ndim != 2 or features.nbytes < _BYTES_WORTH_MAPPING:
         return features

@@ -23,11 +23,10 @@ from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.tracking.verdicts import shortcuts_fingerprint
-from cry_experiments.training.checks import doubt_about
+from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.fold_jobs import FoldJob
-from cry_experiments.training.matching import with_any_matched_test
+from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.shortcuts import with_shortcuts
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -64,7 +63,7 @@ def audit(config: Config) -> Audit:
         run.log_corpus(corpus, "audit")
         log_skipped(run, corpus.skipped)
 
-        report, metric = audit_report(corpus, config), task_from_labels(corpus.clips["label"]).metric
+        report, metric = build_audit_report(corpus, config), task_from_labels(corpus.clips["label"]).metric
         metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in report.quick.items()}
         metrics |= report.check.metrics(metric) if report.check else {}
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
@@ -83,7 +82,7 @@ def audit(config: Config) -> Audit:
     return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
 
 
-def audit_report(corpus: Corpus, config: Config) -> AuditReport:
+def build_audit_report(corpus: Corpus, config: Config) -> AuditReport:
     return AuditReport(
         corpus.source.title,
         Findings(pd.concat([corpus.clips, corpus.conflicting])),
@@ -91,7 +90,7 @@ def audit_report(corpus: Corpus, config: Config) -> AuditReport:
         str(corpus.spec.features),
         _quick_scores(corpus, config, make_workers(config)),
         corpus.all_notes([]),
-        doubt_about(corpus, config),
+        find_subject_doubt(corpus, config),
     )
 
 
@@ -103,12 +102,14 @@ def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str,
             # By subject it takes the folds of the search that it is part of, so that the two can't disagree.
             split = config if by == "subject" else Config(test_size=config.test_size)
             try:
-                folds = with_shortcuts(make_folds(clips, split.model_copy(update={"split": by})), corpus, config)
+                folds = add_shortcuts(make_folds(clips, split.model_copy(update={"split": by})), corpus, config)
             except InputError:
                 continue
             jobs[by] = FoldJob(load_model("linear_svc", {}), folds)
             fits = pool.run([jobs[by].of_fold(fold) for fold in folds.numbers])
             predictions[by] = pd.concat([fit.predictions for fit in fits], ignore_index=True)
     if "subject" in jobs:
-        predictions["subject"] = with_any_matched_test(predictions["subject"], jobs["subject"], corpus.spec, workers)
+        predictions["subject"] = add_matched_test_if_needed(
+            predictions["subject"], jobs["subject"], corpus.spec, workers
+        )
     return {by: score_predictions(table) for by, table in predictions.items()}

@@ -82,7 +82,7 @@ def _first_experiment(config: Config) -> tuple[Experiment, str]:
         first.augmented(config)
     augmentation = Augmentation.of(config, open_feature_store(first.workers))
     augmentation.check_noise(first.corpus)
-    replace(first, augmentation=augmentation).stress_test()
+    replace(first, augmentation=augmentation).make_stress_test()
     return first, str(augmentation.noise)
 
 

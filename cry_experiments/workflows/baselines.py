@@ -5,7 +5,7 @@ from cry_experiments.models import load_model, with_settings
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.workflows.compare import Comparison, compare_in_run
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.train import train_in_run
 
 MODELS = ("tabnet", "mlp", "linear_svc")
@@ -14,7 +14,7 @@ MODELS = ("tabnet", "mlp", "linear_svc")
 def baselines(config: Config) -> Comparison:
     """A setting goes to those of the models that have it."""
     models = with_settings([load_model(name, {}) for name in MODELS], config.settings)
-    experiment = Experiment.of(from_scratch(config), models[0])
+    experiment = Experiment.of(require_from_scratch(config), models[0])
     with new_run(f"compare {experiment.corpus.source.name}", "compare", config.experiment).ending() as comparison:
         runs = []
         for each in map(experiment.with_model, models):

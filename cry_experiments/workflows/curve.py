@@ -18,9 +18,9 @@ from cry_experiments.splitting.folds import Folds
 from cry_experiments.splitting.subsets import NestedSubsets
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.matching import with_any_matched_test
+from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -55,7 +55,7 @@ def curve(config: Config, width: float | None = None) -> LearningCurve:
     width = DEFAULT_WIDTH if width is None else width
     if not (isinstance(width, int | float) and 0.001 <= width < 1):
         raise InputError(f"--width is {width!r}. Give a number from 0.001 to under 1: 0.1 means a score ± 0.05.")
-    experiment = Experiment.of(from_scratch(config))
+    experiment = Experiment.of(require_from_scratch(config))
     folds = experiment.folds
     draws = _draws_by_size(folds, experiment.config.seed)
     with new_run(f"curve {experiment.run_name(config.preset)}", "curve", config.experiment).ending() as run:
@@ -110,7 +110,7 @@ def _points(experiment: Experiment, draws: dict[int, list[_Draw]]) -> list[Curve
         advance(total, total)
     # The last point has all training subjects, so it gets the verdict that `cry train` would give it.
     job = replace(experiment.job, folds=replace(folds, clips=folds.development))
-    predictions = with_any_matched_test(
+    predictions = add_matched_test_if_needed(
         points[-1].repeats[0].predictions, job, experiment.corpus.spec, experiment.workers
     )
     return [*points[:-1], replace(points[-1], repeats=[experiment.assess([predictions])])]

@@ -26,7 +26,7 @@ from cry_experiments.tracking.history import PastRun, trained_run
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import judge_new_run, log_config
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.cross_validation import calibrated
+from cry_experiments.training.cross_validation import calibrate_predictor
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.experiment import Experiment
@@ -130,7 +130,7 @@ def _scored(
         thresholds = {fold: point.threshold(cv[cv["fold"] != fold]) for fold in cv["fold"].unique()}
         cv = pd.concat([apply_threshold(own, point.positive, thresholds[fold]) for fold, own in cv.groupby("fold")])
     on_unseen_subjects = of_a_member.split == "subject" and not of_a_member.doubt
-    predictor, own = calibrated(predictor, table.drop(cv.index), cv, on_unseen_subjects, point)
+    predictor, own = calibrate_predictor(predictor, table.drop(cv.index), cv, on_unseen_subjects, point)
     return predictor, pd.concat([cv, own]).sort_index(), thresholds
 
 

@@ -25,9 +25,8 @@ from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.checks import doubt_about
-from cry_experiments.training.matching import MatchedTest, with_matched
-from cry_experiments.training.shortcuts import with_shortcuts
+from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
+from cry_experiments.training.matching import MatchedTest, add_matched_answers
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
@@ -64,7 +63,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
     clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
     folds = _folds_for_shortcuts(clips)
-    clips = (with_shortcuts(folds, corpus, config) if folds.numbers else folds).clips.assign(fold=TEST)
+    clips = (add_shortcuts(folds, corpus, config) if folds.numbers else folds).clips.assign(fold=TEST)
 
     answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
     long = (
@@ -85,8 +84,8 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         )
     if Assessment(predictions, "subject").predictive_conditions and len(long) < len(clips):
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
-        predictions = with_matched(predictions, test.answered_by(predictor))
-    doubt = doubt_about(
+        predictions = add_matched_answers(predictions, test.predict_with(predictor))
+    doubt = find_subject_doubt(
         corpus, config.model_copy(update={"distinct_subjects": distinct_subjects or one_recording_each})
     )
     # Here --distinct-subjects says more: it would also let the model's own infants be scored.

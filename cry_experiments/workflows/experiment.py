@@ -26,9 +26,9 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.splitting.folds import Folds, choose_split_kind, make_folds
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.training.checks import checked
+from cry_experiments.training.checks import add_checks
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
-from cry_experiments.training.pool import mapped
+from cry_experiments.training.pool import memory_map
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.resources import load_detector, make_workers
 from feature_store.errors import InputError
@@ -52,7 +52,7 @@ class Experiment:
     def of(cls, config: Config, model: Model | None = None) -> Self:
         """Checks the request, then loads and splits the corpus. A `model` takes the place of the config's."""
         start = load_pipeline(config.from_model) if config.from_model else None
-        model = model or (_continued(start, config) if start else model_of(config))
+        model = model or (_continued(start, config) if start else load_configured_model(config))
         workers = make_workers(config)
         if not workers.cluster:
             model.device(config.device)
@@ -92,7 +92,7 @@ class Experiment:
                     "These are features in a table, and only audio can be altered. "
                     "Leave out --augment, --copies and --noise."
                 )
-            corpus = replace(self.corpus, features=mapped(self.corpus.features))
+            corpus = replace(self.corpus, features=memory_map(self.corpus.features))
             return replace(self, config=self.config.model_copy(update={"augment": None}), corpus=corpus)
         store = open_feature_store(self.workers)
         augmentation = augmentation or Augmentation.of(asked, store)
@@ -100,7 +100,10 @@ class Experiment:
         number = augmentation.per_clip if augmentation.kinds else None
         options = {"augment": augmentation.spelling, "copies": number, "noise": augmentation.noise.folder}
         config = self.config.model_copy(update=options)
-        corpus, folds = replace(corpus, features=mapped(corpus.features)), replace(self.folds, augmented_rows=copies)
+        corpus, folds = (
+            replace(corpus, features=memory_map(corpus.features)),
+            replace(self.folds, augmented_rows=copies),
+        )
         return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:
@@ -149,7 +152,7 @@ class Experiment:
         """The peaks of the corpus's recordings and of the user's noise, by digest."""
         return pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
 
-    def stress_test(self) -> StressTest | None:
+    def make_stress_test(self) -> StressTest | None:
         test = StressTest.of(self.config, self.corpus.spec, self.heard, open_feature_store(self.workers))
         if test and self.folds.headline_clips.empty:
             raise InputError("--stress is for held-out clips, and the stored model knows all of these subjects.")
@@ -185,11 +188,11 @@ def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
         )
 
 
-def model_of(config: Config) -> Model:
+def load_configured_model(config: Config) -> Model:
     return load_model(config.model, config.settings).with_pinned_weights()
 
 
-def from_scratch(config: Config) -> Config:
+def require_from_scratch(config: Config) -> Config:
     if config.from_model:
         raise InputError("Only `cry train` can start from a stored model. Take from_model out of the config file.")
     return config
@@ -210,7 +213,7 @@ def _continued(start: Pipeline, config: Config) -> Model:
 
 def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
     if start is None:
-        return checked(make_folds(corpus.clips, config), corpus, config)
+        return add_checks(make_folds(corpus.clips, config), corpus, config)
     labels, provenance = start.predictor.task.match_labels(corpus.clips["label"]), start.provenance
     if labels.isna().any():
         strange = sorted(set(corpus.clips["label"][labels.isna()]))
@@ -218,7 +221,7 @@ def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
             f"The stored model has no class {abbreviate(strange)}. Keep only its own classes, with --classes."
         )
     seen = provenance.has_seen_recording(corpus.clips, corpus.peaks) | provenance.has_seen_subject(corpus.clips)
-    folds = checked(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
+    folds = add_checks(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
     if OperatingPoint.of(config):
         if not folds.numbers:
             raise InputError("A threshold is set on unseen subjects, and the stored model knows all of these.")

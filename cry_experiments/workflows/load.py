@@ -7,7 +7,7 @@ from cry_experiments.common.progress import warn
 from cry_experiments.config import Config
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.splitting.folds import choose_split_kind, make_folds
-from cry_experiments.training.checks import doubt_about
+from cry_experiments.training.checks import find_subject_doubt
 from cry_experiments.training.estimator import Dataset
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 
@@ -21,7 +21,9 @@ def load(config: Config, frames: bool) -> Dataset:
     left_out = [f"Left out {clip}: {reason}" for clip, reason in corpus.skipped + folds.skipped]
     left_out += ["The test part is left out, so that nothing is chosen on it."] * folds.has_test
     doubts = (
-        [f"Scores on these folds are unverified, because {doubt}."] if (doubt := doubt_about(corpus, config)) else []
+        [f"Scores on these folds are unverified, because {doubt}."]
+        if (doubt := find_subject_doubt(corpus, config))
+        else []
     )
     for note in [*left_out, *corpus.notes, *folds.notes, *doubts]:
         warn(note)

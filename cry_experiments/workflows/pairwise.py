@@ -11,15 +11,15 @@ from cry_experiments.common.text import abbreviate, casefold, count_noun, format
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import describe_doubts
 from cry_experiments.reports.pages import render_page
-from cry_experiments.reports.pairs import Pairwise, SubsetResult
+from cry_experiments.reports.pairs import PairwiseReport, SubsetResult
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.training.checks import add_shortcuts
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.shortcuts import with_shortcuts
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 
 
@@ -27,7 +27,7 @@ from cry_experiments.workflows.result import Result
 class PairwiseScores(Result):
     run_id: str
     subsets: list[dict[str, Any]]
-    scores: Pairwise = field(repr=False)
+    scores: PairwiseReport = field(repr=False)
     notes: list[str] = field(repr=False)
     report_path: str = field(repr=False)
 
@@ -40,7 +40,7 @@ class PairwiseScores(Result):
 
 
 def pairwise(config: Config) -> PairwiseScores:
-    experiment = Experiment.of(from_scratch(config)).of_classes("pairwise")
+    experiment = Experiment.of(require_from_scratch(config)).of_classes("pairwise")
     with new_run(f"pairwise {experiment.run_name(config.preset)}", "pairwise", config.experiment).ending() as run:
         return pairwise_in(run, experiment)
 
@@ -54,7 +54,7 @@ def subset_jobs(experiment: Experiment) -> dict[tuple[str, ...], list[FoldJob]]:
     asked = [casefold(name) for name in experiment.config.classes or folds.classes]
     classes = sorted(scorable, key=lambda name: asked.index(casefold(name)))
     subsets = [*combinations(classes, 2), *(tuple(classes[:size]) for size in range(3, len(classes) + 1))]
-    splits = {subset: with_shortcuts(folds.only(subset), experiment.corpus, experiment.config) for subset in subsets}
+    splits = {subset: add_shortcuts(folds.only(subset), experiment.corpus, experiment.config) for subset in subsets}
     return {
         subset: [replace(experiment.job, operating_point=None, folds=own, fold=fold) for fold in numbers]
         for subset, own in splits.items()
@@ -90,7 +90,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
     return PairwiseScores(run.id, rows, scores, notes, run.location_of("report.html"))
 
 
-def _score(experiment: Experiment) -> Pairwise:
+def _score(experiment: Experiment) -> PairwiseReport:
     jobs = subset_jobs(experiment)
     flat = [job for subset in jobs.values() for job in subset]
     scored: list[SubsetResult] = []
@@ -105,4 +105,4 @@ def _score(experiment: Experiment) -> Pairwise:
             assessment = experiment.assess(fit.predictions for fit in (*folds, final))
             scored.append(SubsetResult(classes, assessment, final.seconds, final.converged))
         advance(len(jobs), len(jobs))
-    return Pairwise(max(jobs, key=len), scored)
+    return PairwiseReport(max(jobs, key=len), scored)

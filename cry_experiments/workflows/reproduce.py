@@ -1,13 +1,14 @@
 """`cry reproduce`: the newborn cry study of Deleanu (2020) on a corpus, beside the defaults, as one report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import casefold, format_csv
+from cry_experiments.common.text import casefold, count_noun, format_csv
 from cry_experiments.config import Config, match_name, resolve_config
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import read_labelled_clips
@@ -19,10 +20,10 @@ from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
+from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.runtime_estimate import duration, estimate_seconds
 from cry_experiments.tuning.search import Search
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.pairwise import pairwise_in, subset_jobs
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
@@ -51,7 +52,7 @@ class Reproduction(Result):
 
 def reproduce(config: Config) -> Reproduction:
     """A setting goes to every recipe whose model has it, and is held fixed in the grids."""
-    config = _with_study_classes(from_scratch(config))
+    config = _with_study_classes(require_from_scratch(config))
     experiments, grids = _recipes(config)
     base = experiments[Recipe("majority")]
     by_pair = experiments[_PAIRWISE]
@@ -163,3 +164,25 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
         )
         for (point, trial), table in zip(scored, predictions, strict=True)
     ]
+
+
+def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndarray) -> tuple[float, float]:
+    """The likely and the longest time on one core for `plans`, which differ from `sample` in length and rows."""
+
+    def timed(length: int) -> float:
+        return fit_fold(replace(sample, model=sample.model.shortened(length)), features).seconds
+
+    one, three = min(timed(1), timed(1)), timed(3)  # a process's first fit is slow
+    each = max(three - one, 0) / 2
+    seconds = np.zeros(2)
+    for job in jobs:
+        rows = len(job.folds.training(job.fold))
+        share = rows / len(sample.folds.training(sample.fold))
+        seconds += share * (max(one - each, 0) + each * np.array(job.model.lengths(rows)))
+    return seconds[0], seconds[1]
+
+
+def duration(seconds: float) -> str:
+    return (
+        count_noun(round(seconds / 60), "minute") if seconds < 2 * 3600 else count_noun(round(seconds / 3600), "hour")
+    )

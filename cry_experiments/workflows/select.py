@@ -24,7 +24,7 @@ from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.pool import Pool, open_pool
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.runtime.plugins import plugin_names
@@ -59,7 +59,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
     }
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    experiment = Experiment.of(from_scratch(config), load_model("majority", {})).of_classes("select")
+    experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).of_classes("select")
     if not match_name("keep", config.settings):
         width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))

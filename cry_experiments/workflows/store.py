@@ -163,12 +163,12 @@ def _about_the_recordings(corpus: Corpus, label: str) -> pd.DataFrame:
 
 def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
     """Gives what each confound that an audit finds in the audio answers. It is text, so that it is never a feature."""
-    from cry_experiments.workflows.audit import audit_report  # the other commands here need no model
+    from cry_experiments.workflows.audit import build_audit_report  # the other commands here need no model
 
     columns = pd.DataFrame(index=corpus.clips.index)
     if corpus.kind == "table":
         return columns
-    for shortcut in drop_joint_shortcut(audit_report(corpus, config).confounds):
+    for shortcut in drop_joint_shortcut(build_audit_report(corpus, config).confounds):
         if shortcut.is_column:  # it is exported itself
             continue
         answers = shortcut.scores.predictions.set_index("clip")["predicted"]

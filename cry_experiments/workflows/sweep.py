@@ -20,7 +20,7 @@ from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study
-from cry_experiments.workflows.experiment import Experiment, from_scratch, model_of
+from cry_experiments.workflows.experiment import Experiment, load_configured_model, require_from_scratch
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
@@ -53,7 +53,7 @@ class Sweep(Result):
 
 
 def sweep(config: Config, trials: int | None, study: str | None, timeout: float | None) -> Sweep:
-    model = model_of(from_scratch(config))
+    model = load_configured_model(require_from_scratch(config))
     search = Search.of(model, config)
     total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS
     connect()
@@ -69,7 +69,7 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
         if as_it_began["augment"] != NONE:
             as_it_began["copies"] = config.copies or int(opened.identity.get("copies", 0)) or None
         experiment = Experiment.of(config.model_copy(update=as_it_began), opened.search.start)
-        experiment.stress_test()  # so that a mistake in its options is met before the trials
+        experiment.make_stress_test()  # so that a mistake in its options is met before the trials
         with open_parent_run(opened, experiment, config.experiment) as parent:
             run_trials(opened, parent, experiment, total, timeout)
             with opened.turn():  # the first worker refits the winner, and the others find it

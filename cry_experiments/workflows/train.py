@@ -43,11 +43,10 @@ from cry_experiments.tracking.results import (
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate
+from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
 from cry_experiments.training.fold_jobs import FINAL
-from cry_experiments.training.masks import mean_masks
-from cry_experiments.training.matching import with_any_matched_test
-from cry_experiments.training.permutations import permuted_scores
+from cry_experiments.training.masks import compute_mean_masks
+from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.result import Result
@@ -105,7 +104,7 @@ def train_in_run(run: Run, experiment: Experiment, correction: Correction | None
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
     fits, job = len(experiment.folds.numbers) + 1, experiment.job
     title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
-    stress = experiment.stress_test()
+    stress = experiment.make_stress_test()
 
     def observe(fold: int, event: ProgressEvent) -> None:
         log_progress(run, fold, event)
@@ -117,7 +116,7 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
     ):
         job = replace(job, context=replace(job.context, checkpoints=checkpoints))
         trained = cross_validate(job, pool, observe, keep=bool(stress))
-    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
+    predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
         predictions = stress.added_to(predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment))
     return replace(trained, predictions=predictions)
@@ -193,7 +192,7 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
         curves=final.curves,
         fold_curves=trained.fold_curves,
         importances=None if shares is None else pd.Series(shares, corpus.feature_names),
-        masks=mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
+        masks=compute_mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
         search=final.stage(GENERATIONS),
@@ -205,7 +204,7 @@ def _permutation_test(run: Run, experiment: Experiment, report: Report, permutat
     """Logs the permutations' scores, adds a note to the report, and gives the p-value."""
     scores: list[float] = []
     with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
-        for score in permuted_scores(experiment.job, pool, permutations):
+        for score in score_permutations(experiment.job, pool, permutations):
             scores.append(score)
             advance(len(scores), permutations)
     as_good = sum(score >= report.assessment.parts["cv"].score.value - 1e-12 for score in scores)

@@ -18,7 +18,7 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
 from cry_experiments.splitting.folds import TEST, make_folds
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.errors import InputError
 from tests.rows import blobs, fitted, spectrograms
@@ -125,7 +125,7 @@ class TestNetworks:
     def test_early_stopping_validates_on_other_subjects_and_keeps_the_best_epoch(self, quick, name):
         rows, epochs = rows_for(name, 120), []
         model = quick(name, epochs=200, validation_share=0.25, patience=3, schedule="constant")
-        _, prepared, validating = prepare(model, deepcopy(rows), FitContext())
+        _, prepared, validating = prepare_training_data(model, deepcopy(rows), FitContext())
         predictor = fitted(model, rows, FitContext(observer=epochs.append))
         epochs = [epoch for epoch in epochs if epoch.metrics]
         assert set(prepared.train.groups).isdisjoint(prepared.validation.groups)
@@ -181,5 +181,7 @@ def test_a_model_of_frames_has_no_settings_for_tables():
 
 
 def test_unit_scaling_gives_rows_of_about_length_one():
-    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext())[1].train.features
+    scaled = prepare_training_data(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext())[
+        1
+    ].train.features
     assert (scaled**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)

@@ -20,9 +20,9 @@ from cry_experiments.evaluation.task import Classification, Regression
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._residual_noise import with_residual_noise
 from cry_experiments.reports.cues import mask_sections
-from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
 from cry_experiments.training.fitting import fit_predictor
-from cry_experiments.training.masks import mean_masks
+from cry_experiments.training.fold_jobs import load_checkpoint, save_checkpoint
+from cry_experiments.training.masks import compute_mean_masks
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from tests.rows import blobs, fitted
@@ -112,7 +112,7 @@ def test_a_checkpoint_keeps_the_recipe_that_was_chosen(tall_fit, tmp_path):
 
 def test_masks_are_shown_for_each_step_and_class_by_name_and_by_family(tall_fit):
     rows, names = interacting(), ["F0final_sma_amean", "jitterLocal_sma_amean", "x2", "x3"]
-    masks = mean_masks(tall_fit.predictor, rows.features, pd.Series(np.array(rows.classes)[rows.labels]), names)
+    masks = compute_mean_masks(tall_fit.predictor, rows.features, pd.Series(np.array(rows.classes)[rows.labels]), names)
     np.testing.assert_allclose(masks.groupby(["step", "class"])["share"].sum(), [1] * 6, atol=1e-4)
     assert set(masks.groupby("feature")["share"].sum().nlargest(2).index) == set(names[:2])
     (section,) = mask_sections(masks)
@@ -122,7 +122,10 @@ def test_masks_are_shown_for_each_step_and_class_by_name_and_by_family(tall_fit)
 def test_flat_masks_are_not_shown():
     rows = blobs(30)
     predictor = fitted(load_model("tabnet", {"epochs": 1}), rows)
-    assert mask_sections(mean_masks(predictor, rows.features, pd.Series(rows.labels), list(map(str, range(40))))) == []
+    assert (
+        mask_sections(compute_mean_masks(predictor, rows.features, pd.Series(rows.labels), list(map(str, range(40)))))
+        == []
+    )
 
 
 def test_a_small_corpus_gets_the_released_defaults_and_a_released_config_keeps_them_at_any_size():

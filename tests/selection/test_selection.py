@@ -12,7 +12,7 @@ from cry_experiments.config import Config, resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
-from cry_experiments.reports.selection import stability
+from cry_experiments.reports.selection import compute_stability
 from cry_experiments.selection import FRONT, GENERATIONS, Selection, load_selector
 from cry_experiments.selection._mcgp_operators import reconfigured
 from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron
@@ -22,7 +22,7 @@ from cry_experiments.selection.infogain import gains
 from cry_experiments.selection.ps_mcgp import _Evolution
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs
@@ -50,7 +50,7 @@ def test_every_selector_keeps_informative_features_beside_constant_and_missing_o
     rows = blobs(120)
     rows.features[:, 5], rows.features[:, 6] = 7, np.nan
     model = load_model("majority", {"select": name, "keep": 6, "scale": scale} | SMALL_BUDGET)
-    columns = prepare(model, rows, FitContext())[0].columns
+    columns = prepare_training_data(model, rows, FitContext())[0].columns
     assert len(set(columns) & {0, 1, 2, 3}) >= 2
     assert list(columns) == sorted(set(columns))
 
@@ -180,8 +180,8 @@ def test_the_published_budget_is_a_preset_of_any_model():
 
 
 def test_stability_is_one_for_the_same_choice_and_zero_for_a_random_one():
-    assert stability(np.array([1, 1, 0, 0, 0]), folds=5) == 1
-    assert stability(np.random.default_rng(0).binomial(5, 0.1, 5000) / 5, folds=5) == pytest.approx(0, abs=0.02)
+    assert compute_stability(np.array([1, 1, 0, 0, 0]), folds=5) == 1
+    assert compute_stability(np.random.default_rng(0).binomial(5, 0.1, 5000) / 5, folds=5) == pytest.approx(0, abs=0.02)
 
 
 def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidate(cries, client, experiment):

@@ -5,14 +5,14 @@ import pytest
 from benchmarks.false_verdicts import LOPSIDED_SITES, TWO, Shape, beats_all_permutations, random_corpus
 from cry_experiments.config import Config
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.training.permutations import permuted_folds
+from cry_experiments.training.cross_validation import permute_folds
 from tests.support import clip_table
 
 ROWS = [(f"s{number}", "ab"[number % 2]) for number in range(20) for _ in range(1 + number % 3)]
 
 
 def permuted(folds):
-    return permuted_folds(folds, np.random.default_rng(0)).clips
+    return permute_folds(folds, np.random.default_rng(0)).clips
 
 
 @pytest.mark.parametrize("options", [{}, {"folds": 1}, {"folds": 3}, {"folds": "loo"}], ids=str)

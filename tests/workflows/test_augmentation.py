@@ -13,7 +13,7 @@ from cry_experiments.data import augmentation
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.workflows.experiment import Experiment
 from feature_store.errors import InputError
 from tests.sounds import rustle
@@ -78,7 +78,9 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
 def test_a_fit_validates_on_no_copy():
     altered = np.arange(80) >= 20
     rows = Rows(altered[:, None].astype("f"), np.arange(80) % 2, np.arange(80) % 20, ("a", "b"), augmented=altered)
-    _, data, _ = prepare(load_model("mlp", {"validation_share": 0.2, "scale": "none"}), rows, FitContext())
+    _, data, _ = prepare_training_data(
+        load_model("mlp", {"validation_share": 0.2, "scale": "none"}), rows, FitContext()
+    )
     assert data.validation.features.ravel().tolist() == [0] * 4
     assert data.train.features.sum() == 3 * 16
     assert not set(data.train.groups) & set(data.validation.groups)

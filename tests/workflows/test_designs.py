@@ -21,9 +21,9 @@ from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
+from cry_experiments.training.cross_validation import permute_labels
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from cry_experiments.training.permutations import permuted_labels
 from feature_store.audio.files import find_audio
 from feature_store.errors import InputError
 from tests.rows import blobs
@@ -122,7 +122,7 @@ def test_permutations_keep_the_design_and_give_a_p_value():
     clips = clip_table(
         [*((f"s{n}", "ab"[n % 2]) for n in range(20) for _ in range(3)), *[("both", "a")] * 3, ("both", "b")]
     )
-    permuted = clips.assign(new=permuted_labels(clips.assign(group=clips["subject"]), np.random.default_rng(0)))
+    permuted = clips.assign(new=permute_labels(clips.assign(group=clips["subject"]), np.random.default_rng(0)))
     assert permuted.groupby(["subject", "label"])["new"].nunique().max() == 1
     assert (set(permuted["new"][-4:]), permuted["new"][:60].value_counts()["a"]) == ({"a", "b"}, 30)
     table = table_of(lambda values: np.where(values > 0, "ill", "well"))
