@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cry_experiments.evaluation.correction import correction_of
-from cry_experiments.evaluation.families import FAMILIES, family_of
+from cry_experiments.evaluation.correction import compute_correction
+from cry_experiments.evaluation.feature_names import FEATURE_GROUPS, feature_group_of
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
-from cry_experiments.reports.figures import GREY, canvas, png
-from cry_experiments.reports.pages import Section, sectioned_page
+from cry_experiments.reports.figures import GREY, canvas, render_png
+from cry_experiments.reports.pages import Section, render_page
 
 ALL_FEATURES = "none"
 
@@ -45,9 +45,9 @@ class SelectionReport:
     def sentence(self) -> str:
         best = max(self.counts, key=lambda pairing: self.counts[pairing].score)
         own = self.counts[best]
-        corrected = correction_of(own, [other for pairing, other in self.counts.items() if pairing != best]).interval(
-            own
-        )
+        corrected = compute_correction(
+            own, [other for pairing, other in self.counts.items() if pairing != best]
+        ).interval(own)
         features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
         return (
             f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {own.score:.3f}, "
@@ -73,10 +73,10 @@ class SelectionReport:
         return pd.DataFrame(columns, pd.Index(self.feature_names, name="feature"))
 
     def choices(self) -> pd.DataFrame:
-        by_family = self.shares.groupby(family_of).sum()
-        by_family = (by_family / by_family.sum()).loc[[name for name in FAMILIES if name in by_family.index]]
+        by_family = self.shares.groupby(feature_group_of).sum()
+        by_family = (by_family / by_family.sum()).loc[[name for name in FEATURE_GROUPS if name in by_family.index]]
         rows = {
-            name: {"kept": round(shares.sum()), "stability": stability(shares.to_numpy(), len(self.kept[name]))}
+            name: {"kept": round(shares.sum()), "stability": compute_stability(shares.to_numpy(), len(self.kept[name]))}
             | dict(by_family[name])
             for name, shares in self.shares.items()
         }
@@ -84,7 +84,7 @@ class SelectionReport:
 
     def shown_choices(self) -> pd.DataFrame:
         table = self.choices()
-        families = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FAMILIES)}
+        families = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FEATURE_GROUPS)}
         return table.assign(**families, stability=table["stability"].map("{:z.2f}".format).replace("nan", "–"))
 
     def plot(self) -> bytes:
@@ -97,7 +97,7 @@ class SelectionReport:
                 axes.axvline(0, color=GREY, linestyle=":")
                 axes.set(title=model, ylim=(len(rows) - 0.5, -0.5))
             figure.supxlabel("UAR less that on all features, with its paired 95% interval", fontsize=9)
-            return png(figure)
+            return render_png(figure)
 
     def html(self) -> str:
         sections = [
@@ -114,10 +114,10 @@ class SelectionReport:
                 self.shown_choices(),
             ),
         ]
-        return sectioned_page(f"Feature selection on {self.corpus}", self.sentence, self.notes, sections)
+        return render_page(f"Feature selection on {self.corpus}", self.sentence, self.notes, sections)
 
 
-def stability(shares: np.ndarray, folds: int) -> float:
+def compute_stability(shares: np.ndarray, folds: int) -> float:
     """The index of Nogueira, Sechidis and Brown (2018). NaN for one fold, or where all features are kept."""
     by_chance = shares.mean() * (1 - shares.mean())
     return 1 - folds / (folds - 1) * np.mean(shares * (1 - shares)) / by_chance if folds > 1 and by_chance else np.nan

@@ -7,12 +7,11 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.findings import FEW_SUBJECTS
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.breakdowns import split_into_subgroups
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.subgroups import subgroups_of
-from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, drawable, rendered
+from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
 
 _NONE = Estimate(np.nan, np.nan, np.nan)
 _MOST_DRAWN = 60
@@ -23,7 +22,7 @@ def subgroup_table(assessment: Assessment, columns: Sequence[str]) -> pd.DataFra
     rows = [
         {"Column": column, "Subgroup": name} | _row(assessment.task.scores(own), assessment)
         for column in columns
-        for name, own in subgroups_of(assessment.headline.predictions, column).items()
+        for name, own in split_into_subgroups(assessment.headline.predictions, column).items()
     ]
     return pd.DataFrame(rows)
 
@@ -40,13 +39,16 @@ def subgroup_plot(table: pd.DataFrame, assessment: Assessment, image_format: Ima
             axes.axvline(whole.chance, color=GREY, linestyle=":", label="chance")
         axes.hlines(shown.index, lows, highs, color=BLUE)
         axes.scatter(values, shown.index, color=np.where(shown["Note"] == "", BLUE, "white"), ec=BLUE, zorder=3)
-        names = [f"{drawable(row.Column, 20)}: {drawable(row.Subgroup)} ({row.Subjects})" for row in shown.itertuples()]
+        names = [
+            f"{format_label(row.Column, 20)}: {format_label(row.Subgroup)} ({row.Subjects})"
+            for row in shown.itertuples()
+        ]
         axes.set_yticks(shown.index, names)
         axes.set(ylim=(len(shown) - 0.5, -0.5), ylabel="Subgroup (subjects)")
         axes.set(xlabel=f"{title}, 95% interval" + ". Open or absent: see the table's note" * any(shown["Note"]))
         largest = f"The {len(shown)} largest of {len(table)}" if len(shown) < len(table) else None
         figure.legend(loc="outside upper right", ncols=2, title=largest)
-        return rendered(figure, image_format)
+        return render_figure(figure, image_format)
 
 
 def _row(scores: Scores, assessment: Assessment) -> dict[str, object]:

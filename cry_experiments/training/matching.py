@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, say
+from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.stored import stored
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.predictions import MATCHED, SHORTCUT, prediction_rows
-from cry_experiments.evaluation.task import untuned
+from cry_experiments.evaluation.predictions import MATCHED_PREFIX, SHORTCUT_PREFIX, make_predictions_table
+from cry_experiments.evaluation.task import without_tuning
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import TEST, Folds
+from cry_experiments.training.checks import add_matched_shortcuts
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.shortcuts import with_shortcuts_after_matching
 from feature_store.augmentation import MatchedConditions
 from feature_store.recording_statistics import ClipStatistics
 from feature_store.runtime.workers import Workers
@@ -37,13 +37,13 @@ class MatchedTest:
     @classmethod
     def of(cls, folds: Folds, spec: FeatureSpec, store: FeatureStore) -> Self:
         say("The recording conditions tell the label, so the clips are scored again under matched ones.")
-        rows, features = spec.altered(folds.clips, MatchedConditions(), store)
+        rows, features = spec.measure_transformed(folds.clips, MatchedConditions(), store)
         clips = folds.clips.loc[rows].reset_index(drop=True)
         extractor = Transformed(ClipStatistics(), MatchedConditions(), "-altered")
-        statistics = stored(clips, extractor, store, "Listening to what is left of the room").values
-        without_copies = replace(folds, clips=clips, copies=folds.copies[:0])
+        statistics = extract_features(clips, extractor, store, "Listening to what is left of the room").values
+        without_copies = replace(folds, clips=clips, augmented_rows=folds.augmented_rows[:0])
         with threadpool_limits(1):
-            return cls(with_shortcuts_after_matching(without_copies, statistics), features)
+            return cls(add_matched_shortcuts(without_copies, statistics), features)
 
     def refitted(self, job: FoldJob, workers: Workers) -> pd.DataFrame:
         """Fits the job's model on each fold again, and gives the predictions for the held-out clips."""
@@ -56,24 +56,26 @@ class MatchedTest:
                 advance(len(tables), len(jobs))
         return pd.concat(tables, ignore_index=True)
 
-    def answered_by(self, predictor: Predictor) -> pd.DataFrame:
+    def predict_with(self, predictor: Predictor) -> pd.DataFrame:
         """Gives the predictions of a stored model, which can't be fitted again."""
-        without_threshold = replace(predictor, task=untuned(predictor.task))
+        without_threshold = replace(predictor, task=without_tuning(predictor.task))
         answers = without_threshold.answers(self.features, np.arange(len(self.features)))
-        return prediction_rows(self.folds.clips, "test", answers, predictor.task.columns)
+        return make_predictions_table(self.folds.clips, "test", answers, predictor.task.columns)
 
 
-def with_any_matched_test(predictions: pd.DataFrame, job: FoldJob, spec: FeatureSpec, workers: Workers) -> pd.DataFrame:
+def add_matched_test_if_needed(
+    predictions: pd.DataFrame, job: FoldJob, spec: FeatureSpec, workers: Workers
+) -> pd.DataFrame:
     """Adds the answers under matched recording conditions to a job's predictions, if a shortcut calls for that."""
-    if not Assessment(predictions, job.folds.kind).telling_conditions:
+    if not Assessment(predictions, job.folds.kind).predictive_conditions:
         return predictions
-    test = MatchedTest.of(job.folds, spec, feature_store(workers))
+    test = MatchedTest.of(job.folds, spec, open_feature_store(workers))
     on_one_gpu = job.context.device != "cpu" and not workers.cluster
-    return with_matched(predictions, test.refitted(job, Workers() if on_one_gpu else workers))
+    return add_matched_answers(predictions, test.refitted(job, Workers() if on_one_gpu else workers))
 
 
-def with_matched(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
+def add_matched_answers(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
     """Puts the answers of the matched test beside the held-out clips' own."""
-    answers = matched.drop_duplicates("clip").set_index("clip").filter(regex=f"^(predicted$|p_|{SHORTCUT})")
+    answers = matched.drop_duplicates("clip").set_index("clip").filter(regex=f"^(predicted$|p_|{SHORTCUT_PREFIX})")
     held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
-    return predictions.assign(**{MATCHED + name: held_out.map(column) for name, column in answers.items()})
+    return predictions.assign(**{MATCHED_PREFIX + name: held_out.map(column) for name, column in answers.items()})

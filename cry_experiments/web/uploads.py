@@ -13,11 +13,11 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from cry_experiments.common.paths import scratch_folder
+from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.data.stored import stored
-from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.sound import Heard
@@ -86,11 +86,11 @@ class PageModel:
         """Also gives the cries, which a model of cries has put in the store by then."""
         clips, store = pd.DataFrame({"clip": [_NAME], "path": [path]}), FeatureStore(path.with_name("features"))
         answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound)
-        found = stored(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
+        found = extract_features(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
         return answers, [span for own in found.values for span in finder.segments(own, EVERYWHERE)]
 
     def _facts(self, answers: Answers) -> dict[str, Any]:
-        wording, whole = Wording(self.pipeline, self.card), described(answers.table.to_dict("records")[0])
+        wording, whole = Wording(self.pipeline, self.card), answer_as_json(answers.table.to_dict("records")[0])
         if whole["error"]:
             return {"statement": asdict(unusable(whole["error"]))}
         timeline, in_episodes = answers.timeline_of(_NAME), _NAME in answers.crying

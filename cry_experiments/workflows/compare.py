@@ -6,10 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.text import count_noun, spreadsheet_csv
-from cry_experiments.evaluation.task import task_of
-from cry_experiments.reports.comparison import comparison_page
-from cry_experiments.reports.leaderboard import leaderboard_plot, standings
+from cry_experiments.common.text import count_noun, format_csv
+from cry_experiments.evaluation.task import task_from_predictions
+from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
@@ -59,7 +58,7 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
     else:
         runs, notes = comparable_with_latest(trained_runs(experiment))
     with new_run(f"compare {runs[0].tags.corpus_name}", "compare", experiment).ending() as comparison:
-        return compare_in(comparison, runs, notes)
+        return compare_in_run(comparison, runs, notes)
 
 
 def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[str]]:
@@ -72,11 +71,11 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
     return comparable, [note] if len(comparable) < len(runs) else []
 
 
-def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
+def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     runs = best_first(runs)
     best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
-    task = task_of(best.predictions)
-    ranked = standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
+    task = task_from_predictions(best.predictions)
+    ranked = compute_standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
     rows = [
         {
             "run_id": past.id,
@@ -114,12 +113,12 @@ def compare_in(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compariso
     ]
     if any(past.comparison_key != best.comparison_key for past in runs):
         notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
-    plot = leaderboard_plot(ranked, chance, title, task.metric_title)
+    plot = plot_leaderboard(ranked, chance, title, task.metric_title)
     run.log_files(
         {
-            "report.html": comparison_page(title, sentence, notes, judged, plot),
+            "report.html": render_comparison(title, sentence, notes, judged, plot),
             "leaderboard.png": plot,
-            "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows)),
+            "leaderboard.csv": format_csv(pd.DataFrame(rows)),
         }
     )
     links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}

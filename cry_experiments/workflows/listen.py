@@ -3,21 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.tracking.cards import card_of
+from cry_experiments.tracking.cards import read_card
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.records import report_of, scored_run
 from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.server import Site
 from cry_experiments.web.uploads import PageModel
-from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.stored_models import open_pipeline
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 
 _OF_THE_CORPUS = ("data", "label", "task", "label_pattern", "classes", "subject_pattern", *Segmentation.names())
@@ -30,12 +29,12 @@ def site_of_run(run_id: str, data: Any) -> Site:
         raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
     model, config = None, _config(run, data)
     if run.tags.model_id:
-        model = PageModel(open_pipeline(uri := f"models:/{run.tags.model_id}"), card_of(uri))
+        model = PageModel(open_pipeline(uri := f"models:/{run.tags.model_id}"), read_card(uri))
     # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
-    spec = model.pipeline.spec if model else replace(spec_of(config), features="mfcc", hear="recording")
+    spec = model.pipeline.spec if model else replace(make_feature_spec(config), features="mfcc", hear="recording")
     spec = replace(spec, segmentation=config.segmentation)
     try:
-        corpus = load_corpus(config, spec, feature_store(workers_for(config)))
+        corpus = load_corpus(config, spec, open_feature_store(make_workers(config)))
     except InputError as error:
         raise InputError(f"Can't read the audio of run {run.id}. If it has moved, give --data. {error}") from error
     clips, known = corpus.clips, model.pipeline.provenance.audio if model else []

@@ -1,16 +1,17 @@
 """`cry reproduce`: the newborn cry study of Deleanu (2020) on a corpus, beside the defaults, as one report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import casefold, spreadsheet_csv
-from cry_experiments.config import Config, name_among, resolve_config
+from cry_experiments.common.text import casefold, count_noun, format_csv
+from cry_experiments.config import Config, match_name, resolve_config
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import labelled_clips
+from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
@@ -19,14 +20,14 @@ from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
+from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.runtime_estimate import duration, estimate_seconds
 from cry_experiments.tuning.search import Search
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.pairwise import pairwise_in, subset_jobs
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.studies import open_study, parent_run, run_trials
-from cry_experiments.workflows.train import Training, train_in
+from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
+from cry_experiments.workflows.train import Training, train_in_run
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")
 _PAIRWISE = Recipe("linear_svc", "deleanu")
@@ -51,7 +52,7 @@ class Reproduction(Result):
 
 def reproduce(config: Config) -> Reproduction:
     """A setting goes to every recipe whose model has it, and is held fixed in the grids."""
-    config = _with_study_classes(from_scratch(config))
+    config = _with_study_classes(require_from_scratch(config))
     experiments, grids = _recipes(config)
     base = experiments[Recipe("majority")]
     by_pair = experiments[_PAIRWISE]
@@ -72,14 +73,14 @@ def reproduce(config: Config) -> Reproduction:
         changed = [f"Not as published: every recipe was given {config.settings}."] if config.settings else []
         report = StudyReport(base.corpus.source.title, trained, grid_results, pairs, further, base.notes + changed)
         rows = report.rows()
-        run.log_files({"report.html": report.html(), "recipes.csv": spreadsheet_csv(pd.DataFrame(rows))})
+        run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
         run.describe(report.sentence)
     return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.location_of("report.html"))
 
 
 def _with_study_classes(config: Config) -> Config:
-    present = set(labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(casefold))
+    present = set(read_labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(casefold))
     has_them = not config.classes and present >= set(STUDY_CLASSES)
     return config.model_copy(update={"classes": STUDY_CLASSES}) if has_them else config
 
@@ -89,7 +90,7 @@ def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Sea
     models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
     base = Experiment.of(config, models[0]).of_classes("reproduce")
     unprocessed = {"hear": config.hear or "recording", "level": config.level or "keep"}
-    as_published = Experiment.of(config.unaugmented().model_copy(update=unprocessed), models[0])
+    as_published = Experiment.of(config.without_augmentation().model_copy(update=unprocessed), models[0])
     experiments = {
         recipe: (as_published if recipe.preset else base).with_model(model)
         for recipe, model in zip(PUBLISHED, models, strict=True)
@@ -98,7 +99,7 @@ def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Sea
         recipe: Search.of(
             model,
             preset.model_copy(
-                update={"fixed_settings": [key for key in config.settings if name_among(key, model.settings)]}
+                update={"fixed_settings": [key for key in config.settings if match_name(key, model.settings)]}
             ),
         )
         for recipe, model, preset in zip(PUBLISHED, models, published, strict=True)
@@ -131,7 +132,7 @@ def _announce(experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, S
 
 def _train(parent: Run, experiment: Experiment, variant: str | None) -> Training:
     with parent.sibling(experiment.run_name(variant), "train").ending() as run:
-        return train_in(run, experiment)
+        return train_in_run(run, experiment)
 
 
 def _judged_again(training: Training) -> Training:
@@ -145,12 +146,10 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
     name = f"{recipe.model}-{recipe.preset}-{parent.id[:8]}"
     with (
         open_study(name, search, experiment.config) as study,
-        parent_run(study, experiment, parent.experiment_name) as sweep,
+        open_parent_run(study, experiment, parent.experiment_name) as sweep,
     ):
         run_trials(study, sweep, experiment, len(search.grid))
-        sweep.log_files(
-            {"trials.csv": spreadsheet_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))}
-        )
+        sweep.log_files({"trials.csv": format_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))})
         trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
     scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
     predictions = [trial.predictions for _, trial in scored]
@@ -165,3 +164,25 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
         )
         for (point, trial), table in zip(scored, predictions, strict=True)
     ]
+
+
+def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndarray) -> tuple[float, float]:
+    """The likely and the longest time on one core for `plans`, which differ from `sample` in length and rows."""
+
+    def timed(length: int) -> float:
+        return fit_fold(replace(sample, model=sample.model.shortened(length)), features).seconds
+
+    one, three = min(timed(1), timed(1)), timed(3)  # a process's first fit is slow
+    each = max(three - one, 0) / 2
+    seconds = np.zeros(2)
+    for job in jobs:
+        rows = len(job.folds.training(job.fold))
+        share = rows / len(sample.folds.training(sample.fold))
+        seconds += share * (max(one - each, 0) + each * np.array(job.model.lengths(rows)))
+    return seconds[0], seconds[1]
+
+
+def duration(seconds: float) -> str:
+    return (
+        count_noun(round(seconds / 60), "minute") if seconds < 2 * 3600 else count_noun(round(seconds / 3600), "hour")
+    )

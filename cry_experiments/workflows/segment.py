@@ -8,27 +8,25 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, warn
-from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
+from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config, Segmentation
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.manifest import Manifest, NoCry
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.listed_segments import TIER
-from cry_experiments.data.marks.marked_cries import marked_cries
+from cry_experiments.data.marks.marked_cries import read_marked_cries
 from cry_experiments.data.readers import read_corpus
-from cry_experiments.data.segmentation import cut
-from cry_experiments.data.skipped import NoCry
-from cry_experiments.data.stored import stored
+from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
-from cry_experiments.evaluation.detection import detector_scores
-from cry_experiments.reports.spectrograms import spectrogram_pages
+from cry_experiments.evaluation.detection import score_detectors
+from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.workflows.detectors import spec_of
-from cry_experiments.workflows.folders import empty_folder, file_stems, numbered_folder
+from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 from feature_store.audio import Span, Stream
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -76,10 +74,10 @@ class FoundCries(Result):
 
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
-    folder, workers = empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), workers_for(config)
-    store, finder, listed = feature_store(workers), spec_of(config).cry_finder, list(map(_listed, paths))
+    folder, workers = check_empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), make_workers(config)
+    store, finder, listed = open_feature_store(workers), make_feature_spec(config).cry_finder, list(map(_listed, paths))
     recordings, marked = _recordings(listed), _marked(listed, config, fit)
-    found = cut(recordings, Segmentation(segment="cries"), finder, store)
+    found = cut_recordings(recordings, Segmentation(segment="cries"), finder, store)
     failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
     for name, reason in failures:
         warn(f"Left out {name}: {reason}")
@@ -95,7 +93,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
     marked = marked[marked["path"].isin(readable["path"])].reset_index(drop=True)
     if any(marked["cries"]):
         marked, compared = _found_by_each(marked, finder, store)
-        result = replace(result, scores=detector_scores(marked["cries"], compared), marked_recordings=len(marked))
+        result = replace(result, scores=score_detectors(marked["cries"], compared), marked_recordings=len(marked))
         if fit:
             from cry_experiments.workflows.fit_detector import fit_further
 
@@ -111,14 +109,14 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
             "`label_file`. `cry segment` alone writes label files for you to correct."
         )
 
-    stems = file_stems(list(readable["path"]))
+    stems = output_stems(list(readable["path"]))
     named = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
     folder.mkdir(parents=True, exist_ok=True)
     for name, manifest in {
         "cries": _manifest(clips, cries[["start", "end"]]),
         "manifest": _manifest(readable, named),
     }.items():
-        (folder / f"{name}.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
+        (folder / f"{name}.csv").write_text(format_csv(manifest), encoding="utf-8")
     _write_each({path: folder / stem for path, stem in stems.items()}, clips, pictures, workers)
     if launched:
         from cry_experiments.tracking.runs import new_run
@@ -144,7 +142,7 @@ def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
     tables, notes = [pd.DataFrame(columns=["clip", "path", "cries"])], list[str]()
     for manifest in listed:
         try:
-            marked = marked_cries(manifest, config.tier)
+            marked = read_marked_cries(manifest, config.tier)
         except InputError as error:
             if fit or config.tier:
                 raise
@@ -165,7 +163,9 @@ def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
 def _found_by_each(marked: pd.DataFrame, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Gives the recordings with their digests, and the cries found in them by the shipped detector and a given one."""
     finders = {"shipped": Cries()} | ({} if finder == Cries() else {"given": finder})
-    found = {name: stored(marked, own, store, "Finding cries", in_memory=True) for name, own in finders.items()}
+    found = {
+        name: extract_features(marked, own, store, "Finding cries", in_memory=True) for name, own in finders.items()
+    }
     heard = pd.DataFrame(map(vars, found["shipped"].recordings))
     marked = marked.assign(audio=heard["audio_sha256"], file_sha256=heard["file_sha256"])
     return marked, pd.DataFrame({name: own.values for name, own in found.items()})
@@ -204,7 +204,7 @@ def _write_each(stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, wo
 
 def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    Path(f"{stem}.txt").write_text(label_files.audacity_labels(spans), encoding="utf-8")
+    Path(f"{stem}.txt").write_text(label_files.format_audacity_labels(spans), encoding="utf-8")
     title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"
-    for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
+    for number, page in enumerate(plot_spectrograms(Stream(recording), spans, title) if pictures else (), start=1):
         Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)

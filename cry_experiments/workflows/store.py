@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import warn
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
-from cry_experiments.evaluation.confounds import without_repeats
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
+from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.workflows.detectors import spec_of
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.workers import workers_for
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.maintenance import compact, stored_sets
@@ -99,20 +98,22 @@ class Export(Result):
 
 
 def store_list() -> StoreContents:
-    root = feature_store().root
+    root = open_feature_store().root
     return StoreContents(root, [asdict(stored) for stored in stored_sets(root)])
 
 
 def store_verify() -> Verification:
-    sets = stored_sets(feature_store().root)
+    sets = stored_sets(open_feature_store().root)
     return Verification(sum(own.parts for own in sets), [path for own in sets for path in own.damaged])
 
 
 def store_compact() -> Compaction:
-    before = stored_sets(feature_store().root)  # a store of a newer format is refused here, before any change
+    before = stored_sets(open_feature_store().root)  # a store of a newer format is refused here, before any change
     for stored in before:
         compact(stored.folder)
-    stale = [folder for folder in checkpoints().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS]
+    stale = [
+        folder for folder in checkpoints_folder().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS
+    ]
     for folder in stale:
         shutil.rmtree(folder)
     after = sum(len(part_paths(stored.folder)) for stored in before)
@@ -129,7 +130,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
-    corpus = load_corpus(config, spec_of(config), feature_store(workers_for(config)))
+    corpus = load_corpus(config, make_feature_spec(config), open_feature_store(make_workers(config)))
     for clip, reason in corpus.skipped:
         warn(f"Left out {clip}: {reason}")
 
@@ -144,7 +145,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     wide = described.join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
     with atomically(path) as temporary:
         if path.suffix.lower() == ".csv":
-            temporary.write_text(spreadsheet_csv(wide), encoding="utf-8")
+            temporary.write_text(format_csv(wide), encoding="utf-8")
         else:
             wide.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
     return Export(path, len(wide), len(corpus.feature_names))
@@ -152,7 +153,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
 
 def _about_the_recordings(corpus: Corpus, label: str) -> pd.DataFrame:
     """Gives what a run on the table needs for its confound checks, but no column that it could take for a feature."""
-    columns = possible_confounds(corpus.metadata, label, ())
+    columns = find_possible_confounds(corpus.metadata, label, ())
     columns = columns.join(corpus.clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
     like_a_feature = columns.apply(
         lambda own: own.str.fullmatch(r"-?\d*[.,]\d+").any() or any(map(str.isdigit, own.name))
@@ -162,17 +163,17 @@ def _about_the_recordings(corpus: Corpus, label: str) -> pd.DataFrame:
 
 def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
     """Gives what each confound that an audit finds in the audio answers. It is text, so that it is never a feature."""
-    from cry_experiments.workflows.audit import audit_report  # the other commands here need no model
+    from cry_experiments.workflows.audit import build_audit_report  # the other commands here need no model
 
     columns = pd.DataFrame(index=corpus.clips.index)
     if corpus.kind == "table":
         return columns
-    for shortcut in without_repeats(audit_report(corpus, config).confounds):
-        if shortcut.is_a_column:  # it is exported itself
+    for shortcut in drop_joint_shortcut(build_audit_report(corpus, config).confounds):
+        if shortcut.is_column:  # it is exported itself
             continue
         answers = shortcut.scores.predictions.set_index("clip")["predicted"]
         if not corpus.classes:
             answers = "tenth " + np.ceil(10 * answers.rank(pct=True)).map("{:.0f}".format)
-        columns[FOUND_IN_THE_AUDIO + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
+        columns[AUDIO_CONFOUND_PREFIX + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
         warn(f"The label can be told from {shortcut.title}, so runs on this table will be confounded.")
     return columns

@@ -5,14 +5,14 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
-from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
+from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
 from cry_experiments.tracking.history import past_run
@@ -20,11 +20,11 @@ from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study
-from cry_experiments.workflows.experiment import Experiment, from_scratch, model_of
-from cry_experiments.workflows.identity import Identity
+from cry_experiments.workflows.experiment import Experiment, load_configured_model, require_from_scratch
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.studies import open_study, parent_run, run_trials
-from cry_experiments.workflows.train import train_in
+from cry_experiments.workflows.resuming import Identity
+from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
+from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
 
 DEFAULT_TRIALS = 30
@@ -53,7 +53,7 @@ class Sweep(Result):
 
 
 def sweep(config: Config, trials: int | None, study: str | None, timeout: float | None) -> Sweep:
-    model = model_of(from_scratch(config))
+    model = load_configured_model(require_from_scratch(config))
     search = Search.of(model, config)
     total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS
     connect()
@@ -69,8 +69,8 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
         if as_it_began["augment"] != NONE:
             as_it_began["copies"] = config.copies or int(opened.identity.get("copies", 0)) or None
         experiment = Experiment.of(config.model_copy(update=as_it_began), opened.search.start)
-        experiment.stress_test()  # so that a mistake in its options is met before the trials
-        with parent_run(opened, experiment, config.experiment) as parent:
+        experiment.make_stress_test()  # so that a mistake in its options is met before the trials
+        with open_parent_run(opened, experiment, config.experiment) as parent:
             run_trials(opened, parent, experiment, total, timeout)
             with opened.turn():  # the first worker refits the winner, and the others find it
                 return _conclude(opened, parent, experiment)
@@ -84,19 +84,19 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     winner = past_run(_refit(study, parent, experiment, best))
     assessment = judge_and_restate(winner)
     correction, metric = assessment.correction or Correction(), assessment.task.metric
-    corrected = correction.interval(assessment.judged["cv"].counts)
+    corrected = correction.interval(assessment.verdict_parts["cv"].counts)
     sentence = assessment.sentence(f"the best {experiment.model.short_name}", experiment.corpus.source.title)
 
     history = study.history()
     files: dict[str, str | bytes] = {
         "best_config.yaml": experiment.config.to_yaml(),
-        "trials.csv": spreadsheet_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
-        "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
-        "importances.png": importances_plot(study.importances(), f"cv_{metric}"),
-        "parallel_coordinates.png": parallel_coordinates_plot(history, f"cv_{metric}"),
+        "trials.csv": format_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
+        "history.png": plot_history(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
+        "importances.png": plot_setting_importances(study.importances(), f"cv_{metric}"),
+        "parallel_coordinates.png": plot_parallel_coordinates(history, f"cv_{metric}"),
     }
     parent.log_files(files)
-    metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS: correction.comparisons}
+    metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS_METRIC: correction.comparisons}
     parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id, best_trial=best.number))
     settings, verdict = study.settings_of(best), assessment.verdict
@@ -126,6 +126,6 @@ def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial)
         return earlier["run_id"]
     tags = RunTags(sweep=parent.id, best_trial=best.number)
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
-        train_in(run, experiment, Correction())
+        train_in_run(run, experiment, Correction())
     study.set_attribute("winner", now | {"run_id": run.id})
     return run.id

@@ -13,7 +13,7 @@ from cry_experiments.data import augmentation
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.workflows.experiment import Experiment
 from feature_store.errors import InputError
 from tests.sounds import rustle
@@ -67,7 +67,7 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
     assert len(cv) == 36
     allowed = [cv, *(cv[cv["fold"] != fold] for fold in (1, 2, 3))]
     with_copies, matched = FITS[:4], FITS[4:]
-    without_copies = [*allowed[1:], cv] if run.report.assessment.telling_conditions else []
+    without_copies = [*allowed[1:], cv] if run.report.assessment.predictive_conditions else []
     for features, clips in zip(matched, without_copies, strict=True):
         assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1)
     for features, clips in zip(with_copies, allowed, strict=True):
@@ -77,8 +77,10 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
 
 def test_a_fit_validates_on_no_copy():
     altered = np.arange(80) >= 20
-    rows = Rows(altered[:, None].astype("f"), np.arange(80) % 2, np.arange(80) % 20, ("a", "b"), altered=altered)
-    _, data, _ = prepare(load_model("mlp", {"validation_share": 0.2, "scale": "none"}), rows, FitContext())
+    rows = Rows(altered[:, None].astype("f"), np.arange(80) % 2, np.arange(80) % 20, ("a", "b"), augmented=altered)
+    _, data, _ = prepare_training_data(
+        load_model("mlp", {"validation_share": 0.2, "scale": "none"}), rows, FitContext()
+    )
     assert data.validation.features.ravel().tolist() == [0] * 4
     assert data.train.features.sum() == 3 * 16
     assert not set(data.train.groups) & set(data.validation.groups)
@@ -86,18 +88,20 @@ def test_a_fit_validates_on_no_copy():
 
 def test_copies_change_no_fold_and_a_large_corpus_gets_fewer(tones, monkeypatch):
     plain = Experiment.of(resolve_config("linear_svc", **tones, augment="None"))
-    monkeypatch.setattr(augmentation, "MOST_COPIES", 60)
+    monkeypatch.setattr(augmentation, "MAX_AUGMENTED_CLIPS", 60)
     few = Experiment.of(resolve_config("linear_svc", **tones))
     assert (len(plain.corpus.features), len(few.corpus.features)) == (48, 48 + 60)
     assert few.folds.fingerprint == plain.folds.fingerprint
-    assert sorted(few.folds.copies.value_counts()) == [1] * 36 + [2] * 12
-    assert (few.corpus.features[few.folds.copies.index, 0] == few.corpus.features[few.folds.copies, 0]).all()
+    assert sorted(few.folds.augmented_rows.value_counts()) == [1] * 36 + [2] * 12
+    assert (
+        few.corpus.features[few.folds.augmented_rows.index, 0] == few.corpus.features[few.folds.augmented_rows, 0]
+    ).all()
 
 
 def test_fewer_copies_are_the_first_of_the_usual_ones_and_a_run_repeats_them(tones):
     usual, one = (Experiment.of(resolve_config("linear_svc", **tones, copies=copies)) for copies in (None, 1))
     np.testing.assert_array_equal(one.corpus.features, usual.corpus.features[: 2 * 48])
-    assert len(Experiment.of(one.config).folds.copies) == 48
+    assert len(Experiment.of(one.config).folds.augmented_rows) == 48
     assert one.notes == usual.notes
     with pytest.raises(InputError, match="--copies has no use"):
         Experiment.of(resolve_config("linear_svc", **tones, copies=1, augment="none"))
@@ -106,7 +110,7 @@ def test_fewer_copies_are_the_first_of_the_usual_ones_and_a_run_repeats_them(ton
 def test_a_run_with_copies_can_be_repeated_without_them(tones, tmp_path):
     (file := tmp_path / "config.yaml").write_text(Experiment.of(resolve_config("linear_svc", **tones)).config.to_yaml())
     assert resolve_config(config=file).copies == 4
-    assert Experiment.of(resolve_config(config=file, augment="None")).folds.copies.empty
+    assert Experiment.of(resolve_config(config=file, augment="None")).folds.augmented_rows.empty
 
 
 def test_a_resumed_study_keeps_its_number_of_copies(tones, client, experiment):
@@ -120,8 +124,8 @@ def test_a_resumed_study_keeps_its_number_of_copies(tones, client, experiment):
 
 def test_a_model_of_frames_gets_copies_only_if_they_are_asked_for(tones):
     options = tones | {"features": "mfcc"}
-    assert Experiment.of(resolve_config("ivector", **options)).folds.copies.empty
-    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.copies) == 4 * 48
+    assert Experiment.of(resolve_config("ivector", **options)).folds.augmented_rows.empty
+    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.augmented_rows) == 4 * 48
 
 
 def test_published_recipes_and_released_config_files_have_none(tmp_path):

@@ -11,19 +11,19 @@ from sklearn.metrics import mean_absolute_error, r2_score
 import cry_experiments as cry
 from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Config
-from cry_experiments.data.metadata import metadata_of, possible_confounds
+from cry_experiments.data.metadata import find_possible_confounds, get_metadata
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
+from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import task_for
+from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import past_run
+from cry_experiments.training.cross_validation import permute_labels
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from cry_experiments.training.permutations import permuted_labels
 from feature_store.audio.files import find_audio
 from feature_store.errors import InputError
 from tests.rows import blobs
@@ -94,7 +94,7 @@ def test_answers_say_how_often_their_like_were_right_at_any_prevalence(client):
     clear = "label == 'ill' and p_ill > 0.8 and not unlike_training"
     own, rare = (cry.predict(run.model_uri, table, prevalence=share).table.query(clear) for share in (None, 0.01))
     cv = predictions_of(client, run.run_id).query("part == 'cv'")
-    cv = at_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
+    cv = apply_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
     alike = cv.query("predicted == 'ill' and p_ill > 0.8")
     assert own["how_often_right"].mean() == pytest.approx(np.average(alike["label"] == "ill", weights=alike["weight"]))
     assert rare["how_often_right"].mean() < own["how_often_right"].mean() / 2
@@ -122,7 +122,7 @@ def test_permutations_keep_the_design_and_give_a_p_value():
     clips = clip_table(
         [*((f"s{n}", "ab"[n % 2]) for n in range(20) for _ in range(3)), *[("both", "a")] * 3, ("both", "b")]
     )
-    permuted = clips.assign(new=permuted_labels(clips.assign(group=clips["subject"]), np.random.default_rng(0)))
+    permuted = clips.assign(new=permute_labels(clips.assign(group=clips["subject"]), np.random.default_rng(0)))
     assert permuted.groupby(["subject", "label"])["new"].nunique().max() == 1
     assert (set(permuted["new"][-4:]), permuted["new"][:60].value_counts()["a"]) == ({"a", "b"}, 30)
     table = table_of(lambda values: np.where(values > 0, "ill", "well"))
@@ -135,7 +135,7 @@ def test_permutations_keep_the_design_and_give_a_p_value():
 def test_a_numeric_target_is_recovered(model):
     rows = table_of(weeks, subjects=100, clips=2)
     features, labels = rows[list("abcdef")].to_numpy("f"), rows["label"]
-    task = task_for(labels)
+    task = task_from_labels(labels)
     fit = fit_predictor(
         load_model(model, {}),
         task,
@@ -207,14 +207,14 @@ def test_a_word_among_numbers_is_named():
 @pytest.mark.parametrize("name", ["RecordingSite", "DeviceModel", "birth_hospital", "sites", "Ward Name"])
 def test_a_site_is_a_confound_and_reaches_the_run_however_its_header_is_spelt(name):
     corpus = load_corpus(table_of(weeks).assign(**{name: "north"}))
-    assert list(possible_confounds(corpus.metadata, "label", ())) == [name.lower()]
-    assert list(metadata_of(corpus.clips)) == [name.lower()]
+    assert list(find_possible_confounds(corpus.metadata, "label", ())) == [name.lower()]
+    assert list(get_metadata(corpus.clips)) == [name.lower()]
 
 
 def test_what_may_name_a_person_stays_out_of_the_run():
     private = ["PatientName", "DateOfBirth", "hospital_mrn", "mother_phone", "nurse_name", "source_path", "DOB"]
     corpus = load_corpus(table_of(weeks).assign(**dict.fromkeys([*private, "pathology", "sex", "phone"], "x")))
-    assert list(metadata_of(corpus.clips)) == ["pathology", "phone", "sex"]
+    assert list(get_metadata(corpus.clips)) == ["pathology", "phone", "sex"]
 
 
 def test_two_spellings_of_an_id_count_as_one_subject():
