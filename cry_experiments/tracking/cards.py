@@ -11,9 +11,9 @@ from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.model_card import render_model_card
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.models import run_id_of
-from cry_experiments.tracking.registry import has_a_card, versions_of
-from cry_experiments.tracking.tags import tag_name
+from cry_experiments.tracking.models import read_run_id
+from cry_experiments.tracking.names import tag_name
+from cry_experiments.tracking.registry import find_versions, has_card
 from cry_experiments.tracking.verdicts import current_verdict, judge
 from cry_experiments.web.card import Card
 from feature_store.errors import InputError
@@ -44,7 +44,7 @@ def read_card(uri: str) -> Card:
     if version and version.tags[tag_name("verdict")] == verdict:
         text = version.description or ""
     elif not math.isnan(run.score):
-        text = render_model_card(run, judge(run), len(run.on_its_folds()))
+        text = render_model_card(run, judge(run), len(run.runs_on_same_folds()))
     else:
         text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
@@ -60,7 +60,7 @@ def read_verdict(uri: str) -> Verdict | None:
 def _run_of(uri: str) -> PastRun | None:
     client, of_run = connect(), re.match(r"runs:/+(\w+)/", uri)
     try:
-        run = PastRun.of(client, client.get_run(of_run[1] if of_run else run_id_of(uri)))
+        run = PastRun.of(client, client.get_run(of_run[1] if of_run else read_run_id(uri)))
     except MlflowException as error:
         if error.error_code in _MISSING:
             return None
@@ -75,4 +75,4 @@ def _version(run: PastRun, uri: str) -> ModelVersion | None:
         is_named = uri.startswith((f"models:/{version.name}@", f"models:/{version.name}/"))
         return is_named, version.last_updated_timestamp or 0
 
-    return max(filter(has_a_card, versions_of(run)), key=preference, default=None)
+    return max(filter(has_card, find_versions(run)), key=preference, default=None)

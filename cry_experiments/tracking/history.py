@@ -16,10 +16,10 @@ from mlflow.exceptions import MlflowException
 
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.reports.run_record import RunRecord, RunTags, Tuning
-from cry_experiments.tracking.artifacts import download
-from cry_experiments.tracking.client import connect, experiment_name
-from cry_experiments.tracking.runs import DESCRIPTION, SHORT_ID, page_of
-from cry_experiments.tracking.tags import as_query, from_mlflow_tags
+from cry_experiments.tracking.client import connect, resolve_experiment_name
+from cry_experiments.tracking.mlflow_internals import download
+from cry_experiments.tracking.names import as_query, from_mlflow_tags
+from cry_experiments.tracking.runs import DESCRIPTION, SHORT_ID, format_run_page
 from feature_store.errors import InputError
 
 
@@ -51,7 +51,7 @@ class PastRun(RunRecord):
 
     @property
     def page(self) -> str:
-        return page_of(self.experiment_id, self.id)
+        return format_run_page(self.experiment_id, self.id)
 
     @property
     def is_scored(self) -> bool:
@@ -97,15 +97,15 @@ class PastRun(RunRecord):
     def tuning(self) -> Tuning | None:
         if self.tags.sweep is None:
             return None
-        trials = self.beside_it(RunTags(sweep=self.tags.sweep, kind="trial"))
+        trials = self.find_in_experiment(RunTags(sweep=self.tags.sweep, kind="trial"))
         params = pd.DataFrame([trial.params for trial in trials if trial.started <= self.started])
         return Tuning(len(params), [name for name in params if "/" not in name and params[name].nunique() > 1])
 
-    def beside_it(self, tags: RunTags) -> list["PastRun"]:
+    def find_in_experiment(self, tags: RunTags) -> list["PastRun"]:
         """Gives the runs in its experiment that have these tags, the newest first."""
-        return list(search(self.client, self.experiment_id, as_query(tags)))
+        return list(search_runs(self.client, self.experiment_id, as_query(tags)))
 
-    def on_its_folds(self) -> list["PastRun"]:
+    def runs_on_same_folds(self) -> list["PastRun"]:
         """Gives the experiment's runs and trials that were scored on all of the same folds."""
         return self._cross_validated(RunTags(folds=self.tags.folds))
 
@@ -114,17 +114,19 @@ class PastRun(RunRecord):
         return self._cross_validated(RunTags(sweep=self.tags.sweep, kind="trial")) if self.tags.sweep else []
 
     def _cross_validated(self, tags: RunTags) -> list["PastRun"]:
-        return [run for run in self.beside_it(tags) if run.is_scored and f"cv_{self.tags.metric}" in run.metrics]
+        return [
+            run for run in self.find_in_experiment(tags) if run.is_scored and f"cv_{self.tags.metric}" in run.metrics
+        ]
 
 
-def tagged_runs(experiment: str | None, tags: RunTags) -> list[PastRun]:
+def find_tagged_runs(experiment: str | None, tags: RunTags) -> list[PastRun]:
     """Oldest first."""
     client = connect()
-    found = client.get_experiment_by_name(experiment_name(experiment))
-    return list(search(client, found.experiment_id, as_query(tags)))[::-1] if found else []
+    found = client.get_experiment_by_name(resolve_experiment_name(experiment))
+    return list(search_runs(client, found.experiment_id, as_query(tags)))[::-1] if found else []
 
 
-def search(client: MlflowClient, experiment: str | None, query: str) -> Iterator[PastRun]:
+def search_runs(client: MlflowClient, experiment: str | None, query: str) -> Iterator[PastRun]:
     """Gives the newest first. Without an experiment's id, it searches them all."""
     experiments = [experiment] if experiment else [found.experiment_id for found in client.search_experiments()]
     token = None
@@ -135,7 +137,7 @@ def search(client: MlflowClient, experiment: str | None, query: str) -> Iterator
             return
 
 
-def past_run(run_id: str) -> PastRun:
+def find_run(run_id: str) -> PastRun:
     """By its id, or by the start of it that is in its name."""
     client = connect()
     if re.fullmatch("[0-9a-f]{4,31}", run_id):
@@ -149,10 +151,10 @@ def past_run(run_id: str) -> PastRun:
         raise InputError(f"There is no run '{run_id}' in this tracking store. `cry compare` lists run ids.") from error
 
 
-def trained_run(run_id: str) -> PastRun:
+def find_trained_run(run_id: str) -> PastRun:
     """Gives a run of `train` or `ensemble`. For a sweep or `cry auto`, that is its winner."""
-    run = past_run(run_id)
-    run = past_run(run.tags.winner) if run.tags.winner else run
+    run = find_run(run_id)
+    run = find_run(run.tags.winner) if run.tags.winner else run
     if run.status != "FINISHED":
         raise InputError(f"Run {run_id} is {run.status}, and only a finished run has scores and a model.")
     if run.tags.kind != "train":
@@ -165,13 +167,15 @@ def trained_run(run_id: str) -> PastRun:
     return run
 
 
-def trained_runs(experiment: str | None) -> list[PastRun]:
+def find_trained_runs(experiment: str | None) -> list[PastRun]:
     """The experiment's finished training runs, newest first."""
     client = connect()
-    name = experiment_name(experiment)
+    name = resolve_experiment_name(experiment)
     found = client.get_experiment_by_name(name)
     query = as_query(RunTags(kind="train")) + " and attributes.status = 'FINISHED'"
-    runs = [run for run in search(client, found.experiment_id, query) if not math.isnan(run.score)] if found else []
+    runs = (
+        [run for run in search_runs(client, found.experiment_id, query) if not math.isnan(run.score)] if found else []
+    )
     if not runs:
         raise InputError(
             f"There is no finished training run in the experiment '{name}'. "

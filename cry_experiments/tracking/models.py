@@ -17,11 +17,12 @@ from cry_experiments.common.waiting import with_retries
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.artifacts import download, has_files
 from cry_experiments.tracking.client import STORE, connect
+from cry_experiments.tracking.mlflow_internals import download, has_files
+from cry_experiments.tracking.names import from_mlflow_tags
 from cry_experiments.tracking.runs import Run
-from cry_experiments.tracking.tags import from_mlflow_tags
 from feature_store.errors import InputError
+from feature_store.segmenters.detector import Detector
 
 _FOLDER = "classifier"
 PIPELINE_FOLDER = f"data/{_FOLDER}"
@@ -88,7 +89,7 @@ def load_pipeline(uri: str) -> Pipeline:
         return read_pipeline(folder)
 
 
-def run_id_of(uri: str) -> str:
+def read_run_id(uri: str) -> str:
     """Gives the id of the run that logged a model, or "" if the model doesn't say."""
     with tempfile.TemporaryDirectory() as scratch:
         return Model.load(download(uri.rstrip("/"), "MLmodel", scratch)).run_id or ""
@@ -116,3 +117,24 @@ def _copy_code(scratch: Path) -> Path:
     for folder in (package, package / "cry_experiments"):
         (folder / "__init__.py").write_text("", "utf-8")
     return package
+
+
+ARTIFACT = "detector.safetensors"
+
+
+def log_detector(run: Run, detector: Detector) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        detector.save(Path(scratch, ARTIFACT))
+        run.log_folder(Path(scratch))
+
+
+def load_run_detector(run_id: str) -> Detector:
+    client = connect()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            return Detector.load(download(client.get_run(run_id).info.artifact_uri, ARTIFACT, scratch))
+        except (MlflowException, OSError) as error:
+            raise InputError(
+                f"--detector {run_id} is neither a file nor a run with a detector. Give the id that "
+                "`cry segment --fit` printed, from the folder or MLFLOW_TRACKING_URI where it was made."
+            ) from error

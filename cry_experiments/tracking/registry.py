@@ -14,7 +14,7 @@ from cry_experiments.reports.model_card import render_model_card
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, local_store_lock
 from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.tags import as_mlflow_tags, tag_name
+from cry_experiments.tracking.names import as_mlflow_tags, tag_name
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
@@ -41,11 +41,11 @@ class RegisteredModel:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise InputError(f"Can't register under the name '{name}': {error.message}") from error
 
-    def version_of(self, run: PastRun, assessment: Assessment) -> Version:
+    def register_run(self, run: PastRun, assessment: Assessment) -> Version:
         """Gives the run's version, which is made if it has none, with its tags and its card brought up to date."""
         model_id = str(run.tags.model_id)
         with local_store_lock():
-            made = [version for version in versions_of(run) if version.name == self.name]
+            made = [version for version in find_versions(run) if version.name == self.name]
             if not made:
                 made = [self._client.create_model_version(self.name, f"models:/{model_id}", run.id, model_id=model_id)]
             first = min(made, key=lambda version: int(version.version))
@@ -77,17 +77,17 @@ class RegisteredModel:
         return Version(int(found.version), list(found.aliases), run)
 
 
-def versions_of(run: PastRun) -> list[ModelVersion]:
+def find_versions(run: PastRun) -> list[ModelVersion]:
     return list(run.client.search_model_versions(f"run_id = '{run.id}'"))
 
 
-def has_a_card(version: ModelVersion) -> bool:
+def has_card(version: ModelVersion) -> bool:
     """A version that MLflow's own button made has none."""
     return tag_name("verdict") in version.tags
 
 
 def update_cards(run: PastRun, assessment: Assessment) -> None:
-    for version in filter(has_a_card, versions_of(run)):
+    for version in filter(has_card, find_versions(run)):
         _describe(version, run, assessment)
 
 
@@ -98,7 +98,9 @@ def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
 
 
 def _describe(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
-    card = render_model_card(run, assessment, len(run.on_its_folds()), f"models:/{version.name}/{version.version}")
+    card = render_model_card(
+        run, assessment, len(run.runs_on_same_folds()), f"models:/{version.name}/{version.version}"
+    )
     notes = _users_lines(version.description or "", version.tags, card)
     description = "\n\n".join([card.rstrip(), _NOTES, *notes]) if notes else card
     run.client.update_model_version(version.name, version.version, description)

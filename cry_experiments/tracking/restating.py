@@ -13,11 +13,11 @@ from cry_experiments.common.text import escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.pipeline.storage import save_verdict
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.history import PastRun, past_run, search
+from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.models import PIPELINE_FOLDER
+from cry_experiments.tracking.names import as_query
 from cry_experiments.tracking.registry import update_cards
 from cry_experiments.tracking.runs import DESCRIPTION, Run
-from cry_experiments.tracking.tags import as_query
 from cry_experiments.tracking.verdicts import NO_SHORTCUTS, judge, judge_briefly
 from feature_store.errors import InputError
 
@@ -42,7 +42,7 @@ def restate(run: PastRun, assessment: Assessment) -> None:
             {"report.html": _REPORTS_HEADLINE.sub(lambda _: headline, report.decode(), 1)}
         )
     # The run's own tag goes last, so that the next command finishes what an interrupted one began.
-    for described in (*run.beside_it(RunTags(winner=run.id)), run):
+    for described in (*run.find_in_experiment(RunTags(winner=run.id)), run):
         line = escape_markdown(f"Verdict: {assessment.verdict}. {sentence}")
         written = Run(run.client, described.id)
         written.set_tags({DESCRIPTION: _with_verdict_line(described.description, line)})
@@ -54,11 +54,11 @@ def judge_and_restate(run: PastRun) -> Assessment:
     return assessment
 
 
-def restate_others(run_id: str) -> None:
+def restate_other_runs(run_id: str) -> None:
     """Judges again the runs whose verdict a new run may have taken away, as a rival or by a shortcut that it found."""
-    new = past_run(run_id)
+    new = find_run(run_id)
     of_the_corpus = [
-        run for run in search(new.client, None, as_query(RunTags(corpus=new.tags.corpus))) if run.id != new.id
+        run for run in search_runs(new.client, None, as_query(RunTags(corpus=new.tags.corpus))) if run.id != new.id
     ]
     is_news = new.tags.shortcuts not in (None, NO_SHORTCUTS, *(run.tags.shortcuts for run in of_the_corpus))
     for run in of_the_corpus:

@@ -19,8 +19,8 @@ from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
 from cry_experiments.selection import FRONT
-from cry_experiments.tracking.history import past_run
-from cry_experiments.tracking.restating import restate_others
+from cry_experiments.tracking.history import find_run
+from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.verdicts import judge, judge_briefly, shortcuts_fingerprint
 from cry_experiments.training.fitting import Fit
@@ -93,7 +93,7 @@ def judge_new_run(run: Run, alone: Assessment) -> Assessment:
     """Gives the assessment of a run that has logged its corpus and folds, in the light of the earlier runs."""
     run.tag(RunTags(metric=alone.task.metric, shortcuts=shortcuts_fingerprint(alone)))
     try:
-        return (judge if alone.correction else judge_briefly)(past_run(run.id), alone)
+        return (judge if alone.correction else judge_briefly)(find_run(run.id), alone)
     except InputError as error:  # a damaged earlier run must not cost this one its training
         warn(str(error))
         return alone
@@ -123,7 +123,7 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
     with run.batched():
         run.tag(RunTags(split=assessment.split, verdict=assessment.verdict, doubt=assessment.doubt))
         run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
-    restate_others(run.id)
+    restate_other_runs(run.id)
 
 
 def logged_metrics(judged: Assessment, alone: Assessment) -> dict[str, float]:

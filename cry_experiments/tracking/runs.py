@@ -23,10 +23,8 @@ from cry_experiments.common.text import escape_markdown
 from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.client import connect, experiment_id, retrying_outages
-from cry_experiments.tracking.keys import safe_key
-from cry_experiments.tracking.reachability import connection_problem
-from cry_experiments.tracking.tags import as_mlflow_tags, tag_name
+from cry_experiments.tracking.client import connect, find_connection_problem, get_or_create_experiment, retrying_outages
+from cry_experiments.tracking.names import as_mlflow_tags, safe_key, tag_name
 from feature_store.errors import InputError
 
 _SECONDS_BETWEEN_BATCHES, _SECONDS_BETWEEN_ATTEMPTS = 2, 30
@@ -84,7 +82,7 @@ class Run:
         self._pending += [Metric(safe_key(key), float(value), now, step, *links) for key, value in finite.items()]
         if time.monotonic() < self._due:
             return
-        if connection_problem():
+        if find_connection_problem():
             self._due = time.monotonic() + _SECONDS_BETWEEN_ATTEMPTS
         else:
             self.flush()
@@ -134,7 +132,7 @@ class Run:
         self.set_tags({DESCRIPTION: description[: _LONGEST_DESCRIPTION - 1] + "…" if cut else description})
 
     def page(self, artifact: str | None = None) -> str:
-        return page_of(self.experiment_id, self.id, artifact)
+        return format_run_page(self.experiment_id, self.id, artifact)
 
     def log_files(self, files: Mapping[str, str | bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -142,7 +140,7 @@ class Run:
                 Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
             self.log_folder(Path(folder))
 
-    def location_of(self, artifact: str) -> str:
+    def locate_artifact(self, artifact: str) -> str:
         """Gives its path, or its page in the UI of a server that keeps the artifacts."""
         root, server = self.client.get_run(self.id).info.artifact_uri, self.client.tracking_uri
         if server.startswith("http"):
@@ -162,7 +160,7 @@ class Run:
         self._log_dataset(dataset, context)
         self.tag(RunTags(corpus=corpus.fingerprint, corpus_name=corpus.source.name, synthetic=corpus.source.synthetic))
 
-    def log_corpus_of(self, run_id: str) -> None:
+    def inherit_corpus(self, run_id: str) -> None:
         """Takes over the corpus and the folds of a training run."""
         other = self.client.get_run(run_id)
         for own in other.inputs.dataset_inputs if other.inputs else ():
@@ -229,7 +227,7 @@ class Run:
                 yield self
                 self.end("FINISHED")
         except BaseException as error:
-            if not (problem := connection_problem()):
+            if not (problem := find_connection_problem()):
                 # A full disk, say, of which the first error tells better.
                 with suppress(MlflowException), without_retries():
                     if not left_to_others():
@@ -239,7 +237,7 @@ class Run:
             raise
 
 
-def page_of(experiment_id: str, run_id: str, artifact: str | None = None) -> str:
+def format_run_page(experiment_id: str, run_id: str, artifact: str | None = None) -> str:
     """Gives the address of a run's page, or of one of its artifacts, from that of the UI."""
     return f"#/experiments/{experiment_id}/runs/{run_id}{f'/artifacts/{artifact}' if artifact else ''}?{FOR_TRAINING}"
 
@@ -257,11 +255,11 @@ def new_run(name: str, kind: str, experiment: str | None = None, tags: RunTags |
         if experiment and client.get_experiment(info.experiment_id).name != experiment:
             raise InputError("Under `mlflow run`, choose the experiment with its --experiment-name.")
     else:
-        info = client.create_run(experiment_id(client, experiment), tags=resolve_tags(_search_tags())).info
+        info = client.create_run(get_or_create_experiment(client, experiment), tags=resolve_tags(_search_tags())).info
     return _named(client, info, name, kind, tags)
 
 
-def name_launcher(command: str) -> None:
+def name_launcher_run(command: str) -> None:
     """For a command that logs no run of its own: under `mlflow run` there is one all the same."""
     if launched_by_mlflow():
         new_run(command, command)

@@ -5,11 +5,14 @@ import binascii
 import json
 import re
 import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow.environment_variables import MLFLOW_SCORING_SERVER_REQUEST_TIMEOUT as TIMEOUT
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
@@ -19,8 +22,7 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.evaluation.task import Task
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import read_pipeline
-from cry_experiments.tracking.request_limit import too_much_audio
-from feature_store.audio import declared_seconds
+from feature_store.audio import Stream, declared_seconds
 from feature_store.errors import InputError
 from feature_store.store import FeatureStore
 
@@ -121,3 +123,26 @@ def _file_bytes(clip: bytes | bytearray | str) -> bytes:
 
 def _load_pyfunc(path: str) -> ServedModel:
     return ServedModel(read_pipeline(Path(path)))
+
+
+_TIMES_REAL_TIME = 15
+"""One core finds cries at about 120 times real time, and measures them at 30 (Whisper) to 100 (ComParE)."""
+_LEAST_SECONDS = 1
+"""What a shorter clip counts for, as each has a cost of its own."""
+
+
+def too_much_audio(recordings: Iterable[bytes]) -> str | None:
+    """Returns the reason to refuse these files, if there is one. Outside a server there is none."""
+    if not TIMEOUT.is_set():
+        return None
+    left = limit = TIMEOUT.get() * _TIMES_REAL_TIME
+    for audio in recordings:
+        stream = Stream(audio)
+        with suppress(InputError):  # measuring meets it again, and names its row
+            any(stream.seconds > left for _ in stream)
+        if (left := left - max(stream.seconds, _LEAST_SECONDS)) < 0:
+            return (
+                f"This server gives a request {TIMEOUT.get()} s, which is enough for {limit / 60:.3g} minutes of "
+                "audio. Send it in parts, or start `mlflow models serve` with a longer --timeout."
+            )
+    return None

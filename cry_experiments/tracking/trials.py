@@ -11,7 +11,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.reports.plots import plot_answers
 from cry_experiments.splitting.folds import Folds
-from cry_experiments.tracking.history import search
+from cry_experiments.tracking.history import search_runs
 from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
 from cry_experiments.tracking.runs import SWEEP_TAG, Run
 from cry_experiments.tuning.trials import TrialRun
@@ -34,7 +34,7 @@ class TrialLog:
     def started(self, trial_run: TrialRun) -> None:
         tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(trial_run.trial.number)}
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-        if earlier := next(search(self.parent.client, self.parent.experiment_id, query), None):
+        if earlier := next(search_runs(self.parent.client, self.parent.experiment_id, query), None):
             run = Run(self.parent.client, earlier.id).reopen()
             run.rename(f"trial {trial_run.trial.number}")
         else:
@@ -96,6 +96,6 @@ def _log_curves(run: Run, trial_run: TrialRun) -> None:
 def end_unfinished_runs(parent: Run, elsewhere: Collection[str] = ()) -> None:
     """Those that an interrupted or killed sweep left behind, and not those in progress `elsewhere`."""
     query = f"tags.`{SWEEP_TAG}` = '{parent.id}' and attributes.status = 'RUNNING'"
-    for run in list(search(parent.client, parent.experiment_id, query)):
+    for run in list(search_runs(parent.client, parent.experiment_id, query)):
         if run.id not in elsewhere:
             parent.client.set_terminated(run.id, "KILLED")

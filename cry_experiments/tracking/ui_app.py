@@ -12,7 +12,7 @@ from mlflow.server.handlers import initialize_backend_stores
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.routing import Route
 
-from cry_experiments.tracking.client import connect, experiment_id
+from cry_experiments.tracking.client import connect, get_or_create_experiment
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.runs import FOR_TRAINING
 from cry_experiments.tracking.server import START_PAGE
@@ -56,7 +56,7 @@ def _experiment_to_open(client: MlflowClient) -> str:
         experiments = [experiment.experiment_id for experiment in client.search_experiments()]
         for latest in client.search_runs(experiments, max_results=1):
             return latest.info.experiment_id
-    return experiment_id(client, None)
+    return get_or_create_experiment(client, None)
 
 
 def _view(client: MlflowClient, experiment: str) -> dict[str, object]:

@@ -15,8 +15,8 @@ from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import SHORTCUT_PREFIX
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.history import PastRun, past_run, search
-from cry_experiments.tracking.tags import as_query, tag_name
+from cry_experiments.tracking.history import PastRun, find_run, search_runs
+from cry_experiments.tracking.names import as_query, tag_name
 from feature_store.runtime.files import fingerprint
 
 NO_SHORTCUTS = "none"
@@ -40,7 +40,7 @@ def judge_briefly(run: PastRun, assessment: Assessment | None = None) -> Assessm
         return assessment
     scores = assessment.verdict_parts["cv"]
     # No winner owes more to luck than Bonferroni's interval reaches, so a clear score needs no rival to be read.
-    most_luck = scores.score.value - scores.counts.interval(comparisons=len(run.on_its_folds()) + 1).low
+    most_luck = scores.score.value - scores.counts.interval(comparisons=len(run.runs_on_same_folds()) + 1).low
     if not assessment.correction and scores.score.low - most_luck > scores.chance:
         return assessment
     corrected = replace(assessment, correction=_correction(run, assessment))
@@ -52,19 +52,19 @@ def current_verdict(run: PastRun) -> Verdict:
     return run.tags.verdict if run.tags.verdict and run.tags.shortcuts else judge_briefly(run).verdict
 
 
-def best_first(runs: Sequence[PastRun]) -> list[PastRun]:
+def rank_runs(runs: Sequence[PastRun]) -> list[PastRun]:
     """Ranks by the folds alone. Of equals the oldest comes first, so that a choice once made stands."""
     return sorted(runs, key=lambda run: (-run.score, run.started))
 
 
 def choose(runs: Sequence[PastRun]) -> PastRun:
     """Gives the best of comparable runs that can be a champion, or else the best. No test part has a say."""
-    return min(best_first(runs), key=lambda run: (has_lost_its_search(run), run.tags.not_stored is not None))
+    return min(rank_runs(runs), key=lambda run: (has_lost_its_search(run), run.tags.not_stored is not None))
 
 
 def has_lost_its_search(run: PastRun) -> bool:
     """Whether it is a candidate of `cry auto`, which has made another run its winner."""
-    return run.tags.search is not None and past_run(run.tags.search).tags.winner not in (None, run.id)
+    return run.tags.search is not None and find_run(run.tags.search).tags.winner not in (None, run.id)
 
 
 def shortcuts_fingerprint(assessment: Assessment) -> str:
@@ -81,7 +81,7 @@ def _findings(assessment: Assessment) -> list[Shortcut]:
 
 def _correction(run: PastRun, assessment: Assessment) -> Correction:
     counts = assessment.verdict_parts["cv"].counts
-    rivals = [rival for rival in run.on_its_folds() if rival.id != run.id]
+    rivals = [rival for rival in run.runs_on_same_folds() if rival.id != run.id]
     among_all = compute_correction(counts, list(map(_counts, rivals)))
     if (
         run.tags.search and not run.tags.sweep and assessment.correction
@@ -100,8 +100,8 @@ def _counts(rival: PastRun) -> SubjectCounts:
 def _findings_of_others(run: PastRun) -> list[PastRun]:
     """Gives a run for each other finding of shortcuts in the same corpus, from any experiment."""
     corpus = as_query(RunTags(corpus=run.tags.corpus))
-    telling = search(run.client, None, f"{corpus} and tags.`{tag_name('shortcuts')}` != '{NO_SHORTCUTS}'")
-    confounded = search(run.client, None, f"{corpus} and {as_query(RunTags(verdict='confounded'))}")
+    telling = search_runs(run.client, None, f"{corpus} and tags.`{tag_name('shortcuts')}` != '{NO_SHORTCUTS}'")
+    confounded = search_runs(run.client, None, f"{corpus} and {as_query(RunTags(verdict='confounded'))}")
     others = [other for other in (*telling, *confounded) if other.is_scored and not other.tags.winner]
     if group := run.params.get("group"):  # holding out whole sites is the remedy for what the others found
         others = [other for other in others if other.params.get("group") == group]

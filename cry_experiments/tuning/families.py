@@ -10,7 +10,7 @@ _ON_AN_ENCODER = ("kernel_ridge", "logistic")
 
 
 @dataclass(frozen=True)
-class Family:
+class ModelFamily:
     features: str | None
     """None stands for a table's own."""
     models: tuple[str, ...]
@@ -21,16 +21,16 @@ class Family:
 
 
 _AUDIO_FAMILIES = (
-    Family(DEFAULT_FEATURES, ("linear_svc", "kernel_ridge", "tabnet")),
-    Family("mfcc", ("fisher_vector", "ivector")),
-    Family("whisper", _ON_AN_ENCODER),
-    Family("whisper:openai/whisper-small", _ON_AN_ENCODER),
-    Family("logmel", ("cnn",)),
+    ModelFamily(DEFAULT_FEATURES, ("linear_svc", "kernel_ridge", "tabnet")),
+    ModelFamily("mfcc", ("fisher_vector", "ivector")),
+    ModelFamily("whisper", _ON_AN_ENCODER),
+    ModelFamily("whisper:openai/whisper-small", _ON_AN_ENCODER),
+    ModelFamily("logmel", ("cnn",)),
 )
 
 
-def families_for(is_table: bool, features: object) -> tuple[Family, ...]:
+def choose_model_families(is_table: bool, features: object) -> tuple[ModelFamily, ...]:
     """The user's own `features` take the place of all others."""
     if is_table or features is not None:
-        return (Family(None if features is None else FeatureSet.spelling_of(features), _GENERAL_MODELS),)
+        return (ModelFamily(None if features is None else FeatureSet.spelling_of(features), _GENERAL_MODELS),)
     return _AUDIO_FAMILIES

@@ -131,7 +131,7 @@ class Study:
         unaltered = {"hear": "recording", "level": "keep", "augment": "none", "copies": "0", "noise": "none"}
         return unaltered | stored.get("identity", {}) if (stored := self.get_attribute("cry")) else {}
 
-    def keep_its_defaults(self, config: Config) -> None:
+    def restore_old_defaults(self, config: Config) -> None:
         """A study of an earlier release goes on with the default settings and search space that it began with."""
         stored = self.get_attribute("cry")
         # Format 3 changed only the models that have starting points.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.breakdowns import find_worst_errors
-from cry_experiments.web.sound import Heard
+from cry_experiments.web.sound import AudioResponse
 from feature_store.audio import Span, Stream, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.segmenters.cries import Cries
@@ -54,12 +54,12 @@ class RunErrors:
         }
         return cls(description, {row: found[name] for row, name in errors["clip"].items() if name in found}, cry_finder)
 
-    def read_audio(self, number: int) -> Heard:
+    def read_audio(self, number: int) -> AudioResponse:
         clip = self.clips.get(number)
         if clip is None or _stamp(clip.path) != clip.stamp:
-            return Heard({"problem": _NOT_THE_SAME})
+            return AudioResponse({"problem": _NOT_THE_SAME})
         try:
             samples = next(Stream(clip.path).excerpts([clip.span]))[1] if clip.span else decode(clip.path)
         except UnusableAudioError as reason:
-            return Heard({"problem": f"Its audio is {reason}."})
-        return Heard({}, samples, self.cry_finder.find([samples]).tolist())
+            return AudioResponse({"problem": f"Its audio is {reason}."})
+        return AudioResponse({}, samples, self.cry_finder.find([samples]).tolist())

@@ -1,13 +1,21 @@
 """The page's addresses, and who may ask for them."""
 
 import base64
+import errno
+import ipaddress
+import logging
+import os
 import secrets
+import socket
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
+import uvicorn
 from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -19,9 +27,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cry_experiments.common.paths import scratch_folder
+from cry_experiments.common.progress import show_progress, warn
 from cry_experiments.common.text import format_csv
 from cry_experiments.web.run_errors import RunErrors
-from cry_experiments.web.sound import Heard
+from cry_experiments.web.sound import AudioResponse
 from cry_experiments.web.uploads import PageModel
 from feature_store.audio import MAX_SECONDS
 from feature_store.errors import InputError
@@ -55,7 +64,7 @@ class Site:
     """Is called whenever the page is opened, and may change the model."""
 
 
-def application(site: Site, password: str | None, host: str) -> ASGIApp:
+def create_app(site: Site, password: str | None, host: str) -> ASGIApp:
     """Without a password, it answers only under the names of loopback, which no other site can take."""
     files = {f"/{path.name}": path for path in _PAGE.iterdir()} | {"/": _PAGE / "index.html"}
     routes = [Route(address, partial(_file, path)) for address, path in files.items()]
@@ -128,6 +137,66 @@ async def _table(request: Request) -> Response:
     return Response(format_csv(pd.DataFrame(rows)).encode("utf-8-sig"), media_type="text/csv")
 
 
-def _form(heard: Heard) -> Response:
+def _form(heard: AudioResponse) -> Response:
     body, media_type = heard.as_form()
     return Response(body, media_type=media_type)
+
+
+PASSWORD = "CRY_APP_PASSWORD"
+_LOOPBACK, _FIRST_PORT = "127.0.0.1", 8000
+_SECONDS_TO_FINISH = 3
+
+
+def bind_socket(host: str | None, port: int | None) -> socket.socket:
+    """Takes the port asked for, or else the first free one. Any address but loopback needs the password."""
+    host = host or _LOOPBACK
+    try:
+        host = socket.gethostbyname(host)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--host is {host}, which has no IPv4 address. Give one, or 0.0.0.0 for all.") from error
+    if not (ipaddress.ip_address(host).is_loopback or os.environ.get(PASSWORD)):
+        raise InputError(f"--host {host} opens the page to other machines, so it needs a login. Set {PASSWORD}.")
+    for number in [port] if port else range(_FIRST_PORT, _FIRST_PORT + 100):
+        try:
+            return socket.create_server((host, number))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise InputError(
+                    f"Can't listen on {host}:{number}: {error.strerror}. See --host and --port."
+                ) from error
+    raise InputError(f"Port {number} is in use, perhaps by an open page. Choose another with --port.")
+
+
+def serve(site: Site, listening: socket.socket) -> None:
+    (host, port), password = listening.getsockname(), os.environ.get(PASSWORD)
+    settings = uvicorn.Config(
+        create_app(site, password, host),
+        headers=list(HEADERS.items()),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    server, ended = uvicorn.Server(settings), threading.Event()
+
+    def run() -> None:
+        try:
+            server.run([listening])
+        finally:
+            ended.set()
+
+    login = f" Log in as {USER}, with {PASSWORD}." if password else ""
+    address = f"http://{_LOOPBACK if ipaddress.ip_address(host).is_unspecified else host}:{port}"
+    shown = bool(logging.getLogger("cry_experiments").handlers)
+    show_progress(False)  # or each upload would leave its bars in the terminal
+    threading.Thread(target=run, daemon=True).start()  # a notebook's own thread has an event loop already
+    with suppress(KeyboardInterrupt):
+        warn(f"The page is up; Ctrl-C stops it.{login}\n{address}")
+        while not ended.wait(1):  # Windows delivers Ctrl-C only between waits
+            pass
+    server.should_exit = True
+    ended.wait()
+    show_progress(shown)

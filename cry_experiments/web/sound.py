@@ -20,7 +20,7 @@ _MOST_COLUMNS = 16_000
 
 
 @dataclass(frozen=True)
-class Heard:
+class AudioResponse:
     """What the page is told about one recording or clip."""
 
     facts: Mapping[str, Any]

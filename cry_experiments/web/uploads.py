@@ -20,7 +20,7 @@ from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.sound import Heard
+from cry_experiments.web.sound import AudioResponse
 from cry_experiments.web.wording import Wording, of_episodes, unusable
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
@@ -33,7 +33,7 @@ _TRAINED_ON = "The model learnt from this very recording, so a right answer here
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
 
 
-def card_html(card: Card) -> str:
+def render_card(card: Card) -> str:
     """Without raw HTML, links or images, so that a corpus's names stay text."""
     markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
     return markdown.render(card.text)
@@ -58,7 +58,7 @@ class PageModel:
             "title": self.card.title,
             "warnings": wording.warnings,
             "scope": wording.scope,
-            "card": card_html(self.card),
+            "card": render_card(self.card),
             "of_cries": self.pipeline.cries is not None,
         }
 
@@ -68,7 +68,7 @@ class PageModel:
             write_wav(path := folder / "tone.wav", 0.1 * np.sin(np.arange(3 * SAMPLE_RATE) / 6))
             self._predict(path, any_sound=True)
 
-    def answer(self, upload: Path) -> Heard:
+    def answer(self, upload: Path) -> AudioResponse:
         """Writes its features beside the upload, so that they are removed with it."""
         with _one_at_a_time:
             try:
@@ -76,11 +76,11 @@ class PageModel:
                     raise UnusableAudioError(f"too long: the limit is {MAX_SECONDS // 60} minutes")
                 samples = (stream := Stream(upload, longest=MAX_SECONDS)).whole()
             except UnusableAudioError as reason:
-                return Heard({"statement": asdict(unusable(str(reason)))})
+                return AudioResponse({"statement": asdict(unusable(str(reason)))})
             answers, cries = self._predict(upload)
             if any(known.startswith(stream.digest) for known in self.pipeline.provenance.audio):
                 answers = replace(answers, notes=[*answers.notes, _TRAINED_ON])
-            return Heard(self._facts(answers), samples, cries)
+            return AudioResponse(self._facts(answers), samples, cries)
 
     def _predict(self, path: Path, any_sound: bool = False) -> tuple[Answers, list[Span]]:
         """Also gives the cries, which a model of cries has put in the store by then."""

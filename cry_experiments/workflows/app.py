@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cry_experiments.common.progress import warn
-from cry_experiments.web.server import Site
-from cry_experiments.web.serving import bound_socket, serve
+from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.stored_models import is_uri, open_card, open_pipeline
 from feature_store.errors import InputError
@@ -17,7 +16,7 @@ def app(source: str, data: Any, host: str | None, port: int | None, follow: bool
     is_run = bool(re.fullmatch("[0-9a-f]{4,32}", source)) and not Path(source).exists()
     if data is not None and not is_run:
         raise InputError("--data says where a run's corpus is now. Give a run's id, or leave it out.")
-    with bound_socket(host, port) as listening:
+    with bind_socket(host, port) as listening:
         if follow:
             site = Site(refresh=(refresh := _Follower(source)))
             refresh(site)

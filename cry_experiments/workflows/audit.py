@@ -19,7 +19,7 @@ from cry_experiments.reports.audit import AuditReport
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.tracking.restating import restate_others
+from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.tracking.verdicts import shortcuts_fingerprint
@@ -78,8 +78,8 @@ def audit(config: Config) -> Audit:
                     shortcuts=shortcuts_fingerprint(Assessment(by_subject.predictions, "subject", doubt=report.doubt))
                 )
             )
-    restate_others(run.id)
-    return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
+    restate_other_runs(run.id)
+    return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.locate_artifact("report.html"))
 
 
 def build_audit_report(corpus: Corpus, config: Config) -> AuditReport:

@@ -20,10 +20,10 @@ from cry_experiments.evaluation.task import score_predictions
 from cry_experiments.reports.description import stress_table
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.history import PastRun, past_run, tagged_runs
+from cry_experiments.tracking.history import PastRun, find_run, find_tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import Run, name_launcher, new_run
-from cry_experiments.tuning.families import families_for
+from cry_experiments.tracking.runs import Run, name_launcher_run, new_run
+from cry_experiments.tuning.families import choose_model_families
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import Candidates
 from cry_experiments.workflows.ensemble import ensemble, require_several_folds
@@ -95,8 +95,8 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     options = {name: value for name, value in options.items() if name not in ("model", *FINAL_MODEL_OPTIONS)}
     identity = Identity.of(first)
     tags = RunTags(auto=fingerprint([identity.fits, identity.checks, asked, noise]))
-    if earlier := tagged_runs(config.experiment, tags):
-        name_launcher("resume")
+    if earlier := find_tagged_runs(config.experiment, tags):
+        name_launcher_run("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
         say(f"Going on with the search in run {parent.id}.")
     else:
@@ -106,7 +106,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     except Timeout:
         raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
     with lock, parent.reopen().ending():
-        for child in tagged_runs(config.experiment, RunTags(search=parent.id)):
+        for child in find_tagged_runs(config.experiment, RunTags(search=parent.id)):
             Run(parent.client, child.id).end_if_abandoned()
         parent.log_params(options | {"minutes": minutes})
         parent.log_corpus(first.corpus, "tuning")
@@ -115,7 +115,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
 
 def _search(candidates: Candidates, minutes: float) -> None:
     config = candidates.config
-    families = families_for(candidates.first.corpus.kind == "table", config.features)
+    families = choose_model_families(candidates.first.corpus.kind == "table", config.features)
     with time_share(_TIME_TO_TRAIN):
         if not any((run.tags.kind, run.status) == ("audit", "FINISHED") for run in candidates.children):
             audited = audit(config).report
@@ -173,7 +173,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     return Auto(
         parent.id,
         winner.id,
-        past_run(parent.id).name,
+        find_run(parent.id).name,
         total,
         assessment.verdict,
         metrics,
@@ -192,7 +192,7 @@ def _winner(
     """Makes its run, unless an earlier command has made the same one."""
     options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
     choice = fingerprint([[run.id for run in members], candidates, options])
-    if earlier := tagged_runs(config.experiment, RunTags(choice=choice)):
+    if earlier := find_tagged_runs(config.experiment, RunTags(choice=choice)):
         return earlier[-1]
     try:
         run_id = _trained(parent, members, config, correction)
@@ -202,7 +202,7 @@ def _winner(
             plain = config.model_copy(update={"stress": None, "stress_noise": None})
             run_id, choice = _trained(parent, members, plain, correction), "without a stress test"
     Run(parent.client, run_id).tag(RunTags(choice=choice))
-    return past_run(run_id)
+    return find_run(run_id)
 
 
 def _trained(parent: Run, members: list[PastRun], config: Config, correction: Correction) -> str:

@@ -2,7 +2,7 @@
 
 from cry_experiments.config import Config
 from cry_experiments.models import load_model, with_settings
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.workflows.compare import Comparison, compare_in_run
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
@@ -20,5 +20,5 @@ def baselines(config: Config) -> Comparison:
         for each in map(experiment.with_model, models):
             with comparison.sibling(each.run_name(), "train").ending() as run:
                 train_in_run(run, each)
-            runs.append(past_run(run.id))
+            runs.append(find_run(run.id))
         return compare_in_run(comparison, runs, experiment.notes)

@@ -16,9 +16,9 @@ from cry_experiments.data.augmentation import NONE
 from cry_experiments.evaluation.ensembles import is_near_best
 from cry_experiments.models import load_model
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.history import PastRun, tagged_runs
+from cry_experiments.tracking.history import PastRun, find_tagged_runs
 from cry_experiments.tracking.runs import Run
-from cry_experiments.tuning.families import Family
+from cry_experiments.tuning.families import ModelFamily
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.sweep import sweep
 from cry_experiments.workflows.train import train_in_run
@@ -43,7 +43,7 @@ class Candidates:
 
     @property
     def children(self) -> list[PastRun]:
-        return tagged_runs(self.config.experiment, RunTags(search=self.parent.id))
+        return find_tagged_runs(self.config.experiment, RunTags(search=self.parent.id))
 
     @property
     def runs(self) -> list[PastRun]:
@@ -61,7 +61,7 @@ class Candidates:
             for name, runs in families.items()
         }
 
-    def train(self, family: Family, augmented: bool = False) -> None:
+    def train(self, family: ModelFamily, augmented: bool = False) -> None:
         """Unless `augmented`, it makes only the altered copies that the user has asked for."""
         done, suffix = {run.tags.step for run in self.runs}, ", augmented" * augmented
         steps = {f"{model} on {family.name}{suffix}": model for model in family.models}
@@ -85,7 +85,7 @@ class Candidates:
             if experiment is None:
                 return
 
-    def augment(self, families: Sequence[Family]) -> None:
+    def augment(self, families: Sequence[ModelFamily]) -> None:
         """Trains the promising families' good models again with altered copies, which may make others promising."""
         if self.first.corpus.kind == "table" or self.config.sets_augmentation:
             return

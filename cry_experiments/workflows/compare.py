@@ -10,10 +10,10 @@ from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.evaluation.task import task_from_predictions
 from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.tracking.verdicts import best_first, choose
+from cry_experiments.tracking.verdicts import choose, rank_runs
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -50,13 +50,13 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
     """Without ids: the experiment's runs that are comparable with its latest one."""
     notes: list[str] = []
     if run_ids:
-        runs = [trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
+        runs = [find_trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
         for run in runs:
             if not run.is_comparable_with(runs[0]):
                 what = "folds" if run.comparison_key[0] == runs[0].comparison_key[0] else "corpora"
                 raise InputError(f"Runs {runs[0].id} and {run.id} have different {what}, so they can't be ranked.")
     else:
-        runs, notes = comparable_with_latest(trained_runs(experiment))
+        runs, notes = comparable_with_latest(find_trained_runs(experiment))
     with new_run(f"compare {runs[0].tags.corpus_name}", "compare", experiment).ending() as comparison:
         return compare_in_run(comparison, runs, notes)
 
@@ -72,7 +72,7 @@ def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list
 
 
 def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
-    runs = best_first(runs)
+    runs = rank_runs(runs)
     best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
     task = task_from_predictions(best.predictions)
     ranked = compute_standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
@@ -123,4 +123,4 @@ def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Compa
     )
     links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}
     run.describe(f"{finding}.", [f"{title}.", *notes], links)
-    return Comparison(run.id, rows, f"cv_{task.metric}", title, sentence, notes, run.location_of("report.html"))
+    return Comparison(run.id, rows, f"cv_{task.metric}", title, sentence, notes, run.locate_artifact("report.html"))

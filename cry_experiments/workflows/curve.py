@@ -67,7 +67,7 @@ def curve(config: Config, width: float | None = None) -> LearningCurve:
         notes = experiment.notes + (["The test part is not used."] if folds.has_test else [])
         _log(run, report, notes)
         points = report.table().to_dict("records")
-        path = run.location_of("report.html")
+        path = run.locate_artifact("report.html")
         return LearningCurve(run.id, points, report.width, width, report.needed, report, notes, path)
 
 

@@ -22,7 +22,7 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run import Report
 from cry_experiments.splitting.folds import TEST
-from cry_experiments.tracking.history import PastRun, trained_run
+from cry_experiments.tracking.history import PastRun, find_trained_run
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import judge_new_run, log_config
 from cry_experiments.tracking.runs import new_run
@@ -67,7 +67,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries, members[0].novelty)
     with new_run(f"{ENSEMBLE} of {len(runs)} on {first.tags.corpus_name}", "train", config.experiment).ending() as run:
         log_config(run, config)
-        run.log_corpus_of(first.id)
+        run.inherit_corpus(first.id)
         judged = judge_new_run(run, alone)
         notes = [f"It answers with the mean of {named}.", *judged.notes()]
         libraries = tuple(pipeline.requirements)
@@ -77,7 +77,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
 
 
 def _members(run_ids: Sequence[str]) -> list[PastRun]:
-    runs = list({run.id: run for run in map(trained_run, run_ids)}.values())
+    runs = list({run.id: run for run in map(find_trained_run, run_ids)}.values())
     if len(runs) < 2:
         raise InputError("An ensemble needs two runs or more. `cry compare` lists their ids.")
     for run in runs:
@@ -168,7 +168,7 @@ def _require_its_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> Non
 
 def _correction(runs: Sequence[PastRun]) -> Correction:
     """For taking so many of the best runs as its members. `judge` adds that for preferring it to the other runs."""
-    rivals = {rival.id: rival for run in runs for rival in run.on_its_folds()}.values()
+    rivals = {rival.id: rival for run in runs for rival in run.runs_on_same_folds()}.values()
     singles = [part_of(rival.predictions, "cv") for rival in rivals if rival.tags.model != ENSEMBLE]
     _, correction = choose_members([[single] for single in singles], len(runs))
     return correction

@@ -110,7 +110,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         notes = corpus.all_notes(skipped) + assessment.notes() + _shift_notes(pipeline, corpus, clips)
         report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
         log_report(run, report, alone)
-    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.location_of("report.html"))
+    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.locate_artifact("report.html"))
 
 
 def _folds_for_shortcuts(clips: pd.DataFrame) -> Folds:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.web.handover import write_folder
+from cry_experiments.web.exported_folder import write_folder
 from cry_experiments.web.wording import Wording
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import name_any_launcher, open_card, open_pipeline

@@ -30,9 +30,9 @@ class Extraction(Result):
 def extract(config: Config) -> Extraction:
     """Extracts every clip, labelled or not."""
     if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
-        from cry_experiments.tracking.runs import name_launcher
+        from cry_experiments.tracking.runs import name_launcher_run
 
-        name_launcher("extract")
+        name_launcher_run("extract")
     spec = make_feature_spec(config)
     manifest = apply_marks(locate(config.data).read(None), spec.segmentation, None)
     require_marks(manifest, config)

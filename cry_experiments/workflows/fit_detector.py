@@ -17,7 +17,7 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY
 from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.tracking.detectors import log_detector
+from cry_experiments.tracking.models import log_detector
 from cry_experiments.tracking.runs import Run, new_run
 from feature_store.audio import Stream
 from feature_store.errors import InputError

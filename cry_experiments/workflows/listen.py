@@ -11,7 +11,7 @@ from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.tracking.cards import read_card
 from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.records import report_of, scored_run
+from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
 from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.server import Site
 from cry_experiments.web.uploads import PageModel
@@ -24,7 +24,7 @@ _OF_THE_CORPUS = ("data", "label", "task", "label_pattern", "classes", "subject_
 
 def site_of_run(run_id: str, data: Any) -> Site:
     """Gives the run's errors, and its model if it has one. `data` is for a corpus that has moved."""
-    run = scored_run(run_id)
+    run = find_scored_run(run_id)
     if run.params.get("features") == TABLE:
         raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
     model, config = None, _config(run, data)
@@ -44,7 +44,7 @@ def site_of_run(run_id: str, data: Any) -> Site:
             f"{corpus.source.path} doesn't hold the audio that run {run.id} scored, under the names that it had. "
             "Give --data the corpus as it was."
         )
-    report = report_of(run)
+    report = rebuild_report(run)
     errors = RunErrors.of(run.name, report.sentence, report.assessment, verified, spec.cry_finder)
     if lacking := len(errors.description["errors"]) - len(errors.clips):
         warn(f"The corpus has changed since the run, so {count_noun(lacking, 'error')} can't be played.")

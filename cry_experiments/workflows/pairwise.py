@@ -87,7 +87,7 @@ def pairwise_in(run: Run, experiment: Experiment) -> PairwiseScores:
     run.log_metrics({f"pair_uar/{' - '.join(pair.classes)}": uar for pair, uar in zip(scores.pairs, uars, strict=True)})
     run.tag(RunTags(split=experiment.folds.kind))
     run.describe(sentence)
-    return PairwiseScores(run.id, rows, scores, notes, run.location_of("report.html"))
+    return PairwiseScores(run.id, rows, scores, notes, run.locate_artifact("report.html"))
 
 
 def _score(experiment: Experiment) -> PairwiseReport:

@@ -7,11 +7,11 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import name_launcher
-from cry_experiments.tracking.verdicts import best_first, choose, current_verdict, has_lost_its_search
+from cry_experiments.tracking.runs import name_launcher_run
+from cry_experiments.tracking.verdicts import choose, current_verdict, has_lost_its_search, rank_runs
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -45,15 +45,15 @@ class Registration(Result):
 
 
 def register(run_id: str | None, name: str | None, force: bool, experiment: str | None) -> Registration:
-    name_launcher("register")
-    run = trained_run(run_id) if run_id else _best(experiment)
+    name_launcher_run("register")
+    run = find_trained_run(run_id) if run_id else _best(experiment)
     if run.tags.verdict == "leaky" and not force:
         raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
     if run.tags.not_stored:
         raise InputError(f"Run {run.id} has no model, because {run.tags.not_stored}.")
     assessment = judge_and_restate(run)
     registered = RegisteredModel(name or ("cry-demo" if run.tags.synthetic else "cry-classifier"))
-    version = registered.version_of(run, assessment)
+    version = registered.register_run(run, assessment)
     objection = _objection(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)
@@ -72,7 +72,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
 
 def _best(experiment: str | None) -> PastRun:
     comparable = defaultdict[object, list[PastRun]](list)
-    for run in best_first(trained_runs(experiment)):
+    for run in rank_runs(find_trained_runs(experiment)):
         if run.tags.verdict != "leaky" and not has_lost_its_search(run):
             comparable[run.comparison_key, run.tags.metric, run.takes_audio, run.operating_point].append(run)
     if not comparable:

@@ -15,8 +15,8 @@ from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.tables import format_table, split_estimates
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.records import report_of, scored_run
-from cry_experiments.tracking.runs import name_launcher
+from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
+from cry_experiments.tracking.runs import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -62,9 +62,9 @@ class RunReport(Result):
 def report(
     run_id: str, config: Config, by: str | Sequence[str] | None, out: str | Path | None, force: bool
 ) -> RunReport:
-    name_launcher("report")
-    record = scored_run(run_id)
-    described = report_of(record, config.positive, config.prevalence)
+    name_launcher_run("report")
+    record = find_scored_run(run_id)
+    described = rebuild_report(record, config.positive, config.prevalence)
     assessment, errors = described.assessment, described.errors
     subgroups = subgroup_table(assessment, list({casefold(name): name for name in split_names(by)}.values()))
     files = [] if out is None else _write(paper_files(record, described, subgroups), Path(out).expanduser(), force)

@@ -17,7 +17,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.reports.reproduction import PUBLISHED, GridPoint, Recipe, StudyReport
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
@@ -76,7 +76,7 @@ def reproduce(config: Config) -> Reproduction:
         run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
         run.describe(report.sentence)
-    return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.location_of("report.html"))
+    return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.locate_artifact("report.html"))
 
 
 def _with_study_classes(config: Config) -> Config:
@@ -137,7 +137,7 @@ def _train(parent: Run, experiment: Experiment, variant: str | None) -> Training
 
 def _judged_again(training: Training) -> Training:
     """The later recipes are its rivals too."""
-    assessment = judge_briefly(past_run(training.run_id))
+    assessment = judge_briefly(find_run(training.run_id))
     return replace(training, verdict=assessment.verdict, report=replace(training.report, assessment=assessment))
 
 
@@ -150,7 +150,7 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
     ):
         run_trials(study, sweep, experiment, len(search.grid))
         sweep.log_files({"trials.csv": format_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))})
-        trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
+        trials = [find_run(trial.user_attrs["run_id"]) for trial in study.finished]
     scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
     predictions = [trial.predictions for _, trial in scored]
     if experiment.folds.has_test and scored:  # the study gives a test accuracy for every point, and trials never see it

@@ -41,9 +41,9 @@ def load_detector(config: Config) -> Detector | None:
         return None
     if (path := Path(config.detector).expanduser()).suffix or path.is_file():
         return Detector.load(path)
-    from cry_experiments.tracking.detectors import detector_of_run  # otherwise MLflow's slow import is not needed
+    from cry_experiments.tracking.models import load_run_detector  # otherwise MLflow's slow import is not needed
 
-    return detector_of_run(config.detector)
+    return load_run_detector(config.detector)
 
 
 def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:

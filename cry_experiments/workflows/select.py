@@ -19,7 +19,7 @@ from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.restating import restate_others
+from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.fitting import Fit
@@ -80,10 +80,10 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         run.log_files({f"{name}.csv": format_csv(own) for name, own in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
-    restate_others(run.id)
+    restate_other_runs(run.id)
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
-        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")
+        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.locate_artifact("report.html")
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.handover import card_in, pipeline_in
+from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
 
 
 def is_uri(source: str) -> bool:
@@ -17,7 +17,7 @@ def is_uri(source: str) -> bool:
 
 def open_pipeline(source: str) -> Pipeline:
     if not is_uri(source):
-        return pipeline_in(Path(source).expanduser())
+        return read_exported_pipeline(Path(source).expanduser())
     from cry_experiments.tracking.cards import read_verdict
     from cry_experiments.tracking.models import load_pipeline
 
@@ -27,7 +27,7 @@ def open_pipeline(source: str) -> Pipeline:
 
 def open_card(source: str) -> Card:
     if not is_uri(source):
-        return card_in(Path(source).expanduser())
+        return read_exported_card(Path(source).expanduser())
     from cry_experiments.tracking.cards import read_card
 
     return read_card(source)
@@ -36,6 +36,6 @@ def open_card(source: str) -> Card:
 def name_any_launcher(command: str) -> None:
     """Names the run that `mlflow run` has made, if that started the command."""
     if "MLFLOW_RUN_ID" in os.environ:
-        from cry_experiments.tracking.runs import name_launcher
+        from cry_experiments.tracking.runs import name_launcher_run
 
-        name_launcher(command)
+        name_launcher_run(command)

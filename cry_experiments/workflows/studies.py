@@ -12,8 +12,8 @@ from cry_experiments.common.progress import progress_bar, say
 from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.client import experiment_name, local_database
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.client import find_local_database, resolve_experiment_name
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
 from cry_experiments.tracking.trials import TrialLog, end_unfinished_runs
@@ -27,7 +27,7 @@ from feature_store.errors import InputError
 
 
 def open_study(name: str, search: Search, config: Config) -> AbstractContextManager[Study]:
-    database = local_database()
+    database = find_local_database()
     folder = database.parent if database else home()
     url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
     return join_study(url, folder, name, search, config.seed)
@@ -76,7 +76,7 @@ def open_parent_run(study: Study, experiment: Experiment, place: str | None) -> 
 
 def _reopen(study: Study, run_id: str, place: str | None) -> Run:
     try:
-        earlier = past_run(run_id)
+        earlier = find_run(run_id)
     except InputError:
         earlier = None
     if earlier is None or earlier.status == "DELETED":
@@ -85,7 +85,7 @@ def _reopen(study: Study, run_id: str, place: str | None) -> Run:
             "Restore it, or start another study with --study NAME."
         )
     parent = Run(earlier.client, run_id)
-    if parent.experiment_name != experiment_name(place):
+    if parent.experiment_name != resolve_experiment_name(place):
         raise InputError(
             f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
             "Resume it there, or start another study with --study NAME."

@@ -14,8 +14,8 @@ from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, resolve_experiment_name
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
@@ -57,12 +57,12 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
     search = Search.of(model, config)
     total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS
     connect()
-    place = None if (within := experiment_name(config.experiment)) == DEFAULT_EXPERIMENT else f"in {within}"
+    place = None if (within := resolve_experiment_name(config.experiment)) == DEFAULT_EXPERIMENT else f"in {within}"
     name = study or " ".join(filter(None, [model.short_name, config.preset, locate(config.data).name, place])).replace(
         " ", "-"
     )
     with open_study(name, search, config) as opened:
-        opened.keep_its_defaults(config)
+        opened.restore_old_defaults(config)
         as_it_began = {
             name: getattr(config, name) or opened.identity.get(name) for name in ("hear", "level", "augment")
         }
@@ -81,7 +81,7 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     if best is None:
         raise InputError(f"Every trial of '{study.name}' failed. The last: {study.finished[-1].user_attrs['error']}")
     experiment = experiment.with_model(experiment.model.changed(best.params))
-    winner = past_run(_refit(study, parent, experiment, best))
+    winner = find_run(_refit(study, parent, experiment, best))
     assessment = judge_and_restate(winner)
     correction, metric = assessment.correction or Correction(), assessment.task.metric
     corrected = correction.interval(assessment.verdict_parts["cv"].counts)
@@ -122,7 +122,7 @@ def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial)
     """Gives the winner's run id. A study keeps its winner while it has no new trials and the experiment is the same."""
     earlier = study.get_attribute("winner") or {}
     now = {"trials": len(study.finished), "identity": Identity.of(experiment).fingerprint}
-    if now.items() <= earlier.items() and past_run(earlier["run_id"]).status == "FINISHED":
+    if now.items() <= earlier.items() and find_run(earlier["run_id"]).status == "FINISHED":
         return earlier["run_id"]
     tags = RunTags(sweep=parent.id, best_trial=best.number)
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:

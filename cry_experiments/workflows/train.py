@@ -164,7 +164,7 @@ def log_model_and_report(
         log_report(run, report, alone, html)
     metrics = logged_metrics(report.assessment, alone) | extras
     return Training(
-        run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio
+        run.id, model_uri, verdict, metrics, report, run.locate_artifact("report.html"), pipeline.spec.takes_audio
     )
 
 

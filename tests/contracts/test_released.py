@@ -15,7 +15,7 @@ import cry_experiments as cry
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
 from cry_experiments.pipeline.storage import read_pipeline
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.served import ServedModel
 from cry_experiments.tuning.search import Search
@@ -97,7 +97,7 @@ def test_its_tabnet_study_keeps_the_defaults_and_the_search_space_that_it_began_
     address, today = f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}", Search.of(load_model("tabnet", {}), Config())
     with join_study(address, tmp_path, "released", today, seed=0) as study:
         study.set_attribute("cry", {"format_version": 1, "identity": began.describe()})
-        study.keep_its_defaults(Config())
+        study.restore_old_defaults(Config())
         study.begin({"hear": "recording", "level": "keep", "augment": "none", "copies": "0", "noise": "none"})
         assert (study.search.start, study.search.space) == (began.start, began.space)
 
@@ -129,7 +129,7 @@ def test_its_study_goes_on_with_the_clips_that_it_heard(cries, tmp_path, monkeyp
     monkeypatch.setenv("CRY_OPTUNA_STORAGE", f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}")
     options = {"data": cries, "features": "egemaps", "jobs": 1, "experiment": experiment}
     resumed = cry.sweep("linear_svc", study="released", trials=3, **options)
-    assert (resumed.trials, past_run(resumed.best_run_id).config.hear) == (3, "recording")
+    assert (resumed.trials, find_run(resumed.best_run_id).config.hear) == (3, "recording")
 
 
 def test_a_model_of_a_newer_format_is_refused(release):

@@ -30,7 +30,7 @@ from cry_experiments.models import load_model
 from cry_experiments.models.neural import _devices
 from cry_experiments.tracking import server
 from cry_experiments.tracking.client import connect
-from cry_experiments.tracking.local_store import create_if_empty, follow_move
+from cry_experiments.tracking.mlflow_internals import create_if_empty, follow_move
 from feature_store import pretrained
 from feature_store.audio import find_audio
 from feature_store.errors import InputError

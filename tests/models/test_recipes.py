@@ -144,7 +144,7 @@ def test_a_released_study_resumes_with_its_own_settings_and_space(tmp_path):
     (name,) = (name for name, identity in began.items() if identity["model"] == "tabnet")
     today = Search.of(load_model("tabnet", {}), Config())
     with join_study(f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}", tmp_path, name, today, seed=0) as study:
-        study.keep_its_defaults(Config())
+        study.restore_old_defaults(Config())
         study.begin({key: text for key, text in study.identity.items() if not key.startswith(("setting ", "search "))})
         assert (study.search.start.open_settings, study.search.starts) == ([], [])
         assert study.search.describe_space()["n_steps"] == "1 to 2"

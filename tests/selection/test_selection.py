@@ -21,7 +21,7 @@ from cry_experiments.selection._mcgp_wiring import Wiring
 from cry_experiments.selection.infogain import gains
 from cry_experiments.selection.ps_mcgp import _Evolution
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.runtime.plugins import plugin_names
@@ -199,7 +199,7 @@ def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidat
         == run.metrics["cv_uar"]
         == pytest.approx(scores.loc[("knn", "none"), "cv_uar"] + cell["difference"])
     )
-    assert len(past_run(run.run_id).on_its_folds()) == 7
+    assert len(find_run(run.run_id).runs_on_same_folds()) == 7
     assert client.get_metric_history(run.run_id, "fold1/selection_p_tournament_weak")
     front, features = (
         pd.read_csv(artifact(client, run.run_id, name)) for name in ("front.csv", "selected_features.csv")

@@ -14,8 +14,8 @@ import cry_experiments as cry
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web import server, uploads
 from cry_experiments.web.card import Card
-from cry_experiments.web.handover import write_folder
-from cry_experiments.web.server import Site, application
+from cry_experiments.web.exported_folder import write_folder
+from cry_experiments.web.server import Site, create_app
 from cry_experiments.web.uploads import PageModel
 from feature_store.audio import decode
 from feature_store.errors import InputError
@@ -30,7 +30,7 @@ CLIP = RELEASED / "cry0.wav"
 @contextmanager
 def serving(model="0.2.0/linear_svc", password=None):
     site = Site(PageModel(read_pipeline(RELEASED / model), Card()))
-    running = uvicorn.Server(uvicorn.Config(application(site, password, "127.0.0.1"), lifespan="off", log_config=None))
+    running = uvicorn.Server(uvicorn.Config(create_app(site, password, "127.0.0.1"), lifespan="off", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         (thread := threading.Thread(target=running.run, args=[[listening]])).start()
         try:

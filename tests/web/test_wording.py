@@ -8,7 +8,7 @@ from cry_experiments.evaluation.task import Classification, Regression
 from cry_experiments.pipeline.answers import answer_as_json
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.uploads import card_html
+from cry_experiments.web.uploads import render_card
 from cry_experiments.web.wording import Wording
 from tests.support import ROOT
 
@@ -74,9 +74,9 @@ def test_a_number_comes_with_its_usual_error():
 
 
 def test_a_card_has_no_markup_of_its_own_no_link_and_no_image():
-    html = card_html(Card(text="### Data\n<b>ward</b> [a](b) ![c](d)"))
+    html = render_card(Card(text="### Data\n<b>ward</b> [a](b) ![c](d)"))
     assert html == "<h3>Data</h3>\n<p>&lt;b&gt;ward&lt;/b&gt; [a](b) ![c](d)</p>\n"
 
 
 def test_a_cards_stress_test_is_shown_as_a_table():
-    assert "<td>rain</td>" in card_html(Card(text="| With | UAR |\n| --- | --- |\n| rain | 0.8 |"))
+    assert "<td>rain</td>" in render_card(Card(text="| With | UAR |\n| --- | --- |\n| rain | 0.8 |"))

@@ -10,10 +10,10 @@ import pytest
 import cry_experiments as cry
 from cry_experiments.common.deadline import OutOfTime, time_limit, with_pace_check
 from cry_experiments.models.classic.rbf_svc import RbfSvc
-from cry_experiments.tracking.history import PastRun, past_run
+from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.training.stress import StressTest
 from cry_experiments.tuning import families
-from cry_experiments.tuning.families import Family
+from cry_experiments.tuning.families import ModelFamily
 from cry_experiments.workflows import candidates
 from cry_experiments.workflows.sweep import Sweep
 from feature_store.errors import InputError
@@ -23,7 +23,11 @@ from tests.support import CRY, run_cry, runs_in, wait_until
 @pytest.fixture
 def few_families(monkeypatch, tmp_path):
     absent = f"whisper:{tmp_path / 'absent'}"
-    cheap = [Family("compare13", ("linear_svc",)), Family(absent, ("linear_svc",)), Family("mfcc", ("linear_svc",))]
+    cheap = [
+        ModelFamily("compare13", ("linear_svc",)),
+        ModelFamily(absent, ("linear_svc",)),
+        ModelFamily("mfcc", ("linear_svc",)),
+    ]
     monkeypatch.setattr(families, "_AUDIO_FAMILIES", tuple(cheap))
 
 
@@ -52,7 +56,7 @@ def test_it_goes_from_audit_to_a_champion_without_what_it_cannot_load(few_famili
 def test_a_promising_model_gets_copies_and_keeps_them_unless_they_ruin_it(
     monkeypatch, cries, experiment, with_copies, member
 ):
-    monkeypatch.setattr(families, "_AUDIO_FAMILIES", (Family("mfcc", ("majority", "linear_svc")),))
+    monkeypatch.setattr(families, "_AUDIO_FAMILIES", (ModelFamily("mfcc", ("majority", "linear_svc")),))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
     monkeypatch.setattr(StressTest, "of", lambda *_: None)
     score = PastRun.score.fget
@@ -66,7 +70,7 @@ def test_a_promising_model_gets_copies_and_keeps_them_unless_they_ruin_it(
         "linear_svc on mfcc, augmented": "yes",
     }
     assert (found.best_settings["members"], found.trials) == ([member], 3)
-    assert past_run(found.best_run_id).config.copies == (1 if "augmented" in member else None)
+    assert find_run(found.best_run_id).config.copies == (1 if "augmented" in member else None)
 
 
 def test_labels_that_say_nothing_stay_at_chance(few_families, cueless_cries, experiment):

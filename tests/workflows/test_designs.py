@@ -20,7 +20,7 @@ from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.training.cross_validation import permute_labels
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
@@ -149,7 +149,7 @@ def test_a_numeric_target_is_swept_compared_registered_and_served(experiment):
     table, options = table_of(weeks), {"experiment": experiment, "folds": 3, "jobs": 1}
     mean = cry.train("majority", data=table, **options)
     swept = cry.sweep("linear_svc", data=table, trials=2, study=experiment, **options)
-    cv = past_run(swept.best_run_id).cv_scores.predictions
+    cv = find_run(swept.best_run_id).cv_scores.predictions
     expected = [
         score(cv["label"], cv["predicted"])
         for score in (r2_score, mean_absolute_error, lambda *pair: spearmanr(*pair)[0])
@@ -240,7 +240,7 @@ def test_a_finished_sweep_takes_a_threshold_and_register_then_asks(experiment):
     options = {"data": table, "trials": 1, "study": experiment, "experiment": experiment, "folds": 2, "jobs": 1}
     plain = cry.sweep("linear_svc", **options)
     screening = cry.sweep("linear_svc", **options, positive="ill", sensitivity=0.95)
-    assert "threshold" in past_run(screening.best_run_id).metrics.keys() - past_run(plain.best_run_id).metrics.keys()
+    assert "threshold" in find_run(screening.best_run_id).metrics.keys() - find_run(plain.best_run_id).metrics.keys()
     with pytest.raises(InputError, match=r"with a sensitivity of 0\.95 for ill"):
         cry.register(experiment=experiment)
 

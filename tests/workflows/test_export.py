@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import cry_experiments as cry
-from cry_experiments.web.handover import card_in, pipeline_in
+from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
 from cry_experiments.workflows.listen import site_of_run
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
@@ -41,8 +41,8 @@ def folder(run, tmp_path_factory):
 def test_the_folder_names_no_subject_and_no_clip_and_is_never_overwritten(run, folder, cries):
     content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert not re.search(rb"infant\d\d|_[BD]\d\d\.wav", content)
-    assert (find_audio(folder), pipeline_in(folder).provenance.subjects) == ([], [""])
-    assert (card_in(folder).verdict, "### Licence" in card_in(folder).text) == (run.verdict, True)
+    assert (find_audio(folder), read_exported_pipeline(folder).provenance.subjects) == ([], [""])
+    assert (read_exported_card(folder).verdict, "### Licence" in read_exported_card(folder).text) == (run.verdict, True)
     assert "synthetic" in (folder / "README.txt").read_text(encoding="utf-8")
     with pytest.raises(InputError, match="is not empty"):
         cry.export(run.model_uri, folder)
@@ -78,7 +78,7 @@ def test_a_registered_version_gives_its_own_card_and_its_runs_verdict(run, clien
     client.update_model_version("handed-over", version, "Ours.\n\n### How to call it\nmodels:/a/1\n\n### Data\nSome.")
     for number, uri in enumerate([f"models:/handed-over/{version}", run.model_uri]):
         exported = cry.export(uri, tmp_path / str(number))
-        assert (exported.verdict, card_in(exported.folder).text) == (run.verdict, "Ours.\n\n### Data\nSome.")
+        assert (exported.verdict, read_exported_card(exported.folder).text) == (run.verdict, "Ours.\n\n### Data\nSome.")
 
 
 def test_a_runs_errors_play_their_own_audio_and_never_other_audio(cueless_cries, client, tmp_path):

@@ -11,8 +11,7 @@ import yaml
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.evaluation.detection import frame_f1_difference
-from cry_experiments.tracking.detectors import detector_of_run
-from cry_experiments.tracking.models import load_pipeline
+from cry_experiments.tracking.models import load_pipeline, load_run_detector
 from feature_store.errors import InputError
 from feature_store.segmenters.detector import Detector, shipped_detector
 from tests.sounds import SOUNDS, labelled_wards, ward
@@ -95,7 +94,7 @@ def test_a_fitted_detector_is_a_run_that_other_commands_use(marked, client, tmp_
     assert client.get_run(result.run_id).data.metrics["cv_frame_f1"] == result.scores["frame_f1"].iloc[1]
     folds = pd.read_csv(client.download_artifacts(result.run_id, "folds.csv", tmp_path))
     assert (folds["fold"].nunique(), folds["subject"].nunique()) == (2, 3)
-    fitted = detector_of_run(result.run_id)
+    fitted = load_run_detector(result.run_id)
     assert fitted != shipped_detector()
     assert list(segment(tmp_path / "ward", detector=result.run_id).scores.index) == ["shipped", "given"]
 

@@ -1,4 +1,4 @@
-"""The SQLite store in a project's folder: made whole or not at all, and kept beside its artifacts when it is moved."""
+"""Downloads that leave no threads behind. Those of MLflow's client stay, and would keep workers from being forked."""
 
 import os
 import sqlite3
@@ -7,10 +7,25 @@ import warnings
 from contextlib import closing
 from pathlib import Path
 
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
 from cry_experiments.common.progress import say
+
+
+def has_files(root: str, folder: str = "") -> bool:
+    return bool(get_artifact_repository(root).list_artifacts(folder))
+
+
+def download(root: str, path: str, target: str) -> Path:
+    """Copies a file or a folder from under the URI `root` into the folder `target`, and gives the copy."""
+    files = get_artifact_repository(root)
+    try:
+        return Path(files.download_artifacts(path, target))
+    finally:
+        getattr(files, "repo", files).thread_pool.shutdown()  # that of a `models:` or `runs:` URI wraps another
+
 
 _ARTIFACTS = "mlruns"
 _FILLED_BY_MIGRATIONS = ("alembic_version", "workspaces")

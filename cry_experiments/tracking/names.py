@@ -1,8 +1,10 @@
 """The names of `RunTags` in MLflow: each field's, after a prefix."""
 
+import re
 from collections.abc import Mapping
 
 from cry_experiments.reports.run_record import RunTags
+from feature_store.runtime.files import fingerprint
 
 _PREFIX = "cry."
 
@@ -27,3 +29,14 @@ def from_mlflow_tags(tags: Mapping[str, str]) -> RunTags:
 def as_query(tags: RunTags) -> str:
     """Gives MLflow's filter for the runs that have those tags that were set."""
     return " and ".join(f"tags.`{name}` = '{value}'" for name, value in as_mlflow_tags(tags).items())
+
+
+_REFUSED = re.compile(r"[^\w.\- ]|^\.+$")
+_LONGEST = 200
+
+
+def safe_key(key: str) -> str:
+    """`measure/class`. A name that had to change gets a digest, so that two classes never share a key."""
+    measure, slash, name = key.partition("/")
+    safe = _REFUSED.sub("_", name)[:_LONGEST]
+    return measure + slash + (safe if safe == name else f"{safe}-{fingerprint(name)[:4]}")

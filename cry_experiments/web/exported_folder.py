@@ -92,7 +92,7 @@ def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def pipeline_in(folder: Path) -> Pipeline:
+def read_exported_pipeline(folder: Path) -> Pipeline:
     """Reads the stored data with this release's code. The program in the folder is not run."""
     if not (folder / _PIPELINE).is_dir():
         raise InputError(
@@ -103,10 +103,10 @@ def pipeline_in(folder: Path) -> Pipeline:
         pipeline = read_pipeline(folder / _PIPELINE)
     except (FileNotFoundError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is incomplete or damaged ({error}). Copy it again.") from error
-    return replace(pipeline, verdict=card_in(folder).verdict or pipeline.verdict)
+    return replace(pipeline, verdict=read_exported_card(folder).verdict or pipeline.verdict)
 
 
-def card_in(folder: Path) -> Card:
+def read_exported_card(folder: Path) -> Card:
     if not (folder / _SCORES).exists():
         return Card()
     try:

@@ -9,16 +9,16 @@ from cry_experiments.common.text import casefold
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import Classification
 from cry_experiments.reports.run import Report
-from cry_experiments.tracking.history import PastRun, past_run
+from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.results import CUES, INFLUENCE
 from feature_store.errors import InputError
 
 
-def scored_run(run_id: str) -> PastRun:
+def find_scored_run(run_id: str) -> PastRun:
     """Gives a run of `train` or `evaluate`. For a sweep, that is its winner."""
-    run = past_run(run_id)
-    run = past_run(run.tags.winner) if run.tags.winner else run
+    run = find_run(run_id)
+    run = find_run(run.tags.winner) if run.tags.winner else run
     if run.status != "FINISHED":
         raise InputError(f"Run {run.id} is {run.status}, and only a finished run has scores.")
     if run.tags.kind not in ("train", "evaluate"):
@@ -32,10 +32,10 @@ def scored_run(run_id: str) -> PastRun:
     return run
 
 
-def report_of(run: PastRun, positive: str | None = None, prevalence: float | None = None) -> Report:
+def rebuild_report(run: PastRun, positive: str | None = None, prevalence: float | None = None) -> Report:
     """The scores are computed from the run's predictions. The arguments take the place of its own."""
     assessment = judge_and_restate(run)
-    if not run.logged_correction and len(run.on_its_folds()) < 2:  # there is nothing to correct for
+    if not run.logged_correction and len(run.runs_on_same_folds()) < 2:  # there is nothing to correct for
         assessment = replace(assessment, correction=None)
     assessment = _screening(run, assessment, positive, prevalence)
     influence = _table(run, INFLUENCE)
