@@ -19,8 +19,8 @@ from cry_experiments.config import resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.models import load_model
-from cry_experiments.pipeline.preprocessing import Preprocessor
-from cry_experiments.reports.selection import stability
+from cry_experiments.pipeline.predictor import Preprocessor
+from cry_experiments.reports.selection import compute_stability
 from cry_experiments.training.estimator import Dataset
 from feature_store.runtime.workers import Workers
 
@@ -58,7 +58,7 @@ def adult_praat(samples: np.ndarray, rate: int) -> dict[str, float]:
 def selected(rows: Rows, settings: Mapping[str, object]) -> np.ndarray:
     """Gives the columns that a run with these settings would keep, if these were its training rows."""
     own = replace(rows, features=rows.features.copy())
-    return Preprocessor.fit_overwriting(load_model("knn", settings), own, FitContext())[0].columns
+    return Preprocessor.fit_transform_in_place(load_model("knn", settings), own, FitContext())[0].columns
 
 
 def knn_counts(data: Dataset, speakers: pd.Series, columns_by_fold: Sequence[np.ndarray], scale: str) -> SubjectCounts:
@@ -119,7 +119,7 @@ def main(corpus: str, features: str = "benchmarks.ps_mcgp:adult_praat") -> None:
     print_comparison("By clip, outside, unscaled", by_clip, speakers, *outside, scale="none")
     for name, kept in zip(("PS", "PS + MCGP"), inside, strict=True):
         shares = np.bincount(np.concatenate(kept), minlength=rows.features.shape[1]) / folds
-        print(f"Stability of {name}: {stability(shares, folds):.2f}")
+        print(f"Stability of {name}: {compute_stability(shares, folds):.2f}")
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ from optuna.trial import TrialState
 from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.task import task_for
-from cry_experiments.reports.plots import answers_plot
+from cry_experiments.evaluation.task import task_from_labels
+from cry_experiments.reports.plots import plot_answers
 from cry_experiments.splitting.folds import Folds
-from cry_experiments.tracking.history import search
+from cry_experiments.tracking.history import search_runs
 from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
 from cry_experiments.tracking.runs import SWEEP_TAG, Run
 from cry_experiments.tuning.trials import TrialRun
@@ -29,12 +29,12 @@ class TrialLog:
 
     @property
     def metric(self) -> str:
-        return task_for(self.folds.clips["label"]).metric
+        return task_from_labels(self.folds.clips["label"]).metric
 
     def started(self, trial_run: TrialRun) -> None:
         tags = {SWEEP_TAG: self.parent.id, "cry.trial": str(trial_run.trial.number)}
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-        if earlier := next(search(self.parent.client, self.parent.experiment_id, query), None):
+        if earlier := next(search_runs(self.parent.client, self.parent.experiment_id, query), None):
             run = Run(self.parent.client, earlier.id).reopen()
             run.rename(f"trial {trial_run.trial.number}")
         else:
@@ -75,7 +75,7 @@ class TrialLog:
         run.log_metrics({f"running_{self.metric}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
         title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"
-        log_predictions(run, assessment, answers_plot(assessment.headline, title))
+        log_predictions(run, assessment, plot_answers(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
 
@@ -96,6 +96,6 @@ def _log_curves(run: Run, trial_run: TrialRun) -> None:
 def end_unfinished_runs(parent: Run, elsewhere: Collection[str] = ()) -> None:
     """Those that an interrupted or killed sweep left behind, and not those in progress `elsewhere`."""
     query = f"tags.`{SWEEP_TAG}` = '{parent.id}' and attributes.status = 'RUNNING'"
-    for run in list(search(parent.client, parent.experiment_id, query)):
+    for run in list(search_runs(parent.client, parent.experiment_id, query)):
         if run.id not in elsewhere:
             parent.client.set_terminated(run.id, "KILLED")

@@ -11,7 +11,7 @@ from cry_experiments import selection
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
-from cry_experiments.evaluation.assessment import Assessment, doubts
+from cry_experiments.evaluation.assessment import Assessment, describe_doubts
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
@@ -19,12 +19,12 @@ from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.restating import restate_others
+from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.pool import Pool, open_pool
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.runtime.plugins import plugin_names
@@ -59,7 +59,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
     }
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    experiment = Experiment.of(from_scratch(config), load_model("majority", {})).of_classes("select")
+    experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).of_classes("select")
     if not match_name("keep", config.settings):
         width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
@@ -80,10 +80,10 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         run.log_files({f"{name}.csv": format_csv(own) for name, own in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
-    restate_others(run.id)
+    restate_other_runs(run.id)
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
-        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")
+        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.locate_artifact("report.html")
     )
 
 
@@ -108,7 +108,7 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
         experiment.corpus.feature_names,
         in_order,
         kept,
-        experiment.notes + doubts(assessments),
+        experiment.notes + describe_doubts(assessments),
     )
 
 

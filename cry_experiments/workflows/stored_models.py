@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.handover import card_in, pipeline_in
+from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
 
 
 def is_uri(source: str) -> bool:
@@ -17,25 +17,25 @@ def is_uri(source: str) -> bool:
 
 def open_pipeline(source: str) -> Pipeline:
     if not is_uri(source):
-        return pipeline_in(Path(source).expanduser())
-    from cry_experiments.tracking.cards import verdict_of
+        return read_exported_pipeline(Path(source).expanduser())
+    from cry_experiments.tracking.cards import read_verdict
     from cry_experiments.tracking.models import load_pipeline
 
     pipeline = load_pipeline(source)
-    return replace(pipeline, verdict=verdict_of(source) or pipeline.verdict)
+    return replace(pipeline, verdict=read_verdict(source) or pipeline.verdict)
 
 
 def open_card(source: str) -> Card:
     if not is_uri(source):
-        return card_in(Path(source).expanduser())
-    from cry_experiments.tracking.cards import card_of
+        return read_exported_card(Path(source).expanduser())
+    from cry_experiments.tracking.cards import read_card
 
-    return card_of(source)
+    return read_card(source)
 
 
 def name_any_launcher(command: str) -> None:
     """Names the run that `mlflow run` has made, if that started the command."""
     if "MLFLOW_RUN_ID" in os.environ:
-        from cry_experiments.tracking.runs import name_launcher
+        from cry_experiments.tracking.runs import name_launcher_run
 
-        name_launcher(command)
+        name_launcher_run(command)

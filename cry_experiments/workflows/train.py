@@ -16,15 +16,15 @@ from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
-from cry_experiments.evaluation.cues import effect_sizes
-from cry_experiments.evaluation.predictions import part_of, prediction_rows
-from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
+from cry_experiments.evaluation.effect_sizes import compute_effect_sizes
+from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
+from cry_experiments.evaluation.predictions import make_predictions_table, part_of
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
-from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
@@ -43,11 +43,10 @@ from cry_experiments.tracking.results import (
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate
+from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
 from cry_experiments.training.fold_jobs import FINAL
-from cry_experiments.training.masks import mean_masks
-from cry_experiments.training.matching import with_any_matched_test
-from cry_experiments.training.permutations import permuted_scores
+from cry_experiments.training.masks import compute_mean_masks
+from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.result import Result
@@ -105,7 +104,7 @@ def train_in_run(run: Run, experiment: Experiment, correction: Correction | None
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
     fits, job = len(experiment.folds.numbers) + 1, experiment.job
     title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
-    stress = experiment.stress_test()
+    stress = experiment.make_stress_test()
 
     def observe(fold: int, event: ProgressEvent) -> None:
         log_progress(run, fold, event)
@@ -117,7 +116,7 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
     ):
         job = replace(job, context=replace(job.context, checkpoints=checkpoints))
         trained = cross_validate(job, pool, observe, keep=bool(stress))
-    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
+    predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
         predictions = stress.added_to(predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment))
     return replace(trained, predictions=predictions)
@@ -165,7 +164,7 @@ def log_model_and_report(
         log_report(run, report, alone, html)
     metrics = logged_metrics(report.assessment, alone) | extras
     return Training(
-        run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio
+        run.id, model_uri, verdict, metrics, report, run.locate_artifact("report.html"), pipeline.spec.takes_audio
     )
 
 
@@ -181,7 +180,9 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
     clips, effects = experiment.folds.development, pd.DataFrame()
     shares = final.predictor.importances(corpus.features[clips.index[:_ROWS_FOR_IMPORTANCES]])
     if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
-        effects = effect_sizes(corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"])
+        effects = compute_effect_sizes(
+            corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"]
+        )
     return Report(
         model.short_name,
         corpus.source.title,
@@ -191,7 +192,7 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
         curves=final.curves,
         fold_curves=trained.fold_curves,
         importances=None if shares is None else pd.Series(shares, corpus.feature_names),
-        masks=mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
+        masks=compute_mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
         search=final.stage(GENERATIONS),
@@ -203,7 +204,7 @@ def _permutation_test(run: Run, experiment: Experiment, report: Report, permutat
     """Logs the permutations' scores, adds a note to the report, and gives the p-value."""
     scores: list[float] = []
     with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
-        for score in permuted_scores(experiment.job, pool, permutations):
+        for score in score_permutations(experiment.job, pool, permutations):
             scores.append(score)
             advance(len(scores), permutations)
     as_good = sum(score >= report.assessment.parts["cv"].score.value - 1e-12 for score in scores)
@@ -223,7 +224,9 @@ def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, f
     clips = experiment.folds.clips.loc[part_of(trained.final.predictions, "train").index]
     answers = start.answers(experiment.corpus.features, clips.index.to_numpy())
     return {
-        "start_log_loss": ClassificationScores(prediction_rows(clips, "train", answers, start.task.columns)).log_loss
+        "start_log_loss": ClassificationScores(
+            make_predictions_table(clips, "train", answers, start.task.columns)
+        ).log_loss
     }
 
 
@@ -237,14 +240,14 @@ def _cries(experiment: Experiment) -> TrainingCries | None:
 def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     start = experiment.start
     provenance = start.provenance if start else TrainingProvenance()
-    provenance = provenance.adding(
+    provenance = provenance.with_clips(
         experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
     )
     provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
     spec, cries = experiment.corpus.spec, _cries(experiment)
     with threadpool_limits(1):
         novelty = NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
-    return Pipeline(spec, trained.predictor, provenance, cries, novelty).screening_for(experiment.config.positive)
+    return Pipeline(spec, trained.predictor, provenance, cries, novelty).with_positive_class(experiment.config.positive)
 
 
 @contextmanager
