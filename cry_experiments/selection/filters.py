@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 
 _MAX_BINS = 10
 _ROWS_PER_CELL = 10
@@ -43,7 +43,7 @@ def correlation(rows: Rows, keep: int) -> np.ndarray:
 def infogain(rows: Rows, keep: int) -> np.ndarray:
     """Keep the features that give the most information about the class, once cut into bins of equal frequency."""
     bins = int(np.clip(len(rows) // (_ROWS_PER_CELL * len(rows.classes)), 2, _MAX_BINS))
-    blocks = in_blocks(rows.features.shape[1], 256)
+    blocks = block_slices(rows.features.shape[1], 256)
     gains = [information_gains(rows.features[:, block], rows.labels, bins) for block in blocks]
     return _top_k(np.concatenate(gains), keep)
 
@@ -104,7 +104,7 @@ def fisher_ratios(rows: Rows) -> np.ndarray:
     origin = rows.features[0].astype(np.float64)
     class_sums = np.zeros((len(membership), len(origin)))
     squares = np.zeros(len(origin))
-    for block in in_blocks(len(rows)):
+    for block in block_slices(len(rows)):
         shifted = rows.features[block] - origin
         class_sums += membership[:, block] @ shifted
         squares += np.einsum("ij,ij->j", shifted, shifted)

@@ -7,13 +7,13 @@ from itertools import count, islice
 import numpy as np
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.data.rows import Rows, in_blocks
+from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.selection import FRONT, GENERATIONS, Selection
 from cry_experiments.selection._mcgp_operators import CHANGES, COMBINATIONS, draw_parent, reconfigured
 from cry_experiments.selection._mcgp_trees import Breeder, Tree
 from cry_experiments.selection._mcgp_weights import Networks
 from cry_experiments.selection._mcgp_wiring import Wiring
-from cry_experiments.selection.filters import ps, fisher_ratios, unit_columns
+from cry_experiments.selection.filters import fisher_ratios, ps, unit_columns
 from cry_experiments.splitting.group_kfold import group_holdout
 
 _JUDGING_SHARE = 0.3
@@ -105,7 +105,7 @@ class _Evolution:
         wirings, accuracies = list(map(Wiring.of, trees)), np.zeros(len(trees))
         # A batch is padded to its largest network, so those of like size go together.
         by_size = sorted(range(len(trees)), key=lambda own: (len(wirings[own].layers), len(wirings[own].features)))
-        for block in in_blocks(len(trees), _NETWORKS_AT_ONCE):
+        for block in block_slices(len(trees), _NETWORKS_AT_ONCE):
             networks = Networks([wirings[own] for own in by_size[block]], self.classes)
             weights = networks.evolve(self.fitting, self.selection.mcgp_weight_generations, self.rng)
             accuracies[by_size[block]] = networks.accuracies(weights, self.judging).ravel()

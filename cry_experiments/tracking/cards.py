@@ -8,12 +8,12 @@ from mlflow.exceptions import MlflowException
 
 from cry_experiments.common.text import escape_markdown
 from cry_experiments.evaluation.verdict import Verdict
-from cry_experiments.reports.model_card import model_card
+from cry_experiments.reports.model_card import render_model_card
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.models import run_id_of
-from cry_experiments.tracking.registry import has_a_card, versions_of
-from cry_experiments.tracking.tags import tag_name
+from cry_experiments.tracking.models import read_run_id
+from cry_experiments.tracking.names import tag_name
+from cry_experiments.tracking.registry import find_versions, has_card
 from cry_experiments.tracking.verdicts import current_verdict, judge
 from cry_experiments.web.card import Card
 from feature_store.errors import InputError
@@ -23,7 +23,7 @@ _USAGE = re.compile(r"^### How to call it\n.*?(?=^### |\Z)", re.MULTILINE | re.D
 """It names URIs of a tracking store, which the reader of the page or of an exported folder doesn't have."""
 
 
-def aliased_version(name: str, alias: str) -> int | None:
+def find_aliased_version(name: str, alias: str) -> int | None:
     """Gives None while no version has the alias."""
     try:
         return int(connect().get_model_version_by_alias(name, alias).version)
@@ -33,7 +33,7 @@ def aliased_version(name: str, alias: str) -> int | None:
         raise InputError(f"The registry doesn't say which version {name}@{alias} is ({error.error_code}).") from error
 
 
-def card_of(uri: str) -> Card:
+def read_card(uri: str) -> Card:
     """Takes the URI of a model that opens. Without its run, nothing is known."""
     if (run := _run_of(uri)) is None:
         return Card()
@@ -44,14 +44,14 @@ def card_of(uri: str) -> Card:
     if version and version.tags[tag_name("verdict")] == verdict:
         text = version.description or ""
     elif not math.isnan(run.score):
-        text = model_card(run, judge(run), len(run.on_its_folds()))
+        text = render_model_card(run, judge(run), len(run.runs_on_same_folds()))
     else:
         text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     error_size = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
     return Card(title, verdict, _USAGE.sub("", text), run.params.get("label", "label"), error_size)
 
 
-def verdict_of(uri: str) -> Verdict | None:
+def read_verdict(uri: str) -> Verdict | None:
     """Gives that of the model's card, more quickly."""
     run = _run_of(uri)
     return current_verdict(run) if run else None
@@ -60,7 +60,7 @@ def verdict_of(uri: str) -> Verdict | None:
 def _run_of(uri: str) -> PastRun | None:
     client, of_run = connect(), re.match(r"runs:/+(\w+)/", uri)
     try:
-        run = PastRun.of(client, client.get_run(of_run[1] if of_run else run_id_of(uri)))
+        run = PastRun.of(client, client.get_run(of_run[1] if of_run else read_run_id(uri)))
     except MlflowException as error:
         if error.error_code in _MISSING:
             return None
@@ -75,4 +75,4 @@ def _version(run: PastRun, uri: str) -> ModelVersion | None:
         is_named = uri.startswith((f"models:/{version.name}@", f"models:/{version.name}/"))
         return is_named, version.last_updated_timestamp or 0
 
-    return max(filter(has_a_card, versions_of(run)), key=preference, default=None)
+    return max(filter(has_card, find_versions(run)), key=preference, default=None)

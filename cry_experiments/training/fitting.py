@@ -12,8 +12,7 @@ from cry_experiments.common.progress import TRAINING, FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Task
 from cry_experiments.models.base import SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
-from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.preprocessing import Preprocessing, preprocessing_of
+from cry_experiments.pipeline.predictor import Predictor, Preprocessing, preprocessor_class_for
 from cry_experiments.splitting.group_kfold import group_holdout
 from cry_experiments.training.contest import CHOICE, best_of, described
 
@@ -66,7 +65,7 @@ def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, sta
         context.pruner(event)
 
     recorded = replace(context, observer=record)
-    preprocessor, data, validating = prepare(model, rows, recorded, start.preprocessor if start else None)
+    preprocessor, data, validating = prepare_training_data(model, rows, recorded, start.preprocessor if start else None)
     del rows  # after selection, most of it is no longer needed
     if start and start.weights:
         model = model.settled()
@@ -83,7 +82,7 @@ def _fit_best_recipe(
 ) -> tuple[Model, Weights, np.ndarray]:
     """Fit a model's defaults, or a rival that validates better. Also give marks on the rows that it validated on."""
     train, chosen = data.train, model.settled()
-    clips = len(train) if train.altered is None else np.count_nonzero(~train.altered)
+    clips = len(train) if train.augmented is None else np.count_nonzero(~train.augmented)
     rivals = {} if model.frames else model.rivals(int(clips), train.features.shape[1])
     if rivals and data.validation:
         return *best_of(chosen, rivals, data, context).accepted(context), validating
@@ -97,7 +96,7 @@ def _fit_best_recipe(
     return chosen, chosen.fit(data, context), validating
 
 
-def prepare(
+def prepare_training_data(
     model: Model, rows: Rows, context: FitContext, known: Preprocessing | None = None
 ) -> tuple[Preprocessing, TrainingData, np.ndarray]:
     """Gives the preprocessor, the preprocessed rows, and marks on those that are set aside to validate on.
@@ -108,10 +107,10 @@ def prepare(
     validating = group_holdout(rows.labels, rows.groups, share) if share else np.zeros(len(rows), bool)
     train, validation = _split_in_place(rows, validating) if validating.any() else (rows, None)
     if known:
-        preprocessor, features = known, known.overwriting(train.features)
+        preprocessor, features = known, known.transform_in_place(train.features)
     else:
-        preprocessor, features = preprocessing_of(model).fit_overwriting(model, train, context)
-    validation = validation and replace(validation, features=preprocessor.overwriting(validation.features))
+        preprocessor, features = preprocessor_class_for(model).fit_transform_in_place(model, train, context)
+    validation = validation and replace(validation, features=preprocessor.transform_in_place(validation.features))
     return (
         preprocessor,
         TrainingData(replace(train, features=features), validation, _class_weights(model, train)),
@@ -133,7 +132,7 @@ def _split_in_place(rows: Rows, validating: np.ndarray) -> tuple[Rows, Rows]:
         _swap_marked_to_the_end(values, validating)
     boundary = np.count_nonzero(~validating)
     train, validation = rows[:boundary], rows[boundary:]
-    return train, validation if validation.altered is None else validation[~validation.altered]
+    return train, validation if validation.augmented is None else validation[~validation.augmented]
 
 
 def _swap_marked_to_the_end(values: np.ndarray, marked: np.ndarray) -> None:

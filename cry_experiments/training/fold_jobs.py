@@ -1,5 +1,6 @@
 """One fit: on the clips outside a fold, then scored on those inside it."""
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,18 +8,18 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.common.progress import FitContext, Observer
+from cry_experiments.common.progress import FitContext, Observer, ProgressEvent
 from cry_experiments.data.rows import FeatureRows, Rows
-from cry_experiments.evaluation.predictions import prediction_rows
+from cry_experiments.evaluation.predictions import make_predictions_table
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import at_threshold, task_for, untuned
+from cry_experiments.evaluation.task import Task, apply_threshold, task_from_labels, without_tuning
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
 from cry_experiments.training.fitting import Fit, fit_predictor
 from feature_store.errors import InputError
+from feature_store.runtime.files import atomically
 
 FINAL = TEST
 """The fit on all development clips is the one that holds out the test part."""
@@ -47,18 +48,18 @@ class FoldJob:
 def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     folds, start = job.folds, job.start
     training, held_out = folds.training(job.fold), folds.held_out(job.fold)
-    task = untuned(start.task) if start else task_for(training["label"])
-    columns = task_for(folds.clips["label"], task.classes).columns
+    task = without_tuning(start.task) if start else task_from_labels(training["label"])
+    columns = task_from_labels(folds.clips["label"], task.classes).columns
 
     def training_rows() -> Rows:
-        own = pd.concat([training, folds.copies_of(training)])
+        own = pd.concat([training, folds.augmented_clips(training)])
         rows = task.rows(features[own.index.to_numpy()], own["label"].to_numpy(), own["split_group"].to_numpy())
-        return replace(rows, altered=~own.index.isin(training.index))
+        return replace(rows, augmented=~own.index.isin(training.index))
 
     def predicted(clips: pd.DataFrame, part: str | np.ndarray) -> pd.DataFrame:
-        return prediction_rows(clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns).assign(
-            **task.recorded
-        )
+        return make_predictions_table(
+            clips, part, fit.predictor.answers(features, clips.index.to_numpy()), columns
+        ).assign(**task.recorded)
 
     context = replace(job.context, device=job.model.device(job.context.device))
     job.model.load_libraries()
@@ -74,7 +75,7 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     if job.operating_point and job.fold != FINAL and len(predictions):
         positive = job.operating_point.positive
         threshold = job.operating_point.threshold(_inner_predictions(job, features))
-        predictions = at_threshold(predictions, positive, threshold)
+        predictions = apply_threshold(predictions, positive, threshold)
         fit = replace(fit, predictor=fit.predictor.at_threshold(positive, threshold))
     return replace(fit, predictions=predictions)
 
@@ -92,3 +93,32 @@ def _inner_predictions(job: FoldJob, features: FeatureRows) -> pd.DataFrame:
     return pd.concat(
         [fit_fold(FoldJob(job.model, inner, fold, quiet, job.start), features).predictions for fold in usable]
     )
+
+
+_RECORD = "fit.json"
+"""It is written last, so a folder without it holds no finished fit."""
+
+
+def save_checkpoint(fit: Fit, context: FitContext) -> Fit:
+    if folder := context.checkpoints:
+        fit.predictor.save(folder)
+        model = fit.predictor.model
+        chosen = model.model_dump(include=set(model.adaptive))
+        record = [fit.validating.tolist(), fit.class_weights, fit.events, fit.seconds, chosen]
+        with atomically(folder / _RECORD) as temporary:
+            temporary.write_text(json.dumps(record, default=float), encoding="utf-8")
+        for superseded in folder.glob("*.pt"):
+            superseded.unlink(missing_ok=True)
+    return fit
+
+
+def load_checkpoint(model: Model, task: Task, context: FitContext) -> Fit | None:
+    """Gives the fit that was kept, if there is one, and reports its epochs again."""
+    if not context.checkpoints or not (context.checkpoints / _RECORD).exists():
+        return None
+    validating, class_weights, records, seconds, chosen = json.loads((context.checkpoints / _RECORD).read_bytes())
+    events = [ProgressEvent(*record) for record in records]
+    for event in events:
+        context.observer(event)
+    predictor = Predictor.load(context.checkpoints, model.settled(chosen).scoring_on(context.device), task)
+    return Fit(predictor, np.array(validating), class_weights, events, seconds)

@@ -13,14 +13,14 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from cry_experiments.common.paths import scratch_folder
+from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
-from cry_experiments.data.stored import stored
-from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.sound import Heard
+from cry_experiments.web.sound import AudioResponse
 from cry_experiments.web.wording import Wording, of_episodes, unusable
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
@@ -33,7 +33,7 @@ _TRAINED_ON = "The model learnt from this very recording, so a right answer here
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
 
 
-def card_html(card: Card) -> str:
+def render_card(card: Card) -> str:
     """Without raw HTML, links or images, so that a corpus's names stay text."""
     markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
     return markdown.render(card.text)
@@ -58,7 +58,7 @@ class PageModel:
             "title": self.card.title,
             "warnings": wording.warnings,
             "scope": wording.scope,
-            "card": card_html(self.card),
+            "card": render_card(self.card),
             "of_cries": self.pipeline.cries is not None,
         }
 
@@ -68,7 +68,7 @@ class PageModel:
             write_wav(path := folder / "tone.wav", 0.1 * np.sin(np.arange(3 * SAMPLE_RATE) / 6))
             self._predict(path, any_sound=True)
 
-    def hear(self, upload: Path) -> Heard:
+    def answer(self, upload: Path) -> AudioResponse:
         """Writes its features beside the upload, so that they are removed with it."""
         with _one_at_a_time:
             try:
@@ -76,21 +76,21 @@ class PageModel:
                     raise UnusableAudioError(f"too long: the limit is {MAX_SECONDS // 60} minutes")
                 samples = (stream := Stream(upload, longest=MAX_SECONDS)).whole()
             except UnusableAudioError as reason:
-                return Heard({"statement": asdict(unusable(str(reason)))})
+                return AudioResponse({"statement": asdict(unusable(str(reason)))})
             answers, cries = self._predict(upload)
             if any(known.startswith(stream.digest) for known in self.pipeline.provenance.audio):
                 answers = replace(answers, notes=[*answers.notes, _TRAINED_ON])
-            return Heard(self._facts(answers), samples, cries)
+            return AudioResponse(self._facts(answers), samples, cries)
 
     def _predict(self, path: Path, any_sound: bool = False) -> tuple[Answers, list[Span]]:
         """Also gives the cries, which a model of cries has put in the store by then."""
         clips, store = pd.DataFrame({"clip": [_NAME], "path": [path]}), FeatureStore(path.with_name("features"))
         answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound)
-        found = stored(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
+        found = extract_features(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
         return answers, [span for own in found.values for span in finder.segments(own, EVERYWHERE)]
 
     def _facts(self, answers: Answers) -> dict[str, Any]:
-        wording, whole = Wording(self.pipeline, self.card), described(answers.table.to_dict("records")[0])
+        wording, whole = Wording(self.pipeline, self.card), answer_as_json(answers.table.to_dict("records")[0])
         if whole["error"]:
             return {"statement": asdict(unusable(whole["error"]))}
         timeline, in_episodes = answers.timeline_of(_NAME), _NAME in answers.crying

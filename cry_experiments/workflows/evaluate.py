@@ -9,14 +9,13 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.labels import classes_or_all
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.numeric_labels import classes_or_all
+from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
 from cry_experiments.data.segmentation import NO_CRY_FOUND
-from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
-from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.evaluation.feature_names import readable_name
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
@@ -26,9 +25,8 @@ from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.checks import doubt_about
-from cry_experiments.training.matching import MatchedTest, with_matched
-from cry_experiments.training.shortcuts import with_shortcuts
+from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
+from cry_experiments.training.matching import MatchedTest, add_matched_answers
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
@@ -55,17 +53,17 @@ class Evaluation(Result):
 def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound: bool) -> Evaluation:
     distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
-    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
     predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     store = open_feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
-    corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
+    corpus = load_corpus(config, pipeline.spec.with_segmentation(config), store)
     checked = corpus.clips[:0] if any_sound else corpus.clips
     cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
     clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
     folds = _folds_for_shortcuts(clips)
-    clips = (with_shortcuts(folds, corpus, config) if folds.numbers else folds).clips.assign(fold=TEST)
+    clips = (add_shortcuts(folds, corpus, config) if folds.numbers else folds).clips.assign(fold=TEST)
 
     answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
     long = (
@@ -77,15 +75,17 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         in_episodes = pipeline.predict(Manifest(long[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(in_episodes.set_index("file"))
     verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
-    predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
+    predictions = make_predictions_table(clips, "test", answers, predictor.task.columns).assign(
+        **predictor.task.recorded
+    )
     if stress:
         predictions = stress.added_to(
             predictions, clips.drop(long.index), {TEST: predictor}, None if any_sound else pipeline.cries
         )
-    if Assessment(predictions, "subject").telling_conditions and len(long) < len(clips):
+    if Assessment(predictions, "subject").predictive_conditions and len(long) < len(clips):
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
-        predictions = with_matched(predictions, test.answered_by(predictor))
-    doubt = doubt_about(
+        predictions = add_matched_answers(predictions, test.predict_with(predictor))
+    doubt = find_subject_doubt(
         corpus, config.model_copy(update={"distinct_subjects": distinct_subjects or one_recording_each})
     )
     # Here --distinct-subjects says more: it would also let the model's own infants be scored.
@@ -110,7 +110,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         notes = corpus.all_notes(skipped) + assessment.notes() + _shift_notes(pipeline, corpus, clips)
         report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
         log_report(run, report, alone)
-    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.location_of("report.html"))
+    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.locate_artifact("report.html"))
 
 
 def _folds_for_shortcuts(clips: pd.DataFrame) -> Folds:
@@ -124,7 +124,7 @@ def _shift_notes(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> lis
     """Says how many clips are unlike the training data, and what has shifted most."""
     if pipeline.novelty is None:
         return []
-    features, names = pipeline.for_novelty(corpus.features[clips.index])
+    features, names = pipeline.novelty_features(corpus.features[clips.index])
     unlike = pipeline.novelty.is_unlike(features)
     notes = [f"Unlike the training data: {unlike.sum():,} of {count_noun(len(clips), 'clip')} ({unlike.mean():.0%})."]
     shifts = pipeline.novelty.feature_shifts(features, names)
@@ -142,9 +142,9 @@ def _unseen(
     corpus: Corpus, pipeline: Pipeline, distinct: bool, cryless: pd.Series
 ) -> tuple[pd.DataFrame, list[Skipped]]:
     """The clips that the model can fairly be scored on, under its own spelling of their classes."""
-    clips = corpus.clips.assign(label=pipeline.predictor.task.own_labels(corpus.clips["label"]))
-    heard = pipeline.provenance.has_heard(clips, corpus.peaks)
-    met = pipeline.provenance.has_met(clips) & (not distinct)
+    clips = corpus.clips.assign(label=pipeline.predictor.task.match_labels(corpus.clips["label"]))
+    heard = pipeline.provenance.has_seen_recording(clips, corpus.peaks)
+    met = pipeline.provenance.has_seen_subject(clips) & (not distinct)
     reasons = {
         "seen in training: the model was trained on this audio, or a near-copy": heard,
         "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),
@@ -155,5 +155,5 @@ def _unseen(
     if kept["label"].nunique() < 2:
         hint = "\nIf equal subject ids are different infants, add --distinct-subjects." if (met & ~heard).any() else ""
         hint += "\nTo score clips in which no cry is found, add --any-sound." if cryless.any() else ""
-        raise InputError(f"Fewer than two different labels are left to score.{count_reasons(skipped)}{hint}")
+        raise InputError(f"Fewer than two different labels are left to score.{format_reason_counts(skipped)}{hint}")
     return kept, skipped

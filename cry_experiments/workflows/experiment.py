@@ -15,20 +15,20 @@ from cry_experiments.data.augmentation import NONE, Augmentation
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.skipped import Skipped
+from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Classification, Regression, task_for, untuned
+from cry_experiments.evaluation.task import Classification, Regression, task_from_labels, without_tuning
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.splitting.folds import Folds, make_folds, split_kind
+from cry_experiments.splitting.folds import Folds, choose_split_kind, make_folds
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.training.checks import checked
+from cry_experiments.training.checks import add_checks
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
-from cry_experiments.training.pool import mapped
+from cry_experiments.training.pool import memory_map
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.resources import load_detector, make_workers
 from feature_store.errors import InputError
@@ -52,14 +52,14 @@ class Experiment:
     def of(cls, config: Config, model: Model | None = None) -> Self:
         """Checks the request, then loads and splits the corpus. A `model` takes the place of the config's."""
         start = load_pipeline(config.from_model) if config.from_model else None
-        model = model or (_continued(start, config) if start else model_of(config))
+        model = model or (_continued(start, config) if start else load_configured_model(config))
         workers = make_workers(config)
         if not workers.cluster:
             model.device(config.device)
         if workers.forked:
             model.load_libraries()  # once, and not in each worker
         connect()  # so that a fault there is met before extraction
-        spec = start.spec.segmented_as(config) if start else FeatureSpec.of(config, model.frames)
+        spec = start.spec.with_segmentation(config) if start else FeatureSpec.of(config, model.frames)
         spec = spec.with_detector(load_detector(config))
         if start or not model.supports(Classification.name):
             config = config.model_copy(
@@ -70,8 +70,8 @@ class Experiment:
             config = config.model_copy(update={"augment": NONE})
         augmentation = Augmentation.of(config, store)
         corpus = load_corpus(config, spec, store, partial(_check, config=config, model=model))
-        task = untuned(start.predictor.task) if start else task_for(corpus.clips["label"])
-        task = task.screening_for(config.positive, config.prevalence)
+        task = without_tuning(start.predictor.task) if start else task_from_labels(corpus.clips["label"])
+        task = task.with_positive_class(config.positive, config.prevalence)
         config = config.model_copy(update={"task": task.name, "positive": task.recorded.get("positive")})
         spec = corpus.spec
         resolved = {
@@ -92,15 +92,18 @@ class Experiment:
                     "These are features in a table, and only audio can be altered. "
                     "Leave out --augment, --copies and --noise."
                 )
-            corpus = replace(self.corpus, features=mapped(self.corpus.features))
+            corpus = replace(self.corpus, features=memory_map(self.corpus.features))
             return replace(self, config=self.config.model_copy(update={"augment": None}), corpus=corpus)
         store = open_feature_store(self.workers)
         augmentation = augmentation or Augmentation.of(asked, store)
-        corpus, copies = augmentation.added_to(self.corpus, self.folds.development, store)
-        number = augmentation.copies if augmentation.kinds else None
+        corpus, copies = augmentation.augment(self.corpus, self.folds.development, store)
+        number = augmentation.per_clip if augmentation.kinds else None
         options = {"augment": augmentation.spelling, "copies": number, "noise": augmentation.noise.folder}
         config = self.config.model_copy(update=options)
-        corpus, folds = replace(corpus, features=mapped(corpus.features)), replace(self.folds, copies=copies)
+        corpus, folds = (
+            replace(corpus, features=memory_map(corpus.features)),
+            replace(self.folds, augmented_rows=copies),
+        )
         return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:
@@ -109,7 +112,7 @@ class Experiment:
 
     def continuing(self, model_uri: str) -> Self:
         start, config = load_pipeline(model_uri), self.config.model_copy(update={"from_model": model_uri})
-        folds = replace(_folds(self.corpus, config, start), copies=self.folds.copies)
+        folds = replace(_folds(self.corpus, config, start), augmented_rows=self.folds.augmented_rows)
         return replace(self, config=config, start=start, folds=folds)
 
     def run_name(self, variant: str | None = None) -> str:
@@ -149,9 +152,9 @@ class Experiment:
         """The peaks of the corpus's recordings and of the user's noise, by digest."""
         return pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
 
-    def stress_test(self) -> StressTest | None:
+    def make_stress_test(self) -> StressTest | None:
         test = StressTest.of(self.config, self.corpus.spec, self.heard, open_feature_store(self.workers))
-        if test and self.folds.of_the_headline.empty:
+        if test and self.folds.headline_clips.empty:
             raise InputError("--stress is for held-out clips, and the stored model knows all of these subjects.")
         return test
 
@@ -168,7 +171,7 @@ class Experiment:
         notes = [*self.corpus.all_notes(self.skipped), *self.folds.notes]
         if copies := int(self.corpus.clips["copied"].sum()):
             notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
-        if 0 < (made := len(self.folds.copies)) < self.augmentation.copies * len(self.folds.development):
+        if 0 < (made := len(self.folds.augmented_rows)) < self.augmentation.per_clip * len(self.folds.development):
             notes.append(
                 f"Training had {made:,} altered copies of {len(self.folds.development):,} clips, to save memory."
             )
@@ -177,19 +180,19 @@ class Experiment:
 
 def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
     """Refuses what can be refused before anything is extracted."""
-    split_kind(clips, config)
-    task = task_for(clips["label"]).screening_for(config.positive, config.prevalence)
+    choose_split_kind(clips, config)
+    task = task_from_labels(clips["label"]).with_positive_class(config.positive, config.prevalence)
     if not model.supports(task.name):
         raise InputError(
             f"{model.short_name} can't do {task.name}, as linear_svc can. Change the model, or see --task."
         )
 
 
-def model_of(config: Config) -> Model:
+def load_configured_model(config: Config) -> Model:
     return load_model(config.model, config.settings).with_pinned_weights()
 
 
-def from_scratch(config: Config) -> Config:
+def require_from_scratch(config: Config) -> Config:
     if config.from_model:
         raise InputError("Only `cry train` can start from a stored model. Take from_model out of the config file.")
     return config
@@ -210,15 +213,15 @@ def _continued(start: Pipeline, config: Config) -> Model:
 
 def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
     if start is None:
-        return checked(make_folds(corpus.clips, config), corpus, config)
-    labels, provenance = start.predictor.task.own_labels(corpus.clips["label"]), start.provenance
+        return add_checks(make_folds(corpus.clips, config), corpus, config)
+    labels, provenance = start.predictor.task.match_labels(corpus.clips["label"]), start.provenance
     if labels.isna().any():
         strange = sorted(set(corpus.clips["label"][labels.isna()]))
         raise InputError(
             f"The stored model has no class {abbreviate(strange)}. Keep only its own classes, with --classes."
         )
-    seen = provenance.has_heard(corpus.clips, corpus.peaks) | provenance.has_met(corpus.clips)
-    folds = checked(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
+    seen = provenance.has_seen_recording(corpus.clips, corpus.peaks) | provenance.has_seen_subject(corpus.clips)
+    folds = add_checks(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
     if OperatingPoint.of(config):
         if not folds.numbers:
             raise InputError("A threshold is set on unseen subjects, and the stored model knows all of these.")

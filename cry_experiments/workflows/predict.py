@@ -10,12 +10,12 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
-from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
+from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
-from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
-from cry_experiments.reports.crying import crying_summary
+from cry_experiments.reports.crying import summarise_crying
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
@@ -45,13 +45,17 @@ class Predictions(Answers, Result):
         return pd.concat(hours, names=["file"]).reset_index("file").reset_index(drop=True) if hours else pd.DataFrame()
 
     def as_json(self) -> list[dict[str, Any]]:
-        return self._of_files() if self.by_subject is None else list(map(described, self.by_subject.to_dict("records")))
+        return (
+            self._of_files()
+            if self.by_subject is None
+            else list(map(answer_as_json, self.by_subject.to_dict("records")))
+        )
 
     def _of_files(self) -> list[dict[str, Any]]:
         return [
             {"file": row["file"], "label": None, "probabilities": None, "error": error}
             if pd.notna(error := row.pop("error"))
-            else described(row) | self._times_of(row["file"])
+            else answer_as_json(row) | self._times_of(row["file"])
             for row in self.table.to_dict("records")
         ]
 
@@ -85,7 +89,7 @@ class Predictions(Answers, Result):
                 for own in self.as_json()
             ).fillna("")
         for file, crying in self.crying.items():
-            yield from crying_summary(file, crying) if crying.cries else ()
+            yield from summarise_crying(file, crying) if crying.cries else ()
         if (self.table["label"] == NO_CRY).any() and self.checks_for_cry:
             yield "--any-sound gives an answer where no cry is found."
         if self.folder:
@@ -108,14 +112,14 @@ class Predictions(Answers, Result):
             if table is not None:
                 (folder / f"{name}.csv").write_text(format_csv(table), encoding="utf-8")
         if self.crying:
-            from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
+            from cry_experiments.reports.recording_plots import plot_crying  # matplotlib is slow to import
 
             paths = {file: Path(file).resolve() for file in self.crying}
             stems = output_stems(list(paths.values()))
             for file, path in paths.items():
                 picture = Path(f"{folder / stems[path]}.png")
                 picture.parent.mkdir(parents=True, exist_ok=True)
-                picture.write_bytes(crying_picture(path.name, self.crying[file], self.timeline_of(file)))
+                picture.write_bytes(plot_crying(path.name, self.crying[file], self.timeline_of(file)))
 
 
 def predict(
@@ -131,12 +135,14 @@ def predict(
     name_any_launcher("predict")
     folder = check_empty_folder(out) if out else None
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
-    pipeline = pipeline.screening_for(config.positive, config.prevalence)
-    is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
+    pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
+    is_cut = pipeline.spec.with_segmentation(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
-    subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
+    subjects = find_subjects(manifests, config.subject_pattern) if by_subject else None
     store = open_feature_store(make_workers(config))
-    answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
+    answers = [
+        pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in batch_manifests(manifests)
+    ]
     notes = [note for each in answers for note in each.notes]
     audio = answers[-1]
     if cries and audio.cries is None:

@@ -9,14 +9,14 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, split_names
 from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.reports.description import PART_TITLES
 from cry_experiments.reports.paper import paper_files
 from cry_experiments.reports.run import Report
-from cry_experiments.reports.scores import PART_TITLES
 from cry_experiments.reports.subgroups import subgroup_table
-from cry_experiments.reports.tables import as_text, in_columns
+from cry_experiments.reports.tables import format_table, split_estimates
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.records import report_of, scored_run
-from cry_experiments.tracking.runs import name_launcher
+from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
+from cry_experiments.tracking.runs import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -52,7 +52,7 @@ class RunReport(Result):
             yield self.report.errors.sentence
         for column, own in self.subgroup_estimates.groupby("Column", sort=False) if len(self.subgroups) else ():
             yield f"By {column} ({part})"
-            yield as_text(own.drop(columns=["Column", "Note"]))
+            yield format_table(own.drop(columns=["Column", "Note"]))
             yield from (f"  {row.Subgroup}: {row.Note}." for row in own.itertuples() if row.Note)
         if self.files:
             yield f"Wrote {count_noun(len(self.files), 'file')} to {self.files[0].parent}. Start with methods.md."
@@ -62,9 +62,9 @@ class RunReport(Result):
 def report(
     run_id: str, config: Config, by: str | Sequence[str] | None, out: str | Path | None, force: bool
 ) -> RunReport:
-    name_launcher("report")
-    record = scored_run(run_id)
-    described = report_of(record, config.positive, config.prevalence)
+    name_launcher_run("report")
+    record = find_scored_run(run_id)
+    described = rebuild_report(record, config.positive, config.prevalence)
     assessment, errors = described.assessment, described.errors
     subgroups = subgroup_table(assessment, list({casefold(name): name for name in split_names(by)}.values()))
     files = [] if out is None else _write(paper_files(record, described, subgroups), Path(out).expanduser(), force)
@@ -74,7 +74,7 @@ def report(
         assessment.verdict,
         assessment.metrics(),
         subjects,
-        in_columns(subgroups),
+        split_estimates(subgroups),
         files,
         described,
         subgroups,

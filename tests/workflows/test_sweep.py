@@ -18,7 +18,7 @@ from cry_experiments.common import waiting
 from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model, model_names
-from cry_experiments.pipeline.preprocessing import Preprocessor
+from cry_experiments.pipeline.predictor import Preprocessor
 from cry_experiments.tuning.pruning import EpochPruner, PrunedError
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
@@ -101,7 +101,7 @@ def test_a_hopeless_trial_is_pruned_in_its_first_fold(sweep, client, experiment,
 
 @pytest.mark.parametrize(("seconds_for_an_epoch", "is_pruned"), [(0.9, False), (1.1, True)])
 def test_a_trial_that_would_take_too_long_is_pruned_in_its_first_epochs(seconds_for_an_epoch, is_pruned, monkeypatch):
-    pruner, clock = EpochPruner(lowest_score=0.5, most_seconds=20), [0.0]
+    pruner, clock = EpochPruner(min_score=0.5, max_seconds=20), [0.0]
     monkeypatch.setattr("cry_experiments.tuning.pruning.time", SimpleNamespace(monotonic=lambda: clock[0]))
     with pytest.raises(PrunedError, match=r"epoch 2 of 20.*22 s") if is_pruned else nullcontext():
         for epoch in range(1, 21):
@@ -110,8 +110,10 @@ def test_a_trial_that_would_take_too_long_is_pruned_in_its_first_epochs(seconds_
 
 
 def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(sweep, client, experiment, monkeypatch):
-    fitted, fit_overwriting = [], Preprocessor.fit_overwriting
-    monkeypatch.setattr(Preprocessor, "fit_overwriting", lambda *given: fitted.append(1) or fit_overwriting(*given))
+    fitted, fit_overwriting = [], Preprocessor.fit_transform_in_place
+    monkeypatch.setattr(
+        Preprocessor, "fit_transform_in_place", lambda *given: fitted.append(1) or fit_overwriting(*given)
+    )
     result = sweep(trials=3, test_size=0.25)
     assert len(fitted) == 2 + 3, "each fold is scaled once for all trials, and the winner's three fits once each"
 
