@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.models.ridge import ridge
+from cry_experiments.models.ridge import fit_ridge
 from cry_experiments.splitting.folds import TEST, Folds, make_folds
 from cry_experiments.training.cross_validation import permute_folds
 from feature_store.errors import InputError
@@ -153,7 +153,7 @@ class _Trial:
             held_out = self._fold == number
             labels = self._labels[~held_out]
             balanced = len(labels) / classes / np.bincount(labels)[labels]
-            fits.append(ridge(features[~held_out], np.eye(classes)[labels], features.shape[1], balanced))
+            fits.append(fit_ridge(features[~held_out], np.eye(classes)[labels], features.shape[1], balanced))
             outputs[held_out] = features[held_out] @ fits[-1][0] + fits[-1][1]
         probabilities = softmax(outputs[self._scored], axis=1)
         answers = {f"p_{code}": probabilities[:, code] for code in range(classes)}

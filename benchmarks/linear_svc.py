@@ -12,7 +12,7 @@ from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.common.progress import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.models.classic._squared_hinge import signs_and_costs, solutions
+from cry_experiments.models.classic._squared_hinge import iterate_solutions, signs_and_costs
 from cry_experiments.training.fitting import prepare_training_data
 
 LONGEST_WAIT = 30 * 60
@@ -28,7 +28,9 @@ class Problem:
     strength: float
 
     def ours(self, tol: float = 1e-4, max_iter: int = 1000, start: np.ndarray | None = None) -> np.ndarray:
-        steps = solutions(self.features, *signs_and_costs(self.labels, self.class_weights, self.strength), tol, start)
+        steps = iterate_solutions(
+            self.features, *signs_and_costs(self.labels, self.class_weights, self.strength), tol, start
+        )
         return deque(islice(steps, max_iter + 1), maxlen=1)[0].weights
 
     def stock(self, **settings: object) -> np.ndarray:

@@ -161,7 +161,7 @@ def note(task: Task, fits: list[Fit]) -> str:
 
 def row(task: Task) -> str:
     tabnet = load_model("tabnet", {})
-    small = task.fits(tabnet.settled())  # first, as a process's first fit pays for imports
+    small = task.fits(tabnet.with_recipe())  # first, as a process's first fit pays for imports
     ours, mlp = task.fits(tabnet), task.fits(load_model("mlp", {}))
     its_score, its_time = library_fit(task, min(TIMES_OUR_TIME * ours[0].seconds, MOST_SECONDS))
     cells = [

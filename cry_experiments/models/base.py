@@ -20,15 +20,19 @@ from feature_store.runtime.files import atomically
 Weights = dict[str, Any]
 """All that a model learns: plain arrays, which will open in any later release, or else a fitted estimator."""
 
-PREPROCESSING = ("scale", "clip", *Selection.model_fields)
+PREPROCESSING_SETTINGS = ("scale", "clip", *Selection.model_fields)
 """The settings that only a model of one row for each clip has."""
 
-SHARE_TO_CHOOSE_ON = 0.1
+RECIPE_VALIDATION_SHARE = 0.1
 """The share of training subjects on which a model's defaults are compared with its rivals."""
 
 _APPLYING: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "keep": ("select", lambda method: method not in ("none", "ps")),
-    **{name: ("select", lambda method: method == "ps_mcgp") for name in PREPROCESSING if name.startswith("mcgp_")},
+    **{
+        name: ("select", lambda method: method == "ps_mcgp")
+        for name in PREPROCESSING_SETTINGS
+        if name.startswith("mcgp_")
+    },
     **dict.fromkeys(("decay", "decay_epochs"), ("schedule", lambda schedule: schedule == "step")),
     "monitor": ("patience", bool),
 }
@@ -44,7 +48,7 @@ class TrainingData:
     class_weights: np.ndarray
 
 
-EITHER_TASK = ("classification", "regression")
+BOTH_TASKS = ("classification", "regression")
 
 
 class Range(Settings):
@@ -84,7 +88,7 @@ class Model(Selection):
 
     @classmethod
     def names(cls) -> list[str]:
-        return [name for name in cls.model_fields if not (cls.frames and name in PREPROCESSING)]
+        return [name for name in cls.model_fields if not (cls.frames and name in PREPROCESSING_SETTINGS)]
 
     @model_validator(mode="before")
     @classmethod
@@ -94,19 +98,19 @@ class Model(Selection):
     @model_serializer(mode="wrap")
     def _own_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         names = self.names()
-        left_open = self.open_settings
+        left_open = self.unset_settings
         return {
             name: "auto" if name in left_open else value for name, value in serialise(self).items() if name in names
         }
 
     @property
-    def open_settings(self) -> list[str]:
+    def unset_settings(self) -> list[str]:
         """The adaptive settings that were not given. They are written as `auto`, and read as their defaults."""
         return [name for name in self.adaptive if name not in self.model_fields_set]
 
-    def settled(self, recipe: Mapping[str, Any] | None = None) -> Self:
+    def with_recipe(self, recipe: Mapping[str, Any] | None = None) -> Self:
         """This model with a value for each open setting: that of the recipe, or else the default."""
-        values = {name: (recipe or {}).get(name, getattr(self, name)) for name in self.open_settings}
+        values = {name: (recipe or {}).get(name, getattr(self, name)) for name in self.unset_settings}
         return self.changed(values) if values else self
 
     def rivals(self, rows: int, features: int) -> dict[str, Self]:
@@ -134,7 +138,7 @@ class Model(Selection):
         }
 
     @property
-    def settings_that_apply(self) -> dict[str, Any]:
+    def active_settings(self) -> dict[str, Any]:
         """Leaves out those of a selector or a schedule that isn't in use."""
         settings = self.settings
         return {
@@ -154,7 +158,7 @@ class Model(Selection):
     def supports(self, task: str) -> bool:
         return task in self.tasks
 
-    def own_search_space(self) -> Mapping[str, Range | list[Any]]:
+    def get_search_space(self) -> Mapping[str, Range | list[Any]]:
         return self.search_space
 
     def save_weights(self, weights: Weights, folder: Path) -> None:
@@ -164,15 +168,15 @@ class Model(Selection):
         return load_file(folder / "weights.safetensors")
 
     @property
-    def share_to_validate(self) -> float:
+    def holdout_share(self) -> float:
         """The share of training subjects to set aside as `TrainingData.validation`."""
         return 0
 
     @property
-    def preparation(self) -> tuple[object, ...]:
+    def preprocessing_key(self) -> tuple[object, ...]:
         """The settings that decide how rows are preprocessed."""
         unused = ("keep",) if self.select == "none" else ()
-        return self.share_to_validate, *(getattr(self, name) for name in PREPROCESSING if name not in unused)
+        return self.holdout_share, *(getattr(self, name) for name in PREPROCESSING_SETTINGS if name not in unused)
 
     def device(self, asked: str) -> str:
         """Where it will train, given `--device`."""
@@ -182,14 +186,14 @@ class Model(Selection):
         """With the revision of whatever it will download, so that its settings repeat the run."""
         return self
 
-    def scoring_on(self, device: str) -> Self:
+    def with_scoring_device(self, device: str) -> Self:
         """This model, scoring on the device that it has trained on if that is worth the transfer."""
         return self
 
     def load_libraries(self) -> None:
         """Imports what only training needs, so that forked workers have it and a fit's time doesn't include it."""
 
-    def continued(self, settings: Mapping[str, Any]) -> Self:
+    def for_further_training(self, settings: Mapping[str, Any]) -> Self:
         """This model with other settings, for training its stored weights further."""
         raise InputError(
             f"A {self.name} can't be trained further, as an mlp, tabnet or cnn can. Leave out --from-model."
@@ -199,11 +203,11 @@ class Model(Selection):
         """Whether a fit on a table of so many values takes far less time than starting Python does."""
         return False
 
-    def lengths(self, rows: int) -> tuple[int, int]:
+    def expected_iterations(self, rows: int) -> tuple[int, int]:
         """How many epochs or iterations a fit on so many rows is likely to take, and the most that it may."""
         return 1, 1
 
-    def shortened(self, length: int) -> Self:
+    def with_iterations(self, length: int) -> Self:
         return self
 
     @abstractmethod

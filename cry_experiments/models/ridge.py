@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def ridge(
+def fit_ridge(
     features: np.ndarray, targets: np.ndarray, penalty: float, sample_weight: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gives the coefficients and the intercepts, with a column for each column of `targets`."""

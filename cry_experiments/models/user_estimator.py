@@ -84,7 +84,7 @@ class UserEstimator(ScikitLearnModel):
         except AttributeError:  # it has no tags to say which it is
             return True
 
-    def own_search_space(self) -> Mapping[str, Range | list[Any]]:
+    def get_search_space(self) -> Mapping[str, Range | list[Any]]:
         space = {}
         for name, value in self._parameters.items():
             if (span := _USUAL_SPANS.get(name.rpartition("__")[2])) and isinstance(value, int | float) and value > 0:

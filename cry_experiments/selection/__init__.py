@@ -14,9 +14,9 @@ from cry_experiments.selection.filters import FILTERS
 from feature_store.errors import unknown
 from feature_store.runtime.plugins import load_plugin, plugin_names
 
-GENERATIONS = "selection"
+GENERATIONS_STAGE = "selection"
 """The stage under which a selector reports each generation of its search."""
-FRONT = "front"
+FRONT_STAGE = "front"
 """The stage under which a selector reports the best trade-offs that it found."""
 
 _WRAPPERS = f"{__name__}.wrappers"

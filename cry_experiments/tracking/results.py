@@ -18,7 +18,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
-from cry_experiments.selection import FRONT
+from cry_experiments.selection import FRONT_STAGE
 from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.runs import Run
@@ -57,7 +57,7 @@ def log_resolved(run: Run, settings: Mapping[str, float | str]) -> None:
 def log_selection(run: Run, final: Fit, names: list[str]) -> None:
     kept = pd.DataFrame({"feature": names}).iloc[final.predictor.columns]
     run.log_metrics({"features_kept": len(kept)})
-    tables = {"selected_features.csv": kept, "front.csv": final.stage(FRONT)}
+    tables = {"selected_features.csv": kept, "front.csv": final.stage(FRONT_STAGE)}
     run.log_files({name: format_csv(table) for name, table in tables.items() if len(table)})
 
 

@@ -40,7 +40,7 @@ class TrialLog:
         else:
             run = self.parent.child(f"trial {trial_run.trial.number}", "trial", tags)
         trial_run.trial.set_user_attr("run_id", run.id)
-        settings = trial_run.model.settings_that_apply if trial_run.model else trial_run.trial.params
+        settings = trial_run.model.active_settings if trial_run.model else trial_run.trial.params
         log_config(run, self.config.model_copy(update={"settings": settings}))
 
     def ended(self, trial_run: TrialRun) -> None:

@@ -23,7 +23,7 @@ from cry_experiments.evaluation.predictions import (
     WHOLE_NUMBERS_PREFIX,
 )
 from cry_experiments.evaluation.task import task_from_labels
-from cry_experiments.models.ridge import ridge
+from cry_experiments.models.ridge import fit_ridge
 from cry_experiments.selection._scores import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.voices import check_subject_ids
@@ -81,11 +81,11 @@ def _answers(values: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame)
     if labels.nunique() < 2 or not np.ptp(values[training.index], axis=0).any():
         return np.repeat(labels.mean() if is_numeric(labels) else labels.min(), len(held_out))
     if is_numeric(labels):
-        coef, intercept = ridge(values[training.index], labels.to_numpy(float)[:, None], penalty)
+        coef, intercept = fit_ridge(values[training.index], labels.to_numpy(float)[:, None], penalty)
         return (values[held_out.index] @ coef + intercept)[:, 0]
     classes, codes, counts = np.unique(labels.tolist(), return_inverse=True, return_counts=True)
     balanced = (counts.mean() / counts)[codes]
-    coef, intercept = ridge(values[training.index], np.eye(len(classes))[codes], penalty, balanced)
+    coef, intercept = fit_ridge(values[training.index], np.eye(len(classes))[codes], penalty, balanced)
     return classes[(values[held_out.index] @ coef + intercept).round(_DIGITS_OF_A_TIE).argmax(axis=1)]
 
 

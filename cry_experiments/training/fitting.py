@@ -11,7 +11,7 @@ import pandas as pd
 from cry_experiments.common.progress import TRAINING, FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Task
-from cry_experiments.models.base import SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
+from cry_experiments.models.base import RECIPE_VALIDATION_SHARE, Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor, Preprocessing, preprocessor_class_for
 from cry_experiments.splitting.group_kfold import group_holdout
 from cry_experiments.training.contest import CHOICE, best_of, described
@@ -68,11 +68,11 @@ def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, sta
     preprocessor, data, validating = prepare_training_data(model, rows, recorded, start.preprocessor if start else None)
     del rows  # after selection, most of it is no longer needed
     if start and start.weights:
-        model = model.settled()
+        model = model.with_recipe()
         weights = model.fit(data, recorded, start.weights)
     else:
         model, weights, validating = _fit_best_recipe(model, data, validating, recorded)
-    predictor = Predictor(model.scoring_on(context.device), preprocessor, weights, task)
+    predictor = Predictor(model.with_scoring_device(context.device), preprocessor, weights, task)
     class_weights = dict(zip(task.classes, data.class_weights.tolist(), strict=False))
     return Fit(predictor, validating, class_weights, events, time.perf_counter() - started)
 
@@ -81,15 +81,15 @@ def _fit_best_recipe(
     model: Model, data: TrainingData, validating: np.ndarray, context: FitContext
 ) -> tuple[Model, Weights, np.ndarray]:
     """Fit a model's defaults, or a rival that validates better. Also give marks on the rows that it validated on."""
-    train, chosen = data.train, model.settled()
+    train, chosen = data.train, model.with_recipe()
     clips = len(train) if train.augmented is None else np.count_nonzero(~train.augmented)
     rivals = {} if model.frames else model.rivals(int(clips), train.features.shape[1])
     if rivals and data.validation:
         return *best_of(chosen, rivals, data, context).accepted(context), validating
-    if rivals and (set_aside := group_holdout(train.labels, train.groups, SHARE_TO_CHOOSE_ON)).any():
+    if rivals and (set_aside := group_holdout(train.labels, train.groups, RECIPE_VALIDATION_SHARE)).any():
         rest, validation = _split_in_place(train, set_aside)
         winner = best_of(chosen, rivals, replace(data, train=rest, validation=validation), context)
-        if winner.model.share_to_validate:
+        if winner.model.holdout_share:
             return *winner.accepted(context), set_aside
         chosen = winner.model
         _swap_marked_to_the_end(train.features, set_aside)  # swapping again puts the rows back
@@ -103,7 +103,7 @@ def prepare_training_data(
 
     It overwrites `rows.features`, so that a fit holds one copy of them.
     """
-    share = model.share_to_validate
+    share = model.holdout_share
     validating = group_holdout(rows.labels, rows.groups, share) if share else np.zeros(len(rows), bool)
     train, validation = _split_in_place(rows, validating) if validating.any() else (rows, None)
     if known:

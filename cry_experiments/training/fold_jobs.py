@@ -120,5 +120,5 @@ def load_checkpoint(model: Model, task: Task, context: FitContext) -> Fit | None
     events = [ProgressEvent(*record) for record in records]
     for event in events:
         context.observer(event)
-    predictor = Predictor.load(context.checkpoints, model.settled(chosen).scoring_on(context.device), task)
+    predictor = Predictor.load(context.checkpoints, model.with_recipe(chosen).with_scoring_device(context.device), task)
     return Fit(predictor, np.array(validating), class_weights, events, seconds)

@@ -31,7 +31,7 @@ class Search:
         held = normalise_keys(dict.fromkeys(config.fixed_settings), start.settings)
         if config.grid:
             return cls._of_grid(start, config.grid, held)
-        declared = {**start.own_search_space(), **normalise_keys(config.search_space, start.settings)}
+        declared = {**start.get_search_space(), **normalise_keys(config.search_space, start.settings)}
         space = {
             name: _distribution(start, name, values)
             for name, values in declared.items()
@@ -42,7 +42,7 @@ class Search:
                 f"There is nothing to tune in {start.short_name}. Give it a `search_space`, as in a --config file."
             )
         points = [
-            _within(space, start.changed(point).settled().flat_settings(space)) for point in start.starting_points
+            _within(space, start.changed(point).with_recipe().flat_settings(space)) for point in start.starting_points
         ]
         return cls(start, space, [], _distinct(points))
 

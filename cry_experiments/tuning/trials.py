@@ -126,7 +126,7 @@ class TrialRunner:
             fold, predictor = self.job.folds.numbers[len(trial_run.fits)], future.result().predictor
             trial_run.fits[fold] = future.result()
             reusable = predictor if predictor.model.convex else replace(predictor, weights={})
-            self._earlier[fold, predictor.model.preparation] = reusable
+            self._earlier[fold, predictor.model.preprocessing_key] = reusable
             with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
                 trial_run.trial.report(trial_run.score, len(trial_run.fits))
             trial_run.pruned = self._why_to_prune(trial_run)
@@ -177,7 +177,7 @@ class TrialRunner:
             is_starting_point = trial_run.trial.number <= len(self.study.search.starts)
             context = replace(context, pruner=EpochPruner.against(best, is_starting_point))
         development = replace(self.job.folds, clips=self.job.folds.development)
-        earlier = self._earlier.get((fold, model.preparation))
+        earlier = self._earlier.get((fold, model.preprocessing_key))
         return self.pool.submit(FoldJob(model, development, fold, context, earlier))
 
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:

@@ -107,7 +107,7 @@ class Experiment:
         return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:
-        config = self.config.model_copy(update={"model": model.name, "settings": model.settings_that_apply})
+        config = self.config.model_copy(update={"model": model.name, "settings": model.active_settings})
         return replace(self, config=config, model=model)
 
     def continuing(self, model_uri: str) -> Self:
@@ -200,7 +200,7 @@ def require_from_scratch(config: Config) -> Config:
 
 def _continued(start: Pipeline, config: Config) -> Model:
     stored, spec = start.predictor.model, start.spec
-    stored.continued({})
+    stored.for_further_training({})
     if stored.name != config.model:
         raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
     if config.features not in (None, spec.features) and str(FeatureSpec.of(config).feature_set) != spec.features:
@@ -208,7 +208,7 @@ def _continued(start: Pipeline, config: Config) -> Model:
     for option, trained in {"hear": spec.hear, "level": spec.level}.items():
         if spec.takes_audio and getattr(config, option) not in (None, trained):
             raise InputError(f"{config.from_model} was trained with --{option} {trained}. Give that, or leave it out.")
-    return stored.continued(config.settings)
+    return stored.for_further_training(config.settings)
 
 
 def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:

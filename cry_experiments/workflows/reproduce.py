@@ -170,7 +170,7 @@ def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndar
     """The likely and the longest time on one core for `plans`, which differ from `sample` in length and rows."""
 
     def timed(length: int) -> float:
-        return fit_fold(replace(sample, model=sample.model.shortened(length)), features).seconds
+        return fit_fold(replace(sample, model=sample.model.with_iterations(length)), features).seconds
 
     one, three = min(timed(1), timed(1)), timed(3)  # a process's first fit is slow
     each = max(three - one, 0) / 2
@@ -178,7 +178,7 @@ def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndar
     for job in jobs:
         rows = len(job.folds.training(job.fold))
         share = rows / len(sample.folds.training(sample.fold))
-        seconds += share * (max(one - each, 0) + each * np.array(job.model.lengths(rows)))
+        seconds += share * (max(one - each, 0) + each * np.array(job.model.expected_iterations(rows)))
     return seconds[0], seconds[1]
 
 

@@ -18,6 +18,7 @@ from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
+from cry_experiments.selection import selector_names
 from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
@@ -26,7 +27,6 @@ from cry_experiments.training.pool import Pool, open_pool
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
-from cry_experiments.selection import selector_names
 
 MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
 _FEWEST_TO_KEEP = 20
@@ -114,19 +114,21 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
 def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
     """In two rounds, so that each fold's selection is made once for all classifiers."""
     folds = experiment.folds.numbers
-    leaders = {model.preparation: pairing for pairing, model in reversed(list(pairings.items()))}.values()
+    leaders = {model.preprocessing_key: pairing for pairing, model in reversed(list(pairings.items()))}.values()
     prepared: dict[tuple[object, int], Predictor] = {}
     for is_leader in (True, False):
         models = {pairing: model for pairing, model in pairings.items() if (pairing in leaders) == is_leader}
         jobs = [
-            replace(experiment.with_model(model).job, fold=fold, start=prepared.get((model.preparation, fold)))
+            replace(experiment.with_model(model).job, fold=fold, start=prepared.get((model.preprocessing_key, fold)))
             for model in models.values()
             for fold in folds
         ]
         fits = pool.run(jobs)
         for pairing, model in models.items():
             own = {fold: next(fits) for fold in folds}
-            prepared |= {(model.preparation, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()}
+            prepared |= {
+                (model.preprocessing_key, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()
+            }
             yield pairing, list(own.values())
 
 

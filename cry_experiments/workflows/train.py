@@ -29,7 +29,7 @@ from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.selection import FRONT, GENERATIONS
+from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     judge_new_run,
@@ -195,8 +195,8 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
         masks=compute_mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
-        search=final.stage(GENERATIONS),
-        front=final.stage(FRONT),
+        search=final.stage(GENERATIONS_STAGE),
+        front=final.stage(FRONT_STAGE),
     )
 
 
@@ -261,7 +261,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
         if event.stage == TRAINING:
             done[fold] = event.done or event.number / event.of
             lines.update(whole, completed=sum(done.values()))
-        elif event.stage != FRONT and (fold, event.stage) not in stages:
+        elif event.stage != FRONT_STAGE and (fold, event.stage) not in stages:
             name = "final fit" if fold == FINAL else f"fold {fold}"
             stages[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
         for (own_fold, stage), line in stages.items():

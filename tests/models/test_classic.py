@@ -19,8 +19,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
 from cry_experiments.models.classic import rbf_svc
-from cry_experiments.models.neural._conjugate_gradient import descend
-from cry_experiments.models.neural.patternnet import error_and_gradient
+from cry_experiments.models.neural.patternnet import error_and_gradient, scaled_conjugate_gradient
 from cry_experiments.pipeline.predictor import Predictor
 from feature_store.runtime import user_code
 from tests.rows import blobs, fitted
@@ -63,7 +62,8 @@ def test_pruning_makes_a_smaller_tree():
 
 def test_scaled_conjugate_gradient_only_descends_and_ends_at_the_minimum():
     points, errors = zip(
-        *islice(descend(lambda x: (rosen(x), rosen_der(x)), np.array([-1.2, 1, 0.5])), 2000), strict=True
+        *islice(scaled_conjugate_gradient(lambda x: (rosen(x), rosen_der(x)), np.array([-1.2, 1, 0.5])), 2000),
+        strict=True,
     )
     assert len(points) < 2000
     assert (np.diff(errors) <= 0).all()

@@ -19,10 +19,10 @@ import cry_experiments as cry
 from cry_experiments.common.progress import FitContext
 from cry_experiments.config import resolve_config
 from cry_experiments.models import load_model
-from cry_experiments.models.neural._epoch_scores import epoch_scores
-from cry_experiments.models.neural._images import masked
+from cry_experiments.models.neural._resnet import mask_stripes
+from cry_experiments.models.neural._training import epoch_scores
 from cry_experiments.models.speaker._background import Background
-from cry_experiments.models.speaker._total_variability import em_step
+from cry_experiments.models.speaker.ivector import em_step
 from cry_experiments.tracking.models import load_pipeline
 from feature_store.errors import InputError
 from tests.rows import fitted, spectrograms
@@ -135,7 +135,7 @@ def test_mixed_precision_learns_as_full_precision_does(tiny_resnet):
 
 def test_masks_are_stripes_and_never_reach_a_prediction(tiny_resnet):
     image = torch.rand(40, 40)
-    changed = masked(image, 0.2, 0, torch.Generator().manual_seed(0)) != image
+    changed = mask_stripes(image, 0.2, 0, torch.Generator().manual_seed(0)) != image
     assert 0 < changed.all(dim=1).sum() == changed.any(dim=1).sum() <= 16
     rows = spectrograms(12)
     weights = fitted(cnn(tiny_resnet, masked_copies=1, epochs=2), rows).weights
@@ -199,6 +199,6 @@ def test_real_weights_tell_the_generated_classes_apart(cries, experiment):
 
 def test_a_preset_may_name_the_backbone_that_a_stored_model_has_pinned():
     stored = cnn("microsoft/resnet-50@1234")
-    assert stored.continued({"backbone": "resnet50", "epochs": 3}) == stored.changed({"epochs": 3})
+    assert stored.for_further_training({"backbone": "resnet50", "epochs": 3}) == stored.changed({"epochs": 3})
     with pytest.raises(InputError, match="need backbone"):
-        stored.continued({"backbone": "resnet18"})
+        stored.for_further_training({"backbone": "resnet18"})

@@ -12,7 +12,7 @@ from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
-from cry_experiments.models.classic._leave_one_group_out import ALPHAS, best_ridge
+from cry_experiments.models.classic.kernel_ridge import ALPHAS, fit_ridge_by_group
 from cry_experiments.training.fitting import fit_predictor
 from tests.rows import blobs, fitted
 
@@ -32,7 +32,7 @@ def test_left_out_scores_and_the_penalty_are_those_of_refitting_without_each_gro
         )
         for alpha in ALPHAS
     }
-    found = best_ridge(features, targets, weights, groups)
+    found = fit_ridge_by_group(features, targets, weights, groups)
     assert found.alpha == min(ALPHAS, key=lambda alpha: (weights @ (refits[alpha] - targets) ** 2).sum())
     np.testing.assert_allclose(found.left_out, refits[found.alpha], atol=1e-8)
     expected = Ridge(found.alpha).fit(features, targets, weights).predict(features)

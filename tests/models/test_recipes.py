@@ -18,7 +18,7 @@ from cry_experiments.config import PRESETS, Config, resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification, Regression
 from cry_experiments.models import load_model
-from cry_experiments.models.neural._residual_noise import with_residual_noise
+from cry_experiments.models.neural.tabnet import with_residual_noise
 from cry_experiments.reports.cues import mask_sections
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.fold_jobs import load_checkpoint, save_checkpoint
@@ -84,7 +84,7 @@ def test_where_the_defaults_win_they_are_fitted_on_all_rows_as_if_there_were_no_
     rows = interacting()
     rows = replace(rows, labels=np.random.default_rng(1).permutation(rows.labels))
     model = load_model("tabnet", {"epochs": 2})
-    chosen, plain = fit(model, rows), fit(model.settled(), rows)
+    chosen, plain = fit(model, rows), fit(model.with_recipe(), rows)
     assert "chose the small recipe" in chosen.choice
     assert (plain.choice, chosen.validating.any()) == (None, False)
     np.testing.assert_equal(chosen.predictor.weights, plain.predictor.weights)
@@ -130,7 +130,7 @@ def test_flat_masks_are_not_shown():
 
 def test_a_small_corpus_gets_the_released_defaults_and_a_released_config_keeps_them_at_any_size():
     stored = load_model("tabnet", resolve_config(config=RELEASED / "tabnet.yaml").settings)
-    assert stored == load_model("tabnet", {}).settled()
+    assert stored == load_model("tabnet", {}).with_recipe()
     assert stored.rivals(50_000, 11) == stored.rivals(50_000, 4096) == {}
 
 
@@ -146,7 +146,7 @@ def test_a_released_study_resumes_with_its_own_settings_and_space(tmp_path):
     with join_study(f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}", tmp_path, name, today, seed=0) as study:
         study.restore_old_defaults(Config())
         study.begin({key: text for key, text in study.identity.items() if not key.startswith(("setting ", "search "))})
-        assert (study.search.start.open_settings, study.search.starts) == ([], [])
+        assert (study.search.start.unset_settings, study.search.starts) == ([], [])
         assert study.search.describe_space()["n_steps"] == "1 to 2"
         assert 1e-4 <= study.ask(total=99).params["mask_gain"] <= 1e-2
 

@@ -9,7 +9,7 @@ from pytorch_tabnet.tab_network import TabNet
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.neural import _tabnet_forward
-from cry_experiments.models.neural._linear import linear
+from cry_experiments.models.neural._onednn import linear
 from tests.rows import fitted
 
 WIDTH = 900

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_curve
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
 from cry_experiments.models.base import save_arrays
-from cry_experiments.models.ridge import ridge
+from cry_experiments.models.ridge import fit_ridge
 
 
 def untrained(model, width):
@@ -26,7 +26,7 @@ def test_ridge_is_that_of_scikit_learn(width):
     rng = np.random.default_rng(0)
     features, targets, weights = 3 + rng.normal(size=(40, width)), rng.normal(size=(40, 2)), rng.uniform(size=40)
     stock = Ridge(2.5).fit(features, targets, weights)
-    coef, intercept = ridge(features, targets, 2.5, weights)
+    coef, intercept = fit_ridge(features, targets, 2.5, weights)
     np.testing.assert_allclose(coef.T, stock.coef_)
     np.testing.assert_allclose(intercept, stock.intercept_)
 

@@ -13,13 +13,11 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
 from cry_experiments.reports.selection import compute_stability
-from cry_experiments.selection import FRONT, GENERATIONS, Selection, select_features, selector_names
-from cry_experiments.selection._mcgp_operators import reconfigured
-from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron
-from cry_experiments.selection._mcgp_weights import Networks
-from cry_experiments.selection._mcgp_wiring import Wiring
+from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE, Selection, select_features, selector_names
 from cry_experiments.selection.filters import information_gains
-from cry_experiments.selection.ps_mcgp import _Evolution
+from cry_experiments.selection.wrappers._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron, Wiring
+from cry_experiments.selection.wrappers._mcgp_weights import Networks
+from cry_experiments.selection.wrappers.ps_mcgp import _Evolution, adapt_probabilities
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import find_run
 from cry_experiments.training.fitting import prepare_training_data
@@ -67,7 +65,9 @@ def test_ps_mcgp_finds_half_of_ten_among_two_hundred_and_reports_its_search(seed
     columns = kept("ps_mcgp", haystack(200, seed=seed), FitContext(seed, observer=epochs.append), keep=30)
     assert (columns < 10).sum() >= 5
     assert len(columns) <= 30
-    search, front = (pd.DataFrame([e.metrics for e in epochs if e.stage == stage]) for stage in (GENERATIONS, FRONT))
+    search, front = (
+        pd.DataFrame([e.metrics for e in epochs if e.stage == stage]) for stage in (GENERATIONS_STAGE, FRONT_STAGE)
+    )
     assert search["best_accuracy"].is_monotonic_increasing
     assert search.filter(regex="^p_").sum(axis=1).tolist() == pytest.approx([1] * 15)
     assert search.filter(regex="^p_").iloc[-1].nunique() > 1
@@ -98,7 +98,7 @@ def test_on_pure_noise_the_networks_of_ps_mcgp_are_judged_at_chance():
         rows = haystack(6373, needles=0, rows=150, seed=seed)
         context = FitContext(seed, observer=epochs.append)
         kept("ps_mcgp", rows, context, keep=100, mcgp_generations=1, mcgp_weight_generations=2)
-    accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS]
+    accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS_STAGE]
     assert np.mean(accuracies) == pytest.approx(1 / 3, abs=0.02)
 
 
@@ -169,8 +169,12 @@ def test_the_genetic_algorithm_raises_every_networks_accuracy():
 
 def test_the_least_likely_combination_gives_way_to_the_best_down_to_a_floor():
     used, fitness = np.array([0, 1, 1, 2, 3]), np.array([1, 3, 2, 2.4, 0])
-    assert reconfigured(np.array([0.4, 0.25, 0.2, 0.15]), used, fitness) == pytest.approx([0.4, 0.275, 0.2, 0.125])
-    assert reconfigured(np.array([0.05, 0.85, 0.05, 0.05]), used, fitness) == pytest.approx([0.05, 0.85, 0.05, 0.05])
+    assert adapt_probabilities(np.array([0.4, 0.25, 0.2, 0.15]), used, fitness) == pytest.approx(
+        [0.4, 0.275, 0.2, 0.125]
+    )
+    assert adapt_probabilities(np.array([0.05, 0.85, 0.05, 0.05]), used, fitness) == pytest.approx(
+        [0.05, 0.85, 0.05, 0.05]
+    )
 
 
 def test_the_published_budget_is_a_preset_of_any_model():

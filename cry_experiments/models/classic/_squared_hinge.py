@@ -20,7 +20,7 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def solutions(
+def iterate_solutions(
     features: np.ndarray, signs: np.ndarray, costs: np.ndarray, tol: float = 1e-4, start: np.ndarray | None = None
 ) -> Iterator[Solution]:
     """Yields the start and then each iteration's solution, until one has converged.

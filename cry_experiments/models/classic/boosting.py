@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 from pydantic import PositiveFloat, PositiveInt
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from cry_experiments.models.base import EITHER_TASK, Range
+from cry_experiments.models.base import BOTH_TASKS, Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class Boosting(ScikitLearnModel):
-    tasks = EITHER_TASK
+    tasks = BOTH_TASKS
     search_space: ClassVar = {"learning_rate": Range(low=0.02, high=0.3, log=True), "max_depth": Range(low=1, high=6)}
 
     select: str = "anova"

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
-from cry_experiments.models.base import EITHER_TASK, Model, Range, TrainingData, Weights
-from cry_experiments.models.classic._squared_hinge import Solution, signs_and_costs, solutions
-from cry_experiments.models.ridge import ridge
+from cry_experiments.models.base import BOTH_TASKS, Model, Range, TrainingData, Weights
+from cry_experiments.models.classic._squared_hinge import Solution, iterate_solutions, signs_and_costs
+from cry_experiments.models.ridge import fit_ridge
 
 _VALUES_OF_A_QUICK_FIT = 10**7
 
@@ -17,7 +17,7 @@ _VALUES_OF_A_QUICK_FIT = 10**7
 class LinearSvc(Model):
     search_space: ClassVar = {"C": Range(low=1e-5, high=1, log=True)}
     convex = True
-    tasks = EITHER_TASK
+    tasks = BOTH_TASKS
 
     C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 1.25 over the number of features")
     solver: Literal["lbfgs", "liblinear"] = Field("lbfgs", description="liblinear: its dual solver")
@@ -30,11 +30,11 @@ class LinearSvc(Model):
     def is_quick(self, values: int) -> bool:
         return values < _VALUES_OF_A_QUICK_FIT and self.solver == "lbfgs" and self.select in ("none", "anova")
 
-    def lengths(self, rows: int) -> tuple[int, int]:
+    def expected_iterations(self, rows: int) -> tuple[int, int]:
         # With more rows than that, liblinear seldom converges on ComParE.
         return self.max_iter if rows > 3000 else min(self.max_iter, rows // 3), self.max_iter
 
-    def shortened(self, length: int) -> Self:
+    def with_iterations(self, length: int) -> Self:
         return self.changed({"max_iter": length})
 
     def load_libraries(self) -> None:
@@ -58,7 +58,9 @@ class LinearSvc(Model):
             last = 1
         else:
             first = np.column_stack([start["coef"], start["intercept"]])[int(binary) :] if start else None
-            for iterations, solution in enumerate(solutions(data.train.features, signs, costs, self.tol, first)):
+            for iterations, solution in enumerate(
+                iterate_solutions(data.train.features, signs, costs, self.tol, first)
+            ):
                 if solution.converged or iterations == self.max_iter:
                     break
                 if iterations:
@@ -82,7 +84,7 @@ class LinearSvc(Model):
 
     def _regress(self, features: np.ndarray, values: np.ndarray, strength: float, context: FitContext) -> Weights:
         """The same objective with a squared error in place of the squared hinge, which is ridge regression."""
-        coef, intercept = ridge(features, values[:, None], 0.5 / strength)
+        coef, intercept = fit_ridge(features, values[:, None], 0.5 / strength)
         weights = {"coef": coef.T, "intercept": intercept}
         errors = self.logits(weights, features)[:, 0] - values
         context.observer(ProgressEvent(1, 1, {"train_loss": np.mean(errors**2) / values.var()}))

@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.models.base import EITHER_TASK, Model, TrainingData, Weights
+from cry_experiments.models.base import BOTH_TASKS, Model, TrainingData, Weights
 
 
 class Majority(Model):
     class_weight: Literal["none"] = "none"
-    tasks = EITHER_TASK
+    tasks = BOTH_TASKS
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         if data.train.values is not None:

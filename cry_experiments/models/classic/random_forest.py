@@ -5,12 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, PositiveInt
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from cry_experiments.models.base import EITHER_TASK, Range
+from cry_experiments.models.base import BOTH_TASKS, Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class RandomForest(ScikitLearnModel):
-    tasks = EITHER_TASK
+    tasks = BOTH_TASKS
     search_space: ClassVar = {
         "min_samples_leaf": Range(low=1, high=20, log=True),
         "max_features": Range(low=0.005, high=0.2, log=True),

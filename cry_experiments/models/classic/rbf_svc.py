@@ -9,14 +9,14 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
-from cry_experiments.models.base import EITHER_TASK, Range
+from cry_experiments.models.base import BOTH_TASKS, Range
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 _MANY_FEATURES = 1000
 
 
 class RbfSvc(ScikitLearnModel):
-    tasks = EITHER_TASK
+    tasks = BOTH_TASKS
     search_space: ClassVar = {"C": Range(low=0.1, high=100, log=True), "gamma": Range(low=0.05, high=3, log=True)}
 
     C: PositiveFloat = 2

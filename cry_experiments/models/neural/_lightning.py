@@ -22,8 +22,8 @@ from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.models.base import TrainingData
 from cry_experiments.models.neural._devices import rng_states, set_rng_states
-from cry_experiments.models.neural._epoch_scores import epoch_scores
 from cry_experiments.models.neural._network import Network, Stage
+from cry_experiments.models.neural._training import epoch_scores
 from feature_store.errors import InputError
 from feature_store.runtime.files import atomically
 
@@ -193,7 +193,7 @@ class Learner(pl.LightningModule):
 
     def _report(self, epochs: int) -> None:
         done = float(np.interp(epochs, [0, len(self.stage.epochs)], self.stage.shares))
-        _, of = self.model.lengths(len(self.data.train))
+        _, of = self.model.expected_iterations(len(self.data.train))
         self.context.observer(ProgressEvent(self.stage.epochs[epochs - 1], of, self.history[epochs - 1], done=done))
 
     @property

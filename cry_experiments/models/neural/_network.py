@@ -17,7 +17,14 @@ from pydantic import Field, PositiveInt, model_validator
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import block_slices
-from cry_experiments.models.base import EITHER_TASK, PREPROCESSING, SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
+from cry_experiments.models.base import (
+    BOTH_TASKS,
+    PREPROCESSING_SETTINGS,
+    RECIPE_VALIDATION_SHARE,
+    Model,
+    TrainingData,
+    Weights,
+)
 from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
 from feature_store.errors import InputError
 from feature_store.pretrained import require_working_torchvision
@@ -54,7 +61,7 @@ class Stage:
 
 class Network(Model):
     requirements: ClassVar[tuple[str, ...]] = ("torch",)
-    tasks: ClassVar[tuple[str, ...]] = EITHER_TASK
+    tasks: ClassVar[tuple[str, ...]] = BOTH_TASKS
     architecture: ClassVar[tuple[str, ...]]
     """The settings that decide what the weights mean."""
 
@@ -94,18 +101,22 @@ class Network(Model):
         for name, recipe in self.recipes(rows, features).items():
             if self.epochs != "auto":
                 recipe = {**recipe, "steps": self.steps}
-            if self.settled(recipe) != self.settled():  # given settings may leave a recipe nothing to change
+            if self.with_recipe(recipe) != self.with_recipe():  # given settings may leave a recipe nothing to change
                 rivals[name] = self._stopping_early(recipe, rows)
         return rivals
 
     def _stopping_early(self, recipe: Mapping[str, Any], rows: int) -> Self:
         """Settle on a recipe, with early stopping unless the user has turned validation off."""
-        if "validation_share" not in self.open_settings and not self.validation_share:
-            return self.settled(recipe)
-        _, epochs = self.settled(recipe).lengths(rows)
+        if "validation_share" not in self.unset_settings and not self.validation_share:
+            return self.with_recipe(recipe)
+        _, epochs = self.with_recipe(recipe).expected_iterations(rows)
         # One cycle gains most as its rate falls, so the patience must outlast the plateau at its peak.
-        stopping = {"validation_share": SHARE_TO_CHOOSE_ON, "patience": math.ceil(epochs / 2), "monitor": "val_loss"}
-        return self.settled({**recipe, **stopping})
+        stopping = {
+            "validation_share": RECIPE_VALIDATION_SHARE,
+            "patience": math.ceil(epochs / 2),
+            "monitor": "val_loss",
+        }
+        return self.with_recipe({**recipe, **stopping})
 
     def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor | float]:
         """The logits, and any penalty to add to the loss."""
@@ -122,12 +133,12 @@ class Network(Model):
             torch.from_numpy(rows.features).to(context.device)
             for rows in (data.train, data.validation or data.train[:0])
         )
-        epochs = range(1, self.lengths(len(data.train))[1] + 1)
+        epochs = range(1, self.expected_iterations(len(data.train))[1] + 1)
         rates = self.rates(network)
         yield Stage(network, epochs, rates, partial(train.index_select, 0), partial(validation.index_select, 0))
 
     @property
-    def share_to_validate(self) -> float:
+    def holdout_share(self) -> float:
         return self.validation_share
 
     def device(self, asked: str) -> str:
@@ -147,16 +158,16 @@ class Network(Model):
     def automatic(self, rows: int, features: int) -> dict[str, Any]:
         return {"epochs": max(10, math.ceil(self.steps / len(self.batches(rows))))}
 
-    def lengths(self, rows: int) -> tuple[int, int]:
+    def expected_iterations(self, rows: int) -> tuple[int, int]:
         most = self.resolved(rows, 0).get("epochs", self.epochs)
         return min(3 * self.patience, most) or most, most
 
-    def shortened(self, length: int) -> Self:
+    def with_iterations(self, length: int) -> Self:
         return self.changed({"epochs": length})
 
-    def continued(self, settings: Mapping[str, Any]) -> Self:
+    def for_further_training(self, settings: Mapping[str, Any]) -> Self:
         changed = self.changed(settings)
-        for name in (*PREPROCESSING, *self.architecture):
+        for name in (*PREPROCESSING_SETTINGS, *self.architecture):
             if getattr(changed, name) != getattr(self, name):
                 raise InputError(f"The stored weights need {name} = {getattr(self, name)}. Leave that setting out.")
         return changed

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F  # noqa: N812
 
-from cry_experiments.models.neural._linear import linear
+from cry_experiments.models.neural._onednn import linear
 
 _RESIDUAL_SCALE = torch.tensor(0.5).sqrt()  # in float32, as in the library
 _EPSILON = 1e-15

@@ -12,9 +12,8 @@ from torch.optim.swa_utils import update_bn
 from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.config import CommaSeparated, normalise_keys
 from cry_experiments.models.base import Range, TrainingData, Weights
-from cry_experiments.models.neural._images import image_of, masked
 from cry_experiments.models.neural._network import Network, Stage
-from cry_experiments.models.neural._resnet import ResNet, ResNetConfig, ResNetModel
+from cry_experiments.models.neural._resnet import ResNet, ResNetConfig, ResNetModel, image_of, mask_stripes
 from feature_store.pretrained import find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
@@ -54,7 +53,7 @@ class Cnn(Network):
 
     _scoring_device: str = "cpu"
 
-    def scoring_on(self, device: str) -> Self:
+    def with_scoring_device(self, device: str) -> Self:
         model = self.model_copy()
         model._scoring_device = device
         return model
@@ -62,12 +61,12 @@ class Cnn(Network):
     def with_pinned_weights(self) -> Self:
         return self.changed({"backbone": str(find_pretrained(self._place))})
 
-    def continued(self, settings: Mapping[str, Any]) -> Self:
+    def for_further_training(self, settings: Mapping[str, Any]) -> Self:
         """A preset names the backbone that the stored settings have pinned."""
         named = normalise_keys(settings, self.names())
         if self.changed(named)._place == self.backbone.rpartition("@")[0]:
             del named["backbone"]
-        return super().continued(named)
+        return super().for_further_training(named)
 
     @property
     def _place(self) -> str:
@@ -119,7 +118,9 @@ class Cnn(Network):
                 yield image
                 # Seeded by the image, so that every fold draws the same copies and the trunk sees them once.
                 generator = torch.Generator().manual_seed(context.seed + int(1000 * image.abs().sum()))
-                yield from (masked(image, self.frequency_mask, self.time_mask, generator) for _ in range(1, views))
+                yield from (
+                    mask_stripes(image, self.frequency_mask, self.time_mask, generator) for _ in range(1, views)
+                )
             yield from self._images(held)
 
         found, total = [], len(clips) * views + len(held)
@@ -146,7 +147,7 @@ class Cnn(Network):
             seen = seen % len(clips) + len(rows)
             context.observer(ProgressEvent(seen, len(clips), {}, "this epoch"))
             images = self._images(clips[rows.tolist()])
-            return torch.stack([masked(image, self.frequency_mask, self.time_mask) for image in images]).to(
+            return torch.stack([mask_stripes(image, self.frequency_mask, self.time_mask) for image in images]).to(
                 context.device
             )
 

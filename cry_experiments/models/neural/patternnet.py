@@ -1,8 +1,8 @@
 """A pattern recognition network: tanh layers, mean squared error, and full-batch scaled conjugate gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -12,8 +12,7 @@ from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.config import CommaSeparated
 from cry_experiments.data.rows import Rows
 from cry_experiments.models.base import Model, Range, TrainingData, Weights
-from cry_experiments.models.neural._conjugate_gradient import descend
-from cry_experiments.models.neural._epoch_scores import epoch_scores
+from cry_experiments.models.neural._training import epoch_scores
 
 _LOGITS_IN_AN_OUTPUT = 5
 """Outputs of 1 and 0 then stand for near certainty, until calibration says better."""
@@ -33,13 +32,13 @@ class PatternNet(Model):
     patience: PositiveInt = Field(20, description="Epochs in a row without a lower validation error before stopping")
 
     @property
-    def share_to_validate(self) -> float:
+    def holdout_share(self) -> float:
         return self.validation_share
 
-    def lengths(self, rows: int) -> tuple[int, int]:
+    def expected_iterations(self, rows: int) -> tuple[int, int]:
         return min(3 * self.patience, self.epochs), self.epochs
 
-    def shortened(self, length: int) -> Self:
+    def with_iterations(self, length: int) -> Self:
         return self.changed({"epochs": length})
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
@@ -51,7 +50,9 @@ class PatternNet(Model):
             return [piece.reshape(layer.shape) for piece, layer in zip(pieces, first, strict=True)]
 
         best, best_epoch, lowest = np.concatenate(first, axis=None), 0, np.inf
-        steps = descend(lambda point: error_and_gradient(layers(point), train, data.class_weights), best)
+        steps = scaled_conjugate_gradient(
+            lambda point: error_and_gradient(layers(point), train, data.class_weights), best
+        )
         for epoch, (point, error) in enumerate(islice(steps, self.epochs), start=1):
             metrics = {"train_loss": error}
             if rows := data.validation:
@@ -104,3 +105,43 @@ def _error(outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -
 
 
 MODEL = PatternNet
+
+
+_PROBE, _FIRST_DAMPING = 5e-5, 1e-6
+_LONGEST_STEP = 1
+"""Møller has no such limit. Without it, one long step can saturate tanh units for good."""
+_LEAST_GRADIENT, _MOST_DAMPING = 1e-10, 1e20
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From a point, the error and its gradient."""
+
+
+def scaled_conjugate_gradient(objective: Objective, point: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """The point and its error after each step that succeeds, until the gradient vanishes."""
+    error, gradient = objective(point)
+    direction, damping = -gradient, _FIRST_DAMPING
+    for steps in count(1):
+        if np.linalg.norm(gradient) < _LEAST_GRADIENT:
+            return
+        square, slope = direction @ direction, -direction @ gradient
+        probe = _PROBE / np.sqrt(square)
+        curvature = direction @ (objective(point + probe * direction)[1] - gradient) / probe
+        while True:
+            if curvature + damping * square <= 0:
+                damping = -2 * curvature / square
+            damping = max(damping, (abs(slope) * np.sqrt(square) / _LONGEST_STEP - curvature) / square)
+            damped = curvature + damping * square
+            candidate = point + slope / damped * direction
+            new_error, new_gradient = objective(candidate)
+            as_predicted = 2 * damped * (error - new_error) / slope**2
+            if as_predicted >= 0.75:
+                damping /= 4
+            elif as_predicted < 0.25:
+                damping += damped * (1 - as_predicted) / square
+            if as_predicted >= 0:
+                break
+            if np.isnan(as_predicted) or damping >= _MOST_DAMPING:
+                return
+        kept = 0 if steps % len(point) == 0 else new_gradient @ (new_gradient - gradient) / slope
+        point, error, gradient, direction = candidate, new_error, new_gradient, kept * direction - new_gradient
+        yield point, error

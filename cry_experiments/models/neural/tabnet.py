@@ -6,14 +6,17 @@ A larger corpus also tries a recipe with learnt masks and several steps, and val
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor
 
 from cry_experiments.common.progress import FitContext
+from cry_experiments.data.rows import Rows
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural import _tabnet_numpy
 from cry_experiments.models.neural._network import EARLY_STOPPING, Network, Stage, is_tall
@@ -165,7 +168,6 @@ class TabNet(Network):
         return [(slow, self.learning_rate * _pace(norms[0].num_features)), (others, self.learning_rate)]
 
     def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
-        from cry_experiments.models.neural._residual_noise import with_residual_noise
 
         for stage in super().stages(network, data, context):
             if self.residual_noise:
@@ -199,3 +201,17 @@ def _pace(features: int) -> float:
 
 
 MODEL = TabNet
+
+
+def with_residual_noise(inputs: Callable[[Tensor], Tensor], rows: Rows, deviation: float) -> Callable[[Tensor], Tensor]:
+    """Give `inputs` that add to each row a random multiple of another row's difference from its class's mean."""
+    classes, positions = np.unique(rows.labels, return_inverse=True)
+    means = torch.from_numpy(np.stack([rows.features[rows.labels == label].mean(axis=0) for label in classes]))
+    mean_of_row = torch.from_numpy(positions)
+
+    def noisy(batch: Tensor) -> Tensor:
+        others = torch.randint(len(rows), batch.shape)
+        residuals = inputs(others.to(batch.device)) - means[mean_of_row[others]].to(batch.device)
+        return inputs(batch) + deviation * torch.randn_like(residuals[:, :1]) * residuals
+
+    return noisy

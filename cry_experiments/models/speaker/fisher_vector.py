@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.models.base import EITHER_TASK, Range, TrainingData, Weights
+from cry_experiments.models.base import BOTH_TASKS, Range, TrainingData, Weights
 from cry_experiments.models.classic.kernel_ridge import KernelRidge
 from cry_experiments.models.speaker._background import Background, OnBackground, unit_length
 
 
 class FisherVector(OnBackground):
-    tasks = EITHER_TASK
+    tasks = BOTH_TASKS
     search_space: ClassVar = {"gaussians": Range(low=8, high=128, log=True), "centre_clips": [False, True]}
 
     centre_clips: bool = True

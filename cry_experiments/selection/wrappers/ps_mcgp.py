@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count, islice, product
 
 import numpy as np
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows, block_slices
-from cry_experiments.selection import FRONT, GENERATIONS, Selection
-from cry_experiments.selection._mcgp_operators import CHANGES, COMBINATIONS, draw_parent, reconfigured
-from cry_experiments.selection._mcgp_trees import Breeder, Tree
-from cry_experiments.selection._mcgp_weights import Networks
-from cry_experiments.selection._mcgp_wiring import Wiring
+from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE, Selection
 from cry_experiments.selection.filters import fisher_ratios, ps, unit_columns
+from cry_experiments.selection.wrappers._mcgp_trees import Breeder, Tree, Wiring
+from cry_experiments.selection.wrappers._mcgp_weights import Networks
 from cry_experiments.splitting.group_kfold import group_holdout
 
 _JUDGING_SHARE = 0.3
@@ -49,12 +47,14 @@ def select(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     for number, (population, probabilities) in enumerate(generations, start=1):
         front = pareto_front([*front, *population])
         context.observer(
-            ProgressEvent(number, selection.mcgp_generations, _summary(population, probabilities), GENERATIONS)
+            ProgressEvent(number, selection.mcgp_generations, _summary(population, probabilities), GENERATIONS_STAGE)
         )
         if front[0].accuracy >= selection.mcgp_target - 1e-9:
             break
     for rank, member in enumerate(front, start=1):
-        context.observer(ProgressEvent(rank, len(front), member.objectives | {"features": len(member.features)}, FRONT))
+        context.observer(
+            ProgressEvent(rank, len(front), member.objectives | {"features": len(member.features)}, FRONT_STAGE)
+        )
     return filtered[front[0].features]
 
 
@@ -91,7 +91,9 @@ class _Evolution:
             )
             population = [*(population[elite] for elite in fitness.argmax(axis=0)), *offspring]
             yield population, probabilities
-            probabilities = reconfigured(probabilities, used, np.array([sum(each.fitness) for each in offspring]))
+            probabilities = adapt_probabilities(
+                probabilities, used, np.array([sum(each.fitness) for each in offspring])
+            )
 
     def _child(self, population: list[Individual], criteria: np.ndarray, method: str, mutation: str) -> Tree:
         mother, father = (population[draw_parent(method, fitness, self.rng)].tree for fitness in criteria)
@@ -134,3 +136,27 @@ def _summary(population: list[Individual], probabilities: np.ndarray) -> dict[st
         values = [each.objectives[name] for each in population]
         summary |= {f"best_{name}": best(values), f"mean_{name}": float(np.mean(values))}
     return summary
+
+
+COMBINATIONS = list(product(("tournament", "proportional"), ("weak", "strong")))
+CHANGES = {"weak": 1, "strong": 4}
+"""How many places of a tree a mutation changes."""
+_STEP, _LEAST_PROBABILITY, _RIVALS = 0.025, 0.05, 3
+
+
+def draw_parent(method: str, fitness: np.ndarray, rng: np.random.Generator) -> int:
+    if method == "tournament":
+        rivals = rng.integers(len(fitness), size=_RIVALS)
+        return int(rivals[fitness[rivals].argmax()])
+    slices = fitness - fitness.min() + 1e-9
+    return int(rng.choice(len(fitness), p=slices / slices.sum()))
+
+
+def adapt_probabilities(probabilities: np.ndarray, used: np.ndarray, fitness: np.ndarray) -> np.ndarray:
+    """`used` is the combination behind each offspring. The least likely one that can still give, gives to the best."""
+    winner = max(np.unique(used), key=lambda combination: fitness[used == combination].mean())
+    able = [other for other in np.argsort(probabilities) if probabilities[other] - _STEP > _LEAST_PROBABILITY - 1e-9]
+    changed = probabilities.copy()
+    changed[winner] += _STEP
+    changed[next((other for other in able if other != winner), winner)] -= _STEP
+    return changed

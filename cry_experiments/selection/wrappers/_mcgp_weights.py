@@ -10,8 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from cry_experiments.data.rows import Rows
-from cry_experiments.selection._mcgp_trees import ACTIVATIONS
-from cry_experiments.selection._mcgp_wiring import Input, Wiring
+from cry_experiments.selection.wrappers._mcgp_trees import ACTIVATIONS, Input, Wiring
 
 _CANDIDATES = 12
 _MUTATED_SHARE, _MUTATION_SIZE = 0.2, 0.3
