@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments import selection
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
@@ -19,15 +18,15 @@ from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.restating import restate_others
+from cry_experiments.selection import selector_names
+from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.pool import Pool, open_pool
-from cry_experiments.workflows.experiment import Experiment, from_scratch
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
-from feature_store.runtime.plugins import plugin_names
 
 MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
 _FEWEST_TO_KEEP = 20
@@ -53,13 +52,13 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
     classifiers = with_settings([load_model(name, {}) for name in split_names(models) or MODELS], config.settings)
     if framewise := [model.name for model in classifiers if model.frames]:
         raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
-    methods = [ALL_FEATURES, *(split_names(selectors) or plugin_names(selection.__name__))]
+    methods = [ALL_FEATURES, *(split_names(selectors) or selector_names())]
     pairings = {
         Pairing(each.short_name, name): each.changed({"select": name}) for name in methods for each in classifiers
     }
     if len(set(methods)) == 1:
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    experiment = Experiment.of(from_scratch(config), load_model("majority", {})).of_classes("select")
+    experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).of_classes("select")
     if not match_name("keep", config.settings):
         width = len(experiment.corpus.feature_names)
         keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
@@ -80,10 +79,10 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         run.log_files({f"{name}.csv": format_csv(own) for name, own in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
-    restate_others(run.id)
+    restate_other_runs(run.id)
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
-        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")
+        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.locate_artifact("report.html")
     )
 
 
@@ -115,19 +114,21 @@ def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model
 def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
     """In two rounds, so that each fold's selection is made once for all classifiers."""
     folds = experiment.folds.numbers
-    leaders = {model.preparation: pairing for pairing, model in reversed(list(pairings.items()))}.values()
+    leaders = {model.preprocessing_key: pairing for pairing, model in reversed(list(pairings.items()))}.values()
     prepared: dict[tuple[object, int], Predictor] = {}
     for is_leader in (True, False):
         models = {pairing: model for pairing, model in pairings.items() if (pairing in leaders) == is_leader}
         jobs = [
-            replace(experiment.with_model(model).job, fold=fold, start=prepared.get((model.preparation, fold)))
+            replace(experiment.with_model(model).job, fold=fold, start=prepared.get((model.preprocessing_key, fold)))
             for model in models.values()
             for fold in folds
         ]
         fits = pool.run(jobs)
         for pairing, model in models.items():
             own = {fold: next(fits) for fold in folds}
-            prepared |= {(model.preparation, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()}
+            prepared |= {
+                (model.preprocessing_key, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()
+            }
             yield pairing, list(own.values())
 
 

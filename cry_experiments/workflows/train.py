@@ -29,7 +29,7 @@ from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.selection import FRONT, GENERATIONS
+from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     judge_new_run,
@@ -43,11 +43,10 @@ from cry_experiments.tracking.results import (
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate
+from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
 from cry_experiments.training.fold_jobs import FINAL
-from cry_experiments.training.masks import mean_masks
-from cry_experiments.training.matching import with_any_matched_test
-from cry_experiments.training.permutations import permuted_scores
+from cry_experiments.training.masks import compute_mean_masks
+from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.result import Result
@@ -105,7 +104,7 @@ def train_in_run(run: Run, experiment: Experiment, correction: Correction | None
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
     fits, job = len(experiment.folds.numbers) + 1, experiment.job
     title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
-    stress = experiment.stress_test()
+    stress = experiment.make_stress_test()
 
     def observe(fold: int, event: ProgressEvent) -> None:
         log_progress(run, fold, event)
@@ -117,7 +116,7 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
     ):
         job = replace(job, context=replace(job.context, checkpoints=checkpoints))
         trained = cross_validate(job, pool, observe, keep=bool(stress))
-    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
+    predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
         predictions = stress.added_to(predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment))
     return replace(trained, predictions=predictions)
@@ -165,7 +164,7 @@ def log_model_and_report(
         log_report(run, report, alone, html)
     metrics = logged_metrics(report.assessment, alone) | extras
     return Training(
-        run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio
+        run.id, model_uri, verdict, metrics, report, run.locate_artifact("report.html"), pipeline.spec.takes_audio
     )
 
 
@@ -193,11 +192,11 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
         curves=final.curves,
         fold_curves=trained.fold_curves,
         importances=None if shares is None else pd.Series(shares, corpus.feature_names),
-        masks=mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
+        masks=compute_mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
-        search=final.stage(GENERATIONS),
-        front=final.stage(FRONT),
+        search=final.stage(GENERATIONS_STAGE),
+        front=final.stage(FRONT_STAGE),
     )
 
 
@@ -205,7 +204,7 @@ def _permutation_test(run: Run, experiment: Experiment, report: Report, permutat
     """Logs the permutations' scores, adds a note to the report, and gives the p-value."""
     scores: list[float] = []
     with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
-        for score in permuted_scores(experiment.job, pool, permutations):
+        for score in score_permutations(experiment.job, pool, permutations):
             scores.append(score)
             advance(len(scores), permutations)
     as_good = sum(score >= report.assessment.parts["cv"].score.value - 1e-12 for score in scores)
@@ -262,7 +261,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
         if event.stage == TRAINING:
             done[fold] = event.done or event.number / event.of
             lines.update(whole, completed=sum(done.values()))
-        elif event.stage != FRONT and (fold, event.stage) not in stages:
+        elif event.stage != FRONT_STAGE and (fold, event.stage) not in stages:
             name = "final fit" if fold == FINAL else f"fold {fold}"
             stages[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
         for (own_fold, stage), line in stages.items():

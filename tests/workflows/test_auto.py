@@ -10,10 +10,10 @@ import pytest
 import cry_experiments as cry
 from cry_experiments.common.deadline import OutOfTime, time_limit, with_pace_check
 from cry_experiments.models.classic.rbf_svc import RbfSvc
-from cry_experiments.tracking.history import PastRun, past_run
+from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.training.stress import StressTest
 from cry_experiments.tuning import families
-from cry_experiments.tuning.families import Family
+from cry_experiments.tuning.families import ModelFamily
 from cry_experiments.workflows import candidates
 from cry_experiments.workflows.sweep import Sweep
 from feature_store.errors import InputError
@@ -23,8 +23,12 @@ from tests.support import CRY, run_cry, runs_in, wait_until
 @pytest.fixture
 def few_families(monkeypatch, tmp_path):
     absent = f"whisper:{tmp_path / 'absent'}"
-    cheap = [Family("compare13", ("linear_svc",)), Family(absent, ("linear_svc",)), Family("mfcc", ("linear_svc",))]
-    monkeypatch.setattr(families, "_OF_AUDIO", tuple(cheap))
+    cheap = [
+        ModelFamily("compare13", ("linear_svc",)),
+        ModelFamily(absent, ("linear_svc",)),
+        ModelFamily("mfcc", ("linear_svc",)),
+    ]
+    monkeypatch.setattr(families, "_AUDIO_FAMILIES", tuple(cheap))
 
 
 @pytest.mark.slow
@@ -52,7 +56,7 @@ def test_it_goes_from_audit_to_a_champion_without_what_it_cannot_load(few_famili
 def test_a_promising_model_gets_copies_and_keeps_them_unless_they_ruin_it(
     monkeypatch, cries, experiment, with_copies, member
 ):
-    monkeypatch.setattr(families, "_OF_AUDIO", (Family("mfcc", ("majority", "linear_svc")),))
+    monkeypatch.setattr(families, "_AUDIO_FAMILIES", (ModelFamily("mfcc", ("majority", "linear_svc")),))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
     monkeypatch.setattr(StressTest, "of", lambda *_: None)
     score = PastRun.score.fget
@@ -66,7 +70,7 @@ def test_a_promising_model_gets_copies_and_keeps_them_unless_they_ruin_it(
         "linear_svc on mfcc, augmented": "yes",
     }
     assert (found.best_settings["members"], found.trials) == ([member], 3)
-    assert past_run(found.best_run_id).config.copies == (1 if "augmented" in member else None)
+    assert find_run(found.best_run_id).config.copies == (1 if "augmented" in member else None)
 
 
 def test_labels_that_say_nothing_stay_at_chance(few_families, cueless_cries, experiment):
@@ -112,7 +116,7 @@ def test_work_stops_as_soon_as_its_pace_shows_that_it_cannot_end_in_time(monkeyp
 
 
 def test_a_table_in_memory_gets_a_winner_although_a_candidate_crashes(monkeypatch, experiment):
-    monkeypatch.setattr(families, "_ON_ANY_ROWS", ("rbf_svc", "linear_svc"))
+    monkeypatch.setattr(families, "_GENERAL_MODELS", ("rbf_svc", "linear_svc"))
     monkeypatch.setattr(RbfSvc, "fit", lambda *_: bytearray(2**62))
     monkeypatch.setattr(candidates, "_TRIALS", 2)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), columns=["x", "y", "z"])

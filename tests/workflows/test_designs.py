@@ -20,10 +20,10 @@ from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
+from cry_experiments.training.cross_validation import permute_labels
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from cry_experiments.training.permutations import permuted_labels
 from feature_store.audio.files import find_audio
 from feature_store.errors import InputError
 from tests.rows import blobs
@@ -122,7 +122,7 @@ def test_permutations_keep_the_design_and_give_a_p_value():
     clips = clip_table(
         [*((f"s{n}", "ab"[n % 2]) for n in range(20) for _ in range(3)), *[("both", "a")] * 3, ("both", "b")]
     )
-    permuted = clips.assign(new=permuted_labels(clips.assign(group=clips["subject"]), np.random.default_rng(0)))
+    permuted = clips.assign(new=permute_labels(clips.assign(group=clips["subject"]), np.random.default_rng(0)))
     assert permuted.groupby(["subject", "label"])["new"].nunique().max() == 1
     assert (set(permuted["new"][-4:]), permuted["new"][:60].value_counts()["a"]) == ({"a", "b"}, 30)
     table = table_of(lambda values: np.where(values > 0, "ill", "well"))
@@ -149,7 +149,7 @@ def test_a_numeric_target_is_swept_compared_registered_and_served(experiment):
     table, options = table_of(weeks), {"experiment": experiment, "folds": 3, "jobs": 1}
     mean = cry.train("majority", data=table, **options)
     swept = cry.sweep("linear_svc", data=table, trials=2, study=experiment, **options)
-    cv = past_run(swept.best_run_id).cv_scores.predictions
+    cv = find_run(swept.best_run_id).cv_scores.predictions
     expected = [
         score(cv["label"], cv["predicted"])
         for score in (r2_score, mean_absolute_error, lambda *pair: spearmanr(*pair)[0])
@@ -240,7 +240,7 @@ def test_a_finished_sweep_takes_a_threshold_and_register_then_asks(experiment):
     options = {"data": table, "trials": 1, "study": experiment, "experiment": experiment, "folds": 2, "jobs": 1}
     plain = cry.sweep("linear_svc", **options)
     screening = cry.sweep("linear_svc", **options, positive="ill", sensitivity=0.95)
-    assert "threshold" in past_run(screening.best_run_id).metrics.keys() - past_run(plain.best_run_id).metrics.keys()
+    assert "threshold" in find_run(screening.best_run_id).metrics.keys() - find_run(plain.best_run_id).metrics.keys()
     with pytest.raises(InputError, match=r"with a sensitivity of 0\.95 for ill"):
         cry.register(experiment=experiment)
 
