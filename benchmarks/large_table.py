@@ -16,7 +16,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.data.sources import locate
 from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import UnusableAudioError
-from feature_store.runtime.files import atomically, fingerprint
+from feature_store.runtime.files import atomic_write, short_digest
 from feature_store.runtime.workers import Workers
 
 HOP_SECONDS = 0.2
@@ -25,7 +25,7 @@ HOP_SECONDS = 0.2
 def pieces_of(data: str) -> Path:
     """The manifest of the pieces, which are cut once."""
     source = locate(data)
-    manifest = home() / "benchmarks" / f"{source.name}-{fingerprint(source.data)}" / "manifest.csv"
+    manifest = home() / "benchmarks" / f"{source.name}-{short_digest(source.data)}" / "manifest.csv"
     if manifest.exists():
         return manifest
     manifest.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def pieces_of(data: str) -> Path:
         for start in np.arange(0, len(samples) - SAMPLE_RATE + 1, round(HOP_SECONDS * SAMPLE_RATE)):
             rows.append((f"{number}-{start}.wav", clip.label, clip.subject or clip.clip))
             write_wav(manifest.with_name(rows[-1][0]), samples[start : start + SAMPLE_RATE])
-    with atomically(manifest) as temporary:
+    with atomic_write(manifest) as temporary:
         pd.DataFrame(rows, columns=["file", "label", "subject"]).to_csv(temporary, index=False)
     return manifest
 

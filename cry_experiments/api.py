@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Union
 
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ def _checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, 
     def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         if strange := [name for name in kwargs if name not in options]:
             hint = " A model's own go in settings={...}." if "settings" in options else ""
-            raise InputError(f"{unknown('option', strange[0], options)}{hint}")
+            raise InputError(f"{unknown_name_error('option', strange[0], options)}{hint}")
         return function(*args, **kwargs)
 
     return call

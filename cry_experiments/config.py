@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from cry_experiments.common.text import casefold, read_text
-from feature_store.errors import InputError, require_format, unknown
+from feature_store.errors import InputError, require_format, unknown_name_error
 
 FORMAT_VERSION = 3
 _EARLIER_DEFAULTS = {"1": {"hear": "recording", "level": "keep", "augment": "none"}, "2": {"hear": "recording"}}
@@ -45,7 +45,7 @@ def normalise_keys(values: Mapping[str, Any], names: Collection[str]) -> dict[st
     named = {}
     for key, value in values.items():
         if (name := match_name(str(key), names)) is None:
-            raise unknown("setting", str(key), names)
+            raise unknown_name_error("setting", str(key), names)
         named[name] = str(value) if isinstance(value, Path) else value
     return named
 
@@ -244,7 +244,7 @@ def _preset_file(model: str, preset: str) -> Path:
         )
     }
     if preset not in files:
-        raise unknown(f"{model} preset", preset, files)
+        raise unknown_name_error(f"{model} preset", preset, files)
     return files[preset]
 
 

@@ -21,7 +21,7 @@ class NotStorableError(Exception):
     """A fitted model that can't be written without pickle. The message is the reason."""
 
 
-def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
+def unknown_name_error(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that isn't among the valid ones."""
     by_folded = {choice.casefold(): choice for choice in sorted(valid)}
     nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)

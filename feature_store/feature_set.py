@@ -8,13 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from feature_store.errors import InputError
-from feature_store.extractors import Extractor, is_users_function, load_extractor
+from feature_store.extractors import Extractor, Transform, TransformedExtractor, is_users_function, load_extractor
 from feature_store.extractors._function import FunctionExtractor
-from feature_store.level import Level, normalised
+from feature_store.level import Level, with_normalisation
 from feature_store.runtime import user_code
 from feature_store.store import Features
-from feature_store.transformed import Transform, Transformed
-from feature_store.trimming import trimmed
+from feature_store.trimming import with_trimming
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class FeatureSet:
             raise InputError(f"--features {spelling}: name each feature set once, as in compare13,whisper.")
         if framewise and not (len(extractors) == 1 and extractors[0].framewise):
             raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
-        return cls(extractors if level == "keep" else tuple(map(normalised, extractors)), framewise)
+        return cls(extractors if level == "keep" else tuple(map(with_normalisation, extractors)), framewise)
 
     @staticmethod
     def spelling_of(features: Any) -> str:
@@ -46,16 +45,18 @@ class FeatureSet:
         for number, word in enumerate(words):
             if is_users_function(word) and word not in user_code.GIVEN:
                 place, _, name = word.rpartition(":")
-                words[number] = f"{user_code.trusted_place(place, f'the function {word}')}:{name}"
+                words[number] = f"{user_code.import_trusted(place, f'the function {word}')}:{name}"
         return ",".join(words)
 
     def trimmed(self) -> Self:
         """Gives the same features of the audio without its quiet."""
-        return replace(self, extractors=tuple(map(trimmed, self.extractors)))
+        return replace(self, extractors=tuple(map(with_trimming, self.extractors)))
 
     def after(self, alteration: Transform) -> Self:
         """Gives the same features of the altered audio."""
-        return replace(self, extractors=tuple(Transformed(own, alteration, "-altered") for own in self.extractors))
+        return replace(
+            self, extractors=tuple(TransformedExtractor(own, alteration, "-altered") for own in self.extractors)
+        )
 
     def __str__(self) -> str:
         return ",".join(extractor.spelling for extractor in self.extractors)

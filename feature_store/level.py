@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from feature_store.extractors import Extractor
-from feature_store.transformed import Transformed
+from feature_store.extractors import Extractor, TransformedExtractor
 
 Level = Literal["normalise", "keep"]
 TARGET_DBFS = -20
@@ -30,7 +29,7 @@ def normalise(samples: np.ndarray, rate: int) -> np.ndarray:
     return samples / np.float32(max(loud / 10 ** (TARGET_DBFS / 20), np.abs(samples).max() / _HIGHEST_PEAK))
 
 
-def with_noise_floor(samples: np.ndarray) -> np.ndarray:
+def add_noise_floor(samples: np.ndarray) -> np.ndarray:
     """Adds the same faint noise to every clip.
 
     A quieter recording has more rounding noise, or exact zeros, in its pauses. Log spectra would tell them apart.
@@ -56,9 +55,9 @@ class _Normalisation:
         return {"level": TARGET_DBFS, "noise_floor": NOISE_FLOOR_DBFS}
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
-        return with_noise_floor(normalise(samples, rate))
+        return add_noise_floor(normalise(samples, rate))
 
 
-def normalised(extractor: Extractor) -> Extractor:
+def with_normalisation(extractor: Extractor) -> Extractor:
     """Gives an extractor that hears its clips at one level."""
-    return Transformed(extractor, _Normalisation())
+    return TransformedExtractor(extractor, _Normalisation())

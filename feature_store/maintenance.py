@@ -24,7 +24,7 @@ class StoredSet:
     damaged: list[Path]
 
 
-def stored_sets(root: Path) -> list[StoredSet]:
+def list_stored_sets(root: Path) -> list[StoredSet]:
     """Reads every part, and checks it against its digest."""
     return [_inspect(folder) for folder in sorted(root.glob("*/")) if part_paths(folder)]
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feature_store.errors import InputError, require_format
-from feature_store.runtime.files import atomically, file_digest
+from feature_store.runtime.files import atomic_write, file_digest
 
 FORMAT_VERSION = 1
 _BYTES_IN_A_ROW_GROUP = 2**18
@@ -85,7 +85,7 @@ def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> Path:
     pq.write_table(table, buffer := pa.BufferOutputStream(), group_size, **options)
     content = buffer.getvalue()
     path = folder / f"part-{hashlib.sha256(content).hexdigest()}.parquet"
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(content)
     return path
 

@@ -13,7 +13,7 @@ from pickle import UnpicklingError
 from typing import Any
 
 from feature_store.errors import InputError
-from feature_store.runtime.files import file_digest, fingerprint
+from feature_store.runtime.files import file_digest, short_digest
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def find_pretrained(spelling: str, other_files: tuple[str, ...] = ()) -> Pretrai
             f"{folder} has no weights. It should hold a config.json, and a model.safetensors or pytorch_model.bin."
         )
     files += [folder / name for name in other_files if (folder / name).is_file()]
-    digest = fingerprint([file_digest(file) for file in files])
+    digest = short_digest([file_digest(file) for file in files])
     if revision not in (None, digest):
         raise InputError(f"The model's files in {folder} are no longer those of revision {revision}. Put those back.")
     return Pretrained(str(folder.resolve()), digest)

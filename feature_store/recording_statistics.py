@@ -8,11 +8,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import irfft, rfft
 from scipy.ndimage import binary_dilation
 
-from feature_store.audio import SAMPLE_RATE, in_pieces
+from feature_store.audio import SAMPLE_RATE, rechunk
 from feature_store.extractors import Extractor, StreamExtractor
 from feature_store.spectra import hann, mel_filters
 
-SECONDS_IN_A_ROW = 30
+SECONDS_PER_ROW = 30
 BANDS = 48
 _WINDOW, _HOP = 512, 128
 _LOW_BANDS, _BETWEEN_CRIES_DB = 5, 12
@@ -54,7 +54,7 @@ class RecordingStatistics(StreamExtractor):
         return [*spectra, "clipped_share", "offset", *_DECAY_NAMES, *low]
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        pieces = in_pieces(blocks, SECONDS_IN_A_ROW * SAMPLE_RATE)
+        pieces = rechunk(blocks, SECONDS_PER_ROW * SAMPLE_RATE)
         return np.array([_row(piece) for piece in pieces if len(piece) >= _WINDOW], np.float32)
 
 
@@ -71,7 +71,7 @@ class ClipStatistics(Extractor):
         return RecordingStatistics().feature_names()
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        return _row(samples[: SECONDS_IN_A_ROW * SAMPLE_RATE]).astype(np.float32)
+        return _row(samples[: SECONDS_PER_ROW * SAMPLE_RATE]).astype(np.float32)
 
 
 def _row(samples: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from feature_store.errors import UnusableAudioError
 from feature_store.extraction import FileRequest, Progress, Row, extract, key_of
 from feature_store.extractors import BaseExtractor, StreamExtractor
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
-from feature_store.runtime.files import file_digest, fingerprint
+from feature_store.runtime.files import file_digest, short_digest
 from feature_store.runtime.workers import Workers
 
 _SECONDS_OF_FRAMES_AT_ONCE = 7200
@@ -70,7 +70,7 @@ class FeatureStore:
         return FeatureStore(self.root, self.workers, extractors)
 
     def folder(self, extractor: BaseExtractor) -> Path:
-        return self.root / f"{extractor.name}-{fingerprint(dict(extractor.settings))}"
+        return self.root / f"{extractor.name}-{short_digest(dict(extractor.settings))}"
 
     def read(self, keys: Sequence[str], extractor: BaseExtractor, in_memory: bool = False) -> RowCollector:
         collector = RowCollector(keys, extractor.framewise, in_memory)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import binary_dilation, grey_opening, median_filter
 
-from feature_store.augmentation.effects import equalised
-from feature_store.extractors import Extractor
+from feature_store.augmentation.effects import equalise
+from feature_store.extractors import Extractor, TransformedExtractor
 from feature_store.spectra import power_spectra
-from feature_store.transformed import Transformed
 
-LONGEST_PAUSE_SECONDS = 0.16
+MAX_PAUSE_SECONDS = 0.16
 _FRAME_RATE = 100
-_MARGIN = round(LONGEST_PAUSE_SECONDS * _FRAME_RATE / 2)
+_MARGIN = round(MAX_PAUSE_SECONDS * _FRAME_RATE / 2)
 """The frames that are kept on each side of a sound."""
 _LOWEST_HERTZ, _HIGHEST_HERTZ = 250, 3400
 """A telephone keeps this band, so the sample rate doesn't move the cuts, and neither does a hum."""
@@ -69,9 +68,9 @@ class _Trimming:
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
         kept = trim(samples, rate, self.keep_pauses)
-        return equalised(kept, rate) if self.equalise else kept
+        return equalise(kept, rate) if self.equalise else kept
 
 
-def trimmed(extractor: Extractor) -> Extractor:
+def with_trimming(extractor: Extractor) -> Extractor:
     """Gives an extractor that hears its clips without their quiet."""
-    return Transformed(extractor, _Trimming(extractor.measures_pauses, extractor.gains_from_equalising))
+    return TransformedExtractor(extractor, _Trimming(extractor.measures_pauses, extractor.gains_from_equalising))

@@ -14,7 +14,7 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 from feature_store.runtime.workers import Workers
 from feature_store.store import FeatureStore
 
@@ -67,4 +67,4 @@ ROOT, PACKAGES = Path(__file__).parents[2], ("cry_experiments", "feature_store")
 def code_fingerprint() -> str:
     """Of this project's source, wherever it is installed."""
     sources = sorted(path for name in PACKAGES for path in (ROOT / name).rglob("*.py"))
-    return fingerprint([path.read_text(encoding="utf-8") for path in sources])
+    return short_digest([path.read_text(encoding="utf-8") for path in sources])

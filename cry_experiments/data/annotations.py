@@ -17,7 +17,7 @@ from cry_experiments.data.manifest import PARTITIONS, Manifest, Skipped, parse_p
 from cry_experiments.data.metadata import METADATA_PREFIX, named_columns, trait_notes, with_outer_groups
 from cry_experiments.data.named import donateacry
 from cry_experiments.data.tables.columns import role_of
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 _COLUMNS = ["label", "subject", "partition", "fold"]
 _OF_A_TABLE_ROW = ["clip", "position", "row_name"]
@@ -36,7 +36,9 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
         if pattern:
             clips[column] = take_from_names(names, pattern, role)
     if label not in (offered := clips.columns.difference(own)):
-        raise InputError(f"{unknown('label column', config.label, offered)} Choose one with --label.{_hints(clips)}")
+        raise InputError(
+            f"{unknown_name_error('label column', config.label, offered)} Choose one with --label.{_hints(clips)}"
+        )
     if len(clips) and not clips[label].any():
         raise InputError(
             f"None of the {count_noun(len(clips), 'clip')} has a {label}. "
@@ -108,7 +110,7 @@ def _one_spelling(values: pd.Series, key: Callable[[str], str] = casefold) -> pd
 def _partitions(clips: pd.DataFrame) -> pd.Series:
     for clip, name in zip(clips["clip"], clips["partition"], strict=True):
         if name and not parse_partition(name):
-            raise InputError(f"{clip}: {unknown('partition', name, PARTITIONS)}")
+            raise InputError(f"{clip}: {unknown_name_error('partition', name, PARTITIONS)}")
     return clips["partition"].map(lambda name: parse_partition(name) or "development")
 
 
@@ -116,7 +118,7 @@ def _of_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
     labels, classes = clips["label"].map(casefold), tuple(re.sub(_FULL_STOP, "", name) for name in classes)
     for name in classes:
         if casefold(name) not in set(labels):
-            raise unknown("class", name, set(clips["label"]))
+            raise unknown_name_error("class", name, set(clips["label"]))
     return clips[labels.isin([casefold(name) for name in classes])] if classes else clips
 
 

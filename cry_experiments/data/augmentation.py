@@ -14,11 +14,11 @@ from cry_experiments.config import Config, split_names
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.extraction import extract_features
 from feature_store.audio import MAX_SECONDS, find_audio
-from feature_store.augmentation import KINDS, Recordings, TrainingCopy
-from feature_store.errors import InputError, unknown
-from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.augmentation import KINDS, RecordedNoise, TrainingAugmentation
+from feature_store.errors import InputError, unknown_name_error
+from feature_store.fingerprints.duplicates import group_duplicates
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 from feature_store.store import FeatureStore
 
 ALL, NONE = "all", "none"
@@ -28,7 +28,7 @@ COPIES_OF_A_CLIP, MAX_AUGMENTED_CLIPS = 4, 3000
 @dataclass(frozen=True)
 class UserNoise:
     folder: str | None = None
-    recordings: Recordings = field(default_factory=Recordings)
+    recordings: RecordedNoise = field(default_factory=RecordedNoise)
     peaks: tuple[np.ndarray, ...] = ()
 
     @classmethod
@@ -48,12 +48,12 @@ class UserNoise:
         if long := [path.name for recording, path, _ in heard if recording.seconds > MAX_SECONDS]:
             raise InputError(f"{option}: {abbreviate(long)} lasts over {MAX_SECONDS // 60} minutes. Cut it shorter.")
         recordings, files, peaks = zip(*heard, strict=True)
-        return cls(str(folder), Recordings(files, tuple(own.audio_sha256 for own in recordings)), peaks)
+        return cls(str(folder), RecordedNoise(files, tuple(own.audio_sha256 for own in recordings)), peaks)
 
     def __str__(self) -> str:
         digests = self.recordings.digests
         return (
-            f"{count_noun(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}" if digests else NONE
+            f"{count_noun(len(digests), 'recording')} with the fingerprint {short_digest(digests)}" if digests else NONE
         )
 
     @property
@@ -62,7 +62,7 @@ class UserNoise:
 
     def find_duplicates(self, others: pd.Series) -> list[str]:
         """Names its files that are one of these recordings, or a near-copy. `others` has their peaks, by digest."""
-        groups = copy_groups([*self.peaks, *others]) if self.peaks and len(others) else []
+        groups = group_duplicates([*self.peaks, *others]) if self.peaks and len(others) else []
         shared = set(groups[len(self.peaks) :])
         files = zip(self.recordings.paths, self.recordings.digests, groups, strict=False)
         return [path.name for path, digest, group in files if group in shared or digest in others.index]
@@ -78,7 +78,7 @@ class Augmentation:
     def of(cls, config: Config, store: FeatureStore) -> Self:
         asked = {ALL: KINDS, NONE: ()}.get(config.augment or ALL, split_names(config.augment))
         for kind in set(asked) - set(KINDS):
-            raise unknown("value for --augment", kind, [ALL, NONE, *KINDS])
+            raise unknown_name_error("value for --augment", kind, [ALL, NONE, *KINDS])
         if config.noise and not {"noise", "voices"} & set(asked):
             raise InputError(
                 f"--noise has no use where augment is {config.augment}. Leave it out, or give --augment all."
@@ -107,7 +107,7 @@ class Augmentation:
         originals, features, room = list[int](), [corpus.features], MAX_AUGMENTED_CLIPS
         for number in range(min(self.per_clip, MAX_AUGMENTED_CLIPS) if self.kinds else 0):
             if len(chosen := sample_clips(clips, room)):
-                copy = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
+                copy = TrainingAugmentation(self.kinds, number, recordings=self.noise.recordings)
                 with time_share(len(chosen) / min(room, len(clips) * (self.per_clip - number))):
                     rows, values = corpus.spec.measure_transformed(chosen, copy, store)
                 originals, features, room = (
@@ -121,4 +121,4 @@ class Augmentation:
 
 def sample_clips(clips: pd.DataFrame, most: int) -> pd.DataFrame:
     """Chooses by their audio alone, so that the next run finds the same clips in the store."""
-    return clips if len(clips) <= most else clips[clips["audio"].map(fingerprint).rank(method="first") <= most]
+    return clips if len(clips) <= most else clips[clips["audio"].map(short_digest).rank(method="first") <= most]

@@ -14,7 +14,7 @@ from cry_experiments.data.labels import is_numeric, label_keys
 from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.metadata import METADATA_PREFIX, get_metadata
 from cry_experiments.data.sources import Source
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Corpus(Manifest):
     def fingerprint(self) -> str:
         clips = self.clips
         described = zip(clips["audio"], label_keys(clips["label"]), clips["subject"].map(bare_id), strict=True)
-        return fingerprint(sorted(described))
+        return short_digest(sorted(described))
 
     @property
     def other_columns(self) -> pd.DataFrame:

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 from cry_experiments.common.paths import code_fingerprint, home
 from cry_experiments.data.groups import linked, recording_digests
 from cry_experiments.data.metadata import get_metadata
-from feature_store.fingerprints.near_copies import copy_groups
-from feature_store.runtime.files import arrays_digest, atomically, fingerprint
+from feature_store.fingerprints.duplicates import group_duplicates
+from feature_store.runtime.files import arrays_digest, atomic_write, short_digest
 
 AUDIO_DIGEST, RECORDING_DIGEST = "audio_sha256", "recording_sha256"
 """Columns of an exported table."""
@@ -40,11 +40,11 @@ def link_duplicates(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
 def _remembered_copy_groups(peaks: pd.Series) -> list[int]:
     """Searches the same recordings only once. The file is gzipped for the sake of its checksum."""
     searched = [arrays_digest(peaks), [len(own) for own in peaks], code_fingerprint()]
-    path = home() / "copies" / f"{fingerprint(searched)}.json.gz"
+    path = home() / "copies" / f"{short_digest(searched)}.json.gz"
     with suppress(OSError, EOFError, ValueError, zlib.error):
         return json.loads(gzip.decompress(path.read_bytes()))
     with threadpool_limits(1):  # its matrices are so small that threads mostly wait for each other
-        groups = copy_groups(list(peaks))
-    with suppress(OSError), atomically(path) as temporary:  # a read-only CRY_HOME still serves
+        groups = group_duplicates(list(peaks))
+    with suppress(OSError), atomic_write(path) as temporary:  # a read-only CRY_HOME still serves
         temporary.write_bytes(gzip.compress(json.dumps(groups).encode()))
     return groups

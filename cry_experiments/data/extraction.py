@@ -7,13 +7,11 @@ from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate
 from cry_experiments.data.groups import recording_digests
 from feature_store.errors import InputError
-from feature_store.extractors import BaseExtractor, StreamExtractor
-from feature_store.runtime.files import fingerprint
-from feature_store.segmenters.cries import Hysteresis
-from feature_store.segmenters.cry_score import CryScore
+from feature_store.extractors import BaseExtractor, StreamExtractor, Transform, TransformedExtractor
+from feature_store.runtime.files import short_digest
+from feature_store.segmenters.cries import CryScore, Hysteresis
 from feature_store.segmenters.detector import Detector
 from feature_store.store import Clip, Features, FeatureStore
-from feature_store.transformed import Transform, Transformed
 
 
 def extract_per_recording(
@@ -52,7 +50,7 @@ def compute_cry_scores(
     clips: pd.DataFrame, detector: Detector, store: FeatureStore, alteration: Transform | None = None
 ) -> pd.Series:
     """Gives each clip's `CryScore`, after any `alteration`, and NaN for one that can't be heard."""
-    extractor = Transformed(CryScore(detector), alteration, "-altered") if alteration else CryScore(detector)
+    extractor = TransformedExtractor(CryScore(detector), alteration, "-altered") if alteration else CryScore(detector)
     found = extract_features(clips, extractor, store, "Listening for cries")
     heard = clips.index.delete(list(found.unusable))
     return pd.Series(found.values.ravel(), heard, float).reindex(clips.index)
@@ -64,7 +62,7 @@ def sample_cry_scores(clips: pd.DataFrame, detector: Detector, store: FeatureSto
     has_classes = labels is not None and pd.api.types.is_string_dtype(labels) and labels.nunique() <= _MOST_CLASSES
     clips = clips.assign(label=labels if has_classes else "").reset_index(drop=True)
     # Digests are as good as random, and the same on every run, so that the store has the sample's scores.
-    clips = clips.sort_values("clip", key=lambda names: names.map(fingerprint))
+    clips = clips.sort_values("clip", key=lambda names: names.map(short_digest))
     clips = clips.assign(turn=clips.groupby(["label", "path"], sort=False).cumcount())
     size = max(_SAMPLE_OF_A_CLASS, _SAMPLE // max(clips["label"].nunique(), 1))
     sample = clips.sort_values("turn", kind="stable").groupby("label").head(size)

@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.common.text import casefold
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.metadata import describes_a_recording
-from feature_store.errors import unknown
+from feature_store.errors import unknown_name_error
 
 _OPENSMILE = re.compile(
     r"_sma(3|3nz)?[_\[.]|__turn_|loudnessPeaksPerSec|voicedSegment(sPerSec|Length)|equivalentSoundLevel", re.IGNORECASE
@@ -39,7 +39,7 @@ def matching(names: Sequence[str], patterns: Sequence[str], others: Sequence[str
         own = np.array([bool(expression.fullmatch(casefold(name))) for name in [*names, *others]])
         if not own.any():
             offered = [name for name in names if not is_opensmile_feature(name)]
-            raise unknown("column of numbers", pattern, (offered or names)[:40])
+            raise unknown_name_error("column of numbers", pattern, (offered or names)[:40])
         marks |= own[: len(names)]
     return marks
 

@@ -16,6 +16,7 @@ from cry_experiments.data.marks.given_segments import refuse_times_past_the_end
 from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.table_features import choose_columns, with_columns
 from feature_store.errors import InputError
+from feature_store.extractors import Transform
 from feature_store.feature_set import FeatureSet
 from feature_store.level import Level
 from feature_store.segmenters import Segmenter
@@ -23,7 +24,6 @@ from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import Detector
 from feature_store.segmenters.windows import Windows
 from feature_store.store import FeatureStore
-from feature_store.transformed import Transform
 
 DEFAULT_FEATURES = "compare13"
 TABLE = "table"

@@ -25,7 +25,7 @@ from cry_experiments.data.metadata import METADATA_PREFIX, shareable_metadata, w
 from cry_experiments.data.sources import Source, locate
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.recording_statistics import SECONDS_IN_A_ROW, RecordingStatistics
+from feature_store.recording_statistics import SECONDS_PER_ROW, RecordingStatistics
 from feature_store.store import FeatureStore
 
 
@@ -80,7 +80,7 @@ def _statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:
     spans = clips.get("span", [None] * len(clips))
     return np.array(
         [
-            rows[min(int(span.start // SECONDS_IN_A_ROW), len(rows) - 1) if span else 0]
+            rows[min(int(span.start // SECONDS_PER_ROW), len(rows) - 1) if span else 0]
             for rows, span in zip(found[recording_digests(clips["audio"])], spans, strict=True)
         ]
     )

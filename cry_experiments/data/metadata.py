@@ -8,7 +8,7 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, count_noun, is_blank, split_words
 from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 METADATA_PREFIX = "metadata/"
 """In a table of clips, the start of the name of each of the corpus's other columns."""
@@ -46,7 +46,7 @@ def named_columns(clips: pd.DataFrame, names: Collection[str], option: str) -> l
     """Gives the columns that an option names, and refuses a name that the corpus doesn't have."""
     columns, names = get_metadata(clips).columns, [casefold(name) for name in names]
     if strange := [name for name in names if name not in columns]:
-        raise unknown(f"column for {option}", strange[0], columns)
+        raise unknown_name_error(f"column for {option}", strange[0], columns)
     return names
 
 
@@ -63,7 +63,7 @@ def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
     """Adds `outer_group`, the value of the column whose values are held out whole."""
     columns = get_metadata(clips).assign(subject=clips["subject"])
     if (name := casefold(column)) not in columns:
-        raise unknown("column for --group", column, columns)
+        raise unknown_name_error("column for --group", column, columns)
     values = columns[name]
     if len(blank := clips["clip"][values == ""]):
         raise InputError(f"--group {column} needs a value for every clip, and these have none: {abbreviate(blank)}.")

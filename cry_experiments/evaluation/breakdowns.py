@@ -12,7 +12,7 @@ from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.task import score_predictions
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 
 def score_by_subject(scores: Scores) -> pd.DataFrame:
@@ -89,7 +89,7 @@ def _values(predictions: pd.DataFrame, column: str) -> pd.Series:
     )
     if columns.empty:
         raise InputError(f"This run has no columns for --by. {kept} Add `{column}` to the manifest, and train again.")
-    raise InputError(f"{unknown('column for --by', column, columns)} {kept}")
+    raise InputError(f"{unknown_name_error('column for --by', column, columns)} {kept}")
 
 
 def _key(name: str) -> str:

@@ -14,7 +14,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.predictions import classes_of
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 HOW_OFTEN_RIGHT = "how_often_right"
 UNLIKE_TRAINING = "unlike_training"
@@ -63,7 +63,7 @@ class Classification:
         """Gives this task with the class that the user has named as the positive one, at their prevalence."""
         spelling = {casefold(name): name for name in self.classes}
         if positive and casefold(positive) not in spelling:
-            raise unknown("class for --positive", positive, self.classes)
+            raise unknown_name_error("class for --positive", positive, self.classes)
         positive = spelling[casefold(positive)] if positive else self.positive
         if prevalence is not None and not 0 < prevalence < 1:
             raise InputError(f"--prevalence is {prevalence}. Give a share between 0 and 1.")

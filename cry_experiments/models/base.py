@@ -15,7 +15,7 @@ from cry_experiments.config import Settings
 from cry_experiments.data.rows import Rows
 from cry_experiments.selection import Selection
 from feature_store.errors import InputError
-from feature_store.runtime.files import atomically
+from feature_store.runtime.files import atomic_write
 
 Weights = dict[str, Any]
 """All that a model learns: plain arrays, which will open in any later release, or else a fitted estimator."""
@@ -231,7 +231,7 @@ class Model(Selection):
 
 
 def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(save({name: np.array(array, order="C") for name, array in arrays.items()}))
 
 

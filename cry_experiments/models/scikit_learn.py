@@ -91,7 +91,7 @@ class ScikitLearnModel(Model):
         types = get_untrusted_types(file=folder / _FILE)
         for name in types:
             if not (name in user_code.GIVEN or _is_of_scikit_learn(name)):
-                user_code.trusted_place(name.rpartition(".")[0], name)
+                user_code.import_trusted(name.rpartition(".")[0], name)
         return load(folder / _FILE, trusted=types)
 
 

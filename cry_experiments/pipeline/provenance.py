@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.data.groups import recording_digests, subject_key
-from feature_store.fingerprints.near_copies import copy_groups
-from feature_store.runtime.files import fingerprint
+from feature_store.fingerprints.duplicates import group_duplicates
+from feature_store.runtime.files import short_digest
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class TrainingProvenance:
         return replace(self, subjects=sorted({*self.subjects, *map(self._digest, set(names))}))
 
     def _digest(self, subject: str) -> str:
-        return subject and fingerprint([self.salt, subject_key(subject)])
+        return subject and short_digest([self.salt, subject_key(subject)])
 
     def with_clips(self, clips: pd.DataFrame, peaks: pd.Series, synthetic: bool) -> Self:
         heard = peaks[peaks.index.isin(recording_digests(clips["audio"]))].to_dict()
@@ -42,7 +42,7 @@ class TrainingProvenance:
         """Marks the clips whose recording, or a near-copy of it, was trained on."""
         recordings, known = recording_digests(clips["audio"]), recording_digests(pd.Series(self.audio, dtype=str))
         others = peaks[~peaks.index.isin(known)]
-        groups = copy_groups([*self.peaks.values(), *others]) if len(others) else []
+        groups = group_duplicates([*self.peaks.values(), *others]) if len(others) else []
         copies = others.index[np.isin(groups[len(self.peaks) :], groups[: len(self.peaks)])]
         return recordings.isin([*known, *copies])
 

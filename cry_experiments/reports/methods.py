@@ -20,7 +20,7 @@ from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import CONDITIONS, KINDS, MATCHED_BAND_HERTZ, MATCHED_NOISE_DB, MATCHED_ROOM_SECONDS
 from feature_store.extractors.logmel import LogMel
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
-from feature_store.trimming import LONGEST_PAUSE_SECONDS
+from feature_store.trimming import MAX_PAUSE_SECONDS
 
 _CREDITS = {
     "pain": pain.CREDIT,
@@ -160,7 +160,7 @@ def _features(record: RunRecord) -> Iterator[str]:
 
 def _trimming(feature_sets: Sequence[str]) -> Iterator[str]:
     yield (
-        f"Each stretch of quiet, told by its level, was cut to {LONGEST_PAUSE_SECONDS:g} s, "
+        f"Each stretch of quiet, told by its level, was cut to {MAX_PAUSE_SECONDS:g} s, "
         "and that at each end of a clip was set to half as much."
     )
     if "prosody" in feature_sets:

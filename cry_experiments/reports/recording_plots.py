@@ -14,7 +14,7 @@ from cry_experiments.common.text import format_duration
 from cry_experiments.pipeline.episodes import HOUR, Crying
 from cry_experiments.reports.crying import crying_sentence
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, format_label, render_png
-from feature_store.audio import Span, Stream, in_pieces
+from feature_store.audio import Span, Stream, rechunk
 from feature_store.spectra import log_mel
 
 
@@ -59,7 +59,7 @@ _TICKS = np.array([500, 2000, 6000])
 
 
 def plot_spectrograms(stream: Stream, spans: Sequence[Span], title: str) -> Iterator[bytes]:
-    pieces = in_pieces(stream, _SECONDS_IN_A_ROW * stream.rate)
+    pieces = rechunk(stream, _SECONDS_IN_A_ROW * stream.rate)
     rows = (log_mel(piece, stream.rate, _WINDOW, _HOP, _BANDS) for piece in pieces if len(piece) > _WINDOW)
     for start in count(0, _SECONDS_IN_A_ROW * _ROWS_ON_A_PAGE):
         if not (page := list(islice(rows, _ROWS_ON_A_PAGE))):

@@ -11,7 +11,7 @@ from cry_experiments.common.progress import FitContext
 from cry_experiments.config import Settings
 from cry_experiments.data.rows import Rows
 from cry_experiments.selection.filters import FILTERS
-from feature_store.errors import unknown
+from feature_store.errors import unknown_name_error
 from feature_store.runtime.plugins import load_plugin, plugin_names
 
 GENERATIONS_STAGE = "selection"
@@ -36,7 +36,7 @@ class Selection(Settings):
     @classmethod
     def _check_selector(cls, name: str) -> str:
         if name not in FILTERS and name not in plugin_names(_WRAPPERS):
-            raise unknown("selection method", name, selector_names())
+            raise unknown_name_error("selection method", name, selector_names())
         return name
 
 

@@ -16,7 +16,7 @@ from cry_experiments.data.labels import classes_or_all, is_numeric, label_keys
 from cry_experiments.data.manifest import Skipped, format_reason_counts, leave_out
 from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 SplitKind = Literal["subject", "given", "clip"]
 TEST = 0
@@ -63,7 +63,7 @@ class Folds:
         """Runs that share it were scored on the same folds, so they can be compared in pairs."""
         clips = self.development
         described = clips.assign(label=label_keys(clips["label"]))[["audio", "label", "group", "fold", "scored"]]
-        return fingerprint([self.kind, self.numbers, sorted(described.to_numpy().tolist())])
+        return short_digest([self.kind, self.numbers, sorted(described.to_numpy().tolist())])
 
     @property
     def name_fingerprint(self) -> str:
@@ -72,7 +72,7 @@ class Folds:
         stems = [casefold(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
         described = zip(stems, label_keys(clips["label"]), clips["subject"].map(subject_key), strict=True)
         return (
-            fingerprint([len(self.numbers), "outer_group" in clips, sorted(described)])
+            short_digest([len(self.numbers), "outer_group" in clips, sorted(described)])
             if self.kind == "subject"
             else self.fingerprint
         )

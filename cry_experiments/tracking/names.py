@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from cry_experiments.reports.run_record import RunTags
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 _PREFIX = "cry."
 
@@ -39,4 +39,4 @@ def safe_key(key: str) -> str:
     """`measure/class`. A name that had to change gets a digest, so that two classes never share a key."""
     measure, slash, name = key.partition("/")
     safe = _REFUSED.sub("_", name)[:_LONGEST]
-    return measure + slash + (safe if safe == name else f"{safe}-{fingerprint(name)[:4]}")
+    return measure + slash + (safe if safe == name else f"{safe}-{short_digest(name)[:4]}")

@@ -16,7 +16,7 @@ from cry_experiments.tracking.client import connect, local_store_lock
 from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.names import as_mlflow_tags, tag_name
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 CHAMPION = "champion"
 _CARD_LINES = tag_name("card")
@@ -123,4 +123,4 @@ def _users_lines(description: str, tags: Mapping[str, str], card: str) -> list[s
 
 
 def _digest(line: str) -> str:
-    return fingerprint(line.strip())[:6]
+    return short_digest(line.strip())[:6]

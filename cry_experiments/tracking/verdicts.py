@@ -17,7 +17,7 @@ from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.names import as_query, tag_name
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 NO_SHORTCUTS = "none"
 _counts_of_rivals: dict[str, SubjectCounts] = {}
@@ -72,7 +72,7 @@ def shortcuts_fingerprint(assessment: Assessment) -> str:
     if assessment.split != "subject" or assessment.doubt:  # a shortcut may only recognise the infants
         return NO_SHORTCUTS
     found = [(shortcut.name, round(shortcut.scores.score.value, 6)) for shortcut in _findings(assessment)]
-    return fingerprint(sorted(found)) if found else NO_SHORTCUTS
+    return short_digest(sorted(found)) if found else NO_SHORTCUTS
 
 
 def _findings(assessment: Assessment) -> list[Shortcut]:

@@ -19,7 +19,7 @@ from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.training.fitting import Fit, fit_predictor
 from feature_store.errors import InputError
-from feature_store.runtime.files import atomically
+from feature_store.runtime.files import atomic_write
 
 FINAL = TEST
 """The fit on all development clips is the one that holds out the test part."""
@@ -105,7 +105,7 @@ def save_checkpoint(fit: Fit, context: FitContext) -> Fit:
         model = fit.predictor.model
         chosen = model.model_dump(include=set(model.adaptive))
         record = [fit.validating.tolist(), fit.class_weights, fit.events, fit.seconds, chosen]
-        with atomically(folder / _RECORD) as temporary:
+        with atomic_write(folder / _RECORD) as temporary:
             temporary.write_text(json.dumps(record, default=float), encoding="utf-8")
         for superseded in folder.glob("*.pt"):
             superseded.unlink(missing_ok=True)

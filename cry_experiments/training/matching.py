@@ -20,10 +20,10 @@ from cry_experiments.training.checks import add_matched_shortcuts
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.pool import open_pool
 from feature_store.augmentation import MatchedConditions
+from feature_store.extractors import TransformedExtractor
 from feature_store.recording_statistics import ClipStatistics
 from feature_store.runtime.workers import Workers
 from feature_store.store import FeatureStore
-from feature_store.transformed import Transformed
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class MatchedTest:
         say("The recording conditions tell the label, so the clips are scored again under matched ones.")
         rows, features = spec.measure_transformed(folds.clips, MatchedConditions(), store)
         clips = folds.clips.loc[rows].reset_index(drop=True)
-        extractor = Transformed(ClipStatistics(), MatchedConditions(), "-altered")
+        extractor = TransformedExtractor(ClipStatistics(), MatchedConditions(), "-altered")
         statistics = extract_features(clips, extractor, store, "Listening to what is left of the room").values
         without_copies = replace(folds, clips=clips, augmented_rows=folds.augmented_rows[:0])
         with threadpool_limits(1):

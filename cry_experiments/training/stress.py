@@ -17,7 +17,7 @@ from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX
 from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.predictor import Predictor
-from feature_store.augmentation import CONDITIONS, OWN_NOISE, Condition
+from feature_store.augmentation import CONDITIONS, USER_NOISE, StressCondition
 from feature_store.errors import InputError
 from feature_store.store import FeatureStore
 
@@ -66,9 +66,9 @@ class StressTest:
     def _answers(
         self, clips: pd.DataFrame, by_fold: Mapping[int, Predictor], cries: TrainingCries | None
     ) -> pd.DataFrame:
-        conditions = [Condition(name) for name in CONDITIONS if name != OWN_NOISE]
+        conditions = [StressCondition(name) for name in CONDITIONS if name != USER_NOISE]
         if self.noise.folder:
-            conditions.append(Condition(OWN_NOISE, recordings=self.noise.recordings))
+            conditions.append(StressCondition(USER_NOISE, recordings=self.noise.recordings))
         table = pd.DataFrame(index=clips.index)
         for done, condition in enumerate(conditions):
             say(f"Stress test: {CONDITIONS[condition.name]}.")

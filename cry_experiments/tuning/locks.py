@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
 from cry_experiments.common.waiting import hold_file_lock, wait_for_lock, with_retries
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 DATABASE = "the studies' database"
 _SECONDS_BETWEEN_CHECKS, _SECONDS_TO_RETAKE, _SECONDS_UNTIL_ABANDONED = 0.5, 3, 10
@@ -53,7 +53,7 @@ class _FileLocks:
         self._folder, self.host = folder, host
 
     def _lock(self, name: str) -> FileLock:
-        return FileLock(self._folder / "optuna.db.locks" / fingerprint(name))
+        return FileLock(self._folder / "optuna.db.locks" / short_digest(name))
 
     def holding(self, name: str) -> AbstractContextManager[None]:
         return hold_file_lock(self._lock(name), _WHAT)

@@ -24,7 +24,7 @@ from cry_experiments.web.sound import AudioResponse
 from cry_experiments.web.wording import Wording, of_episodes, unusable
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 from feature_store.segmenters import EVERYWHERE
 from feature_store.store import FeatureStore
 
@@ -54,7 +54,7 @@ class PageModel:
     def description(self) -> Mapping[str, Any]:
         wording = Wording(self.pipeline, self.card)
         return {
-            "id": fingerprint(asdict(self.card)),
+            "id": short_digest(asdict(self.card)),
             "title": self.card.title,
             "warnings": wording.warnings,
             "scope": wording.scope,

@@ -32,7 +32,7 @@ from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 _TIME_TO_TRAIN, _TIME_TO_REFINE, _TIME_FOR_A_STUDY = 0.75, 0.6, 0.04
 """Shares: of all the time, of what training leaves, and of all the time."""
@@ -94,7 +94,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
     options = {name: value for name, value in options.items() if name not in ("model", *FINAL_MODEL_OPTIONS)}
     identity = Identity.of(first)
-    tags = RunTags(auto=fingerprint([identity.fits, identity.checks, asked, noise]))
+    tags = RunTags(auto=short_digest([identity.fits, identity.checks, asked, noise]))
     if earlier := find_tagged_runs(config.experiment, tags):
         name_launcher_run("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
@@ -191,7 +191,7 @@ def _winner(
 ) -> PastRun:
     """Makes its run, unless an earlier command has made the same one."""
     options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
-    choice = fingerprint([[run.id for run in members], candidates, options])
+    choice = short_digest([[run.id for run in members], candidates, options])
     if earlier := find_tagged_runs(config.experiment, RunTags(choice=choice)):
         return earlier[-1]
     try:

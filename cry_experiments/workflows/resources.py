@@ -9,7 +9,7 @@ from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from feature_store.errors import InputError
-from feature_store.runtime.cluster import on_each_worker
+from feature_store.runtime.cluster import run_on_each_worker
 from feature_store.runtime.workers import Workers
 from feature_store.segmenters.detector import Detector
 
@@ -22,12 +22,16 @@ def make_workers(config: Config) -> Workers:
     workers = Workers.of(jobs, cluster)
     if cluster:
         with scratch_folder(shared=True) as folder:
-            blind = [name for name, sees in on_each_worker(cluster, partial(Path.is_dir, folder)).items() if not sees]
+            blind = [
+                name for name, sees in run_on_each_worker(cluster, partial(Path.is_dir, folder)).items() if not sees
+            ]
         if blind:
             raise InputError(
                 f"The workers {abbreviate(blind)} don't see {home()}. Set CRY_HOME to a folder that all share."
             )
-        others = [name for name, own in on_each_worker(cluster, code_fingerprint).items() if own != code_fingerprint()]
+        others = [
+            name for name, own in run_on_each_worker(cluster, code_fingerprint).items() if own != code_fingerprint()
+        ]
         if others:
             raise InputError(
                 f"The workers {abbreviate(others)} lack cry-experiments, or have another version. Install this one."

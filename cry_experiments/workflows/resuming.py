@@ -17,7 +17,7 @@ from cry_experiments.models import model_names
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.runs import Run
 from cry_experiments.workflows.experiment import Experiment
-from feature_store.runtime.files import arrays_digest, fingerprint
+from feature_store.runtime.files import arrays_digest, short_digest
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
 
 def _folder_of(experiment: Experiment) -> Path:
     """Named after everything that decides what is learnt."""
-    return checkpoints_folder() / fingerprint([Identity.of(experiment).fits, experiment.device, code_fingerprint()])
+    return checkpoints_folder() / short_digest([Identity.of(experiment).fits, experiment.device, code_fingerprint()])
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Identity:
     def of(cls, experiment: Experiment) -> Self:
         config, columns = experiment.config, experiment.corpus.other_columns
         checks = {
-            "checked columns": f"{abbreviate(columns, 20)} with the fingerprint {fingerprint(columns.to_numpy().tolist())}",
+            "checked columns": f"{abbreviate(columns, 20)} with the fingerprint {short_digest(columns.to_numpy().tolist())}",
             **{
                 name: str(getattr(config, name))
                 for name in ("confounds", "use_columns", "log_columns", "distinct_subjects")
@@ -80,7 +80,7 @@ class Identity:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint([self.fits, self.checks, self.final])
+        return short_digest([self.fits, self.checks, self.final])
 
 
 def _of_the_fits(experiment: Experiment) -> dict[str, str]:
@@ -88,7 +88,7 @@ def _of_the_fits(experiment: Experiment) -> dict[str, str]:
     if corpus.kind == "table":
         values = arrays_digest(corpus.features[row] for row in corpus.clips.index)
     else:  # they follow from the audio and these, but for rounding that differs between machines
-        values = fingerprint(corpus.spec.extractor_settings)
+        values = short_digest(corpus.spec.extractor_settings)
     start = arrays_digest(experiment.start.predictor.weights.values())[:16] if experiment.start else "none"
     return {
         "model": experiment.model.short_name,
@@ -98,7 +98,7 @@ def _of_the_fits(experiment: Experiment) -> dict[str, str]:
         "features": str(corpus.spec.features),
         "feature values": (
             f"{count_noun(len(corpus.feature_names), 'feature')} "
-            f"with the fingerprint {fingerprint([corpus.feature_names, values])}"
+            f"with the fingerprint {short_digest([corpus.feature_names, values])}"
         ),
         "hear": str(corpus.spec.hear),
         "level": corpus.spec.level,

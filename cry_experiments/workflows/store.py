@@ -24,12 +24,11 @@ from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.maintenance import compact, stored_sets
+from feature_store.maintenance import compact, list_stored_sets
 from feature_store.parts import part_paths
 from feature_store.recording_statistics import RecordingStatistics
-from feature_store.runtime.files import atomically
-from feature_store.segmenters.cries import Cries
-from feature_store.segmenters.cry_score import CryScore
+from feature_store.runtime.files import atomic_write
+from feature_store.segmenters.cries import Cries, CryScore
 from feature_store.segmenters.windows import Windows
 
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
@@ -99,16 +98,16 @@ class Export(Result):
 
 def store_list() -> StoreContents:
     root = open_feature_store().root
-    return StoreContents(root, [asdict(stored) for stored in stored_sets(root)])
+    return StoreContents(root, [asdict(stored) for stored in list_stored_sets(root)])
 
 
 def store_verify() -> Verification:
-    sets = stored_sets(open_feature_store().root)
+    sets = list_stored_sets(open_feature_store().root)
     return Verification(sum(own.parts for own in sets), [path for own in sets for path in own.damaged])
 
 
 def store_compact() -> Compaction:
-    before = stored_sets(open_feature_store().root)  # a store of a newer format is refused here, before any change
+    before = list_stored_sets(open_feature_store().root)  # a store of a newer format is refused here, before any change
     for stored in before:
         compact(stored.folder)
     stale = [
@@ -143,7 +142,7 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     if clips["recording"].ne(recording_digests(clips["audio"])).any():
         described[RECORDING_DIGEST] = clips["recording"]
     wide = described.join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         if path.suffix.lower() == ".csv":
             temporary.write_text(format_csv(wide), encoding="utf-8")
         else:

@@ -152,7 +152,7 @@ def log_model_and_report(
     if (threshold := (recorded := pipeline.predictor.task.recorded).get("threshold")) is not None:
         extras = extras | {"threshold": threshold}
         report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
-    with workers.meanwhile(report.html) as html:
+    with workers.in_background(report.html) as html:
         run.log_metrics(extras)
         run.tag(RunTags(checks_for_cry=bool(pipeline.cries)))
         try:

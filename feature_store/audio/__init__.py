@@ -111,7 +111,7 @@ class Stream:
             yield stretch
 
 
-def in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+def rechunk(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
     """All but the last have this size."""
     held = np.empty(0, np.float32)
     for block in blocks:

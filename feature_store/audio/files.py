@@ -25,10 +25,10 @@ _LITTER = re.compile(
 
 def find_audio(folder: Path) -> list[Path]:
     """The recordings at any depth, known by their extension or else by their first bytes."""
-    return [file for file in files_in(folder) if _is_audio(file)]
+    return [file for file in walk_files(folder) if _is_audio(file)]
 
 
-def files_in(folder: Path) -> Iterator[Path]:
+def walk_files(folder: Path) -> Iterator[Path]:
     """The files at any depth, without what operating systems and archivers leave behind."""
     for entry in sorted(folder.iterdir()):
         if _LITTER.fullmatch(entry.name):
@@ -36,7 +36,7 @@ def files_in(folder: Path) -> Iterator[Path]:
         if not entry.is_dir():
             yield entry
         elif entry.resolve() not in {ancestor.resolve() for ancestor in entry.parents}:
-            yield from files_in(entry)
+            yield from walk_files(entry)
 
 
 def _is_audio(path: Path) -> bool:

@@ -14,27 +14,27 @@ from feature_store.audio import decode
 from feature_store.augmentation import noises
 from feature_store.augmentation.effects import (
     Codec,
-    band_limited,
-    equalised,
-    filtered,
-    reverberant,
-    through,
-    with_noise,
+    add_noise,
+    add_reverberation,
+    apply_codec,
+    apply_filter,
+    equalise,
+    limit_band,
 )
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.level import loud_level
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 KINDS = ("reverberation", "noise", "voices", "microphone", "bandwidth", "codec")
 """In the order in which they reach a recording."""
-OWN_NOISE = "own noise"
+USER_NOISE = "own noise"
 CONDITIONS = {
     "rain": "rain, 20 dB below the clip",
     "speech": "someone talking, 20 dB below the clip",
     "reverberation": "a room that rings for 0.7 s",
     "8 kHz": "a sample rate of 8 kHz",
     "phone": "a phone's codec, G.723.1",
-    OWN_NOISE: "your own noise, 20 dB below the clip",
+    USER_NOISE: "your own noise, 20 dB below the clip",
 }
 MATCHED_ROOM_SECONDS = (0.6, 1.0)
 _MATCHED_DIRECT_DB = -10
@@ -58,7 +58,7 @@ _PHONE = Codec("g723_1", 8000, 6300)
 
 
 @dataclass(frozen=True)
-class Recordings:
+class RecordedNoise:
     """The user's own noise, as a source of `Noise`."""
 
     paths: tuple[Path, ...] = ()
@@ -87,11 +87,11 @@ def _decoded(path: Path, digest: str, rate: int) -> tuple[np.ndarray, np.ndarray
 class Alteration(ABC):
     """Its random numbers come from the clip's own samples, so a clip always gets the same copy, whatever its label."""
 
-    recordings: Recordings = Recordings()
+    recordings: RecordedNoise = RecordedNoise()
 
     @property
     def settings(self) -> Mapping[str, str]:
-        return {"alteration": fingerprint([_VERSION, vars(self) | {"recordings": self.recordings.digests}])}
+        return {"alteration": short_digest([_VERSION, vars(self) | {"recordings": self.recordings.digests}])}
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
         seed = hashlib.sha256(samples.tobytes() + self.settings["alteration"].encode()).digest()
@@ -103,7 +103,7 @@ class Alteration(ABC):
 
 
 @dataclass(frozen=True)
-class TrainingCopy(Alteration):
+class TrainingAugmentation(Alteration):
     kinds: tuple[str, ...]
     number: int
 
@@ -118,16 +118,16 @@ class TrainingCopy(Alteration):
     def _with(self, kind: str, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
         match kind:
             case "reverberation":
-                return reverberant(samples, rate, rng.uniform(0.15, 0.9), rng.uniform(-3, 15), rng)
+                return add_reverberation(samples, rate, rng.uniform(0.15, 0.9), rng.uniform(-3, 15), rng)
             case "noise" | "voices":
                 generated = noises.voices if kind == "voices" else noises.hum if rng.random() < 0.1 else noises.coloured
                 own = self.recordings.paths and rng.random() < 0.5
-                return with_noise(samples, rate, self.recordings if own else generated, rng.uniform(10, 30), rng)
+                return add_noise(samples, rate, self.recordings if own else generated, rng.uniform(10, 30), rng)
             case "microphone":
-                return filtered(samples, rate, partial(noises.ripples, deviation_db=3, rng=rng))
+                return apply_filter(samples, rate, partial(noises.ripples, deviation_db=3, rng=rng))
             case "bandwidth":
-                return band_limited(samples, rate, rng.choice([0, 100, 300]), rng.choice([3400, 4000, 4000, 5500]))
-        return through(_CODECS[rng.integers(len(_CODECS))], samples, rate)
+                return limit_band(samples, rate, rng.choice([0, 100, 300]), rng.choice([3400, 4000, 4000, 5500]))
+        return apply_codec(_CODECS[rng.integers(len(_CODECS))], samples, rate)
 
 
 @dataclass(frozen=True)
@@ -135,11 +135,11 @@ class MatchedConditions(Alteration):
     """Makes all clips sound as if recorded alike: with one microphone, in like rooms, and over a narrow, noisy line."""
 
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
-        in_a_room = reverberant(
-            equalised(samples, rate), rate, rng.uniform(*MATCHED_ROOM_SECONDS), _MATCHED_DIRECT_DB, rng
+        in_a_room = add_reverberation(
+            equalise(samples, rate), rate, rng.uniform(*MATCHED_ROOM_SECONDS), _MATCHED_DIRECT_DB, rng
         )
-        heard = filtered(in_a_room, rate, _telephone_band)
-        hiss = filtered(rng.standard_normal(len(samples)), rate, _telephone_band)
+        heard = apply_filter(in_a_room, rate, _telephone_band)
+        hiss = apply_filter(rng.standard_normal(len(samples)), rate, _telephone_band)
         return heard + hiss * loud_level(heard, rate) / hiss.std() * 10 ** (-MATCHED_NOISE_DB / 20)
 
 
@@ -150,16 +150,16 @@ def _telephone_band(hertz: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Condition(Alteration):
+class StressCondition(Alteration):
     name: str
 
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
         match self.name:
             case "reverberation":
-                return reverberant(samples, rate, 0.7, 0, rng)
+                return add_reverberation(samples, rate, 0.7, 0, rng)
             case "8 kHz":
-                return through(Codec("pcm_s16le", 8000, 128_000), samples, rate)
+                return apply_codec(Codec("pcm_s16le", 8000, 128_000), samples, rate)
             case "phone":
-                return through(_PHONE, samples, rate)
+                return apply_codec(_PHONE, samples, rate)
         noise: noises.Noise = {"rain": noises.rain, "speech": noises.talker}.get(self.name, self.recordings)
-        return with_noise(samples, rate, noise, 20, rng)
+        return add_noise(samples, rate, noise, 20, rng)

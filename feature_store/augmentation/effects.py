@@ -22,14 +22,14 @@ class Codec(NamedTuple):
     bit_rate: int
 
 
-def with_noise(samples: np.ndarray, rate: int, noise: Noise, snr_db: float, rng: np.random.Generator) -> np.ndarray:
+def add_noise(samples: np.ndarray, rate: int, noise: Noise, snr_db: float, rng: np.random.Generator) -> np.ndarray:
     """The ratio is of the whole clip's power to the whole noise's."""
     length = next_fast_len(min(len(samples), _LONGEST_NOISE_SECONDS * rate), real=True)
     sound = np.resize(noise(length, rate, rng), len(samples))
     return samples + sound * samples.std() / max(sound.std(), 1e-9) * 10 ** (-snr_db / 20)
 
 
-def reverberant(
+def add_reverberation(
     samples: np.ndarray, rate: int, seconds: float, direct_db: float, rng: np.random.Generator
 ) -> np.ndarray:
     """The echoes die away by 60 dB in so many seconds, and the direct sound is `direct_db` above them."""
@@ -40,13 +40,13 @@ def reverberant(
     return irfft(rfft(samples, size) * rfft(response / np.linalg.norm(response), size), size)[: len(samples)]
 
 
-def filtered(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def apply_filter(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """`gain` takes frequencies in hertz."""
     size = next_fast_len(len(samples) + rate // 20, real=True)
     return irfft(rfft(samples, size) * gain(rfftfreq(size, 1 / rate)), size)[: len(samples)]
 
 
-def equalised(samples: np.ndarray, rate: int) -> np.ndarray:
+def equalise(samples: np.ndarray, rate: int) -> np.ndarray:
     """Gives every clip the same long-term spectrum, which undoes most of a microphone's response.
 
     The spectrum is smoothed over several hundred hertz, so the harmonics keep their shape. It falls by 6 dB an octave.
@@ -55,20 +55,20 @@ def equalised(samples: np.ndarray, rate: int) -> np.ndarray:
     spectrum = gaussian_filter1d(power.mean(axis=0), _SMOOTHING_HERTZ / hertz[1])
     spectrum = spectrum / spectrum.max() + 10 ** (-_MOST_BOOST_DB / 10)
     gain = 1 / np.sqrt(spectrum * (1 + (hertz / 1000) ** 2))
-    flattened = filtered(samples, rate, lambda frequencies: np.interp(frequencies, hertz, gain))
+    flattened = apply_filter(samples, rate, lambda frequencies: np.interp(frequencies, hertz, gain))
     return (flattened * samples.std() / flattened.std()).astype(samples.dtype)
 
 
-def band_limited(samples: np.ndarray, rate: int, low: float, high: float) -> np.ndarray:
+def limit_band(samples: np.ndarray, rate: int, low: float, high: float) -> np.ndarray:
     """The upper edge is as steep as a resampler's."""
-    return filtered(
+    return apply_filter(
         samples,
         rate,
         lambda hertz: np.interp(hertz, [0.9 * high, 1.05 * high], [1, 0]) / np.hypot(1, (low / (hertz + 1)) ** 2),
     )
 
 
-def through(codec: Codec, samples: np.ndarray, rate: int) -> np.ndarray:
+def apply_codec(codec: Codec, samples: np.ndarray, rate: int) -> np.ndarray:
     """Encodes and decodes at a level that suits the codec."""
     encoder: Any = av.CodecContext.create(codec.name, "w")
     decoder: Any = av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from feature_store.audio import SAMPLE_RATE
 from feature_store.errors import InputError, UnusableAudioError
-from feature_store.runtime.plugins import installed, load_plugin, plugin_names
+from feature_store.runtime.plugins import installed_entry_points, load_plugin, plugin_names
 
 ENTRY_POINTS = "cry_experiments.extractors"
 
@@ -80,10 +80,10 @@ def load_extractor(spelling: str) -> Extractor:
     name, _, argument = (word.strip() for word in spelling.partition(":"))
     if is_users_function(spelling):
         return FunctionExtractor.named(spelling.strip())
-    if name in plugin_names(__name__) or name not in installed(ENTRY_POINTS):
+    if name in plugin_names(__name__) or name not in installed_entry_points(ENTRY_POINTS):
         extractor = load_plugin([__name__], "feature set", name, ENTRY_POINTS).EXTRACTOR
     else:
-        extractor = installed(ENTRY_POINTS)[name].load()
+        extractor = installed_entry_points(ENTRY_POINTS)[name].load()
     if not isinstance(extractor, Extractor):
         return FunctionExtractor(extractor, name, name)
     return extractor.variant(argument) if argument else extractor
@@ -91,4 +91,40 @@ def load_extractor(spelling: str) -> Extractor:
 
 def is_users_function(spelling: str) -> bool:
     name, colon, _ = spelling.partition(":")
-    return bool(colon) and name.strip() not in (*plugin_names(__name__), *installed(ENTRY_POINTS))
+    return bool(colon) and name.strip() not in (*plugin_names(__name__), *installed_entry_points(ENTRY_POINTS))
+
+
+class Transform(Protocol):
+    @property
+    def settings(self) -> Mapping[str, str | float]:
+        """Everything that decides what it does to a clip."""
+
+    def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray: ...
+
+
+class TransformedExtractor(Extractor):
+    def __init__(self, extractor: Extractor, transform: Transform, suffix: str = "") -> None:
+        self._extractor, self._transform = extractor, transform
+        self.name, self.requirements = extractor.name + suffix, extractor.requirements
+        self.framewise, self.sample_rate = extractor.framewise, extractor.sample_rate
+        self.measures_pauses = extractor.measures_pauses
+
+    @property
+    def gains_from_equalising(self) -> bool:
+        return self._extractor.gains_from_equalising
+
+    @property
+    def spelling(self) -> str:
+        return self._extractor.spelling
+
+    @property
+    def settings(self) -> Mapping[str, str | float]:
+        return {**self._extractor.settings, **self._transform.settings}
+
+    def feature_names(self) -> list[str]:
+        return self._extractor.feature_names()
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        return self._extractor.extract(self._transform(samples, self.sample_rate))
+
+    extract = __call__

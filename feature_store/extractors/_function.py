@@ -16,7 +16,7 @@ import numpy as np
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.extractors import Extractor
 from feature_store.runtime import user_code
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 _GROWING, _LOADS = ("append", "extend"), ("LOAD_GLOBAL", "LOAD_DEREF")
 
@@ -27,7 +27,7 @@ class FunctionExtractor(Extractor):
     def __init__(self, function: Callable[..., Any], name: str, spelling: str | None = None) -> None:
         if not callable(function):
             raise InputError(f"--features {name} is no function. Give one that takes a clip's samples.")
-        self._function, self._digest = function, fingerprint(list(_behaviour(function, set(), own=True)))
+        self._function, self._digest = function, short_digest(list(_behaviour(function, set(), own=True)))
         self._spelling = spelling or f"{name}@{self._digest}"
         self.name = re.sub(r"\W", "", re.split(r"[:.]", name)[-1])
 
@@ -45,7 +45,7 @@ class FunctionExtractor(Extractor):
         if spelling in user_code.GIVEN:
             return user_code.GIVEN[spelling]
         name = re.sub(r"@[0-9a-f]{16}$", "", spelling)
-        extractor = cls(user_code.find(name), user_code.absolute(name))
+        extractor = cls(user_code.import_object(name), user_code.make_absolute(name))
         if name != spelling and not spelling.endswith(extractor._digest):
             raise InputError(
                 f"{name} is no longer the function that it was, or this is another version of Python. "

@@ -8,7 +8,7 @@ import numpy as np
 
 from feature_store.errors import require_extra
 from feature_store.extractors import Extractor
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 from feature_store.segmenters.cries import Cries
 
 _LOWEST_PITCH, _HIGHEST_PITCH, _HYPERPHONATION = 150, 1550, 1000
@@ -41,7 +41,7 @@ class Prosody(Extractor):
     @property
     def settings(self) -> Mapping[str, str | int]:
         require_extra("parselmouth", "prosody", "--features prosody")
-        return {"method": 1, "parselmouth": version("praat-parselmouth"), "cries": fingerprint(Cries().settings)}
+        return {"method": 1, "parselmouth": version("praat-parselmouth"), "cries": short_digest(Cries().settings)}
 
     def feature_names(self) -> list[str]:
         summaries = [series.format(statistic) for series in _SERIES for statistic in _STATISTICS]

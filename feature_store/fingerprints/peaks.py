@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import rfft
 
-from feature_store.audio import SAMPLE_RATE, in_pieces
+from feature_store.audio import SAMPLE_RATE, rechunk
 from feature_store.extractors import StreamExtractor
 
 _WINDOW, _HOP = 512, 128
@@ -39,7 +39,7 @@ class Peaks(StreamExtractor):
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
         peaks, contours = [], []
-        for number, piece in enumerate(in_pieces(blocks, _SAMPLES_AT_ONCE)):
+        for number, piece in enumerate(rechunk(blocks, _SAMPLES_AT_ONCE)):
             if len(piece) >= _WINDOW:
                 frames = sliding_window_view(piece, _WINDOW)[::_HOP]
                 level = np.abs(rfft(frames * np.hanning(_WINDOW).astype(np.float32))[:, _BAND])

@@ -35,7 +35,7 @@ def cluster_size(address: str) -> int:
         return len(client.nthreads())
 
 
-def on_each_worker(address: str, function: Callable[[], Any]) -> dict[str, Any]:
+def run_on_each_worker(address: str, function: Callable[[], Any]) -> dict[str, Any]:
     """What it returns or raises, by the worker's address."""
     with _connect(address) as client:
         return client.run(function, on_error="return")

@@ -23,13 +23,13 @@ def arrays_digest(arrays: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def fingerprint(value: object) -> str:
+def short_digest(value: object) -> str:
     """A short digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a name to write to, which becomes `path` on success. Parquet readers skip it for its leading dot."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -20,7 +20,7 @@ GIVEN: dict[str, Any] = getattr(sys.modules.get("feature_store.runtime.user_code
 """What the user has handed to this process, by name. It has run here already, so it needs no further trust."""
 
 
-def find(spelling: str) -> Any:
+def import_object(spelling: str) -> Any:
     """Imports `file.py:name` or `package.module:name`, which the user has typed."""
     place, _, name = spelling.rpartition(":")
     try:
@@ -34,19 +34,19 @@ def find(spelling: str) -> Any:
         ) from error
 
 
-def absolute(spelling: str) -> str:
+def make_absolute(spelling: str) -> str:
     """Gives a spelling that finds the same code from any folder."""
     place, _, name = spelling.rpartition(":")
     return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else spelling
 
 
-def trusted_place(place: str, purpose: str) -> str:
+def import_trusted(place: str, purpose: str) -> str:
     """Imports the file or module that a stored model names, if the user trusts it, and gives its place here."""
     module = Path(place.replace("\\", "/")).stem if place.endswith(".py") else place
     for entry in filter(None, map(str.strip, os.environ.get(TRUST, "").split(","))):
         is_file = entry.endswith(".py")
         if Path(entry).stem == module if is_file else f"{module}.".startswith(f"{entry}."):
-            find(f"{entry if is_file else module}:__name__")
+            import_object(f"{entry if is_file else module}:__name__")
             return entry if is_file else module
     raise InputError(
         f"This model needs {purpose}, which is code that doesn't come with it. If you trust that code, "

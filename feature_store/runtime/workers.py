@@ -60,7 +60,7 @@ class Workers:
         return _Inline() if self.inline else _Processes(self.count)
 
     @contextmanager
-    def meanwhile(self, function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
+    def in_background(self, function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
         """Yields what gives the function's result, once. A copy of this process works it out during the block.
 
         Where no copy can be forked, or the copy fails, this process does so when it is asked.

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from feature_store.extractors import Extractor
 from feature_store.segmenters import Segmenter
 from feature_store.segmenters.detector import Detector, shipped_detector
 from feature_store.segmenters.spectrogram import FRAME_RATE
@@ -79,3 +81,26 @@ class Cries(Segmenter):
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
         return self.hysteresis.spans(self.detector.frame_scores(blocks))
+
+
+_FRAMES = round(Hysteresis.min_duration_confident * FRAME_RATE)
+
+
+@dataclass(frozen=True)
+class CryScore(Extractor):
+    """Gives the highest frame score that is held for 0.2 s, or throughout a shorter clip."""
+
+    detector: Detector
+    name = "cry_score"
+
+    @property
+    def settings(self) -> Mapping[str, str | float]:
+        return {"frames": _FRAMES, "weights": self.detector.digest}
+
+    def feature_names(self) -> list[str]:
+        return [self.name]
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        scores = np.concatenate(list(self.detector.frame_scores([samples])))
+        held = sliding_window_view(scores, min(_FRAMES, len(scores))).min(axis=1).max()
+        return np.array([max(held, np.finfo(np.float32).tiny)], np.float32)  # 0 would count as no value

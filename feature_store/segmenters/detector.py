@@ -11,7 +11,7 @@ from safetensors.numpy import save
 from scipy.special import expit
 
 from feature_store.errors import InputError, require_format
-from feature_store.runtime.files import arrays_digest, atomically
+from feature_store.runtime.files import arrays_digest, atomic_write
 from feature_store.segmenters import network
 from feature_store.segmenters.spectrogram import BANDS, LEVEL_CONTEXT, mel_filters, power_spectra, relative_log_power
 
@@ -58,7 +58,7 @@ class Detector:
         return cls(weights)
 
     def save(self, path: Path) -> None:
-        with atomically(path) as temporary:
+        with atomic_write(path) as temporary:
             temporary.write_bytes(save(self.weights, {_VERSION_KEY: str(FORMAT_VERSION)}))
 
     def frame_scores(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

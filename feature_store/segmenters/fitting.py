@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from feature_store.errors import InputError
 from feature_store.segmenters import network
-from feature_store.segmenters.augmentation import Examples, MarkedSpectrogram
 from feature_store.segmenters.detector import Detector
 from feature_store.segmenters.spectrogram import BINS, FRAME_RATE, mel_filters, power_spectra
+from feature_store.segmenters.training_examples import Examples, MarkedSpectrogram
 
 _FRAMES_IN_A_BATCH = 3600
 _EXAMPLE_FRAMES = (300, 150, 300, 200, 300, 60)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import rfft
 from scipy.ndimage import maximum_filter1d
 
-from feature_store.audio import SAMPLE_RATE, in_pieces
+from feature_store.audio import SAMPLE_RATE, rechunk
 from feature_store.spectra import hann
 
 FRAME_RATE = 50
@@ -29,7 +29,7 @@ def power_spectra(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Yields a row of power for each whole 20 ms of the samples, in pieces that don't depend on the blocks' sizes."""
     overhang = np.zeros((_WINDOW - _HOP) // 2, np.float32)
     held = overhang
-    for piece in in_pieces(chain(blocks, [overhang]), _FRAMES_AT_ONCE * _HOP):
+    for piece in rechunk(chain(blocks, [overhang]), _FRAMES_AT_ONCE * _HOP):
         held = np.concatenate([held, piece], dtype=np.float32)
         if len(held) >= _WINDOW:
             frames = sliding_window_view(held, _WINDOW)[::_HOP]

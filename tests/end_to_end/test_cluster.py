@@ -16,9 +16,9 @@ import cry_experiments as cry
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.level import normalised
+from feature_store.level import with_normalisation
 from feature_store.store import FeatureStore
-from feature_store.trimming import trimmed
+from feature_store.trimming import with_trimming
 from tests.support import ROOT, free_port, predictions_of, wait_until
 
 pytestmark = pytest.mark.slow
@@ -73,7 +73,7 @@ def test_two_workers_give_the_features_and_predictions_of_one_process_even_if_on
     extraction = killing_one(
         add_worker(), dask, lambda: True, lambda: cry.extract(data=tmp_path / "audio", cluster=address)
     )
-    paths, compare13 = find_audio(tmp_path / "audio"), trimmed(normalised(load_extractor("compare13")))
+    paths, compare13 = find_audio(tmp_path / "audio"), with_trimming(with_normalisation(load_extractor("compare13")))
     spread, local = (
         FeatureStore(root).features(paths, compare13) for root in (tmp_path / "home/features", tmp_path / "local")
     )

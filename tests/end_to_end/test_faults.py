@@ -21,7 +21,7 @@ from cry_experiments.common.paths import checkpoints_folder
 from cry_experiments.tracking.runs import new_run
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor
-from feature_store.maintenance import compact, stored_sets
+from feature_store.maintenance import compact, list_stored_sets
 from feature_store.parts import part_paths
 from feature_store.store import FeatureStore
 from tests.support import CRY, answers, free_port, load_corpus, predictions_of, run_cry, runs_in, wait_until
@@ -79,7 +79,7 @@ compact(pathlib.Path(sys.argv[1]))
     assert subprocess.call([sys.executable, "-c", script, store.folder(LOGMEL), at_call]) == -signal.SIGKILL
     for _ in range(2):
         found = store.features(clips, LOGMEL)
-        assert (found.extracted, stored_sets(tmp_path)[0].damaged) == (0, [])
+        assert (found.extracted, list_stored_sets(tmp_path)[0].damaged) == (0, [])
         np.testing.assert_equal(list(map(np.asarray, found.values)), expected)
         compact(store.folder(LOGMEL))
     assert len(pd.read_parquet(store.folder(LOGMEL))) == 6
@@ -208,7 +208,7 @@ def test_four_first_runs_at_once_in_an_empty_folder_all_finish(cries, tmp_path):
     assert len({own["metrics"]["cv_auc"] for own in printed}) == 1
     runs = runs_in(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), "first")
     assert [run.info.status for run in runs] == ["FINISHED"] * 4
-    assert not [own.damaged for own in stored_sets(tmp_path / "home/features") if own.damaged]
+    assert not [own.damaged for own in list_stored_sets(tmp_path / "home/features") if own.damaged]
 
 
 def test_runs_that_record_a_new_corpus_at_the_same_moment_all_have_it(cries, client, experiment):

@@ -4,7 +4,7 @@ import soundfile
 
 import cry_experiments as cry
 from feature_store.audio import decode
-from feature_store.augmentation.effects import reverberant
+from feature_store.augmentation.effects import add_reverberation
 
 pytestmark = pytest.mark.corpora
 
@@ -37,7 +37,7 @@ def test_a_ringing_room_in_one_class_of_padded_cries_is_confounded(corpora, tmp_
     for path in sorted((corpora / "pain-cries" / "audio").glob("*_B*")):
         samples, place = decode(path)[8320:-8320], rng.choice(["here", "there"])
         if place == "there":
-            samples = reverberant(samples, 16000, rng.uniform(0.5, 0.8), rng.uniform(-2, 4), rng)
+            samples = add_reverberation(samples, 16000, rng.uniform(0.5, 0.8), rng.uniform(-2, 4), rng)
         (tmp_path / place).mkdir(exist_ok=True)
         soundfile.write(tmp_path / place / path.name, np.pad(0.5 * samples / np.abs(samples).max(), 8000), 16000)
     result = cry.train("linear_svc", data=tmp_path, subject_pattern="^([^_]+)_", augment="none")

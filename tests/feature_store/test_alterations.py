@@ -3,12 +3,21 @@ import pytest
 from scipy.signal import welch
 
 from cry_experiments.data.named.synthetic import write_wav
-from feature_store.augmentation import CONDITIONS, KINDS, OWN_NOISE, Condition, Recordings, TrainingCopy
+from feature_store.augmentation import (
+    CONDITIONS,
+    KINDS,
+    USER_NOISE,
+    RecordedNoise,
+    StressCondition,
+    TrainingAugmentation,
+)
 from feature_store.errors import InputError, UnusableAudioError
 from tests.sounds import demo_cry
 
-ALTERATIONS = [TrainingCopy((kind,), 0) for kind in KINDS] + [TrainingCopy(KINDS, number) for number in range(3)]
-ALTERATIONS += [Condition(name) for name in CONDITIONS if name != OWN_NOISE]
+ALTERATIONS = [TrainingAugmentation((kind,), 0) for kind in KINDS] + [
+    TrainingAugmentation(KINDS, number) for number in range(3)
+]
+ALTERATIONS += [StressCondition(name) for name in CONDITIONS if name != USER_NOISE]
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +42,14 @@ def test_each_alteration_has_its_own_place_in_the_store():
 
 @pytest.mark.parametrize("name", ["rain", "speech"])
 def test_a_noise_is_20_db_below_the_clip(cry, name):
-    noise = Condition(name)(cry, 16_000) - cry
+    noise = StressCondition(name)(cry, 16_000) - cry
     assert 20 * np.log10(cry.std() / noise.std()) == pytest.approx(20, abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["8 kHz", "phone"])
 def test_a_line_keeps_the_band_below_4_khz_and_nothing_above(name):
     hiss = np.random.default_rng(0).normal(0, 0.1, 32_000).astype(np.float32)
-    hertz, gain = welch(Condition(name)(hiss, 16_000), 16_000)
+    hertz, gain = welch(StressCondition(name)(hiss, 16_000), 16_000)
     decibels = 10 * np.log10(gain / welch(hiss, 16_000)[1])
     assert decibels[(hertz > 300) & (hertz < 3000)].mean() > -8
     assert decibels[hertz > 5000].max() < -40
@@ -48,9 +57,9 @@ def test_a_line_keeps_the_band_below_4_khz_and_nothing_above(name):
 
 def test_own_noise_is_taken_from_where_it_sounds_and_must_be_readable(cry, tmp_path):
     write_wav(tmp_path / "bang.wav", np.pad(np.random.default_rng(0).normal(0, 0.1, 4000), 300_000))
-    own = Condition(OWN_NOISE, recordings=Recordings((tmp_path / "bang.wav",), ("bang",)))
+    own = StressCondition(USER_NOISE, recordings=RecordedNoise((tmp_path / "bang.wav",), ("bang",)))
     for clip in (cry, cry[1:], cry[2:]):
         assert 20 * np.log10(clip.std() / (own(clip, 16_000) - clip).std()) == pytest.approx(20, abs=0.01)
     with pytest.raises(InputError, match="can't read the noise") as error:
-        Condition(OWN_NOISE, recordings=Recordings((tmp_path / "gone.wav",), ("gone",)))(cry, 16_000)
+        StressCondition(USER_NOISE, recordings=RecordedNoise((tmp_path / "gone.wav",), ("gone",)))(cry, 16_000)
     assert not isinstance(error.value, UnusableAudioError)

@@ -7,8 +7,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from cry_experiments.data.named.synthetic import demo
-from feature_store.audio import SAMPLE_RATE, Stream, decode, find_audio, in_pieces
-from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.audio import SAMPLE_RATE, Stream, decode, find_audio, rechunk
+from feature_store.fingerprints.duplicates import group_duplicates
 from feature_store.fingerprints.peaks import Peaks, peaks_and_contour
 from tests.alterations import AUGMENTATIONS, at_pitch, at_speed, augmented_copy, overlap_add, with_noise
 from tests.sounds import demo_cry, faded, harmonic, ward
@@ -17,7 +17,7 @@ RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
 
 
 def heard(samples):
-    return Peaks().find(in_pieces([samples.astype(np.float32)], 4 * SAMPLE_RATE))
+    return Peaks().find(rechunk([samples.astype(np.float32)], 4 * SAMPLE_RATE))
 
 
 def in_files(paths):
@@ -26,7 +26,7 @@ def in_files(paths):
 
 def share_found(originals, copies):
     """Copy `n` is made of original `n`. Asserts that no two originals are joined, and no copy with another's."""
-    groups = np.array(copy_groups([*originals, *copies]))
+    groups = np.array(group_duplicates([*originals, *copies]))
     assert len(set(groups[: len(originals)])) == len(originals)
     found = groups[len(originals) :] == groups[: len(copies)]
     assert len(set(groups)) == len(groups) - found.sum()
@@ -57,7 +57,7 @@ def test_copies_of_copies_make_one_group_without_their_original(bouts):
     rng = np.random.default_rng(3)
     changed = [at_speed(bouts[0], 0.85), at_speed(bouts[0], 1.15), at_pitch(overlap_add(bouts[0], 1.1), 2)]
     copies = [heard(with_noise(copy, 30, rng)) for copy in changed for _ in range(5)]
-    *groups, other = copy_groups([*copies, heard(bouts[1])])
+    *groups, other = group_duplicates([*copies, heard(bouts[1])])
     assert len(set(groups)) == 1
     assert other not in groups
 
@@ -66,33 +66,33 @@ def test_a_long_recording_is_joined_by_a_faster_copy_and_a_slower_excerpt(bouts)
     long = np.concatenate([at_speed(bout[::-1], speed) for speed in (0.6, 1) for bout in bouts])
     assert len(long) > 2 * 60 * SAMPLE_RATE
     excerpt = long[115 * SAMPLE_RATE : 125 * SAMPLE_RATE]
-    assert len(set(copy_groups([heard(long), heard(at_speed(long, 1.07)), heard(at_speed(excerpt, 0.9))]))) == 1
+    assert len(set(group_duplicates([heard(long), heard(at_speed(long, 1.07)), heard(at_speed(excerpt, 0.9))]))) == 1
 
 
 def test_one_shared_call_does_not_join_two_recordings(bouts):
     call = 0.1 * demo_cry(np.random.default_rng(4))
     first, second = np.r_[bouts[0], call, bouts[1]], np.r_[bouts[2], at_speed(call, 1.1), bouts[3]]
-    assert copy_groups([heard(first), heard(second)]) == [0, 1]
+    assert group_duplicates([heard(first), heard(second)]) == [0, 1]
 
 
 def test_steady_tones_of_different_pitch_stay_apart():
     tones = [np.pad(0.1 * faded(harmonic(np.full(SAMPLE_RATE, hertz))), 2000) for hertz in range(400, 640, 20)]
-    assert copy_groups([heard(tone) for tone in tones]) == list(range(len(tones)))
+    assert group_duplicates([heard(tone) for tone in tones]) == list(range(len(tones)))
 
 
 def test_clips_with_nothing_to_compare_stay_apart():
     rng = np.random.default_rng(5)
     clips = [np.zeros(SAMPLE_RATE), np.zeros(1600), rng.normal(size=1600), np.r_[np.zeros(8000), 1, np.zeros(8000)]]
-    assert copy_groups([heard(clip) for clip in clips]) == [0, 1, 2, 3]
-    assert copy_groups([heard(clips[0])]) == [0]
-    assert copy_groups([]) == []
+    assert group_duplicates([heard(clip) for clip in clips]) == [0, 1, 2, 3]
+    assert group_duplicates([heard(clips[0])]) == [0]
+    assert group_duplicates([]) == []
 
 
 def test_the_peaks_that_a_released_model_holds_still_recognise_its_audio(bouts):
     seen = list(load_file(RELEASED / "linear_svc" / "seen.safetensors").values())
     assert {own.shape[1] for own in seen} == {3}
     held = peaks_and_contour(heard(bouts[0]))[0]
-    groups = copy_groups([*seen, held, heard(2 * bouts[0][3000:]), heard(bouts[1])])
+    groups = group_duplicates([*seen, held, heard(2 * bouts[0][3000:]), heard(bouts[1])])
     assert groups[-3] == groups[-2]
     assert len(set(groups)) == len(groups) - 1
 
@@ -104,7 +104,7 @@ def test_little_is_kept_of_a_recording(bouts):
 
 @pytest.mark.slow
 def test_no_two_calls_of_the_demo_are_joined(tmp_path):
-    assert len(set(copy_groups(in_files(find_audio(demo(tmp_path / "demo")))))) == 820
+    assert len(set(group_duplicates(in_files(find_audio(demo(tmp_path / "demo")))))) == 820
 
 
 @pytest.mark.corpora

@@ -16,7 +16,7 @@ from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.feature_set import FeatureSet
-from feature_store.level import normalise, normalised
+from feature_store.level import normalise, with_normalisation
 from feature_store.pretrained import find_pretrained
 from feature_store.runtime.plugins import plugin_names
 from tests.feature_store.test_encoders import FAMILIES, save_tiny_encoder
@@ -159,5 +159,5 @@ def test_a_clip_that_is_turned_down_and_saved_in_16_bits_keeps_its_features():
     loud, quiet = ((np.round(clip * gain * 2**15) / 2**15).astype(np.float32) for gain in (1, 1 / 16))
     spectral = np.array(["mfcc" in name and name.endswith("amean") for name in extractor.feature_names()])
     scaled = extractor(normalise(loud, SAMPLE_RATE)) - extractor(normalise(quiet, SAMPLE_RATE))
-    masked = normalised(extractor)(loud) - normalised(extractor)(quiet)
+    masked = with_normalisation(extractor)(loud) - with_normalisation(extractor)(quiet)
     assert np.abs(masked[spectral]).mean() < np.abs(scaled[spectral]).mean() / 2

@@ -9,7 +9,7 @@ from feature_store import parts
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.level import NOISE_FLOOR_DBFS, with_noise_floor
+from feature_store.level import NOISE_FLOOR_DBFS, add_noise_floor
 from feature_store.recording_statistics import RecordingStatistics
 from feature_store.store import FeatureStore
 
@@ -41,4 +41,4 @@ def test_only_the_parts_with_a_wanted_key_are_read(cries, tmp_path):
 @pytest.mark.parametrize("length", [1601, 2**19, 2**19 + 1])
 def test_the_noise_floor_is_the_same_at_any_length(length):
     noise = np.random.RandomState(0).standard_normal(length) * 10 ** (NOISE_FLOOR_DBFS / 20)
-    np.testing.assert_array_equal(with_noise_floor(np.zeros(length, np.float32)), noise.astype(np.float32))
+    np.testing.assert_array_equal(add_noise_floor(np.zeros(length, np.float32)), noise.astype(np.float32))

@@ -21,7 +21,7 @@ from feature_store import maintenance, parts
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.level import normalised
+from feature_store.level import with_normalisation
 from feature_store.maintenance import compact
 from feature_store.store import FeatureStore
 from tests.support import CRY, load_corpus, wait_until
@@ -152,9 +152,9 @@ def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_c
     for counts in [json.loads(rival.communicate()[0]) for rival in rivals]:
         assert counts["cached"] > 0
         assert counts["cached"] + counts["extracted"] == 204
-    found = FeatureStore(tmp_path / "features").features(find_audio(cries), normalised(COMPARE13))
+    found = FeatureStore(tmp_path / "features").features(find_audio(cries), with_normalisation(COMPARE13))
     assert found.extracted == 0
-    np.testing.assert_array_equal(found.values[-1], normalised(COMPARE13)(decode(find_audio(cries)[-1])))
+    np.testing.assert_array_equal(found.values[-1], with_normalisation(COMPARE13)(decode(find_audio(cries)[-1])))
 
 
 @pytest.mark.parametrize(("name", "read"), [("wide.parquet", pd.read_parquet), ("wide.csv", pd.read_csv)])

@@ -6,9 +6,9 @@ from scipy.signal import lfilter
 
 from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import MatchedConditions
-from feature_store.augmentation.effects import equalised, reverberant
+from feature_store.augmentation.effects import add_reverberation, equalise
 from feature_store.recording_statistics import BACKGROUND, DECAY, LOW_BANDS, MEAN, ClipStatistics
-from feature_store.trimming import LONGEST_PAUSE_SECONDS, trim
+from feature_store.trimming import MAX_PAUSE_SECONDS, trim
 from tests.sounds import faded, harmonic
 
 STATISTICS = ClipStatistics()
@@ -39,19 +39,19 @@ def bout(background_db=45):
 @pytest.mark.parametrize(("before", "between", "after"), [(0, 1, 0), (1, 3, 0.5), (10, 0.6, 10)])
 def test_quiet_of_any_length_and_level_becomes_a_fixed_pause(below_db, before, between, after):
     clip = joined(noise(before, below_db), cry(), noise(between, below_db), cry(), noise(after, below_db))
-    assert seconds_kept(clip) == pytest.approx(2 * (0.8 + LONGEST_PAUSE_SECONDS), abs=0.06)
+    assert seconds_kept(clip) == pytest.approx(2 * (0.8 + MAX_PAUSE_SECONDS), abs=0.06)
 
 
 def test_a_short_pause_keeps_its_length_and_so_does_a_long_one_where_pauses_are_measured():
     for pause, options in ((0.1, {}), (2, {"keep_pauses": True})):
         clip = joined(noise(3, 50), cry(), noise(pause, 50), cry())
-        assert seconds_kept(clip, **options) == pytest.approx(1.6 + pause + LONGEST_PAUSE_SECONDS, abs=0.04)
+        assert seconds_kept(clip, **options) == pytest.approx(1.6 + pause + MAX_PAUSE_SECONDS, abs=0.04)
 
 
 @pytest.mark.parametrize("faint", [cry() / 25, faded(noise(0.8, 24))], ids=["weak", "hoarse"])
 def test_a_faint_cry_far_from_a_loud_one_is_kept(faint):
     clip = joined(cry(), noise(5, 55), faint, noise(5, 55))
-    assert seconds_kept(clip) == pytest.approx(2 * (0.8 + LONGEST_PAUSE_SECONDS), abs=0.08)
+    assert seconds_kept(clip) == pytest.approx(2 * (0.8 + MAX_PAUSE_SECONDS), abs=0.08)
 
 
 def test_a_click_is_not_what_the_cries_are_measured_against():
@@ -60,14 +60,14 @@ def test_a_click_is_not_what_the_cries_are_measured_against():
 
 @pytest.mark.parametrize("seconds", [0.1, 4])
 def test_a_steady_sound_is_kept_whole(seconds):
-    assert seconds_kept(joined(noise(seconds, 30))) == pytest.approx(seconds + LONGEST_PAUSE_SECONDS, abs=0.02)
+    assert seconds_kept(joined(noise(seconds, 30))) == pytest.approx(seconds + MAX_PAUSE_SECONDS, abs=0.02)
 
 
 def test_equalising_takes_away_most_of_a_microphones_response():
     clip = joined(cry() + noise(0.8, 20))
     pair = clip, joined(lfilter([1, -0.9, 0.5], [1], clip))
     before = np.subtract(*(STATISTICS(samples)[MEAN] for samples in pair))
-    after = np.subtract(*(STATISTICS(equalised(samples, SAMPLE_RATE))[MEAN] for samples in pair))
+    after = np.subtract(*(STATISTICS(equalise(samples, SAMPLE_RATE))[MEAN] for samples in pair))
     assert after.std() < before.std() / 3
 
 
@@ -88,7 +88,7 @@ def test_an_editors_silence_hides_no_background(edit):
 
 
 def test_a_ringing_room_slows_the_decay_although_padding_cuts_it_off():
-    ringing = joined(reverberant(bout(), SAMPLE_RATE, 0.6, 0, np.random.default_rng(0)))
+    ringing = joined(add_reverberation(bout(), SAMPLE_RATE, 0.6, 0, np.random.default_rng(0)))
     dry, wet = (STATISTICS(np.pad(clip, 8000))[DECAY].mean() for clip in (bout(), ringing))
     assert wet > dry + 10
 

@@ -13,7 +13,7 @@ from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.uploads import PageModel
 from feature_store.audio import decode, find_audio
-from feature_store.augmentation.effects import reverberant
+from feature_store.augmentation.effects import add_reverberation
 from tests.sounds import rustle
 from tests.support import artifact, class_folders, load_corpus
 
@@ -116,7 +116,7 @@ def test_quiet_around_a_cry_changes_an_answer_only_if_the_whole_recording_is_hea
 
 def test_a_cry_from_another_kind_of_place_is_unlike_the_training_data_everywhere(cries, tmp_path):
     uri, clip = cry.train("linear_svc", data=cries, **QUICK).model_uri, find_audio(cries)[0]
-    far = reverberant(np.pad(decode(clip), (0, 8000)), 16000, 1, 0, np.random.default_rng(0))
+    far = add_reverberation(np.pad(decode(clip), (0, 8000)), 16000, 1, 0, np.random.default_rng(0))
     soundfile.write(tmp_path / "phone.wav", far[::2], 8000)
     paths = [clip, tmp_path / "phone.wav"]
     predicted = cry.predict(uri, paths)

@@ -12,7 +12,7 @@ from filelock import FileLock
 from cry_experiments.common.progress import say
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
-from feature_store.runtime.files import file_digest, fingerprint
+from feature_store.runtime.files import file_digest, short_digest
 
 COMMIT = "6baf5aca0460964ad072653585837f968a87c2af"
 URL = f"https://github.com/gveres/donateacry-corpus/archive/{COMMIT}.zip"
@@ -51,7 +51,7 @@ def annotations(name: str) -> dict[str, str]:
 
 
 def audio_fingerprint(folder: Path) -> str:
-    return fingerprint(sorted((file.relative_to(folder).as_posix(), file_digest(file)) for file in find_audio(folder)))
+    return short_digest(sorted((file.relative_to(folder).as_posix(), file_digest(file)) for file in find_audio(folder)))
 
 
 def download(folder: Path, url: str = URL, expected: str = AUDIO_FINGERPRINT) -> Path:

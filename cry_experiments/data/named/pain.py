@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from cry_experiments.common.progress import progress_bar, say
 from feature_store.errors import InputError
-from feature_store.runtime.files import atomically, file_digest
+from feature_store.runtime.files import atomic_write, file_digest
 
 COMMIT = "537b4bd8b9e8fa30368296b3abedae7343c47fc5"
 URL = (
@@ -34,7 +34,7 @@ def download(folder: Path, url: str = URL, digests: Path = DIGESTS) -> Path:
                     advance(done, len(missing))
         if missing or not (folder / "manifest.csv").exists():
             rows = [f"{name},{_LABELS[name.split('_')[1][0]]},{name.split('_')[0]}\n" for name in expected]
-            with atomically(folder / "manifest.csv") as temporary:
+            with atomic_write(folder / "manifest.csv") as temporary:
                 temporary.write_text("".join(["file,label,subject\n", *rows]), encoding="utf-8")
     return folder
 
@@ -44,7 +44,7 @@ def _is_intact(path: Path, digest: str) -> bool:
 
 
 def _fetch(url: str, path: Path, digest: str) -> None:
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         try:
             pooch.HTTPDownloader()(url, temporary, None)
         except OSError as error:

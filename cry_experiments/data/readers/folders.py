@@ -11,7 +11,7 @@ from cry_experiments.data.manifest import Manifest, parse_partition
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.named.synthetic import MARKER
 from feature_store.audio import find_audio
-from feature_store.audio.files import files_in
+from feature_store.audio.files import walk_files
 from feature_store.errors import InputError
 
 
@@ -43,7 +43,7 @@ def other_files(folder: Path, used: Iterable[Path]) -> list[Path]:
     names = {(path.parent, casefold(name)) for path in taken for name in (path.name, path.stem)}
     return [
         file
-        for file in files_in(folder.absolute())
+        for file in walk_files(folder.absolute())
         if file not in taken
         and not (file.suffix.lower() in label_files.SUFFIXES and (file.parent, casefold(file.stem)) in names)
     ]

@@ -25,7 +25,7 @@ from cry_experiments.models.neural._devices import rng_states, set_rng_states
 from cry_experiments.models.neural._network import Network, Stage
 from cry_experiments.models.neural._training import epoch_scores
 from feature_store.errors import InputError
-from feature_store.runtime.files import atomically
+from feature_store.runtime.files import atomic_write
 
 _BATCHES_IN_A_STEP = 32
 _SECONDS_BETWEEN_CHECKPOINTS = 5
@@ -206,7 +206,7 @@ class Learner(pl.LightningModule):
         state = {name: part.state_dict() for name, part in self._stateful.items()}
         state |= {"history": self.history, "best": self.best_state}
         state |= {"torch_rng": rng_states(self.context.device), "numpy_rng": self.rng.bit_generator.state}
-        with atomically(self.checkpoint) as temporary, temporary.open("wb") as file:
+        with atomic_write(self.checkpoint) as temporary, temporary.open("wb") as file:
             torch.save(state, file)
         self.last_saved = time.monotonic()
 

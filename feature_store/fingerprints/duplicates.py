@@ -46,7 +46,7 @@ _UNWARPED = Criteria(frames=1, bins=0.3, more_for_each_bin=0, decibels=1, least_
 _WARPED = Criteria(frames=2.5, bins=0.175, more_for_each_bin=0.005, decibels=2, least_share=0.13, least_evidence=2.6)
 
 
-def copy_groups(found: Sequence[np.ndarray]) -> list[int]:
+def group_duplicates(found: Sequence[np.ndarray]) -> list[int]:
     """From what `Peaks` found in each clip, the position of a clip that stands for all copies of its recording."""
     tables = [peaks_and_contour(own) for own in found]
     peaks, groups = [own for own, _ in tables], DisjointSet(range(len(found)))
