@@ -14,7 +14,7 @@ from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import FeatureRows, Rows, block_slices
 from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.models.base import Model, Weights, save_arrays
-from cry_experiments.selection import load_selector
+from cry_experiments.selection import select_features
 
 _ROWS_AT_ONCE = 512
 
@@ -87,7 +87,7 @@ class Preprocessor:
         else:
             everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
         scaled = everything.transform_in_place(rows.features)
-        kept = load_selector(model.select)(replace(rows, features=scaled), model, context)
+        kept = select_features(replace(rows, features=scaled), model, context)
         chosen = cls(kept, mean[kept], everything.centre[kept], everything.spread[kept], everything.limit)
         return chosen, chosen._selected(scaled)
 

@@ -24,7 +24,7 @@ from cry_experiments.evaluation.predictions import (
 )
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models.ridge import fit_ridge
-from cry_experiments.selection._scores import fisher_ratios
+from cry_experiments.selection.filters import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.voices import check_subject_ids
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, DECAY, DEVIATION, LOW_BANDS, MEAN, OFFSET
