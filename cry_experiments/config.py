@@ -27,7 +27,7 @@ from cry_experiments.options import (
     option_names_of_type,
 )
 from cry_experiments.options import Hear as Hear
-from feature_store.errors import InputError, require_format, unknown
+from feature_store.errors import InputError, require_format, unknown_name_error
 
 FORMAT_VERSION = 3
 PRESETS = Path(__file__).with_name("presets")
@@ -73,7 +73,7 @@ def normalise_keys(values: Mapping[str, Any], names: Collection[str]) -> dict[st
     for key, value in values.items():
         name = match_name(str(key), names)
         if name is None:
-            raise unknown("setting", str(key), names)
+            raise unknown_name_error("setting", str(key), names)
         normalised[name] = str(value) if isinstance(value, Path) else value
     return normalised
 
@@ -267,7 +267,7 @@ def _find_preset(model: str, preset: str) -> Path:
         paths += (PRESETS / model).glob("*.yaml")
     files = {path.stem: path for path in paths}
     if preset not in files:
-        raise unknown(f"{model} preset", preset, files)
+        raise unknown_name_error(f"{model} preset", preset, files)
     return files[preset]
 
 

@@ -10,7 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from cry_experiments.options import GROUPS, Option, option_names
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -217,7 +217,7 @@ def _refuse_unknown_options(given: Collection[str], names: Collection[str]) -> N
     for name in given:
         if name not in names:
             hint = " A model's own go in settings={...}." if "settings" in names else ""
-            raise InputError(f"{unknown('option', name, names)}{hint}")
+            raise InputError(f"{unknown_name_error('option', name, names)}{hint}")
 
 
 def _format_args_section(parameters: Collection[Parameter]) -> str:

@@ -7,9 +7,8 @@ from typing import Any, Self
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import Manifest, NoCry
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.data.skipped import NoCry
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Task
 from cry_experiments.pipeline.episodes import Crying
 
@@ -82,14 +81,14 @@ class Answers:
             if self.timeline is None
             else self.timeline[self.timeline["file"] == file].drop(columns="file")
         )
-        return list(map(described, own.to_dict("records")))
+        return list(map(answer_as_json, own.to_dict("records")))
 
 
 def _with_no_cry(answers: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
     return pd.concat([answers, pd.DataFrame({"label": NO_CRY}, rows)]) if len(rows) else answers
 
 
-def described(answer: dict[str, Any]) -> dict[str, Any]:
+def answer_as_json(answer: dict[str, Any]) -> dict[str, Any]:
     """With its probabilities under one key, as JSON gives them."""
     probabilities = {key[2:]: value for key, value in answer.items() if key.startswith("p_")}
     rest = {key: None if pd.isna(value) else value for key, value in answer.items() if not key.startswith("p_")}

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from cry_experiments.common.progress import FitContext
-from cry_experiments.data.joint_spec import JointSpec
-from cry_experiments.evaluation.task import untuned
+from cry_experiments.data.feature_spec import JointSpec
+from cry_experiments.evaluation.task import without_tuning
 from cry_experiments.models.base import Model, TrainingData, Weights
-from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.preprocessing import Unprocessed
+from cry_experiments.pipeline.predictor import Predictor, Unprocessed
 from feature_store.errors import InputError
 
 ENSEMBLE = "ensemble"
@@ -31,7 +30,9 @@ class Ensemble(Model):
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         members, rows = weights["members"], np.arange(len(features))
-        answers = [own.answers(weights["spec"].of_member(number, features), rows) for number, own in enumerate(members)]
+        answers = [
+            own.answers(weights["spec"].member_features(number, features), rows) for number, own in enumerate(members)
+        ]
         columns = list(members[0].task.columns)
         mean = np.mean([own[columns or ["label"]] for own in answers], axis=0)
         return np.log(mean.clip(min=1e-300)) if columns else mean
@@ -40,6 +41,6 @@ class Ensemble(Model):
         """Each member is stored as a pipeline of its own."""
 
 
-def ensemble_of(spec: JointSpec, members: Sequence[Predictor]) -> Predictor:
-    plain = [replace(member, task=untuned(member.task)) for member in members]
+def make_ensemble(spec: JointSpec, members: Sequence[Predictor]) -> Predictor:
+    plain = [replace(member, task=without_tuning(member.task)) for member in members]
     return Predictor(Ensemble(), Unprocessed(), {"spec": spec, "members": plain}, plain[0].task)

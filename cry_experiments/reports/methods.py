@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 
 from cry_experiments.common.text import count_noun, escape_markdown, sorted_names
-from cry_experiments.data.augmentation import ALL, MOST_COPIES, NONE
+from cry_experiments.data.augmentation import ALL, MAX_AUGMENTED_CLIPS, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.named import pain
-from cry_experiments.evaluation.intervals import SHARED_TRAINING
-from cry_experiments.evaluation.screening_curves import DRAWS
+from cry_experiments.evaluation.intervals import CV_VARIANCE_INFLATION
+from cry_experiments.evaluation.screening import ROC_DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
+from cry_experiments.reports.description import PART_TITLES, format_p_value
 from cry_experiments.reports.references import REFERENCES
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
-from cry_experiments.reports.scores import PART_TITLES, p_text
 from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import CONDITIONS, KINDS, MATCHED_BAND_HERTZ, MATCHED_NOISE_DB, MATCHED_ROOM_SECONDS
 from feature_store.extractors.logmel import LogMel
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
-from feature_store.trimming import LONGEST_PAUSE_SECONDS
+from feature_store.trimming import MAX_PAUSE_SECONDS
 
 _CREDITS = {
     "pain": pain.CREDIT,
@@ -151,7 +151,7 @@ def _features(record: RunRecord) -> Iterator[str]:
         copies = count_noun(options["copies"], "copy")
         own = ", and with recordings of our own ({what they hold})" * ("noise" in options)
         yield (
-            f"Training clips were joined by up to {copies} each (fewer if that would exceed {MOST_COPIES:,} in all), "
+            f"Training clips were joined by up to {copies} each (fewer if that would exceed {MAX_AUGMENTED_CLIPS:,} in all), "
             f"altered at random ({_listed(KINDS if augment == ALL else augment.split(','))}) "
             f"with generated sounds{own}."
         )
@@ -160,7 +160,7 @@ def _features(record: RunRecord) -> Iterator[str]:
 
 def _trimming(feature_sets: Sequence[str]) -> Iterator[str]:
     yield (
-        f"Each stretch of quiet, told by its level, was cut to {LONGEST_PAUSE_SECONDS:g} s, "
+        f"Each stretch of quiet, told by its level, was cut to {MAX_PAUSE_SECONDS:g} s, "
         "and that at each end of a clip was set to half as much."
     )
     if "prosody" in feature_sets:
@@ -333,10 +333,10 @@ def _statistics(record: RunRecord, report: Report, subgroups: Sequence[str]) -> 
             yield "For the UAR it was at least that of guessing one answer for each of those values."
     if "cv" in assessment.parts:
         fewer = ", or by less where the errors came to under one subject" if assessment.task.classes else ""
-        yield f"As folds share training data, cross-validated variances were multiplied by {SHARED_TRAINING}{fewer}."
+        yield f"As folds share training data, cross-validated variances were multiplied by {CV_VARIANCE_INFLATION}{fewer}."
     yield "The p-value against chance is that of the same test: twice the upper tail."
     if assessment.screening:
-        yield f"The ROC curve's pointwise band takes its variance from {DRAWS} bootstrap draws of {unit}."
+        yield f"The ROC curve's pointwise band takes its variance from {ROC_DRAWS} bootstrap draws of {unit}."
     if "cv_permutation_p_value" in record.metrics:
         design = (
             "between subjects that had one class, and within those that had several"
@@ -388,7 +388,7 @@ def _result(record: RunRecord, report: Report) -> Iterator[str]:
     assessment = report.assessment
     part, metric = assessment.headline_part, assessment.task.metric_title
     yield report.sentence
-    yield f"{PART_TITLES[part]}: {p_text(assessment.p_value(part))} against chance."
+    yield f"{PART_TITLES[part]}: {format_p_value(assessment.p_value(part))} against chance."
     if (permuted := record.metrics.get("cv_permutation_p_value")) is not None:
         yield f"By permutation of the cross-validated labels, p = {permuted:.3g}."
     if screening := assessment.screening.get(part):

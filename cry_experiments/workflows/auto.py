@@ -13,17 +13,17 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.augmentation import Augmentation
-from cry_experiments.evaluation.correction import COMPARISONS, Correction, correction_of
-from cry_experiments.evaluation.ensembles import best_members, mean_predictions
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction, compute_correction
+from cry_experiments.evaluation.ensembles import average_predictions, choose_members
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
+from cry_experiments.reports.description import stress_table
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.history import PastRun, past_run, tagged_runs
+from cry_experiments.tracking.history import PastRun, find_run, find_tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import Run, name_launcher, new_run
-from cry_experiments.tuning.families import families_for
+from cry_experiments.tracking.runs import Run, name_launcher_run, new_run
+from cry_experiments.tuning.families import choose_model_families
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import Candidates
 from cry_experiments.workflows.ensemble import ensemble, require_several_folds
@@ -32,7 +32,7 @@ from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 _TIME_TO_TRAIN, _TIME_TO_REFINE, _TIME_FOR_A_STUDY = 0.75, 0.6, 0.04
 """Shares: of all the time, of what training leaves, and of all the time."""
@@ -81,8 +81,8 @@ def _first_experiment(config: Config) -> tuple[Experiment, str]:
     if first.corpus.kind == "table":
         first.augmented(config)
     augmentation = Augmentation.of(config, open_feature_store(first.workers))
-    augmentation.refuse_noise_from(first.corpus)
-    replace(first, augmentation=augmentation).stress_test()
+    augmentation.check_noise(first.corpus)
+    replace(first, augmentation=augmentation).make_stress_test()
     return first, str(augmentation.noise)
 
 
@@ -94,9 +94,9 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
     options = {name: value for name, value in options.items() if name not in ("model", *FINAL_MODEL_OPTIONS)}
     identity = Identity.of(first)
-    tags = RunTags(auto=fingerprint([identity.fits, identity.checks, asked, noise]))
-    if earlier := tagged_runs(config.experiment, tags):
-        name_launcher("resume")
+    tags = RunTags(auto=short_digest([identity.fits, identity.checks, asked, noise]))
+    if earlier := find_tagged_runs(config.experiment, tags):
+        name_launcher_run("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
         say(f"Going on with the search in run {parent.id}.")
     else:
@@ -106,7 +106,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
     except Timeout:
         raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
     with lock, parent.reopen().ending():
-        for child in tagged_runs(config.experiment, RunTags(search=parent.id)):
+        for child in find_tagged_runs(config.experiment, RunTags(search=parent.id)):
             Run(parent.client, child.id).end_if_abandoned()
         parent.log_params(options | {"minutes": minutes})
         parent.log_corpus(first.corpus, "tuning")
@@ -115,7 +115,7 @@ def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -
 
 def _search(candidates: Candidates, minutes: float) -> None:
     config = candidates.config
-    families = families_for(candidates.first.corpus.kind == "table", config.features)
+    families = choose_model_families(candidates.first.corpus.kind == "table", config.features)
     with time_share(_TIME_TO_TRAIN):
         if not any((run.tags.kind, run.status) == ("audit", "FINISHED") for run in candidates.children):
             audited = audit(config).report
@@ -136,11 +136,11 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
         raise InputError(f"No model could be trained. The first was {step}. {reason}")
     # A tuned run stands for each of its study's trials, any of which another draw of subjects might have preferred.
     tried = [[(run, own) for run in family for own in run.trials() or [run]] for family in families]
-    places, correction = best_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
+    places, correction = choose_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
     members = [tried[family][variant][0] for family, variant in places]
-    scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
+    scores = score_predictions(part_of(average_predictions([run.predictions for run in members]), "cv"))
     rivals = [own.cv_scores.counts for run in candidates.runs for own in run.trials() or [run]]
-    correction = correction.at_least(Correction(comparisons=correction_of(scores.counts, rivals).comparisons))
+    correction = correction.at_least(Correction(comparisons=compute_correction(scores.counts, rivals).comparisons))
     can_lose = candidates.first.corpus.kind == "audio" and correction.interval(scores.counts).low > scores.chance
     total = len(rivals)
 
@@ -165,7 +165,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     metrics = assessment.metrics()
     notes += candidates.first.notes + assessment.notes()
     parent.log_files({"candidates.csv": format_csv(table)})
-    corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS))}
+    corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS_METRIC))}
     parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id))
     links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}
@@ -173,7 +173,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     return Auto(
         parent.id,
         winner.id,
-        past_run(parent.id).name,
+        find_run(parent.id).name,
         total,
         assessment.verdict,
         metrics,
@@ -191,8 +191,8 @@ def _winner(
 ) -> PastRun:
     """Makes its run, unless an earlier command has made the same one."""
     options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
-    choice = fingerprint([[run.id for run in members], candidates, options])
-    if earlier := tagged_runs(config.experiment, RunTags(choice=choice)):
+    choice = short_digest([[run.id for run in members], candidates, options])
+    if earlier := find_tagged_runs(config.experiment, RunTags(choice=choice)):
         return earlier[-1]
     try:
         run_id = _trained(parent, members, config, correction)
@@ -202,7 +202,7 @@ def _winner(
             plain = config.model_copy(update={"stress": None, "stress_noise": None})
             run_id, choice = _trained(parent, members, plain, correction), "without a stress test"
     Run(parent.client, run_id).tag(RunTags(choice=choice))
-    return past_run(run_id)
+    return find_run(run_id)
 
 
 def _trained(parent: Run, members: list[PastRun], config: Config, correction: Correction) -> str:
