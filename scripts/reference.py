@@ -61,7 +61,7 @@ def format_manual() -> str:
 
 
 def _list_type_imports() -> list[str]:
-    """Return the imports that api/functions.py makes for type checkers. Ruff removes those that the stub doesn't use."""
+    """Return the imports that api/functions.py makes for type checkers. Ruff removes the unused ones."""
     module = ast.parse(inspect.getsource(functions))
     (type_checking,) = [statement for statement in module.body if isinstance(statement, ast.If)]
     return [ast.unparse(statement) for statement in type_checking.body]
