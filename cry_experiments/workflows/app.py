@@ -1,47 +1,123 @@
-"""`cry app`: a page to drop a cry into, or to listen to a run's errors on."""
+"""`cry app`: a page to drop a cry into, or to listen to a run's errors on.
+
+An exported folder is served without MLflow, so `tracking` is imported only inside the functions that need it.
+"""
 
 import re
 import threading
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from cry_experiments.common.paths import feature_store
 from cry_experiments.common.progress import warn
+from cry_experiments.common.text import count_noun
+from cry_experiments.config import Config, Segmentation
+from cry_experiments.data.feature_spec import TABLE, FeatureSpec
+from cry_experiments.web.run_errors import RunErrors
 from cry_experiments.web.server import Site
 from cry_experiments.web.serving import bound_socket, serve
 from cry_experiments.web.uploads import PageModel
-from cry_experiments.workflows.stored_models import is_uri, open_card, open_pipeline
+from cry_experiments.workflows.resources import make_feature_spec, make_workers
+from cry_experiments.workflows.stored_models import open_card, open_pipeline
 from feature_store.errors import InputError
+
+if TYPE_CHECKING:
+    from cry_experiments.tracking.history import PastRun
+
+_CORPUS_OPTIONS = ("data", "label", "task", "label_pattern", "classes", "subject_pattern", *Segmentation.names())
 
 
 def app(source: str, data: Any, host: str | None, port: int | None, follow: bool) -> int:
+    """Serve the page for a model's URI, an exported folder or a run's id, until it is stopped."""
     is_run = bool(re.fullmatch("[0-9a-f]{4,32}", source)) and not Path(source).exists()
     if data is not None and not is_run:
         raise InputError("--data says where a run's corpus is now. Give a run's id, or leave it out.")
-    with bound_socket(host, port) as listening:
-        if follow:
-            site = Site(refresh=(refresh := _Follower(source)))
-            refresh(site)
-        elif is_run:
-            from cry_experiments.workflows.listen import site_of_run  # a folder needs no MLflow
 
+    with bound_socket(host, port) as socket:
+        if follow:
+            follower = _AliasFollower(source)
+            site = Site(refresh=follower)
+            follower(site)
+        elif is_run:
             site = site_of_run(source, data)
         else:
-            site = Site(_warm_model(source))
-        serve(site, listening)
+            site = Site(_open_warm_model(source))
+        serve(site, socket)
     return 0
 
 
-def _warm_model(source: str) -> PageModel:
-    model = PageModel(open_pipeline(source), open_card(source))
+def site_of_run(run_id: str, data: Any) -> Site:
+    """Return a site with a run's errors, and with its model if it has one. `data` is for a corpus that has moved."""
+    from cry_experiments.tracking.records import report_of, scored_run
+
+    run = scored_run(run_id)
+    if run.params.get("features") == TABLE:
+        raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
+    options = {name: value for name, value in run.options.items() if name in _CORPUS_OPTIONS}
+    if data is not None:
+        options["data"] = data
+    config = Config.parse(options)
+
+    # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
+    if run.tags.model_id:
+        model = _open_model(f"models:/{run.tags.model_id}")
+        spec = model.pipeline.spec
+    else:
+        model = None
+        spec = replace(make_feature_spec(config), features="mfcc", hear="recording")
+    spec = replace(spec, segmentation=config.segmentation)
+    clips = _find_unchanged_clips(run, config, spec, model)
+
+    report = report_of(run)
+    errors = RunErrors.of(run.name, report.sentence, report.assessment, clips, spec.cry_finder)
+    missing = len(errors.description["errors"]) - len(errors.clips)
+    if missing:
+        warn(f"The corpus has changed since the run, so {count_noun(missing, 'error')} can't be played.")
+    if model:
+        model.warm_up()
+    return Site(model, errors)
+
+
+def _find_unchanged_clips(run: "PastRun", config: Config, spec: FeatureSpec, model: PageModel | None) -> pd.DataFrame:
+    """Return the corpus's clips whose audio is known to be what the run had."""
+    from cry_experiments.data.loading import load_corpus  # a model's page reads no corpus
+
+    try:
+        corpus = load_corpus(config, spec, feature_store(make_workers(config)))
+    except InputError as error:
+        raise InputError(f"Can't read the audio of run {run.id}. If it has moved, give --data. {error}") from error
+
+    clips = corpus.clips
+    if corpus.fingerprint != run.tags.corpus:
+        training_audio = model.pipeline.provenance.audio if model else []
+        clips = clips[clips["audio"].isin(training_audio)]
+    if not clips["clip"].isin(run.predictions["clip"]).any():
+        raise InputError(
+            f"{corpus.source.path} doesn't hold the audio that run {run.id} scored, under the names that it had. "
+            "Give --data the corpus as it was."
+        )
+    return clips
+
+
+def _open_model(source: str) -> PageModel:
+    return PageModel(open_pipeline(source), open_card(source))
+
+
+def _open_warm_model(source: str) -> PageModel:
+    model = _open_model(source)
     model.warm_up()
     return model
 
 
-class _Follower:
-    """Keeps a site on whichever version has an alias."""
+class _AliasFollower:
+    """A site's `refresh` function, which keeps it on whichever version of a registered model has an alias."""
 
     def __init__(self, uri: str) -> None:
-        if not (is_uri(uri) and (match := re.fullmatch("models:/([^/]+)@([^/@]+)", uri))):
+        match = re.fullmatch("models:/([^/]+)@([^/@]+)", uri)
+        if not match:
             raise InputError("--follow needs a URI with an alias, such as models:/cry-classifier@champion.")
         self._name, self._alias = match.groups()
         self._version: int | None = None
@@ -51,26 +127,31 @@ class _Follower:
         from cry_experiments.tracking.cards import aliased_version
 
         with self._lock:
-            before = site.notice
+            last_notice = site.notice
             try:
                 version = aliased_version(self._name, self._alias)
             except InputError as error:  # while the registry is away, the model in hand stays
                 site.notice = None if site.model else str(error)
             else:
                 self._change_to(version, site)
-            if site.notice and site.notice != before:
+            if site.notice and site.notice != last_notice:
                 warn(site.notice)
 
     def _change_to(self, version: int | None, site: Site) -> None:
         if version is None:
-            site.model, self._version = None, None
-            site.notice = (
-                f"There is no {self._alias} of {self._name} yet. The page changes as soon as one is registered."
+            self._remove_model(
+                site, f"There is no {self._alias} of {self._name} yet. The page changes as soon as one is registered."
             )
         elif version != self._version:
             try:
-                site.model, site.notice = _warm_model(f"models:/{self._name}/{version}"), None
-                self._version = version
+                site.model = _open_warm_model(f"models:/{self._name}/{version}")
             except InputError as error:
-                site.model, self._version = None, None
-                site.notice = f"Version {version} of {self._name} can't be served. {error}"
+                self._remove_model(site, f"Version {version} of {self._name} can't be served. {error}")
+            else:
+                site.notice = None
+                self._version = version
+
+    def _remove_model(self, site: Site, notice: str) -> None:
+        site.model = None
+        site.notice = notice
+        self._version = None

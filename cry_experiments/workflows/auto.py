@@ -1,5 +1,6 @@
 """`cry auto`: audits a corpus, searches features and models within a time limit, and gives one winner."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import OF_THE_WINNER, Config
 from cry_experiments.data.augmentation import Augmentation
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS, Correction, correction_of
 from cry_experiments.evaluation.ensembles import best_members, mean_predictions
 from cry_experiments.evaluation.predictions import part_of
@@ -34,34 +36,54 @@ from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
 from feature_store.runtime.files import fingerprint
 
-_TIME_TO_TRAIN, _TIME_TO_REFINE, _TIME_FOR_A_STUDY = 0.75, 0.6, 0.04
-"""Shares: of all the time, of what training leaves, and of all the time."""
+_TRAINING_SHARE = 0.75  # of all the time
+_REFINING_SHARE = 0.6  # of the time that training leaves
+_STUDY_SHARE = 0.04  # of all the time, for each study
 _SECONDS_TO_CONCLUDE = 15
 
 
 @dataclass(frozen=True)
 class Auto(Sweep):
+    """A finished search. `trials` counts the models that were tried, and `best_settings` names the winner's members."""
+
     tried: pd.DataFrame = field(repr=False)
+    """The candidates, the best first."""
     stress: pd.DataFrame = field(repr=False)
+    """The winner's stress test. It is empty if there was none."""
 
     def summary(self) -> Summary:
         yield self.tried
-        yield from [self.stress] * bool(len(self.stress))
+        if len(self.stress):
+            yield self.stress
         yield from self.notes
         yield Headline(f"\n{self.sentence}\n")
         yield f"Verdict: {self.verdict}"
         yield f"Search run {self.run_id}, winner {self.best_run_id}. Next: cry register"
 
 
+@dataclass(frozen=True)
+class _Choice:
+    """The candidates that make up the winner."""
+
+    members: list[PastRun]
+    correction: Correction
+    """What the winner's score owes to the choosing."""
+    models_tried: int
+    beats_chance: bool
+
+
 def auto(config: Config, minutes: float) -> Auto:
-    if not 0 < minutes < float("inf"):
+    """Start or resume a search, and return its winner within the time."""
+    if not 0 < minutes < math.inf:
         raise InputError(f"--minutes is {minutes:g}. Give a number above 0.")
-    plain = config.model_copy(update=dict.fromkeys(OF_THE_WINNER))
+    candidate_config = config.model_copy(update=dict.fromkeys(OF_THE_WINNER))
+
     try:
         with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
-            first, noise = _first_experiment(config)
-            with _parent_run(first, noise, config, minutes) as parent, parent.nesting():
-                candidates = Candidates(parent, plain, first)
+            reference = _load_reference(config)
+            augmentation = _check_options(reference, config)
+            with _open_search_run(reference, augmentation, config, minutes) as parent, parent.nesting():
+                candidates = Candidates(parent, candidate_config, reference)
                 _search(candidates, minutes)
                 return _conclude(candidates, config)
     except OutOfTime:
@@ -71,144 +93,199 @@ def auto(config: Config, minutes: float) -> Auto:
         ) from None
 
 
-def _first_experiment(config: Config) -> tuple[Experiment, str]:
-    """Meets any mistake in the options now, as in the search it would only cost a candidate.
+def _load_reference(config: Config) -> Experiment:
+    """Load the experiment whose clips and folds every candidate must have."""
+    return Experiment.of(config.unaugmented().model_copy(update={"model": "linear_svc"}))
 
-    The second value tells which recordings of noise are given.
+
+def _check_options(reference: Experiment, config: Config) -> Augmentation:
+    """Validate the options before the search starts, where a mistake would only cost a candidate.
+
+    Return the augmentation that they ask for.
     """
-    first = Experiment.of(config.unaugmented().model_copy(update={"model": "linear_svc"}))
-    require_several_folds(len(first.folds.numbers))
-    if first.corpus.kind == "table":
-        first.augmented(config)
-    augmentation = Augmentation.of(config, feature_store(first.workers))
-    augmentation.refuse_noise_from(first.corpus)
-    replace(first, augmentation=augmentation).stress_test()
-    return first, str(augmentation.noise)
+    require_several_folds(len(reference.folds.numbers))
+    if reference.corpus.kind == "table":
+        reference.augmented(config)  # this refuses the options that need audio
+    augmentation = Augmentation.of(config, feature_store(reference.workers))
+    augmentation.refuse_noise_from(reference.corpus)
+    replace(reference, augmentation=augmentation).stress_test()
+    return augmentation
 
 
 @contextmanager
-def _parent_run(first: Experiment, noise: str, config: Config, minutes: float) -> Iterator[Run]:
-    """Starts the search's run, or reopens the one that the same corpus and options had."""
-    asked = {name: getattr(config, name) for name in ("augment", "copies", "noise")}
-    asked["features"] = config.features and first.config.features
-    options = {name: value for name, value in (first.config.options() | asked).items() if value is not None}
-    options = {name: value for name, value in options.items() if name not in ("model", *OF_THE_WINNER)}
-    identity = Identity.of(first)
-    tags = RunTags(auto=fingerprint([identity.fits, identity.checks, asked, noise]))
-    if earlier := tagged_runs(config.experiment, tags):
+def _open_search_run(
+    reference: Experiment, augmentation: Augmentation, config: Config, minutes: float
+) -> Iterator[Run]:
+    """Start the search's run, or reopen the one that had the same corpus and options."""
+    # The reference has resolved these options. Where the user left them open, so does the search.
+    requested = {name: getattr(config, name) for name in ("augment", "copies", "noise")}
+    requested["features"] = config.features and reference.config.features
+    identity = Identity.of(reference)
+    tags = RunTags(auto=fingerprint([identity.fits, identity.checks, requested, str(augmentation.noise)]))
+
+    earlier = tagged_runs(config.experiment, tags)
+    if earlier:
         name_launcher("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
         say(f"Going on with the search in run {parent.id}.")
     else:
-        parent = new_run(f"auto {first.corpus.source.name}", "auto", config.experiment, tags)
+        parent = new_run(f"auto {reference.corpus.source.name}", "auto", config.experiment, tags)
+
     try:
         lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
+
     with lock, parent.reopen().ending():
         for child in tagged_runs(config.experiment, RunTags(search=parent.id)):
             Run(parent.client, child.id).end_if_abandoned()
-        parent.log_params(options | {"minutes": minutes})
-        parent.log_corpus(first.corpus, "tuning")
+        options = reference.config.options() | requested
+        unlogged = ("model", *OF_THE_WINNER)
+        params = {name: value for name, value in options.items() if value is not None and name not in unlogged}
+        parent.log_params(params | {"minutes": minutes})
+        parent.log_corpus(reference.corpus, "tuning")
         yield parent
 
 
 def _search(candidates: Candidates, minutes: float) -> None:
-    config = candidates.config
-    families = families_for(candidates.first.corpus.kind == "table", config.features)
-    with share_of_the_time(_TIME_TO_TRAIN):
-        if not any((run.tags.kind, run.status) == ("audit", "FINISHED") for run in candidates.children):
-            audited = audit(config).report
-            # Its quick model's score is no verdict on the corpus: the search gives that.
-            for line in [audited.sentence, *audited.concerns()] if audited.objection else audited.concerns():
-                say(line)
+    """Audit the corpus and train every family, then augment and tune the promising ones."""
+    families = families_for(candidates.reference.corpus.kind == "table", candidates.config.features)
+    with share_of_the_time(_TRAINING_SHARE):
+        _audit_once(candidates)
         for family in families:
             candidates.train(family)
-    with share_of_the_time(_TIME_TO_REFINE):
+    with share_of_the_time(_REFINING_SHARE):
         candidates.augment(families)
-        candidates.tune(_TIME_FOR_A_STUDY * minutes * 60)
+        candidates.tune(_STUDY_SHARE * minutes * 60)
+
+
+def _audit_once(candidates: Candidates) -> None:
+    if any(run.tags.kind == "audit" and run.status == "FINISHED" for run in candidates.children):
+        return
+    report = audit(candidates.config).report
+    # The score of the audit's quick model is no verdict on the corpus: the search gives that.
+    if report.objection:
+        say(report.sentence)
+    for concern in report.concerns():
+        say(concern)
 
 
 def _conclude(candidates: Candidates, config: Config) -> Auto:
-    parent, families = candidates.parent, list(candidates.by_family().values())
+    """Choose and train the winner, and log the outcome to the search's run."""
+    parent = candidates.parent
+    families = list(candidates.by_family().values())
     if not families:
         step, reason = next(iter(candidates.passed_over.items()))
         raise InputError(f"No model could be trained. The first was {step}. {reason}")
-    # A tuned run stands for each of its study's trials, any of which another draw of subjects might have preferred.
-    tried = [[(run, own) for run in family for own in run.trials() or [run]] for family in families]
-    places, correction = best_members([[part_of(own.predictions, "cv") for _, own in each] for each in tried])
-    members = [tried[family][variant][0] for family, variant in places]
-    scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
-    rivals = [own.cv_scores.counts for run in candidates.runs for own in run.trials() or [run]]
-    correction = correction.at_least(Correction(comparisons=correction_of(scores.counts, rivals).comparisons))
-    can_lose = candidates.first.corpus.kind == "audio" and correction.interval(scores.counts).low > scores.chance
-    total = len(rivals)
 
+    runs = candidates.runs
+    choice = _choose_members(families, runs)
+    wants_stress = candidates.reference.corpus.kind == "audio" and choice.beats_chance  # or it has nothing to lose
     notes = [f"Passed over {step}. {reason}" for step, reason in candidates.passed_over.items()]
-    winner = _winner(parent, members, config.model_copy(update={"stress": can_lose or None}), correction, total, notes)
-    assessment, metric = judge_and_restate(winner), winner.tags.metric
-    steps = [run.tags.step for run in members]
-    sentence = assessment.sentence(steps[0] if len(steps) == 1 else f"an ensemble of {len(steps)}", winner.corpus_title)
-    notes.append(f"The correction allows for {count_noun(total, 'model')}, and for the choice of members among them.")
-    if len(candidates.runs) > sum(map(len, families)) and any(run.is_augmented for run in members):
+    winner = _find_or_train_winner(parent, choice, config.model_copy(update={"stress": wants_stress or None}), notes)
+    assessment = judge_and_restate(winner)
+
+    notes.append(
+        f"The correction allows for {count_noun(choice.models_tried, 'model')}, "
+        "and for the choice of members among them."
+    )
+    some_were_replaced = len(runs) > sum(len(family) for family in families)
+    if some_were_replaced and any(run.is_augmented for run in choice.members):
         notes.append("Augmented runs were preferred, even where plain ones score more. They hold in another room.")
-    table = pd.DataFrame(
+    notes += candidates.reference.notes + assessment.notes()
+
+    steps = [run.tags.step for run in choice.members]
+    winner_name = steps[0] if len(steps) == 1 else f"an ensemble of {len(steps)}"
+    result = Auto(
+        run_id=parent.id,
+        best_run_id=winner.id,
+        study=past_run(parent.id).name,
+        trials=choice.models_tried,
+        verdict=assessment.verdict,
+        metrics=assessment.metrics(),
+        best_settings={"members": steps},
+        best_trial=None,
+        sentence=assessment.sentence(winner_name, winner.corpus_title),
+        notes=notes,
+        tried=_candidates_table(runs, steps, winner.tags.metric),
+        stress=stress_table(assessment),
+    )
+    _log_outcome(parent, result, winner, assessment)
+    return result
+
+
+def _choose_members(families: list[list[PastRun]], all_runs: list[PastRun]) -> _Choice:
+    """Take the best run of each good family, and work out the correction for having chosen them."""
+    owners: list[list[PastRun]] = []
+    predictions: list[list[pd.DataFrame]] = []
+    for family in families:
+        pairs = [(run, trial) for run in family for trial in _trials_or_run(run)]
+        owners.append([run for run, _ in pairs])
+        predictions.append([part_of(trial.predictions, "cv") for _, trial in pairs])
+    places, correction = best_members(predictions)
+    members = [owners[family_index][variant_index] for family_index, variant_index in places]
+
+    scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
+    rivals = [trial.cv_scores.counts for run in all_runs for trial in _trials_or_run(run)]
+    correction = correction.at_least(Correction(comparisons=correction_of(scores.counts, rivals).comparisons))
+    beats_chance = correction.interval(scores.counts).low > scores.chance
+    return _Choice(members, correction, len(rivals), beats_chance)
+
+
+def _trials_or_run(run: PastRun) -> list[PastRun]:
+    """Return what a run stands for. Of a tuned run's trials, another draw of subjects might have preferred any."""
+    return run.trials() or [run]
+
+
+def _find_or_train_winner(parent: Run, choice: _Choice, config: Config, notes: list[str]) -> PastRun:
+    """Return the winner's run, which an earlier command may have made. If time is too short, add that to `notes`."""
+    options = {name: getattr(config, name) for name in OF_THE_WINNER}
+    choice_tag = fingerprint([[run.id for run in choice.members], choice.models_tried, options])
+    earlier = tagged_runs(config.experiment, RunTags(choice=choice_tag))
+    if earlier:
+        return earlier[-1]
+
+    try:
+        run_id = _train_winner(parent, choice, config)
+    except OutOfTime:
+        if config.stress:
+            notes.append("There was no time for a stress test. The same command, run again, adds it.")
+        with without_time_limit():
+            run_id = _train_winner(parent, choice, config.model_copy(update={"stress": None, "stress_noise": None}))
+        choice_tag = "without a stress test"
+    Run(parent.client, run_id).tag(RunTags(choice=choice_tag))
+    return past_run(run_id)
+
+
+def _train_winner(parent: Run, choice: _Choice, config: Config) -> str:
+    """Join the members, or train the only one again with the options of the winner. Return the new run's id."""
+    if len(choice.members) > 1:
+        return ensemble([run.id for run in choice.members], config, choice.correction).run_id
+
+    options = {name: getattr(config, name) for name in OF_THE_WINNER}
+    experiment = Experiment.of(choice.members[0].config.run_like(config).model_copy(update=options))
+    with parent.sibling(experiment.run_name("winner"), "train").ending() as run:
+        return train_in_run(run, experiment, choice.correction).run_id
+
+
+def _candidates_table(runs: list[PastRun], winning_steps: list[str], metric: str) -> pd.DataFrame:
+    return pd.DataFrame(
         {
             "Candidate": run.tags.step,
             f"cv_{metric}": run.score,
             "Augmented": "yes" if run.is_augmented else "no",
-            "In the winner": "yes" if run.tags.step in steps else "",
+            "In the winner": "yes" if run.tags.step in winning_steps else "",
             "Run": run.id[:8],
         }
-        for run in sorted(candidates.runs, key=lambda run: -run.score)
+        for run in sorted(runs, key=lambda run: -run.score)
     )
-    metrics = assessment.metrics()
-    notes += candidates.first.notes + assessment.notes()
-    parent.log_files({"candidates.csv": spreadsheet_csv(table)})
-    corrected = {name: value for name, value in metrics.items() if name.startswith(("corrected_", COMPARISONS))}
-    parent.log_metrics(corrected | {f"best_cv_{metric}": winner.score}, step=total)
-    parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id))
+
+
+def _log_outcome(parent: Run, result: Auto, winner: PastRun, assessment: Assessment) -> None:
+    parent.log_files({"candidates.csv": spreadsheet_csv(result.tried)})
+    metrics = {name: value for name, value in result.metrics.items() if name.startswith(("corrected_", COMPARISONS))}
+    metrics[f"best_cv_{winner.tags.metric}"] = winner.score
+    parent.log_metrics(metrics, step=result.trials)
+    parent.tag(RunTags(verdict=result.verdict, split=assessment.split, winner=winner.id))
     links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}
-    parent.describe(f"Verdict: {assessment.verdict}. {sentence}", notes, links)
-    return Auto(
-        parent.id,
-        winner.id,
-        past_run(parent.id).name,
-        total,
-        assessment.verdict,
-        metrics,
-        {"members": steps},
-        None,
-        sentence,
-        notes,
-        table,
-        stress_table(assessment),
-    )
-
-
-def _winner(
-    parent: Run, members: list[PastRun], config: Config, correction: Correction, candidates: int, notes: list[str]
-) -> PastRun:
-    """Makes its run, unless an earlier command has made the same one."""
-    options = {name: getattr(config, name) for name in OF_THE_WINNER}
-    choice = fingerprint([[run.id for run in members], candidates, options])
-    if earlier := tagged_runs(config.experiment, RunTags(choice=choice)):
-        return earlier[-1]
-    try:
-        run_id = _trained(parent, members, config, correction)
-    except OutOfTime:
-        notes += ["There was no time for a stress test. The same command, run again, adds it."] * bool(config.stress)
-        with without_time_limit():
-            plain = config.model_copy(update={"stress": None, "stress_noise": None})
-            run_id, choice = _trained(parent, members, plain, correction), "without a stress test"
-    Run(parent.client, run_id).tag(RunTags(choice=choice))
-    return past_run(run_id)
-
-
-def _trained(parent: Run, members: list[PastRun], config: Config, correction: Correction) -> str:
-    if len(members) > 1:
-        return ensemble([run.id for run in members], config, correction).run_id
-    options = {name: getattr(config, name) for name in OF_THE_WINNER}
-    experiment = Experiment.of(members[0].config.run_like(config).model_copy(update=options))
-    with parent.sibling(experiment.run_name("winner"), "train").ending() as run:
-        return train_in_run(run, experiment, correction).run_id
+    parent.describe(f"Verdict: {result.verdict}. {result.sentence}", result.notes, links)

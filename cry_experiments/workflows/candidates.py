@@ -1,11 +1,14 @@
-"""The search of `cry auto`: trains each family, then augments and tunes the promising ones, while there is time."""
+"""The search of `cry auto`: trains each family, then augments and tunes the promising ones, while there is time.
+
+A family is a feature set with the models that are tried on it. A step is one attempt at a run, such as
+"linear_svc on mfcc". Its name is a tag of that run, by which a resumed search knows that the step is done.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import compress
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.evaluation.ensembles import near_the_best
 from cry_experiments.models import load_model
+from cry_experiments.models.base import Model
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, tagged_runs
 from cry_experiments.tracking.runs import Run
@@ -24,134 +28,181 @@ from cry_experiments.workflows.sweep import sweep
 from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
 
-_TRIALS, _FAMILIES_TO_TUNE = 12, 2
-_FEATURES_WORTH_SELECTING = 2000
-_COPIES_IN_A_SEARCH = 1
+_TRIALS = 12
+_FAMILIES_TO_TUNE = 2
+_MIN_FEATURES_TO_SELECT = 2000
+_AUGMENTATIONS_PER_CLIP = 1
 """Each costs as much as the features did, and the first gains most."""
-_TIME_FOR_A_STEP = 0.6
-"""Of the time that is left, so that one slow step doesn't shut out all later ones."""
+_STEP_SHARE = 0.6
+"""A step's share of the time that is left, so that one slow step doesn't shut out all later ones."""
 
 
 @dataclass
 class Candidates:
+    """The runs that a search has made, and the steps that make more."""
+
     parent: Run
     config: Config
-    first: Experiment
-    """All others must have its clips and its folds."""
+    reference: Experiment
+    """Every candidate must have its clips and its folds."""
     passed_over: dict[str, str] = field(default_factory=dict)
     """For each step that gave no run, the reason."""
 
     @property
     def children(self) -> list[PastRun]:
+        """All runs under the search, of any kind and status."""
         return tagged_runs(self.config.experiment, RunTags(search=self.parent.id))
 
     @property
     def runs(self) -> list[PastRun]:
-        """Those that are finished, from this command or from one that it resumes. The oldest comes first."""
+        """The finished candidates, from this command or from one that it resumes. The oldest comes first."""
         return [run for run in self.children if run.tags.step and run.status == "FINISHED"]
 
     def by_family(self) -> dict[str, list[PastRun]]:
-        """Good augmented runs replace the plain ones. They hold in another room, which a clean score doesn't show."""
+        """Return the runs of each family that may win.
+
+        Good augmented runs replace the plain ones. They hold in another room, which a clean score doesn't show.
+        """
         families: dict[str, list[PastRun]] = {}
         for run in self.runs:
             families.setdefault(run.tags.family, []).append(run)
-        robust = {name for name, runs in families.items() if any(run.is_augmented for run in _good(runs))}
-        return {
-            name: [run for run in runs if run.is_augmented == (name in robust)] or runs
-            for name, runs in families.items()
-        }
+
+        eligible = {}
+        for name, runs in families.items():
+            prefer_augmented = any(run.is_augmented for run in _good_runs(runs))
+            preferred = [run for run in runs if run.is_augmented == prefer_augmented]
+            eligible[name] = preferred or runs
+        return eligible
 
     def train(self, family: Family, augmented: bool = False) -> None:
-        """Unless `augmented`, it makes only the altered copies that the user has asked for."""
-        done, suffix = {run.tags.step for run in self.runs}, ", augmented" * augmented
-        steps = {f"{model} on {family.name}{suffix}": model for model in family.models}
-        models = {step: load_model(model, {}) for step, model in steps.items() if step not in done}
-        models = {step: model for step, model in models.items() if model.supports(str(self.first.config.task))}
-        config, experiment = self.config.unaugmented(), None
+        """Train each of a family's models that has no run yet.
+
+        Unless `augmented`, the clips are augmented only if the user has asked for that.
+        """
         if augmented or (self.config.sets_augmentation and self.config.augment != NONE):
-            config = self.config.model_copy(update={"copies": self.config.copies or _COPIES_IN_A_SEARCH})
-        for step, model in models.items():
-            # Families get their copies in the order of their worth, so the making of them may have all the time.
-            with self._step(step, 1 if (augmented and not experiment) or not self.runs else _TIME_FOR_A_STEP):
+            config = self.config.model_copy(update={"copies": self.config.copies or _AUGMENTATIONS_PER_CLIP})
+        else:
+            config = self.config.unaugmented()
+
+        experiment = None  # the first step loads it, and the others share it
+        for step, model in self._remaining_steps(family, augmented).items():
+            # Families are augmented in the order of their worth, so that may take all the time. So may the first run.
+            may_take_all_time = (augmented and experiment is None) or not self.runs
+            with self._attempt(step, 1 if may_take_all_time else _STEP_SHARE):
                 check_time()
                 say(f"Trying {step}.")
                 model = model.with_pinned_weights()
-                config = config.model_copy(update={"model": model.name, "features": family.features})
-                experiment = (experiment or self._load(config)).with_model(model)
+                if experiment is None:
+                    experiment = self._load(
+                        config.model_copy(update={"model": model.name, "features": family.features})
+                    )
+                experiment = experiment.with_model(model)
                 with self.parent.sibling(experiment.run_name(family.features), "train").ending() as run:
                     train_in_run(run, experiment)
-                    width = len(experiment.corpus.feature_names)
-                    run.tag(RunTags(family=family.name, step=step, width=width))
-            if experiment is None:
+                    run.tag(RunTags(family=family.name, step=step, width=len(experiment.corpus.feature_names)))
+            if experiment is None:  # the family's features can't be had
                 return
 
     def augment(self, families: Sequence[Family]) -> None:
-        """Trains the promising families' good models again with altered copies, which may make others promising."""
-        if self.first.corpus.kind == "table" or self.config.sets_augmentation:
+        """Train the promising families' good models again with augmentation, which may make others promising."""
+        if self.reference.corpus.kind == "table" or self.config.sets_augmentation:
             return
         waiting = {family.name: family for family in families}
-        while names := [run.tags.family for run in self._promising() if run.tags.family in waiting]:
-            family = waiting.pop(names[0])
-            steps = {f"{model} on {family.name}": model for model in family.models}
-            good = _good([run for run in self.runs if run.tags.step in steps])
-            self.train(replace(family, models=tuple(steps[run.tags.step] for run in good)), augmented=True)
+        while True:
+            promising = [run.tags.family for run in self._promising_runs() if run.tags.family in waiting]
+            if not promising:
+                return
+            family = waiting.pop(promising[0])
+            model_of_step = {_step_name(model, family): model for model in family.models}
+            good_runs = _good_runs([run for run in self.runs if run.tags.step in model_of_step])
+            good_models = tuple(model_of_step[run.tags.step] for run in good_runs)
+            self.train(replace(family, models=good_models), augmented=True)
 
-    def tune(self, seconds_of_trials: float) -> None:
+    def tune(self, seconds_per_study: float) -> None:
+        """Sweep the best model of each of the most promising families."""
         done = {run.tags.step for run in self.runs}
-        for run in self._promising()[:_FAMILIES_TO_TUNE]:
-            if (step := f"tuned {run.tags.step}") not in done:
-                with self._step(step):
-                    check_time()
-                    study, timeout = f"auto-{run.id[:8]}", min(seconds_of_trials, seconds_left() / 3)
-                    winner = sweep(_with_selection(run).run_like(self.config), _TRIALS, study, timeout).best_run_id
-                    Run(self.parent.client, winner).tag(RunTags(family=run.tags.family, step=step))
+        for run in self._promising_runs()[:_FAMILIES_TO_TUNE]:
+            step = f"tuned {run.tags.step}"
+            if step in done:
+                continue
+            with self._attempt(step, _STEP_SHARE):
+                check_time()
+                timeout = min(seconds_per_study, seconds_left() / 3)
+                swept = sweep(_tuning_config(run).run_like(self.config), _TRIALS, f"auto-{run.id[:8]}", timeout)
+                Run(self.parent.client, swept.best_run_id).tag(RunTags(family=run.tags.family, step=step))
 
-    def _promising(self) -> list[PastRun]:
-        """Gives each family's best untuned run, if it is a good one."""
-        untuned = ([run for run in family if not run.tags.sweep] for family in self.by_family().values())
-        return _good([max(own, key=lambda run: run.score) for own in untuned])
+    def _remaining_steps(self, family: Family, augmented: bool) -> dict[str, Model]:
+        """Return the family's models that suit the task and have no run yet, by the names of their steps."""
+        done = {run.tags.step for run in self.runs}
+        steps = {}
+        for model_name in family.models:
+            step = _step_name(model_name, family, augmented)
+            if step in done:
+                continue
+            model = load_model(model_name, {})
+            if model.supports(str(self.reference.config.task)):
+                steps[step] = model
+        return steps
+
+    def _promising_runs(self) -> list[PastRun]:
+        """Return each family's best untuned run, if it is a good one."""
+        best_runs = []
+        for runs in self.by_family().values():
+            untuned = [run for run in runs if not run.tags.sweep]
+            best_runs.append(max(untuned, key=lambda run: run.score))
+        return _good_runs(best_runs)
 
     def _load(self, config: Config) -> Experiment:
-        plain = Experiment.of(config.unaugmented())
-        if any(
-            getattr(plain, part).fingerprint != getattr(self.first, part).fingerprint for part in ("corpus", "folds")
+        experiment = Experiment.of(config.unaugmented())
+        if (
+            experiment.corpus.fingerprint != self.reference.corpus.fingerprint
+            or experiment.folds.fingerprint != self.reference.folds.fingerprint
         ):
             raise InputError("These features can't be had of the same clips as the others.")
-        return plain if config.augment == NONE else plain.augmented(config)
+        return experiment if config.augment == NONE else experiment.augmented(config)
 
     @contextmanager
-    def _step(self, name: str, share: float = _TIME_FOR_A_STEP) -> Iterator[None]:
+    def _attempt(self, step: str, time_share: float) -> Iterator[None]:
+        """Give a step a share of the time that is left. If it fails, note the reason and go on."""
         try:
-            with share_of_the_time(share):
+            with share_of_the_time(time_share):
                 yield
         except OutOfTime:
-            self.passed_over[name] = "There was no time for it. See --minutes."
+            self.passed_over[step] = "There was no time for it. See --minutes."
         except InputError as error:
-            self.passed_over[name] = str(error)
-        except (
-            MemoryError,
-            BrokenExecutor,
-        ) as error:  # a large model may run out of memory, and take its worker with it
-            self.passed_over[name] = f"It failed with {type(error).__name__}: {str(error).partition(os.linesep)[0]}"
-        if name in self.passed_over:
-            say(f"Going on without {name}. {self.passed_over[name]}")
+            self.passed_over[step] = str(error)
+        except (MemoryError, BrokenExecutor) as error:
+            # A large model may run out of memory, and take its worker with it.
+            first_line = str(error).partition(os.linesep)[0]
+            self.passed_over[step] = f"It failed with {type(error).__name__}: {first_line}"
+        if step in self.passed_over:
+            say(f"Going on without {step}. {self.passed_over[step]}")
 
 
-def _good(runs: Sequence[PastRun]) -> list[PastRun]:
-    """Gives those that beat chance and are near the best. That one comes first."""
-    ranked = sorted(runs, key=lambda run: -run.score)
-    if not ranked:
+def _step_name(model_name: str, family: Family, augmented: bool = False) -> str:
+    name = f"{model_name} on {family.name}"
+    return f"{name}, augmented" if augmented else name
+
+
+def _good_runs(runs: Sequence[PastRun]) -> list[PastRun]:
+    """Return the runs that beat chance and are near the best, the best first."""
+    if not runs:
         return []
-    near = near_the_best(np.array([run.score for run in ranked]), chance := ranked[0].cv_scores.chance)
-    return [run for run in compress(ranked, near) if run.cv_scores.score.low > chance]
+    ranked = sorted(runs, key=lambda run: -run.score)
+    chance = ranked[0].cv_scores.chance
+    near = near_the_best(np.array([run.score for run in ranked]), chance)
+    return [run for run, is_near in zip(ranked, near, strict=True) if is_near and run.cv_scores.score.low > chance]
 
 
-def _with_selection(run: PastRun) -> Config:
-    """Among thousands of features, how many to keep is tuned too. The first trial keeps them all, as the run did."""
-    config, width = run.config, run.tags.width
-    if width < _FEATURES_WORTH_SELECTING or config.settings.get("select") != "none":
+def _tuning_config(run: PastRun) -> Config:
+    """Return the config to sweep a run with.
+
+    Among thousands of features, how many to keep is tuned too. The first trial keeps them all, as the run did.
+    """
+    config = run.config
+    width = run.tags.width
+    if width < _MIN_FEATURES_TO_SELECT or config.settings.get("select") != "none":
         return config
+    settings = config.settings | {"select": "anova", "keep": width}
     space = {"keep": {"low": width // 10, "high": width, "log": True}}
-    return config.model_copy(
-        update={"settings": config.settings | {"select": "anova", "keep": width}, "search_space": space}
-    )
+    return config.model_copy(update={"settings": settings, "search_space": space})

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.task import task_of
 from cry_experiments.reports.comparison import comparison_page
 from cry_experiments.reports.leaderboard import leaderboard_plot, standings
@@ -21,9 +22,13 @@ from feature_store.errors import InputError
 
 @dataclass(frozen=True)
 class Comparison(Result):
+    """A leaderboard, which is logged as a run itself."""
+
     run_id: str
     runs: list[dict[str, Any]]
+    """For each run, the best first: its id, name, model and verdict, its score, and its difference from the best."""
     metric: str = field(repr=False)
+    """The key of the score in `runs`, such as `cv_uar`."""
     title: str = field(repr=False)
     sentence: str = field(repr=False)
     notes: list[str] = field(repr=False)
@@ -31,97 +36,119 @@ class Comparison(Result):
 
     def summary(self) -> Summary:
         yield Headline(f"\n{self.title}")
-        rows = [
-            (
-                f"{run['name']}\n{run['run_id']}",
-                "{:.3f}\n{:.2f} to {:.2f}".format(*(run[self.metric + end] for end in ("", "_low", "_high"))),
-                "{difference:+.3f}\n{difference_low:+.2f} to {difference_high:+.2f}".format(**run) if rank else "best",
-                f"{run['verdict']}\n{run['fit_seconds']:.1f} s to fit",
-            )
-            for rank, run in enumerate(self.runs)
-        ]
-        yield pd.DataFrame(rows, columns=["Run", self.metric, "From the best", "Verdict"])
+        yield pd.DataFrame(self._format_row(run, is_best=rank == 0) for rank, run in enumerate(self.runs))
         yield "Intervals are 95%. A difference whose interval includes 0 may be luck."
         yield self.sentence
         yield from self.notes
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
+    def _format_row(self, run: dict[str, Any], is_best: bool) -> dict[str, str]:
+        metric = self.metric
+        difference = f"{run['difference']:+.3f}\n{run['difference_low']:+.2f} to {run['difference_high']:+.2f}"
+        return {
+            "Run": f"{run['name']}\n{run['run_id']}",
+            metric: f"{run[metric]:.3f}\n{run[f'{metric}_low']:.2f} to {run[f'{metric}_high']:.2f}",
+            "From the best": "best" if is_best else difference,
+            "Verdict": f"{run['verdict']}\n{run['fit_seconds']:.1f} s to fit",
+        }
+
 
 def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
-    """Without ids: the experiment's runs that are comparable with its latest one."""
-    notes: list[str] = []
+    """Rank the given runs or, without ids, the experiment's runs that are comparable with its latest one."""
+    notes = []
     if run_ids:
         runs = [trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
-        for run in runs:
-            if not run.is_comparable_with(runs[0]):
-                what = "folds" if run.comparison_key[0] == runs[0].comparison_key[0] else "corpora"
-                raise InputError(f"Runs {runs[0].id} and {run.id} have different {what}, so they can't be ranked.")
+        _check_comparable(runs)
     else:
-        runs, notes = comparable_with_latest(trained_runs(experiment))
+        all_runs = trained_runs(experiment)
+        latest = all_runs[0]
+        runs = [run for run in all_runs if run.is_comparable_with(latest)]
+        if len(runs) < len(all_runs):
+            notes.append(
+                f"Using the corpus and folds of the latest run, '{latest.name}'. "
+                f"{count_noun(len(all_runs) - len(runs), 'run')} on other corpora or folds left out."
+            )
+
     with new_run(f"compare {runs[0].tags.corpus_name}", "compare", experiment).ending() as comparison:
         return compare_in_run(comparison, runs, notes)
 
 
-def comparable_with_latest(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[str]]:
-    latest = runs[0]
-    comparable = [run for run in runs if run.is_comparable_with(latest)]
-    note = (
-        f"Using the corpus and folds of the latest run, '{latest.name}'. "
-        f"{count_noun(len(runs) - len(comparable), 'run')} on other corpora or folds left out."
-    )
-    return comparable, [note] if len(comparable) < len(runs) else []
-
-
-def compare_in_run(run: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
+def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
+    """Judge and rank comparable runs, and log their leaderboard to the open run `comparison`."""
     runs = best_first(runs)
-    best, judged = runs[0], [(past, judge_and_restate(past)) for past in runs]
+    best = runs[0]
+    assessments = [judge_and_restate(run) for run in runs]
     task = task_of(best.predictions)
-    ranked = standings([past.name for past in runs], [past.counts_by_groups_of(best) for past in runs])
+    ranking = standings([run.name for run in runs], [run.counts_by_groups_of(best) for run in runs])
     rows = [
         {
-            "run_id": past.id,
-            "name": past.name,
-            "model": past.tags.model,
+            "run_id": run.id,
+            "name": run.name,
+            "model": run.tags.model,
             "verdict": assessment.verdict,
             **standing.score.metrics(f"cv_{task.metric}"),
             **standing.difference.metrics("difference"),
-            "fit_seconds": past.metrics["fit_seconds"],
+            "fit_seconds": run.metrics["fit_seconds"],
         }
-        for (past, assessment), standing in zip(judged, ranked, strict=True)
+        for run, assessment, standing in zip(runs, assessments, ranking, strict=True)
     ]
-    chance = best.cv_scores.chance
+
     title = f"{count_noun(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
-    _, assessment = judged[0]
-    was_chosen = len(runs) > 1 or best.logged_correction
-    correction = f", or {assessment.corrected} corrected for selection" if was_chosen else ""
-    finding = (
-        f"{task.metric_title} {ranked[0].score}{correction}, where chance is {chance:.3f}. "
-        f"Verdict: {assessment.verdict}" + f" ({assessment.meaning})" * (assessment.verdict != "above_chance")
-    )
+    finding = _describe_best(f"{task.metric_title} {ranking[0].score}", runs, assessments[0])
     sentence = f"The best is {best.name}, with {finding}."
-    notes = list(notes)
-    if assessment.matching_sentence:
-        notes.append(assessment.matching_sentence)
-    if (chosen := choose(runs)) is not best:
+    notes = notes + _make_notes(runs, assessments[0], task.metric)
+
+    plot = leaderboard_plot(ranking, best.cv_scores.chance, title, task.metric_title)
+    page = comparison_page(title, sentence, notes, list(zip(runs, assessments, strict=True)), plot)
+    table = spreadsheet_csv(pd.DataFrame(rows))
+    comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table})
+    links = {"All side by side": comparison.page("report.html"), f"The best: {best.name}": best.page}
+    comparison.describe(f"{finding}.", [f"{title}.", *notes], links)
+
+    report_path = comparison.location_of("report.html")
+    return Comparison(comparison.id, rows, f"cv_{task.metric}", title, sentence, notes, report_path)
+
+
+def _check_comparable(runs: Sequence[PastRun]) -> None:
+    first = runs[0]
+    for run in runs:
+        if not run.is_comparable_with(first):
+            what = "folds" if run.comparison_key[0] == first.comparison_key[0] else "corpora"
+            raise InputError(f"Runs {first.id} and {run.id} have different {what}, so they can't be ranked.")
+
+
+def _describe_best(score_text: str, ranked_runs: Sequence[PastRun], assessment: Assessment) -> str:
+    """Return the best run's score in words, with any correction, with chance, and with its verdict."""
+    best = ranked_runs[0]
+    text = score_text
+    if len(ranked_runs) > 1 or best.logged_correction:
+        text += f", or {assessment.corrected} corrected for selection"
+    text += f", where chance is {best.cv_scores.chance:.3f}. Verdict: {assessment.verdict}"
+    if assessment.verdict != "above_chance":
+        text += f" ({assessment.meaning})"
+    return text
+
+
+def _make_notes(ranked_runs: Sequence[PastRun], best_assessment: Assessment, metric: str) -> list[str]:
+    """Return what a reader of the ranking must also know."""
+    best = ranked_runs[0]
+    notes = []
+    if best_assessment.matching_sentence:
+        notes.append(best_assessment.matching_sentence)
+
+    chosen = choose(ranked_runs)
+    if chosen is not best:
         notes.append(f"`cry register` would take '{chosen.name}': those above it have no model, or lost in `cry auto`.")
-    notes += [
-        f"'{past.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
-        for past in runs
-        if (corrected := past.metrics.get(f"corrected_{task.metric}")) is not None
-    ]
-    notes += [
-        f"'{past.name}' answers a single class: {answer}." for past in runs if (answer := past.cv_scores.only_answer)
-    ]
-    if any(past.comparison_key != best.comparison_key for past in runs):
+
+    for run in ranked_runs:
+        corrected = run.metrics.get(f"corrected_{metric}")
+        if corrected is not None:
+            notes.append(
+                f"'{run.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
+            )
+    for run in ranked_runs:
+        if run.cv_scores.only_answer:
+            notes.append(f"'{run.name}' answers a single class: {run.cv_scores.only_answer}.")
+    if any(run.comparison_key != best.comparison_key for run in ranked_runs):
         notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
-    plot = leaderboard_plot(ranked, chance, title, task.metric_title)
-    run.log_files(
-        {
-            "report.html": comparison_page(title, sentence, notes, judged, plot),
-            "leaderboard.png": plot,
-            "leaderboard.csv": spreadsheet_csv(pd.DataFrame(rows)),
-        }
-    )
-    links = {"All side by side": run.page("report.html"), f"The best: {best.name}": best.page}
-    run.describe(f"{finding}.", [f"{title}.", *notes], links)
-    return Comparison(run.id, rows, f"cv_{task.metric}", title, sentence, notes, run.location_of("report.html"))
+    return notes

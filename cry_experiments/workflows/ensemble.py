@@ -1,7 +1,7 @@
 """`cry ensemble`: makes one run and one model of several runs on the same folds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -33,138 +33,194 @@ from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.resources import make_workers
 from cry_experiments.workflows.train import Training, log_model_and_report, training_progress
 from feature_store.errors import InputError
+from feature_store.runtime.workers import Workers
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """An ensemble that has been calibrated and scored on its members' predictions."""
+
+    predictor: Predictor
+    predictions: pd.DataFrame
+    thresholds: dict[int, float]
+    """In screening, each fold's threshold, which is set on the other folds."""
 
 
 def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | None = None) -> Training:
-    """Without a `correction`, the members count as chosen from all runs on their folds."""
-    runs = _members(run_ids)
-    first, members = runs[0], [load_pipeline(f"models:/{run.tags.model_id}") for run in runs]
-    if len({own.spec.segmentation for own in members}) > 1:
+    """Join runs into one model, score it on their predictions, and log it as a new run.
+
+    Without a `correction`, the members count as chosen from all runs on their folds.
+    """
+    runs = _find_members(run_ids)
+    members = [load_pipeline(f"models:/{run.tags.model_id}") for run in runs]
+    if len({member.spec.segmentation for member in members}) > 1:
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
-    spec = JointSpec.joining([own.spec for own in members])
-    predictor = ensemble_of(spec, [own.predictor for own in members])
-    positive = predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
-    config = _config(runs, spec, asked.model_copy(update={"positive": positive}))
-    peaks = {digest: own for member in members for digest, own in member.provenance.peaks.items()}
-    cries = next(filter(None, (member.cries for member in members)), None)
-    stress = StressTest.of(config, spec, pd.Series(peaks, dtype=object), feature_store(workers := make_workers(config)))
+    spec = JointSpec.joining([member.spec for member in members])
+    pipeline = _join_pipelines(spec, members)
 
-    assessment = replace(first.assessment_alone, doubt=next(filter(None, (run.tags.doubt for run in runs)), None))
-    predictor, predictions, thresholds = _scored(predictor, runs, assessment, OperatingPoint.of(config))
+    positive = pipeline.predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
+    config = _make_config(runs, spec, asked.model_copy(update={"positive": positive}))
+    workers = make_workers(config)
+    stress = StressTest.of(config, spec, pd.Series(pipeline.provenance.peaks, dtype=object), feature_store(workers))
+
+    doubts = [run.tags.doubt for run in runs if run.tags.doubt]
+    assessment = replace(runs[0].assessment_alone, doubt=doubts[0] if doubts else None)
+    on_unseen_subjects = assessment.split == "subject" and not assessment.doubt
+    scored = _score(pipeline.predictor, runs, on_unseen_subjects, OperatingPoint.of(config))
+
+    predictions = scored.predictions
     if stress:
-        clips, by_fold = _refitted(runs, spec, asked)
-        by_fold |= {
-            fold: by_fold[fold].at_threshold(str(positive), thresholds[fold]) for fold in by_fold.keys() & thresholds
-        }
-        predictions = stress.added_to(predictions, clips, by_fold | {TEST: predictor}, cries)
-    predictions = predictions.assign(positive=positive) if positive else predictions
-    correction = correction or _correction(runs)
-    alone = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)
+        clips, by_fold = _refit_folds(runs, spec, asked)
+        for fold in by_fold.keys() & scored.thresholds.keys():
+            by_fold[fold] = by_fold[fold].at_threshold(str(positive), scored.thresholds[fold])
+        by_fold[TEST] = scored.predictor
+        predictions = stress.added_to(predictions, clips, by_fold, pipeline.cries)
+    if positive:
+        predictions = predictions.assign(positive=positive)
 
-    named = abbreviate((f"{run.name} ({run.score:.3f})" for run in runs), len(runs))
-    pipeline = Pipeline(spec, predictor, replace(members[0].provenance, peaks=peaks), cries, members[0].novelty)
-    with new_run(f"{ENSEMBLE} of {len(runs)} on {first.tags.corpus_name}", "train", config.experiment).ending() as run:
-        log_config(run, config)
-        run.log_corpus_of(first.id)
-        judged = judge_new_run(run, alone)
-        notes = [f"It answers with the mean of {named}.", *judged.notes()]
-        libraries = tuple(pipeline.requirements)
-        report = Report(ENSEMBLE, first.corpus_title, judged, notes, config.to_yaml(), libraries=libraries)
-        extras = {"fit_seconds": sum(own.metrics["fit_seconds"] for own in runs)}
-        return log_model_and_report(run, pipeline.screening_for(positive), report, alone, extras, workers)
+    correction = correction or _compute_correction(runs)
+    unjudged = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)
+    pipeline = replace(pipeline, predictor=scored.predictor).screening_for(positive)
+    return _log_ensemble(runs, pipeline, unjudged, config, workers)
 
 
-def _members(run_ids: Sequence[str]) -> list[PastRun]:
-    runs = list({run.id: run for run in map(trained_run, run_ids)}.values())
+def require_several_folds(folds: int) -> None:
+    """Refuse a single fold, which leaves nothing to calibrate an ensemble's members on."""
+    if folds < 2:
+        raise InputError("An ensemble's members are calibrated on the other folds, so it needs --folds 2 or more.")
+
+
+def _find_members(run_ids: Sequence[str]) -> list[PastRun]:
+    """Return each run once, and refuse runs that can't be joined."""
+    runs_by_id = {run.id: run for run in map(trained_run, run_ids)}
+    runs = list(runs_by_id.values())
     if len(runs) < 2:
         raise InputError("An ensemble needs two runs or more. `cry compare` lists their ids.")
+
+    first = runs[0]
     for run in runs:
         if run.tags.model == ENSEMBLE:
             raise InputError(f"Run {run.id} is an ensemble itself. Give its members: {run.params['members']}.")
-        if reason := run.tags.not_stored:
-            raise InputError(f"Run {run.id} has no model, because {reason}.")
+        if run.tags.not_stored:
+            raise InputError(f"Run {run.id} has no model, because {run.tags.not_stored}.")
         if run.is_trained_further:
             raise InputError(f"Run {run.id} went on from a stored model, which knows other subjects. Leave it out.")
         require_several_folds(run.cv_scores.predictions["fold"].nunique())
-        if run.takes_audio != runs[0].takes_audio:
-            raise InputError(f"Of runs {runs[0].id} and {run.id}, one takes audio and one a table. Give one kind.")
-        if not run.is_paired_with(runs[0]):
+        if run.takes_audio != first.takes_audio:
+            raise InputError(f"Of runs {first.id} and {run.id}, one takes audio and one a table. Give one kind.")
+        if not run.is_paired_with(first):
             raise InputError(
-                f"Runs {runs[0].id} and {run.id} have different corpora or folds, so their answers can't be joined. "
+                f"Runs {first.id} and {run.id} have different corpora or folds, so their answers can't be joined. "
                 "Train them with the same --data and split options."
             )
     return runs
 
 
-def require_several_folds(folds: int) -> None:
-    if folds < 2:
-        raise InputError("An ensemble's members are calibrated on the other folds, so it needs --folds 2 or more.")
+def _join_pipelines(spec: JointSpec, members: Sequence[Pipeline]) -> Pipeline:
+    """Return a pipeline that answers with the members' mean, and recognises the training audio of them all."""
+    predictor = ensemble_of(spec, [member.predictor for member in members])
+    peaks = {digest: found for member in members for digest, found in member.provenance.peaks.items()}
+    provenance = replace(members[0].provenance, peaks=peaks)
+    cries = [member.cries for member in members if member.cries]
+    return Pipeline(spec, predictor, provenance, cries[0] if cries else None, members[0].novelty)
 
 
-def _config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
-    """Keeps the options on which all members agree."""
-    first, *others = (run.config for run in runs)
+def _make_config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Config:
+    """Return the ensemble's config, which keeps the options on which all members agree."""
+    first = runs[0].config
+    member_options = [run.config.options() for run in runs]
     shared = [
-        name for name, value in first.options().items() if all(own.options().get(name) == value for own in others)
+        name for name, value in first.options().items() if all(other.get(name) == value for other in member_options)
     ]
-    kept = {name: getattr(first, name) for name in shared if name not in OF_THE_WINNER}
-    own = {
+    options = {name: getattr(first, name) for name in shared if name not in OF_THE_WINNER}
+    options |= {
         "model": ENSEMBLE,
         "data": first.data,
         "seed": first.seed if "seed" in shared else None,
         "features": spec.features,
         "settings": {"members": [run.id for run in runs], "models": [run.tags.model for run in runs]},
     }
-    return asked.model_copy(update=kept | own)
+    return asked.model_copy(update=options)
 
 
-def _scored(
-    predictor: Predictor, runs: Sequence[PastRun], of_a_member: Assessment, point: OperatingPoint | None
-) -> tuple[Predictor, pd.DataFrame, dict[int, float]]:
-    """Gives the predictor to store, the predictions, and each fold's threshold, which is set on the other folds."""
-    table = mean_predictions([run.predictions for run in runs])
-    cv, thresholds = part_of(table, "cv"), {}
+def _score(
+    predictor: Predictor, runs: Sequence[PastRun], on_unseen_subjects: bool, point: OperatingPoint | None
+) -> _Scored:
+    """Average the members' predictions, and calibrate the predictor on those that are out of fold."""
+    predictions = mean_predictions([run.predictions for run in runs])
+    cv = part_of(predictions, "cv")
+    thresholds = {}
     if point:
         thresholds = {fold: point.threshold(cv[cv["fold"] != fold]) for fold in cv["fold"].unique()}
-        cv = pd.concat([at_threshold(own, point.positive, thresholds[fold]) for fold, own in cv.groupby("fold")])
-    on_unseen_subjects = of_a_member.split == "subject" and not of_a_member.doubt
-    predictor, own = calibrated(predictor, table.drop(cv.index), cv, on_unseen_subjects, point)
-    return predictor, pd.concat([cv, own]).sort_index(), thresholds
+        cv = pd.concat([at_threshold(rows, point.positive, thresholds[fold]) for fold, rows in cv.groupby("fold")])
+
+    predictor, other_parts = calibrated(predictor, predictions.drop(cv.index), cv, on_unseen_subjects, point)
+    return _Scored(predictor, pd.concat([cv, other_parts]).sort_index(), thresholds)
 
 
-def _refitted(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple[pd.DataFrame, dict[int, Predictor]]:
-    """Gives the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
-    by_fold: dict[int, list[Predictor]] = {}
-    for run in reversed(runs):  # the predictions name the clips as the first run does
+def _refit_folds(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple[pd.DataFrame, dict[int, Predictor]]:
+    """Return the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
+    members_by_fold: dict[int, list[Predictor]] = {}
+    for run in reversed(runs):  # to end with the first run's clips, whose names the predictions have
         experiment = Experiment.of(run.config.run_like(config).model_copy(update=dict.fromkeys(OF_THE_WINNER)))
-        if experiment.folds.fingerprint != run.tags.folds:
-            raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
-        folds, temperatures = (
-            [] if experiment.folds.has_test else experiment.folds.numbers,
-            fold_temperatures(run.predictions),
-        )
-        with (
-            open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(folds))) as pool,
-            training_progress(f"Refitting {experiment.model.short_name}", len(folds)) as show,
-        ):
-            jobs = [replace(experiment.job, fold=fold).observed_by(partial(show, fold)) for fold in folds]
-            for fold, fit in zip(folds, pool.run(jobs), strict=True):
-                _require_its_answers(run, fit.predictions, fold)
-                by_fold.setdefault(fold, []).insert(0, replace(fit.predictor, temperature=temperatures[fold]))
-    return experiment.folds.of_the_headline, {fold: ensemble_of(spec, own) for fold, own in by_fold.items()}
+        for fold, predictor in _refit_member(run, experiment).items():
+            members_by_fold.setdefault(fold, []).insert(0, predictor)
+
+    by_fold = {fold: ensemble_of(spec, members) for fold, members in members_by_fold.items()}
+    return experiment.folds.of_the_headline, by_fold
 
 
-def _require_its_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:
-    """Any difference of a refit would pass for the effect of a condition."""
+def _refit_member(run: PastRun, experiment: Experiment) -> dict[int, Predictor]:
+    """Return a member's calibrated predictor for each fold. A test part is stressed alone, and needs none."""
+    if experiment.folds.fingerprint != run.tags.folds:
+        raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
+    folds = [] if experiment.folds.has_test else experiment.folds.numbers
+    temperatures = fold_temperatures(run.predictions)
+
+    predictors = {}
+    with (
+        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(folds))) as pool,
+        training_progress(f"Refitting {experiment.model.short_name}", len(folds)) as show,
+    ):
+        jobs = [replace(experiment.job, fold=fold).observed_by(partial(show, fold)) for fold in folds]
+        for fold, fit in zip(folds, pool.run(jobs), strict=True):
+            _check_same_answers(run, fit.predictions, fold)
+            predictors[fold] = replace(fit.predictor, temperature=temperatures[fold])
+    return predictors
+
+
+def _check_same_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:
+    """Refuse a refit that answers differently, as the difference would pass for the effect of a stress condition."""
     columns = list(task_of(refitted).columns) or ["predicted"]
-    logged = run.predictions[run.predictions["fold"] == fold][columns]
-    if np.abs(logged.to_numpy() - refitted[columns].to_numpy()).mean() > 0.1 * logged.to_numpy().std():
+    logged = run.predictions[run.predictions["fold"] == fold][columns].to_numpy()
+    if np.abs(logged - refitted[columns].to_numpy()).mean() > 0.1 * logged.std():
         raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
 
 
-def _correction(runs: Sequence[PastRun]) -> Correction:
-    """For taking so many of the best runs as its members. `judge` adds that for preferring it to the other runs."""
-    rivals = {rival.id: rival for run in runs for rival in run.on_its_folds()}.values()
-    singles = [part_of(rival.predictions, "cv") for rival in rivals if rival.tags.model != ENSEMBLE]
+def _compute_correction(runs: Sequence[PastRun]) -> Correction:
+    """Return the correction for taking so many of the best runs as members.
+
+    `judge` later adds the correction for preferring the ensemble to the other runs.
+    """
+    rivals = {rival.id: rival for run in runs for rival in run.on_its_folds()}
+    singles = [part_of(rival.predictions, "cv") for rival in rivals.values() if rival.tags.model != ENSEMBLE]
     _, correction = best_members([[single] for single in singles], len(runs))
     return correction
+
+
+def _log_ensemble(
+    members: Sequence[PastRun], pipeline: Pipeline, unjudged: Assessment, config: Config, workers: Workers
+) -> Training:
+    first = members[0]
+    names = abbreviate((f"{member.name} ({member.score:.3f})" for member in members), len(members))
+    run_name = f"{ENSEMBLE} of {len(members)} on {first.tags.corpus_name}"
+
+    with new_run(run_name, "train", config.experiment).ending() as run:
+        log_config(run, config)
+        run.log_corpus_of(first.id)
+        assessment = judge_new_run(run, unjudged)
+        notes = [f"It answers with the mean of {names}.", *assessment.notes()]
+        libraries = tuple(pipeline.requirements)
+        report = Report(ENSEMBLE, first.corpus_title, assessment, notes, config.to_yaml(), libraries=libraries)
+        extra_metrics = {"fit_seconds": sum(member.metrics["fit_seconds"] for member in members)}
+        return log_model_and_report(run, pipeline, report, unjudged, extra_metrics, workers)

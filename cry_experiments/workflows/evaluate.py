@@ -1,6 +1,7 @@
 """`cry evaluate`: scores a stored model on another corpus."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 import yaml
@@ -34,13 +35,17 @@ from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline
 from feature_store.errors import InputError
+from feature_store.store import FeatureStore
 
-_NOTABLE_SHIFT = 1.5
+_MIN_NOTABLE_SHIFT = 1.5
 """In standard deviations of the training data."""
+_MAX_SHIFTS_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Evaluation(Result):
+    """A stored model's scores and verdict on another corpus."""
+
     run_id: str
     verdict: Verdict
     metrics: dict[str, float]
@@ -53,107 +58,145 @@ class Evaluation(Result):
 
 
 def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound: bool) -> Evaluation:
+    """Score a stored model on the clips that it has not been trained on, and log that as a run."""
     distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
-    predictor, name = pipeline.predictor, pipeline.predictor.model.short_name
     store = feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
+
     corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
-    checked = corpus.clips[:0] if any_sound else corpus.clips
-    cryless = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
-    clips, left_out = _unseen(corpus, pipeline, distinct_subjects, cryless)
-    folds = _folds_for_shortcuts(clips)
-    clips = (with_shortcuts(folds, corpus, config) if folds.numbers else folds).clips.assign(fold=TEST)
-
-    answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
-    long = (
-        clips[clips["seconds"] > pipeline.cries.long_seconds]
-        if pipeline.cries and not corpus.is_segmented
-        else clips[:0]
-    )
-    if len(long):
-        in_episodes = pipeline.predict(Manifest(long[["clip", "path"]]), store, config.segmentation, any_sound).table
-        answers.update(in_episodes.set_index("file"))
-    verifiable = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
-    predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
-    if stress:
-        predictions = stress.added_to(
-            predictions, clips.drop(long.index), {TEST: predictor}, None if any_sound else pipeline.cries
-        )
-    if Assessment(predictions, "subject").telling_conditions and len(long) < len(clips):
-        test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long.index)), corpus.spec, store)
-        predictions = with_matched(predictions, test.answered_by(predictor))
-    doubt = doubt_about(
-        corpus, config.model_copy(update={"distinct_subjects": distinct_subjects or one_recording_each})
-    )
-    # Here --distinct-subjects says more: it would also let the model's own infants be scored.
-    doubt = doubt and doubt.replace("--distinct-subjects", "--one-recording-each")
-    unanswered = sum(reason == NO_CRY_FOUND for _, reason in corpus.skipped + left_out)
-    predictions[NO_CRY_SHARE] = unanswered / (unanswered + len(clips))
-    alone = Assessment(predictions, "subject" if verifiable else "given", None, doubt, config.prevalence)
+    clips, left_out = _select_unseen_clips(corpus, pipeline, store, distinct_subjects, any_sound)
     skipped = corpus.skipped + left_out
-    described = config.model_copy(
-        update={"data": corpus.source.data, **corpus.spec.segmentation.model_dump()}
-    ).options()
-    asked = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
-    asked |= {key: value for key, value in described.items() if key not in ("model", "split", "folds", "seed")}
 
-    with new_run(
-        f"evaluate {name} on {corpus.source.name}", "evaluate", config.experiment, RunTags(model=name)
-    ).ending() as run:
-        run.log_params(asked)
+    predictions = _predict_clips(pipeline, corpus, clips, config, store, stress, any_sound)
+    unanswered = sum(reason == NO_CRY_FOUND for _, reason in skipped)
+    predictions[NO_CRY_SHARE] = unanswered / (unanswered + len(clips))
+
+    subjects_are_unseen = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
+    doubt = _find_doubt(corpus, config, distinct_subjects or one_recording_each)
+    unjudged = Assessment(predictions, "subject" if subjects_are_unseen else "given", None, doubt, config.prevalence)
+
+    params = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
+    params |= _corpus_options(corpus, config)
+    name = pipeline.predictor.model.short_name
+    run_name = f"evaluate {name} on {corpus.source.name}"
+    with new_run(run_name, "evaluate", config.experiment, RunTags(model=name)).ending() as run:
+        run.log_params(params)
         run.log_corpus(corpus, "evaluation")
         log_skipped(run, skipped)
-        assessment = judge_new_run(run, alone)
-        notes = corpus.all_notes(skipped) + assessment.notes() + _shift_notes(pipeline, corpus, clips)
-        report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(asked))
-        log_report(run, report, alone)
+        assessment = judge_new_run(run, unjudged)
+        notes = corpus.all_notes(skipped) + assessment.notes() + _describe_shift(pipeline, corpus, clips)
+        report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(params))
+        log_report(run, report, unjudged)
     return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.location_of("report.html"))
 
 
-def _folds_for_shortcuts(clips: pd.DataFrame) -> Folds:
-    """The model's own training clips are not at hand, so the shortcuts are cross-validated on these."""
-    folds = min(USUAL_FOLDS, clips["group"].nunique())
-    numbers = stratified_group_kfold(classes_or_all(clips["label"]), clips["group"], folds) + 1
-    return Folds("subject", clips.assign(fold=numbers, scored=True), sorted(set(numbers)) if folds > 1 else [], [], [])
+def _select_unseen_clips(
+    corpus: Corpus, pipeline: Pipeline, store: FeatureStore, distinct_subjects: bool, any_sound: bool
+) -> tuple[pd.DataFrame, list[Skipped]]:
+    """Return the clips that the model can fairly be scored on, with its spelling of their classes, and the rest."""
+    checked = corpus.clips[:0] if any_sound else corpus.clips
+    no_cry = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
+
+    clips = corpus.clips.assign(label=pipeline.predictor.task.own_labels(corpus.clips["label"]))
+    seen_audio = pipeline.provenance.has_heard(clips, corpus.peaks)
+    seen_subject = pipeline.provenance.has_met(clips) & (not distinct_subjects)
+    seen_groups = clips["group"][seen_audio | seen_subject]
+    reasons = {
+        "seen in training: the model was trained on this audio, or a near-copy": seen_audio,
+        "seen in training: the model was trained on its subject": clips["group"].isin(seen_groups),
+        f"unknown class: the model knows {abbreviate(pipeline.predictor.task.classes, 8)}": clips["label"].isna(),
+        NO_CRY_FOUND: no_cry,
+    }
+    kept, skipped = leave_out(clips, reasons)
+
+    if kept["label"].nunique() < 2:
+        message = f"Fewer than two different labels are left to score.{count_reasons(skipped)}"
+        if (seen_subject & ~seen_audio).any():
+            message += "\nIf equal subject ids are different infants, add --distinct-subjects."
+        if no_cry.any():
+            message += "\nTo score clips in which no cry is found, add --any-sound."
+        raise InputError(message)
+    return kept, skipped
 
 
-def _shift_notes(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> list[str]:
-    """Says how many clips are unlike the training data, and what has shifted most."""
+def _predict_clips(
+    pipeline: Pipeline,
+    corpus: Corpus,
+    clips: pd.DataFrame,
+    config: Config,
+    store: FeatureStore,
+    stress: StressTest | None,
+    any_sound: bool,
+) -> pd.DataFrame:
+    """Return the model's predictions, beside those of the shortcuts and of any stress test and matched test."""
+    predictor = pipeline.predictor
+    folds = _make_shortcut_folds(clips)
+    clips = with_shortcuts(folds, corpus, config).clips if folds.numbers else folds.clips
+    clips = clips.assign(fold=TEST)
+    answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
+
+    # A model of cries cuts a long recording into episodes, as in `cry predict`. Neither test applies to those.
+    long_clips = clips[:0]
+    if pipeline.cries and not corpus.is_segmented:
+        long_clips = clips[clips["seconds"] > pipeline.cries.long_seconds]
+    if len(long_clips):
+        pooled = pipeline.predict(Manifest(long_clips[["clip", "path"]]), store, config.segmentation, any_sound).table
+        answers.update(pooled.set_index("file"))
+    predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
+
+    if stress:
+        cries = None if any_sound else pipeline.cries
+        predictions = stress.added_to(predictions, clips.drop(long_clips.index), {TEST: predictor}, cries)
+    if Assessment(predictions, "subject").telling_conditions and len(long_clips) < len(clips):
+        test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long_clips.index)), corpus.spec, store)
+        predictions = with_matched(predictions, test.answered_by(predictor))
+    return predictions
+
+
+def _make_shortcut_folds(clips: pd.DataFrame) -> Folds:
+    """Split the clips to cross-validate the shortcuts on, because the model's training clips are not at hand."""
+    n_folds = min(USUAL_FOLDS, clips["group"].nunique())
+    fold_of_clip = stratified_group_kfold(classes_or_all(clips["label"]), clips["group"], n_folds) + 1
+    numbers = sorted(set(fold_of_clip)) if n_folds > 1 else []
+    return Folds("subject", clips.assign(fold=fold_of_clip, scored=True), numbers, [], [])
+
+
+def _find_doubt(corpus: Corpus, config: Config, ids_are_distinct: bool) -> str | None:
+    """Return any doubt about the subject ids, naming the option that settles it in this command."""
+    doubt = doubt_about(corpus, config.model_copy(update={"distinct_subjects": ids_are_distinct}))
+    if doubt is None:
+        return None
+    # Here --distinct-subjects says more: it would also let the model's own infants be scored.
+    return doubt.replace("--distinct-subjects", "--one-recording-each")
+
+
+def _corpus_options(corpus: Corpus, config: Config) -> dict[str, Any]:
+    """Return the resolved options, without those that only training uses."""
+    resolved = config.model_copy(update={"data": corpus.source.data, **corpus.spec.segmentation.model_dump()})
+    return {
+        name: value for name, value in resolved.options().items() if name not in ("model", "split", "folds", "seed")
+    }
+
+
+def _describe_shift(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> list[str]:
+    """Return notes on how many clips are unlike the training data, and on what has shifted most."""
     if pipeline.novelty is None:
         return []
     features, names = pipeline.for_novelty(corpus.features[clips.index])
     unlike = pipeline.novelty.is_unlike(features)
     notes = [f"Unlike the training data: {unlike.sum():,} of {count_noun(len(clips), 'clip')} ({unlike.mean():.0%})."]
+
     shifts = pipeline.novelty.feature_shifts(features, names)
-    if len(shifts := shifts[shifts.abs() > _NOTABLE_SHIFT][:5]):
-        named = "; ".join(f"{readable_name(name)} ({shift:+.1f})" for name, shift in shifts.items())
-        notes.append(f"These features have shifted most, in standard deviations of the training data: {named}.")
+    notable = shifts[shifts.abs() > _MIN_NOTABLE_SHIFT].head(_MAX_SHIFTS_NAMED)
+    if len(notable):
+        listed = "; ".join(f"{readable_name(name)} ({shift:+.1f})" for name, shift in notable.items())
+        notes.append(f"These features have shifted most, in standard deviations of the training data: {listed}.")
+
     for name, medians in pipeline.novelty.shifted_circumstances(corpus, clips).iterrows():
         notes.append(
             f"The median {name} is {medians['here']:,.1f} here, and was {medians['training']:,.1f} in training."
         )
     return notes
-
-
-def _unseen(
-    corpus: Corpus, pipeline: Pipeline, distinct: bool, cryless: pd.Series
-) -> tuple[pd.DataFrame, list[Skipped]]:
-    """The clips that the model can fairly be scored on, under its own spelling of their classes."""
-    clips = corpus.clips.assign(label=pipeline.predictor.task.own_labels(corpus.clips["label"]))
-    heard = pipeline.provenance.has_heard(clips, corpus.peaks)
-    met = pipeline.provenance.has_met(clips) & (not distinct)
-    reasons = {
-        "seen in training: the model was trained on this audio, or a near-copy": heard,
-        "seen in training: the model was trained on its subject": clips["group"].isin(clips["group"][heard | met]),
-        f"unknown class: the model knows {abbreviate(pipeline.predictor.task.classes, 8)}": clips["label"].isna(),
-        NO_CRY_FOUND: cryless,
-    }
-    kept, skipped = leave_out(clips, reasons)
-    if kept["label"].nunique() < 2:
-        hint = "\nIf equal subject ids are different infants, add --distinct-subjects." if (met & ~heard).any() else ""
-        hint += "\nTo score clips in which no cry is found, add --any-sound." if cryless.any() else ""
-        raise InputError(f"Fewer than two different labels are left to score.{count_reasons(skipped)}{hint}")
-    return kept, skipped

@@ -1,6 +1,5 @@
 """`cry extract`: fills the feature store."""
 
-import os
 from dataclasses import dataclass
 
 from cry_experiments.common.paths import feature_store
@@ -8,16 +7,19 @@ from cry_experiments.config import Config
 from cry_experiments.data.marks.given_segments import require_marks, with_marks
 from cry_experiments.data.sources import locate
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.workflows.resources import make_feature_spec, make_workers
+from cry_experiments.workflows.resources import make_feature_spec, make_workers, name_any_launcher
 from cry_experiments.workflows.result import Result
 
 
 @dataclass(frozen=True)
 class Extraction(Result):
+    """How many clips were extracted, were already stored, or were left out."""
+
     extracted: int
     cached: int
     skipped: int
     reasons: dict[str, str]
+    """For each clip that was left out, the reason."""
     notes: list[str]
 
     def summary(self) -> Summary:
@@ -28,14 +30,16 @@ class Extraction(Result):
 
 
 def extract(config: Config) -> Extraction:
-    """Extracts every clip, labelled or not."""
-    if "MLFLOW_RUN_ID" in os.environ:  # otherwise MLflow's slow import is not needed
-        from cry_experiments.tracking.runs import name_launcher
-
-        name_launcher("extract")
+    """Extract the features of every clip, labelled or not."""
+    name_any_launcher("extract")
     spec = make_feature_spec(config)
     manifest = with_marks(locate(config.data).read(None), spec.segmentation, None)
     require_marks(manifest, config)
     manifest = spec.extract(manifest, feature_store(make_workers(config)))
-    cached = len(manifest.clips) - manifest.extracted
-    return Extraction(manifest.extracted, cached, len(manifest.skipped), dict(manifest.skipped), manifest.notes)
+    return Extraction(
+        extracted=manifest.extracted,
+        cached=len(manifest.clips) - manifest.extracted,
+        skipped=len(manifest.skipped),
+        reasons=dict(manifest.skipped),
+        notes=manifest.notes,
+    )

@@ -1,7 +1,11 @@
-"""`cry segment --fit`: fits the cry detector further to marked recordings, and scores it on unseen subjects."""
+"""`cry segment --fit`: fits the cry detector further to marked recordings, and scores it on unseen subjects.
 
+It is apart from `segment.py` because it imports torch and MLflow.
+"""
+
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count as numbers
 
 import numpy as np
 import pandas as pd
@@ -18,7 +22,7 @@ from cry_experiments.data.stored import of_recordings
 from cry_experiments.evaluation.detection import detector_scores, frame_f1_difference
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.detectors import log_detector
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import new_run
 from feature_store.audio import Stream
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
@@ -29,68 +33,76 @@ from feature_store.store import FeatureStore
 
 STEPS = 200
 _FITTED = "fitted"
-_SUBJECTS_FOR_AN_INTERVAL = 5
+_MIN_SUBJECTS_FOR_INTERVAL = 5
 
 
 @dataclass(frozen=True)
 class FittedDetector:
-    run: Run
+    """The run that holds a fitted detector, and how that detector compares with the others."""
+
+    run_id: str
     scores: pd.DataFrame
-    """Those of the detectors that it is compared with, and its own out of fold."""
+    """The scores of the detectors that it is compared with, and its out-of-fold scores."""
     verdict: str
-
-
-def with_subjects(marked: Manifest, config: Config) -> Manifest:
-    """Gives each recording its `subject`, found as in a corpus, whether or not it has a label."""
-    annotated = annotate(Manifest(marked.clips.drop(columns="cries").assign(label=CRY)), config)
-    return Manifest(marked.clips.assign(subject=list(annotated.clips["subject"])), notes=marked.notes)
 
 
 def fit_further(
     recordings: pd.DataFrame, found: pd.DataFrame, start: Detector, config: Config, store: FeatureStore
 ) -> FittedDetector:
-    """Takes recordings with their marked `cries`, and what other detectors have `found`, the last being `start`."""
+    """Cross-validate a further fit of the detector `start`, then fit it to all recordings, and log that as a run.
+
+    `recordings` has their marked `cries`. `found` has a column for each detector to compare with, holding the cries
+    that it found. The last column is that of `start`.
+    """
     recordings = _with_folds(recordings, config, store)
-    folds, steps = recordings.groupby("fold"), numbers(1)
+    n_folds = recordings["fold"].nunique()
+    steps_done = itertools.count(1)
+
     with new_run("detector", "detector", config.experiment).ending() as run, progress_bar("Fitting") as advance:
 
-        def fitted_to(own: pd.DataFrame) -> Detector:
-            return fit_detector(
-                [MarkedRecording(Stream(clip.path), clip.cries) for clip in own.itertuples()],
-                start,
-                steps=STEPS,
-                seed=config.seed,
-                on_step=lambda *_: advance(next(steps), STEPS * (len(folds) + 1)),
-            )
+        def on_step(*_: object) -> None:
+            advance(next(steps_done), STEPS * (n_folds + 1))
 
-        run.log_params({"folds": len(folds), "seed": config.seed, "steps": STEPS})
+        def fit(training: pd.DataFrame) -> Detector:
+            marked = [MarkedRecording(Stream(row.path), row.cries) for row in training.itertuples()]
+            return fit_detector(marked, start, steps=STEPS, seed=config.seed, on_step=on_step)
+
+        run.log_params({"folds": n_folds, "seed": config.seed, "steps": STEPS})
         run.log_params(config.model_dump(include={"detector", "tier", "subject_pattern"}, exclude_none=True))
-        out_of_fold = dict[int, np.ndarray]()
-        for _, held_out in folds:
-            finder = Cries(fitted_to(recordings.drop(held_out.index)))
-            out_of_fold |= {row: finder.find(Stream(path)) for row, path in held_out["path"].items()}
-        log_detector(run, fitted_to(recordings))
+        out_of_fold = _find_out_of_fold(recordings, fit)
+        log_detector(run, fit(recordings))
 
-        compared = found.loc[recordings.index].assign(**{_FITTED: pd.Series(out_of_fold, dtype=object)})
-        scores, verdict = detector_scores(recordings["cries"], compared), _verdict(recordings, compared)
-        for name, own in scores.rename({_FITTED: "cv"}).iterrows():
-            run.log_metrics(own.add_prefix(f"{name}_").to_dict())
-        listed = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})
-        run.log_files({"folds.csv": spreadsheet_csv(listed)})
+        start_name = found.columns[-1]
+        found = found.loc[recordings.index].assign(**{_FITTED: out_of_fold})
+        scores = detector_scores(recordings["cries"], found)
+        verdict = _describe_change(recordings, found, start_name)
+
+        for name, row in scores.rename({_FITTED: "cv"}).iterrows():
+            run.log_metrics(row.add_prefix(f"{name}_").to_dict())
+        folds = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})
+        run.log_files({"folds.csv": spreadsheet_csv(folds)})
         run.describe(verdict)
-    return FittedDetector(run, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict)
+    return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict)
+
+
+def with_subjects(marked: Manifest, config: Config) -> Manifest:
+    """Add each recording's `subject`, found as in a corpus, whether or not the recording has a label."""
+    annotated = annotate(Manifest(marked.clips.drop(columns="cries").assign(label=CRY)), config)
+    return Manifest(marked.clips.assign(subject=list(annotated.clips["subject"])), notes=marked.notes)
 
 
 def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -> pd.DataFrame:
-    if len(nameless := recordings["clip"][recordings["subject"] == ""]):
+    """Add each recording's `group` and `fold`, keeping subjects and duplicates together."""
+    unnamed = recordings["clip"][recordings["subject"] == ""]
+    if len(unnamed):
         raise InputError(
-            f"--fit keeps each infant in one fold, and there is no subject for {count_noun(len(nameless), 'recording')} "
-            f"({abbreviate(nameless)}). Give a manifest with a `subject` column, or take subjects from the file names with "
-            "--subject-pattern '^([^_]+)_', for baby12_004.wav."
+            f"--fit keeps each infant in one fold, and there is no subject for {count_noun(len(unnamed), 'recording')} "
+            f"({abbreviate(unnamed)}). Give a manifest with a `subject` column, or take subjects from the file names "
+            "with --subject-pattern '^([^_]+)_', for baby12_004.wav."
         )
-    recordings = with_groups(
-        with_recordings(recordings, of_recordings(recordings, Peaks(), store, "Listening for copies"))
-    ).sort_values("audio")
+
+    peaks = of_recordings(recordings, Peaks(), store, "Listening for copies")
+    recordings = with_groups(with_recordings(recordings, peaks)).sort_values("audio")
     has_cries = recordings["cries"].map(bool)
     subjects = recordings["group"][has_cries].nunique()
     if subjects < 2 or config.folds == 1:
@@ -98,19 +110,31 @@ def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -
             "--fit scores the detector on subjects that it wasn't fitted on, so it needs --folds 2 or more, and cries "
             f"that are marked for two subjects or more. These are for {subjects}, with copies counted as one."
         )
-    folds = min(subjects, config.folds) if config.folds != "loo" else subjects
-    return recordings.assign(fold=stratified_group_kfold(has_cries, recordings["group"], folds) + 1)
+
+    n_folds = subjects if config.folds == "loo" else min(subjects, config.folds)
+    return recordings.assign(fold=stratified_group_kfold(has_cries, recordings["group"], n_folds) + 1)
 
 
-def _verdict(recordings: pd.DataFrame, found: pd.DataFrame) -> str:
-    start = found.columns[-2]
-    ahead = frame_f1_difference(recordings["cries"], found[_FITTED], found[start], recordings["group"])
+def _find_out_of_fold(recordings: pd.DataFrame, fit: Callable[[pd.DataFrame], Detector]) -> pd.Series:
+    """Return the cries in each recording, as found by a detector that was fitted to the other folds."""
+    cries: dict[int, np.ndarray] = {}
+    for _, held_out in recordings.groupby("fold"):
+        finder = Cries(fit(recordings.drop(held_out.index)))
+        for row, path in held_out["path"].items():
+            cries[row] = finder.find(Stream(path))
+    return pd.Series(cries, dtype=object)
+
+
+def _describe_change(recordings: pd.DataFrame, found: pd.DataFrame, start: str) -> str:
+    """Return a sentence on whether the fitted detector is better than the one named `start`."""
+    change = frame_f1_difference(recordings["cries"], found[_FITTED], found[start], recordings["group"])
     subjects = recordings["group"].nunique()
-    few = subjects < _SUBJECTS_FOR_AN_INTERVAL
-    interval = "" if few else f" (95% interval {ahead.low:+.3f} to {ahead.high:+.3f})"
-    figures = f"frame F1 changes by {ahead.value:+.3f}{interval} on {count_noun(subjects, 'unseen subject')}"
-    if ahead.value <= 0:
+    has_interval = subjects >= _MIN_SUBJECTS_FOR_INTERVAL
+    interval = f" (95% interval {change.low:+.3f} to {change.high:+.3f})" if has_interval else ""
+    figures = f"frame F1 changes by {change.value:+.3f}{interval} on {count_noun(subjects, 'unseen subject')}"
+
+    if change.value <= 0:
         return f"The fitted detector is no better than the {start} one: {figures}. Keep the {start} one."
-    if few or ahead.low <= 0:
+    if not has_interval or change.low <= 0:
         return f"The fitted detector is not shown to be better than the {start} one: {figures}, which may be chance."
     return f"The fitted detector is better than the {start} one: {figures}."

@@ -13,14 +13,18 @@ from cry_experiments.workflows.resources import make_feature_spec, make_workers
 
 
 def load(config: Config, frames: bool) -> Dataset:
+    """Load and split a corpus as a run would, and warn of all that a run's notes would say."""
     spec = make_feature_spec(config, "mfcc" if frames else None)
     corpus = load_corpus(config, spec, feature_store(make_workers(config)), partial(split_kind, config=config))
     folds = make_folds(corpus.clips, config)
-    left_out = [f"Left out {clip}: {reason}" for clip, reason in corpus.skipped + folds.skipped]
-    left_out += ["The test part is left out, so that nothing is chosen on it."] * folds.has_test
-    doubts = (
-        [f"Scores on these folds are unverified, because {doubt}."] if (doubt := doubt_about(corpus, config)) else []
-    )
-    for note in [*left_out, *corpus.notes, *folds.notes, *doubts]:
+    doubt = doubt_about(corpus, config)
+
+    for clip, reason in corpus.skipped + folds.skipped:
+        warn(f"Left out {clip}: {reason}")
+    if folds.has_test:
+        warn("The test part is left out, so that nothing is chosen on it.")
+    for note in [*corpus.notes, *folds.notes]:
         warn(note)
+    if doubt:
+        warn(f"Scores on these folds are unverified, because {doubt}.")
     return Dataset.of(corpus, folds)

@@ -1,4 +1,4 @@
-"""`cry predict`: audio in, probabilities out."""
+"""`cry predict`: gives each recording, or each row of a table, a label and probabilities."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +11,9 @@ from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_duration, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
+from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.segmentation import NO_CRY
+from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.pipeline.answers import Answers, described
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
@@ -20,102 +22,9 @@ from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
 from cry_experiments.workflows.folders import check_empty_folder, output_stems
-from cry_experiments.workflows.resources import load_detector, make_workers
+from cry_experiments.workflows.resources import load_detector, make_workers, name_any_launcher
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.stored_models import name_any_launcher, open_pipeline
-
-
-@dataclass(frozen=True)
-class Predictions(Answers, Result):
-    folder: Path | None = None
-    """Where the tables and the pictures were written."""
-    checks_for_cry: bool = field(default=False, repr=False)
-    by_subject: pd.DataFrame | None = None
-    """If it was asked for: `subject`, the number of its `recordings` with an answer, and their pooled answer."""
-    prevalence: float | None = field(default=None, repr=False)
-
-    @property
-    def exit_status(self) -> int:
-        return 0 if self.table["label"].notna().any() else 2
-
-    @property
-    def by_hour(self) -> pd.DataFrame:
-        """For each hour of each recording with episodes: the seconds recorded, in episodes, and in cry units alone."""
-        hours = {file: crying.by_hour() for file, crying in self.crying.items()}
-        return pd.concat(hours, names=["file"]).reset_index("file").reset_index(drop=True) if hours else pd.DataFrame()
-
-    def as_json(self) -> list[dict[str, Any]]:
-        return self._of_files() if self.by_subject is None else list(map(described, self.by_subject.to_dict("records")))
-
-    def _of_files(self) -> list[dict[str, Any]]:
-        return [
-            {"file": row["file"], "label": None, "probabilities": None, "error": error}
-            if pd.notna(error := row.pop("error"))
-            else described(row) | self._times_of(row["file"])
-            for row in self.table.to_dict("records")
-        ]
-
-    def as_csv(self) -> str:
-        if self.by_subject is not None:
-            return spreadsheet_csv(self.by_subject)
-        timed = [] if self.timeline is None else [self.timeline]
-        by_file = pd.concat([*timed, self.table], ignore_index=True).groupby("file", sort=False)
-        return spreadsheet_csv(pd.concat(own for _, own in by_file))
-
-    def summary(self) -> Summary:
-        rows = []
-        for entry in self._of_files():
-            rows.append({"File": entry["file"]} | _answer_cells(entry))
-            for segment in entry.get("timeline", []):
-                rows.append(
-                    {"File": f"  {format_duration(segment['start'])} to {format_duration(segment['end'])}"}
-                    | _answer_cells(segment)
-                )
-        yield pd.DataFrame(rows).filter(["File", "Label", "How often right", "Probabilities"]).fillna("")
-        if verdict := next(iter(self.table[VERDICT].dropna()), None):
-            yield f"The model's verdict: {verdict}"
-        if UNLIKE_TRAINING in self.table and self.table[UNLIKE_TRAINING].any():
-            yield "No score holds for an input that is unlike the training data. `cry evaluate` says what differs."
-        if HOW_OFTEN_RIGHT in self.table and self.table[HOW_OFTEN_RIGHT].notna().any():
-            adjusted = f", at a prevalence of {self.prevalence:g}" if self.prevalence else ""
-            yield f"How often right: the share of such answers that were right, on unseen subjects{adjusted}."
-        if self.by_subject is not None:
-            yield pd.DataFrame(
-                {"Subject": own["subject"], "Recordings": own["recordings"]} | _answer_cells(own)
-                for own in self.as_json()
-            ).fillna("")
-        for file, crying in self.crying.items():
-            yield from crying_summary(file, crying) if crying.cries else ()
-        if (self.table["label"] == NO_CRY).any() and self.checks_for_cry:
-            yield "--any-sound gives an answer where no cry is found."
-        if self.folder:
-            yield f"{self.folder} has the tables{', and a picture of each recording that was cut' * bool(self.crying)}."
-        elif any(crying.cries for crying in self.crying.values()):
-            yield "--out FOLDER writes a picture and the tables. --cries lists single cries in place of episodes."
-
-    def _times_of(self, file: str) -> dict[str, Any]:
-        times: dict[str, Any] = {} if self.timeline is None else {"timeline": self.timeline_of(file)}
-        if file in self.crying:
-            hours = self.crying[file].by_hour()
-            times |= hours.drop(columns="hour").sum().round(3).to_dict() | {"by_hour": hours.to_dict("records")}
-        return times
-
-    def write(self, folder: Path) -> None:
-        """Writes the tables as CSV files, and a picture of each recording that was cut into episodes."""
-        tables = {"answers": self.table, "timeline": self.timeline, "cries": self.cries, "by_subject": self.by_subject}
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, table in (tables | {"by_hour": self.by_hour if self.crying else None}).items():
-            if table is not None:
-                (folder / f"{name}.csv").write_text(spreadsheet_csv(table), encoding="utf-8")
-        if self.crying:
-            from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
-
-            paths = {file: Path(file).resolve() for file in self.crying}
-            stems = output_stems(list(paths.values()))
-            for file, path in paths.items():
-                picture = Path(f"{folder / stems[path]}.png")
-                picture.parent.mkdir(parents=True, exist_ok=True)
-                picture.write_bytes(crying_picture(path.name, self.crying[file], self.timeline_of(file)))
+from cry_experiments.workflows.stored_models import open_pipeline
 
 
 def predict(
@@ -127,71 +36,229 @@ def predict(
     cries: bool,
     out: str | Path | None,
     by_subject: bool,
-) -> Predictions:
+) -> "Predictions":
+    """Open a stored model, and answer for each of the files, folders and tables."""
     name_any_launcher("predict")
     folder = check_empty_folder(out) if out else None
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.screening_for(config.positive, config.prevalence)
+
     is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
     subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
-    store = feature_store(make_workers(config))
-    answers = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
-    notes = [note for each in answers for note in each.notes]
-    audio = answers[-1]
-    if cries and audio.cries is None:
+    answers = _answer_inputs(pipeline, manifests, failures, config, any_sound)
+
+    notes = Wording(pipeline, Card()).warnings + answers.notes
+    if cries and answers.cries is None:
         notes.append("--cries changes nothing here, as no recording was cut into episodes. See --segment cries.")
-    warnings = Wording(pipeline, Card()).warnings
-    for note in warnings + notes:
+    for note in notes:
         warn(note)
-    failed = [pd.DataFrame(failures, columns=["file", "error"])] if failures else []
-    table = pd.concat([each.table for each in answers] + failed, ignore_index=True)
-    pooled = None if subjects is None else _by_subject(table, subjects, pipeline)
+
     result = Predictions(
-        table,
-        audio.timeline,
-        warnings + notes,
-        audio.cries,
-        audio.crying,
-        folder,
-        bool(pipeline.cries),
-        pooled,
-        config.prevalence,
+        table=answers.table,
+        timeline=answers.timeline,
+        notes=notes,
+        cries=answers.cries,
+        crying=answers.crying,
+        folder=folder,
+        checks_for_cry=bool(pipeline.cries),
+        by_subject=None if subjects is None else _pool_by_subject(answers.table, subjects, pipeline),
+        prevalence=config.prevalence,
     )
     if folder:
         result.write(folder)
-    if cries and audio.timeline is not None and audio.cries is not None:
-        others = audio.timeline[~audio.timeline["file"].isin(audio.crying)]
-        return replace(result, timeline=pd.concat([audio.cries, others], ignore_index=True))
-    return result
+    return _with_cries_as_timeline(result) if cries else result
 
 
-def _by_subject(table: pd.DataFrame, subjects: pd.Series, pipeline: Pipeline) -> pd.DataFrame:
-    """Pools the recordings that got an answer. How often single clips were right says nothing of subjects."""
-    owner = table["file"].map(subjects).rename("subject")
+@dataclass(frozen=True)
+class Predictions(Answers, Result):
+    """A model's answers: `table` has one for each file, and `timeline` one for each episode or segment."""
+
+    folder: Path | None = None
+    """Where the tables and the pictures were written."""
+    checks_for_cry: bool = field(default=False, repr=False)
+    by_subject: pd.DataFrame | None = None
+    """If it was asked for: `subject`, the number of its `recordings` with an answer, and their pooled answer."""
+    prevalence: float | None = field(default=None, repr=False)
+
+    @property
+    def exit_status(self) -> int:
+        """2 if no file got an answer."""
+        return 0 if self.table["label"].notna().any() else 2
+
+    @property
+    def by_hour(self) -> pd.DataFrame:
+        """For each hour of each recording with episodes: the seconds recorded, in episodes, and in cry units alone."""
+        if not self.crying:
+            return pd.DataFrame()
+        hours = {file: crying.by_hour() for file, crying in self.crying.items()}
+        return pd.concat(hours, names=["file"]).reset_index("file").reset_index(drop=True)
+
+    def as_json(self) -> list[dict[str, Any]]:
+        """Return what `--json` prints: an entry for each file or, if they were pooled, for each subject."""
+        if self.by_subject is not None:
+            return [described(row) for row in self.by_subject.to_dict("records")]
+        return self._file_entries()
+
+    def as_csv(self) -> str:
+        """Return what `--csv` prints: each file's segments and then its answer, or else each subject's answer."""
+        if self.by_subject is not None:
+            return spreadsheet_csv(self.by_subject)
+        tables = [self.table] if self.timeline is None else [self.timeline, self.table]
+        by_file = pd.concat(tables, ignore_index=True).groupby("file", sort=False)
+        return spreadsheet_csv(pd.concat(rows for _, rows in by_file))
+
+    def write(self, folder: Path) -> None:
+        """Write the tables as CSV files, and a picture of each recording that was cut into episodes."""
+        tables = {
+            "answers": self.table,
+            "timeline": self.timeline,
+            "cries": self.cries,
+            "by_subject": self.by_subject,
+            "by_hour": self.by_hour if self.crying else None,
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, table in tables.items():
+            if table is not None:
+                (folder / f"{name}.csv").write_text(spreadsheet_csv(table), encoding="utf-8")
+        if self.crying:
+            self._write_pictures(folder)
+
+    def summary(self) -> Summary:
+        yield self._format_files()
+        yield from self._explain_answers()
+        if self.by_subject is not None:
+            yield self._format_subjects()
+        for file, crying in self.crying.items():
+            if crying.cries:
+                yield from crying_summary(file, crying)
+        yield from self._suggest_options()
+
+    def _file_entries(self) -> list[dict[str, Any]]:
+        entries = []
+        for row in self.table.to_dict("records"):
+            error = row.pop("error")
+            if pd.notna(error):
+                entries.append({"file": row["file"], "label": None, "probabilities": None, "error": error})
+            else:
+                entries.append(described(row) | self._time_entries(row["file"]))
+        return entries
+
+    def _time_entries(self, file: str) -> dict[str, Any]:
+        """Return a file's timeline and its seconds of crying, as far as it has them."""
+        entries: dict[str, Any] = {}
+        if self.timeline is not None:
+            entries["timeline"] = self.timeline_of(file)
+        if file in self.crying:
+            hours = self.crying[file].by_hour()
+            entries |= hours.drop(columns="hour").sum().round(3).to_dict()
+            entries["by_hour"] = hours.to_dict("records")
+        return entries
+
+    def _format_files(self) -> pd.DataFrame:
+        rows = []
+        for entry in self._file_entries():
+            rows.append({"File": entry["file"]} | _format_answer(entry))
+            for segment in entry.get("timeline", []):
+                times = f"  {format_duration(segment['start'])} to {format_duration(segment['end'])}"
+                rows.append({"File": times} | _format_answer(segment))
+        return pd.DataFrame(rows).filter(["File", "Label", "How often right", "Probabilities"]).fillna("")
+
+    def _format_subjects(self) -> pd.DataFrame:
+        rows = [
+            {"Subject": entry["subject"], "Recordings": entry["recordings"]} | _format_answer(entry)
+            for entry in self.as_json()
+        ]
+        return pd.DataFrame(rows).fillna("")
+
+    def _explain_answers(self) -> Summary:
+        verdicts = self.table[VERDICT].dropna()
+        if len(verdicts) and verdicts.iloc[0]:
+            yield f"The model's verdict: {verdicts.iloc[0]}"
+        if UNLIKE_TRAINING in self.table and self.table[UNLIKE_TRAINING].any():
+            yield "No score holds for an input that is unlike the training data. `cry evaluate` says what differs."
+        if HOW_OFTEN_RIGHT in self.table and self.table[HOW_OFTEN_RIGHT].notna().any():
+            adjusted = f", at a prevalence of {self.prevalence:g}" if self.prevalence else ""
+            yield f"How often right: the share of such answers that were right, on unseen subjects{adjusted}."
+
+    def _suggest_options(self) -> Summary:
+        if (self.table["label"] == NO_CRY).any() and self.checks_for_cry:
+            yield "--any-sound gives an answer where no cry is found."
+        if self.folder:
+            pictures = ", and a picture of each recording that was cut" if self.crying else ""
+            yield f"{self.folder} has the tables{pictures}."
+        elif any(crying.cries for crying in self.crying.values()):
+            yield "--out FOLDER writes a picture and the tables. --cries lists single cries in place of episodes."
+
+    def _write_pictures(self, folder: Path) -> None:
+        from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
+
+        paths = {file: Path(file).resolve() for file in self.crying}
+        stems = output_stems(list(paths.values()))
+        for file, path in paths.items():
+            picture = Path(f"{folder / stems[path]}.png")
+            picture.parent.mkdir(parents=True, exist_ok=True)
+            picture.write_bytes(crying_picture(path.name, self.crying[file], self.timeline_of(file)))
+
+
+def _answer_inputs(
+    pipeline: Pipeline, manifests: list[Manifest], failures: list[Skipped], config: Config, any_sound: bool
+) -> Answers:
+    """Predict each batch of the inputs, and join the answers. An input that couldn't be read gets its error."""
+    store = feature_store(make_workers(config))
+    batches = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
+
+    tables = [batch.table for batch in batches]
+    if failures:
+        tables.append(pd.DataFrame(failures, columns=["file", "error"]))
+    notes = [note for batch in batches for note in batch.notes]
+    audio = batches[-1]  # all audio is in the last batch, so no other has a timeline
+    return replace(audio, table=pd.concat(tables, ignore_index=True), notes=notes)
+
+
+def _pool_by_subject(table: pd.DataFrame, subjects: pd.Series, pipeline: Pipeline) -> pd.DataFrame:
+    """Return each subject's answer, pooled from those of its recordings that got one."""
+    subject_of_row = table["file"].map(subjects).rename("subject")
     answered = table[table["label"].notna() & (table["label"] != NO_CRY)].infer_objects()
-    pooled = pipeline.predictor.task.pooled(answered, owner[answered.index]).drop(
-        columns=HOW_OFTEN_RIGHT, errors="ignore"
-    )
-    pooled[UNSURE] = answered[UNSURE].astype("boolean").groupby(owner[answered.index]).mean() > 0.5
-    recordings = owner[answered.index].value_counts().reindex(owner.dropna().unique(), fill_value=0)
-    return (
-        recordings.to_frame("recordings")
-        .join(pooled)
-        .reset_index(names="subject")
-        .assign(**{VERDICT: pipeline.verdict})
-    )
+    answered_subjects = subject_of_row[answered.index]
+
+    pooled = pipeline.predictor.task.pooled(answered, answered_subjects)
+    # How often single clips were right says nothing of subjects.
+    pooled = pooled.drop(columns=HOW_OFTEN_RIGHT, errors="ignore")
+    pooled[UNSURE] = answered[UNSURE].astype("boolean").groupby(answered_subjects).mean() > 0.5
+
+    recordings = answered_subjects.value_counts().reindex(subject_of_row.dropna().unique(), fill_value=0)
+    by_subject = recordings.to_frame("recordings").join(pooled).reset_index(names="subject")
+    by_subject[VERDICT] = pipeline.verdict
+    return by_subject
 
 
-def _answer_cells(entry: dict[str, Any]) -> dict[str, str]:
-    label, ranked = entry["label"], sorted((entry["probabilities"] or {}).items(), key=lambda item: -item[1])
-    cells = {"Label": f"{label:.4g}" if isinstance(label, float) else label or "none"}
+def _with_cries_as_timeline(result: Predictions) -> Predictions:
+    """Put the single cries in place of the episodes, in the timeline of each recording that has episodes."""
+    if result.timeline is None or result.cries is None:
+        return result
+    without_episodes = result.timeline[~result.timeline["file"].isin(result.crying)]
+    return replace(result, timeline=pd.concat([result.cries, without_episodes], ignore_index=True))
+
+
+def _format_answer(entry: dict[str, Any]) -> dict[str, str]:
+    """Return the cells that show the answer of a file, a segment or a subject."""
+    label = entry["label"]
+    if isinstance(label, float):
+        label = f"{label:.4g}"
+    elif not label:
+        label = "none"
     if entry.get(UNLIKE_TRAINING):
-        cells["Label"] = f"unsure: unlike the training data (leans to {cells['Label']})"
+        label = f"unsure: unlike the training data (leans to {label})"
     elif entry.get(UNSURE):
-        cells["Label"] = f"unsure (leans to {cells['Label']})"
+        label = f"unsure (leans to {label})"
+
+    cells = {"Label": label}
     if entry.get(HOW_OFTEN_RIGHT) is not None:
         cells["How often right"] = f"{entry[HOW_OFTEN_RIGHT]:.0%}"
-    if entry.get("error") or ranked:
-        cells["Probabilities"] = entry.get("error") or ", ".join(f"{name} {share:.2f}" for name, share in ranked)
+    if entry.get("error"):
+        cells["Probabilities"] = entry["error"]
+    elif entry["probabilities"]:
+        ranked = sorted(entry["probabilities"].items(), key=lambda item: -item[1])
+        cells["Probabilities"] = ", ".join(f"{name} {probability:.2f}" for name, probability in ranked)
     return cells

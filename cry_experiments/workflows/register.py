@@ -1,6 +1,5 @@
 """`cry register`: makes a version of a run's model, and the champion if it has earned that."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from cry_experiments.evaluation.assessment import Assessment
@@ -18,12 +17,15 @@ from feature_store.errors import InputError
 
 @dataclass(frozen=True)
 class Registration(Result):
+    """A version of a registered model, and whether it became the champion."""
+
     name: str
     version: int
     run_id: str
     aliases: list[str]
     verdict: Verdict
     metrics: dict[str, float]
+    """The cross-validated score, followed by the score corrected for selection and the ends of its interval."""
     objection: str | None
     """Why it isn't the champion, or wouldn't be without force."""
     matching: str | None = field(default=None, repr=False)
@@ -31,70 +33,82 @@ class Registration(Result):
 
     def summary(self) -> Summary:
         yield f"Run {self.run_id} is version {self.version} of {self.name}."
-        (name, score), *corrected = self.metrics.items()
-        yield f"{name} {score:.3f}; corrected for selection {Estimate(*(value for _, value in corrected))}."
+        metric = next(iter(self.metrics))
+        score, *corrected = self.metrics.values()
+        yield f"{metric} {score:.3f}; corrected for selection {Estimate(*corrected)}."
         if self.matching:
             yield self.matching
         yield f"Verdict: {self.verdict}"
+
         if CHAMPION in self.aliases:
-            yield f"It is the champion{f', although {self.objection}' if self.objection else ''}."
+            yield f"It is the champion, although {self.objection}." if self.objection else "It is the champion."
+            yield f"Next: cry predict models:/{self.name}@{CHAMPION} FILES"
         else:
             yield f"It is not the champion: {self.objection}. --force overrides this."
-        suffix = f"@{CHAMPION}" if CHAMPION in self.aliases else f"/{self.version}"
-        yield f"Next: cry predict models:/{self.name}{suffix} FILES"
+            yield f"Next: cry predict models:/{self.name}/{self.version} FILES"
 
 
 def register(run_id: str | None, name: str | None, force: bool, experiment: str | None) -> Registration:
+    """Register the model of a run or, without an id, that of the experiment's best run."""
     name_launcher("register")
-    run = trained_run(run_id) if run_id else _best(experiment)
+    run = trained_run(run_id) if run_id else _find_best_run(experiment)
     if run.tags.verdict == "leaky" and not force:
         raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
     if run.tags.not_stored:
         raise InputError(f"Run {run.id} has no model, because {run.tags.not_stored}.")
+
     assessment = judge_and_restate(run)
-    registered = RegisteredModel(name or ("cry-demo" if run.tags.synthetic else "cry-classifier"))
+    default_name = "cry-demo" if run.tags.synthetic else "cry-classifier"
+    registered = RegisteredModel(name or default_name)
     version = registered.version_of(run, assessment)
-    objection = _objection(run, assessment, registered.champion())
+    objection = _find_objection(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)
-    scores = registered_scores(run, assessment)
+
     return Registration(
-        registered.name,
-        version.number,
-        run.id,
-        version.aliases,
-        assessment.verdict,
-        scores,
-        objection,
-        assessment.matching_sentence,
+        name=registered.name,
+        version=version.number,
+        run_id=run.id,
+        aliases=version.aliases,
+        verdict=assessment.verdict,
+        metrics=registered_scores(run, assessment),
+        objection=objection,
+        matching=assessment.matching_sentence,
     )
 
 
-def _best(experiment: str | None) -> PastRun:
-    comparable = defaultdict[object, list[PastRun]](list)
+def _find_best_run(experiment: str | None) -> PastRun:
+    """Return the experiment's best run, provided that all of its runs can be compared."""
+    runs_by_kind: dict[object, list[PastRun]] = {}
     for run in best_first(trained_runs(experiment)):
         if run.tags.verdict != "leaky" and not has_lost_its_search(run):
-            comparable[run.comparison_key, run.tags.metric, run.takes_audio, run.operating_point].append(run)
-    if not comparable:
+            kind = (run.comparison_key, run.tags.metric, run.takes_audio, run.operating_point)
+            runs_by_kind.setdefault(kind, []).append(run)
+    if not runs_by_kind:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
-    best = [choose(runs) for runs in comparable.values()]
-    if len(best) > 1:
+
+    best_runs = [choose(runs) for runs in runs_by_kind.values()]
+    if len(best_runs) > 1:
+        commands = "\n".join(_format_command(run) for run in best_runs)
         raise InputError(
             "The experiment has runs that can't be compared: their corpora, folds, inputs or thresholds differ. "
-            f"Name the one to register. These are the best of each kind:{''.join(map(_as_a_choice, best))}"
+            f"Name the one to register. These are the best of each kind:\n{commands}"
         )
-    return best[0]
+    return best_runs[0]
 
 
-def _as_a_choice(run: PastRun) -> str:
+def _format_command(run: PastRun) -> str:
+    """Return the command that registers a run, with what tells it from the others."""
+    inputs = "audio" if run.takes_audio else "tables"
     threshold = f", with {run.operating_point}" if run.operating_point else ""
     return (
-        f"\n  cry register {run.id}   {run.name}: cv_{run.tags.metric} {run.score:.3f}, "
-        f"{current_verdict(run)}, takes {'audio' if run.takes_audio else 'tables'}{threshold}"
+        f"  cry register {run.id}   {run.name}: cv_{run.tags.metric} {run.score:.3f}, "
+        f"{current_verdict(run)}, takes {inputs}{threshold}"
     )
 
 
-def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:
+def _find_objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:
+    """Return why a run should not become the champion, or None if it should."""
     chance = assessment.parts["cv"].chance
     if assessment.verdict != "above_chance":
         return f"its score is {assessment.meaning}"
@@ -102,19 +116,21 @@ def _objection(run: PastRun, assessment: Assessment, champion: Version | None) -
         return f"after correction its cross-validated score doesn't clear chance, {chance:.3f}"
     if champion is None:
         return None
-    the_champion, rival = f"the champion, version {champion.number},", champion.run
+
+    the_champion = f"the champion, version {champion.number},"
+    rival = champion.run
     if rival is None or rival.tags.kind != "train":
         return f"{the_champion} has no training run in this store to compare with"
     if rival.takes_audio and not run.takes_audio:
         return f"{the_champion} takes audio, and this model only takes tables"
-    if (rival.comparison_key, rival.tags.metric) != (run.comparison_key, run.tags.metric):
+    if rival.comparison_key != run.comparison_key or rival.tags.metric != run.tags.metric:
         return f"{the_champion} was scored on another corpus or other folds"
     if rival.operating_point != run.operating_point:
-        return f"{the_champion} {_screening(rival)}, and this model {_screening(run)}"
+        return f"{the_champion} {_describe_threshold(rival)}, and this model {_describe_threshold(run)}"
     if rival.score > run.score and current_verdict(rival) == "above_chance":
         return f"{the_champion} is better, with a cv_{run.tags.metric} of {rival.score:.3f}"
     return None
 
 
-def _screening(run: PastRun) -> str:
+def _describe_threshold(run: PastRun) -> str:
     return f"screens at {run.operating_point}" if run.operating_point else "has no threshold"

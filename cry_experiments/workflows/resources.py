@@ -1,5 +1,9 @@
-"""The workers that a command is given."""
+"""Set up what a command works with: its workers, its cry detector, its features and the run that launched it.
 
+Nothing here imports MLflow before it is needed, because that import is slow.
+"""
+
+import os
 from functools import partial
 from pathlib import Path
 
@@ -15,37 +19,56 @@ from feature_store.segmenters.detector import Detector
 
 
 def make_workers(config: Config) -> Workers:
-    """A cluster's workers must run this very code, and see this machine's CRY_HOME."""
-    jobs, cluster = config.jobs, config.cluster
-    if cluster:
-        say(f"Waiting for a worker of {cluster}.")
-    workers = Workers.of(jobs, cluster)
-    if cluster:
-        with scratch_folder(shared=True) as folder:
-            blind = [name for name, sees in on_each_worker(cluster, partial(Path.is_dir, folder)).items() if not sees]
-        if blind:
-            raise InputError(
-                f"The workers {abbreviate(blind)} don't see {home()}. Set CRY_HOME to a folder that all share."
-            )
-        others = [name for name, own in on_each_worker(cluster, code_fingerprint).items() if own != code_fingerprint()]
-        if others:
-            raise InputError(
-                f"The workers {abbreviate(others)} lack cry-experiments, or have another version. Install this one."
-            )
+    """Return the workers that `--jobs` and `--cluster` ask for, once a cluster is known to be usable."""
+    if config.cluster:
+        say(f"Waiting for a worker of {config.cluster}.")
+    workers = Workers.of(config.jobs, config.cluster)
+    if config.cluster:
+        _check_shared_home(config.cluster)
+        _check_same_code(config.cluster)
     return workers
 
 
 def load_detector(config: Config) -> Detector | None:
-    """Gives the detector in a file or in a run, and None if none is asked for."""
+    """Return the detector in the file or the run that `--detector` names, or None without that option."""
     if not config.detector:
         return None
-    if (path := Path(config.detector).expanduser()).suffix or path.is_file():
+    path = Path(config.detector).expanduser()
+    if path.suffix or path.is_file():
         return Detector.load(path)
-    from cry_experiments.tracking.detectors import detector_of_run  # otherwise MLflow's slow import is not needed
+
+    from cry_experiments.tracking.detectors import detector_of_run
 
     return detector_of_run(config.detector)
 
 
 def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:
-    """Gives `FeatureSpec.of` with the detector that is asked for."""
+    """Return the features that the options ask for, with the detector of `--detector`."""
     return FeatureSpec.of(config, frames).with_detector(load_detector(config))
+
+
+def name_any_launcher(command: str) -> None:
+    """Name the run that `mlflow run` has made, if that started a command which logs no run."""
+    if "MLFLOW_RUN_ID" in os.environ:
+        from cry_experiments.tracking.runs import name_launcher
+
+        name_launcher(command)
+
+
+def _check_shared_home(cluster: str) -> None:
+    with scratch_folder(shared=True) as folder:
+        sees_folder = on_each_worker(cluster, partial(Path.is_dir, folder))
+    failed = [worker for worker, sees in sees_folder.items() if not sees]
+    if failed:
+        raise InputError(
+            f"The workers {abbreviate(failed)} don't see {home()}. Set CRY_HOME to a folder that all share."
+        )
+
+
+def _check_same_code(cluster: str) -> None:
+    fingerprints = on_each_worker(cluster, code_fingerprint)
+    failed = [worker for worker, fingerprint in fingerprints.items() if fingerprint != code_fingerprint()]
+    if failed:
+        raise InputError(
+            f"The workers {abbreviate(failed)} lack cry-experiments, or have another version. Install this one."
+        )

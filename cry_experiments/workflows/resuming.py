@@ -1,4 +1,4 @@
-"""Where a run keeps its fits until it has been logged, so that the same command goes on from them."""
+"""Going on with earlier work: what makes two experiments the same, and where a run keeps its checkpoints."""
 
 import shutil
 from collections.abc import Iterator
@@ -20,44 +20,12 @@ from cry_experiments.workflows.experiment import Experiment
 from feature_store.runtime.files import arrays_digest, fingerprint
 
 
-@contextmanager
-def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]:
-    """A folder that is removed once the block succeeds. None if another process has it, or it is read-only."""
-    if experiment.model.name not in model_names():  # the user's own code may have changed since
-        yield None
-        return
-    folder = _folder_of(experiment)
-    with ExitStack() as held:
-        try:
-            held.enter_context(FileLock(folder.with_suffix(".lock"), timeout=0))
-        except OSError:
-            yield None
-            return
-        owner = folder / "run"
-        if owner.exists() and (earlier := owner.read_text(encoding="utf-8")):
-            Run(run.client, earlier).end_if_abandoned()
-            if any(folder.glob("*/*")):
-                say(f"Going on from what run {earlier} had learnt when it stopped.")
-                run.tag(RunTags(resumed_from=earlier))
-        folder.mkdir(exist_ok=True)
-        owner.write_text(run.id, encoding="utf-8")
-        try:
-            yield folder
-        except KeyboardInterrupt:
-            say("Interrupted. The same command goes on from what has been learnt.")
-            raise
-        shutil.rmtree(folder, ignore_errors=True)
-    folder.with_suffix(".lock").unlink(missing_ok=True)
-
-
-def _folder_of(experiment: Experiment) -> Path:
-    """Named after everything that decides what is learnt."""
-    return checkpoints() / fingerprint([Identity.of(experiment).fits, experiment.device, code_fingerprint()])
-
-
 @dataclass(frozen=True)
 class Identity:
-    """All that changes a result, as named texts, so that a difference can be shown. Studies store those names."""
+    """All that changes an experiment's result. Checkpoints, studies and searches go by it.
+
+    It is made of named texts, so that a difference can be shown to the user. Studies store those names.
+    """
 
     fits: dict[str, str]
     """What decides the fits."""
@@ -68,28 +36,71 @@ class Identity:
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
-        config, columns = experiment.config, experiment.corpus.other_columns
-        checks = {
-            "checked columns": f"{abbreviate(columns, 20)} with the fingerprint {fingerprint(columns.to_numpy().tolist())}",
-            **{
-                name: str(getattr(config, name))
-                for name in ("confounds", "use_columns", "log_columns", "distinct_subjects")
-            },
-        }
-        return cls(_of_the_fits(experiment), checks, {name: str(getattr(config, name)) for name in OF_THE_WINNER})
+        """Return the identity of an experiment."""
+        final = {name: str(getattr(experiment.config, name)) for name in OF_THE_WINNER}
+        return cls(_describe_fits(experiment), _describe_checks(experiment), final)
 
     @property
     def fingerprint(self) -> str:
         return fingerprint([self.fits, self.checks, self.final])
 
 
-def _of_the_fits(experiment: Experiment) -> dict[str, str]:
-    config, corpus, folds = experiment.config, experiment.corpus, experiment.folds
+@contextmanager
+def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]:
+    """Yield the folder in which a run keeps its fits, so that the same command can go on from them.
+
+    The folder is removed once the block succeeds. It is None if another process holds it, if it is read-only, or if
+    the model is the user's, whose code may have changed since.
+    """
+    if experiment.model.name not in model_names():
+        yield None
+        return
+
+    # The folder is named after everything that decides what is learnt.
+    folder = checkpoints() / fingerprint([_describe_fits(experiment), experiment.device, code_fingerprint()])
+    lock_path = folder.with_suffix(".lock")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(lock_path, timeout=0))
+        except OSError:
+            yield None
+            return
+        _take_over(folder, run)
+        try:
+            yield folder
+        except KeyboardInterrupt:
+            say("Interrupted. The same command goes on from what has been learnt.")
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
+    lock_path.unlink(missing_ok=True)
+
+
+def _take_over(folder: Path, run: Run) -> None:
+    """Make a run the owner of a checkpoint folder, and end any run that left the folder behind."""
+    owner_file = folder / "run"
+    earlier_id = owner_file.read_text(encoding="utf-8") if owner_file.exists() else None
+    if earlier_id:
+        Run(run.client, earlier_id).end_if_abandoned()
+        if any(folder.glob("*/*")):
+            say(f"Going on from what run {earlier_id} had learnt when it stopped.")
+            run.tag(RunTags(resumed_from=earlier_id))
+    folder.mkdir(exist_ok=True)
+    owner_file.write_text(run.id, encoding="utf-8")
+
+
+def _describe_fits(experiment: Experiment) -> dict[str, str]:
+    config = experiment.config
+    corpus = experiment.corpus
+    folds = experiment.folds
+
     if corpus.kind == "table":
         values = arrays_digest(corpus.features[row] for row in corpus.clips.index)
-    else:  # they follow from the audio and these, but for rounding that differs between machines
+    else:  # the values follow from the audio and these settings, but for rounding that differs between machines
         values = fingerprint(corpus.spec.extractor_settings)
-    start = arrays_digest(experiment.start.predictor.weights.values())[:16] if experiment.start else "none"
+    starting_weights = "none"
+    if experiment.start:
+        starting_weights = arrays_digest(experiment.start.predictor.weights.values())[:16]
+
     return {
         "model": experiment.model.short_name,
         "data": f"{count_noun(len(corpus.clips), 'clip')} with the fingerprint {corpus.fingerprint}",
@@ -105,7 +116,16 @@ def _of_the_fits(experiment: Experiment) -> dict[str, str]:
         "augment": experiment.augmentation.spelling,
         "copies": str(config.copies or 0),
         "noise": str(experiment.augmentation.noise),
-        "starting weights": start,
+        "starting weights": starting_weights,
         "seed": str(config.seed),
         **{f"setting {name}": str(value) for name, value in experiment.model.model_dump().items()},
     }
+
+
+def _describe_checks(experiment: Experiment) -> dict[str, str]:
+    columns = experiment.corpus.other_columns
+    values = fingerprint(columns.to_numpy().tolist())
+    checks = {"checked columns": f"{abbreviate(columns, 20)} with the fingerprint {values}"}
+    for name in ("confounds", "use_columns", "log_columns", "distinct_subjects"):
+        checks[name] = str(getattr(experiment.config, name))
+    return checks

@@ -34,40 +34,46 @@ from feature_store.runtime.workers import Workers
 from feature_store.segmenters.cries import Cries
 from feature_store.store import FeatureStore
 
-_USUAL_FOLDER = "cry-segments"
+_DEFAULT_FOLDER = "cry-segments"
+_MIN_PICTURES_PER_WORKER = 8
 
 
 @dataclass(frozen=True)
 class FoundCries(Result):
+    """The cries that were found in some recordings, and the folder that they were written to."""
+
     cries: pd.DataFrame
     """`file`, `start` and `end`."""
     without_a_cry: list[str]
     folder: Path
     labelled: bool
+    """Whether the recordings have two labels or more, so that a model can be trained on the folder."""
     scores: pd.DataFrame | None = None
     """If any recordings have marked cries: `frame_f1` and `event_f1` against them, for each detector."""
     marked_recordings: int = 0
     run_id: str | None = None
-    """Of the detector that was fitted, for `--detector`."""
+    """The run of the detector that was fitted, to give to `--detector`."""
     verdict: str | None = None
-    """Whether that one is any better."""
+    """Whether the fitted detector is any better."""
 
     def as_json(self) -> list[dict[str, Any]]:
         return self.cries.to_dict("records")
 
     def summary(self) -> Summary:
-        seconds = (self.cries["end"] - self.cries["start"]).sum()
-        recordings = count_noun(self.cries["file"].nunique(), "recording")
         if len(self.cries):
+            seconds = (self.cries["end"] - self.cries["start"]).sum()
+            recordings = count_noun(self.cries["file"].nunique(), "recording")
             yield f"{count_noun(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all."
         if self.without_a_cry:
             yield f"No cry in {abbreviate(self.without_a_cry)}."
         if self.scores is not None:
-            yield f"Against the marks in {count_noun(self.marked_recordings, 'recording')}, where all else counts as no cry:"
+            marked = count_noun(self.marked_recordings, "recording")
+            yield f"Against the marks in {marked}, where all else counts as no cry:"
             yield self.scores.set_axis(["Frame F1", "Event F1"], axis=1).reset_index(names="Detector")
         if self.verdict:
             yield Headline(self.verdict)
             yield f"Run {self.run_id} has it, fitted to all of the marks. To use it, add --detector {self.run_id}"
+
         yield f"{self.folder} has cries.csv, and a label file for each recording."
         yield "Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:"
         command = "train --data" if self.labelled else "predict --segment given MODEL_URI"
@@ -75,34 +81,26 @@ class FoundCries(Result):
 
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
-    folder, workers = check_empty_folder(out) if out else numbered_folder(_USUAL_FOLDER), make_workers(config)
-    store, finder, listed = feature_store(workers), make_feature_spec(config).cry_finder, list(map(_listed, paths))
-    recordings, marked = _recordings(listed), _marked(listed, config, fit)
-    found = cut(recordings, Segmentation(segment="cries"), finder, store)
-    failures = [skipped for skipped in found.skipped if not isinstance(skipped, NoCry)]
-    for name, reason in failures:
-        warn(f"Left out {name}: {reason}")
-    readable = recordings.clips[~recordings.clips["clip"].isin([name for name, _ in failures])]
-    if readable.empty:
-        raise InputError("None of the recordings could be read.")
+    """Find the cries in recordings, and write them to a folder. With `fit`, also fit the detector to their marks."""
+    launched = "MLFLOW_RUN_ID" in os.environ  # read now, because a new run takes the variable away
+    folder = check_empty_folder(out) if out else numbered_folder(_DEFAULT_FOLDER)
+    workers = make_workers(config)
+    store = feature_store(workers)
+    finder = make_feature_spec(config).cry_finder
 
-    clips = found.clips.reset_index(drop=True)
+    manifests = [_read_input(path) for path in paths]
+    all_recordings = _join_recordings(manifests)
+    marked = _read_marks(manifests, config, fit)
+    recordings, clips = _find_cries(all_recordings, finder, store)
+
     cries = clips[["file"]].join(pd.DataFrame(list(clips["span"]), columns=["start", "end"]))
-    labelled = "label" in readable and readable["label"].replace("", None).nunique() > 1
-    result = FoundCries(cries, sorted(set(readable["clip"]) - set(cries["file"])), folder, labelled)
-    launched, run = "MLFLOW_RUN_ID" in os.environ, None  # otherwise MLflow's slow import is not needed
-    marked = marked[marked["path"].isin(readable["path"])].reset_index(drop=True)
-    if any(marked["cries"]):
-        marked, compared = _found_by_each(marked, finder, store)
-        result = replace(result, scores=detector_scores(marked["cries"], compared), marked_recordings=len(marked))
-        if fit:
-            from cry_experiments.workflows.fit_detector import fit_further
+    without_a_cry = sorted(set(recordings["clip"]) - set(cries["file"]))
+    labelled = "label" in recordings and recordings["label"].replace("", None).nunique() > 1
+    result = FoundCries(cries, without_a_cry, folder, labelled)
 
-            fitted = fit_further(marked, compared, finder.detector, config, store)
-            run, result = (
-                fitted.run,
-                replace(result, scores=fitted.scores, run_id=fitted.run.id, verdict=fitted.verdict),
-            )
+    marked = marked[marked["path"].isin(recordings["path"])].reset_index(drop=True)
+    if any(marked["cries"]):
+        result = _add_scores(result, marked, finder, config, store, fit)
     elif fit or config.tier:
         raise InputError(
             f"{'--fit' if fit else '--tier'} needs marked cries, and these recordings have none. Put a label file "
@@ -110,38 +108,59 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
             "`label_file`. `cry segment` alone writes label files for you to correct."
         )
 
-    stems = output_stems(list(readable["path"]))
-    named = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
+    stems = output_stems(list(recordings["path"]))
+    label_paths = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
     folder.mkdir(parents=True, exist_ok=True)
-    for name, manifest in {
-        "cries": _manifest(clips, cries[["start", "end"]]),
-        "manifest": _manifest(readable, named),
-    }.items():
-        (folder / f"{name}.csv").write_text(spreadsheet_csv(manifest), encoding="utf-8")
-    _write_each({path: folder / stem for path, stem in stems.items()}, clips, pictures, workers)
+    _write_manifest(folder / "cries.csv", clips, cries[["start", "end"]])
+    _write_manifest(folder / "manifest.csv", recordings, label_paths)
+    _write_recordings(folder, stems, clips, pictures, workers)
     if launched:
-        from cry_experiments.tracking.runs import new_run
-
-        (run or new_run("segment", "segment")).log_folder(folder)
+        _log_folder(folder, result.run_id)
     return result
 
 
-def _listed(path: Path) -> Manifest:
+def _read_input(path: Path) -> Manifest:
+    """Return the recordings in a folder or a manifest, or the single one at `path`."""
     if not path.exists():
         raise InputError(f"{path} doesn't exist.")
-    is_corpus = path.is_dir() or path.suffix.lower() in SUFFIXES
-    listed = read_corpus(path) if is_corpus else Manifest(pd.DataFrame({"clip": [str(path)], "path": [path]}))
-    if listed.kind == "table":
+    if path.is_dir() or path.suffix.lower() in SUFFIXES:
+        manifest = read_corpus(path)
+    else:
+        manifest = Manifest(pd.DataFrame({"clip": [str(path)], "path": [path]}))
+    if manifest.kind == "table":
         raise InputError(f"{path} holds features, and cries can only be found in audio.")
-    for note in listed.notes:
+    for note in manifest.notes:
         warn(note)
-    return listed
+    return manifest
 
 
-def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
-    """Gives the recordings that have marks. Unless those are asked for, cries are found even if they are unusable."""
-    tables, notes = [pd.DataFrame(columns=["clip", "path", "cries"])], list[str]()
-    for manifest in listed:
+def _join_recordings(manifests: list[Manifest]) -> Manifest:
+    """Return one manifest with a row for each recording, and without any given segments."""
+    if not manifests:
+        raise InputError("Give at least one file or folder.")
+    tables = [manifest.clips.drop(columns=_segment_columns(manifest.clips)) for manifest in manifests]
+    clips = pd.concat(tables, ignore_index=True)
+    clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
+
+    # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
+    annotations = clips.columns.difference(["clip", "path"])
+    agreed = clips.groupby("path")[annotations].transform("nunique") == 1
+    clips[annotations] = clips[annotations].where(agreed, "")
+
+    skipped = [entry for manifest in manifests for entry in manifest.skipped]
+    return Manifest(clips.drop_duplicates("path"), skipped)
+
+
+def _segment_columns(clips: pd.DataFrame) -> list[str]:
+    """Return the columns that the found cries replace."""
+    return [name for name in clips if name in (label_files.COLUMN, TIER) or TimeColumn.named(name)]
+
+
+def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
+    """Return the recordings that have marks. Unusable marks are only warned of, unless an option needs them."""
+    tables = [pd.DataFrame(columns=["clip", "path", "cries"])]
+    notes: list[str] = []
+    for manifest in manifests:
         try:
             marked = marked_cries(manifest, config.tier)
         except InputError as error:
@@ -155,55 +174,87 @@ def _marked(listed: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
             marked = with_subjects(marked, config)
         tables.append(marked.clips.filter(["clip", "path", "cries", "subject"]))
         notes += marked.notes
+
     for note in dict.fromkeys(notes):
         warn(note)
     clips = pd.concat(tables, ignore_index=True)
     return clips.assign(path=clips["path"].map(Path.resolve)).drop_duplicates("path")
 
 
-def _found_by_each(marked: pd.DataFrame, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Gives the recordings with their digests, and the cries found in them by the shipped detector and a given one."""
-    finders = {"shipped": Cries()} | ({} if finder == Cries() else {"given": finder})
-    found = {name: stored(marked, own, store, "Finding cries", in_memory=True) for name, own in finders.items()}
-    heard = pd.DataFrame(map(vars, found["shipped"].recordings))
-    marked = marked.assign(audio=heard["audio_sha256"], file_sha256=heard["file_sha256"])
-    return marked, pd.DataFrame({name: own.values for name, own in found.items()})
+def _find_cries(recordings: Manifest, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the recordings that could be read, and a clip for each cry in them."""
+    found = cut(recordings, Segmentation(segment="cries"), finder, store)
+    failures = [entry for entry in found.skipped if not isinstance(entry, NoCry)]
+    for name, reason in failures:
+        warn(f"Left out {name}: {reason}")
+
+    readable = recordings.clips[~recordings.clips["clip"].isin([name for name, _ in failures])]
+    if readable.empty:
+        raise InputError("None of the recordings could be read.")
+    return readable, found.clips.reset_index(drop=True)
 
 
-def _recordings(listed: list[Manifest]) -> Manifest:
-    if not listed:
-        raise InputError("Give at least one file or folder.")
-    clips = pd.concat([own.clips.drop(columns=_given_segments(own.clips)) for own in listed], ignore_index=True)
-    clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
-    # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
-    others = clips.columns.difference(["clip", "path"])
-    clips[others] = clips[others].where(clips.groupby("path")[others].transform("nunique") == 1, "")
-    return Manifest(clips.drop_duplicates("path"), [each for own in listed for each in own.skipped])
+def _add_scores(
+    result: FoundCries, marked: pd.DataFrame, finder: Cries, config: Config, store: FeatureStore, fit: bool
+) -> FoundCries:
+    """Score the shipped detector against the marks, beside any given one and, with `fit`, a fitted one."""
+    finders = {"shipped": Cries()}
+    if finder != Cries():
+        finders["given"] = finder
+    outputs = {name: stored(marked, each, store, "Finding cries", in_memory=True) for name, each in finders.items()}
+    found = pd.DataFrame({name: output.values for name, output in outputs.items()})
+    result = replace(result, marked_recordings=len(marked))
+    if not fit:
+        return replace(result, scores=detector_scores(marked["cries"], found))
+
+    from cry_experiments.workflows.fit_detector import fit_further  # torch is slow to import
+
+    properties = pd.DataFrame(map(vars, outputs["shipped"].recordings))
+    marked = marked.assign(audio=properties["audio_sha256"], file_sha256=properties["file_sha256"])
+    fitted = fit_further(marked, found, finder.detector, config, store)
+    return replace(result, scores=fitted.scores, run_id=fitted.run_id, verdict=fitted.verdict)
 
 
-def _given_segments(clips: pd.DataFrame) -> list[str]:
-    """Returns the columns that the found cries replace."""
-    return [name for name in clips if name in (label_files.COLUMN, TIER) or TimeColumn.named(name)]
-
-
-def _manifest(clips: pd.DataFrame, segments: pd.DataFrame) -> pd.DataFrame:
+def _write_manifest(path: Path, clips: pd.DataFrame, segments: pd.DataFrame) -> None:
+    """Write each clip's file, then the columns of `segments`, then the clips' annotations that aren't empty."""
     clips = clips.reset_index(drop=True)
     annotations = clips.drop(columns=["clip", "path", "file", "span"], errors="ignore").fillna("")
-    return pd.DataFrame({"file": clips["path"].map(str)}).join([segments, annotations.loc[:, annotations.any()]])
+    table = pd.DataFrame({"file": clips["path"].map(str)}).join([segments, annotations.loc[:, annotations.any()]])
+    path.write_text(spreadsheet_csv(table), encoding="utf-8")
 
 
-def _write_each(stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, workers: Workers) -> None:
+def _write_recordings(
+    folder: Path, stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, workers: Workers
+) -> None:
     spans = cries.groupby("path")["span"].agg(list)
-    with workers.at_most(len(stems) // 8 if pictures else 1).start() as executor, progress_bar("Writing") as advance:
-        writings = [executor.submit(_write, path, spans.get(path, []), stem, pictures) for path, stem in stems.items()]
-        for done, writing in enumerate(writings, start=1):
-            writing.result()
-            advance(done, len(writings))
+    max_workers = len(stems) // _MIN_PICTURES_PER_WORKER if pictures else 1
+    with workers.at_most(max_workers).start() as executor, progress_bar("Writing") as advance:
+        futures = [
+            executor.submit(_write_recording, path, spans.get(path, []), folder / stem, pictures)
+            for path, stem in stems.items()
+        ]
+        for done, future in enumerate(futures, start=1):
+            future.result()
+            advance(done, len(futures))
 
 
-def _write(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
+def _write_recording(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
+    """Write a recording's label file and, with `pictures`, the pages of its spectrogram."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.txt").write_text(label_files.audacity_labels(spans), encoding="utf-8")
+    if not pictures:
+        return
     title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"
-    for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title) if pictures else (), start=1):
-        Path(f"{stem}.png" if number == 1 else f"{stem}.page{number}.png").write_bytes(page)
+    for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title), start=1):
+        suffix = ".png" if number == 1 else f".page{number}.png"
+        Path(f"{stem}{suffix}").write_bytes(page)
+
+
+def _log_folder(folder: Path, detector_run_id: str | None) -> None:
+    """Log the folder to the run that `mlflow run` has made, which is the detector's if one was fitted."""
+    # Otherwise MLflow's slow import is not needed.
+    from cry_experiments.tracking.client import connect
+    from cry_experiments.tracking.runs import Run, new_run
+
+    run = Run(connect(), detector_run_id) if detector_run_id else new_run("segment", "segment")
+    run.log_folder(folder)

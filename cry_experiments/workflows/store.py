@@ -1,4 +1,4 @@
-"""`cry store`: looks after the feature store."""
+"""`cry store`: lists, verifies and compacts the feature store, and exports a corpus's features as a table."""
 
 import shutil
 import time
@@ -33,35 +33,45 @@ from feature_store.segmenters.cry_score import CryScore
 from feature_store.segmenters.windows import Windows
 
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
+_AUXILIARY_SETS = {Peaks.name, RecordingStatistics.name, Cries.name, CryScore.name, Windows.name}
+"""The stored sets that are no features for a model."""
 
 
 @dataclass(frozen=True)
 class StoreContents(Result):
+    """The feature store's folder, and a description of each set in it."""
+
     root: Path
     sets: list[dict[str, Any]]
 
     def summary(self) -> Summary:
         yield f"{count_noun(len(self.sets), 'feature set')} in {self.root}"
-        rows = [
-            (entry["extractor"], entry["clips"], entry["features"], str(entry["megabytes"]), entry["folder"].name)
-            for entry in self.sets
-        ]
-        if rows:
-            yield pd.DataFrame(rows, columns=["Set", "Clips", "Features", "MB", "Folder"])
-        if aids := sorted(
-            {Peaks.name, RecordingStatistics.name, Cries.name, CryScore.name, Windows.name}
-            & {entry["extractor"] for entry in self.sets}
-        ):
-            yield f"These sets only serve to check corpora and to cut recordings: {', '.join(aids)}."
+        if self.sets:
+            yield pd.DataFrame(
+                {
+                    "Set": entry["extractor"],
+                    "Clips": entry["clips"],
+                    "Features": entry["features"],
+                    "MB": str(entry["megabytes"]),
+                    "Folder": entry["folder"].name,
+                }
+                for entry in self.sets
+            )
+        auxiliary = sorted(_AUXILIARY_SETS & {entry["extractor"] for entry in self.sets})
+        if auxiliary:
+            yield f"These sets only serve to check corpora and to cut recordings: {', '.join(auxiliary)}."
 
 
 @dataclass(frozen=True)
 class Verification(Result):
+    """How many of the store's parts were checked, and which are damaged."""
+
     parts: int
     damaged: list[Path]
 
     @property
     def exit_status(self) -> int:
+        """1 if any part is damaged."""
         return 1 if self.damaged else 0
 
     def summary(self) -> Summary:
@@ -74,21 +84,23 @@ class Verification(Result):
 
 @dataclass(frozen=True)
 class Compaction(Result):
+    """How many parts were merged, and how many damaged parts and stale checkpoints were removed."""
+
     parts_before: int
     parts_after: int
     damaged_removed: int
     checkpoints_removed: int
 
     def summary(self) -> Summary:
-        removed = (
-            count_noun(self.damaged_removed, "damaged part"),
-            count_noun(self.checkpoints_removed, "stale checkpoint"),
-        )
-        yield (f"{count_noun(self.parts_before, 'part')} became {self.parts_after:,}. Removed {' and '.join(removed)}.")
+        damaged = count_noun(self.damaged_removed, "damaged part")
+        stale = count_noun(self.checkpoints_removed, "stale checkpoint")
+        yield f"{count_noun(self.parts_before, 'part')} became {self.parts_after:,}. Removed {damaged} and {stale}."
 
 
 @dataclass(frozen=True)
 class Export(Result):
+    """The table that was written, with its numbers of clips and of features."""
+
     path: Path
     clips: int
     features: int
@@ -98,69 +110,92 @@ class Export(Result):
 
 
 def store_list() -> StoreContents:
+    """Describe each set in the feature store."""
     root = feature_store().root
-    return StoreContents(root, [asdict(stored) for stored in stored_sets(root)])
+    return StoreContents(root, [asdict(stored_set) for stored_set in stored_sets(root)])
 
 
 def store_verify() -> Verification:
+    """Check every part of the feature store."""
     sets = stored_sets(feature_store().root)
-    return Verification(sum(own.parts for own in sets), [path for own in sets for path in own.damaged])
+    damaged = [path for stored_set in sets for path in stored_set.damaged]
+    return Verification(sum(stored_set.parts for stored_set in sets), damaged)
 
 
 def store_compact() -> Compaction:
-    before = stored_sets(feature_store().root)  # a store of a newer format is refused here, before any change
-    for stored in before:
-        compact(stored.folder)
+    """Merge each set's parts, and remove damaged parts and the checkpoints that are a week old."""
+    sets = stored_sets(feature_store().root)  # a store of a newer format is refused here, before any change
+    for stored_set in sets:
+        compact(stored_set.folder)
+
     stale = [folder for folder in checkpoints().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS]
     for folder in stale:
         shutil.rmtree(folder)
-    after = sum(len(part_paths(stored.folder)) for stored in before)
-    return Compaction(sum(own.parts for own in before), after, sum(len(own.damaged) for own in before), len(stale))
 
-
-def _idle_seconds(folder: Path) -> float:
-    return time.time() - max(path.stat().st_mtime for path in [folder, *folder.glob("*/")])
+    return Compaction(
+        parts_before=sum(stored_set.parts for stored_set in sets),
+        parts_after=sum(len(part_paths(stored_set.folder)) for stored_set in sets),
+        damaged_removed=sum(len(stored_set.damaged) for stored_set in sets),
+        checkpoints_removed=len(stale),
+    )
 
 
 def store_export(path: str | Path, config: Config, force: bool) -> Export:
+    """Write a corpus's features as one wide CSV or Parquet table, with all that a run on that table needs."""
     path = Path(path)
-    if path.suffix.lower() not in (".csv", ".parquet"):
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
+
     corpus = load_corpus(config, make_feature_spec(config), feature_store(make_workers(config)))
     for clip, reason in corpus.skipped:
         warn(f"Left out {clip}: {reason}")
 
-    clips = corpus.clips.sort_index()
-    described = clips[["clip", "label", *(name for name in ("subject", "fold") if clips[name].any())]]
-    if (clips["partition"] == "test").any():
-        described["partition"] = clips["partition"]
-    described = described.join([_about_the_recordings(corpus, config.label), _confounds_of_the_audio(corpus, config)])
-    described[AUDIO_DIGEST] = clips["audio"]
-    if clips["recording"].ne(recording_digests(clips["audio"])).any():
-        described[RECORDING_DIGEST] = clips["recording"]
-    wide = described.join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
+    table = _describe_clips(corpus, config).join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
     with atomically(path) as temporary:
-        if path.suffix.lower() == ".csv":
-            temporary.write_text(spreadsheet_csv(wide), encoding="utf-8")
+        if suffix == ".csv":
+            temporary.write_text(spreadsheet_csv(table), encoding="utf-8")
         else:
-            wide.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
-    return Export(path, len(wide), len(corpus.feature_names))
+            table.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
+    return Export(path, len(table), len(corpus.feature_names))
 
 
-def _about_the_recordings(corpus: Corpus, label: str) -> pd.DataFrame:
-    """Gives what a run on the table needs for its confound checks, but no column that it could take for a feature."""
+def _idle_seconds(folder: Path) -> float:
+    last_change = max(path.stat().st_mtime for path in [folder, *folder.glob("*/")])
+    return time.time() - last_change
+
+
+def _describe_clips(corpus: Corpus, config: Config) -> pd.DataFrame:
+    """Return the columns of an exported table that are not features."""
+    clips = corpus.clips.sort_index()
+    optional = [name for name in ("subject", "fold") if clips[name].any()]
+    table = clips[["clip", "label", *optional]]
+    if (clips["partition"] == "test").any():
+        table["partition"] = clips["partition"]
+
+    table = table.join([_metadata_columns(corpus, config.label), _audio_confound_columns(corpus, config)])
+    table[AUDIO_DIGEST] = clips["audio"]
+    if clips["recording"].ne(recording_digests(clips["audio"])).any():
+        table[RECORDING_DIGEST] = clips["recording"]
+    return table
+
+
+def _metadata_columns(corpus: Corpus, label: str) -> pd.DataFrame:
+    """Return what a run on the table needs for its confound checks, but no column that it could take for a feature."""
     columns = possible_confounds(corpus.metadata, label, ())
     columns = columns.join(corpus.clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
-    like_a_feature = columns.apply(
-        lambda own: own.str.fullmatch(r"-?\d*[.,]\d+").any() or any(map(str.isdigit, own.name))
-    )
-    return columns.loc[:, (columns.nunique() > 1) & ~like_a_feature]
+    return columns.loc[:, (columns.nunique() > 1) & ~columns.apply(_looks_like_a_feature)]
 
 
-def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
-    """Gives what each confound that an audit finds in the audio answers. It is text, so that it is never a feature."""
+def _looks_like_a_feature(column: pd.Series) -> bool:
+    has_decimals = column.str.fullmatch(r"-?\d*[.,]\d+").any()
+    return has_decimals or any(character.isdigit() for character in column.name)
+
+
+def _audio_confound_columns(corpus: Corpus, config: Config) -> pd.DataFrame:
+    """Return the answers of each confound that an audit finds in the audio: as text, so that it is never a feature."""
     from cry_experiments.workflows.audit import audit_report  # the other commands here need no model
 
     columns = pd.DataFrame(index=corpus.clips.index)
@@ -171,7 +206,8 @@ def _confounds_of_the_audio(corpus: Corpus, config: Config) -> pd.DataFrame:
             continue
         answers = shortcut.scores.predictions.set_index("clip")["predicted"]
         if not corpus.classes:
-            answers = "tenth " + np.ceil(10 * answers.rank(pct=True)).map("{:.0f}".format)
+            deciles = np.ceil(10 * answers.rank(pct=True))
+            answers = "tenth " + deciles.map("{:.0f}".format)
         columns[FOUND_IN_THE_AUDIO + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
         warn(f"The label can be told from {shortcut.title}, so runs on this table will be confounded.")
     return columns

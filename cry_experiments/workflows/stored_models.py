@@ -1,6 +1,8 @@
-"""Opens a model by its URI or from a folder. A folder needs no tracking store, so MLflow is imported only for a URI."""
+"""Open a stored model by its URI or from an exported folder.
 
-import os
+A folder needs no tracking store, so MLflow is imported only where it is used.
+"""
+
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +13,15 @@ from cry_experiments.web.handover import card_in, pipeline_in
 
 
 def is_uri(source: str) -> bool:
-    """A single letter before the colon is a drive."""
+    """Tell a URI from a path. A single letter before the colon is a Windows drive."""
     return bool(re.match(r"[a-z][\w+.-]+:/", source))
 
 
 def open_pipeline(source: str) -> Pipeline:
+    """Return the pipeline at a URI or in a folder, with its current verdict."""
     if not is_uri(source):
         return pipeline_in(Path(source).expanduser())
+
     from cry_experiments.tracking.cards import verdict_of
     from cry_experiments.tracking.models import load_pipeline
 
@@ -26,16 +30,10 @@ def open_pipeline(source: str) -> Pipeline:
 
 
 def open_card(source: str) -> Card:
+    """Return the card of the model at a URI or in a folder."""
     if not is_uri(source):
         return card_in(Path(source).expanduser())
+
     from cry_experiments.tracking.cards import card_of
 
     return card_of(source)
-
-
-def name_any_launcher(command: str) -> None:
-    """Names the run that `mlflow run` has made, if that started the command."""
-    if "MLFLOW_RUN_ID" in os.environ:
-        from cry_experiments.tracking.runs import name_launcher
-
-        name_launcher(command)

@@ -1,4 +1,4 @@
-"""Opening a study with its parent run, and running its trials."""
+"""Open an Optuna study with its parent run, and run its trials. `sweep` and `reproduce` share this."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -27,6 +27,7 @@ from feature_store.errors import InputError
 
 
 def open_study(name: str, search: Search, config: Config) -> AbstractContextManager[Study]:
+    """Create or join a study: in CRY_OPTUNA_STORAGE, or else beside a local tracking store, or else in CRY_HOME."""
     database = local_database()
     folder = database.parent if database else home()
     url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
@@ -34,11 +35,20 @@ def open_study(name: str, search: Search, config: Config) -> AbstractContextMana
 
 
 @contextmanager
-def open_parent_run(study: Study, experiment: Experiment, place: str | None) -> Iterator[Run]:
-    """Starts or resumes the study, in the MLflow experiment that `place` names."""
+def open_parent_run(study: Study, experiment: Experiment, mlflow_experiment: str | None) -> Iterator[Run]:
+    """Start or resume a study, and yield the run that its trials go under.
 
-    def left_to_others() -> bool:
-        """After a failure: ends the runs that this worker leaves behind, and tells whether the study goes on."""
+    Several workers may share the study. If this one fails, it hands its trials back, and leaves the run open for them.
+    """
+    _begin_study(study, experiment)
+    handed_back: list[str] = []
+
+    def hand_back_on_failure(exception_type: object, *_: object) -> None:
+        if exception_type:
+            handed_back.extend(study.hand_back())
+
+    def leave_after_failure() -> bool:
+        """End the runs that this worker leaves behind, and tell whether the parent run is left to other workers."""
         for run_id in handed_back:
             Run(parent.client, run_id).end_if_abandoned()
         if study.leave():
@@ -46,35 +56,50 @@ def open_parent_run(study: Study, experiment: Experiment, place: str | None) -> 
         end_unfinished_runs(parent)
         return not parent.running  # another worker has concluded the study
 
-    def hand_back(failure: object, *_: object) -> None:
-        if failure:
-            handed_back.extend(study.hand_back())
-
-    began, fits = study.identity, Identity.of(experiment).fits
-    # A study of an earlier release can't differ in what it didn't record.
-    study.begin({name: text for name, text in fits.items() if name in began or not began})
-    handed_back: list[str] = []
-    with ExitStack() as runs:
+    with ExitStack() as stack:
         with study.turn():
-            if earlier_id := study.get_attribute("run_id"):
-                parent = _reopen(study, earlier_id, place)
+            earlier_id = study.get_attribute("run_id")
+            if earlier_id:
+                parent = _reopen_parent_run(study, earlier_id, mlflow_experiment)
                 end_unfinished_runs(parent, study.runs_in_progress)
                 if launched_by_mlflow():
-                    launcher = new_run(f"resume {study.name}", "resume", place, RunTags(sweep=parent.id))
-                    runs.enter_context(launcher.ending()).describe(f"Resumes the study in run {parent.id}.")
+                    launcher = new_run(f"resume {study.name}", "resume", mlflow_experiment, RunTags(sweep=parent.id))
+                    stack.enter_context(launcher.ending())
+                    launcher.describe(f"Resumes the study in run {parent.id}.")
             else:
-                parent = new_run(f"sweep {study.name}", "sweep", place, RunTags(model=experiment.model.short_name))
+                tags = RunTags(model=experiment.model.short_name)
+                parent = new_run(f"sweep {study.name}", "sweep", mlflow_experiment, tags)
                 study.set_attribute("run_id", parent.id)
-            runs.enter_context(parent.ending(left_to_others))
-            runs.push(hand_back)
-            space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
-            parent.log_params({"study": study.name, "data": experiment.config.data} | space)
-            parent.log_corpus(experiment.corpus, "tuning")
-            log_skipped(parent, experiment.skipped)
+
+            stack.enter_context(parent.ending(leave_after_failure))
+            stack.push(hand_back_on_failure)
+            _log_inputs(parent, study, experiment)
         yield parent
 
 
-def _reopen(study: Study, run_id: str, place: str | None) -> Run:
+def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
+    """Run trials until the study has `total` of them, or `timeout` seconds have passed. Each is logged as a run."""
+    remaining = total - len(study.finished)
+    with (
+        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
+        progress_bar(f"Sweeping {experiment.model.short_name}") as advance,
+    ):
+        log = TrialLog(parent, study.name, experiment.config, experiment.folds)
+        observer = _TrialObserver(log, study, total, advance)
+        TrialRunner(study, experiment.job, pool, observer).run(total, timeout)
+        observer.show_progress()
+
+
+def _begin_study(study: Study, experiment: Experiment) -> None:
+    """Record what decides the study's fits or, on resuming, check that it is the same."""
+    recorded = study.identity
+    fits = Identity.of(experiment).fits
+    if recorded:  # a study of an earlier release can't differ in what it didn't record
+        fits = {name: text for name, text in fits.items() if name in recorded}
+    study.begin(fits)
+
+
+def _reopen_parent_run(study: Study, run_id: str, mlflow_experiment: str | None) -> Run:
     try:
         earlier = past_run(run_id)
     except InputError:
@@ -84,8 +109,9 @@ def _reopen(study: Study, run_id: str, place: str | None) -> Run:
             f"The run of the study '{study.name}', {run_id}, is deleted or in another tracking store. "
             "Restore it, or start another study with --study NAME."
         )
+
     parent = Run(earlier.client, run_id)
-    if parent.experiment_name != experiment_name(place):
+    if parent.experiment_name != experiment_name(mlflow_experiment):
         raise InputError(
             f"The study '{study.name}' is in the experiment '{parent.experiment_name}'. "
             "Resume it there, or start another study with --study NAME."
@@ -94,19 +120,17 @@ def _reopen(study: Study, run_id: str, place: str | None) -> Run:
     return parent.reopen()
 
 
-def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
-    remaining = total - len(study.finished)
-    with (
-        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
-        progress_bar(f"Sweeping {experiment.model.short_name}") as advance,
-    ):
-        watcher = _Watcher(TrialLog(parent, study.name, experiment.config, experiment.folds), study, total, advance)
-        TrialRunner(study, experiment.job, pool, watcher).run(total, timeout)
-        watcher.show()
+def _log_inputs(parent: Run, study: Study, experiment: Experiment) -> None:
+    space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
+    parent.log_params({"study": study.name, "data": experiment.config.data} | space)
+    parent.log_corpus(experiment.corpus, "tuning")
+    log_skipped(parent, experiment.skipped)
 
 
 @dataclass(frozen=True)
-class _Watcher:
+class _TrialObserver:
+    """Logs each trial as it starts and ends, and moves the progress bar."""
+
     log: TrialLog
     study: Study
     total: int
@@ -114,15 +138,17 @@ class _Watcher:
 
     def started(self, trial_run: TrialRun) -> None:
         self.log.started(trial_run)
-        self.show()
+        self.show_progress()
 
     def ended(self, trial_run: TrialRun) -> None:
         self.log.ended(trial_run)
         if trial_run.state == TrialState.FAIL:
             say(f"Trial {trial_run.trial.number} failed: {trial_run.error}")
 
-    def show(self) -> None:
-        done, best = len(self.study.finished), self.study.best
-        self.advance(
-            done, self.total, f"{done}/{self.total}" + (f", best cv_{self.log.metric} {best.value:.3f}" if best else "")
-        )
+    def show_progress(self) -> None:
+        done = len(self.study.finished)
+        best = self.study.best
+        status = f"{done}/{self.total}"
+        if best:
+            status += f", best cv_{self.log.metric} {best.value:.3f}"
+        self.advance(done, self.total, status)

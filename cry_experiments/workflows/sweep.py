@@ -3,19 +3,21 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
 from optuna.trial import FrozenTrial
 
 from cry_experiments.common.text import count_noun, spreadsheet_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS, Correction
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import PastRun, past_run
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
@@ -32,14 +34,18 @@ DEFAULT_TRIALS = 30
 
 @dataclass(frozen=True)
 class Sweep(Result):
+    """A finished sweep, with the verdict and the metrics of its winner."""
+
     run_id: str
+    """The study's parent run."""
     best_run_id: str
+    """The run in which the best trial was refitted. It has the model."""
     study: str
     trials: int
     verdict: Verdict
     metrics: dict[str, float]
     best_settings: dict[str, Any]
-    """Those that were searched, with `auto` as the number that it stood for."""
+    """The settings that were searched, with `auto` as the number that it stood for."""
     best_trial: int | None
     sentence: str = field(repr=False)
     notes: list[str] = field(repr=False)
@@ -47,85 +53,126 @@ class Sweep(Result):
     def summary(self) -> Summary:
         yield from self.notes
         yield Headline(f"\n{self.sentence}\n")
-        yield _winning_line(self.best_trial, self.trials, self.best_settings)
+        yield _describe_best_trial(self.best_trial, self.trials, self.best_settings)
         yield f"Verdict: {self.verdict}"
         yield f"Study run {self.run_id}, winner {self.best_run_id}. Next: cry register"
 
 
 def sweep(config: Config, trials: int | None, study: str | None, timeout: float | None) -> Sweep:
+    """Start or resume a study, run its remaining trials, and refit the best."""
     model = model_of(from_scratch(config))
     search = Search.of(model, config)
-    total = min(trials or len(search.grid), len(search.grid)) or trials or DEFAULT_TRIALS
     connect()
-    place = None if (within := experiment_name(config.experiment)) == DEFAULT_EXPERIMENT else f"in {within}"
-    name = study or " ".join(filter(None, [model.short_name, config.preset, locate(config.data).name, place])).replace(
-        " ", "-"
-    )
+    name = study or _default_study_name(model.short_name, config)
+
     with open_study(name, search, config) as opened:
-        opened.keep_its_defaults(config)
-        as_it_began = {
-            name: getattr(config, name) or opened.identity.get(name) for name in ("hear", "level", "augment")
-        }
-        if as_it_began["augment"] != NONE:
-            as_it_began["copies"] = config.copies or int(opened.identity.get("copies", 0)) or None
-        experiment = Experiment.of(config.model_copy(update=as_it_began), opened.search.start)
-        experiment.stress_test()  # so that a mistake in its options is met before the trials
+        experiment = _load_experiment(opened, config)
         with open_parent_run(opened, experiment, config.experiment) as parent:
-            run_trials(opened, parent, experiment, total, timeout)
+            run_trials(opened, parent, experiment, _count_trials(trials, len(search.grid)), timeout)
             with opened.turn():  # the first worker refits the winner, and the others find it
                 return _conclude(opened, parent, experiment)
 
 
+def _count_trials(requested: int | None, grid_size: int) -> int:
+    if grid_size:
+        return min(requested or grid_size, grid_size)
+    return requested or DEFAULT_TRIALS
+
+
+def _default_study_name(model_name: str, config: Config) -> str:
+    mlflow_experiment = experiment_name(config.experiment)
+    words = [model_name, config.preset, locate(config.data).name]
+    if mlflow_experiment != DEFAULT_EXPERIMENT:
+        words += ["in", mlflow_experiment]
+    return "-".join(word for word in words if word).replace(" ", "-")
+
+
+def _load_experiment(study: Study, config: Config) -> Experiment:
+    """Load the study's experiment. Where a default may have changed, a resumed study keeps what it began with."""
+    study.keep_its_defaults(config)
+    options = {name: getattr(config, name) or study.identity.get(name) for name in ("hear", "level", "augment")}
+    if options["augment"] != NONE:
+        options["copies"] = config.copies or int(study.identity.get("copies", 0)) or None
+
+    experiment = Experiment.of(config.model_copy(update=options), study.search.start)
+    experiment.stress_test()  # so that a mistake in its options stops the sweep before the trials
+    return experiment
+
+
 def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
+    """Refit the best trial, and log the outcome to the parent run."""
     best = study.best
     if best is None:
         raise InputError(f"Every trial of '{study.name}' failed. The last: {study.finished[-1].user_attrs['error']}")
     experiment = experiment.with_model(experiment.model.changed(best.params))
-    winner = past_run(_refit(study, parent, experiment, best))
+    winner = _refit_best(study, parent, experiment, best)
     assessment = judge_and_restate(winner)
-    correction, metric = assessment.correction or Correction(), assessment.task.metric
-    corrected = correction.interval(assessment.judged["cv"].counts)
     sentence = assessment.sentence(f"the best {experiment.model.short_name}", experiment.corpus.source.title)
 
     history = study.history()
-    files: dict[str, str | bytes] = {
-        "best_config.yaml": experiment.config.to_yaml(),
-        "trials.csv": spreadsheet_csv(history.reset_index().rename(columns={"score": f"cv_{metric}"})),
-        "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, f"cv_{metric}"),
-        "importances.png": importances_plot(study.importances(), f"cv_{metric}"),
-        "parallel_coordinates.png": parallel_coordinates_plot(history, f"cv_{metric}"),
-    }
-    parent.log_files(files)
-    metrics = {f"best_cv_{metric}": best.value or 0, COMPARISONS: correction.comparisons}
-    parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
+    settings = study.settings_of(best)
+    _log_history(parent, study, history, assessment, experiment.config, best.value or 0)
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id, best_trial=best.number))
-    settings, verdict = study.settings_of(best), assessment.verdict
     parent.describe(
-        f"Verdict: {verdict}. {sentence}",
-        [_winning_line(best.number, len(history), settings)],
+        f"Verdict: {assessment.verdict}. {sentence}",
+        [_describe_best_trial(best.number, len(history), settings)],
         {f"The winner: trial {best.number}, refitted": winner.page, "All trials": parent.page("trials.csv")},
     )
-    metrics, notes = assessment.metrics(), experiment.notes + assessment.notes()
+
     return Sweep(
-        parent.id, winner.id, study.name, len(history), verdict, metrics, settings, best.number, sentence, notes
+        run_id=parent.id,
+        best_run_id=winner.id,
+        study=study.name,
+        trials=len(history),
+        verdict=assessment.verdict,
+        metrics=assessment.metrics(),
+        best_settings=settings,
+        best_trial=best.number,
+        sentence=sentence,
+        notes=experiment.notes + assessment.notes(),
     )
 
 
-def _winning_line(number: int | None, trials: int, settings: dict[str, Any]) -> str:
-    texts = (
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
-    )
-    return f"Trial {number} is the best of {count_noun(trials, 'trial')}: {' '.join(texts)}"
-
-
-def _refit(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial) -> str:
-    """Gives the winner's run id. A study keeps its winner while it has no new trials and the experiment is the same."""
+def _refit_best(study: Study, parent: Run, experiment: Experiment, best: FrozenTrial) -> PastRun:
+    """Return the winner's run. A study keeps its winner while it has no new trials and the experiment is the same."""
+    state = {"trials": len(study.finished), "identity": Identity.of(experiment).fingerprint}
     earlier = study.get_attribute("winner") or {}
-    now = {"trials": len(study.finished), "identity": Identity.of(experiment).fingerprint}
-    if now.items() <= earlier.items() and past_run(earlier["run_id"]).status == "FINISHED":
-        return earlier["run_id"]
+    if all(earlier.get(key) == value for key, value in state.items()):
+        winner = past_run(earlier["run_id"])
+        if winner.status == "FINISHED":
+            return winner
+
     tags = RunTags(sweep=parent.id, best_trial=best.number)
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
         train_in_run(run, experiment, Correction())
-    study.set_attribute("winner", now | {"run_id": run.id})
-    return run.id
+    study.set_attribute("winner", state | {"run_id": run.id})
+    return past_run(run.id)
+
+
+def _log_history(
+    parent: Run, study: Study, history: pd.DataFrame, assessment: Assessment, best_config: Config, best_score: float
+) -> None:
+    """Log the table and the plots of all trials, and the best score before and after its correction."""
+    metric = assessment.task.metric
+    cv_metric = f"cv_{metric}"
+    correction = assessment.correction or Correction()
+    corrected = correction.interval(assessment.judged["cv"].counts)
+
+    parent.log_files(
+        {
+            "best_config.yaml": best_config.to_yaml(),
+            "trials.csv": spreadsheet_csv(history.reset_index().rename(columns={"score": cv_metric})),
+            "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, cv_metric),
+            "importances.png": importances_plot(study.importances(), cv_metric),
+            "parallel_coordinates.png": parallel_coordinates_plot(history, cv_metric),
+        }
+    )
+    metrics = {f"best_{cv_metric}": best_score, COMPARISONS: correction.comparisons}
+    parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
+
+
+def _describe_best_trial(number: int | None, trials: int, settings: dict[str, Any]) -> str:
+    pairs = [
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
+    ]
+    return f"Trial {number} is the best of {count_noun(trials, 'trial')}: {' '.join(pairs)}"

@@ -55,11 +55,13 @@ from cry_experiments.workflows.resuming import checkpoint_folder
 from feature_store.errors import NotStorableError
 from feature_store.runtime.workers import Workers
 
-_ROWS_FOR_IMPORTANCES = 256
+_MAX_ROWS_FOR_IMPORTANCES = 256
 
 
 @dataclass(frozen=True)
 class Training(Result):
+    """A finished training run: its scores, its verdict, its report and its stored model."""
+
     run_id: str
     model_uri: str | None
     """None if the estimator can't be stored. The report's notes then say why."""
@@ -84,6 +86,7 @@ class Training(Result):
 
 
 def train(config: Config) -> Training:
+    """Load and split the corpus, and train the model in a new run."""
     experiment = Experiment.of(config)
     name = experiment.run_name("further" if experiment.start else config.preset)
     with new_run(name, "train", config.experiment).ending() as run:
@@ -91,99 +94,150 @@ def train(config: Config) -> Training:
 
 
 def train_in_run(run: Run, experiment: Experiment, correction: Correction | None = None) -> Training:
-    """With a `correction`, the run was chosen. It then logs its score corrected for its rivals, or by that if more."""
-    with run.batched():
-        log_config(run, experiment.config)
-        run.log_params({"device": experiment.device})
-        run.log_corpus(experiment.corpus, "training")
-        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.fingerprint_of_names))
-    log_skipped(run, experiment.skipped)
+    """Cross-validate an experiment, and log its scores, its report and its model to an open run.
+
+    Give a `correction` if the run was chosen among others. It then also logs its score corrected for its rivals, or
+    by `correction` if that is larger.
+    """
+    _log_inputs(run, experiment)
     with checkpoint_folder(run, experiment) as checkpoints:
-        return _log_results(run, experiment, _cross_validate(run, experiment, checkpoints), correction)
-
-
-def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
-    fits, job = len(experiment.folds.numbers) + 1, experiment.job
-    title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
-    stress = experiment.stress_test()
-
-    def observe(fold: int, event: ProgressEvent) -> None:
-        log_progress(run, fold, event)
-        show(fold, event)
-
-    with (
-        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(fits)) as pool,
-        training_progress(title, fits) as show,
-    ):
-        job = replace(job, context=replace(job.context, checkpoints=checkpoints))
-        trained = cross_validate(job, pool, observe, keep=bool(stress))
-    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
-    if stress:
-        predictions = stress.added_to(
-            predictions, experiment.folds.of_the_headline, trained.by_fold, _cries(experiment)
-        )
-    return replace(trained, predictions=predictions)
-
-
-def _log_results(run: Run, experiment: Experiment, trained: CrossValidation, correction: Correction | None) -> Training:
-    corpus, alone = experiment.corpus, experiment.assess([trained.predictions], correction)
-    report = _report(experiment, trained, judge_new_run(run, alone))
-    extras = {"fit_seconds": trained.final.seconds} | _start_loss(experiment, trained)
-    if experiment.config.permutations and "cv" in report.assessment.parts:
-        extras["cv_permutation_p_value"] = _permutation_test(run, experiment, report, experiment.config.permutations)
-    with run.batched():
-        log_resolved(run, trained.final.resolved_settings)
-        log_class_weights(run, trained.final.class_weights)
-    if experiment.model.select != "none":
-        log_selection(run, trained.final, corpus.feature_names)
-    return log_model_and_report(run, _pipeline(experiment, trained), report, alone, extras, experiment.workers)
+        trained = _cross_validate(run, experiment, checkpoints)
+        unjudged = experiment.assess([trained.predictions], correction)
+        report = _make_report(experiment, trained, judge_new_run(run, unjudged))
+        extra_metrics = _compute_extra_metrics(run, experiment, trained, report)
+        _log_final_fit(run, experiment, trained)
+        pipeline = _make_pipeline(experiment, trained)
+        return log_model_and_report(run, pipeline, report, unjudged, extra_metrics, experiment.workers)
 
 
 def log_model_and_report(
     run: Run,
     pipeline: Pipeline,
     report: Report,
-    alone: Assessment,
-    extras: dict[str, float],
-    workers: Workers = Workers(),
+    unjudged: Assessment,
+    extra_metrics: dict[str, float],
+    workers: Workers,
 ) -> Training:
-    """Takes the run's report, and its assessment before it was judged among the others.
+    """Log a run's model and its report, while one of the `workers` may draw that report.
 
-    `extras` are the metrics that those don't have. One of the `workers` may draw the report.
+    `unjudged` is the run's assessment before it was judged among the other runs. `extra_metrics` are those that
+    neither it nor the report has.
     """
     verdict = report.assessment.verdict
-    if (threshold := (recorded := pipeline.predictor.task.recorded).get("threshold")) is not None:
-        extras = extras | {"threshold": threshold}
+    recorded = pipeline.predictor.task.recorded
+    threshold = recorded.get("threshold")
+    if threshold is not None:
+        extra_metrics = extra_metrics | {"threshold": threshold}
         report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
-    with workers.meanwhile(report.html) as html:
-        run.log_metrics(extras)
+
+    with workers.meanwhile(report.html) as get_html:
+        run.log_metrics(extra_metrics)
         run.tag(RunTags(checks_for_cry=bool(pipeline.cries)))
         try:
             model_uri = log_pipeline(run, replace(pipeline, verdict=verdict))
         except NotStorableError as error:
+            model_uri = None
             report.notes.append(f"The run has no model, because {error}.")
-            model_uri, html = None, report.html
+            get_html = report.html  # the page that is being drawn lacks this note
             run.tag(RunTags(not_stored=str(error)[:2000]))
-        log_report(run, report, alone, html)
-    metrics = logged_metrics(report.assessment, alone) | extras
+        log_report(run, report, unjudged, get_html)
+
     return Training(
-        run.id, model_uri, verdict, metrics, report, run.location_of("report.html"), pipeline.spec.takes_audio
+        run_id=run.id,
+        model_uri=model_uri,
+        verdict=verdict,
+        metrics=logged_metrics(report.assessment, unjudged) | extra_metrics,
+        report=report,
+        report_path=run.location_of("report.html"),
+        takes_audio=pipeline.spec.takes_audio,
     )
 
 
-def _report(experiment: Experiment, trained: CrossValidation, assessment: Assessment) -> Report:
-    model, corpus, final = experiment.model, experiment.corpus, trained.final
+@contextmanager
+def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
+    """Yield an observer that shows a line for all the fits, and one for each fit that is in a stage beside training."""
+    share_done: dict[int, float] = {}
+    stage_lines: dict[tuple[int, str], TaskID] = {}
+
+    with progress_lines() as lines:
+        main_line = lines.add_task(title, total=fits)
+
+        def show(fold: int, event: ProgressEvent) -> None:
+            check_time()
+            if event.stage == TRAINING:
+                share_done[fold] = event.done or event.number / event.of
+                lines.update(main_line, completed=sum(share_done.values()))
+            elif event.stage != FRONT and (fold, event.stage) not in stage_lines:
+                name = "final fit" if fold == FINAL else f"fold {fold}"
+                stage_lines[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
+
+            for (line_fold, line_stage), line in stage_lines.items():
+                if line_fold == fold and line_stage == event.stage:
+                    lines.update(line, completed=event.number, total=event.of, visible=event.number < event.of)
+                elif share_done.get(line_fold) == 1:
+                    lines.update(line, visible=False)
+
+        yield show
+        lines.update(main_line, completed=fits)
+        for line in stage_lines.values():
+            lines.remove_task(line)
+
+
+def _log_inputs(run: Run, experiment: Experiment) -> None:
+    with run.batched():
+        log_config(run, experiment.config)
+        run.log_params({"device": experiment.device})
+        run.log_corpus(experiment.corpus, "training")
+        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.fingerprint_of_names))
+    log_skipped(run, experiment.skipped)
+
+
+def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
+    """Fit each fold and the final model, and add the answers of any matched test and stress test."""
+    fits = len(experiment.folds.numbers) + 1
+    job = experiment.job
+    job = replace(job, context=replace(job.context, checkpoints=checkpoints))
+    title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
+    stress = experiment.stress_test()
+
+    with (
+        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(fits)) as pool,
+        training_progress(title, fits) as show,
+    ):
+
+        def observe(fold: int, event: ProgressEvent) -> None:
+            log_progress(run, fold, event)
+            show(fold, event)
+
+        trained = cross_validate(job, pool, observe, keep=bool(stress))
+
+    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
+    if stress:
+        cries = _measure_training_cries(experiment)
+        predictions = stress.added_to(predictions, experiment.folds.of_the_headline, trained.by_fold, cries)
+    return replace(trained, predictions=predictions)
+
+
+def _make_report(experiment: Experiment, trained: CrossValidation, assessment: Assessment) -> Report:
+    model = experiment.model
+    corpus = experiment.corpus
+    clips = experiment.folds.development
+    final = trained.final
+
     notes = experiment.notes + assessment.notes()
     if final.converged is False:
         notes.append("The final fit stopped at max_iter before it converged.")
-    if model.select != "none" and (kept := final.predictor.columns) is not None:
+    kept = final.predictor.columns
+    if model.select != "none" and kept is not None:
         notes.append(f"{model.select} kept {len(kept):,} of {count_noun(len(corpus.feature_names), 'feature')}.")
     if final.choice:
         notes.append(final.choice)
-    clips, effects = experiment.folds.development, pd.DataFrame()
-    shares = final.predictor.importances(corpus.features[clips.index[:_ROWS_FOR_IMPORTANCES]])
+
+    importances = final.predictor.importances(corpus.features[clips.index[:_MAX_ROWS_FOR_IMPORTANCES]])
+    effects = pd.DataFrame()
     if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
         effects = effect_sizes(corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"])
+
     return Report(
         model.short_name,
         corpus.source.title,
@@ -192,7 +246,7 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
         experiment.config.to_yaml(),
         curves=final.curves,
         fold_curves=trained.fold_curves,
-        importances=None if shares is None else pd.Series(shares, corpus.feature_names),
+        importances=None if importances is None else pd.Series(importances, corpus.feature_names),
         masks=mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
@@ -201,75 +255,72 @@ def _report(experiment: Experiment, trained: CrossValidation, assessment: Assess
     )
 
 
-def _permutation_test(run: Run, experiment: Experiment, report: Report, permutations: int) -> float:
-    """Logs the permutations' scores, adds a note to the report, and gives the p-value."""
+def _compute_extra_metrics(
+    run: Run, experiment: Experiment, trained: CrossValidation, report: Report
+) -> dict[str, float]:
+    """Return the metrics that can't be computed from the predictions."""
+    metrics = {"fit_seconds": trained.final.seconds}
+    if experiment.start and experiment.corpus.classes:
+        metrics["start_log_loss"] = _compute_start_loss(experiment.start, experiment, trained)
+    permutations = experiment.config.permutations
+    if permutations and "cv" in report.assessment.parts:
+        metrics["cv_permutation_p_value"] = _run_permutation_test(run, experiment, report, permutations)
+    return metrics
+
+
+def _compute_start_loss(start: Pipeline, experiment: Experiment, trained: CrossValidation) -> float:
+    """Return the stored model's `train_log_loss` on these training rows, before it is trained further."""
+    predictor = replace(start.predictor, temperature=1)
+    clips = experiment.folds.clips.loc[part_of(trained.final.predictions, "train").index]
+    answers = predictor.answers(experiment.corpus.features, clips.index.to_numpy())
+    return ClassificationScores(prediction_rows(clips, "train", answers, predictor.task.columns)).log_loss
+
+
+def _run_permutation_test(run: Run, experiment: Experiment, report: Report, permutations: int) -> float:
+    """Refit on permuted labels, log those scores, add a note to the report, and return the p-value."""
     scores: list[float] = []
     with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
         for score in permuted_scores(experiment.job, pool, permutations):
             scores.append(score)
             advance(len(scores), permutations)
-    as_good = sum(score >= report.assessment.parts["cv"].score.value - 1e-12 for score in scores)
+
+    observed = report.assessment.parts["cv"].score.value
+    as_good = sum(score >= observed - 1e-12 for score in scores)
     p_value = (1 + as_good) / (1 + permutations)
-    run.log_files({"permutations.csv": spreadsheet_csv(pd.DataFrame({f"cv_{report.assessment.task.metric}": scores}))})
+
+    table = pd.DataFrame({f"cv_{report.assessment.task.metric}": scores})
+    run.log_files({"permutations.csv": spreadsheet_csv(table)})
     report.notes.append(
         f"{as_good:,} of {count_noun(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
     )
     return p_value
 
 
-def _start_loss(experiment: Experiment, trained: CrossValidation) -> dict[str, float]:
-    """Gives the stored model's `train_log_loss` on these training rows, before it is trained further."""
-    if experiment.start is None or not experiment.corpus.classes:
-        return {}
-    start = replace(experiment.start.predictor, temperature=1)
-    clips = experiment.folds.clips.loc[part_of(trained.final.predictions, "train").index]
-    answers = start.answers(experiment.corpus.features, clips.index.to_numpy())
-    return {
-        "start_log_loss": ClassificationScores(prediction_rows(clips, "train", answers, start.task.columns)).log_loss
-    }
+def _log_final_fit(run: Run, experiment: Experiment, trained: CrossValidation) -> None:
+    with run.batched():
+        log_resolved(run, trained.final.resolved_settings)
+        log_class_weights(run, trained.final.class_weights)
+    if experiment.model.select != "none":
+        log_selection(run, trained.final, experiment.corpus.feature_names)
 
 
-def _cries(experiment: Experiment) -> TrainingCries | None:
-    with threadpool_limits(1):  # in this process as in a worker
-        return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, feature_store(experiment.workers))
+def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
+    """Return the model to store: the final predictor, with all that it must know about its training data."""
+    corpus = experiment.corpus
+    clips = experiment.folds.development
 
+    provenance = experiment.start.provenance if experiment.start else TrainingProvenance()
+    provenance = provenance.adding(clips, corpus.peaks, corpus.source.synthetic)
+    noise_peaks = experiment.augmentation.noise.peaks_by_digest.to_dict()
+    provenance = replace(provenance, peaks=provenance.peaks | noise_peaks)
 
-def _pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
-    start = experiment.start
-    provenance = start.provenance if start else TrainingProvenance()
-    provenance = provenance.adding(
-        experiment.folds.development, experiment.corpus.peaks, experiment.corpus.source.synthetic
-    )
-    provenance = replace(provenance, peaks=provenance.peaks | experiment.augmentation.noise.peaks_by_digest.to_dict())
-    spec, cries = experiment.corpus.spec, _cries(experiment)
+    cries = _measure_training_cries(experiment)
     with threadpool_limits(1):
-        novelty = NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
-    return Pipeline(spec, trained.predictor, provenance, cries, novelty).screening_for(experiment.config.positive)
+        novelty = NoveltyDetector.fit(corpus, clips)
+    pipeline = Pipeline(corpus.spec, trained.predictor, provenance, cries, novelty)
+    return pipeline.screening_for(experiment.config.positive)
 
 
-@contextmanager
-def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
-    """A line for the whole run, and one for each fit that is in a stage of its own."""
-    done: dict[int, float] = {}
-    stages: dict[tuple[int, str], TaskID] = {}
-
-    def show(fold: int, event: ProgressEvent) -> None:
-        check_time()
-        if event.stage == TRAINING:
-            done[fold] = event.done or event.number / event.of
-            lines.update(whole, completed=sum(done.values()))
-        elif event.stage != FRONT and (fold, event.stage) not in stages:
-            name = "final fit" if fold == FINAL else f"fold {fold}"
-            stages[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
-        for (own_fold, stage), line in stages.items():
-            if (own_fold, stage) == (fold, event.stage):
-                lines.update(line, completed=event.number, total=event.of, visible=event.number < event.of)
-            elif done.get(own_fold) == 1:
-                lines.update(line, visible=False)
-
-    with progress_lines() as lines:
-        whole = lines.add_task(title, total=fits)
-        yield show
-        lines.update(whole, completed=fits)
-        for line in stages.values():
-            lines.remove_task(line)
+def _measure_training_cries(experiment: Experiment) -> TrainingCries | None:
+    with threadpool_limits(1):  # one thread in this process, as in a worker
+        return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, feature_store(experiment.workers))

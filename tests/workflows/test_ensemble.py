@@ -30,8 +30,8 @@ def test_one_stored_model_answers_with_the_mean_of_its_members(members, joined, 
     test = predictions_of(client, joined.run_id).query("part == 'test'")
     (tmp_path / "broken.wav").write_text("no sound")
     files = [*(cries / name for name in test["clip"]), tmp_path / "broken.wav"]
-    *own, whole = (cry.predict(run.model_uri, files, any_sound=True, jobs=1).table for run in (*members, joined))
-    np.testing.assert_allclose(np.mean([each[COLUMNS][:-1] for each in own], axis=0), test[COLUMNS], atol=1e-4)
+    *of_members, whole = (cry.predict(run.model_uri, files, any_sound=True, jobs=1).table for run in (*members, joined))
+    np.testing.assert_allclose(np.mean([each[COLUMNS][:-1] for each in of_members], axis=0), test[COLUMNS], atol=1e-4)
     assert whole["label"][:-1].tolist() == test["predicted"].tolist()
     assert whole["error"].notna().tolist() == [False] * len(test) + [True]
 
@@ -75,8 +75,8 @@ def test_numbers_in_a_table_are_averaged(experiment):
     table = table.assign(label=table["x"] + table["y"] + table["z"], subject=[f"s{row // 3}" for row in range(120)])
     runs = [cry.train(name, data=table, experiment=experiment, jobs=1) for name in ("linear_svc", "rbf_svc")]
     whole = cry.ensemble(*(run.run_id for run in runs), experiment=experiment)
-    *own, mean = (cry.predict(run.model_uri, table[["z", "x", "y"]]).table["label"] for run in (*runs, whole))
-    np.testing.assert_allclose(mean, np.mean(own, axis=0), atol=1e-5)
+    *of_members, mean = (cry.predict(run.model_uri, table[["z", "x", "y"]]).table["label"] for run in (*runs, whole))
+    np.testing.assert_allclose(mean, np.mean(of_members, axis=0), atol=1e-5)
     assert whole.metrics["cv_r2"] > 0.8
 
 

@@ -64,7 +64,7 @@ def new(tmp_path_factory):
     """A folder with a long recording, a clip and two without a cry, and the true cries of each bout."""
     folder, rng = tmp_path_factory.mktemp("new"), np.random.default_rng(5)
     bouts = [ward(rng, 12, *CRIES[label]) for label in BOUTS]
-    write_wav(folder / "long.wav", np.concatenate([np.r_[own, ward(rng, 8, cries=())[0]] for own, _ in bouts]))
+    write_wav(folder / "long.wav", np.concatenate([np.r_[samples, ward(rng, 8, cries=())[0]] for samples, _ in bouts]))
     write_wav(folder / "pain.wav", ward(rng, 4, *CRIES["pain"])[0])
     write_wav(folder / "other.wav", ward(rng, 4, cries=())[0])
     write_wav(folder / "other-long.wav", ward(rng, 20, cries=())[0])
@@ -77,7 +77,7 @@ def test_a_long_recording_gets_an_episode_for_each_bout_unasked(run, new, tmp_pa
     result = cry.predict(run.model_uri, folder, out=tmp_path / "out", jobs=1)
     assert list(result.table["label"][1:]) == ["no cry", "no cry", "pain"]
     assert list(result.timeline["label"]) == BOUTS
-    episodes, cries = np.array([(own[0, 0] - 0.25, own[-1, 1] + 0.5) for own in bouts]), np.concatenate(bouts)
+    episodes, cries = np.array([(bout[0, 0] - 0.25, bout[-1, 1] + 0.5) for bout in bouts]), np.concatenate(bouts)
     np.testing.assert_allclose(result.timeline[["start", "end"]], episodes, atol=0.15)
     np.testing.assert_allclose(result.cries[["start", "end"]], cries, atol=0.15)
     answer = result.as_json()[0]
@@ -103,7 +103,7 @@ def test_the_served_model_answers_as_predict_does_in_the_same_columns(run, new, 
     expected = cry.predict(run.model_uri, *files, jobs=1)
     assert list(served["label"]) == list(expected.table["label"])
     assert list(served["p_pain"]) == pytest.approx(list(expected.table["p_pain"].fillna(0)))
-    assert [[own["label"] for own in json.loads(text)] for text in served["timeline"]] == [BOUTS, [], []]
+    assert [[episode["label"] for episode in json.loads(text)] for text in served["timeline"]] == [BOUTS, [], []]
     for row in (1, 2):
         alone = model.predict({"audio": [files[row].read_bytes()]})
         pd.testing.assert_frame_equal(alone, served[row : row + 1].reset_index(drop=True), check_dtype=False)

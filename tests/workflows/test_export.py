@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 import cry_experiments as cry
 from cry_experiments.web.handover import card_in, pipeline_in
-from cry_experiments.workflows.listen import site_of_run
+from cry_experiments.workflows.app import site_of_run
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from tests.sounds import labelled_wards

@@ -115,6 +115,6 @@ def test_a_model_carries_its_detector_wherever_it_is_served(marked, tmp_path):
     file.unlink()
     write_wav(tmp_path / "other.wav", ward(np.random.default_rng(0), 20, cries=())[0])
     served = mlflow.pyfunc.load_model(run.model_uri).predict({"audio": [(tmp_path / "other.wav").read_bytes()]})
-    assert [(own["start"], own["end"]) for own in json.loads(served["timeline"][0])] == [(0, 20)]
+    assert [(episode["start"], episode["end"]) for episode in json.loads(served["timeline"][0])] == [(0, 20)]
     shipped_detector().save(file)
     assert list(cry.predict(run.model_uri, tmp_path / "other.wav", detector=file).table["label"]) == ["no cry"]

@@ -192,7 +192,7 @@ def test_a_function_prints_nothing_and_its_result_shows_itself_as_text(cries, tm
 
 def test_where_no_label_is_needed_two_columns_for_it_do_no_harm(cries, tmp_path):
     manifest = manifest_of(
-        cries, tmp_path / "m.csv", lambda own: own[:3].rename(columns={"label": "target"}).assign(category="x")
+        cries, tmp_path / "m.csv", lambda clips: clips[:3].rename(columns={"label": "target"}).assign(category="x")
     )
     assert cry.extract(data=manifest, jobs=1).skipped == 0
     assert cry.predict(cry.train("majority", data=cries, **QUICK).model_uri, manifest).table["label"].notna().all()

@@ -95,7 +95,7 @@ def test_predict_and_the_served_model_give_one_timeline_or_no_cry(run, new, tmp_
     served = mlflow.pyfunc.load_model(run.model_uri).predict({"audio": audio})
     assert list(served["label"]) == ["pain", "no cry"]
     assert list(served["p_pain"]) == pytest.approx([pain["probabilities"]["pain"], 0])
-    assert [own["start"] for own in json.loads(served["timeline"][0])] == list(episodes["start"])
+    assert [episode["start"] for episode in json.loads(served["timeline"][0])] == list(episodes["start"])
     assert cry.predict(run.model_uri, tmp_path / "ward.wav").exit_status == 0
     assert len(cry.predict(run.model_uri, tmp_path / "ward.wav", window=5).timeline) == 4
 
@@ -112,8 +112,8 @@ def test_a_model_is_not_scored_on_other_cuts_of_the_recordings_that_it_knows(run
 
 def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(recordings, new, tmp_path):
     printed = json.loads(run_cry("segment", "pain.wav", "ward.wav", "--json", cwd=tmp_path).stdout)
-    np.testing.assert_allclose([(own["start"], own["end"]) for own in printed], new, atol=0.1)
-    assert {own["file"] for own in printed} == {"pain.wav"}
+    np.testing.assert_allclose([(entry["start"], entry["end"]) for entry in printed], new, atol=0.1)
+    assert {entry["file"] for entry in printed} == {"pain.wav"}
     written = {path.name: path.read_bytes() for path in (tmp_path / "cry-segments").iterdir()}
     assert set(written) == {"cries.csv", "manifest.csv", "pain.txt", "pain.png", "ward.txt", "ward.png"}
     assert (written["pain.txt"].count(b"\tcry"), written["ward.txt"]) == (len(new), b"")

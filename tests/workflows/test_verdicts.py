@@ -64,7 +64,9 @@ def test_a_column_that_describes_the_recording_must_not_tell_the_label(
 
 
 def test_a_shortcut_that_the_model_clearly_beats_is_a_line_in_the_report_and_the_card(cries, client, tmp_path):
-    manifest = manifest_of(cries, tmp_path / "m.csv", lambda own: apart(own, "x").assign(room=own["label"] == "pain"))
+    manifest = manifest_of(
+        cries, tmp_path / "m.csv", lambda clips: apart(clips, "x").assign(room=clips["label"] == "pain")
+    )
     run = cry.train("linear_svc", data=manifest, jobs=1)
     card = client.get_model_version("beaten", cry.register(run.run_id, name="beaten").version).description
     assert run.verdict == "above_chance"
@@ -114,4 +116,4 @@ def test_a_stored_model_names_no_infant(cries, tmp_path):
 
 def test_a_misspelt_confound_is_refused(cries, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'room'"):
-        cry.train(data=manifest_of(cries, tmp_path / "m.csv", lambda own: own.assign(room="a")), confounds="rom")
+        cry.train(data=manifest_of(cries, tmp_path / "m.csv", lambda clips: clips.assign(room="a")), confounds="rom")
