@@ -1,4 +1,4 @@
-"""What a table of predictions lets a run claim."""
+"""What a table of predictions lets a run claim: its scores, its verdict, and the sentences that state them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -32,21 +32,37 @@ from cry_experiments.evaluation.task import (
 from cry_experiments.evaluation.verdict import MEANINGS, Verdict
 from cry_experiments.splitting.folds import SplitKind
 
-_MOST_SUBJECTS = 0.8
+_MIN_SHARE_WITH_ONE_LABEL = 0.8
+"""Answers are pooled by subject only if this share of the subjects has a single label."""
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """The scores and the verdict that follow from a run's table of predictions.
+
+    Everything is computed from the table when it is first asked for, so a stored run is assessed just as a new one is.
+    The table has up to four parts: `cv`, `test`, `train` and `validation`. The first two are held out. The headline is
+    the test part if there is one, and otherwise the folds.
+
+    Start with `verdict`, `headline`, `metrics()` and `sentence()`. A metric is added in `scores.py`.
+
+    Attributes:
+        predictions: The table, as `predictions.py` describes it.
+        split: What the split kept apart. Only a split by subject can earn `above_chance`.
+        correction: The correction of the cross-validated score, if this run is the best of many.
+        doubt: Why the subject ids may not keep infants apart, if there is a reason.
+        prevalence: The positive class's share in the population that predictive values are given for.
+        found_by: For each shortcut that another run found in the same recordings, that run's name.
+    """
+
     predictions: pd.DataFrame
     split: SplitKind
     correction: Correction | None = None
-    """Of its cross-validated score, if this is the best of many."""
     doubt: str | None = None
-    """Why the subject ids may not keep infants apart."""
     prevalence: float | None = None
-    """Of the positive class, in the population that predictive values are given for."""
     found_by: Mapping[str, str] = field(default_factory=dict)
-    """For each shortcut that another run found in the same recordings, that run's name."""
+
+    # Scores
 
     @cached_property
     def task(self) -> Task:
@@ -54,8 +70,92 @@ class Assessment:
 
     @cached_property
     def parts(self) -> dict[str, Scores]:
+        """The scores of each part that the table has."""
         present = set(self.predictions["part"])
         return {part: self.task.scores(part_of(self.predictions, part)) for part in PARTS if part in present}
+
+    @property
+    def held_out(self) -> dict[str, Scores]:
+        """The scores of the parts `cv` and `test`, where the table has them."""
+        return {part: scores for part, scores in self.parts.items() if part in ("cv", "test")}
+
+    @property
+    def headline_part(self) -> str:
+        """The part that a run reports first.
+
+        It is `train` only where a model is trained further on subjects that it knows, so that none can be held out.
+        """
+        for part in ("test", "cv"):
+            if part in self.parts:
+                return part
+        return "train"
+
+    @property
+    def headline(self) -> Scores:
+        return self.parts[self.headline_part]
+
+    @cached_property
+    def pooled(self) -> dict[tuple[str, str], Scores]:
+        """The scores of pooled answers, by held-out part and level.
+
+        The level is `recording` if the clips are segments, and `subject` if most subjects have one label.
+        """
+        columns_by_level = {}
+        if "file" in self.predictions:
+            columns_by_level["recording"] = "file"
+        has_one_label = self.predictions.groupby("subject")["label"].nunique() == 1
+        if self._has_subjects and has_one_label.mean() >= _MIN_SHARE_WITH_ONE_LABEL:
+            columns_by_level["subject"] = "subject"
+
+        pooled: dict[tuple[str, str], Scores] = {}
+        for part, scores in self.held_out.items():
+            for level, column in columns_by_level.items():
+                predictions = pool_predictions(scores.predictions, column)
+                if predictions["label"].nunique() > 1:
+                    pooled[part, level] = self.task.scores(predictions)
+        return pooled
+
+    @cached_property
+    def screening(self) -> dict[str, ScreeningScores]:
+        """The screening scores of each held-out part, if a class is screened for."""
+        if not (isinstance(self.task, Classification) and self.task.positive):
+            return {}
+        return {
+            part: ScreeningScores(self.task.scores(scores.predictions), self.task.positive, self.prevalence)
+            for part, scores in self.held_out.items()
+        }
+
+    @cached_property
+    def stress(self) -> list[StressScores]:
+        """The headline under each condition of the stress test, if that was made."""
+        return score_stress_conditions(self.headline)
+
+    @property
+    def no_cry_share(self) -> float | None:
+        """In an evaluation, the share of the clips that got no answer."""
+        return float(self.predictions[NO_CRY_SHARE].iloc[0]) if NO_CRY_SHARE in self.predictions else None
+
+    @property
+    def _has_subjects(self) -> bool:
+        return bool(self.predictions["subject"].all())
+
+    # The verdict
+
+    @property
+    def verdict(self) -> Verdict:
+        """One word for what the headline shows. `MEANINGS` explains each."""
+        if self.split == "clip" and self._has_subjects:
+            return "leaky"
+        if self.split != "subject" or self.headline_part == "train" or self.doubt:
+            return "unverified"
+
+        scores = self.verdict_parts[self.headline_part]
+        estimate = scores.score
+        if self.headline_part == "cv" and self.corrected:
+            estimate = self.corrected
+        if estimate.low <= scores.chance:
+            return "chance"
+        return "confounded" if self.confounds else "above_chance"
 
     @cached_property
     def verdict_parts(self) -> dict[str, Scores]:
@@ -65,233 +165,239 @@ class Assessment:
         return Assessment(without_threshold(self.predictions), self.split).parts
 
     @property
-    def held_out(self) -> dict[str, Scores]:
-        return {part: scores for part, scores in self.parts.items() if part in ("cv", "test")}
-
-    @cached_property
-    def pooled(self) -> dict[tuple[str, str], Scores]:
-        """The held-out parts by `recording` if their clips are segments, and by `subject` if most have one label."""
-        labels = self.predictions.groupby("subject")["label"]
-        of_subjects = self.predictions["subject"].all() and (labels.nunique() == 1).mean() >= _MOST_SUBJECTS
-        levels = {"recording": "file" in self.predictions and "file", "subject": of_subjects and "subject"}
-        answers = {
-            (part, level): pool_predictions(scores.predictions, column)
-            for part, scores in self.held_out.items()
-            for level, column in levels.items()
-            if column
-        }
-        return {key: self.task.scores(own) for key, own in answers.items() if own["label"].nunique() > 1}
-
-    @cached_property
-    def screening(self) -> dict[str, ScreeningScores]:
-        """For each held-out part, if a class is screened for."""
-        if not (isinstance(self.task, Classification) and self.task.positive):
-            return {}
-        return {
-            part: ScreeningScores(self.task.scores(scores.predictions), self.task.positive, self.prevalence)
-            for part, scores in self.held_out.items()
-        }
-
-    @property
     def corrected(self) -> Estimate | None:
+        """The cross-validated score, corrected for selection, if this run is the best of many."""
         return self.correction.interval(self.verdict_parts["cv"].counts) if self.correction else None
 
     def p_value(self, part: str) -> float:
+        """Return the p-value of a part's score against chance. That of the folds is corrected for any selection."""
         counts = self.verdict_parts[part].counts
-        return self.correction.p_value(counts) if self.correction and part == "cv" else counts.p_value()
-
-    @property
-    def headline_part(self) -> str:
-        """`train` only where a model is trained further on subjects that it knows, so that none can be held out."""
-        return next(part for part in ("test", "cv", "train") if part in self.parts)
-
-    @property
-    def headline(self) -> Scores:
-        return self.parts[self.headline_part]
-
-    @property
-    def verdict(self) -> Verdict:
-        if self.split != "subject" or self.headline_part == "train" or self.doubt:
-            return "leaky" if self.split == "clip" and self.predictions["subject"].all() else "unverified"
-        scores = self.verdict_parts[self.headline_part]
-        deciding = self.corrected if self.corrected and self.headline_part == "cv" else scores.score
-        if deciding.low <= scores.chance:
-            return "chance"
-        return "confounded" if self.confounds else "above_chance"
+        if self.correction and part == "cv":
+            return self.correction.p_value(counts)
+        return counts.p_value()
 
     @cached_property
     def checks(self) -> dict[str, ConfoundCheck]:
-        """For each held-out part, and for the headline."""
+        """The check for confounds of each held-out part, and of the headline."""
         return {part: ConfoundCheck(self.verdict_parts[part]) for part in (*self.held_out, self.headline_part)}
 
     @property
+    def failed_check(self) -> ConfoundCheck | None:
+        """The check of the first held-out part that has a confound."""
+        for part in self.held_out:
+            if self.checks[part].confounds:
+                return self.checks[part]
+        return None
+
+    @property
+    def confounds(self) -> list[Shortcut]:
+        """The shortcuts that the score may come from."""
+        return self.failed_check.confounds if self.failed_check else []
+
+    @property
     def shortcuts(self) -> list[Shortcut]:
+        """All shortcuts, scored on the headline's clips, the best first."""
         return self.checks[self.headline_part].shortcuts
 
     @property
     def predictive_conditions(self) -> list[Shortcut]:
         """The shortcuts that call for the matched test, in the first held-out part in which any does."""
-        return next(filter(None, (self.checks[part].predictive_conditions for part in self.held_out)), [])
+        for part in self.held_out:
+            if self.checks[part].predictive_conditions:
+                return self.checks[part].predictive_conditions
+        return []
 
     @property
     def matched(self) -> Scores | None:
         """The headline under matched recording conditions, if that test was made."""
         return self.checks[self.headline_part].matched
 
-    @property
-    def no_cry_share(self) -> float | None:
-        """In an evaluation, the share of the clips that got no answer."""
-        return float(self.predictions[NO_CRY_SHARE].iloc[0]) if NO_CRY_SHARE in self.predictions else None
+    # Metrics
 
-    @cached_property
-    def stress(self) -> list[StressScores]:
-        return score_stress_conditions(self.headline)
+    def metrics(self) -> dict[str, float]:
+        """Return every metric that a run logs of its predictions. One that isn't finite is left out."""
+        metric = self.task.metric
+        metrics: dict[str, float] = {}
+        if self.correction and self.corrected:
+            metrics |= self.corrected.metrics(f"corrected_{metric}")
+            metrics[COMPARISONS_METRIC] = self.correction.comparisons
 
-    @property
-    def failed_check(self) -> ConfoundCheck | None:
-        """That of the first held-out part that has a confound."""
-        return next((self.checks[part] for part in self.held_out if self.checks[part].confounds), None)
+        for part in self.parts:
+            metrics |= {f"{part}_{name}": value for name, value in self._part_metrics(part).items()}
+        for (part, level), scores in self.pooled.items():
+            pooled = scores.brief_metrics() | scores.score.metrics(metric)
+            metrics |= {f"{part}_{level}_{name}": value for name, value in pooled.items() if name != "log_loss"}
 
-    @property
-    def confounds(self) -> list[Shortcut]:
-        return self.failed_check.confounds if self.failed_check else []
+        metrics |= self.checks[self.headline_part].metrics(metric)
+        if self.no_cry_share is not None:
+            metrics[NO_CRY_SHARE] = self.no_cry_share
+        metrics |= {f"stress_{metric}/{stress.condition}": stress.scores.score.value for stress in self.stress}
+        metrics |= {f"stress_no_cry_share/{stress.condition}": stress.no_cry_share for stress in self.stress}
+        metrics |= self.headline.baseline_metrics()
+        return {name: value for name, value in metrics.items() if np.isfinite(value)}
+
+    def _part_metrics(self, part: str) -> dict[str, float]:
+        if part not in self.held_out:
+            return self.parts[part].brief_metrics()
+
+        metrics = self.parts[part].metrics()
+        metrics["p_value"] = self.p_value(part)
+        if part in self.screening:
+            for name, estimate in self.screening[part].estimates().items():
+                metrics |= estimate.metrics(name)
+        return metrics
+
+    # Sentences
+
+    def sentence(self, model: str, corpus: str) -> str:
+        """Return the headline and the verdict in words: the sentence that every run ends with."""
+        if self.headline_part == "train":
+            return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
+
+        sentence = (
+            f"On {self._describe_clips()} of {corpus}, {model} has {self._metric_with_article} of "
+            f"{self._describe_score()}, where chance is {self.headline.chance:z.3f}: {self.meaning}."
+        )
+        if self.no_cry_share:
+            sentence += f" That leaves out {self.no_cry_share:.1%} of the clips, in which no cry was found."
+        if self.matching_sentence:
+            sentence += f" {self.matching_sentence}"
+        return sentence
 
     @property
     def meaning(self) -> str:
         """The verdict in words, with its cause."""
         if self.verdict == "confounded":
+            meaning = f"{MEANINGS['confounded']}, from {describe_shortcuts(self.confounds, self.task.metric_title)}"
             finders = {self.found_by[shortcut.name] for shortcut in self.confounds if shortcut.name in self.found_by}
-            source = f", as the run {abbreviate(sorted(finders))} found in the same recordings" if finders else ""
-            return (
-                f"{MEANINGS['confounded']}, from {describe_shortcuts(self.confounds, self.task.metric_title)}{source}"
-            )
+            if finders:
+                meaning += f", as the run {abbreviate(sorted(finders))} found in the same recordings"
+            return meaning
         if self.verdict == "unverified" and self.doubt:
             return f"unverified, because {self.doubt}"
         return MEANINGS[self.verdict]
 
     @property
     def matching_sentence(self) -> str | None:
-        """Gives the score under matched recording conditions, and says why that was needed."""
-        check, metric = self.failed_check or self.checks[self.headline_part], self.task.metric_title
+        """The score under matched recording conditions in words, and why that test was needed."""
+        headline_check = self.checks[self.headline_part]
+        check = self.failed_check or headline_check
         if check.matched is None or not self.predictive_conditions:
             return None
+
         if check.survives_matching:
             outcome = "so the finding survives"
         elif check.keeps_its_gain:
-            outcome = f"but matching can't hide {abbreviate(shortcut.title for shortcut in drop_joint_shortcut(check.unhidden))}"
+            titles = [shortcut.title for shortcut in drop_joint_shortcut(check.residual_conditions)]
+            outcome = f"but matching can't hide {abbreviate(titles)}"
         else:
             outcome = "so no finding clearly survives"
-        folds = "on the folds " if check is not self.checks[self.headline_part] else ""
-        result = f"Under matched recording conditions, the {metric} {folds}is {check.matched.score}, {outcome}."
-        if self.verdict == "confounded" and not check.survives_matching:  # its meaning has named them
+
+        metric = self.task.metric_title
+        score_name = metric if check is headline_check else f"{metric} on the folds"
+        result = f"Under matched recording conditions, the {score_name} is {check.matched.score}, {outcome}."
+        if self.verdict == "confounded" and not check.survives_matching:  # `meaning` has named the conditions
             return result
         return f"The label can also be told from {describe_shortcuts(self.predictive_conditions, metric)}. {result}"
 
-    @property
-    def _a_score(self) -> str:
-        return f"{'an' if isinstance(self.task, Regression) else 'a'} {self.task.metric_title}"
+    def notes(self) -> list[str]:
+        """Return what a reader of the headline should also know, a sentence or two each."""
+        scores = self.headline
+        notes = self.shortcut_notes()
+
+        by_subject = self.pooled.get((self.headline_part, "subject"))
+        if by_subject and by_subject.subjects != scores.subjects:
+            left_out = count_noun(scores.subjects - by_subject.subjects, "subject")
+            notes.append(f"The pooled score by subject leaves out {left_out} with several labels.")
+
+        if answer := scores.only_answer:
+            notes.append(f"Each fit answers a single class for every clip: {answer}.")
+        elif "train" in self.parts and self.parts["train"].only_answer:
+            notes.append(f"The final fit answers a single class for every clip: {self.parts['train'].only_answer}.")
+
+        if isinstance(scores, ClassificationScores):
+            notes += self._class_notes(scores)
+        return notes
 
     def shortcut_notes(self) -> list[str]:
-        """Gives a line for each shortcut that is above chance, and that the verdict doesn't name."""
-        named = {shortcut.name for shortcut in self.confounds} if self.verdict == "confounded" else set()
+        """Return a line for each shortcut that is above chance, and that `sentence` doesn't name."""
+        named: set[str] = set()
+        if self.verdict == "confounded":
+            named |= {shortcut.name for shortcut in self.confounds}
         if self.matching_sentence:
             named |= {shortcut.name for shortcut in self.predictive_conditions}
-        telling = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_feature]
-        return [
-            self._shortcut_note(shortcut) for shortcut in drop_joint_shortcut(telling) if shortcut.name not in named
-        ]
 
-    def _shortcut_note(self, shortcut: Shortcut) -> str:
-        finding = f"Without the cry, {shortcut.title} gives {self._a_score} of {shortcut.scores.score.value:.3f}."
-        if shortcut.is_of_unknown_meaning:
-            return f"{finding} It may only restate the label. If it describes the recording, name it in --confounds."
-        return f"{finding} The model {'clearly beats' if shortcut.margin.low > 0 else 'does not clearly beat'} that."
-
-    def metrics(self) -> dict[str, float]:
-        metric = self.task.metric
-        metrics = self.corrected.metrics(f"corrected_{metric}") if self.corrected else {}
-        metrics |= {COMPARISONS_METRIC: self.correction.comparisons} if self.correction else {}
-        for part, scores in self.parts.items():
-            own = (
-                scores.metrics() | {"p_value": self.p_value(part)} if part in self.held_out else scores.brief_metrics()
-            )
-            for name, estimate in self.screening[part].estimates().items() if part in self.screening else ():
-                own |= estimate.metrics(name)
-            metrics |= {f"{part}_{name}": value for name, value in own.items()}
-        for (part, level), scores in self.pooled.items():
-            own = scores.brief_metrics() | scores.score.metrics(metric)
-            metrics |= {f"{part}_{level}_{name}": value for name, value in own.items() if name != "log_loss"}
-        metrics |= self.checks[self.headline_part].metrics(metric)
-        if self.no_cry_share is not None:
-            metrics[NO_CRY_SHARE] = self.no_cry_share
-        metrics |= {f"stress_{metric}/{own.condition}": own.scores.score.value for own in self.stress}
-        metrics |= {f"stress_no_cry_share/{stressed.condition}": stressed.no_cry_share for stressed in self.stress}
-        return {
-            name: value for name, value in (metrics | self.headline.baseline_metrics()).items() if np.isfinite(value)
-        }
-
-    def sentence(self, model: str, corpus: str) -> str:
-        scores = self.headline
-        if self.headline_part == "train":
-            return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
-        noun = "segment" if "file" in self.predictions else "clip"
-        clips = count_noun(len(scores.predictions), f"test {noun}" if self.headline_part == "test" else noun)
-        subjects = f" from {count_noun(scores.subjects, 'subject')}" if scores.subjects else ""
-        on_the_folds = "on the folds and " * (self.headline_part == "test")
-        corrected = f", or {self.corrected} {on_the_folds}corrected for selection" if self.corrected else ""
-        score = str(scores.score)
-        if "threshold" in self.predictions:
-            score += f" at its threshold, and {self.verdict_parts[self.headline_part].score} without it"
-        sentence = (
-            f"On {clips}{subjects} of {corpus}, {model} has {self._a_score} of {score}{corrected}, "
-            f"where chance is {scores.chance:z.3f}: {self.meaning}."
-        )
-        if self.no_cry_share:
-            sentence += f" That leaves out {self.no_cry_share:.1%} of the clips, in which no cry was found."
-        return f"{sentence} {self.matching_sentence}" if self.matching_sentence else sentence
+        predictive = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_feature]
+        unnamed = [shortcut for shortcut in drop_joint_shortcut(predictive) if shortcut.name not in named]
+        return [self._describe_shortcut(shortcut) for shortcut in unnamed]
 
     def summary(self) -> dict[str, object]:
-        """The headline as a row of a report's table."""
+        """Return the headline of a classification as a row of a report's table."""
         scores = ClassificationScores(self.headline.predictions)
-        row = {
+        row: dict[str, object] = {
             "UAR": f"{scores.score.value:.3f} ({scores.score.low:.2f} to {scores.score.high:.2f})",
             "Chance": scores.chance,
             "Accuracy": scores.accuracy,
             "Majority class": scores.majority_accuracy,
             "Classes answered": scores.predictions["predicted"].nunique(),
         }
-        return row | (
-            {"Train accuracy": self.parts["train"].brief_metrics()["accuracy"]} if "train" in self.parts else {}
-        )
+        if "train" in self.parts:
+            row["Train accuracy"] = self.parts["train"].brief_metrics()["accuracy"]
+        return row
 
-    def notes(self) -> list[str]:
-        scores, notes = self.headline, self.shortcut_notes()
-        pooled = self.pooled.get((self.headline_part, "subject"))
-        if pooled and (mixed := scores.subjects - pooled.subjects):
-            notes.append(f"The pooled score by subject leaves out {count_noun(mixed, 'subject')} with several labels.")
-        if answer := scores.only_answer:
-            notes.append(f"Each fit answers a single class for every clip: {answer}.")
-        elif "train" in self.parts and (answer := self.parts["train"].only_answer):
-            notes.append(f"The final fit answers a single class for every clip: {answer}.")
-        if not isinstance(scores, ClassificationScores):
-            return notes
+    @property
+    def _metric_with_article(self) -> str:
+        article = "an" if isinstance(self.task, Regression) else "a"
+        return f"{article} {self.task.metric_title}"
+
+    def _describe_clips(self) -> str:
+        """Return a phrase such as '284 clips from 22 subjects'."""
+        noun = "segment" if "file" in self.predictions else "clip"
+        if self.headline_part == "test":
+            noun = f"test {noun}"
+        phrase = count_noun(len(self.headline.predictions), noun)
+        if self.headline.subjects:
+            phrase += f" from {count_noun(self.headline.subjects, 'subject')}"
+        return phrase
+
+    def _describe_score(self) -> str:
+        phrase = str(self.headline.score)
+        if "threshold" in self.predictions:
+            phrase += f" at its threshold, and {self.verdict_parts[self.headline_part].score} without it"
+        if self.corrected and self.headline_part == "test":
+            phrase += f", or {self.corrected} on the folds and corrected for selection"
+        elif self.corrected:
+            phrase += f", or {self.corrected} corrected for selection"
+        return phrase
+
+    def _describe_shortcut(self, shortcut: Shortcut) -> str:
+        score = shortcut.scores.score.value
+        finding = f"Without the cry, {shortcut.title} gives {self._metric_with_article} of {score:.3f}."
+        if shortcut.is_of_unknown_meaning:
+            return f"{finding} It may only restate the label. If it describes the recording, name it in --confounds."
+        if shortcut.margin.low > 0:
+            return f"{finding} The model clearly beats that."
+        return f"{finding} The model does not clearly beat that."
+
+    def _class_notes(self, scores: ClassificationScores) -> list[str]:
+        notes = []
         fewest = scores.per_class["subjects"].min()
         if self.verdict == "chance" and fewest < FEW_SUBJECTS and scores.score.value > scores.chance:
             notes.append(f"A class is scored on only {count_noun(fewest, 'subject')}, which makes the interval wide.")
-        if self.headline_part == "test" and (
-            absent := [n for n in classes_of(self.predictions) if n not in scores.classes]
-        ):
+
+        absent = [name for name in classes_of(self.predictions) if name not in scores.classes]
+        if self.headline_part == "test" and absent:
             notes.append(f"No test clip is of {abbreviate(absent)}, so UAR and chance are over the other classes.")
         return notes
 
 
 def describe_doubts(assessments: Iterable[Assessment]) -> list[str]:
-    """Gives one note for each kind of doubt about any of these scores."""
+    """Return one note for each kind of doubt about any of these assessments."""
     notes: dict[str, str] = {}
     for assessment in assessments:
         if assessment.verdict in ("unverified", "leaky"):
             notes[assessment.verdict] = f"These scores are {assessment.meaning}."
-        elif assessment.verdict == "confounded" and _awaits_a_matched_test(assessment):
+        elif assessment.verdict == "confounded" and _awaits_matched_test(assessment):
             conditions = describe_shortcuts(assessment.confounds, assessment.task.metric_title)
             notes["untested"] = (
                 f"The label can also be told from {conditions}. `cry train` tests what is left without that."
@@ -301,5 +407,5 @@ def describe_doubts(assessments: Iterable[Assessment]) -> list[str]:
     return list(notes.values())
 
 
-def _awaits_a_matched_test(assessment: Assessment) -> bool:
+def _awaits_matched_test(assessment: Assessment) -> bool:
     return not assessment.matched and all(shortcut.name in RECORDING_CONDITIONS for shortcut in assessment.confounds)

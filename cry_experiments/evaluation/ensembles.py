@@ -1,4 +1,4 @@
-"""The predictions of an ensemble, from those of its members; and what its score owes to the choice of them."""
+"""An ensemble's predictions, from those of its members, and the choice of those members."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,99 +17,150 @@ from cry_experiments.evaluation.predictions import (
     classes_of,
     matched_test_of,
     part_of,
+    select_prefixed,
 )
 from cry_experiments.evaluation.task import score_predictions, task_from_predictions, without_tuning
 from cry_experiments.splitting.folds import TEST
 
-_TIMES_THE_LEAST_ERROR, _SHARE_OF_THE_LEAD_OVER_CHANCE = 1.75, 0.5
+# A model is near the best if it meets both of these.
+_MAX_ERROR_RATIO = 1.75
+_MIN_SHARE_OF_GAIN = 0.5
 
-
-def is_near_best(scores: np.ndarray, chance: float) -> np.ndarray:
-    """Models that are about as good gain from their mean; a poor one drags it. The last axis has the models."""
-    best = scores.max(axis=-1, keepdims=True)
-    by_error = 1 - _TIMES_THE_LEAST_ERROR * (1 - best)
-    by_lead = chance + _SHARE_OF_THE_LEAD_OVER_CHANCE * (best - chance)
-    return scores >= np.minimum(np.maximum(by_error, by_lead), best)
-
-
-def fit_fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:
-    """Gives the temperature that calibrates a member in each fold, as fitted on the other folds' clips."""
-    cv = part_of(predictions, "cv")
-    others = {fold: cv[cv["fold"] != fold] for fold in (TEST, *cv["fold"].unique())}
-    return {fold: fit_temperature(own) if len(own) and classes_of(own) else 1 for fold, own in others.items()}
-
-
-def _outputs(predictions: pd.DataFrame) -> np.ndarray:
-    """Gives calibrated probabilities, or a column of the predicted numbers."""
-    if not (columns := list(task_from_predictions(predictions).columns)):
-        return predictions[["predicted"]].to_numpy()
-    temperatures = predictions["fold"].fillna(TEST).map(fit_fold_temperatures(predictions)).to_numpy(float)
-    return apply_temperature(predictions, temperatures[:, None])[columns].to_numpy()
+Member = tuple[int, int]
+"""The position of a model family, and that of a variant within it."""
 
 
 def average_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The members' tables have the same clips in the same order. It has a matched test if they all have one."""
+    """Return the predictions of the ensemble that takes the mean of its members' calibrated probabilities, or numbers.
+
+    The members' tables have the same clips in the same order. The result has a matched test if they all have one.
+    """
     first = members[0]
-    of_one_model = first.filter(regex=f"^({STRESS_PREFIX}|{NO_CRY_PREFIX}|{MATCHED_PREFIX})")
-    table = first.drop(columns=["threshold", "positive", *of_one_model], errors="ignore")
-    shortcuts = {name: member[name] for member in members for name in member.filter(regex=f"^{SHORTCUT_PREFIX}")}
-    table = table.assign(**_mean_answers(members), **shortcuts, part=table["part"].replace("validation", "train"))
+    single_model_columns = select_prefixed(first, STRESS_PREFIX, NO_CRY_PREFIX, MATCHED_PREFIX).columns
+    table = first.drop(columns=["threshold", "positive", *single_model_columns], errors="ignore")
+    table = table.assign(**_average_answers(members), part=table["part"].replace("validation", "train"))
+    for member in members:
+        table = table.assign(**select_prefixed(member, SHORTCUT_PREFIX))
+
     matched = [matched_test_of(member) for member in members]
-    rows = reduce(pd.Index.intersection, (member.index for member in matched))
-    if rows.empty:
+    shared_rows = reduce(pd.Index.intersection, (member.index for member in matched))
+    if shared_rows.empty:
         return table
-    answers = _mean_answers([member.loc[rows] for member in matched]).join(
-        matched[0].filter(regex=f"^{SHORTCUT_PREFIX}")
-    )
+    answers = _average_answers([member.loc[shared_rows] for member in matched])
+    answers = answers.join(select_prefixed(matched[0], SHORTCUT_PREFIX))
     return table.join(answers.add_prefix(MATCHED_PREFIX))
 
 
-def _mean_answers(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    task, mean = (
-        without_tuning(task_from_predictions(members[0])),
-        np.mean([_outputs(member) for member in members], axis=0),
-    )
-    answers = task.answers(np.log(mean.clip(min=1e-300)) if task.classes else mean)
-    return answers.rename(columns={"label": "predicted"}).set_axis(members[0].index)
-
-
 def choose_members(
-    families: Sequence[Sequence[pd.DataFrame]], size: int | None = None
-) -> tuple[list[tuple[int, int]], Correction]:
-    """Takes the best variant of each of the best families: `size` of them, or else those that are near the very best.
+    model_families: Sequence[Sequence[pd.DataFrame]], size: int | None = None
+) -> tuple[list[Member], Correction]:
+    """Choose the best variant of each of the best model families, and return those with their ensemble's correction.
 
-    Each variant is a table of out-of-fold predictions.
-    Gives their places as (family, variant), and the correction of their ensemble's score. For that, the whole
-    choice is made again on each bootstrap draw of the subjects, and its ensemble is scored on the other subjects.
+    Each variant is a table of out-of-fold predictions. `size` model families are taken, or else those near the best.
+
+    The correction is by the bootstrap, as for a single winner. The whole choice is made again on each draw of the
+    subjects, and its ensemble is scored on the out-of-bag subjects.
     """
-    table = families[0][0]
-    counts, outputs = score_predictions(table).counts, [[_outputs(own) for own in family] for family in families]
-    bootstrap, classes = Bootstrap(counts), pd.Index(classes_of(table))
-    truth = classes.get_indexer(table["label"]) if len(classes) else table["label"].to_numpy()
-    cells = pd.factorize(table["group"], sort=True)[0] * counts.hits.shape[1]
-    cells += pd.factorize(table["label"].str.casefold(), sort=True)[0] if len(classes) else 0
+    candidates = _Candidates(model_families)
+    counts = candidates.counts
+    bootstrap = Bootstrap(counts)
+    chosen, *chosen_by_draw = _choose_on_each_sample(candidates, bootstrap, size)
 
-    @cache
-    def hits(members: frozenset[tuple[int, int]]) -> np.ndarray:
-        mean = np.mean([outputs[family][variant] for family, variant in members], axis=0)
-        misses = mean.argmax(axis=1) != truth if len(classes) else (mean[:, 0] - truth) ** 2
-        return counts.clips - np.bincount(cells, misses, counts.clips.size).reshape(counts.clips.shape)
+    winners, ensembles = pd.factorize(pd.Series([frozenset(members) for members in chosen_by_draw]))
+    out_of_bag = bootstrap.out_of_bag_score(np.stack([candidates.hits(members) for members in ensembles]), winners)
+    chosen_hits = candidates.hits(frozenset(chosen))
+    optimism = max(replace(counts, hits=chosen_hits).score - out_of_bag, 0)
 
-    def errors(family: int, variant: int) -> np.ndarray:
-        """On all subjects, and then on each draw."""
-        misses = counts.clips - hits(frozenset([(family, variant)]))
-        return np.r_[(misses.sum(axis=0) / counts.clips.sum(axis=0)).sum(), bootstrap.scores(misses)]
+    single_hits = [hits for variants in candidates.single_hits for hits in variants]
+    return chosen, Correction(optimism, count_effective_comparisons(counts, [*single_hits, chosen_hits]))
 
-    by_variant = [np.array([errors(family, own) for own in range(len(each))]) for family, each in enumerate(families)]
-    variants, least = np.transpose([(own.argmin(axis=0), own.min(axis=0)) for own in by_variant], (1, 2, 0))
-    near = is_near_best(1 - least / counts.clips.shape[1], counts.chance)
-    sizes = [size] * len(least) if size else near.sum(axis=1)
-    chosen, *drawn = [
-        [(family, int(own[family])) for family in ranked[:most]]
-        for own, ranked, most in zip(variants, least.argsort(kind="stable").tolist(), sizes, strict=True)
-    ]
-    winners, ensembles = pd.factorize(pd.Series(map(frozenset, drawn)))
-    on_the_others = bootstrap.score_on_the_others(np.stack([hits(own) for own in ensembles]), winners)
-    singles = [hits(frozenset([(family, own)])) for family, each in enumerate(families) for own in range(len(each))]
-    optimism = max(replace(counts, hits=hits(frozenset(chosen))).score - on_the_others, 0)
-    return chosen, Correction(optimism, count_effective_comparisons(counts, [*singles, hits(frozenset(chosen))]))
+
+def is_near_best(scores: np.ndarray, chance: float) -> np.ndarray:
+    """Mark the models, along the last axis, that are about as good as the best.
+
+    Such models gain from their mean, and a poor one drags it down.
+    """
+    best = scores.max(axis=-1, keepdims=True)
+    bar_by_error = 1 - _MAX_ERROR_RATIO * (1 - best)
+    bar_by_gain = chance + _MIN_SHARE_OF_GAIN * (best - chance)
+    return scores >= np.minimum(np.maximum(bar_by_error, bar_by_gain), best)
+
+
+def fit_fold_temperatures(predictions: pd.DataFrame) -> dict[int, float]:
+    """Return the temperature that calibrates a member in each fold, as fitted on the other folds' clips."""
+    cv = part_of(predictions, "cv")
+    temperatures: dict[int, float] = {}
+    for fold in (TEST, *cv["fold"].unique()):
+        other_folds = cv[cv["fold"] != fold]
+        can_be_fitted = len(other_folds) and classes_of(other_folds)
+        temperatures[fold] = fit_temperature(other_folds) if can_be_fitted else 1
+    return temperatures
+
+
+class _Candidates:
+    """The variants of each model family, from which any ensemble is scored quickly and without making its table."""
+
+    def __init__(self, model_families: Sequence[Sequence[pd.DataFrame]]) -> None:
+        table = model_families[0][0]
+        classes = pd.Index(classes_of(table))
+        self.counts = score_predictions(table).counts
+        self._outputs = [[_calibrated_outputs(variant) for variant in variants] for variants in model_families]
+        self._has_classes = len(classes) > 0
+
+        # Each clip's cell in the flattened counts, which have a row for each subject and a column for each class.
+        self._cells = pd.factorize(table["group"], sort=True)[0] * self.counts.hits.shape[1]
+        if self._has_classes:
+            self._cells += pd.factorize(table["label"].str.casefold(), sort=True)[0]
+            self._truth = classes.get_indexer(table["label"])
+        else:
+            self._truth = table["label"].to_numpy()
+
+        self.hits = cache(self._count_hits)
+        self.single_hits = [
+            [self.hits(frozenset([(model_family, variant)])) for variant in range(len(variants))]
+            for model_family, variants in enumerate(model_families)
+        ]
+
+    def _count_hits(self, members: frozenset[Member]) -> np.ndarray:
+        """Return the hits of these members' ensemble, by subject and class."""
+        mean = np.mean([self._outputs[model_family][variant] for model_family, variant in members], axis=0)
+        misses = mean.argmax(axis=1) != self._truth if self._has_classes else (mean[:, 0] - self._truth) ** 2
+        clips = self.counts.clips
+        return clips - np.bincount(self._cells, misses, clips.size).reshape(clips.shape)
+
+
+def _choose_on_each_sample(candidates: _Candidates, bootstrap: Bootstrap, size: int | None) -> list[list[Member]]:
+    """Return the members that are chosen on all subjects, and then those chosen on each draw of the bootstrap."""
+    clips = candidates.counts.clips
+
+    def errors_by_sample(hits: np.ndarray) -> np.ndarray:
+        misses = clips - hits
+        return np.r_[(misses.sum(axis=0) / clips.sum(axis=0)).sum(), bootstrap.in_bag_sums(misses)]
+
+    errors = [np.array([errors_by_sample(hits) for hits in variants]) for variants in candidates.single_hits]
+    # These have a row for each sample, and a column for each model family.
+    best_variants = np.transpose([by_variant.argmin(axis=0) for by_variant in errors])
+    least_errors = np.transpose([by_variant.min(axis=0) for by_variant in errors])
+    near_best = is_near_best(1 - least_errors / clips.shape[1], candidates.counts.chance)
+
+    choices = []
+    for sample, ranking in enumerate(least_errors.argsort(kind="stable").tolist()):
+        n_members = size or near_best[sample].sum()
+        choices.append([(position, int(best_variants[sample, position])) for position in ranking[:n_members]])
+    return choices
+
+
+def _average_answers(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    task = without_tuning(task_from_predictions(members[0]))
+    mean = np.mean([_calibrated_outputs(member) for member in members], axis=0)
+    outputs = np.log(mean.clip(min=1e-300)) if task.classes else mean
+    return task.answers(outputs).rename(columns={"label": "predicted"}).set_axis(members[0].index)
+
+
+def _calibrated_outputs(predictions: pd.DataFrame) -> np.ndarray:
+    """Return calibrated probabilities, or in a regression a column of the predicted numbers."""
+    columns = list(task_from_predictions(predictions).columns)
+    if not columns:
+        return predictions[["predicted"]].to_numpy()
+    temperatures = predictions["fold"].fillna(TEST).map(fit_fold_temperatures(predictions)).to_numpy(float)
+    return apply_temperature(predictions, temperatures[:, None])[columns].to_numpy()

@@ -1,10 +1,16 @@
-"""The acoustic family of a feature, from its name."""
+"""What a feature's name says: its acoustic group, and in words what is measured, how it is summed up, and its unit.
+
+As in openSMILE, a feature is a descriptor, which is measured in each frame, and a statistic of it over the clip.
+"""
 
 import re
+from typing import NamedTuple
 
 OTHER_FEATURE_GROUP = "other"
+FEATURE_GROUPS = ("pitch", "loudness", "voice quality", "spectrum", "rhythm", OTHER_FEATURE_GROUP)
+
 # The first that matches decides. Each is anchored, because a statistic's name may hold any of these words.
-_PATTERNS = {
+_GROUP_PATTERNS = {
     "rhythm": r"loudnesspeaks|(mean|stddev)?(un)?voicedsegment|f0final_sma_ff0|(cry|pause)_length|cries_per"
     r"|(voiced|crying)_share",
     "voice quality": r"jitter|shimmer|loghnr|hnr|harmonicity|voicingfinal|logrelf0",
@@ -13,79 +19,144 @@ _PATTERNS = {
     "spectrum": r"audspec|pcm_fftmag|pcm_zcr|mfcc|spectral|alpharatio|hammarberg|slope|f[123](freq|band|ampl)|formant"
     r"|mel\d",
 }
-FEATURE_GROUPS = ("pitch", "loudness", "voice quality", "spectrum", "rhythm", OTHER_FEATURE_GROUP)
-_FEATURE_SET = re.compile(r"(\w+)\.(?=[A-Za-z])")
-
-
-def split_feature_set(name: str) -> tuple[str, str]:
-    """Gives the name that a combined set put in front of a feature's, or an empty one, and the feature's own."""
-    found = _FEATURE_SET.match(name)
-    return (found[1], name[found.end() :]) if found else ("", name)
+_FEATURE_SET_PREFIX = re.compile(r"(\w+)\.(?=[A-Za-z])")
 
 
 def feature_group_of(name: str) -> str:
-    own = split_feature_set(name)[1].lower()
-    return next((family for family, pattern in _PATTERNS.items() if re.match(pattern, own)), OTHER_FEATURE_GROUP)
+    """Return which of the `FEATURE_GROUPS` a feature belongs to."""
+    _, feature = _split_feature_set(name)
+    for feature_group, pattern in _GROUP_PATTERNS.items():
+        if re.match(pattern, feature.lower()):
+            return feature_group
+    return OTHER_FEATURE_GROUP
 
 
-_NUMBERS = (1, 2, 3)
-_VOICING = {"": "", "V": " when voiced", "UV": " when unvoiced"}
-# Each descriptor has its words and its unit.
+def readable_name(name: str) -> str:
+    """Return a feature's name in words, followed by its set's if sets were combined. An unknown name stays as it is."""
+    feature_set, feature = _split_feature_set(name)
+    words = (
+        _EGEMAPS_AND_PROSODY.get(feature)
+        or _parse(feature, _COMPARE_NAME, _COMPARE_DESCRIPTORS, _COMPARE_STATISTICS)
+        or _parse(feature, _FRAME_SUMMARY_NAME, _FRAME_DESCRIPTORS, _PROSODY_STATISTICS)
+    )
+    if not words:
+        return name
+    return f"{words} [{feature_set}]" if feature_set else words
+
+
+def is_egemaps_or_prosody(name: str) -> bool:
+    """Return whether a feature is of one of the two small sets that can be interpreted one by one."""
+    _, feature = _split_feature_set(name)
+    return feature in _EGEMAPS_AND_PROSODY
+
+
+class _Term(NamedTuple):
+    """A descriptor or a statistic in words. In a statistic's unit, {} stands for the descriptor's."""
+
+    words: str
+    unit: str = ""
+
+
+def _split_feature_set(name: str) -> tuple[str, str]:
+    """Return the set's name that a combined set put in front, or an empty one, and the rest of the name."""
+    match = _FEATURE_SET_PREFIX.match(name)
+    if not match:
+        return "", name
+    return match[1], name[match.end() :]
+
+
+def _parse(
+    feature: str, pattern: re.Pattern[str], descriptors: dict[str, _Term], statistics: dict[str, _Term]
+) -> str | None:
+    match = pattern.fullmatch(feature)
+    if not match or match["descriptor"] not in descriptors or match["statistic"] not in statistics:
+        return None
+
+    words, unit = descriptors[match["descriptor"]]
+    words = words.format(match["number"])
+    descriptor = _Term(f"{_DELTAS[match['delta']]} {words}") if match["delta"] else _Term(words, unit)
+    return _describe(descriptor, statistics[match["statistic"]])
+
+
+def _describe(descriptor: _Term, statistic: _Term) -> str:
+    words = f"{descriptor.words}: {statistic.words}"
+    if descriptor.unit and statistic.unit:
+        words += f" ({statistic.unit.format(descriptor.unit)})"
+    return words
+
+
+def _describe_egemaps_and_prosody() -> dict[str, str]:
+    """Return every name of these two sets in words."""
+    descriptors = dict(_EGEMAPS_DESCRIPTORS)
+    for mark, voicing in _VOICING.items():
+        for template, (words, unit) in _EGEMAPS_SPECTRAL_DESCRIPTORS.items():
+            descriptors[template.format(mark)] = _Term(words + voicing, unit)
+
+    names = dict(_WHOLE_NAMES)
+    for descriptor_name, descriptor in descriptors.items():
+        for statistic_name, statistic in _EGEMAPS_STATISTICS.items():
+            for smoothing in ("sma3", "sma3nz"):
+                names[f"{descriptor_name}_{smoothing}_{statistic_name}"] = _describe(descriptor, statistic)
+    for template, descriptor in _PROSODY_DESCRIPTORS.items():
+        for statistic_name, statistic in _PROSODY_STATISTICS.items():
+            names[template.format(statistic_name)] = _describe(descriptor, statistic)
+    return names
+
+
+# eGeMAPS and prosody
+
+_FORMANTS = (1, 2, 3)
 _EGEMAPS_DESCRIPTORS = {
-    "F0semitoneFrom27.5Hz": ("pitch", "semitones"),
-    "loudness": ("loudness", ""),
-    "jitterLocal": ("jitter", ""),
-    "shimmerLocaldB": ("shimmer", "dB"),
-    "HNRdBACF": ("harmonics-to-noise ratio", "dB"),
-    "logRelF0-H1-H2": ("harmonic difference H1–H2", "dB"),
-    "logRelF0-H1-A3": ("harmonic difference H1–A3", "dB"),
-    **{f"F{n}frequency": (f"formant {n} frequency", "Hz") for n in _NUMBERS},
-    **{f"F{n}bandwidth": (f"formant {n} bandwidth", "Hz") for n in _NUMBERS},
-    **{f"F{n}amplitudeLogRelF0": (f"formant {n} level relative to F0", "dB") for n in _NUMBERS},
-    **{
-        template.format(mark): (words + voicing, unit)
-        for mark, voicing in _VOICING.items()
-        for template, (words, unit) in {
-            "alphaRatio{}": ("alpha ratio", "dB"),
-            "hammarbergIndex{}": ("Hammarberg index", "dB"),
-            "slope{}0-500": ("spectral slope at 0–500 Hz", ""),
-            "slope{}500-1500": ("spectral slope at 500–1500 Hz", ""),
-            "spectralFlux{}": ("spectral flux", ""),
-            **{f"mfcc{n}{{}}": (f"spectral shape (MFCC {n})", "") for n in (1, 2, 3, 4)},
-        }.items()
-    },
+    "F0semitoneFrom27.5Hz": _Term("pitch", "semitones"),
+    "loudness": _Term("loudness"),
+    "jitterLocal": _Term("jitter"),
+    "shimmerLocaldB": _Term("shimmer", "dB"),
+    "HNRdBACF": _Term("harmonics-to-noise ratio", "dB"),
+    "logRelF0-H1-H2": _Term("harmonic difference H1–H2", "dB"),
+    "logRelF0-H1-A3": _Term("harmonic difference H1–A3", "dB"),
+    **{f"F{n}frequency": _Term(f"formant {n} frequency", "Hz") for n in _FORMANTS},
+    **{f"F{n}bandwidth": _Term(f"formant {n} bandwidth", "Hz") for n in _FORMANTS},
+    **{f"F{n}amplitudeLogRelF0": _Term(f"formant {n} level relative to F0", "dB") for n in _FORMANTS},
 }
-# Each statistic has its words and its unit, in which {} stands for the descriptor's.
+_VOICING = {"": "", "V": " when voiced", "UV": " when unvoiced"}
+_EGEMAPS_SPECTRAL_DESCRIPTORS = {  # {} stands for a mark of voicing
+    "alphaRatio{}": _Term("alpha ratio", "dB"),
+    "hammarbergIndex{}": _Term("Hammarberg index", "dB"),
+    "slope{}0-500": _Term("spectral slope at 0–500 Hz"),
+    "slope{}500-1500": _Term("spectral slope at 500–1500 Hz"),
+    "spectralFlux{}": _Term("spectral flux"),
+    **{f"mfcc{n}{{}}": _Term(f"spectral shape (MFCC {n})") for n in (1, 2, 3, 4)},
+}
 _SLOPES = {
-    "meanRisingSlope": ("mean rising slope", "{}/s"),
-    "stddevRisingSlope": ("deviation of rising slopes", "{}/s"),
-    "meanFallingSlope": ("mean falling slope", "{}/s"),
-    "stddevFallingSlope": ("deviation of falling slopes", "{}/s"),
+    "meanRisingSlope": "mean rising slope",
+    "stddevRisingSlope": "deviation of rising slopes",
+    "meanFallingSlope": "mean falling slope",
+    "stddevFallingSlope": "deviation of falling slopes",
 }
 _EGEMAPS_STATISTICS = {
-    "amean": ("mean", "{}"),
-    "stddevNorm": ("coefficient of variation", ""),
-    "percentile20.0": ("20th percentile", "{}"),
-    "percentile50.0": ("median", "{}"),
-    "percentile80.0": ("80th percentile", "{}"),
-    "pctlrange0-2": ("range, 20th to 80th percentile", "{}"),
-    **_SLOPES,
+    "amean": _Term("mean", "{}"),
+    "stddevNorm": _Term("coefficient of variation"),
+    "percentile20.0": _Term("20th percentile", "{}"),
+    "percentile50.0": _Term("median", "{}"),
+    "percentile80.0": _Term("80th percentile", "{}"),
+    "pctlrange0-2": _Term("range, 20th to 80th percentile", "{}"),
+    **{name: _Term(words, "{}/s") for name, words in _SLOPES.items()},
 }
-_PROSODY_DESCRIPTORS = {
-    "pitch_{}_hz": ("pitch", "Hz"),
-    "pitch_change_{}_semitones_per_s": ("pitch change", "semitones/s"),
-    "harmonicity_{}_db": ("harmonics-to-noise ratio", "dB"),
-    "intensity_{}_db": ("intensity", "dB"),
-    **{f"formant{n}_{{}}_hz": (f"formant {n} frequency", "Hz") for n in _NUMBERS},
-    "cry_length_{}_s": ("cry length", "s"),
-    "pause_length_{}_s": ("pause length", "s"),
+_PROSODY_DESCRIPTORS = {  # {} stands for the statistic
+    "pitch_{}_hz": _Term("pitch", "Hz"),
+    "pitch_change_{}_semitones_per_s": _Term("pitch change", "semitones/s"),
+    "harmonicity_{}_db": _Term("harmonics-to-noise ratio", "dB"),
+    "intensity_{}_db": _Term("intensity", "dB"),
+    **{f"formant{n}_{{}}_hz": _Term(f"formant {n} frequency", "Hz") for n in _FORMANTS},
+    "cry_length_{}_s": _Term("cry length", "s"),
+    "pause_length_{}_s": _Term("pause length", "s"),
 }
 _PROSODY_STATISTICS = {
-    "mean": ("mean", "{}"),
-    "deviation": ("standard deviation", "{}"),
-    "low": ("5th percentile", "{}"),
-    "median": ("median", "{}"),
-    "high": ("95th percentile", "{}"),
+    "mean": _Term("mean", "{}"),
+    "deviation": _Term("standard deviation", "{}"),
+    "low": _Term("5th percentile", "{}"),
+    "median": _Term("median", "{}"),
+    "high": _Term("95th percentile", "{}"),
 }
 _FIFTHS = {"start": "first", "early": "second", "middle": "middle", "late": "fourth", "end": "last"}
 _WHOLE_NAMES = {
@@ -109,125 +180,80 @@ _WHOLE_NAMES = {
     "crying_share": "share of time spent crying",
     "cries_per_s": "cries per second",
 }
+_EGEMAPS_AND_PROSODY = _describe_egemaps_and_prosody()
 
-_COMPARE = re.compile(r"(?P<descriptor>.+)_sma(?P<change>_de)?(\[(?P<number>\d+)\])?_(?P<statistic>.+)")
-_COMPARE_DESCRIPTORS = {
-    "audspec_lengthL1norm": ("loudness", ""),
-    "audspecRasta_lengthL1norm": ("loudness modulation", ""),
-    "pcm_RMSenergy": ("RMS energy", ""),
-    "pcm_zcr": ("zero-crossing rate", ""),
-    "audSpec_Rfilt": ("modulation in auditory band {}", ""),
-    "pcm_fftMag_fband250-650": ("energy at 250–650 Hz", ""),
-    "pcm_fftMag_fband1000-4000": ("energy at 1–4 kHz", ""),
-    **{f"pcm_fftMag_spectralRollOff{n}.0": (f"{n}% spectral roll-off", "Hz") for n in (25, 50, 75, 90)},
+
+# ComParE, and the summaries of frames. There are thousands, so their names are parsed.
+
+_DELTAS = {"_de": "change in", "_delta": "change in", "_delta2": "acceleration of"}
+_COMPARE_NAME = re.compile(r"(?P<descriptor>.+)_sma(?P<delta>_de)?(\[(?P<number>\d+)\])?_(?P<statistic>.+)")
+_COMPARE_DESCRIPTORS = {  # {} stands for the number of a band or coefficient
+    "audspec_lengthL1norm": _Term("loudness"),
+    "audspecRasta_lengthL1norm": _Term("loudness modulation"),
+    "pcm_RMSenergy": _Term("RMS energy"),
+    "pcm_zcr": _Term("zero-crossing rate"),
+    "audSpec_Rfilt": _Term("modulation in auditory band {}"),
+    "pcm_fftMag_fband250-650": _Term("energy at 250–650 Hz"),
+    "pcm_fftMag_fband1000-4000": _Term("energy at 1–4 kHz"),
+    **{f"pcm_fftMag_spectralRollOff{n}.0": _Term(f"{n}% spectral roll-off", "Hz") for n in (25, 50, 75, 90)},
     **{
-        f"pcm_fftMag_spectral{name}": (f"spectral {name.lower()}", "")
+        f"pcm_fftMag_spectral{name}": _Term(f"spectral {name.lower()}")
         for name in ("Flux", "Centroid", "Entropy", "Variance", "Skewness", "Kurtosis", "Slope", "Harmonicity")
     },
-    "pcm_fftMag_psySharpness": ("sharpness", ""),
-    "mfcc": ("spectral shape (MFCC {})", ""),
-    "pcm_fftMag_mfcc": ("spectral shape (MFCC {})", ""),
-    "F0final": ("pitch", "Hz"),
-    "voicingFinalUnclipped": ("voicing probability", ""),
-    "jitterLocal": ("jitter", ""),
-    "jitterDDP": ("jitter of jitter", ""),
-    "shimmerLocal": ("shimmer", ""),
-    "logHNR": ("harmonics-to-noise ratio", "dB"),
+    "pcm_fftMag_psySharpness": _Term("sharpness"),
+    "mfcc": _Term("spectral shape (MFCC {})"),
+    "pcm_fftMag_mfcc": _Term("spectral shape (MFCC {})"),
+    "F0final": _Term("pitch", "Hz"),
+    "voicingFinalUnclipped": _Term("voicing probability"),
+    "jitterLocal": _Term("jitter"),
+    "jitterDDP": _Term("jitter of jitter"),
+    "shimmerLocal": _Term("shimmer"),
+    "logHNR": _Term("harmonics-to-noise ratio", "dB"),
 }
 _SEGMENTS = {"meanSegLen": "mean", "maxSegLen": "greatest", "minSegLen": "least", "segLenStddev": "deviation of"}
 _COMPARE_STATISTICS = {
-    "amean": ("mean", "{}"),
-    "posamean": ("mean of positive values", "{}"),
-    "rqmean": ("root mean square", "{}"),
-    "stddev": ("standard deviation", "{}"),
-    "range": ("full range", "{}"),
-    "pctlrange0-1": ("range", "{}"),
-    "percentile1.0": ("1st percentile", "{}"),
-    "percentile99.0": ("99th percentile", "{}"),
-    "quartile1": ("lower quartile", "{}"),
-    "quartile2": ("median", "{}"),
-    "quartile3": ("upper quartile", "{}"),
-    "iqr1-2": ("lower quartile to median", "{}"),
-    "iqr2-3": ("median to upper quartile", "{}"),
-    "iqr1-3": ("interquartile range", "{}"),
-    **{
-        name: (words, "")
-        for name, words in {
-            **{name: name for name in ("skewness", "kurtosis", "flatness")},
-            **{name: words for name, (words, _) in _SLOPES.items()},
-            **{name: f"{words} segment length" for name, words in _SEGMENTS.items()},
-            **{f"ff0_{name}": f"{words} length of voiced stretches" for name, words in _SEGMENTS.items()},
-            **{f"upleveltime{n}": f"time above {n}% of its range" for n in (25, 50, 75, 90)},
-            **{f"lpc{n}": f"linear prediction coefficient {n}" for n in range(5)},
-            **{f"qregc{n}": f"quadratic trend, coefficient {n}" for n in _NUMBERS},
-            "ff0_nnz": "share of time that is voiced",
-            "maxPos": "time of the maximum",
-            "minPos": "time of the minimum",
-            "centroid": "centre of gravity in time",
-            "risetime": "time spent rising",
-            "leftctime": "time spent curving left",
-            "lpgain": "linear prediction gain",
-            "linregc1": "slope of the trend",
-            "linregc2": "offset of the trend",
-            "linregerrQ": "scatter about the trend",
-            "qregerrQ": "scatter about the quadratic trend",
-            "meanPeakDist": "mean time between peaks",
-            "peakDistStddev": "deviation of time between peaks",
-            "peakRangeAbs": "range of peaks",
-            "peakRangeRel": "relative range of peaks",
-            "peakMeanAbs": "mean of peaks",
-            "peakMeanMeanDist": "height of peaks above the mean",
-            "peakMeanRel": "peaks relative to the mean",
-            "minRangeRel": "relative range of troughs",
-        }.items()
-    },
+    "amean": _Term("mean", "{}"),
+    "posamean": _Term("mean of positive values", "{}"),
+    "rqmean": _Term("root mean square", "{}"),
+    "stddev": _Term("standard deviation", "{}"),
+    "range": _Term("full range", "{}"),
+    "pctlrange0-1": _Term("range", "{}"),
+    "percentile1.0": _Term("1st percentile", "{}"),
+    "percentile99.0": _Term("99th percentile", "{}"),
+    "quartile1": _Term("lower quartile", "{}"),
+    "quartile2": _Term("median", "{}"),
+    "quartile3": _Term("upper quartile", "{}"),
+    "iqr1-2": _Term("lower quartile to median", "{}"),
+    "iqr2-3": _Term("median to upper quartile", "{}"),
+    "iqr1-3": _Term("interquartile range", "{}"),
+    **{name: _Term(name) for name in ("skewness", "kurtosis", "flatness")},
+    **{name: _Term(words) for name, words in _SLOPES.items()},
+    **{name: _Term(f"{words} segment length") for name, words in _SEGMENTS.items()},
+    **{f"ff0_{name}": _Term(f"{words} length of voiced stretches") for name, words in _SEGMENTS.items()},
+    **{f"upleveltime{n}": _Term(f"time above {n}% of its range") for n in (25, 50, 75, 90)},
+    **{f"lpc{n}": _Term(f"linear prediction coefficient {n}") for n in range(5)},
+    **{f"qregc{n}": _Term(f"quadratic trend, coefficient {n}") for n in (1, 2, 3)},
+    "ff0_nnz": _Term("share of time that is voiced"),
+    "maxPos": _Term("time of the maximum"),
+    "minPos": _Term("time of the minimum"),
+    "centroid": _Term("centre of gravity in time"),
+    "risetime": _Term("time spent rising"),
+    "leftctime": _Term("time spent curving left"),
+    "lpgain": _Term("linear prediction gain"),
+    "linregc1": _Term("slope of the trend"),
+    "linregc2": _Term("offset of the trend"),
+    "linregerrQ": _Term("scatter about the trend"),
+    "qregerrQ": _Term("scatter about the quadratic trend"),
+    "meanPeakDist": _Term("mean time between peaks"),
+    "peakDistStddev": _Term("deviation of time between peaks"),
+    "peakRangeAbs": _Term("range of peaks"),
+    "peakRangeRel": _Term("relative range of peaks"),
+    "peakMeanAbs": _Term("mean of peaks"),
+    "peakMeanMeanDist": _Term("height of peaks above the mean"),
+    "peakMeanRel": _Term("peaks relative to the mean"),
+    "minRangeRel": _Term("relative range of troughs"),
 }
-
-_FRAMES = re.compile(r"(?P<descriptor>mfcc|mel)(?P<number>\d+)(?P<change>_delta2?)?_(?P<statistic>mean|deviation)")
-_FRAME_DESCRIPTORS = {"mfcc": ("spectral shape (MFCC {})", ""), "mel": ("level in mel band {}", "")}
-_CHANGES = {None: "", "_de": "change in ", "_delta": "change in ", "_delta2": "acceleration of "}
-
-
-def _in_words(descriptor: tuple[str, str], statistic: tuple[str, str]) -> str:
-    unit = descriptor[1] and statistic[1].format(descriptor[1])
-    return f"{descriptor[0]}: {statistic[0]}" + (unit and f" ({unit})")
-
-
-_EGEMAPS_AND_PROSODY = {
-    **_WHOLE_NAMES,
-    **{
-        f"{descriptor}_{smoothing}_{statistic}": _in_words(measured, summary)
-        for descriptor, measured in _EGEMAPS_DESCRIPTORS.items()
-        for smoothing in ("sma3", "sma3nz")
-        for statistic, summary in _EGEMAPS_STATISTICS.items()
-    },
-    **{
-        descriptor.format(statistic): _in_words(measured, summary)
-        for descriptor, measured in _PROSODY_DESCRIPTORS.items()
-        for statistic, summary in _PROSODY_STATISTICS.items()
-    },
-}
-
-
-def is_egemaps_or_prosody(name: str) -> bool:
-    return split_feature_set(name)[1] in _EGEMAPS_AND_PROSODY
-
-
-def readable_name(name: str) -> str:
-    """Gives a feature's name in words, followed by its set's if sets were combined. An unknown name stays as it is."""
-    feature_set, own = split_feature_set(name)
-    words = _EGEMAPS_AND_PROSODY.get(own) or _composed(own)
-    return words + (feature_set and f" [{feature_set}]") if words else name
-
-
-def _composed(name: str) -> str | None:
-    for pattern, descriptors, statistics in (
-        (_COMPARE, _COMPARE_DESCRIPTORS, _COMPARE_STATISTICS),
-        (_FRAMES, _FRAME_DESCRIPTORS, _PROSODY_STATISTICS),
-    ):
-        found = pattern.fullmatch(name)
-        if found and found["descriptor"] in descriptors and found["statistic"] in statistics:
-            words, unit = descriptors[found["descriptor"]]
-            measured = _CHANGES[found["change"]] + words.format(found["number"]), "" if found["change"] else unit
-            return _in_words(measured, statistics[found["statistic"]])
-    return None
+_FRAME_SUMMARY_NAME = re.compile(
+    r"(?P<descriptor>mfcc|mel)(?P<number>\d+)(?P<delta>_delta2?)?_(?P<statistic>mean|deviation)"
+)
+_FRAME_DESCRIPTORS = {"mfcc": _Term("spectral shape (MFCC {})"), "mel": _Term("level in mel band {}")}

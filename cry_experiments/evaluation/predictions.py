@@ -1,4 +1,15 @@
-"""The table of predictions: one row for each clip that a predictor answered."""
+"""The table of predictions, which a run logs as `predictions.parquet`. It has a row for each clip that was answered.
+
+    clip, file          The clip's name and, if it is a segment, that of its recording
+    subject, group      Its infant, and the group that stays on one side of a split
+    outer_group         Its site, if `--group` held out whole sites
+    part, fold          One of `PARTS` and, in the part `cv`, the fold that held it out
+    label, predicted    The truth and the answer
+    p_<class>           The probability of each class
+
+A regression adds `baseline`, the training mean. Screening adds `positive`, and perhaps `threshold`. Further columns are
+known by the prefixes below.
+"""
 
 from collections.abc import Sequence
 
@@ -8,59 +19,68 @@ import pandas as pd
 from cry_experiments.data.metadata import METADATA_PREFIX
 
 PARTS = ("cv", "test", "train", "validation")
-SHORTCUT_PREFIX = "shortcut/"
-"""The start of the name of a column with the answers of a shortcut."""
-MATCHED_PREFIX = "matched/"
-"""The start of the names of the columns that the test under matched recording conditions gives."""
-STRESS_PREFIX = "stress/"
-"""The start of the name of a column with the answers to the clips under a condition, such as rain."""
-NO_CRY_PREFIX = "no_cry/"
-"""The start of the name of a column that marks the clips in which no cry is found under that condition."""
 NO_CRY_SHARE = "no_cry_share"
 """In an evaluation, a column with the share of the clips that got no answer, and so have no row."""
+
+# Prefixes of columns.
+SHORTCUT_PREFIX = "shortcut/"
+"""The answers of a shortcut."""
+MATCHED_PREFIX = "matched/"
+"""The columns of the test under matched recording conditions."""
+STRESS_PREFIX = "stress/"
+"""The answers to the clips under a stress condition, such as rain."""
+NO_CRY_PREFIX = "no_cry/"
+"""Whether no cry is found in the clip under that condition."""
+
+# Prefixes of a shortcut's name, which say what kind it is.
 FEATURE_PREFIX = "feature "
-"""The start of the name of the shortcut that is a table's most telling measure."""
-COLUMN_PREFIX = "column "
-"""The start of the name of a shortcut that is a column which describes the recording."""
+"""A table's most predictive feature."""
 WHOLE_NUMBERS_PREFIX = "whole numbers "
-"""The start of the name of the shortcut that is a table's most telling feature of whole numbers."""
+"""A table's most predictive feature of whole numbers."""
+COLUMN_PREFIX = "column "
+"""A column that describes the recording."""
 OTHER_COLUMN_PREFIX = "other column "
-"""The start of the name of a shortcut that is a column of unknown meaning."""
+"""A column of unknown meaning."""
 
 
 def make_predictions_table(
     clips: pd.DataFrame, part: str | np.ndarray, answers: pd.DataFrame, columns: Sequence[str]
 ) -> pd.DataFrame:
-    """`answers` has a row for each clip. Any of the `columns` that it lacks, a class that its fit never saw, gets 0."""
+    """Return the table of predictions for these clips, from a row of `answers` for each.
+
+    `columns` names the probabilities. One that `answers` lacks, of a class that its fit never saw, is filled with 0.
+    """
     answers = answers.set_axis(clips.index)
-    rows = clips.filter(["clip", "file", "subject", "group", "outer_group"]).assign(
+    table = clips.filter(["clip", "file", "subject", "group", "outer_group"]).assign(
         part=part, fold=clips["fold"].astype("Int64"), label=clips["label"], predicted=answers["label"]
     )
-    rows["fold"] = rows["fold"].where(rows["part"] == "cv")
-    return rows.join(
-        [
-            answers.reindex(columns=list(columns), fill_value=0.0),
-            clips.filter(regex=f"^({SHORTCUT_PREFIX}|{METADATA_PREFIX})"),
-        ]
-    )
+    table["fold"] = table["fold"].where(table["part"] == "cv")
+
+    probabilities = answers.reindex(columns=list(columns), fill_value=0.0)
+    return table.join([probabilities, select_prefixed(clips, SHORTCUT_PREFIX, METADATA_PREFIX)])
 
 
 def classes_of(predictions: pd.DataFrame) -> list[str]:
+    """Return the classes that the table has probabilities for. A regression has none."""
     return [column.removeprefix("p_") for column in predictions.columns if column.startswith("p_")]
 
 
 def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:
+    """Return the rows of one of the `PARTS`."""
     return predictions[predictions["part"] == part]
 
 
 def matched_test_of(predictions: pd.DataFrame) -> pd.DataFrame:
-    """Gives the table with the answers of the matched test in the place of its own. It is empty without that test."""
-    matched = predictions.filter(regex=f"^{MATCHED_PREFIX}").rename(
-        columns=lambda name: name.removeprefix(MATCHED_PREFIX)
-    )
+    """Return the table with the matched test's answers in place of the model's. It is empty without that test."""
+    matched = select_prefixed(predictions, MATCHED_PREFIX)
+    matched = matched.rename(columns=lambda name: name.removeprefix(MATCHED_PREFIX))
     if "predicted" not in matched:
         return predictions[:0]
-    others = predictions.drop(
-        columns=predictions.filter(regex=f"^({MATCHED_PREFIX}|{SHORTCUT_PREFIX}|{STRESS_PREFIX})").columns
-    )
-    return others.assign(**matched).dropna(subset="predicted")
+
+    replaced = select_prefixed(predictions, MATCHED_PREFIX, SHORTCUT_PREFIX, STRESS_PREFIX)
+    return predictions.drop(columns=replaced.columns).assign(**matched).dropna(subset="predicted")
+
+
+def select_prefixed(table: pd.DataFrame, *prefixes: str) -> pd.DataFrame:
+    """Return the columns whose names start with any of the prefixes."""
+    return table.filter(regex=f"^({'|'.join(prefixes)})")

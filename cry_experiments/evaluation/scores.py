@@ -1,7 +1,15 @@
-"""The scores of one part of the predictions."""
+"""The scores of one part of a table of predictions, such as its cross-validated rows.
+
+To add a metric, add a line to `estimates` in `ClassificationScores` or `RegressionScores`:
+
+    "mcc": self.jackknife(matthews_corrcoef, bounds=(-1, 1)),
+
+Runs then log `cv_mcc`, `cv_mcc_low` and `cv_mcc_high`, and the same with `test_` if they have a test part. Import
+scikit-learn inside that method, because a served model imports this file and may have no scikit-learn.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,89 +26,97 @@ from cry_experiments.evaluation.intervals import (
 )
 from cry_experiments.evaluation.predictions import classes_of
 
+Metric = Callable[[np.ndarray, np.ndarray], float]
+"""A function of the true and the predicted labels, like those of `sklearn.metrics`."""
+
+_UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+
 
 @dataclass(frozen=True)
 class Scores(ABC):
+    """The scores of some rows of predictions. `Task.scores` makes the kind that suits them."""
+
     predictions: pd.DataFrame
 
     @property
     @abstractmethod
-    def counts(self) -> SubjectCounts: ...
+    def counts(self) -> SubjectCounts:
+        """The sums by subject from which the headline score and its interval are computed."""
 
     @cached_property
     def score(self) -> Estimate:
-        """The task's headline."""
+        """The headline score: UAR, or R² in a regression."""
         return self.counts.interval()
 
     @property
     def chance(self) -> float:
+        """The headline score of a model that ignores the sound."""
         return self.counts.chance
 
     @property
     def subjects(self) -> int:
+        """The number of known subjects."""
         return len(set(self.predictions["subject"]) - {""})
 
     @property
     def only_answer(self) -> str | None:
+        """If every fit answers one class whatever the clip: that class, or each fold's, in quotes."""
         return None
 
+    def jackknife(self, metric: Metric, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:
+        """Return any metric with a 95% interval from the jackknife over subjects, cut off at `bounds`."""
+        labels = self.predictions["label"].to_numpy()
+        predicted = self.predictions["predicted"].to_numpy()
+        value, low, high = jackknife_interval(
+            self.predictions, lambda rows: float(metric(labels[rows], predicted[rows]))
+        )
+        return Estimate(value, max(low, bounds[0]), min(high, bounds[1]))
+
     @abstractmethod
+    def estimates(self) -> dict[str, Estimate]:
+        """Return the metrics that are logged with an interval, by name."""
+
     def metrics(self) -> dict[str, float]:
-        """Gives all that is logged of a held-out part."""
+        """Return all that is logged of a held-out part."""
+        metrics: dict[str, float] = {}
+        for name, estimate in self.estimates().items():
+            metrics |= estimate.metrics(name)
+        return metrics
 
     @abstractmethod
     def brief_metrics(self) -> dict[str, float]:
-        """Gives what is logged of the rows that a fit has seen."""
+        """Return what is logged of the rows that a fit has seen."""
 
     @abstractmethod
     def baseline_metrics(self) -> dict[str, float]:
-        """Gives what a model that ignores the sound would score."""
-
-
-@dataclass(frozen=True)
-class RegressionScores(Scores):
-    @cached_property
-    def counts(self) -> SubjectErrors:
-        table = self.predictions
-        errors = table[["predicted", "baseline"]].assign(total=table["label"].mean()).sub(table["label"], axis=0)
-        sums = (errors**2).groupby(table["group"]).sum()
-        total, left = sums[["total"]].to_numpy() + 1e-12, sums[["predicted"]].to_numpy()
-        # Another corpus may have another mean, and a constant that happens to be nearer to it has learnt nothing.
-        baseline = sums["baseline"].to_numpy() if is_cross_validated(table) else total.ravel()
-        sites = sites_of(table, table["group"].to_numpy())
-        return SubjectErrors(total, total - left, is_cross_validated(table), sites, baseline=baseline)
-
-    @cached_property
-    def mae(self) -> Estimate:
-        errors = (self.predictions["label"] - self.predictions["predicted"]).abs().to_numpy()
-        value, low, high = jackknife_interval(self.predictions, lambda rows: float(errors[rows].mean()))
-        return Estimate(value, max(low, 0), high)
-
-    @property
-    def baseline_mae(self) -> float:
-        return float((self.predictions["label"] - self.predictions["baseline"]).abs().mean())
-
-    @cached_property
-    def spearman(self) -> Estimate:
-        pairs = self.predictions[["label", "predicted"]]
-
-        def fishers_z(rows: np.ndarray) -> float:
-            return float(np.arctanh(np.clip(np.nan_to_num(pairs[rows].corr("spearman").iloc[0, 1]), -0.9999, 0.9999)))
-
-        return Estimate(*np.tanh(jackknife_interval(self.predictions, fishers_z)).tolist())
-
-    def metrics(self) -> dict[str, float]:
-        return self.score.metrics("r2") | self.mae.metrics("mae") | self.spearman.metrics("spearman")
-
-    def brief_metrics(self) -> dict[str, float]:
-        return {"r2": self.counts.score, "mae": self.mae.value}
-
-    def baseline_metrics(self) -> dict[str, float]:
-        return {"chance_r2": self.chance, "chance_mae": self.baseline_mae}
+        """Return what a model that ignores the sound would score."""
 
 
 @dataclass(frozen=True)
 class ClassificationScores(Scores):
+    """The scores of predicted classes. The headline is UAR, which scikit-learn calls balanced accuracy."""
+
+    def estimates(self) -> dict[str, Estimate]:
+        return {
+            "uar": self.score,
+            "auc": self.auc(self.classes),
+        }
+
+    def metrics(self) -> dict[str, float]:
+        metrics = super().metrics()
+        metrics["accuracy"] = self.accuracy
+        metrics["macro_f1"] = self.per_class["f1"].mean()
+        for name, row in self.per_class.iterrows():
+            class_metrics = self.recall(name).metrics("recall") | {"precision": row["precision"], "f1": row["f1"]}
+            metrics |= {f"{key}/{name}": value for key, value in class_metrics.items()}
+        return {key: float(value) for key, value in metrics.items()}
+
+    def brief_metrics(self) -> dict[str, float]:
+        return {"uar": self.counts.score, "accuracy": self.accuracy, "log_loss": self.log_loss}
+
+    def baseline_metrics(self) -> dict[str, float]:
+        return {"chance_uar": self.chance, "majority_accuracy": self.majority_accuracy}
+
     @cached_property
     def counts(self) -> SubjectCounts:
         labels = self.predictions["label"]
@@ -108,7 +124,7 @@ class ClassificationScores(Scores):
 
     @cached_property
     def confusion(self) -> pd.DataFrame:
-        """A row for each scored class, and a column for each class that could be answered."""
+        """The confusion matrix: a row for each scored class, and a column for each class that could be answered."""
         classes = classes_of(self.predictions)
         counts = pd.crosstab(self.predictions["label"].to_numpy(), self.predictions["predicted"].to_numpy())
         scored = [name for name in classes if name in counts.index]
@@ -120,6 +136,7 @@ class ClassificationScores(Scores):
 
     @property
     def classes(self) -> list[str]:
+        """The classes that are scored: those that some clip here truly has."""
         return list(self.confusion.index)
 
     @property
@@ -128,29 +145,33 @@ class ClassificationScores(Scores):
 
     @property
     def majority_accuracy(self) -> float:
+        """The accuracy of always answering the commonest class."""
         return float(self.confusion.sum(axis=1).max() / len(self.predictions))
 
     @property
     def log_loss(self) -> float:
-        given = pd.concat([rows[f"p_{name}"] for name, rows in self.predictions.groupby("label")])
-        return float(-np.log(given.clip(lower=1e-300)).mean())
+        true_class_probabilities = pd.concat([rows[f"p_{name}"] for name, rows in self.predictions.groupby("label")])
+        return float(-np.log(true_class_probabilities.clip(lower=1e-300)).mean())
 
     @property
     def only_answer(self) -> str | None:
-        """If every fit answers one class whatever the clip: that class, or each fold's, in quotes."""
         fits = self.predictions.groupby("fold", dropna=False)
-        by_fit = fits["predicted"]
-        collapsed = by_fit.nunique().max() == 1 < min(by_fit.size().min(), fits["label"].nunique().max())
-        return " or ".join(f"'{name}'" for name in by_fit.first().unique()) if collapsed else None
+        answers = fits["predicted"]
+        could_differ = answers.size().min() > 1 and fits["label"].nunique().max() > 1
+        if could_differ and answers.nunique().max() == 1:
+            return " or ".join(f"'{name}'" for name in answers.first().unique())
+        return None
 
     @cached_property
     def per_class(self) -> pd.DataFrame:
-        hits = pd.Series({name: self.confusion.loc[name, name] for name in self.classes})
-        clips, answered = self.confusion.sum(axis=1), self.confusion.sum(axis=0)[self.classes]
-        named = self.predictions[self.predictions["subject"] != ""]
+        """A row for each scored class, with its clips, subjects, recall, precision, F1 and AUC."""
+        hits = self._true_positives
+        clips = self.confusion.sum(axis=1)
+        answered = self.confusion.sum(axis=0)[self.classes]
+        with_subject = self.predictions[self.predictions["subject"] != ""]
         columns = {
             "clips": clips,
-            "subjects": named.groupby("label")["subject"].nunique().reindex(self.classes, fill_value=0),
+            "subjects": with_subject.groupby("label")["subject"].nunique().reindex(self.classes, fill_value=0),
             "recall": hits / clips,
             "precision": (hits / answered).fillna(0),
             "f1": 2 * hits / (clips + answered),
@@ -160,60 +181,116 @@ class ClassificationScores(Scores):
 
     @property
     def rates(self) -> pd.DataFrame:
-        """Of the clips answered with a class, and of the others: the shares that are right and wrong. NaN for none."""
-        hits = np.array([self.confusion.loc[name, name] for name in self.classes])
+        """A row for each scored class, with its predictive values and their complements. NaN if a divisor is 0."""
+        hits = self._true_positives.to_numpy()
         answered = self.confusion.sum(axis=0)[self.classes]
-        precision, omission = hits / answered, (self.confusion.sum(axis=1) - hits) / (len(self.predictions) - answered)
+        precision = hits / answered
+        false_omission_rate = (self.confusion.sum(axis=1) - hits) / (len(self.predictions) - answered)
         columns = {
             "precision": precision,
             "false discovery rate": 1 - precision,
-            "negative predictive value": 1 - omission,
-            "false omission rate": omission,
+            "negative predictive value": 1 - false_omission_rate,
+            "false omission rate": false_omission_rate,
         }
         return pd.DataFrame(columns)
 
     def roc(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """False and true positive rates of one class against the rest, as the threshold falls."""
+        """Return the false and the true positive rates of one class against the rest, as the threshold falls."""
         _, ranks = np.unique(-self.predictions[f"p_{name}"].to_numpy(), return_inverse=True)
-        own = (self.predictions["label"] == name).to_numpy()
-        false, true = (np.r_[0, np.bincount(ranks, side).cumsum()] / max(side.sum(), 1) for side in (~own, own))
-        return false, true
+        is_positive = (self.predictions["label"] == name).to_numpy()
+
+        def cumulative_rate(among: np.ndarray) -> np.ndarray:
+            return np.r_[0, np.bincount(ranks, among).cumsum()] / max(among.sum(), 1)
+
+        return cumulative_rate(~is_positive), cumulative_rate(is_positive)
 
     def share(self, among: pd.Series, right: pd.Series) -> Estimate:
-        """Gives the share of the clips that `among` marks which `right` marks too."""
+        """Return the proportion of the clips in the mask `among` that are in the mask `right` too."""
         if not among.any():
-            return Estimate(np.nan, np.nan, np.nan)
-        return SubjectCounts.of(self.predictions[among], among[among], right[among]).interval()
+            return _UNDEFINED
+        return SubjectCounts.of(self.predictions[among], classes=among[among], hits=right[among]).interval()
 
     def recall(self, name: str) -> Estimate:
+        """Return the proportion of a class's clips that are answered with it."""
         return self.share(self.predictions["label"] == name, self.predictions["predicted"] == name)
 
     def auc(self, names: Sequence[str]) -> Estimate:
-        """Gives the mean AUC of these classes, each against the rest. Its variance is Obuchowski's (1997)."""
+        """Return the mean one-against-the-rest AUC of these classes.
+
+        Its variance is Obuchowski's (1997), which extends DeLong's to clustered data.
+        """
         if len(self.classes) < 2:
-            return Estimate(np.nan, np.nan, np.nan)
-        placements = [self._placements(name) for name in names]
-        residuals = 2 * np.mean([own.residuals for own in placements], axis=0)
+            return _UNDEFINED
+        placements = [self._placement_values(name) for name in names]
+        auc = float(np.mean([placement.score for placement in placements]))
+        residuals = 2 * np.mean([placement.residuals for placement in placements], axis=0)
         counts = placements[0] if len(names) == 1 else self.counts
-        return counts.interval(float(np.mean([own.score for own in placements])), residuals)
+        return counts.interval(auc, residuals)
 
-    def _placements(self, name: str) -> SubjectCounts:
-        """Each clip's hits are the share of the clips on the other side that it is rightly ranked against."""
-        positive, given = self.predictions["label"] == name, self.predictions[f"p_{name}"]
-        others = np.where(positive, (~positive).sum(), positive.sum())
-        below = (given.rank() - given.groupby(positive).rank()) / others
-        return SubjectCounts.of(self.predictions, positive, below.where(positive, 1 - below))
+    def _placement_values(self, name: str) -> SubjectCounts:
+        """Count as each clip's hit the share of the clips on the other side that it is rightly ranked against."""
+        is_positive = self.predictions["label"] == name
+        probabilities = self.predictions[f"p_{name}"]
+        n_others = np.where(is_positive, (~is_positive).sum(), is_positive.sum())
+        share_below = (probabilities.rank() - probabilities.groupby(is_positive).rank()) / n_others
+        return SubjectCounts.of(self.predictions, is_positive, share_below.where(is_positive, 1 - share_below))
 
-    def metrics(self) -> dict[str, float]:
-        metrics = self.score.metrics("uar") | self.auc(self.classes).metrics("auc")
-        metrics |= {"accuracy": self.accuracy, "macro_f1": self.per_class["f1"].mean()}
-        for name, row in self.per_class.iterrows():
-            metrics |= {f"{key}/{name}": value for key, value in self.recall(name).metrics("recall").items()}
-            metrics |= {f"{key}/{name}": row[key] for key in ("precision", "f1")}
-        return {key: float(value) for key, value in metrics.items()}
+    @property
+    def _true_positives(self) -> pd.Series:
+        return pd.Series({name: self.confusion.loc[name, name] for name in self.classes})
+
+
+@dataclass(frozen=True)
+class RegressionScores(Scores):
+    """The scores of predicted numbers. The headline is R²."""
+
+    def estimates(self) -> dict[str, Estimate]:
+        return {
+            "r2": self.score,
+            "mae": self.mae,
+            "spearman": self.spearman,
+        }
 
     def brief_metrics(self) -> dict[str, float]:
-        return {"uar": self.counts.score, "accuracy": self.accuracy, "log_loss": self.log_loss}
+        return {"r2": self.counts.score, "mae": self.mae.value}
 
     def baseline_metrics(self) -> dict[str, float]:
-        return {"chance_uar": self.chance, "majority_accuracy": self.majority_accuracy}
+        return {"chance_r2": self.chance, "chance_mae": self.baseline_mae}
+
+    @cached_property
+    def counts(self) -> SubjectErrors:
+        table = self.predictions
+        errors = table[["predicted", "baseline"]].assign(total=table["label"].mean()).sub(table["label"], axis=0)
+        squares = (errors**2).groupby(table["group"]).sum()
+        total = squares[["total"]].to_numpy() + 1e-12
+        explained = total - squares[["predicted"]].to_numpy()
+
+        # Another corpus may have another mean, and a constant that happens to be nearer to it has learnt nothing.
+        cross_validated = is_cross_validated(table)
+        baseline = squares["baseline"].to_numpy() if cross_validated else total.ravel()
+        sites = sites_of(table, table["group"].to_numpy())
+        return SubjectErrors(total, explained, cross_validated, sites, baseline=baseline)
+
+    @cached_property
+    def mae(self) -> Estimate:
+        """The mean absolute error."""
+        return self.jackknife(_mean_absolute_error, bounds=(0, np.inf))
+
+    @property
+    def baseline_mae(self) -> float:
+        """The mean absolute error of always predicting the training mean."""
+        return float((self.predictions["label"] - self.predictions["baseline"]).abs().mean())
+
+    @cached_property
+    def spearman(self) -> Estimate:
+        """Spearman's rank correlation. Its interval is computed on the scale of Fisher's z."""
+        return Estimate(*np.tanh(self.jackknife(_spearman_as_fishers_z)).tolist())
+
+
+def _mean_absolute_error(labels: np.ndarray, predicted: np.ndarray) -> float:
+    return np.abs(labels - predicted).mean()
+
+
+def _spearman_as_fishers_z(labels: np.ndarray, predicted: np.ndarray) -> float:
+    correlation = pd.DataFrame({"label": labels, "predicted": predicted}).corr("spearman").iloc[0, 1]
+    return np.arctanh(np.clip(np.nan_to_num(correlation), -0.9999, 0.9999))

@@ -1,4 +1,4 @@
-"""One class against the rest: its threshold, sensitivity, specificity and predictive values."""
+"""Screening for one class against the rest: its threshold, sensitivity, specificity, predictive values and curves."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +11,12 @@ from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, sites_
 from cry_experiments.evaluation.scores import ClassificationScores
 from feature_store.errors import InputError
 
+ROC_DRAWS = 500
+_FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
+_MAX_THRESHOLDS = 400
+_MAX_BINS = 8
+_CLIPS_PER_BIN = 30
+
 
 @dataclass(frozen=True)
 class OperatingPoint:
@@ -22,33 +28,41 @@ class OperatingPoint:
 
     @classmethod
     def of(cls, config: Config) -> Self | None:
-        asked = config.positive and (config.sensitivity or config.specificity)
-        return cls(str(config.positive), config.sensitivity, config.specificity) if asked else None
+        """Return the operating point that the options ask for, if any."""
+        if config.positive and (config.sensitivity or config.specificity):
+            return cls(str(config.positive), config.sensitivity, config.specificity)
+        return None
 
     def threshold(self, predictions: pd.DataFrame) -> float:
-        """Gives the probability from which the positive class is answered, from predictions on unseen subjects."""
-        given, positive = predictions[f"p_{self.positive}"], predictions["label"] == self.positive
-        own = given[positive if self.sensitivity else ~positive]
-        if own.empty:
+        """Return the probability from which the positive class is answered, from predictions on unseen subjects."""
+        is_positive = predictions["label"] == self.positive
+        deciding = is_positive if self.sensitivity else ~is_positive
+        probabilities = predictions[f"p_{self.positive}"][deciding]
+        if probabilities.empty:
             raise InputError(f"There are too few subjects with and without '{self.positive}' to set a threshold.")
+
         if self.sensitivity:
-            return float(own.quantile(1 - self.sensitivity, "lower"))
-        return float(np.nextafter(own.quantile(self.specificity, "higher"), 2))
+            return float(probabilities.quantile(1 - self.sensitivity, "lower"))
+        # A clip at the threshold is answered as positive, so the threshold goes just above the quantile.
+        return float(np.nextafter(probabilities.quantile(self.specificity, "higher"), 2))
 
 
 @dataclass(frozen=True)
 class ScreeningScores:
+    """The scores of the positive class against the rest, each with its interval over subjects."""
+
     scores: ClassificationScores
     positive: str
     given_prevalence: float | None = None
 
     @property
     def is_positive(self) -> pd.Series:
+        """Whether each clip truly has the positive class."""
         return self.scores.predictions["label"] == self.positive
 
     @property
     def prevalence(self) -> float:
-        """The user's, or else that of these clips."""
+        """The prevalence that the user gave, or else that in these clips."""
         return self.given_prevalence or float(self.is_positive.mean())
 
     @property
@@ -68,7 +82,7 @@ class ScreeningScores:
         return _predictive_value(self.specificity, self.sensitivity, 1 - self.prevalence)
 
     def estimates(self) -> dict[str, Estimate]:
-        """Gives them under the names of their metrics."""
+        """Return the four scores, by the names of their metrics."""
         return {
             "sensitivity": self.sensitivity,
             "specificity": self.specificity,
@@ -77,60 +91,70 @@ class ScreeningScores:
         }
 
 
-def _predictive_value(found: Estimate, cleared: Estimate, prior: float) -> Estimate:
-    """Bayes' rule. Each end takes the same end of both intervals, which errs on the wide side."""
-    right, wrong = prior * np.array(found), (1 - prior) * (1 - np.array(cleared))
-    return Estimate(*np.divide(right, right + wrong, out=np.full(3, np.nan), where=right + wrong > 0).tolist())
-
-
-ROC_DRAWS = 500
-_RATES = np.linspace(0, 1, 101)
-_MOST_THRESHOLDS, _MOST_BINS, _CLIPS_IN_A_BIN = 400, 8, 30
-
-
 def roc_band(screening: ScreeningScores) -> pd.DataFrame:
-    """Gives the sensitivity, with a pointwise 95% interval, at each hundredth of the false positive rate.
+    """Return the sensitivity, with a pointwise 95% interval, at each hundredth of the false positive rate.
 
-    The interval is that of any other share, but its variance is from drawing subjects, so the threshold's counts too.
+    The interval is that of any other proportion. Its variance comes from a cluster bootstrap, so that the uncertainty
+    of the threshold counts too.
     """
-    rows, positive = screening.scores.predictions, screening.is_positive
-    given, (group, groups) = rows[f"p_{screening.positive}"].to_numpy(), pd.factorize(rows["group"], sort=True)
-    thresholds = np.unique(np.quantile(given, np.linspace(0, 1, _MOST_THRESHOLDS), method="nearest"))
-    clips = np.zeros((2, len(groups), len(thresholds) + 1))
-    np.add.at(clips, (positive.to_numpy(int), group, len(thresholds) - np.searchsorted(thresholds, given)), 1)
-    curves = _drawn_curves(clips, np.arange(len(groups)))
-    errors, sites = curves.std(axis=0), sites_of(rows, group)
+    rows = screening.scores.predictions
+    is_positive = screening.is_positive
+    probabilities = rows[f"p_{screening.positive}"].to_numpy()
+    group_codes, groups = pd.factorize(rows["group"], sort=True)
+
+    # Count the negative and the positive clips of each subject between each two thresholds, the highest first.
+    thresholds = np.unique(np.quantile(probabilities, np.linspace(0, 1, _MAX_THRESHOLDS), method="nearest"))
+    steps = len(thresholds) - np.searchsorted(thresholds, probabilities)
+    histogram = np.zeros((2, len(groups), len(thresholds) + 1))
+    np.add.at(histogram, (is_positive.to_numpy(int), group_codes, steps), 1)
+
+    curves = _bootstrap_roc_curves(histogram, np.arange(len(groups)))
+    standard_errors = curves.std(axis=0)
+    sites = sites_of(rows, group_codes)
     if sites is not None and sites.max() > 0:
-        errors = np.maximum(errors, _drawn_curves(clips, sites).std(axis=0) * np.sqrt(1 + 1 / sites.max()))
-    counts = replace(SubjectCounts.of(rows[positive], positive[positive], positive[positive]), sites=None)
-    subjects = len(counts.clips)
+        site_errors = _bootstrap_roc_curves(histogram, sites).std(axis=0) * np.sqrt(1 + 1 / sites.max())
+        standard_errors = np.maximum(standard_errors, site_errors)
+
+    # Equal residuals whose squares sum to the bootstrap's variance. That covers the sites already.
+    positives = is_positive[is_positive]
+    counts = replace(SubjectCounts.of(rows[is_positive], positives, positives), sites=None)
+    n_subjects = len(counts.clips)
     band = [
-        counts.interval(sensitivity, np.full(subjects, error / np.sqrt(subjects)))
-        for sensitivity, error in zip(curves[0], errors, strict=True)
+        counts.interval(sensitivity, residuals=np.full(n_subjects, error / np.sqrt(n_subjects)))
+        for sensitivity, error in zip(curves[0], standard_errors, strict=True)
     ]
-    return pd.DataFrame(band, columns=["sensitivity", "low", "high"]).assign(false_positive_rate=_RATES)
-
-
-def _drawn_curves(clips: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Gives the curve of all subjects, and then that of each draw. Subjects of one unit are drawn together."""
-    size = units.max() + 1
-    draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), ROC_DRAWS)[:, units]
-    alarms, hits = np.vstack([np.ones(len(units)), draws]) @ clips.cumsum(axis=2)
-    return np.array(
-        [
-            np.interp(_RATES, np.r_[0, false / false[-1]], np.r_[0, true / true[-1]])
-            for false, true in zip(alarms, hits, strict=True)
-            if false[-1] and true[-1]
-        ]
-    )
+    return pd.DataFrame(band, columns=["sensitivity", "low", "high"]).assign(false_positive_rate=_FALSE_POSITIVE_RATES)
 
 
 def calibration_curve(screening: ScreeningScores) -> pd.DataFrame:
-    """Gives, for bins of about equal size, the mean probability of the positive class, and the share that is of it."""
-    given = screening.scores.predictions[f"p_{screening.positive}"]
-    bins = np.ceil(given.rank(pct=True) * np.clip(len(given) // _CLIPS_IN_A_BIN, 2, _MOST_BINS))
-    rows = [
-        (own.mean(), len(own), *screening.scores.share(bins == number, screening.is_positive))
-        for number, own in given.groupby(bins)
-    ]
+    """Return, for bins of about equal size, the mean probability of the positive class and its observed share."""
+    probabilities = screening.scores.predictions[f"p_{screening.positive}"]
+    n_bins = np.clip(len(probabilities) // _CLIPS_PER_BIN, 2, _MAX_BINS)
+    bins = np.ceil(probabilities.rank(pct=True) * n_bins)
+
+    rows = []
+    for number, in_bin in probabilities.groupby(bins):
+        share = screening.scores.share(bins == number, screening.is_positive)
+        rows.append((in_bin.mean(), len(in_bin), *share))
     return pd.DataFrame(rows, columns=["probability", "clips", "share", "low", "high"])
+
+
+def _predictive_value(recall: Estimate, other_recall: Estimate, prior: float) -> Estimate:
+    """Apply Bayes' rule. Each end takes the same end of both intervals, which errs on the wide side."""
+    right = prior * np.array(recall)
+    wrong = (1 - prior) * (1 - np.array(other_recall))
+    return Estimate(*np.divide(right, right + wrong, out=np.full(3, np.nan), where=right + wrong > 0).tolist())
+
+
+def _bootstrap_roc_curves(histogram: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return the ROC curve of all subjects, and then that of each draw. Subjects of one cluster are drawn together."""
+    n_clusters = clusters.max() + 1
+    draws = np.random.default_rng(0).multinomial(n_clusters, np.full(n_clusters, 1 / n_clusters), ROC_DRAWS)
+    weights = np.vstack([np.ones(len(clusters)), draws[:, clusters]])
+    false_positives, true_positives = weights @ histogram.cumsum(axis=2)
+
+    curves = []
+    for false, true in zip(false_positives, true_positives, strict=True):
+        if false[-1] and true[-1]:  # the draw has clips on both sides
+            curves.append(np.interp(_FALSE_POSITIVE_RATES, np.r_[0, false / false[-1]], np.r_[0, true / true[-1]]))
+    return np.array(curves)

@@ -1,4 +1,4 @@
-"""One word for what a score shows. A served model needs it without the rest of an assessment."""
+"""The verdicts, and what each means. They stand apart from `Assessment`, which a served model does without."""
 
 from typing import Literal
 

@@ -1,1 +1,4 @@
-"""From audio to answer: segment, extract, preprocess, predict, pool. It is what is scored, stored and served."""
+"""From audio to answer: cut, extract, preprocess, predict and pool. This is what is scored, stored and served.
+
+Start with `Pipeline.predict`, in `pipeline.py`.
+"""

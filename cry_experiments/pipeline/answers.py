@@ -1,4 +1,4 @@
-"""Each recording's answer, from those of its clips."""
+"""The result of `Pipeline.predict`: each recording's answer, from those of its clips."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,81 +15,126 @@ from cry_experiments.pipeline.episodes import Crying
 
 @dataclass(frozen=True)
 class Answers:
+    """A model's answers for some recordings.
+
+    Attributes:
+        table: For each recording: `file`, `label`, `p_<class>` for each class, and `error` if it got no label.
+        timeline: If any recording was cut: `file`, `start`, `end`, `label` and `p_<class>` for each episode or segment.
+        notes: What the user should be told of the input.
+        cries: The single cries of the recordings whose timeline is of episodes, in the timeline's columns.
+        crying: The crying in those recordings, by their names.
+    """
+
     table: pd.DataFrame
-    """`file`, `label`, `p_<class>` for each class, and `error` where a file got no label."""
     timeline: pd.DataFrame | None
-    """If any recording was cut: `file`, `start`, `end`, `label` and `p_<class>` for each episode or segment."""
     notes: list[str]
     cries: pd.DataFrame | None = None
-    """The single cries of the recordings whose timeline is of episodes, in the timeline's columns."""
     crying: dict[str, Crying] = field(default_factory=dict, repr=False)
-    """By the names of those recordings."""
 
     @classmethod
-    def of(
-        cls, asked: Manifest, extracted: Manifest, answers: pd.DataFrame, task: Task, cryless: pd.Series | None = None
+    def from_clips(
+        cls, asked: Manifest, extracted: Manifest, by_clip: pd.DataFrame, task: Task, cryless: pd.Series | None = None
     ) -> Self:
-        """`answers` has a row for each extracted clip. A recording that was cut gets the mean of those with a cry."""
-        clips, timeline, notes = extracted.clips, None, list(extracted.notes)
-        cryless = pd.Series(False, clips.index) if cryless is None else cryless
-        files, heard = clips["file" if extracted.is_segmented else "clip"], answers[~cryless]
-        if extracted.is_segmented:
-            spans = [clip.span or (0, clip.seconds) for clip in clips.itertuples()]
-            timeline = clips[["file"]].join(pd.DataFrame(spans, columns=["start", "end"]))
-            timeline = timeline.join(_with_no_cry(heard, clips.index[cryless]))
-            by_file = task.pooled(heard, files[~cryless])
-        else:
-            by_file = heard.set_axis(files[~cryless])
-        without = pd.Index([*files[cryless], *(own.file for own in extracted.skipped if isinstance(own, NoCry))])
-        by_file = _with_no_cry(by_file, without.difference(by_file.index))
-        errors = {skipped.file: skipped.reason for skipped in extracted.skipped}
-        # A recording with an answer has no room in its row for a reason.
-        partly = [own for own in extracted.skipped if own.file in by_file.index and not isinstance(own, NoCry)]
-        if partly:
-            notes.append(
-                f"{count_noun(len(partly), 'clip')} left out: {abbreviate(f'{clip} ({why})' for clip, why in partly)}."
-            )
-        table = pd.DataFrame({"file": list(dict.fromkeys([*asked.clips["clip"], *errors]))}).join(by_file, on="file")
-        return cls(table.assign(error=table["file"].map(errors).where(table["label"].isna())), timeline, notes)
+        """Answer each recording that was `asked` about. One that was cut gets the mean of its clips with a cry.
 
-    def in_episodes(self, crying: dict[str, Crying], task: Task, keep_whole: bool) -> Self:
-        """Puts episodes in the place of these recordings' pieces. The timeline's other rows stay if `keep_whole`."""
+        `by_clip` has an answer for each extracted clip, and `cryless` marks those that hold no cry.
+        """
+        clips = extracted.clips
+        if cryless is None:
+            cryless = pd.Series(False, clips.index)
+        with_cry = by_clip[~cryless]
+
+        if extracted.is_segmented:
+            files = clips["file"]
+            by_file = task.pooled(with_cry, files[~cryless])
+            timeline = _segment_times(clips).join(_append_no_cry(with_cry, clips.index[cryless]))
+        else:
+            files = clips["clip"]
+            by_file = with_cry.set_axis(files[~cryless])
+            timeline = None
+
+        skipped_as_cryless = [skipped.file for skipped in extracted.skipped if isinstance(skipped, NoCry)]
+        cryless_files = pd.Index([*files[cryless], *skipped_as_cryless]).difference(by_file.index)
+        by_file = _append_no_cry(by_file, cryless_files)
+
+        errors = {skipped.file: skipped.reason for skipped in extracted.skipped}
+        all_files = list(dict.fromkeys([*asked.clips["clip"], *errors]))
+        table = pd.DataFrame({"file": all_files}).join(by_file, on="file")
+        table = table.assign(error=table["file"].map(errors).where(table["label"].isna()))
+        return cls(table, timeline, [*extracted.notes, *_describe_skipped_segments(extracted, by_file.index)])
+
+    def in_episodes(self, crying: dict[str, Crying], task: Task, keep_others: bool) -> Self:
+        """Put episodes in the place of these recordings' pieces. `keep_others` keeps the rest of the timeline."""
         if self.timeline is None or not crying:
             return self
-        timelines, cries = [self.timeline[:0]], [self.timeline[:0]]
+
+        timelines = []
+        cries = []
         for file, pieces in self.timeline.groupby("file", sort=False):
             if file in crying:
                 pieces = pieces.sort_values("start")
                 timelines.append(crying[file].episodes(pieces, task).assign(file=file))
                 cries.append(crying[file].single_cries(pieces))
-            elif keep_whole:
+            elif keep_others:
                 timelines.append(pieces)
-        timeline, single = (pd.concat(own[1:] or own, ignore_index=True) for own in (timelines, cries))
+        no_rows = [self.timeline[:0]]
+        timeline = pd.concat(timelines or no_rows, ignore_index=True)
+        single_cries = pd.concat(cries or no_rows, ignore_index=True)
+
         table = self.table.copy()
         if HOW_OFTEN_RIGHT in table:  # it was counted on clips, and a recording of several episodes is unlike any
-            table[HOW_OFTEN_RIGHT] = table[HOW_OFTEN_RIGHT].mask(table["file"].map(timeline["file"].value_counts()) > 1)
-        return replace(self, table=table, timeline=timeline, cries=single, crying=crying)
+            n_episodes = table["file"].map(timeline["file"].value_counts())
+            table[HOW_OFTEN_RIGHT] = table[HOW_OFTEN_RIGHT].mask(n_episodes > 1)
+        return replace(self, table=table, timeline=timeline, cries=single_cries, crying=crying)
 
-    def changed(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> Self:
-        """Applies a change to each of its tables."""
-        timeline, cries = (None if table is None else change(table) for table in (self.timeline, self.cries))
-        return replace(self, table=change(self.table), timeline=timeline, cries=cries)
+    def map_tables(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Self:
+        """Return these answers with a function applied to `table`, `timeline` and `cries`."""
+        return replace(
+            self,
+            table=function(self.table),
+            timeline=None if self.timeline is None else function(self.timeline),
+            cries=None if self.cries is None else function(self.cries),
+        )
 
     def timeline_of(self, file: str) -> list[dict[str, Any]]:
-        own = (
-            pd.DataFrame()
-            if self.timeline is None
-            else self.timeline[self.timeline["file"] == file].drop(columns="file")
-        )
-        return list(map(answer_as_json, own.to_dict("records")))
-
-
-def _with_no_cry(answers: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
-    return pd.concat([answers, pd.DataFrame({"label": NO_CRY}, rows)]) if len(rows) else answers
+        """Return one recording's part of the timeline, as JSON gives it."""
+        if self.timeline is None:
+            return []
+        rows = self.timeline[self.timeline["file"] == file].drop(columns="file")
+        return [answer_as_json(row) for row in rows.to_dict("records")]
 
 
 def answer_as_json(answer: dict[str, Any]) -> dict[str, Any]:
-    """With its probabilities under one key, as JSON gives them."""
-    probabilities = {key[2:]: value for key, value in answer.items() if key.startswith("p_")}
-    rest = {key: None if pd.isna(value) else value for key, value in answer.items() if not key.startswith("p_")}
-    return rest | {"probabilities": probabilities if sum(probabilities.values()) > 0 else None}
+    """Return a row of answers with its probabilities under one key, and None for what is missing."""
+    result: dict[str, Any] = {}
+    probabilities = {}
+    for key, value in answer.items():
+        if key.startswith("p_"):
+            probabilities[key.removeprefix("p_")] = value
+        else:
+            result[key] = None if pd.isna(value) else value
+    result["probabilities"] = probabilities if sum(probabilities.values()) > 0 else None
+    return result
+
+
+def _segment_times(clips: pd.DataFrame) -> pd.DataFrame:
+    spans = [clip.span or (0, clip.seconds) for clip in clips.itertuples()]
+    return clips[["file"]].join(pd.DataFrame(spans, columns=["start", "end"]))
+
+
+def _append_no_cry(answers: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
+    if index.empty:
+        return answers
+    return pd.concat([answers, pd.DataFrame({"label": NO_CRY}, index)])
+
+
+def _describe_skipped_segments(extracted: Manifest, answered_files: pd.Index) -> list[str]:
+    """Return a note on any clips left out of a recording that has an answer, whose row has no room for a reason."""
+    reasons = [
+        f"{skipped.clip} ({skipped.reason})"
+        for skipped in extracted.skipped
+        if skipped.file in answered_files and not isinstance(skipped, NoCry)
+    ]
+    if not reasons:
+        return []
+    return [f"{count_noun(len(reasons), 'clip')} left out: {abbreviate(reasons)}."]

@@ -1,4 +1,4 @@
-"""What has been learnt from rows of features: their preprocessing, a model's weights, and its calibration."""
+"""The `Predictor`, from a row of features to an answer, and the preprocessing that is its first step."""
 
 from __future__ import annotations
 
@@ -14,13 +14,26 @@ from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import FeatureRows, Rows, block_slices
 from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.models.base import Model, Weights, save_arrays
-from cry_experiments.selection import load_selector
+from cry_experiments.selection import select_features
 
-_ROWS_AT_ONCE = 512
+_BATCH_SIZE = 512
+_PREPROCESSOR_FILE = "preprocessor.safetensors"
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """All that one fit has learnt from its training rows: the counterpart of a fitted scikit-learn pipeline.
+
+    Each fold has one, and the final one goes into the stored `Pipeline`. It knows nothing of audio.
+
+    Attributes:
+        model: The kind of model and its settings. It holds no state.
+        preprocessor: The fitted imputing, scaling and selection of features.
+        weights: What `model.fit` returned.
+        task: Turns the model's outputs into a label and, for classes, probabilities.
+        temperature: The outputs are divided by it, which calibrates the probabilities.
+    """
+
     model: Model
     preprocessor: Preprocessing
     weights: Weights
@@ -28,48 +41,63 @@ class Predictor:
     temperature: float = 1.0
 
     def answers(self, features: FeatureRows, rows: np.ndarray) -> pd.DataFrame:
-        """Gives the task's answer for each of these rows."""
-        pieces = (self.preprocessor(features[rows[block]]) for block in block_slices(len(rows), _ROWS_AT_ONCE))
-        outputs = [self.model.logits(self.weights, piece) for piece in pieces] or [
-            np.empty((0, len(self.task.classes) or 1))
-        ]
+        """Return the task's answer for each row of the features whose position is in `rows`."""
+        outputs = []
+        for block in block_slices(len(rows), _BATCH_SIZE):
+            batch = self.preprocessor.transform(features[rows[block]])
+            outputs.append(self.model.logits(self.weights, batch))
+        if not outputs:
+            outputs.append(np.empty((0, len(self.task.classes) or 1)))
         return self.task.answers(np.concatenate(outputs).astype(np.float64) / self.temperature)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
+        """Return each class's probability for every row, as scikit-learn's `predict_proba` does."""
         return self.answers(features, np.arange(len(features)))[list(self.task.columns)].to_numpy()
 
     def at_threshold(self, positive: str, threshold: float) -> Self:
+        """Return the predictor that answers the positive class from this probability on."""
         return replace(self, task=Classification(self.task.classes, positive, threshold))
 
+    @property
+    def columns(self) -> np.ndarray | None:
+        """The positions of the features that reach the model, or None if it takes frames."""
+        return self.preprocessor.columns if isinstance(self.preprocessor, Preprocessor) else None
+
+    def importances(self, features: np.ndarray) -> np.ndarray | None:
+        """Return each feature's share of the influence on these rows' outputs, or None if the model can't say."""
+        if self.columns is None:
+            return None
+        importances = self.model.importances(self.weights, self.preprocessor.transform(features))
+        if importances is None or not importances.any():
+            return None
+        shares = np.zeros(features.shape[1])
+        shares[self.columns] = importances / importances.sum()
+        return shares
+
     def save(self, folder: Path) -> None:
+        """Write the preprocessor and the weights. The caller stores the model's settings, task and temperature."""
         folder.mkdir(parents=True, exist_ok=True)
-        save_arrays(vars(self.preprocessor), folder / "preprocessor.safetensors")
+        save_arrays(vars(self.preprocessor), folder / _PREPROCESSOR_FILE)
         self.model.save_weights(self.weights, folder)
 
     @classmethod
     def load(cls, folder: Path, model: Model, task: Task, temperature: float = 1) -> Self:
-        preprocessor = preprocessor_class_for(model)(**load_file(folder / "preprocessor.safetensors"))
+        """Read what `save` wrote."""
+        preprocessor = preprocessor_class_for(model)(**load_file(folder / _PREPROCESSOR_FILE))
         return cls(model, preprocessor, model.load_weights(folder), task, temperature)
-
-    @property
-    def columns(self) -> np.ndarray | None:
-        """The features that reach the model, unless it takes frames."""
-        return self.preprocessor.columns if isinstance(self.preprocessor, Preprocessor) else None
-
-    def importances(self, features: np.ndarray) -> np.ndarray | None:
-        """Each input feature's share of the influence on these rows' scores."""
-        if self.columns is None:
-            return None
-        of_kept = self.model.importances(self.weights, self.preprocessor(features))
-        if of_kept is None or not of_kept.any():
-            return None
-        shares = np.zeros(features.shape[1])
-        shares[self.columns] = of_kept / of_kept.sum()
-        return shares
 
 
 @dataclass(frozen=True)
 class Preprocessor:
+    """Selection, imputing, scaling and clipping, learnt from training rows alone.
+
+    Attributes:
+        columns: The positions of the selected features. The next three have a value for each.
+        fill: The training mean, which takes the place of a missing value.
+        centre, spread: What is subtracted, and what the rest is divided by.
+        limit: The size to which scaled values are clipped.
+    """
+
     columns: np.ndarray
     fill: np.ndarray
     centre: np.ndarray
@@ -78,69 +106,83 @@ class Preprocessor:
 
     @classmethod
     def fit_transform_in_place(cls, model: Model, rows: Rows, context: FitContext) -> tuple[Self, np.ndarray]:
-        """The preprocessor and the preprocessed features, which take the place of `rows.features` in memory."""
-        width = rows.features.shape[1]
-        mean, deviation = _moments(rows.features)
-        if model.scale != "none":
-            shrink = width**0.5 if model.scale == "unit" else 1
-            everything = cls(np.arange(width), mean, mean, deviation * shrink, np.array(model.clip / shrink or np.inf))
+        """Return the fitted preprocessor and the transformed features. To save memory, it overwrites the rows."""
+        n_features = rows.features.shape[1]
+        mean, deviation = _mean_and_deviation(rows.features)
+        if model.scale == "none":
+            centre = np.zeros_like(mean)
+            spread = np.ones_like(mean)
+            limit = np.inf
         else:
-            everything = cls(np.arange(width), mean, np.zeros_like(mean), np.ones_like(mean), np.array(np.inf))
-        scaled = everything.transform_in_place(rows.features)
-        kept = load_selector(model.select)(replace(rows, features=scaled), model, context)
-        chosen = cls(kept, mean[kept], everything.centre[kept], everything.spread[kept], everything.limit)
-        return chosen, chosen._selected(scaled)
+            shrink = n_features**0.5 if model.scale == "unit" else 1
+            centre = mean
+            spread = deviation * shrink
+            limit = model.clip / shrink if model.clip else np.inf
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
+        # The selector is given all features, scaled.
+        scaled = cls(np.arange(n_features), mean, centre, spread, np.array(limit)).transform_in_place(rows.features)
+        kept = select_features(replace(rows, features=scaled), model, context)
+        preprocessor = cls(kept, mean[kept], centre[kept], spread[kept], np.array(limit))
+        return preprocessor, preprocessor._select(scaled)
+
+    def transform(self, features: np.ndarray) -> np.ndarray:
+        """Return the selected features, imputed, scaled and clipped, as float32."""
         return self.transform_in_place(features.astype(np.float32))
 
     def transform_in_place(self, features: np.ndarray) -> np.ndarray:
-        values = self._selected(features)
-        for block in block_slices(len(values)):
-            piece = values[block]
-            np.copyto(piece, self.fill, where=np.isnan(piece))
-            piece -= self.centre
-            piece /= self.spread
-            piece.clip(-float(self.limit), float(self.limit), out=piece)
-        return values
+        """Do what `transform` does, but overwrite the features if all of them are selected."""
+        selected = self._select(features)
+        for block in block_slices(len(selected)):
+            values = selected[block]
+            np.copyto(values, self.fill, where=np.isnan(values))
+            values -= self.centre
+            values /= self.spread
+            values.clip(-float(self.limit), float(self.limit), out=values)
+        return selected
 
-    def _selected(self, features: np.ndarray) -> np.ndarray:
-        return features if len(self.columns) == features.shape[1] else features.take(self.columns, axis=1)
+    def _select(self, features: np.ndarray) -> np.ndarray:
+        if len(self.columns) == features.shape[1]:
+            return features
+        return features.take(self.columns, axis=1)
 
 
 @dataclass(frozen=True)
-class Unprocessed:
-    """Frames reach their model as they are stored."""
+class Passthrough:
+    """The preprocessing of a model of frames, which reach it as they are stored."""
 
     @classmethod
     def fit_transform_in_place(cls, model: Model, rows: Rows, context: FitContext) -> tuple[Self, np.ndarray]:
         return cls(), rows.features
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
+    def transform(self, features: np.ndarray) -> np.ndarray:
         return features
 
-    transform_in_place = __call__
+    def transform_in_place(self, features: np.ndarray) -> np.ndarray:
+        return features
 
 
-Preprocessing = Preprocessor | Unprocessed
+Preprocessing = Preprocessor | Passthrough
 
 
 def preprocessor_class_for(model: Model) -> type[Preprocessing]:
-    return Unprocessed if model.frames else Preprocessor
+    """Return the kind of preprocessing that a model takes."""
+    return Passthrough if model.frames else Preprocessor
 
 
-def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and deviation of the known values, summed in float64. A constant column gets the deviation 1."""
+def _mean_and_deviation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's, over its known values and summed in float64. A constant column gets the deviation 1."""
     origin = np.nan_to_num(features[0]).astype(np.float64)  # sums about a typical value lose no digits
-    sums, squares, missing = np.zeros((3, features.shape[1]))
+    sums, squares, n_missing = np.zeros((3, features.shape[1]))
     for block in block_slices(len(features)):
-        piece = features[block] - origin
-        if (unknown := np.isnan(features[block])).any():
-            piece[unknown] = 0
-            missing += unknown.sum(axis=0)
-        sums += piece.sum(axis=0)
-        squares += np.einsum("ij,ij->j", piece, piece)
-    known = np.maximum(len(features) - missing, 1)
-    variance = squares / known - (sums / known) ** 2
-    deviation = np.sqrt(np.where(variance > 1e-12 * squares / known, variance, 1))
-    return (origin + sums / known).astype(np.float32), deviation.astype(np.float32).clip(min=1e-30)
+        values = features[block] - origin
+        is_missing = np.isnan(features[block])
+        if is_missing.any():
+            values[is_missing] = 0
+            n_missing += is_missing.sum(axis=0)
+        sums += values.sum(axis=0)
+        squares += np.einsum("ij,ij->j", values, values)
+
+    n_known = np.maximum(len(features) - n_missing, 1)
+    variance = squares / n_known - (sums / n_known) ** 2
+    deviation = np.sqrt(np.where(variance > 1e-12 * squares / n_known, variance, 1))
+    return (origin + sums / n_known).astype(np.float32), deviation.astype(np.float32).clip(min=1e-30)

@@ -1,4 +1,4 @@
-"""A pipeline's stored form: JSON, safetensors and skops, and no pickle."""
+"""Saves and reads a pipeline, as JSON, safetensors and skops, and never pickle. docs/architecture.md has the format."""
 
 import json
 from dataclasses import asdict, replace
@@ -25,13 +25,17 @@ from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector
 
 FORMAT_VERSION = 4
-_DESCRIPTION = "classifier.json"
-_VERDICT = "verdict.json"
-_DETECTOR = "detector.safetensors"
+_DESCRIPTION_FILE = "classifier.json"
+_VERDICT_FILE = "verdict.json"
+_DETECTOR_FILE = "detector.safetensors"
+_PEAKS_FILE = "seen.safetensors"
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
-    spec, predictor, provenance = pipeline.spec, pipeline.predictor, pipeline.provenance
+    """Write a pipeline into a folder, in the current format."""
+    spec = pipeline.spec
+    predictor = pipeline.predictor
+    provenance = pipeline.provenance
     description = {
         "format_version": FORMAT_VERSION,
         "model": predictor.model.short_name,
@@ -46,12 +50,13 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "cutting": spec.segmentation.model_dump(),
         "extractor_settings": spec.extractor_settings,
         "feature_names": spec.names,
-        "training_cries": pipeline.cries and asdict(pipeline.cries),
+        "training_cries": asdict(pipeline.cries) if pipeline.cries else None,
         "synthetic": provenance.synthetic,
         "salt": provenance.salt,
         "seen_subjects": provenance.subjects,
         "seen_audio": provenance.audio,
     }
+
     predictor.save(folder)
     for number, member in enumerate(pipeline.members):
         save_pipeline(member, folder / f"member{number}")
@@ -60,54 +65,73 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
     if pipeline.novelty:
         pipeline.novelty.save(folder)
     if spec.segmentation.detector:
-        spec.cry_finder.detector.save(folder / _DETECTOR)
-    save_arrays(provenance.peaks, folder / "seen.safetensors")
-    (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+        spec.cry_finder.detector.save(folder / _DETECTOR_FILE)
+    save_arrays(provenance.peaks, folder / _PEAKS_FILE)
+    (folder / _DESCRIPTION_FILE).write_text(json.dumps(description, indent=1), encoding="utf-8")
 
 
 def save_verdict(verdict: Verdict, folder: Path) -> None:
-    """It has a file of its own, which is written again when later runs change it."""
+    """Write a stored pipeline's verdict. It has a separate file, because later runs may change it."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _VERDICT).write_text(json.dumps({"verdict": verdict}), encoding="utf-8")
+    (folder / _VERDICT_FILE).write_text(json.dumps({"verdict": verdict}), encoding="utf-8")
 
 
 def read_pipeline(folder: Path) -> Pipeline:
-    """Runs none of the user's own code, unless that is trusted."""
-    stored = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
+    """Read a pipeline of this or any earlier format. It runs none of the user's code, unless that is trusted."""
+    stored = json.loads((folder / _DESCRIPTION_FILE).read_text(encoding="utf-8"))
     require_format("The model", stored["format_version"], FORMAT_VERSION)
-    stored = _migrated(stored)
-    spec, predictor = (_of_ensemble if stored["members"] else _of_one_model)(stored, folder)
-    peaks = load_file(folder / "seen.safetensors")
+    stored = _migrate(stored)
+
+    if stored["members"]:
+        spec, predictor = _read_ensemble(stored, folder)
+    else:
+        spec, predictor = _read_single_model(stored, folder)
     provenance = TrainingProvenance(
-        stored["seen_subjects"], stored["seen_audio"], peaks, stored["salt"], stored["synthetic"]
+        subjects=stored["seen_subjects"],
+        audio=stored["seen_audio"],
+        peaks=load_file(folder / _PEAKS_FILE),
+        salt=stored["salt"],
+        synthetic=stored["synthetic"],
     )
-    cries = stored["training_cries"]
-    verdict = json.loads((folder / _VERDICT).read_bytes())["verdict"] if (folder / _VERDICT).exists() else None
-    return Pipeline(
-        spec, predictor, provenance, cries and TrainingCries(**cries), NoveltyDetector.load(folder), verdict
-    )
+    cries = TrainingCries(**stored["training_cries"]) if stored["training_cries"] else None
+    return Pipeline(spec, predictor, provenance, cries, NoveltyDetector.load(folder), _read_verdict(folder))
 
 
-def _of_one_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
-    model, features = _model(stored), FeatureSet.trusted(stored["feature_set"])
+def _read_single_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
+    model = _make_model(stored)
+    features = FeatureSet.trusted(stored["feature_set"])
     segmentation = Segmentation.parse(stored["cutting"])
-    spec = FeatureSpec(features, segmentation, bool(model.frames), stored["level"], stored["feature_names"])
-    spec = replace(spec, hear=stored["hear"]).with_detector(
-        Detector.load(folder / _DETECTOR) if segmentation.detector else None
+    spec = FeatureSpec(
+        features=features,
+        segmentation=segmentation,
+        framewise=bool(model.frames),
+        level=stored["level"],
+        names=stored["feature_names"],
+        detector=Detector.load(folder / _DETECTOR_FILE) if segmentation.detector else None,
+        hear=stored["hear"],
     )
-    if spec.takes_audio and (then := stored["extractor_settings"]) != (now := spec.extractor_settings):
-        warn(f"The model's features were extracted with {then}, and will now be with {now}.")
+    if spec.takes_audio and stored["extractor_settings"] != spec.extractor_settings:
+        warn(
+            f"The model's features were extracted with {stored['extractor_settings']}, "
+            f"and will now be with {spec.extractor_settings}."
+        )
     return spec, Predictor.load(folder, model, task_from_dict(stored["task"]), stored["temperature"])
 
 
-def _of_ensemble(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
+def _read_ensemble(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     members = [read_pipeline(folder / f"member{number}") for number in range(stored["members"])]
     spec = JointSpec.from_members([member.spec for member in members])
     predictor = make_ensemble(spec, [member.predictor for member in members])
     return spec, replace(predictor, task=task_from_dict(stored["task"]), temperature=stored["temperature"])
 
 
-def _model(stored: dict[str, Any]) -> Model:
+def _read_verdict(folder: Path) -> Verdict | None:
+    if not (folder / _VERDICT_FILE).exists():
+        return None
+    return json.loads((folder / _VERDICT_FILE).read_bytes())["verdict"]
+
+
+def _make_model(stored: dict[str, Any]) -> Model:
     if not stored["built_in"]:
         from cry_experiments.models.user_estimator import UserEstimator  # a network needs no scikit-learn
 
@@ -117,15 +141,21 @@ def _model(stored: dict[str, Any]) -> Model:
     return load_model(stored["model"], stored["settings"])
 
 
-def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the description of an earlier format as the current one would have it."""
+    stored = dict(stored)
     if stored["format_version"] < 4:
-        stored = stored | {"hear": "recording"}
-    if stored["format_version"] >= 3:
-        return stored
-    seen = TrainingProvenance().with_subjects(stored["seen_subjects"])
-    return (
-        {"members": 0, "cutting": {}, "training_cries": None}
-        | stored
-        | {"task": {"classes": stored["classes"]}}
-        | {"built_in": True, "level": "keep", "seen_subjects": seen.subjects, "salt": seen.salt}
-    )
+        stored["hear"] = "recording"
+
+    if stored["format_version"] < 3:
+        stored.setdefault("members", 0)
+        stored.setdefault("cutting", {})
+        stored.setdefault("training_cries", None)
+        stored["task"] = {"classes": stored["classes"]}
+        stored["built_in"] = True
+        stored["level"] = "keep"
+        # These formats list their subjects' ids in clear.
+        provenance = TrainingProvenance().with_subjects(stored["seen_subjects"])
+        stored["seen_subjects"] = provenance.subjects
+        stored["salt"] = provenance.salt
+    return stored

@@ -45,7 +45,7 @@ def test_its_feature_store_is_read_added_to_and_compacted(release, cries):
         assert found.extracted == 0
         np.testing.assert_allclose(found.values[1], fresh, rtol=1e-3, atol=1e-3)
         compact(store.folder(extractor))
-    assert [(own.parts, own.damaged) for own in stored_sets(store.root)] == [(1, [])] * 2
+    assert [(stored.parts, stored.damaged) for stored in stored_sets(store.root)] == [(1, [])] * 2
 
 
 def test_its_models_give_the_answers_that_they_gave(release):

@@ -13,7 +13,9 @@ def best_of(candidates):
 
 
 def test_the_best_of_many_guessers_is_corrected_back_to_chance():
-    rng, best, corrected = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    best = []
+    corrected = []
     for _ in range(60):
         candidates = rivals(rng, 60, [1 / 3] * 30)
         winner = best_of(candidates)
@@ -46,7 +48,9 @@ def test_candidates_count_as_one_if_they_err_alike_and_as_many_if_they_err_apart
 def test_a_lucky_leader_that_wins_every_draw_must_still_clear_chance_among_all_its_rivals():
     """It is barely above chance alone, and its rivals are so poor that the bootstrap finds no fault in the choice."""
     rng = np.random.default_rng(0)
-    leader = min((own for own in rivals(rng, 60, [0.55] * 50) if own.p_value() < 0.05), key=lambda own: own.score)
+    leader = min(
+        (counts for counts in rivals(rng, 60, [0.55] * 50) if counts.p_value() < 0.05), key=lambda counts: counts.score
+    )
     poor = [replace(leader, hits=leader.clips * (rng.random((60, 1)) < 0.1)) for _ in range(8)]
     correction = compute_correction(leader, poor)
     assert Correction(correction.optimism).interval(leader).low > leader.chance > correction.interval(leader).low
@@ -56,8 +60,8 @@ def test_a_lucky_leader_that_wins_every_draw_must_still_clear_chance_among_all_i
 @pytest.mark.parametrize("correction", [Correction(0.05, 1), Correction(0, 6), Correction(0.02, 3)])
 def test_the_p_value_agrees_with_the_interval(correction):
     candidates = rivals(np.random.default_rng(0), 60, np.linspace(0.3, 0.9, 60))
-    cleared = [correction.interval(own).low > own.chance for own in candidates]
-    assert cleared == [correction.p_value(own) < 0.05 for own in candidates]
+    cleared = [correction.interval(counts).low > counts.chance for counts in candidates]
+    assert cleared == [correction.p_value(counts) < 0.05 for counts in candidates]
     assert 0 < sum(cleared) < len(cleared)
 
 

@@ -19,9 +19,9 @@ def score(members):
     return score_predictions(average_predictions(members)).counts.score
 
 
-def corrected_score(families, size):
-    chosen, correction = choose_members(families, size)
-    return score([families[family][variant] for family, variant in chosen]) - correction.optimism
+def corrected_score(model_families, size):
+    chosen, correction = choose_members(model_families, size)
+    return score([model_families[model_family][variant] for model_family, variant in chosen]) - correction.optimism
 
 
 def test_a_member_counts_by_its_skill_and_not_by_how_sure_it_sounds():
@@ -35,21 +35,29 @@ def test_a_member_counts_by_its_skill_and_not_by_how_sure_it_sounds():
 
 def test_members_are_the_best_of_each_family_that_is_near_the_best():
     rng = np.random.default_rng(0)
-    families = [[member(rng, skill) for skill in skills] for skills in ([0, -1], [0.1, 0.8], [0.8, 0], [0.8])]
-    chosen, correction = choose_members(families)
+    model_families = [[member(rng, skill) for skill in skills] for skills in ([0, -1], [0.1, 0.8], [0.8, 0], [0.8])]
+    chosen, correction = choose_members(model_families)
     assert sorted(chosen) == [(1, 1), (2, 0), (3, 0)]
     assert correction.optimism < 0.03
 
 
 def test_a_guesser_is_no_member_even_where_the_best_is_often_wrong():
     rng = np.random.default_rng(0)
-    families = [[member(rng, skill)] for skill in (0.45, 0, 0.45)]
-    assert 1 - score(families[1]) < 1.75 * (1 - max(map(score, families)))
-    assert sorted(choose_members(families)[0]) == [(0, 0), (2, 0)]
+    model_families = [[member(rng, skill)] for skill in (0.45, 0, 0.45)]
+    assert 1 - score(model_families[1]) < 1.75 * (1 - max(map(score, model_families)))
+    assert sorted(choose_members(model_families)[0]) == [(0, 0), (2, 0)]
 
 
 def test_choosing_among_guessers_earns_nothing_once_it_is_corrected():
     corpora = [[[member(rng, 0) for _ in range(4)] for _ in range(4)] for rng in map(np.random.default_rng, range(4))]
-    assert np.mean([max(score([own]) for family in families for own in family) for families in corpora]) > 0.55
+    assert (
+        np.mean(
+            [
+                max(score([variant]) for model_family in model_families for variant in model_family)
+                for model_families in corpora
+            ]
+        )
+        > 0.55
+    )
     for size in (1, 3, None):
-        assert np.mean([corrected_score(families, size) for families in corpora]) < 0.515
+        assert np.mean([corrected_score(model_families, size) for model_families in corpora]) < 0.515

@@ -48,12 +48,12 @@ def welch_p_value(first, second):
     ],
 )
 def test_every_feature_has_a_family_and_a_readable_name_of_its_own(feature_set, families):
-    own = pd.Series(load_extractor(feature_set).feature_names())
-    for spelt in (own, f"{feature_set}." + own):
-        assert spelt.map(feature_group_of).value_counts().to_dict() == families
-        assert spelt.map(readable_name).is_unique
-        assert not spelt.map(readable_name).str.contains("_|None|{").any()
-        assert set(spelt.map(is_egemaps_or_prosody)) == {feature_set != "compare13"}
+    plain = pd.Series(load_extractor(feature_set).feature_names())
+    for features in (plain, f"{feature_set}." + plain):
+        assert features.map(feature_group_of).value_counts().to_dict() == families
+        assert features.map(readable_name).is_unique
+        assert not features.map(readable_name).str.contains("_|None|{").any()
+        assert set(features.map(is_egemaps_or_prosody)) == {feature_set != "compare13"}
 
 
 @pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_correlations_agree_with_scipy():
     assert (row["effect"], row["p_value"]) == pytest.approx((test.statistic, test.pvalue))
 
     row = compute_effect_sizes(values, [PITCH], TARGETS[WITHIN], GROUPS).iloc[0]
-    own = [stats.spearmanr(clips, range(CLIPS)).statistic for clips in values.reshape(SUBJECTS, CLIPS)]
-    test = stats.ttest_1samp(own, 0)
+    correlations = [stats.spearmanr(clips, range(CLIPS)).statistic for clips in values.reshape(SUBJECTS, CLIPS)]
+    test = stats.ttest_1samp(correlations, 0)
     assert (row["design"], row["p_value"]) == (WITHIN, pytest.approx(test.pvalue))
     assert (row["effect_low"], row["effect_high"]) == pytest.approx(test.confidence_interval())
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cry_experiments.evaluation.calibration import Reliability, SimilarAnswers, is_unsure
+from cry_experiments.evaluation.calibration import Reliability, SimilarAnswers
 from cry_experiments.evaluation.task import Classification, task_from_dict
 
 CLASSES, PAIN = ("bath", "pain"), 1
@@ -25,29 +25,29 @@ def out_of_fold(*kinds, **columns):
 
 
 def how_often_right(reliability, p_pain):
-    return reliability(np.array([PAIN]), np.array([[1 - p_pain, p_pain]]), {})[0]
+    return reliability.how_often_right(np.array([PAIN]), np.array([[1 - p_pain, p_pain]]))[0]
 
 
 def test_a_subject_counts_once_however_many_clips_it_has():
     reliability = Reliability.of(out_of_fold((1, 200, "pain", 0.9), (9, 1, "bath", 0.9), (9, 1, "bath", 0.1)), CLASSES)
     assert how_often_right(reliability, 0.9) == pytest.approx(0.1)
     assert SimilarAnswers.of(reliability, PAIN, 0.9).subjects == 10
-    assert is_unsure(reliability, PAIN, 0.9)
+    assert reliability.is_unsure(PAIN, 0.9)
 
 
 @pytest.mark.parametrize(("subjects", "unsure"), [(3, True), (20, False)])
 def test_many_right_clips_of_a_few_subjects_vouch_for_nothing(subjects, unsure):
     reliability = Reliability.of(out_of_fold((subjects, 100, "pain", 0.9), (20, 5, "bath", 0.1)), CLASSES)
-    assert is_unsure(reliability, PAIN, 0.9) == np.isnan(how_often_right(reliability, 0.9)) == unsure
+    assert reliability.is_unsure(PAIN, 0.9) == np.isnan(how_often_right(reliability, 0.9)) == unsure
 
 
 def test_a_toss_up_is_never_reliable_though_all_its_like_were_right():
     table = out_of_fold((25, 1, "pain", 0.52), (25, 1, "pain", 0.95), (50, 1, "bath", 0.1))
     counted_in_clips = Reliability([[], []], [[[50, 0]], [[0, 50]]])
     for reliability in (Reliability.of(table, CLASSES), counted_in_clips):
-        assert is_unsure(reliability, PAIN, 0.51)
+        assert reliability.is_unsure(PAIN, 0.51)
         assert np.isnan(how_often_right(reliability, 0.51))
-        assert (is_unsure(reliability, PAIN, 0.95), how_often_right(reliability, 0.95)) == (False, 1)
+        assert (reliability.is_unsure(PAIN, 0.95), how_often_right(reliability, 0.95)) == (False, 1)
 
 
 def test_a_weak_answer_borrows_nothing_from_clear_ones():
@@ -58,7 +58,7 @@ def test_a_weak_answer_borrows_nothing_from_clear_ones():
 def test_a_screens_toss_ups_lie_at_its_threshold():
     kinds = (10, 1, "pain", 0.21), (30, 1, "pain", 0.4), (20, 1, "bath", 0.4), (200, 1, "bath", 0.05)
     reliability = Reliability.of(out_of_fold(*kinds, threshold=0.2), CLASSES)
-    assert (is_unsure(reliability, PAIN, 0.22), is_unsure(reliability, PAIN, 0.4)) == (True, False)
+    assert (reliability.is_unsure(PAIN, 0.22), reliability.is_unsure(PAIN, 0.4)) == (True, False)
 
 
 def test_it_is_stored_as_json_and_read_from_format_3():
