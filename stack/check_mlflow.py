@@ -1,4 +1,7 @@
-"""Does what a client does: logs in, reads the database and writes an artifact. `/health` needs none of that."""
+"""The health check of the stack's MLflow server, whose address is the argument.
+
+It does what a client does: it logs in, reads the database and writes an artifact. `/health` needs none of that.
+"""
 
 import os
 import sys

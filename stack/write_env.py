@@ -1,4 +1,4 @@
-"""Writes .env with new passwords, and client.env with what a client needs of them. Only their owner may read them."""
+"""Write .env with new passwords, and client.env with what a client needs of them. Only their owner may read them."""
 
 import os
 import secrets
@@ -12,7 +12,7 @@ SECRETS = (
     "MLFLOW_SECRET_KEY",
     "CRY_APP_PASSWORD",
 )
-CLIENT = """\
+CLIENT_TEMPLATE = """\
 export MLFLOW_TRACKING_URI=http://{CRY_HOST}:{CRY_MLFLOW_PORT}
 export MLFLOW_TRACKING_USERNAME=admin
 export MLFLOW_TRACKING_PASSWORD={MLFLOW_ADMIN_PASSWORD}
@@ -20,16 +20,37 @@ export CRY_OPTUNA_STORAGE=postgresql+psycopg://optuna:{OPTUNA_DB_PASSWORD}@{CRY_
 """
 ADDRESSES = {"CRY_BIND": "127.0.0.1", "CRY_HOST": "localhost", "CRY_MLFLOW_PORT": "5000", "CRY_POSTGRES_PORT": "5432"}
 
-os.umask(0o077)
-env = Path(".env")
-lines = env.read_text(encoding="utf-8").splitlines() if env.exists() else []
-assignments = (line.removeprefix("export ").partition(" #")[0].partition("=") for line in lines)
-values = {name.strip(): value.strip().strip("'\"") for name, _, value in assignments}
-overrides = {name: value for name in (*SECRETS, *ADDRESSES) if (value := os.environ.get(name))}  # as Compose has it
-# A password that is there stays: the databases were made with it.
-fresh = {name: secrets.token_hex(24) for name in SECRETS} | ADDRESSES | overrides
-missing = {name: value for name, value in fresh.items() if not values.get(name)}
-with env.open("a", encoding="utf-8") as file:
-    file.write("\n" * bool(lines and missing) + "".join(f"{name}={value}\n" for name, value in missing.items()))
-env.chmod(0o600)
-Path("client.env").write_text(CLIENT.format(**values | missing | overrides), encoding="utf-8")
+
+def main() -> None:
+    os.umask(0o077)
+    env = Path(".env")
+    lines = env.read_text(encoding="utf-8").splitlines() if env.exists() else []
+    existing = parse_assignments(lines)
+    # The environment wins over the file, as it does for Compose.
+    overrides = {name: os.environ[name] for name in (*SECRETS, *ADDRESSES) if os.environ.get(name)}
+
+    # A password that is there stays: the databases were made with it.
+    defaults = {name: secrets.token_hex(24) for name in SECRETS} | ADDRESSES | overrides
+    missing = {name: value for name, value in defaults.items() if not existing.get(name)}
+    with env.open("a", encoding="utf-8") as file:
+        if lines and missing:
+            file.write("\n")  # the last line may lack its end
+        file.writelines(f"{name}={value}\n" for name, value in missing.items())
+    env.chmod(0o600)
+
+    values = existing | missing | overrides
+    Path("client.env").write_text(CLIENT_TEMPLATE.format(**values), encoding="utf-8")
+
+
+def parse_assignments(lines: list[str]) -> dict[str, str]:
+    """Return the values of lines such as `export NAME="value" # comment`, by name."""
+    values = {}
+    for line in lines:
+        assignment = line.removeprefix("export ").partition(" #")[0]
+        name, _, value = assignment.partition("=")
+        values[name.strip()] = value.strip().strip("'\"")
+    return values
+
+
+if __name__ == "__main__":
+    main()

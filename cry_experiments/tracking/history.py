@@ -19,13 +19,15 @@ from cry_experiments.reports.run_record import RunRecord, RunTags, Tuning
 from cry_experiments.tracking.client import connect, resolve_experiment_name
 from cry_experiments.tracking.mlflow_internals import download
 from cry_experiments.tracking.names import as_query, from_mlflow_tags
-from cry_experiments.tracking.runs import DESCRIPTION, SHORT_ID, format_run_page
+from cry_experiments.tracking.runs import DESCRIPTION_TAG, SHORT_ID_LENGTH, format_run_page
 from feature_store.errors import InputError
+
+_START_OF_AN_ID = re.compile("[0-9a-f]{4,31}")
 
 
 @dataclass(frozen=True)
 class PastRun(RunRecord):
-    """A run's record in MLflow. Its files are fetched when they are needed."""
+    """The record of a run in MLflow. Its files are fetched when they are needed."""
 
     client: MlflowClient
     experiment_id: str
@@ -34,23 +36,24 @@ class PastRun(RunRecord):
 
     @classmethod
     def of(cls, client: MlflowClient, run: entities.Run) -> Self:
-        info, data = run.info, run.data
+        """Return the record of a run that MLflow's client has fetched."""
         return cls(
-            id=info.run_id,
-            name=info.run_name,
-            started=info.start_time,
-            status=info.status if info.lifecycle_stage == "active" else "DELETED",
-            tags=from_mlflow_tags(data.tags),
-            params=data.params,
-            metrics=data.metrics,
+            id=run.info.run_id,
+            name=run.info.run_name,
+            started=run.info.start_time,
+            status=run.info.status if run.info.lifecycle_stage == "active" else "DELETED",
+            tags=from_mlflow_tags(run.data.tags),
+            params=run.data.params,
+            metrics=run.data.metrics,
             client=client,
-            experiment_id=info.experiment_id,
-            artifact_uri=info.artifact_uri,
-            description=data.tags.get(DESCRIPTION, ""),
+            experiment_id=run.info.experiment_id,
+            artifact_uri=run.info.artifact_uri,
+            description=run.data.tags.get(DESCRIPTION_TAG, ""),
         )
 
     @property
     def page(self) -> str:
+        """The address of its page, relative to that of the UI."""
         return format_run_page(self.experiment_id, self.id)
 
     @property
@@ -62,24 +65,6 @@ class PastRun(RunRecord):
     def config(self) -> Config:
         with tempfile.TemporaryDirectory() as scratch:
             return resolve_config(config=self.download("config.yaml", scratch))
-
-    def artifact(self, name: str) -> bytes | None:
-        if name not in self._artifact_names:
-            return None
-        with tempfile.TemporaryDirectory() as scratch:
-            return self.download(name, scratch).read_bytes()
-
-    def download(self, name: str, folder: str) -> Path:
-        return download(self.artifact_uri, name, folder)
-
-    def curves(self, names: Iterable[str]) -> pd.DataFrame:
-        histories = {name: self.client.get_metric_history(self.id, name) for name in names if name in self.metrics}
-        points = {name: {point.step: point.value for point in history} for name, history in histories.items()}
-        return pd.DataFrame(points).sort_index()
-
-    @cached_property
-    def _artifact_names(self) -> set[str]:
-        return {file.path for file in self.client.list_artifacts(self.id)}
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -95,66 +80,79 @@ class PastRun(RunRecord):
 
     @cached_property
     def tuning(self) -> Tuning | None:
+        """The sweep that it won, as far as that had come when this run started."""
         if self.tags.sweep is None:
             return None
         trials = self.find_in_experiment(RunTags(sweep=self.tags.sweep, kind="trial"))
         params = pd.DataFrame([trial.params for trial in trials if trial.started <= self.started])
-        return Tuning(len(params), [name for name in params if "/" not in name and params[name].nunique() > 1])
+        varied = [name for name in params if "/" not in name and params[name].nunique() > 1]
+        return Tuning(len(params), varied)
+
+    def artifact(self, name: str) -> bytes | None:
+        if name not in self._artifact_names:
+            return None
+        with tempfile.TemporaryDirectory() as scratch:
+            return self.download(name, scratch).read_bytes()
+
+    def download(self, name: str, folder: str) -> Path:
+        """Download one of its artifacts into a folder, and return the path."""
+        return download(self.artifact_uri, name, folder)
+
+    def curves(self, names: Iterable[str]) -> pd.DataFrame:
+        values_by_step = {}
+        for name in names:
+            if name in self.metrics:
+                history = self.client.get_metric_history(self.id, name)
+                values_by_step[name] = {point.step: point.value for point in history}
+        return pd.DataFrame(values_by_step).sort_index()
 
     def find_in_experiment(self, tags: RunTags) -> list["PastRun"]:
-        """Gives the runs in its experiment that have these tags, the newest first."""
+        """Return the runs in its experiment that have these tags, newest first."""
         return list(search_runs(self.client, self.experiment_id, as_query(tags)))
 
     def runs_on_same_folds(self) -> list["PastRun"]:
-        """Gives the experiment's runs and trials that were scored on all of the same folds."""
-        return self._cross_validated(RunTags(folds=self.tags.folds))
+        """Return the experiment's runs and trials that were scored on all of the same folds."""
+        return self._find_cross_validated(RunTags(folds=self.tags.folds))
 
     def trials(self) -> list["PastRun"]:
-        """Gives the complete trials of the sweep that it won, if any."""
-        return self._cross_validated(RunTags(sweep=self.tags.sweep, kind="trial")) if self.tags.sweep else []
+        """Return the complete trials of the sweep that it won, if any."""
+        if not self.tags.sweep:
+            return []
+        return self._find_cross_validated(RunTags(sweep=self.tags.sweep, kind="trial"))
 
-    def _cross_validated(self, tags: RunTags) -> list["PastRun"]:
-        return [
-            run for run in self.find_in_experiment(tags) if run.is_scored and f"cv_{self.tags.metric}" in run.metrics
-        ]
+    def _find_cross_validated(self, tags: RunTags) -> list["PastRun"]:
+        score_name = f"cv_{self.tags.metric}"
+        return [run for run in self.find_in_experiment(tags) if run.is_scored and score_name in run.metrics]
 
-
-def find_tagged_runs(experiment: str | None, tags: RunTags) -> list[PastRun]:
-    """Oldest first."""
-    client = connect()
-    found = client.get_experiment_by_name(resolve_experiment_name(experiment))
-    return list(search_runs(client, found.experiment_id, as_query(tags)))[::-1] if found else []
-
-
-def search_runs(client: MlflowClient, experiment: str | None, query: str) -> Iterator[PastRun]:
-    """Gives the newest first. Without an experiment's id, it searches them all."""
-    experiments = [experiment] if experiment else [found.experiment_id for found in client.search_experiments()]
-    token = None
-    while True:
-        page = client.search_runs(experiments, query, page_token=token)
-        yield from (PastRun.of(client, run) for run in page)
-        if not (token := page.token):
-            return
+    @cached_property
+    def _artifact_names(self) -> set[str]:
+        return {file.path for file in self.client.list_artifacts(self.id)}
 
 
 def find_run(run_id: str) -> PastRun:
-    """By its id, or by the start of it that is in its name."""
+    """Return a run by its id, or by the start of the id that stands in its name."""
     client = connect()
-    if re.fullmatch("[0-9a-f]{4,31}", run_id):
-        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        named = client.search_runs(experiments, f"attributes.run_name LIKE '%{run_id[:SHORT_ID]}%'")
-        matches = [run.info.run_id for run in named if run.info.run_id.startswith(run_id)]
-        run_id = matches[0] if len(matches) == 1 else run_id
+    if _START_OF_AN_ID.fullmatch(run_id):
+        query = f"attributes.run_name LIKE '%{run_id[:SHORT_ID_LENGTH]}%'"
+        candidates = client.search_runs(list_experiment_ids(client), query)
+        matches = [run.info.run_id for run in candidates if run.info.run_id.startswith(run_id)]
+        if len(matches) == 1:
+            run_id = matches[0]
     try:
         return PastRun.of(client, client.get_run(run_id))
     except MlflowException as error:
         raise InputError(f"There is no run '{run_id}' in this tracking store. `cry compare` lists run ids.") from error
 
 
-def find_trained_run(run_id: str) -> PastRun:
-    """Gives a run of `train` or `ensemble`. For a sweep or `cry auto`, that is its winner."""
+def find_run_or_winner(run_id: str) -> PastRun:
+    """Return a run by its id. For the run of a sweep or of `cry auto`, return its winner."""
     run = find_run(run_id)
-    run = find_run(run.tags.winner) if run.tags.winner else run
+    return find_run(run.tags.winner) if run.tags.winner else run
+
+
+def find_trained_run(run_id: str) -> PastRun:
+    """Return a finished and scored run of `train` or `ensemble`, or the winner of a search. Refuse any other."""
+    run = find_run_or_winner(run_id)
     if run.status != "FINISHED":
         raise InputError(f"Run {run_id} is {run.status}, and only a finished run has scores and a model.")
     if run.tags.kind != "train":
@@ -168,17 +166,42 @@ def find_trained_run(run_id: str) -> PastRun:
 
 
 def find_trained_runs(experiment: str | None) -> list[PastRun]:
-    """The experiment's finished training runs, newest first."""
-    client = connect()
+    """Return the experiment's finished training runs that have a score, newest first. There must be one."""
     name = resolve_experiment_name(experiment)
-    found = client.get_experiment_by_name(name)
     query = as_query(RunTags(kind="train")) + " and attributes.status = 'FINISHED'"
-    runs = (
-        [run for run in search_runs(client, found.experiment_id, query) if not math.isnan(run.score)] if found else []
-    )
+    runs = [run for run in _search_by_experiment_name(name, query) if not math.isnan(run.score)]
     if not runs:
         raise InputError(
             f"There is no finished training run in the experiment '{name}'. "
             "Run `cry train`, or check --experiment and the folder: the default store is mlflow.db in the current one."
         )
     return runs
+
+
+def find_tagged_runs(experiment: str | None, tags: RunTags) -> list[PastRun]:
+    """Return the experiment's runs that have these tags, oldest first."""
+    return _search_by_experiment_name(resolve_experiment_name(experiment), as_query(tags))[::-1]
+
+
+def search_runs(client: MlflowClient, experiment_id: str | None, query: str) -> Iterator[PastRun]:
+    """Yield the runs that match a filter of MLflow's, newest first. Without an id, search all experiments."""
+    experiment_ids = [experiment_id] if experiment_id else list_experiment_ids(client)
+    token = None
+    while True:
+        page = client.search_runs(experiment_ids, query, page_token=token)
+        for run in page:
+            yield PastRun.of(client, run)
+        token = page.token
+        if not token:
+            return
+
+
+def list_experiment_ids(client: MlflowClient) -> list[str]:
+    """Return the ids of the store's experiments."""
+    return [experiment.experiment_id for experiment in client.search_experiments()]
+
+
+def _search_by_experiment_name(name: str, query: str) -> list[PastRun]:
+    client = connect()
+    experiment = client.get_experiment_by_name(name)
+    return list(search_runs(client, experiment.experiment_id, query)) if experiment else []

@@ -1,4 +1,4 @@
-"""A pipeline as an MLflow model, with the code that runs it."""
+"""Logging and loading what a run has fitted: a pipeline as an MLflow model, and a cry detector as an artifact."""
 
 import re
 import shutil
@@ -24,34 +24,35 @@ from cry_experiments.tracking.runs import Run
 from feature_store.errors import InputError
 from feature_store.segmenters.detector import Detector
 
-_FOLDER = "classifier"
-PIPELINE_FOLDER = f"data/{_FOLDER}"
+_FOLDER_NAME = "classifier"
+PIPELINE_FOLDER = f"data/{_FOLDER_NAME}"
+"""Where the pipeline's files lie in a logged model."""
+_DETECTOR_FILE = "detector.safetensors"
 _NOT_FOR_SERVING = ("cli", "workflows", "web", "reports", "tuning", "training", "presets")
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
     *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich"),
 )
+"""What every served model needs."""
 
 
 def log_pipeline(run: Run, pipeline: Pipeline) -> str:
-    """Returns the model's URI. Raises NotStorableError before anything is logged."""
-    spec = pipeline.spec
-    outputs = [ColSpec(kind, name) for name, kind in pipeline.output_types.items()]
-    # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
-    # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
-    inputs = Schema([ColSpec("string", "audio")]) if spec.takes_audio else None
-    # MLflow wants a default for each parameter, so 0 stands for the training corpus's prevalence.
-    parameters = [ParamSpec("positive", "string", ""), ParamSpec("prevalence", "double", 0.0)]
+    """Log a pipeline as the run's model, with the code that runs it, and return the model's URI.
+
+    If the pipeline can't be stored, NotStorableError is raised before anything is logged.
+    """
+    packages = dict.fromkeys([*_REQUIREMENTS, *pipeline.requirements])
     # A local version such as `+cpu` is on no package index.
-    needed = dict.fromkeys([*_REQUIREMENTS, *pipeline.requirements])
-    pins = [f"{name}=={version(name).partition('+')[0]}" for name in needed]
+    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in packages]
     run.flush()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server
-        save_pipeline(pipeline, Path(scratch, _FOLDER))
-        code = _copy_code(Path(scratch))
+        save_pipeline(pipeline, Path(scratch, _FOLDER_NAME))
+        package = _copy_code(Path(scratch))
+
         # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
-        params, name = run.client.get_run(run.id).data.params, re.sub(r"[^\w-]+", "-", run.name)
+        name = re.sub(r"[^\w-]+", "-", run.name)
+        params = run.client.get_run(run.id).data.params
         model_id = run.client.create_logged_model(run.experiment_id, name, run.id, params=params).model_id
         logged = with_retries(Model.log, STORE)(
             artifact_path=None,
@@ -59,11 +60,11 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
             name=name,
             run_id=run.id,
             model_id=model_id,
-            loader_module=f"{code.name}.cry_experiments.tracking.served",
-            data_path=str(Path(scratch, _FOLDER)),
-            code_paths=[str(code)],
-            pip_requirements=pins,
-            signature=ModelSignature(inputs, Schema(outputs), ParamSchema(parameters)),  # type: ignore[arg-type]
+            loader_module=f"{package.name}.cry_experiments.tracking.served",
+            data_path=str(Path(scratch, _FOLDER_NAME)),
+            code_paths=[str(package)],
+            pip_requirements=requirements,
+            signature=_make_signature(pipeline),
             metadata={"cry_format_version": FORMAT_VERSION},
         )
     run.model_id = model_id
@@ -72,16 +73,16 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
 
 
 def load_pipeline(uri: str) -> Pipeline:
-    """Reads the stored data with this release's code. The code that the model carries is not even fetched."""
+    """Read a logged model's data with this release's code. The code that the model carries is not even fetched."""
     connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            root = logged_uri(uri).rstrip("/")
+            root = _resolve_model_uri(uri).rstrip("/")
             if not has_files(root, PIPELINE_FOLDER) and has_files(root):
                 raise InputError(f"{uri} is not a model that cry-experiments made.")
             folder = download(root, PIPELINE_FOLDER, scratch)
         except (MlflowException, OSError) as error:
-            cause = getattr(error, "error_code", type(error).__name__)
+            cause = error.error_code if isinstance(error, MlflowException) else type(error).__name__
             raise InputError(
                 f"Can't open the model {uri} ({cause}). Give a URI such as "
                 "models:/NAME@champion or runs:/RUN/model, from the folder or MLFLOW_TRACKING_URI where it was made."
@@ -90,51 +91,64 @@ def load_pipeline(uri: str) -> Pipeline:
 
 
 def read_run_id(uri: str) -> str:
-    """Gives the id of the run that logged a model, or "" if the model doesn't say."""
+    """Return the id of the run that logged a model, or "" if the model doesn't say."""
     with tempfile.TemporaryDirectory() as scratch:
         return Model.load(download(uri.rstrip("/"), "MLmodel", scratch)).run_id or ""
 
 
-def logged_uri(uri: str) -> str:
-    """Gives the URI of the run's model for `runs:/RUN/model`, whatever that model's name, and any other as it is."""
-    of_run = re.fullmatch(r"runs:/+(\w+)/model/?", uri)
-    model_id = of_run and from_mlflow_tags(connect().get_run(of_run[1]).data.tags).model_id
-    return f"models:/{model_id}" if model_id else uri
-
-
-def _copy_code(scratch: Path) -> Path:
-    """The project is on no package index, so a model brings it along, in a package of its own.
-
-    MLflow puts a model's code first on the path, where under our names it would hide the installed project.
-    """
-    package = scratch / f"cry_model_{code_fingerprint()}"
-    unwanted = shutil.ignore_patterns("__pycache__", *_NOT_FOR_SERVING)
-    for name in PACKAGES:
-        shutil.copytree(ROOT / name, package / name, ignore=unwanted)
-    for path in package.rglob("*.py"):
-        source = re.sub(rf"(?m)^( *from )(?={'|'.join(PACKAGES)})", rf"\1{package.name}.", path.read_text("utf-8"))
-        path.write_text(source, "utf-8")
-    for folder in (package, package / "cry_experiments"):
-        (folder / "__init__.py").write_text("", "utf-8")
-    return package
-
-
-ARTIFACT = "detector.safetensors"
-
-
 def log_detector(run: Run, detector: Detector) -> None:
+    """Log a cry detector that was fitted further."""
     with tempfile.TemporaryDirectory() as scratch:
-        detector.save(Path(scratch, ARTIFACT))
+        detector.save(Path(scratch, _DETECTOR_FILE))
         run.log_folder(Path(scratch))
 
 
 def load_run_detector(run_id: str) -> Detector:
+    """Return the cry detector that a run has logged."""
     client = connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            return Detector.load(download(client.get_run(run_id).info.artifact_uri, ARTIFACT, scratch))
+            return Detector.load(download(client.get_run(run_id).info.artifact_uri, _DETECTOR_FILE, scratch))
         except (MlflowException, OSError) as error:
             raise InputError(
                 f"--detector {run_id} is neither a file nor a run with a detector. Give the id that "
                 "`cry segment --fit` printed, from the folder or MLFLOW_TRACKING_URI where it was made."
             ) from error
+
+
+def _resolve_model_uri(uri: str) -> str:
+    """Return the URI of the run's model for `runs:/RUN/model`, whatever that model's name, and any other as it is."""
+    match = re.fullmatch(r"runs:/+(\w+)/model/?", uri)
+    if match is None:
+        return uri
+    model_id = from_mlflow_tags(connect().get_run(match[1]).data.tags).model_id
+    return f"models:/{model_id}" if model_id else uri
+
+
+def _make_signature(pipeline: Pipeline) -> ModelSignature:
+    # A table's columns are checked by the model: MLflow would refuse whole numbers, and list thousands of names.
+    # Audio is declared as text, because MLflow would decode a binary column itself, and garble a `data:` address.
+    inputs = Schema([ColSpec("string", "audio")]) if pipeline.spec.takes_audio else None
+    outputs = Schema([ColSpec(kind, name) for name, kind in pipeline.output_types.items()])
+    # MLflow wants a default for each parameter, so 0 stands for the training corpus's prevalence.
+    parameters = ParamSchema([ParamSpec("positive", "string", ""), ParamSpec("prevalence", "double", 0.0)])
+    return ModelSignature(inputs, outputs, parameters)  # type: ignore[arg-type]
+
+
+def _copy_code(scratch: Path) -> Path:
+    """Copy the project's code into a new package in `scratch`, and return that package's folder.
+
+    The project is on no package index, so a model brings it along. MLflow puts a model's code first on the path,
+    where under our own names it would hide the installed project.
+    """
+    package = scratch / f"cry_model_{code_fingerprint()}"
+    unwanted = shutil.ignore_patterns("__pycache__", *_NOT_FOR_SERVING)
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, package / name, ignore=unwanted)
+
+    project_import = re.compile(rf"^( *from )(?={'|'.join(PACKAGES)})", re.MULTILINE)
+    for path in package.rglob("*.py"):
+        path.write_text(project_import.sub(rf"\1{package.name}.", path.read_text("utf-8")), "utf-8")
+    for folder in (package, package / "cry_experiments"):
+        (folder / "__init__.py").write_text("", "utf-8")
+    return package

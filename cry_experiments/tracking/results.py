@@ -1,4 +1,4 @@
-"""What a scored run records."""
+"""What a scored run logs: its options, its progress, its predictions, its scores and its report."""
 
 import json
 import platform
@@ -27,34 +27,43 @@ from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL
 from feature_store.errors import InputError
 
-CUES, INFLUENCE = "cues.csv", "feature_influence.csv"
+CUES_FILE = "cues.csv"
+INFLUENCE_FILE = "feature_influence.csv"
 _LIBRARIES = ("cry-experiments", "mlflow", "numpy", "scipy", "pandas", "scikit-learn", "optuna")
 
 
 def log_config(run: Run, config: Config) -> None:
+    """Log the options and the model's settings, as params and as config.yaml."""
     run.log_params(config.options() | config.settings)
     run.log_files({"config.yaml": config.to_yaml()})
     run.tag(RunTags(model=PurePath(config.model).name))
 
 
 def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
-    prefix = ("" if fold == FINAL else f"fold{fold}/") + (event.stage and f"{event.stage}_")
-    run.log_metrics({prefix + name: value for name, value in event.metrics.items()}, event.number)
+    """Log the metrics of one epoch or other step of a fit, under names such as `fold1/train_loss`."""
+    prefix = "" if fold == FINAL else f"fold{fold}/"
+    if event.stage:
+        prefix += f"{event.stage}_"
+    run.log_metrics({prefix + name: value for name, value in event.metrics.items()}, step=event.number)
 
 
 def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
+    """Log the weight of each class, as params and as a file."""
     run.log_params({f"class_weight/{name}": f"{weight:.6g}" for name, weight in weights.items()})
     if weights:
         run.log_files({CLASS_WEIGHTS: as_json(weights)})
 
 
 def log_resolved(run: Run, settings: Mapping[str, float | str]) -> None:
-    """Logs the values that were used for settings which may be `auto`."""
-    texts = {name: value if isinstance(value, str) else f"{value:.6g}" for name, value in settings.items()}
-    run.log_params({f"resolved/{name}": text for name, text in texts.items()})
+    """Log the values that were used for settings which may be `auto`."""
+    params = {}
+    for name, value in settings.items():
+        params[f"resolved/{name}"] = value if isinstance(value, str) else f"{value:.6g}"
+    run.log_params(params)
 
 
 def log_selection(run: Run, final: Fit, names: list[str]) -> None:
+    """Log the features that the final fit kept, given the `names` of all, and any Pareto front of its selector."""
     kept = pd.DataFrame({"feature": names}).iloc[final.predictor.columns]
     run.log_metrics({"features_kept": len(kept)})
     tables = {"selected_features.csv": kept, "front.csv": final.stage(FRONT)}
@@ -62,20 +71,25 @@ def log_selection(run: Run, final: Fit, names: list[str]) -> None:
 
 
 def log_skipped(run: Run, skipped: list[Skipped]) -> None:
+    """Log the files and rows that were left out, with their reasons, if there are any."""
     if skipped:
         run.log_files({"skipped.csv": format_csv(pd.DataFrame(skipped))})
 
 
 def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> None:
-    table = assessment.predictions
+    """Log the table of predictions, its plot, and for classes the confusion matrix."""
+    predictions = assessment.predictions
     # The UI previews no Parquet, and only the first few columns are in sight.
     leading = ["clip", "label", "predicted", "part"]
-    preview = table[[*leading, *table.columns.drop(leading)]].round(dict.fromkeys(table.filter(regex="^p_"), 4))
+    preview = predictions[[*leading, *predictions.columns.drop(leading)]]
+    preview = preview.round(dict.fromkeys(predictions.filter(regex="^p_").columns, 4))
     files: dict[str, str | bytes] = {
-        "predictions.parquet": table.to_parquet(index=False),
+        "predictions.parquet": predictions.to_parquet(index=False),
         "predictions.csv": format_csv(preview),
     }
-    if isinstance(scores := assessment.headline, ClassificationScores):
+
+    scores = assessment.headline
+    if isinstance(scores, ClassificationScores):
         confusion = {
             "part": assessment.headline_part,
             "true": scores.classes,
@@ -83,42 +97,41 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
             "counts": scores.confusion.to_numpy().tolist(),
             "normalised": scores.normalised_confusion.to_numpy().tolist(),
         }
-        files |= {"confusion_matrix.json": as_json(confusion), "confusion_matrix.png": answers_plot}
+        files["confusion_matrix.json"] = as_json(confusion)
+        files["confusion_matrix.png"] = answers_plot
     else:
         files["predicted_against_label.png"] = answers_plot
     run.log_files(files)
 
 
 def judge_new_run(run: Run, alone: Assessment) -> Assessment:
-    """Gives the assessment of a run that has logged its corpus and folds, in the light of the earlier runs."""
+    """Return the assessment of a run that has logged its corpus and folds, in the light of the earlier runs.
+
+    `alone` is what the run's own predictions show.
+    """
     run.tag(RunTags(metric=alone.task.metric, shortcuts=shortcuts_fingerprint(alone)))
     try:
-        return (judge if alone.correction else judge_briefly)(find_run(run.id), alone)
+        record = find_run(run.id)
+        return judge(record, alone) if alone.correction else judge_briefly(record, alone)
     except InputError as error:  # a damaged earlier run must not cost this one its training
         warn(str(error))
         return alone
 
 
 def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], str] | None = None) -> None:
-    """The report has the judged assessment, and `alone` is the run's own. `html` may give a page drawn elsewhere."""
+    """Log a run's predictions, tables, scores, report and verdict, and judge again the runs that it affects.
+
+    The report has the assessment from `judge_new_run`, and `alone` is the run's own. `html` may return the report's
+    page, if that is drawn elsewhere.
+    """
     assessment = report.assessment
     log_predictions(run, alone, report.answers_plots[assessment.headline_part])
-    tables = {CUES: report.effects} if len(report.effects) else {}
-    if report.errors:
-        tables |= {"subjects.csv": report.errors.subjects, "errors.csv": report.errors.errors}
-    if len(report.masks):
-        tables["masks.csv"] = report.masks
-    if report.importances is not None:
-        tables[INFLUENCE] = report.importances.rename_axis("feature").reset_index(name="share")
-    run.log_files(
-        {VERSIONS: as_json(_versions([*_LIBRARIES, *report.libraries]))}
-        | {name: format_csv(table) for name, table in tables.items()}
-    )
-    metrics, metric = logged_metrics(assessment, alone), assessment.task.metric
-    headlines = {f"{part}_{metric}{end}" for part in ("test", "cv", "corrected") for end in ("", "_low", "_high")}
-    run.log_metrics({name: value for name, value in metrics.items() if name in headlines}, of_model=bool(run.model_id))
-    run.log_metrics({name: value for name, value in metrics.items() if name not in headlines})
-    run.log_files({"report.html": (html or report.html)()})
+    files = {name: format_csv(table) for name, table in _collect_tables(report).items()}
+    files[VERSIONS] = as_json(_read_versions([*_LIBRARIES, *report.libraries]))
+    run.log_files(files)
+    _log_scores(run, logged_metrics(assessment, alone), assessment.task.metric)
+    run.log_files({"report.html": html() if html else report.html()})
+
     run.flush()  # other runs take the verdict for the sign that the scores are there
     with run.batched():
         run.tag(RunTags(split=assessment.split, verdict=assessment.verdict, doubt=assessment.doubt))
@@ -127,17 +140,46 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
 
 
 def logged_metrics(judged: Assessment, alone: Assessment) -> dict[str, float]:
-    """A run's metrics have a correction only if it was chosen, as the one for its rivals changes with every run."""
-    return replace(alone, correction=judged.correction if alone.correction else None).metrics()
+    """Return the metrics that a run logs.
+
+    They have a correction only if the run was chosen, as the correction for its rivals changes with every new run.
+    """
+    correction = judged.correction if alone.correction else None
+    return replace(alone, correction=correction).metrics()
 
 
-def _versions(libraries: Iterable[str]) -> dict[str, str]:
+def as_json(value: object) -> str:
+    """Return the text of a JSON artifact."""
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _collect_tables(report: Report) -> dict[str, pd.DataFrame]:
+    tables = {}
+    if len(report.effects):
+        tables[CUES_FILE] = report.effects
+    if report.errors:
+        tables["subjects.csv"] = report.errors.subjects
+        tables["errors.csv"] = report.errors.errors
+    if len(report.masks):
+        tables["masks.csv"] = report.masks
+    if report.importances is not None:
+        tables[INFLUENCE_FILE] = report.importances.rename_axis("feature").reset_index(name="share")
+    return tables
+
+
+def _log_scores(run: Run, metrics: Mapping[str, float], headline_metric: str) -> None:
+    """Log all metrics to the run, and the headline scores to its model too."""
+    headlines = []
+    for part in ("test", "cv", "corrected"):
+        score_name = f"{part}_{headline_metric}"
+        headlines += [score_name, f"{score_name}_low", f"{score_name}_high"]
+    run.log_metrics({name: value for name, value in metrics.items() if name in headlines}, of_model=bool(run.model_id))
+    run.log_metrics({name: value for name, value in metrics.items() if name not in headlines})
+
+
+def _read_versions(libraries: Iterable[str]) -> dict[str, str]:
     versions = {"Python": platform.python_version()}
     for name in libraries:
         with suppress(PackageNotFoundError):  # `mlflow run` uses this project without installing it
             versions[name] = version(name)
     return versions
-
-
-def as_json(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)

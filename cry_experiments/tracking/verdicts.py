@@ -1,4 +1,8 @@
-"""The one way to judge a run among the others, and the one way to choose among runs."""
+"""The one way to judge a run among the others, and the one way to choose among runs.
+
+A run's rivals are the runs and trials of its experiment that were scored on the same folds. A finding is a shortcut
+that tells the label.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,131 +24,162 @@ from cry_experiments.tracking.names import as_query, tag_name
 from feature_store.runtime.files import fingerprint
 
 NO_SHORTCUTS = "none"
-_counts_of_rivals: dict[str, SubjectCounts] = {}
+BEATS_CHANCE = ("above_chance", "confounded")
+"""The verdicts that another run can take away."""
+
+_counts_by_run_id: dict[str, SubjectCounts] = {}
+"""A cache, so that each rival's predictions are fetched only once."""
 
 
 def judge(run: PastRun, assessment: Assessment | None = None) -> Assessment:
-    """Gives a run's assessment in the light of the other runs. Its verdict is the run's verdict everywhere.
+    """Return a run's assessment in the light of the other runs. Its verdict is the run's verdict everywhere.
 
     The shortcuts that any run has found in the same recordings count against it. Its score is corrected for the
     runs and trials that it beats on the same folds. An `assessment` stands in for predictions that aren't logged yet.
     """
     assessment = _with_known_shortcuts(run, assessment or run.assessment_alone)
-    return replace(assessment, correction=_correction(run, assessment)) if "cv" in assessment.parts else assessment
+    if "cv" not in assessment.parts:
+        return assessment
+    return replace(assessment, correction=_correct_for_rivals(run, assessment))
 
 
 def judge_briefly(run: PastRun, assessment: Assessment | None = None) -> Assessment:
-    """Gives the verdict of `judge`, but mentions the correction for the other runs only where it decides that."""
+    """Return an assessment with the verdict of `judge`. It is corrected for rivals only if that decides the verdict."""
     assessment = _with_known_shortcuts(run, assessment or run.assessment_alone)
-    if assessment.headline_part != "cv" or assessment.verdict not in ("above_chance", "confounded"):
+    if assessment.headline_part != "cv" or assessment.verdict not in BEATS_CHANCE:
         return assessment
-    scores = assessment.verdict_parts["cv"]
+
     # No winner owes more to luck than Bonferroni's interval reaches, so a clear score needs no rival to be read.
-    most_luck = scores.score.value - scores.counts.interval(comparisons=len(run.runs_on_same_folds()) + 1).low
-    if not assessment.correction and scores.score.low - most_luck > scores.chance:
+    scores = assessment.verdict_parts["cv"]
+    bonferroni = scores.counts.interval(comparisons=len(run.runs_on_same_folds()) + 1)
+    max_luck = scores.score.value - bonferroni.low
+    if not assessment.correction and scores.score.low - max_luck > scores.chance:
         return assessment
-    corrected = replace(assessment, correction=_correction(run, assessment))
+
+    corrected = replace(assessment, correction=_correct_for_rivals(run, assessment))
     return assessment if corrected.verdict == assessment.verdict else corrected
 
 
 def current_verdict(run: PastRun) -> Verdict:
-    """Gives the stored verdict, which `restating` keeps as `judge` has it. An earlier release's run is judged now."""
-    return run.tags.verdict if run.tags.verdict and run.tags.shortcuts else judge_briefly(run).verdict
+    """Return the stored verdict, which `restating` keeps as `judge` has it. An earlier release's run is judged now."""
+    if run.tags.verdict and run.tags.shortcuts:
+        return run.tags.verdict
+    return judge_briefly(run).verdict
 
 
 def rank_runs(runs: Sequence[PastRun]) -> list[PastRun]:
-    """Ranks by the folds alone. Of equals the oldest comes first, so that a choice once made stands."""
+    """Sort runs by their cross-validated score, best first. Of equals the oldest leads, so that a choice stands."""
     return sorted(runs, key=lambda run: (-run.score, run.started))
 
 
 def choose(runs: Sequence[PastRun]) -> PastRun:
-    """Gives the best of comparable runs that can be a champion, or else the best. No test part has a say."""
-    return min(rank_runs(runs), key=lambda run: (has_lost_its_search(run), run.tags.not_stored is not None))
+    """Return the best of comparable runs that can be a champion, or else the best. No test part has a say."""
+
+    def obstacles(run: PastRun) -> tuple[bool, bool]:
+        return has_lost_its_search(run), run.tags.not_stored is not None
+
+    return min(rank_runs(runs), key=obstacles)
 
 
 def has_lost_its_search(run: PastRun) -> bool:
-    """Whether it is a candidate of `cry auto`, which has made another run its winner."""
-    return run.tags.search is not None and find_run(run.tags.search).tags.winner not in (None, run.id)
+    """Return whether a run is a candidate of a `cry auto` that has made another run its winner."""
+    if run.tags.search is None:
+        return False
+    return find_run(run.tags.search).tags.winner not in (None, run.id)
 
 
 def shortcuts_fingerprint(assessment: Assessment) -> str:
-    """Stands for what a run has learnt about its recordings, so that a repeated finding is read only once."""
+    """Return a fingerprint of a run's findings, so that findings which many runs repeat are read only once."""
     if assessment.split != "subject" or assessment.doubt:  # a shortcut may only recognise the infants
         return NO_SHORTCUTS
-    found = [(shortcut.name, round(shortcut.scores.score.value, 6)) for shortcut in _findings(assessment)]
-    return fingerprint(sorted(found)) if found else NO_SHORTCUTS
+    findings = [(shortcut.name, round(shortcut.scores.score.value, 6)) for shortcut in _list_findings(assessment)]
+    return fingerprint(sorted(findings)) if findings else NO_SHORTCUTS
 
 
-def _findings(assessment: Assessment) -> list[Shortcut]:
-    return [shortcut for part in assessment.held_out for shortcut in assessment.checks[part].findings]
-
-
-def _correction(run: PastRun, assessment: Assessment) -> Correction:
+def _correct_for_rivals(run: PastRun, assessment: Assessment) -> Correction:
     counts = assessment.verdict_parts["cv"].counts
     rivals = [rival for rival in run.runs_on_same_folds() if rival.id != run.id]
-    among_all = compute_correction(counts, list(map(_counts, rivals)))
-    if (
-        run.tags.search and not run.tags.sweep and assessment.correction
-    ):  # the optimism that a search has logged allows for its own runs
-        outside = [rival for rival in rivals if rival.tags.search != run.tags.search]
-        among_all = replace(among_all, optimism=compute_correction(counts, list(map(_counts, outside))).optimism)
-    return among_all.at_least(assessment.correction or Correction())
+    correction = compute_correction(counts, [_read_counts(rival) for rival in rivals])
+    if run.tags.search and not run.tags.sweep and assessment.correction:
+        # The optimism that a search has logged already allows for its own runs.
+        outside_counts = [_read_counts(rival) for rival in rivals if rival.tags.search != run.tags.search]
+        correction = replace(correction, optimism=compute_correction(counts, outside_counts).optimism)
+    return correction.at_least(assessment.correction or Correction())
 
 
-def _counts(rival: PastRun) -> SubjectCounts:
-    if rival.id not in _counts_of_rivals:
-        _counts_of_rivals[rival.id] = Assessment(rival.predictions, rival.tags.split).verdict_parts["cv"].counts
-    return _counts_of_rivals[rival.id]
-
-
-def _findings_of_others(run: PastRun) -> list[PastRun]:
-    """Gives a run for each other finding of shortcuts in the same corpus, from any experiment."""
-    corpus = as_query(RunTags(corpus=run.tags.corpus))
-    telling = search_runs(run.client, None, f"{corpus} and tags.`{tag_name('shortcuts')}` != '{NO_SHORTCUTS}'")
-    confounded = search_runs(run.client, None, f"{corpus} and {as_query(RunTags(verdict='confounded'))}")
-    others = [other for other in (*telling, *confounded) if other.is_scored and not other.tags.winner]
-    if group := run.params.get("group"):  # holding out whole sites is the remedy for what the others found
-        others = [other for other in others if other.params.get("group") == group]
-    by_finding = {other.tags.shortcuts or other.id: other for other in others}
-    known = (NO_SHORTCUTS, run.tags.shortcuts, run.id)
-    return [other for finding, other in by_finding.items() if finding not in known]
+def _read_counts(run: PastRun) -> SubjectCounts:
+    if run.id not in _counts_by_run_id:
+        _counts_by_run_id[run.id] = Assessment(run.predictions, run.tags.split).verdict_parts["cv"].counts
+    return _counts_by_run_id[run.id]
 
 
 def _with_known_shortcuts(run: PastRun, assessment: Assessment) -> Assessment:
-    """Adds what other runs found in the same recordings, wherever it tells more than the run's own shortcuts."""
-    predictions, found_by = assessment.predictions, {}
-    best = {shortcut.name: shortcut.scores.score.value for shortcut in assessment.shortcuts}
-    for other in _findings_of_others(run) if assessment.held_out else []:
-        for shortcut in _findings(other.assessment_alone):
-            is_a_condition = shortcut.name in RECORDING_CONDITIONS
-            if is_a_condition and assessment.matched:  # its own test says more of this model than another's does
-                continue
-            name = AUDIO_CONFOUND_PREFIX + shortcut.name if is_a_condition else shortcut.name
-            if shortcut.scores.score.value > best.get(name, -math.inf):
-                answers = _for_the_same_clips(other.predictions, SHORTCUT_PREFIX + shortcut.name, predictions)
-                predictions = predictions.assign(
-                    **{SHORTCUT_PREFIX + name: answers.fillna(_own_answers(predictions, name))}
-                )
-                best[name], found_by[name] = shortcut.scores.score.value, other.name
+    """Add what other runs found in the same recordings, wherever it tells more than the run's own shortcuts."""
+    if not assessment.held_out:
+        return assessment
+    predictions = assessment.predictions
+    best_scores = {shortcut.name: shortcut.scores.score.value for shortcut in assessment.shortcuts}
+    found_by = {}
+    for other in _find_runs_with_other_findings(run):
+        for shortcut in _list_findings(other.assessment_alone):
+            name = shortcut.name
+            if name in RECORDING_CONDITIONS:
+                if assessment.matched:  # its own matched test says more of this model than another run's does
+                    continue
+                name = AUDIO_CONFOUND_PREFIX + name
+
+            score = shortcut.scores.score.value
+            if score > best_scores.get(name, -math.inf):
+                answers = _align_column(other.predictions, SHORTCUT_PREFIX + shortcut.name, predictions)
+                answers = answers.fillna(_fallback_answers(predictions, name))
+                predictions = predictions.assign(**{SHORTCUT_PREFIX + name: answers})
+                best_scores[name] = score
+                found_by[name] = other.name
     return replace(assessment, predictions=predictions, found_by=found_by) if found_by else assessment
 
 
-def _own_answers(predictions: pd.DataFrame, name: str) -> pd.Series:
-    """For clips that the other run didn't score. Without any answers of its own, the shortcut can only guess."""
+def _list_findings(assessment: Assessment) -> list[Shortcut]:
+    return [shortcut for part in assessment.held_out for shortcut in assessment.checks[part].findings]
+
+
+def _find_runs_with_other_findings(run: PastRun) -> list[PastRun]:
+    """Return one run for each other set of findings in the same corpus, from any experiment."""
+    same_corpus = as_query(RunTags(corpus=run.tags.corpus))
+    has_findings = f"tags.`{tag_name('shortcuts')}` != '{NO_SHORTCUTS}'"
+    is_confounded = as_query(RunTags(verdict="confounded"))
+    others = [
+        *search_runs(run.client, None, f"{same_corpus} and {has_findings}"),
+        *search_runs(run.client, None, f"{same_corpus} and {is_confounded}"),
+    ]
+    others = [other for other in others if other.is_scored and not other.tags.winner]
+    group = run.params.get("group")
+    if group:  # holding out whole sites is the remedy for what the others found
+        others = [other for other in others if other.params.get("group") == group]
+
+    by_findings = {other.tags.shortcuts or other.id: other for other in others}
+    known = (NO_SHORTCUTS, run.tags.shortcuts, run.id)
+    return [other for findings, other in by_findings.items() if findings not in known]
+
+
+def _fallback_answers(predictions: pd.DataFrame, name: str) -> pd.Series:
+    """Return a shortcut's answers for the clips that the other run didn't score: this run's own, or else a guess."""
     guess = predictions["baseline"] if "baseline" in predictions else predictions["label"].min()
     return pd.Series(predictions.get(SHORTCUT_PREFIX + name, guess), predictions.index)
 
 
-def _for_the_same_clips(source: pd.DataFrame, column: str, target: pd.DataFrame) -> pd.Series:
-    """Gives the source's column at the target's held-out rows. Files may have been moved or renamed in between."""
-    source, held_out = (table[table["part"].isin(["cv", "test"])] for table in (source, target))
+def _align_column(source: pd.DataFrame, column: str, target: pd.DataFrame) -> pd.Series:
+    """Return a column of the source's predictions at the target's held-out rows."""
+    source = source[source["part"].isin(["cv", "test"])]
+    held_out = target[target["part"].isin(["cv", "test"])]
     if held_out["clip"].isin(source["clip"]).any() and source["clip"].is_unique:
         return held_out["clip"].map(source.set_index("clip")[column]).reindex(target.index)
-    answers = source[column].set_axis(_places(source)).reindex(_places(held_out))
+
+    # Files may have been moved or renamed between the two runs.
+    answers = source[column].set_axis(_index_without_names(source)).reindex(_index_without_names(held_out))
     return answers.set_axis(held_out.index).reindex(target.index)
 
 
-def _places(predictions: pd.DataFrame) -> pd.MultiIndex:
-    """A subject's clips of one label are always in the order of their audio."""
+def _index_without_names(predictions: pd.DataFrame) -> pd.MultiIndex:
+    """Index clips by subject, label and position. A subject's clips of one label always follow their audio's order."""
     keys = [predictions["subject"].map(subject_key), predictions["label"]]
     return pd.MultiIndex.from_arrays([*keys, predictions.groupby(keys).cumcount()])

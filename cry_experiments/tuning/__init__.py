@@ -1,1 +1,1 @@
-"""Optuna studies, and the trials in them."""
+"""Optuna's studies and their trials, and the model families that `cry auto` tries."""

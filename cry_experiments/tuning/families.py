@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from cry_experiments.data.feature_spec import DEFAULT_FEATURES
 from feature_store.feature_set import FeatureSet
 
-_GENERAL_MODELS = ("linear_svc", "kernel_ridge", "logistic", "tabnet", "random_forest")
-_ON_AN_ENCODER = ("kernel_ridge", "logistic")
-
 
 @dataclass(frozen=True)
 class ModelFamily:
+    """A feature set, with the names of the models to try on it."""
+
     features: str | None
-    """None stands for a table's own."""
+    """None stands for a table's own columns."""
     models: tuple[str, ...]
 
     @property
@@ -20,17 +19,21 @@ class ModelFamily:
         return self.features or "the table"
 
 
+_GENERAL_MODELS = ("linear_svc", "kernel_ridge", "logistic", "tabnet", "random_forest")
+_ENCODER_MODELS = ("kernel_ridge", "logistic")
 _AUDIO_FAMILIES = (
     ModelFamily(DEFAULT_FEATURES, ("linear_svc", "kernel_ridge", "tabnet")),
     ModelFamily("mfcc", ("fisher_vector", "ivector")),
-    ModelFamily("whisper", _ON_AN_ENCODER),
-    ModelFamily("whisper:openai/whisper-small", _ON_AN_ENCODER),
+    ModelFamily("whisper", _ENCODER_MODELS),
+    ModelFamily("whisper:openai/whisper-small", _ENCODER_MODELS),
     ModelFamily("logmel", ("cnn",)),
 )
 
 
 def choose_model_families(is_table: bool, features: object) -> tuple[ModelFamily, ...]:
-    """The user's own `features` take the place of all others."""
-    if is_table or features is not None:
-        return (ModelFamily(None if features is None else FeatureSet.spelling_of(features), _GENERAL_MODELS),)
+    """Return the model families to try. Any `features` that the user chose take the place of all others."""
+    if features is not None:
+        return (ModelFamily(FeatureSet.spelling_of(features), _GENERAL_MODELS),)
+    if is_table:
+        return (ModelFamily(None, _GENERAL_MODELS),)
     return _AUDIO_FAMILIES

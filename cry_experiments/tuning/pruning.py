@@ -1,4 +1,4 @@
-"""Ends trials that are far behind the best one, or far slower."""
+"""Ending trials that are far behind the best one, or far slower."""
 
 import time
 from dataclasses import dataclass, field
@@ -9,26 +9,30 @@ from optuna.trial import FrozenTrial
 from cry_experiments.common.progress import TRAINING, ProgressEvent
 
 _FAR_BEHIND = 0.1
-"""In UAR or R². It is several times what another seed changes."""
-_SHARE_BEFORE_JUDGING = 1 / 3
-_TIMES_SLOWER = 3
-_SECONDS_NEVER_TOO_SLOW = 5
-_SECONDS_FOR_A_STARTING_POINT = 15
+"""A gap in UAR or R². It is several times what another seed changes."""
+_SHARE_OF_EPOCHS_BEFORE_JUDGING = 1 / 3
+_MAX_TIMES_SLOWER = 3
+_SECONDS_ALWAYS_ALLOWED = 5
+_SECONDS_ALLOWED_FOR_A_STARTING_POINT = 15
 """More than for other trials, or a quick but poor first trial would shut out the good starting points."""
-_SECONDS_TO_TIME = 0.5
+_MIN_SECONDS_TO_EXTRAPOLATE = 0.5
 
 
 class PrunedError(Exception):
     """A fit was ended early. It carries the reason, and the epochs that the fit had finished."""
 
     def __init__(self, reason: str, epochs: list[ProgressEvent]) -> None:
-        super().__init__(reason, epochs)  # both are needed to leave a worker
-        self.reason, self.epochs = reason, epochs
+        super().__init__(reason, epochs)  # both are needed to unpickle it when it leaves a worker
+        self.reason = reason
+        self.epochs = epochs
 
 
 @dataclass
 class EpochPruner:
-    """Watches the epochs of one fit. It sees scores of training subjects only."""
+    """An observer of one fit's epochs, which raises PrunedError if the fit scores too low or takes too long.
+
+    It sees scores of training subjects only.
+    """
 
     min_score: float
     max_seconds: float
@@ -37,11 +41,14 @@ class EpochPruner:
 
     @classmethod
     def against(cls, best: FrozenTrial, is_starting_point: bool) -> Self:
-        """Ask for half of the best trial's lead over chance and for a time like its own."""
-        score = best.value or 0
-        lowest = score - max((score - best.user_attrs["chance"]) / 2, _FAR_BEHIND)
-        always_allowed = _SECONDS_FOR_A_STARTING_POINT if is_starting_point else _SECONDS_NEVER_TOO_SLOW
-        return cls(lowest, max(_TIMES_SLOWER * best.user_attrs["fold_seconds"], always_allowed))
+        """Return a pruner that asks for half of the best trial's lead over chance, and for a time like that trial's."""
+        best_score = best.value or 0
+        half_lead = (best_score - best.user_attrs["chance"]) / 2
+        always_allowed = _SECONDS_ALLOWED_FOR_A_STARTING_POINT if is_starting_point else _SECONDS_ALWAYS_ALLOWED
+        return cls(
+            min_score=best_score - max(half_lead, _FAR_BEHIND),
+            max_seconds=max(_MAX_TIMES_SLOWER * best.user_attrs["fold_seconds"], always_allowed),
+        )
 
     def __call__(self, event: ProgressEvent) -> None:
         if event.stage != TRAINING or not event.metrics:
@@ -49,18 +56,21 @@ class EpochPruner:
         if not self._epochs:
             self._first_epoch_ended = time.monotonic()
         self._epochs.append(event)
-        if event.number < event.of and (reason := self._why_hopeless(event) or self._why_too_slow(event)):
+        if event.number >= event.of:
+            return
+        reason = self._why_hopeless(event) or self._why_too_slow(event)
+        if reason:
             raise PrunedError(f"at epoch {event.number} of {event.of}, because {reason}", self._epochs)
 
     def _why_hopeless(self, event: ProgressEvent) -> str | None:
-        reached = max(map(_score, self._epochs))
-        if event.number < _SHARE_BEFORE_JUDGING * event.of or reached >= self.min_score:
+        reached = max(_epoch_score(epoch) for epoch in self._epochs)
+        if event.number < _SHARE_OF_EPOCHS_BEFORE_JUDGING * event.of or reached >= self.min_score:
             return None
         return f"its score on training subjects had reached {reached:.3f}, where {self.min_score:.3f} was needed"
 
     def _why_too_slow(self, event: ProgressEvent) -> str | None:
         elapsed = time.monotonic() - self._first_epoch_ended  # the first epoch also pays for setting up
-        if event.number == 1 or elapsed < _SECONDS_TO_TIME:
+        if event.number == 1 or elapsed < _MIN_SECONDS_TO_EXTRAPOLATE:
             return None
         expected = elapsed / (event.number - 1) * event.of
         if expected <= self.max_seconds:
@@ -69,12 +79,12 @@ class EpochPruner:
 
 
 def is_far_behind(score: float, folds: int, best: FrozenTrial) -> bool:
-    """Whether a trial's score on its first folds is far below the best trial's on the same ones."""
+    """Return whether a trial's score on its first `folds` folds is far below the best trial's on the same ones."""
     return score < best.intermediate_values[folds] - _FAR_BEHIND
 
 
-def _score(epoch: ProgressEvent) -> float:
-    """The UAR or R² on any validation rows, or else on the epoch's batches."""
+def _epoch_score(epoch: ProgressEvent) -> float:
+    """Return the UAR or R² on any validation rows, or else on the epoch's batches."""
     metrics = epoch.metrics
     if "batch_recall" in metrics:
         return metrics.get("val_uar", metrics["batch_recall"])

@@ -1,10 +1,10 @@
-"""Runs a study's trials side by side, each one fold at a time so that it can be pruned."""
+"""Running a study's trials side by side, each one fold at a time so that it can be pruned."""
 
+import math
 import time
 import warnings
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from statistics import fmean, median_low, mode
 from typing import Any, Protocol, cast
 
@@ -24,17 +24,21 @@ from cry_experiments.tuning.studies import Study
 
 @dataclass
 class TrialRun:
+    """One of Optuna's trials, with what has been fitted for it so far."""
+
     trial: Trial
     model: Model | None = None
+    """None if the model refuses the trial's settings."""
     fits: dict[int, Fit] = field(default_factory=dict)
-    ahead: dict[int, Future[Fit]] = field(default_factory=dict)
+    """The finished fits, by fold."""
+    started_early: dict[int, Future[Fit]] = field(default_factory=dict)
     """Later folds, which idle workers have begun before their turn."""
     state: TrialState = TrialState.RUNNING
     error: str = ""
-    pruned: str = ""
-    """When and why it was pruned."""
-    last_epochs: list[ProgressEvent] = field(default_factory=list)
-    """Those of a fit that was pruned before its end."""
+    why_pruned: str = ""
+    """When and why it was pruned, if it was."""
+    pruned_epochs: list[ProgressEvent] = field(default_factory=list)
+    """The epochs of a fit that was pruned before its end."""
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -42,67 +46,81 @@ class TrialRun:
 
     @property
     def score(self) -> float:
-        return (
-            score_predictions(self.predictions).counts.score
-            if any(len(own.predictions) for own in self.fits.values())
-            else 0
-        )
+        """The score on the folds so far, or 0 while there are no predictions."""
+        if not any(len(fit.predictions) for fit in self.fits.values()):
+            return 0
+        return score_predictions(self.predictions).counts.score
 
     @property
     def fold_seconds(self) -> float:
+        """The mean time of its fits."""
         return fmean(fit.seconds for fit in self.fits.values())
 
     @property
     def resolved(self) -> dict[str, Any]:
         """The settings that may be `auto`, as they were used: the median over the folds, or the commonest word."""
-        of_folds = [fit.resolved_settings for fit in self.fits.values()]
+        by_fold = [fit.resolved_settings for fit in self.fits.values()]
+        if not by_fold:
+            return {}
         resolved = {}
-        for name in next(iter(of_folds), {}):
-            values = [settings[name] for settings in of_folds]
-            resolved[name] = mode(values) if any(isinstance(value, str) for value in values) else median_low(values)
+        for name in by_fold[0]:
+            values = [settings[name] for settings in by_fold]
+            has_words = any(isinstance(value, str) for value in values)
+            resolved[name] = mode(values) if has_words else median_low(values)
         return resolved
 
     def mean_curves(self) -> pd.DataFrame:
-        """By epoch, over the folds so far."""
+        """Return the metrics of each epoch, as means over the folds so far."""
         return pd.concat([fit.curves for fit in self.fits.values()]).groupby(level=0).mean()
 
 
 class TrialObserver(Protocol):
-    def started(self, trial_run: TrialRun) -> None: ...
+    """What a `TrialRunner` tells of its trials."""
+
+    def started(self, trial_run: TrialRun) -> None:
+        """Take note of a trial, before its first fit."""
 
     def ended(self, trial_run: TrialRun) -> None:
-        """Called before the study is told, so that a trial which counts as finished always has its records."""
+        """Take note of its end. This comes before the study is told, so a finished trial always has its records."""
 
 
 @dataclass
 class TrialRunner:
+    """Asks a study for trials, fits their folds in a pool, and tells the study how each trial ended.
+
+    Every fit takes its folds and its context from `job`.
+    """
+
     study: Study
     job: FoldJob
     pool: Pool
     observer: TrialObserver
-    _earlier: dict[tuple[object, ...], Predictor] = field(default_factory=dict)
-    """By fold and preprocessing settings: what a later trial need not learn again."""
+    _reusable: dict[tuple[object, ...], Predictor] = field(default_factory=dict)
+    """What a later trial need not learn again, by fold and preprocessing settings."""
     _running: dict[Future[Fit], TrialRun] = field(default_factory=dict)
+    """The running trials, by the fit that each waits for."""
 
     def run(self, total: int, timeout: float | None) -> None:
-        """Until the study has `total` finished trials. After `timeout` seconds no new one starts."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        """Run trials until the study has `total` finished ones. After `timeout` seconds no new one starts."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
-            in_time = time.monotonic() < deadline or not (self._running or self.study.finished)
-            if in_time and len(self._running) < self.pool.size and (trial_run := self._claim(total)):
+            # A study gets its first trial however late it is.
+            may_start = time.monotonic() < deadline or not (self._running or self.study.finished)
+            has_room = len(self._running) < self.pool.size
+            trial_run = self._start_trial(total) if may_start and has_room else None
+            if trial_run:
                 self._advance(trial_run)
             elif self._running:
-                for future in self.pool.wait([*self._running, *self._run_ahead()]):
-                    if future in self._running:
-                        self._take(self._running.pop(future), future)
-            elif in_time and self.study.awaits(total):
+                self._wait_for_fits()
+            elif may_start and self.study.has_trials_left(total):
                 time.sleep(1)  # other workers have the last trials, and this one takes over if they die
             else:
                 return
 
-    def _claim(self, total: int) -> TrialRun | None:
+    def _start_trial(self, total: int) -> TrialRun | None:
         with self.study.turn():
-            if (trial := self.study.ask(total)) is None:
+            trial = self.study.ask(total)
+            if trial is None:
                 return None
             trial_run = TrialRun(trial)
             try:
@@ -112,73 +130,101 @@ class TrialRunner:
             self.observer.started(trial_run)
         return trial_run
 
-    def _take(self, trial_run: TrialRun, future: Future[Fit]) -> None:
-        if not self.study.owns(trial_run.trial):
-            return
-        if isinstance(error := future.exception(), OSError):  # a full disk says nothing of these settings
-            raise error
-        if isinstance(error, PrunedError):
-            trial_run.pruned = f"in fold {self.job.folds.numbers[len(trial_run.fits)]} {error.reason}"
-            trial_run.last_epochs = error.epochs
-        elif error:
-            trial_run.error = f"{type(error).__name__}: {error}"
-        else:
-            fold, predictor = self.job.folds.numbers[len(trial_run.fits)], future.result().predictor
-            trial_run.fits[fold] = future.result()
-            reusable = predictor if predictor.model.convex else replace(predictor, weights={})
-            self._earlier[fold, predictor.model.preparation] = reusable
-            with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
-                trial_run.trial.report(trial_run.score, len(trial_run.fits))
-            trial_run.pruned = self._why_to_prune(trial_run)
-        self._advance(trial_run)
-
-    def _why_to_prune(self, trial_run: TrialRun) -> str:
-        """Give the reason to leave out a trial's further folds, or an empty text."""
-        done, total, score = len(trial_run.fits), len(self.job.folds.numbers), trial_run.score
-        if done == total:
-            return ""
-        below = f"after {done} of {total} folds, because its score of {score:.3f} was"
-        if (best := self._best_to_keep_up_with(trial_run)) and is_far_behind(score, done, best):
-            return f"{below} far below that of trial {best.number} at that point"
-        if trial_run.trial.should_prune():
-            return f"{below} below the median of the complete trials at that point"
-        return ""
-
-    def _best_to_keep_up_with(self, trial_run: TrialRun) -> FrozenTrial | None:
-        """Only a search with starting points prunes against its best trial, and it spares the defaults."""
-        return self.study.best if self.study.search.starts and trial_run.trial.number else None
-
     def _advance(self, trial_run: TrialRun) -> None:
+        """End a trial, or go on to its next fold."""
         if trial_run.error or trial_run.model is None:
             self._end(trial_run, TrialState.FAIL)
         elif len(trial_run.fits) == len(self.job.folds.numbers):
             self._end(trial_run, TrialState.COMPLETE)
-        elif trial_run.pruned:
+        elif trial_run.why_pruned:
             self._end(trial_run, TrialState.PRUNED)
         else:
-            fold = self.job.folds.numbers[len(trial_run.fits)]
-            future = trial_run.ahead.pop(fold) if fold in trial_run.ahead else self._submit(trial_run, fold)
+            fold = self._current_fold(trial_run)
+            future = trial_run.started_early.pop(fold, None) or self._submit(trial_run, fold)
             self._running[future] = trial_run
 
-    def _run_ahead(self) -> list[Future[Fit]]:
-        """Gives workers that have no trial the later folds of the others. Returns all such fits that are under way."""
-        trial_runs, numbers = self._running.values(), self.job.folds.numbers
-        under_way = [future for own in trial_runs for future in own.ahead.values() if not future.done()]
-        later = [(fold, own) for own in trial_runs for fold in numbers[len(own.fits) + 1 :] if fold not in own.ahead]
-        idle = max(self.pool.size - len(trial_runs) - len(under_way), 0)
-        for fold, trial_run in sorted(later, key=itemgetter(0))[:idle]:
-            trial_run.ahead[fold] = self._submit(trial_run, fold)
-            under_way.append(trial_run.ahead[fold])
+    def _current_fold(self, trial_run: TrialRun) -> int:
+        return self.job.folds.numbers[len(trial_run.fits)]
+
+    def _wait_for_fits(self) -> None:
+        early_fits = self._start_later_folds()
+        for future in self.pool.wait([*self._running, *early_fits]):
+            trial_run = self._running.pop(future, None)  # a fit that was started early waits for its turn
+            if trial_run and self.study.owns(trial_run.trial):
+                self._record_outcome(trial_run, future)
+                self._advance(trial_run)
+
+    def _start_later_folds(self) -> list[Future[Fit]]:
+        """Give idle workers the later folds of the running trials. Return all such fits that are under way."""
+        under_way = []
+        waiting = []
+        for trial_run in self._running.values():
+            under_way += [future for future in trial_run.started_early.values() if not future.done()]
+            for fold in self.job.folds.numbers[len(trial_run.fits) + 1 :]:
+                if fold not in trial_run.started_early:
+                    waiting.append((fold, trial_run))
+        waiting.sort(key=lambda pair: pair[0])
+
+        idle_workers = max(self.pool.size - len(self._running) - len(under_way), 0)
+        for fold, trial_run in waiting[:idle_workers]:
+            future = self._submit(trial_run, fold)
+            trial_run.started_early[fold] = future
+            under_way.append(future)
         return under_way
 
     def _submit(self, trial_run: TrialRun, fold: int) -> Future[Fit]:
-        model, context = cast(Model, trial_run.model), self.job.context
-        if best := self._best_to_keep_up_with(trial_run):
+        model = cast(Model, trial_run.model)
+        context = self.job.context
+        best = self._best_to_keep_up_with(trial_run)
+        if best:
             is_starting_point = trial_run.trial.number <= len(self.study.search.starts)
             context = replace(context, pruner=EpochPruner.against(best, is_starting_point))
         development = replace(self.job.folds, clips=self.job.folds.development)
-        earlier = self._earlier.get((fold, model.preparation))
+        earlier = self._reusable.get((fold, model.preparation))
         return self.pool.submit(FoldJob(model, development, fold, context, earlier))
+
+    def _record_outcome(self, trial_run: TrialRun, future: Future[Fit]) -> None:
+        fold = self._current_fold(trial_run)
+        error = future.exception()
+        if isinstance(error, OSError):  # a full disk says nothing of these settings
+            raise error
+        if isinstance(error, PrunedError):
+            trial_run.why_pruned = f"in fold {fold} {error.reason}"
+            trial_run.pruned_epochs = error.epochs
+            return
+        if error:
+            trial_run.error = f"{type(error).__name__}: {error}"
+            return
+
+        trial_run.fits[fold] = future.result()
+        predictor = trial_run.fits[fold].predictor
+        if not predictor.model.convex:  # only a convex fit ends the same from another fit's weights
+            predictor = replace(predictor, weights={})
+        self._reusable[fold, predictor.model.preparation] = predictor
+        with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
+            trial_run.trial.report(trial_run.score, len(trial_run.fits))
+        trial_run.why_pruned = self._why_to_prune(trial_run)
+
+    def _why_to_prune(self, trial_run: TrialRun) -> str:
+        """Return the reason to leave out a trial's further folds, or an empty text."""
+        done = len(trial_run.fits)
+        total = len(self.job.folds.numbers)
+        if done == total:
+            return ""
+        score = trial_run.score
+        opening = f"after {done} of {total} folds, because its score of {score:.3f} was"
+        best = self._best_to_keep_up_with(trial_run)
+        if best and is_far_behind(score, done, best):
+            return f"{opening} far below that of trial {best.number} at that point"
+        if trial_run.trial.should_prune():
+            return f"{opening} below the median of the complete trials at that point"
+        return ""
+
+    def _best_to_keep_up_with(self, trial_run: TrialRun) -> FrozenTrial | None:
+        """Return the trial to prune against. Only a search with starting points has one, and it spares the defaults."""
+        if not self.study.search.starts or trial_run.trial.number == 0:
+            return None
+        return self.study.best
 
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:
         trial_run.state = state

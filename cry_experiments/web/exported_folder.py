@@ -17,15 +17,17 @@ from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
 from feature_store.errors import InputError
 
-_PIPELINE = Path("data", "classifier")
-"""As in an MLflow model's folder, so that each opens wherever the other does."""
-_CARD, _SCORES, _PROGRAM = "model_card.md", "model_card.json", "cry"
+_PIPELINE_FOLDER = Path("data", "classifier")
+"""The same as in an MLflow model's folder, so that each opens wherever the other does."""
+_PROGRAM_FOLDER = "cry"
+_CARD_TEXT = "model_card.md"
+_CARD_FIELDS = "model_card.json"
 _REQUIREMENTS = (
     *("anyascii", "av", "chardet", "cloudpickle", "filelock", "jinja2", "joblib", "markdown-it-py", "matplotlib"),
     *("numpy", "openpyxl", "pandas", "platformdirs", "pooch", "praatio", "pyarrow", "pydantic", "pympi-ling"),
     *("pyyaml", "rich", "safetensors", "scikit-learn", "scipy", "starlette", "threadpoolctl", "typer", "uvicorn"),
 )
-"""Of `app` and `predict`, whatever the model."""
+"""What `app` and `predict` need, whatever the model."""
 _README = """\
 {title}
 
@@ -39,77 +41,86 @@ Install Python {python}. Then, in a terminal in this folder, install the librari
     python -m venv libraries
     libraries/bin/python -m pip install -r requirements.txt
 
-{use}
+{usage}
 
 On Windows, write libraries\\Scripts\\python for libraries/bin/python.
 The program, cry-experiments, is on no package index: the folder `{program}` is a copy of it.
 Where it is installed already, `cry` does what `libraries/bin/python {program}` does here.
 {weights}"""
-_FOR_AUDIO = f"""\
+_USAGE_FOR_AUDIO = f"""\
 Start the page, and open the address that it prints. Recordings never leave the computer, and none is kept:
 
-    libraries/bin/python {_PROGRAM} app .
+    libraries/bin/python {_PROGRAM_FOLDER} app .
 
 Or get the answers in the terminal:
 
-    libraries/bin/python {_PROGRAM} predict . RECORDING"""
-_FOR_TABLES = f"""\
+    libraries/bin/python {_PROGRAM_FOLDER} predict . RECORDING"""
+_USAGE_FOR_TABLES = f"""\
 This model takes a table of features, and no audio:
 
-    libraries/bin/python {_PROGRAM} predict . TABLE"""
-_WEIGHTS = (
+    libraries/bin/python {_PROGRAM_FOLDER} predict . TABLE"""
+_NOTE_ON_WEIGHTS = (
     "Pretrained weights that its features need are not in this folder. The first start fetches them from "
     "huggingface.co, which takes some hundred MB. On Linux, the libraries take several GB.\n"
 )
 
 
 def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
-    """Even salted, the digest of a short id can be guessed, so the subjects are left out."""
-    save_pipeline(replace(pipeline, provenance=replace(pipeline.provenance, subjects=[""])), folder / _PIPELINE)
+    """Write a model, its card, the program, its requirements and a README into a folder."""
+    # Even salted, the digest of a short id can be guessed, so the subjects are left out.
+    provenance = replace(pipeline.provenance, subjects=[""])
+    save_pipeline(replace(pipeline, provenance=provenance), folder / _PIPELINE_FOLDER)
+
     unwanted = shutil.ignore_patterns("__pycache__", "*.sha256")  # a named corpus's checksums list its clips
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, folder / _PROGRAM / name, ignore=unwanted)
-    shutil.copy(ROOT / "cry_experiments" / "__main__.py", folder / _PROGRAM)
-    spec, wording = pipeline.spec, Wording(pipeline, card)
-    needed = sorted({*_REQUIREMENTS, *pipeline.requirements})
-    readme = _README.format(
-        title=card.title,
-        about="\n".join([*wording.warnings, wording.scope]),
-        card=_CARD,
-        python=f"{sys.version_info.major}.{sys.version_info.minor}",
-        use=_FOR_AUDIO if spec.takes_audio else _FOR_TABLES,
-        program=_PROGRAM,
-        weights=_WEIGHTS * ("transformers" in spec.requirements),
-    )
+        shutil.copytree(ROOT / name, folder / _PROGRAM_FOLDER / name, ignore=unwanted)
+    shutil.copy(ROOT / "cry_experiments" / "__main__.py", folder / _PROGRAM_FOLDER)
+
+    packages = sorted({*_REQUIREMENTS, *pipeline.requirements})
+    card_fields = {name: value for name, value in asdict(card).items() if name != "text"}
     files = {
-        "README.txt": readme,
+        "README.txt": _format_readme(pipeline, card),
         # A local version such as `+cpu` is on no package index.
-        "requirements.txt": "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in needed),
-        _CARD: card.text,
-        _SCORES: json.dumps({key: value for key, value in asdict(card).items() if key != "text"}, indent=1),
+        "requirements.txt": "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in packages),
+        _CARD_TEXT: card.text,
+        _CARD_FIELDS: json.dumps(card_fields, indent=1),
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
 
 
 def read_exported_pipeline(folder: Path) -> Pipeline:
-    """Reads the stored data with this release's code. The program in the folder is not run."""
-    if not (folder / _PIPELINE).is_dir():
+    """Read the model in a folder with this release's code. The program in the folder is not run."""
+    if not (folder / _PIPELINE_FOLDER).is_dir():
+        fault = "holds no model" if folder.exists() else "does not exist"
         raise InputError(
-            f"{folder} {'holds no model' if folder.exists() else 'does not exist'}. "
-            "Give a folder that `cry export` wrote, or a URI such as models:/cry-classifier@champion."
+            f"{folder} {fault}. Give a folder that `cry export` wrote, or a URI such as models:/cry-classifier@champion."
         )
     try:
-        pipeline = read_pipeline(folder / _PIPELINE)
+        pipeline = read_pipeline(folder / _PIPELINE_FOLDER)
     except (FileNotFoundError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is incomplete or damaged ({error}). Copy it again.") from error
     return replace(pipeline, verdict=read_exported_card(folder).verdict or pipeline.verdict)
 
 
 def read_exported_card(folder: Path) -> Card:
-    if not (folder / _SCORES).exists():
+    """Return the card in a folder, or a blank one if the folder has none."""
+    if not (folder / _CARD_FIELDS).exists():
         return Card()
     try:
-        return Card(**json.loads(read_text(folder / _SCORES)), text=read_text(folder / _CARD))
+        return Card(**json.loads(read_text(folder / _CARD_FIELDS)), text=read_text(folder / _CARD_TEXT))
     except (json.JSONDecodeError, TypeError) as error:
-        raise InputError(f"{folder / _SCORES} is damaged ({error}). Copy it again.") from error
+        raise InputError(f"{folder / _CARD_FIELDS} is damaged ({error}). Copy it again.") from error
+
+
+def _format_readme(pipeline: Pipeline, card: Card) -> str:
+    wording = Wording(pipeline, card)
+    return _README.format(
+        title=card.title,
+        about="\n".join([*wording.warnings, wording.scope]),
+        card=_CARD_TEXT,
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        usage=_USAGE_FOR_AUDIO if pipeline.spec.takes_audio else _USAGE_FOR_TABLES,
+        program=_PROGRAM_FOLDER,
+        weights=_NOTE_ON_WEIGHTS if "transformers" in pipeline.spec.requirements else "",
+    )

@@ -1,4 +1,4 @@
-"""The answer to a recording that was dropped on the page."""
+"""Answering a recording that was dropped on the page."""
 
 import re
 import threading
@@ -21,27 +21,24 @@ from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.sound import AudioResponse
-from cry_experiments.web.wording import Wording, of_episodes, unusable
+from cry_experiments.web.wording import Wording, describe_episodes, describe_unusable
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.runtime.files import fingerprint
 from feature_store.segmenters import EVERYWHERE
 from feature_store.store import FeatureStore
 
-_NAME = "the recording"
-_TRAINED_ON = "The model learnt from this very recording, so a right answer here is no test of it."
+_CLIP_NAME = "the recording"
+_TRAINED_ON_IT = "The model learnt from this very recording, so a right answer here is no test of it."
+_ADVICE_ON_OPTIONS = re.compile(r" See --.*")
+"""The end of a note that names options of the command line, which the page doesn't have."""
+
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
-
-
-def render_card(card: Card) -> str:
-    """Without raw HTML, links or images, so that a corpus's names stay text."""
-    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
-    return markdown.render(card.text)
 
 
 @dataclass(frozen=True)
 class PageModel:
-    """A pipeline that takes audio, with its card."""
+    """The model behind the page: a pipeline that takes audio, with its card."""
 
     pipeline: Pipeline
     card: Card
@@ -52,6 +49,7 @@ class PageModel:
 
     @cached_property
     def description(self) -> Mapping[str, Any]:
+        """What the page is told of the model, as JSON."""
         wording = Wording(self.pipeline, self.card)
         return {
             "id": fingerprint(asdict(self.card)),
@@ -63,45 +61,70 @@ class PageModel:
         }
 
     def warm_up(self) -> None:
-        """Answers a tone, so that no visitor waits for libraries and weights to load."""
+        """Answer a tone, so that no visitor waits for libraries and weights to load."""
         with scratch_folder(shared=False) as folder, _one_at_a_time:
-            write_wav(path := folder / "tone.wav", 0.1 * np.sin(np.arange(3 * SAMPLE_RATE) / 6))
+            path = folder / "tone.wav"
+            write_wav(path, 0.1 * np.sin(np.arange(3 * SAMPLE_RATE) / 6))
             self._predict(path, any_sound=True)
 
     def answer(self, upload: Path) -> AudioResponse:
-        """Writes its features beside the upload, so that they are removed with it."""
+        """Return the answer to a recording, with its sound.
+
+        Its features are written beside the upload, so that they are removed with it.
+        """
         with _one_at_a_time:
             try:
                 if declared_seconds(upload) > MAX_SECONDS:  # a browser's recording says so only in its packets
                     raise UnusableAudioError(f"too long: the limit is {MAX_SECONDS // 60} minutes")
-                samples = (stream := Stream(upload, longest=MAX_SECONDS)).whole()
+                stream = Stream(upload, longest=MAX_SECONDS)
+                samples = stream.whole()
             except UnusableAudioError as reason:
-                return AudioResponse({"statement": asdict(unusable(str(reason)))})
+                return AudioResponse({"statement": asdict(describe_unusable(str(reason)))})
+
             answers, cries = self._predict(upload)
-            if any(known.startswith(stream.digest) for known in self.pipeline.provenance.audio):
-                answers = replace(answers, notes=[*answers.notes, _TRAINED_ON])
-            return AudioResponse(self._facts(answers), samples, cries)
+            if any(digest.startswith(stream.digest) for digest in self.pipeline.provenance.audio):
+                answers = replace(answers, notes=[*answers.notes, _TRAINED_ON_IT])
+            return AudioResponse(self._describe_answers(answers), samples, cries)
 
     def _predict(self, path: Path, any_sound: bool = False) -> tuple[Answers, list[Span]]:
-        """Also gives the cries, which a model of cries has put in the store by then."""
-        clips, store = pd.DataFrame({"clip": [_NAME], "path": [path]}), FeatureStore(path.with_name("features"))
+        """Return the pipeline's answers for a recording, and the cries in it."""
+        clips = pd.DataFrame({"clip": [_CLIP_NAME], "path": [path]})
+        store = FeatureStore(path.with_name("features"))
         answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound)
-        found = extract_features(clips, finder := self.pipeline.spec.cry_finder, store, "Finding cries", in_memory=True)
-        return answers, [span for own in found.values for span in finder.segments(own, EVERYWHERE)]
 
-    def _facts(self, answers: Answers) -> dict[str, Any]:
-        wording, whole = Wording(self.pipeline, self.card), answer_as_json(answers.table.to_dict("records")[0])
-        if whole["error"]:
-            return {"statement": asdict(unusable(whole["error"]))}
-        timeline, in_episodes = answers.timeline_of(_NAME), _NAME in answers.crying
-        parts = list(map(wording.of, timeline))
+        # A model of cries has put them in the store by now.
+        finder = self.pipeline.spec.cry_finder
+        found = extract_features(clips, finder, store, "Finding cries", in_memory=True)
+        cries = [span for values in found.values for span in finder.segments(values, EVERYWHERE)]
+        return answers, cries
+
+    def _describe_answers(self, answers: Answers) -> dict[str, Any]:
+        """Return the answer for the whole recording and for each of its parts, as JSON for the page."""
+        answer = answer_as_json(answers.table.to_dict("records")[0])
+        if answer["error"]:
+            return {"statement": asdict(describe_unusable(answer["error"]))}
+
+        wording = Wording(self.pipeline, self.card)
+        parts = answers.timeline_of(_CLIP_NAME)
+        part_statements = [wording.describe_answer(part) for part in parts]
+        are_episodes = _CLIP_NAME in answers.crying
+        if are_episodes and len(parts) > 1:
+            statement = describe_episodes(part_statements)
+        else:
+            statement = wording.describe_answer(answer)
         return {
             "model": self.description["id"],
-            "statement": asdict(of_episodes(parts) if in_episodes and len(parts) > 1 else wording.of(whole)),
-            "part": "Episode" if in_episodes else "Segment",
+            "statement": asdict(statement),
+            "part": "Episode" if are_episodes else "Segment",
             "timeline": [
-                {"start": own["start"], "end": own["end"], "statement": asdict(statement)}
-                for own, statement in zip(timeline, parts, strict=True)
+                {"start": part["start"], "end": part["end"], "statement": asdict(part_statement)}
+                for part, part_statement in zip(parts, part_statements, strict=True)
             ],
-            "notes": [re.sub(r" See --.*", "", note) for note in answers.notes],  # the page has no options
+            "notes": [_ADVICE_ON_OPTIONS.sub("", note) for note in answers.notes],
         }
+
+
+def render_card(card: Card) -> str:
+    """Return a card as HTML. Raw HTML, links and images are not rendered, so that a corpus's names stay text."""
+    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
+    return markdown.render(card.text)

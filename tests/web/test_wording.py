@@ -28,7 +28,7 @@ def statement(p_pain, task=TASK, **options):
     answer = answer_as_json(
         words.pipeline.add_caveats(task.answers(np.log([[1 - p_pain, p_pain]]))).to_dict("records")[0]
     )
-    said = words.of(answer)
+    said = words.describe_answer(answer)
     assert answer["unsure"] == (said.kind == "unsure"), "`predict` and the page agree"
     return said
 
@@ -68,9 +68,9 @@ def test_a_model_of_synthetic_cries_warns_whatever_its_verdict():
 
 
 def test_a_number_comes_with_its_usual_error():
-    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).of(answer_as_json({"label": 4.5}))
+    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).describe_answer(answer_as_json({"label": 4.5}))
     assert (said.headline, "off by 1.25" in said.detail) == ("nips is about 4.5", True)
-    assert wording(Regression(3), "chance").of(answer_as_json({"label": 4.5})).kind == "unsure"
+    assert wording(Regression(3), "chance").describe_answer(answer_as_json({"label": 4.5})).kind == "unsure"
 
 
 def test_a_card_has_no_markup_of_its_own_no_link_and_no_image():
