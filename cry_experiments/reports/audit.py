@@ -1,4 +1,4 @@
-"""An audit's findings and quick scores, in words."""
+"""The report of `cry audit`: a corpus's faults, a quick model's scores, and whether it can support a claim."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,19 +20,33 @@ from cry_experiments.reports.pages import Section, render_page
 
 @dataclass(frozen=True)
 class AuditReport:
+    """What an audit found, as sentences and a page.
+
+    Attributes:
+        corpus: The corpus's title.
+        findings: Its counts of clips, subjects, duplicates and leaks.
+        unusable: The clips that runs leave out, apart from duplicates with different labels.
+        features: The name of the features that the quick model took.
+        quick_scores: The quick model's scores under each split that is possible: `clip` and `subject`.
+        notes: What a reader should know about the corpus.
+        doubt: Why the subject ids may not keep infants apart.
+    """
+
     corpus: str
     findings: Findings
     unusable: list[Skipped]
     features: str
-    quick: Mapping[str, Scores]
-    """The same model under each way of splitting that is possible: `clip` and `subject`."""
+    quick_scores: Mapping[str, Scores]
     notes: list[str]
     doubt: str | None = None
 
     @cached_property
     def check(self) -> ConfoundCheck | None:
-        """Of the quick model by subject, or else by clip."""
-        return ConfoundCheck(self.quick.get("subject") or self.quick["clip"]) if self.quick else None
+        """The check of the quick model against the shortcuts: by subject if that was possible, or else by clip."""
+        for split in ("subject", "clip"):
+            if split in self.quick_scores:
+                return ConfoundCheck(self.quick_scores[split])
+        return None
 
     @property
     def shortcuts(self) -> list[Shortcut]:
@@ -40,122 +54,143 @@ class AuditReport:
 
     @property
     def confounds(self) -> list[Shortcut]:
-        """Those of the quick model. If that has learnt nothing, a better one might still learn any telling shortcut."""
+        """The quick model's confounds. If it has learnt nothing, these are the shortcuts that a better one might learn."""
         if self.check and self.is_learnt:
             return self.check.confounds
         return [shortcut for shortcut in self.shortcuts if shortcut.above_chance and shortcut.rivals_the_model]
 
     @property
-    def matching_sentence(self) -> str | None:
-        by_subject = self.quick.get("subject")
-        return Assessment(by_subject.predictions, "subject").matching_sentence if by_subject else None
+    def is_learnt(self) -> bool:
+        """Whether the quick model is above chance on unseen subjects."""
+        by_subject = self.quick_scores.get("subject")
+        return by_subject is not None and by_subject.score.low > by_subject.chance
 
     @property
     def objection(self) -> str | None:
         """Why the corpus can't support a claim about unseen infants, if it can't."""
-        if "subject" not in self.quick:
-            return (
-                "subjects are missing" if self.findings.clips_without_subject else "two classes need two subjects each"
-            )
+        if "subject" not in self.quick_scores:
+            if self.findings.clips_without_subject:
+                return "subjects are missing"
+            return "two classes need two subjects each"
         if self.doubt:
             return self.doubt
         causes = [shortcut.title for shortcut in drop_joint_shortcut(self.confounds)]
-        return f"the label can be told without the cry, from {abbreviate(causes, 5)}" if causes else None
-
-    @property
-    def is_learnt(self) -> bool:
-        """Whether the quick model is above chance on unseen subjects."""
-        by_subject = self.quick.get("subject")
-        return by_subject is not None and by_subject.score.low > by_subject.chance
+        if causes:
+            return f"the label can be told without the cry, from {abbreviate(causes, 5)}"
+        return None
 
     @property
     def quick_model(self) -> str:
-        whose = "the table's own" if self.features == TABLE else self.features
-        return f"linear_svc on {whose} features, without altered copies"
+        """A description of the quick model."""
+        features = "the table's own" if self.features == TABLE else self.features
+        return f"linear_svc on {features} features, without altered copies"
 
     @property
     def sentence(self) -> str:
-        return " ".join(filter(None, [self._conclusion, self.matching_sentence]))
+        """The conclusion, followed by the result of any matched test."""
+        if "subject" in self.quick_scores:
+            matching = Assessment(self.quick_scores["subject"].predictions, "subject").matching_sentence
+            if matching:
+                return f"{self._describe_conclusion()} {matching}"
+        return self._describe_conclusion()
 
-    @property
-    def _conclusion(self) -> str:
-        size = (
-            f"{count_noun(len(self.findings.clips), 'clip')} from {count_noun(self.findings.subjects, 'known subject')}"
-        )
+    def _describe_conclusion(self) -> str:
+        clips = count_noun(len(self.findings.clips), "clip")
+        corpus = f"{self.corpus} ({clips} from {count_noun(self.findings.subjects, 'known subject')})"
         if self.objection:
-            return f"{self.corpus} ({size}) can't support a claim about unseen infants: {self.objection}."
+            return f"{corpus} can't support a claim about unseen infants: {self.objection}."
         if not self.is_learnt:
             return (
-                f"{self.corpus} ({size}) supports no claim about unseen infants yet: it can be scored on them, "
+                f"{corpus} supports no claim about unseen infants yet: it can be scored on them, "
                 "but a quick linear model is not above chance."
             )
-        reservations = f", with {count_noun(len(self.concerns()), 'reservation')}" if self.concerns() else ""
-        return f"{self.corpus} ({size}) can support a claim about unseen infants{reservations}."
+        concerns = self.concerns()
+        reservations = f", with {count_noun(len(concerns), 'reservation')}" if concerns else ""
+        return f"{corpus} can support a claim about unseen infants{reservations}."
 
     def concerns(self) -> list[str]:
-        findings, counts = self.findings, self.findings.counts()
+        """Return a sentence for each kind of fault that was found."""
+        findings = self.findings
+        counts = findings.counts()
+        concerns = []
+        if findings.clips_without_subject:
+            clips = count_noun(findings.clips_without_subject, "clip")
+            concerns.append(f"{clips} without a subject. Use a manifest or --subject-pattern.")
+        if findings.small_classes:
+            concerns.append(f"Fewer than {FEW_SUBJECTS} subjects in: {abbreviate(findings.small_classes, 8)}.")
+        if self.unusable:
+            concerns.append(f"{count_noun(len(self.unusable), 'clip')} can't be used.")
+        if counts["leaked_subjects"]:
+            subjects = count_noun(counts["leaked_subjects"], "subject")
+            concerns.append(f"{subjects} on both sides of the corpus's own partition or folds.")
+        if counts["duplicate_groups"]:
+            concerns.append(
+                f"{count_noun(counts['duplicate_groups'], 'recording')} present more than once, "
+                f"{counts['conflicting_groups']} under different labels."
+            )
+
         # A table's measure of the sound should tell something of the label, as long as it doesn't give it away.
-        telling = [
+        predictive = [
             shortcut.title
             for shortcut in self.shortcuts
             if shortcut.above_chance and (shortcut.rivals_the_model or not shortcut.is_feature)
         ]
-        candidates = {
-            f"{count_noun(findings.clips_without_subject, 'clip')} without a subject. Use a manifest or --subject-pattern.": (
-                findings.clips_without_subject
-            ),
-            f"Fewer than {FEW_SUBJECTS} subjects in: {abbreviate(findings.small_classes, 8)}.": findings.small_classes,
-            f"{count_noun(len(self.unusable), 'clip')} can't be used.": self.unusable,
-            f"{count_noun(counts['leaked_subjects'], 'subject')} on both sides of the corpus's own partition or folds.": (
-                counts["leaked_subjects"]
-            ),
-            f"{count_noun(counts['duplicate_groups'], 'recording')} present more than once, "
-            f"{counts['conflicting_groups']} under different labels.": counts["duplicate_groups"],
-            f"The label can be predicted above chance without the cry, from: {abbreviate(telling, 5)}.": telling,
-        }
-        return [concern for concern, applies in candidates.items() if applies]
+        if predictive:
+            concerns.append(
+                f"The label can be predicted above chance without the cry, from: {abbreviate(predictive, 5)}."
+            )
+        return concerns
 
     def quick_table(self) -> pd.DataFrame:
-        return _table("Folds by", self.quick)
+        """Return the quick model's scores, with a row for each split."""
+        return _scores_table("Folds by", self.quick_scores)
 
     def html(self) -> str:
-        findings = self.findings
-        no_subject_row = "" if "subject" in self.quick else " It can't be scored by subject, for the reason at the top."
         sections = [
-            Section("Classes", table=findings.per_class.reset_index()),
-            Section(
-                "The same model, by clip and by subject",
-                f"{self.quick_model}, over folds of the development clips. "
-                f"A split by clip adds inflation.{no_subject_row}"
-                if self.quick
-                else "There are too few clips to score a model.",
-                self.quick_table(),
-            ),
-            Section(
-                "Shortcuts",
-                "How well each of these predicts the label. A model can learn them in place of the cry."
-                if self.shortcuts
-                else "Not measured: that takes audio or columns such as `site`, and enough clips to score a model.",
-                _table("Property", {own.name: own.scores for own in self.shortcuts}),
-            ),
-            _listing(
+            Section("Classes", table=self.findings.per_class.reset_index()),
+            self._quick_model_section(),
+            self._shortcuts_section(),
+            _faults_section(
                 "Copies",
                 "Runs keep each group on one side of every split, and leave out identical audio with different labels.",
-                findings.duplicates,
+                self.findings.duplicates,
             ),
-            _listing(
+            _faults_section(
                 "Subjects on both sides",
                 "Runs leave these subjects' test clips out of the score, and refuse such folds.",
-                findings.leaked_subjects,
-                _without_leaks(findings),
+                self.findings.leaked_subjects,
+                _describe_no_leaks(self.findings),
             ),
-            _listing("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
+            _faults_section("Unusable clips", "Runs leave these out.", pd.DataFrame(self.unusable)),
         ]
-        good = False if self.objection or not self.is_learnt else None if self.concerns() else True
-        return render_page(f"Audit of {self.corpus}", self.sentence, self.concerns() + self.notes, sections, good)
+        concerns = self.concerns()
+        if self.objection or not self.is_learnt:
+            good = False
+        elif concerns:
+            good = None
+        else:
+            good = True
+        return render_page(f"Audit of {self.corpus}", self.sentence, concerns + self.notes, sections, good)
+
+    def _quick_model_section(self) -> Section:
+        if not self.quick_scores:
+            text = "There are too few clips to score a model."
+        else:
+            text = f"{self.quick_model}, over folds of the development clips. A split by clip adds inflation."
+            if "subject" not in self.quick_scores:
+                text += " It can't be scored by subject, for the reason at the top."
+        return Section("The same model, by clip and by subject", text, self.quick_table())
+
+    def _shortcuts_section(self) -> Section:
+        if self.shortcuts:
+            text = "How well each of these predicts the label. A model can learn them in place of the cry."
+        else:
+            text = "Not measured: that takes audio or columns such as `site`, and enough clips to score a model."
+        scores = {shortcut.name: shortcut.scores for shortcut in self.shortcuts}
+        return Section("Shortcuts", text, _scores_table("Property", scores))
 
 
-def _without_leaks(findings: Findings) -> str:
+def _describe_no_leaks(findings: Findings) -> str:
     if not findings.subjects:
         return "Not checked, because no clip names its subject."
     if findings.can_leak:
@@ -166,9 +201,9 @@ def _without_leaks(findings: Findings) -> str:
     )
 
 
-def _listing(title: str, consequence: str, table: pd.DataFrame, otherwise: str = "None found.") -> Section:
-    return Section(title, consequence if len(table) else otherwise, table)
+def _faults_section(title: str, consequence: str, faults: pd.DataFrame, if_none: str = "None found.") -> Section:
+    return Section(title, consequence if len(faults) else if_none, faults)
 
 
-def _table(heading: str, scores: Mapping[str, Scores]) -> pd.DataFrame:
-    return pd.DataFrame([{heading: name} | score_columns(each) for name, each in scores.items()])
+def _scores_table(heading: str, scores_by_name: Mapping[str, Scores]) -> pd.DataFrame:
+    return pd.DataFrame([{heading: name} | score_columns(scores) for name, scores in scores_by_name.items()])

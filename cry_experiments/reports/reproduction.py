@@ -1,4 +1,4 @@
-"""The report of the published study on a corpus."""
+"""The report of `cry reproduce`: the published study's recipes on a corpus, beside the figures that it reported."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from cry_experiments.reports.run import Report
 
 
 class Recipe(NamedTuple):
+    """A model with a published preset, or with its defaults."""
+
     model: str
     preset: str | None = None
 
@@ -23,7 +25,7 @@ class Recipe(NamedTuple):
 
 
 BASELINE = Recipe("majority")
-PUBLISHED = {
+PUBLISHED_ACCURACIES = {
     BASELINE: "43.45%",
     Recipe("mlp", "deleanu-4layer"): "43.45%",
     Recipe("mlp", "deleanu-3layer"): "38.77%",
@@ -34,10 +36,12 @@ PUBLISHED = {
     Recipe("tabnet", "deleanu-9step"): "not reported",
     Recipe("tabnet"): "",
 }
-"""Each recipe, with the test accuracy that the study reports on SPLANN."""
+"""Each recipe that is run, with the test accuracy that the study reports on SPLANN."""
 
 
 class ScoredRun(Protocol):
+    """What the report needs of a training run's result, whose class is in the layer above."""
+
     @property
     def run_id(self) -> str: ...
 
@@ -50,12 +54,15 @@ class ScoredRun(Protocol):
 
 @dataclass(frozen=True)
 class GridPoint:
+    """The scores of one point of a published grid. `seconds` and `converged` are those of its fit on the first fold."""
+
     settings: Mapping[str, Any]
     assessment: Assessment
     seconds: float
     converged: float | None
 
     def row(self) -> dict[str, object]:
+        """Return its row of the grid's table."""
         row: dict[str, object] = {name: str(value) for name, value in self.settings.items()}
         if "test" in self.assessment.parts:
             row["First fold's UAR"] = self.assessment.parts["cv"].score.value
@@ -64,11 +71,24 @@ class GridPoint:
 
 @dataclass(frozen=True)
 class StudyReport:
+    """Every experiment of the study, as one page.
+
+    Attributes:
+        corpus: The corpus's title.
+        runs: Each recipe's training run.
+        grids: The points of each recipe that has a grid.
+        pairs: The scores on subsets of the classes.
+        continued_recipe: The recipe whose model was stored, loaded and trained further.
+        continued_run: The run that trained it further.
+        notes: What a reader should know about the corpus and the settings.
+    """
+
     corpus: str
     runs: Mapping[Recipe, ScoredRun]
     grids: Mapping[Recipe, Sequence[GridPoint]]
     pairs: PairwiseReport
-    further: tuple[Recipe, ScoredRun]
+    continued_recipe: Recipe
+    continued_run: ScoredRun
     notes: list[str]
 
     @property
@@ -84,59 +104,71 @@ class StudyReport:
 
     @property
     def all_notes(self) -> list[str]:
+        """The notes, followed by the doubts about any run's score."""
         return self.notes + describe_doubts(run.report.assessment for run in self.runs.values())
 
     def rows(self) -> list[dict[str, Any]]:
-        assessments = {recipe: run.report.assessment for recipe, run in self.runs.items()}
-        return [
-            {"recipe": str(recipe), "run_id": self.runs[recipe].run_id, "verdict": assessment.verdict}
-            | {**assessment.headline.score.metrics("uar"), "accuracy": assessment.headline.brief_metrics()["accuracy"]}
-            for recipe, assessment in assessments.items()
-        ]
+        """Return the rows of `recipes.csv`."""
+        rows = []
+        for recipe, run in self.runs.items():
+            assessment = run.report.assessment
+            row = {
+                "recipe": str(recipe),
+                "run_id": run.run_id,
+                "verdict": assessment.verdict,
+                **assessment.headline.score.metrics("uar"),
+                "accuracy": assessment.headline.brief_metrics()["accuracy"],
+            }
+            rows.append(row)
+        return rows
 
     def html(self) -> str:
         sections = [
-            self._overview(),
-            *(self._grid(recipe) for recipe in self.grids),
+            self._overview_section(),
+            *(self._grid_section(recipe) for recipe in self.grids),
             *self.pairs.sections(),
-            self._further(),
-            *(self._details(recipe) for recipe in self.runs if recipe != BASELINE),
+            self._continued_section(),
+            *(self._recipe_section(recipe) for recipe in self.runs if recipe != BASELINE),
         ]
         return render_page(f"The 2020 cry study on {self.corpus}", self.sentence, self.all_notes, sections)
 
-    def _overview(self) -> Section:
+    def _overview_section(self) -> Section:
         rows = [
-            {"Recipe": str(recipe), **run.report.assessment.summary(), **cost_columns(run.metrics["fit_seconds"], None)}
-            | {"Verdict": run.report.assessment.verdict, "Published accuracy on SPLANN": PUBLISHED[recipe]}
+            {
+                "Recipe": str(recipe),
+                **run.report.assessment.summary(),
+                **cost_columns(run.metrics["fit_seconds"], None),
+                "Verdict": run.report.assessment.verdict,
+                "Published accuracy on SPLANN": PUBLISHED_ACCURACIES[recipe],
+            }
             for recipe, run in self.runs.items()
         ]
         text = "The published recipes keep their settings, and are scored by this project's protocol."
         return Section("Published recipes, defaults and the majority baseline", text, pd.DataFrame(rows))
 
-    def _grid(self, recipe: Recipe) -> Section:
-        tested = self.runs[recipe].report.assessment.headline_part == "test"
-        text = (
-            "Scored on the test part, as in the study. Choose by the fold." if tested else "Scored on the first fold."
-        )
+    def _grid_section(self, recipe: Recipe) -> Section:
+        if self.runs[recipe].report.assessment.headline_part == "test":
+            text = "Scored on the test part, as in the study. Choose by the fold."
+        else:
+            text = "Scored on the first fold."
         return Section(f"Grid: {recipe}", text, pd.DataFrame([point.row() for point in self.grids[recipe]]))
 
-    def _further(self) -> Section:
-        recipe, after = self.further
+    def _continued_section(self) -> Section:
+        before = self.runs[self.continued_recipe]
+        after = self.continued_run
         text = (
-            f"{recipe} was stored, loaded and trained again. Its log loss on the training rows was "
-            f"{self.runs[recipe].metrics['train_log_loss']:.4g} when stored, {after.metrics['start_log_loss']:.4g} "
+            f"{self.continued_recipe} was stored, loaded and trained again. Its log loss on the training rows was "
+            f"{before.metrics['train_log_loss']:.4g} when stored, {after.metrics['start_log_loss']:.4g} "
             f"when loaded, and {after.metrics['train_log_loss']:.4g} afterwards. {after.report.sentence}"
         )
         return Section("Training further", text, images=[plot_curves(after.report.curves, {})])
 
-    def _details(self, recipe: Recipe) -> Section:
-        report = self.runs[recipe].report
+    def _recipe_section(self, recipe: Recipe) -> Section:
+        run = self.runs[recipe]
+        report = run.report
+        text = " ".join([report.sentence, *report.assessment.notes(), f"Run {run.run_id}."])
+        per_class = ClassificationScores(report.assessment.headline.predictions).per_class
         images = [report.answers_plots[report.assessment.headline_part]]
-        images += [plot_curves(report.curves, report.fold_curves)] if len(report.curves) > 1 else []
-        text = " ".join([report.sentence, *report.assessment.notes(), f"Run {self.runs[recipe].run_id}."])
-        return Section(
-            str(recipe),
-            text,
-            ClassificationScores(report.assessment.headline.predictions).per_class.reset_index(names="class"),
-            images,
-        )
+        if len(report.curves) > 1:
+            images.append(plot_curves(report.curves, report.fold_curves))
+        return Section(str(recipe), text, per_class.reset_index(names="class"), images)

@@ -1,4 +1,4 @@
-"""Classifiers on all features against each selector, and what the selectors kept."""
+"""The report of `cry select`: each classifier with each selector, and what the selectors kept."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,83 +15,99 @@ from cry_experiments.reports.figures import GREY, canvas, render_png
 from cry_experiments.reports.pages import Section, render_page
 
 ALL_FEATURES = "none"
+"""The selector that keeps every feature, against which the others are compared."""
 
 
 class Pairing(NamedTuple):
+    """A classifier and a selector, by name."""
+
     model: str
     selector: str
 
 
 @dataclass(frozen=True)
 class SelectionReport:
+    """The scores of all pairings and the selectors' choices, as tables, a plot and a page.
+
+    Attributes:
+        corpus: The corpus's title.
+        feature_names: The names of all features.
+        counts: Each pairing's cross-validated counts by subject, from which its score and intervals come.
+        kept: For each selector, the columns that it kept in each fold.
+        notes: What a reader should know about the corpus and the scores.
+    """
+
     corpus: str
     feature_names: Sequence[str]
     counts: Mapping[Pairing, SubjectCounts]
     kept: Mapping[str, Sequence[np.ndarray]]
-    """For each selector, the features that it kept in each fold."""
     notes: list[str]
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        rows = [
-            pairing._asdict()
-            | own.interval().metrics("cv_uar")
-            | difference_interval(own, self.counts[Pairing(pairing.model, ALL_FEATURES)]).metrics("difference")
-            for pairing, own in self.counts.items()
-        ]
+        """A row for each pairing, with its UAR and its paired difference from the same classifier on all features."""
+        rows = []
+        for pairing, counts in self.counts.items():
+            difference = difference_interval(counts, self.counts[Pairing(pairing.model, ALL_FEATURES)])
+            rows.append(pairing._asdict() | counts.interval().metrics("cv_uar") | difference.metrics("difference"))
         return pd.DataFrame(rows)
-
-    @property
-    def sentence(self) -> str:
-        best = max(self.counts, key=lambda pairing: self.counts[pairing].score)
-        own = self.counts[best]
-        corrected = compute_correction(
-            own, [other for pairing, other in self.counts.items() if pairing != best]
-        ).interval(own)
-        features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
-        return (
-            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {own.score:.3f}, "
-            f"or {corrected} corrected for that choice, where chance is {1 / own.clips.shape[1]:.3f}."
-        )
-
-    def table(self, line_break: str = " ") -> pd.DataFrame:
-        """A row for each selector, and a column for each classifier."""
-        paired = f"{{cv_uar:.3f}}{line_break}({{difference_low:+.2f}} to {{difference_high:+.2f}})"
-        cells: dict[str, dict[str, str]] = {}
-        for row in self.scores.to_dict("records"):
-            template = "{cv_uar:.3f}" if row["selector"] == ALL_FEATURES else paired
-            cells.setdefault(row["model"], {})[row["selector"]] = template.format(**row)
-        return pd.DataFrame(cells).reset_index(names="selector")
 
     @cached_property
     def shares(self) -> pd.DataFrame:
         """For each feature and selector, the share of the folds that kept it."""
-        width = len(self.feature_names)
-        columns = {
-            name: np.bincount(np.concatenate(own), minlength=width) / len(own) for name, own in self.kept.items()
-        }
+        columns = {}
+        for selector, kept_by_fold in self.kept.items():
+            times_kept = np.bincount(np.concatenate(kept_by_fold), minlength=len(self.feature_names))
+            columns[selector] = times_kept / len(kept_by_fold)
         return pd.DataFrame(columns, pd.Index(self.feature_names, name="feature"))
 
+    @property
+    def sentence(self) -> str:
+        best = max(self.counts, key=lambda pairing: self.counts[pairing].score)
+        counts = self.counts[best]
+        rivals = [rival for pairing, rival in self.counts.items() if pairing != best]
+        corrected = compute_correction(counts, rivals).interval(counts)
+        features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
+        return (
+            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {counts.score:.3f}, "
+            f"or {corrected} corrected for that choice, where chance is {1 / counts.clips.shape[1]:.3f}."
+        )
+
     def choices(self) -> pd.DataFrame:
-        by_family = self.shares.groupby(feature_group_of).sum()
-        by_family = (by_family / by_family.sum()).loc[[name for name in FEATURE_GROUPS if name in by_family.index]]
-        rows = {
-            name: {"kept": round(shares.sum()), "stability": compute_stability(shares.to_numpy(), len(self.kept[name]))}
-            | dict(by_family[name])
-            for name, shares in self.shares.items()
-        }
+        """Return a row for each selector: how many features it kept, how stably, and each feature group's share."""
+        kept_by_group = self.shares.groupby(feature_group_of).sum()
+        present_groups = [name for name in FEATURE_GROUPS if name in kept_by_group.index]
+        group_shares = (kept_by_group / kept_by_group.sum()).loc[present_groups]
+
+        rows = {}
+        for selector, shares in self.shares.items():
+            stability = compute_stability(shares.to_numpy(), len(self.kept[selector]))
+            rows[selector] = {"kept": round(shares.sum()), "stability": stability} | dict(group_shares[selector])
         return pd.DataFrame.from_dict(rows, orient="index").reset_index(names="selector")
 
-    def shown_choices(self) -> pd.DataFrame:
+    def display_scores(self, separator: str = " ") -> pd.DataFrame:
+        """Return the scores as text, with a row for each selector and a column for each classifier."""
+        cells: dict[str, dict[str, str]] = {}
+        for row in self.scores.itertuples():
+            cell = f"{row.cv_uar:.3f}"
+            if row.selector != ALL_FEATURES:
+                cell += f"{separator}({row.difference_low:+.2f} to {row.difference_high:+.2f})"
+            cells.setdefault(row.model, {})[row.selector] = cell
+        return pd.DataFrame(cells).reset_index(names="selector")
+
+    def display_choices(self) -> pd.DataFrame:
+        """Return `choices` with its shares and its stability as text."""
         table = self.choices()
-        families = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FEATURE_GROUPS)}
-        return table.assign(**families, stability=table["stability"].map("{:z.2f}".format).replace("nan", "–"))
+        percentages = {name: table[name].map("{:.0%}".format) for name in table.columns.intersection(FEATURE_GROUPS)}
+        stability = table["stability"].map("{:z.2f}".format).replace("nan", "–")
+        return table.assign(**percentages, stability=stability)
 
     def plot(self) -> bytes:
-        paired = self.scores[self.scores["selector"] != ALL_FEATURES].groupby("model", sort=False)
-        with canvas(1.5 + 2 * len(paired), 1.2 + 0.3 * len(self.kept)) as figure:
-            panels = figure.subplots(1, len(paired), sharex=True, sharey=True, squeeze=False).flat
-            for axes, (model, rows) in zip(panels, paired, strict=True):
+        """Return a PNG of each selector's difference from all features, with a panel for each classifier."""
+        by_model = self.scores[self.scores["selector"] != ALL_FEATURES].groupby("model", sort=False)
+        with canvas(1.5 + 2 * len(by_model), 1.2 + 0.3 * len(self.kept)) as figure:
+            panels = figure.subplots(1, len(by_model), sharex=True, sharey=True, squeeze=False).flat
+            for axes, (model, rows) in zip(panels, by_model, strict=True):
                 axes.hlines(rows["selector"], rows["difference_low"], rows["difference_high"])
                 axes.plot(rows["difference"], rows["selector"], "o")
                 axes.axvline(0, color=GREY, linestyle=":")
@@ -104,20 +120,25 @@ class SelectionReport:
             Section(
                 "Each classifier with each selector",
                 "Cross-validated UAR. In brackets, the 95% interval of its paired difference from all features.",
-                self.table(),
+                self.display_scores(),
                 [self.plot()],
             ),
             Section(
                 "What the selectors kept",
                 "The number of features and their families' shares are means over the folds. "
                 "Stability is 1 if every fold keeps the same features, and about 0 for a random choice.",
-                self.shown_choices(),
+                self.display_choices(),
             ),
         ]
         return render_page(f"Feature selection on {self.corpus}", self.sentence, self.notes, sections)
 
 
 def compute_stability(shares: np.ndarray, folds: int) -> float:
-    """The index of Nogueira, Sechidis and Brown (2018). NaN for one fold, or where all features are kept."""
-    by_chance = shares.mean() * (1 - shares.mean())
-    return 1 - folds / (folds - 1) * np.mean(shares * (1 - shares)) / by_chance if folds > 1 and by_chance else np.nan
+    """Return the stability index of Nogueira, Sechidis and Brown (2018), from each feature's share of the folds.
+
+    It is NaN for one fold, or where all features are kept.
+    """
+    variance_by_chance = shares.mean() * (1 - shares.mean())
+    if folds <= 1 or not variance_by_chance:
+        return np.nan
+    return 1 - folds / (folds - 1) * np.mean(shares * (1 - shares)) / variance_by_chance

@@ -1,4 +1,4 @@
-"""Chooses between a model's defaults and their rivals, on training subjects that are set aside."""
+"""Choosing between a model's default recipe and its rivals, on training subjects that are set aside to validate on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,52 +11,60 @@ from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows, block_slices
 from cry_experiments.models.base import Model, TrainingData, Weights
 
-CHOICE = "choice"
-"""The stage under which each recipe's loss is reported."""
-DEFAULTS = "small"
-"""The name of the recipe that a model's defaults make."""
+CHOICE_STAGE = "choice"
+"""The stage of the event that reports each recipe's loss, and which one won."""
+_DEFAULT_RECIPE = "small"
 _TEMPERATURES = np.geomspace(0.1, 10, 41)
+_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
-class Entrant:
-    """One recipe's fit."""
+class FittedRecipe:
+    """One recipe's model, with the weights that it learnt and the epochs that it reported."""
 
     model: Model
     weights: Weights
     epochs: list[ProgressEvent]
 
-    def accepted(self, context: FitContext) -> tuple[Model, Weights]:
-        """Report its epochs as those of the fit itself, and give what it has learnt."""
+    def report_epochs(self, context: FitContext) -> None:
+        """Report its epochs as those of the fit itself."""
         for epoch in self.epochs:
             context.observer(epoch)
-        return self.model, self.weights
 
 
-def best_of(defaults: Model, rivals: Mapping[str, Model], data: TrainingData, context: FitContext) -> Entrant:
-    """Fit each on the training rows. A rival wins if its validation loss is lower by more than a standard error."""
+def choose_recipe(
+    defaults: Model, rivals: Mapping[str, Model], data: TrainingData, context: FitContext
+) -> FittedRecipe:
+    """Fit the defaults and each rival on the training rows, and return the winner.
+
+    A rival wins only if its validation loss is lower than that of the defaults by more than a standard error.
+    """
     validation = cast(Rows, data.validation)
-    shares = data.class_weights[validation.labels] / data.class_weights[validation.labels].sum()
-    entrants = {name: _entrant(name, model, data, context) for name, model in {DEFAULTS: defaults, **rivals}.items()}
-    losses = {
-        name: _row_losses(entrant.model, entrant.weights, validation, shares) for name, entrant in entrants.items()
-    }
-    winner = max(entrants, key=lambda name: _sure_gain(losses[DEFAULTS] - losses[name], shares, validation.groups))
+    row_weights = data.class_weights[validation.labels] / data.class_weights[validation.labels].sum()
+    models = {_DEFAULT_RECIPE: defaults, **rivals}
+    recipes = {name: _fit_recipe(name, model, data, context) for name, model in models.items()}
+    losses = {name: _compute_row_losses(recipe, validation, row_weights) for name, recipe in recipes.items()}
+
+    def gain_over_defaults(name: str) -> float:
+        return _gain_less_standard_error(losses[_DEFAULT_RECIPE] - losses[name], row_weights, validation.groups)
+
+    winner = max(recipes, key=gain_over_defaults)
     metrics = {f"{name}_loss": float(loss.sum()) for name, loss in losses.items()}
-    metrics |= {f"{name}_won": float(name == winner) for name in entrants}
-    context.observer(ProgressEvent(1, 1, metrics, CHOICE))
-    return entrants[winner]
+    metrics |= {f"{name}_won": float(name == winner) for name in recipes}
+    context.observer(ProgressEvent(1, 1, metrics, CHOICE_STAGE))
+    return recipes[winner]
 
 
-def described(metrics: Mapping[str, float]) -> str:
-    """Put into words what `best_of` has reported."""
+def describe_choice(metrics: Mapping[str, float]) -> str:
+    """Return a sentence on the metrics that `choose_recipe` has reported."""
     names = [key.removesuffix("_loss") for key in metrics if key.endswith("_loss")]
     winner = max(names, key=lambda name: metrics[f"{name}_won"])
     losses = ", ".join(f"{name} {metrics[f'{name}_loss']:.3f}" for name in names)
     return f"Validation on training subjects chose the {winner} recipe (losses: {losses})."
 
 
-def _entrant(name: str, model: Model, data: TrainingData, context: FitContext) -> Entrant:
+def _fit_recipe(name: str, model: Model, data: TrainingData, context: FitContext) -> FittedRecipe:
+    """Fit one recipe. Only its validation loss is reported for now, as a stage with the recipe's name."""
     epochs = []
 
     def observe(epoch: ProgressEvent) -> None:
@@ -64,24 +72,27 @@ def _entrant(name: str, model: Model, data: TrainingData, context: FitContext) -
         context.observer(ProgressEvent(epoch.number, epoch.of, {"val_loss": epoch.metrics["val_loss"]}, name))
 
     checkpoints = context.checkpoints / name if context.checkpoints else None
-    return Entrant(model, model.fit(data, replace(context, observer=observe, checkpoints=checkpoints)), epochs)
+    weights = model.fit(data, replace(context, observer=observe, checkpoints=checkpoints))
+    return FittedRecipe(model, weights, epochs)
 
 
-def _row_losses(model: Model, weights: Weights, rows: Rows, shares: np.ndarray) -> np.ndarray:
-    """Each row's squared error or log loss, times its share.
+def _compute_row_losses(recipe: FittedRecipe, rows: Rows, row_weights: np.ndarray) -> np.ndarray:
+    """Return each row's weighted squared error or log loss.
 
     The log loss is taken at its best temperature. Noise and mixup make a model sound unsure, which calibration mends.
     """
-    logits = np.concatenate([model.logits(weights, rows.features[block]) for block in block_slices(len(rows), 512)])
+    blocks = block_slices(len(rows), _ROWS_AT_ONCE)
+    logits = np.concatenate([recipe.model.logits(recipe.weights, rows.features[block]) for block in blocks])
     if rows.values is not None:
-        return shares * (logits[:, 0] - rows.values) ** 2
-    truth = np.arange(len(rows)), rows.labels
-    return min(
-        (-shares * log_softmax(logits / temperature, axis=1)[truth] for temperature in _TEMPERATURES), key=np.sum
-    )
+        return row_weights * (logits[:, 0] - rows.values) ** 2
+
+    true_class = np.arange(len(rows)), rows.labels
+    losses = [-row_weights * log_softmax(logits / temperature, axis=1)[true_class] for temperature in _TEMPERATURES]
+    return min(losses, key=np.sum)
 
 
-def _sure_gain(gains: np.ndarray, shares: np.ndarray, groups: np.ndarray) -> float:
-    """The rows' total gain, less its standard error over subjects."""
-    deviations = np.bincount(np.unique(groups, return_inverse=True)[1], gains - shares * gains.sum())
+def _gain_less_standard_error(gains: np.ndarray, row_weights: np.ndarray, groups: np.ndarray) -> float:
+    """Return the rows' total gain, less its standard error over subjects."""
+    _, group_codes = np.unique(groups, return_inverse=True)
+    deviations = np.bincount(group_codes, gains - row_weights * gains.sum())
     return float(gains.sum() - np.linalg.norm(deviations))

@@ -1,4 +1,4 @@
-"""Scores a model on every fold, and fits it on all development clips."""
+"""Cross-validating a model: on the real labels, with a final fit that is then calibrated, or on permuted labels."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -20,77 +20,106 @@ from cry_experiments.training.fold_jobs import FINAL, FoldJob
 from cry_experiments.training.pool import Pool
 
 FoldObserver = Callable[[int, ProgressEvent], None]
+"""Is called with a fold's number and each event of its fit."""
 
 
 @dataclass(frozen=True)
 class CrossValidation:
+    """The result of `cross_validate`.
+
+    Attributes:
+        final: The fit on all development clips.
+        predictor: The final fit's predictor, with the temperature, threshold and reliability that the out-of-fold
+            predictions give it. This is the one to store.
+        predictions: The predictions of each fold, and then those of the final fit.
+        fold_curves: Each fold's metrics by epoch.
+        by_fold: The predictor that holds out each fold. It has only the final one, unless the others were kept.
+    """
+
     final: Fit
     predictor: Predictor
-    """The final fit's, with what the out-of-fold predictions say of its temperature, threshold and reliability."""
     predictions: pd.DataFrame
     fold_curves: dict[int, pd.DataFrame]
     by_fold: dict[int, Predictor]
-    """The final fit's, and those of the folds if they were to be kept."""
 
 
 def cross_validate(
     job: FoldJob, pool: Pool, observer: FoldObserver = ignore_progress, keep: bool = False
 ) -> CrossValidation:
+    """Score a job's model on every fold, and fit it on all development clips. `keep` keeps the folds' predictors."""
     numbers = job.folds.numbers
-    jobs = [job.of_fold(fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)]
-    fits = pool.run(jobs)  # the final fit is the longest, so it starts first
+    # The final fit is the longest, so it starts first.
+    fits = pool.run([job.for_fold(fold).observed_by(partial(observer, fold)) for fold in (FINAL, *numbers)])
     final = next(fits)
-    tables, curves, kept = [], {}, dict[int, Predictor]()
+
+    tables = []
+    curves = {}
+    predictors = {}
     for fold, fit in zip(numbers, fits, strict=True):
         tables.append(fit.predictions)
         curves[fold] = fit.curves
-        kept |= {fold: fit.predictor} if keep else {}
-    predictor, own = final.predictor, final.predictions
-    if not tables and job.start:  # no clip could be held out
-        predictor = replace(predictor, temperature=job.start.temperature)
-    elif tables:
+        if keep:
+            predictors[fold] = fit.predictor
+
+    predictor = final.predictor
+    final_predictions = final.predictions
+    if tables:
         on_unseen_subjects = job.folds.kind == "subject" and not job.folds.doubt
         out_of_fold = pd.concat(tables, ignore_index=True)
-        predictor, own = calibrate_predictor(predictor, own, out_of_fold, on_unseen_subjects, job.operating_point)
-    predictions = pd.concat([*tables, own], ignore_index=True)
-    return CrossValidation(final, predictor, predictions, curves, kept | {FINAL: predictor})
+        predictor, final_predictions = calibrate_predictor(
+            predictor, final_predictions, out_of_fold, on_unseen_subjects, job.operating_point
+        )
+    elif job.start:  # no clip could be held out
+        predictor = replace(predictor, temperature=job.start.temperature)
+    predictors[FINAL] = predictor
+
+    predictions = pd.concat([*tables, final_predictions], ignore_index=True)
+    return CrossValidation(final, predictor, predictions, curves, predictors)
 
 
 def calibrate_predictor(
-    final: Predictor,
-    own: pd.DataFrame,
+    predictor: Predictor,
+    predictions: pd.DataFrame,
     out_of_fold: pd.DataFrame,
     on_unseen_subjects: bool,
     point: OperatingPoint | None,
 ) -> tuple[Predictor, pd.DataFrame]:
-    """Gives the predictor to store, and its `own` predictions with the labels that it would give."""
-    if not (classes := final.task.classes):
-        return final, own
-    out_of_fold = apply_temperature(out_of_fold, temperature := fit_temperature(out_of_fold))
-    task = Classification(classes, reliability=Reliability.of(out_of_fold, classes) if on_unseen_subjects else None)
+    """Set a final predictor's temperature, reliability and threshold from the out-of-fold predictions.
+
+    Return the predictor to store, and its `predictions` with the labels that it would now give.
+    """
+    classes = predictor.task.classes
+    if not classes:
+        return predictor, predictions
+
+    temperature = fit_temperature(out_of_fold)
+    out_of_fold = apply_temperature(out_of_fold, temperature)
+    reliability = Reliability.of(out_of_fold, classes) if on_unseen_subjects else None
+    task = Classification(classes, reliability=reliability)
     if point:
-        task = replace(task, positive=point.positive, threshold=(threshold := point.threshold(out_of_fold)))
-        labels = apply_threshold(apply_temperature(own, temperature), point.positive, threshold)["predicted"]
-        own = own.assign(predicted=labels, positive=point.positive, threshold=expit(temperature * logit(threshold)))
-    return replace(final, task=task, temperature=temperature), own
+        threshold = point.threshold(out_of_fold)
+        task = replace(task, positive=point.positive, threshold=threshold)
+        labels = apply_threshold(apply_temperature(predictions, temperature), point.positive, threshold)["predicted"]
+        uncalibrated_threshold = expit(temperature * logit(threshold))
+        predictions = predictions.assign(predicted=labels, positive=point.positive, threshold=uncalibrated_threshold)
+    return replace(predictor, task=task, temperature=temperature), predictions
 
 
 def score_permutations(job: FoldJob, pool: Pool, count: int) -> Iterator[float]:
-    """Refits every fold on each permutation, and gives its cross-validated score."""
+    """Refit every fold on each of `count` permutations of the labels, and yield its cross-validated score."""
     rng = np.random.default_rng(job.context.seed)
     for _ in range(count):
         folds = permute_folds(job.folds, rng)
         usable = [fold for fold in folds.numbers if folds.training(fold)["label"].nunique() > 1]
-        fits = pool.run([replace(job, folds=folds, fold=fold) for fold in usable])
-        yield (
-            score_predictions(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score
-            if usable
-            else 0
-        )
+        if usable:
+            fits = pool.run([replace(job, folds=folds, fold=fold) for fold in usable])
+            yield score_predictions(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score
+        else:
+            yield 0
 
 
 def permute_folds(folds: Folds, rng: np.random.Generator) -> Folds:
-    """Gives the development clips with permuted labels, in folds that suit those as well as the real ones did.
+    """Return the development clips with permuted labels, in folds that suit those as well as the real ones did.
 
     Classes that are spread unevenly over the folds score below chance, and the real score would then stand out. So
     the folds are dealt anew. A corpus's own folds can't be, and there each label stays in its fold.
@@ -103,23 +132,29 @@ def permute_folds(folds: Folds, rng: np.random.Generator) -> Folds:
         blocks = scored["outer_group"]  # a site keeps its mix of labels, which its sound may give away
     else:
         blocks = pd.Series(0, scored.index)
+
     labels = pd.concat([permute_labels(block, rng) for _, block in scored.groupby(blocks)])
     return replace(folds, clips=clips.assign(label=labels.combine_first(clips["label"]))).redeal()
 
 
 def permute_labels(clips: pd.DataFrame, rng: np.random.Generator) -> pd.Series:
-    """Clips of one subject and label keep one label, because they are no separate evidence.
+    """Return the clips' labels, permuted as the corpus's design allows.
 
-    Subjects with one class swap them among each other, and any other subject swaps its own. For a numeric target,
-    subjects swap their means, and each shuffles its own departures from that.
+    Clips of one subject and label are a cell, and keep one label, because they are no separate evidence. Subjects with
+    one class swap them among each other, and any other subject swaps its own. For a numeric target, subjects swap
+    their means, and each shuffles its own deviations from that.
     """
     cells = clips.groupby(["group", "label"], as_index=False).size()
+    groups = cells["group"]
     if is_numeric(clips["label"]):
         means = cells.groupby("group")["label"].mean()
-        departures = (cells["label"] - cells["group"].map(means)).groupby(cells["group"]).transform(rng.permutation)
-        new = cells["group"].map(pd.Series(rng.permutation(means), means.index)) + departures
+        deviations = (cells["label"] - groups.map(means)).groupby(groups).transform(rng.permutation)
+        permuted_means = pd.Series(rng.permutation(means), means.index)
+        permuted = groups.map(permuted_means) + deviations
     else:
-        among = cells["group"].where(cells["group"].duplicated(keep=False), "")
-        new = cells["label"].groupby(among).transform(lambda labels: rng.permutation(labels.to_numpy()))
-    by_cell = new.set_axis(pd.MultiIndex.from_frame(cells[["group", "label"]]))
+        has_several_classes = groups.duplicated(keep=False)
+        blocks = groups.where(has_several_classes, "")
+        permuted = cells["label"].groupby(blocks).transform(lambda labels: rng.permutation(labels.to_numpy()))
+
+    by_cell = permuted.set_axis(pd.MultiIndex.from_frame(cells[["group", "label"]]))
     return by_cell[pd.MultiIndex.from_frame(clips[["group", "label"]])].set_axis(clips.index)

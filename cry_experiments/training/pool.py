@@ -1,4 +1,4 @@
-"""Runs fits side by side on one copy of the features, and relays their epochs to this process."""
+"""Running fits side by side on one table of features, and relaying their progress to this process."""
 
 import json
 import time
@@ -24,56 +24,65 @@ from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.runtime.workers import Workers
 
 _SECONDS_TO_START_WORKERS = 1.5
-_BYTES_WORTH_MAPPING = 2**26
+_SECONDS_BETWEEN_RELAYS = 0.2
+_MIN_BYTES_TO_MAP = 2**26
 
 
 class Pool:
+    """Runs fold jobs on one table of features: in this process, in worker processes, or on a cluster.
+
+    Get one from `open_pool`. `run` takes a list of jobs, and `submit` and `wait` serve a caller that chooses each job
+    by the results so far:
+
+        with open_pool(features, workers) as pool:
+            fits = list(pool.run([job.for_fold(fold) for fold in job.folds.numbers]))
+
+    Workers read the rows that they need from one file, so the table is never sent to them. A job's observer is always
+    called in this process. Each fit has one thread, so the number of workers changes no result.
+
+    Attributes:
+        size: How many jobs run at once.
+    """
+
     def __init__(
-        self, executor: Executor, workers: Workers, features: np.ndarray, scratch: Path, spawned: bool
+        self, executor: Executor, workers: Workers, features: np.ndarray, scratch: Path, inline_seconds: float
     ) -> None:
-        self.size, self._workers = workers.count, workers
-        self._executor, self._scratch = executor, scratch
-        self._relays: dict[Future[Fit], _Relay] = {}
-        self._numbers = count()
+        self.size = workers.count
+        self._executor = executor
+        self._workers = workers
         self._features = features
-        self._seconds_to_spare = _SECONDS_TO_START_WORKERS if spawned else 0.0
-        """Quick fits run in this process, until they have taken as long as starting the workers will."""
-
-    @cached_property
-    def _stored_features(self) -> FeatureRows:
-        if self._features.ndim != 2:  # frames are on disk already
-            return self._features
-        if not self._workers.cluster and (stored := _StoredRows.behind(self._features)):
-            return stored
-        return _StoredRows.write(self._scratch / "features", self._features)
-
-    def submit(self, job: FoldJob) -> Future[Fit]:
-        if self._workers.inline or (self._seconds_to_spare > 0 and job.model.is_quick(self._features.size)):
-            started = time.monotonic()
-            future = Workers().start().submit(fit_fold, job, _StoredRows.behind(self._features) or self._features)
-            self._seconds_to_spare -= time.monotonic() - started
-            return future
-        log = _EventLog(self._scratch / f"{next(self._numbers)}.jsonl")
-        log.path.touch()
-        future = self._executor.submit(fit_fold, job.observed_by(log), self._stored_features)
-        self._relays[future] = _Relay(log.path, job.context.observer)
-        return future
+        self._scratch = scratch
+        self._inline_seconds_left = inline_seconds
+        self._relays: dict[Future[Fit], _EventRelay] = {}
+        self._log_numbers = count()
 
     def run(self, jobs: Sequence[FoldJob]) -> Iterator[Fit]:
-        """Their fits, in order."""
-        waiting = iter(enumerate(jobs))
+        """Run the jobs, `size` at a time, and yield their fits in the same order."""
+        waiting = enumerate(jobs)
         running: dict[Future[Fit], int] = {}
-        ready: dict[int, Fit] = {}
+        finished: dict[int, Fit] = {}
         for wanted in range(len(jobs)):
-            while wanted not in ready:
-                running |= {self.submit(job): place for place, job in islice(waiting, self.size - len(running))}
-                ready |= {running.pop(future): future.result() for future in self.wait(running)}
-            yield ready.pop(wanted)
+            while wanted not in finished:
+                for position, job in islice(waiting, self.size - len(running)):
+                    running[self.submit(job)] = position
+                finished |= {running.pop(future): future.result() for future in self.wait(running)}
+            yield finished.pop(wanted)
+
+    def submit(self, job: FoldJob) -> Future[Fit]:
+        """Start a job, and return the future of its fit. A job that runs in this process has ended by then."""
+        if self._workers.inline or (self._inline_seconds_left > 0 and job.model.is_quick(self._features.size)):
+            return self._run_inline(job)
+
+        log = _EventLog(self._scratch / f"{next(self._log_numbers)}.jsonl")
+        log.path.touch()
+        future = self._executor.submit(fit_fold, job.observed_by(log), self._features_on_disk)
+        self._relays[future] = _EventRelay(log.path, job.context.observer)
+        return future
 
     def wait(self, futures: Collection[Future[Fit]]) -> set[Future[Fit]]:
-        """The first fits to end. Observers are called meanwhile."""
+        """Wait until any of these fits ends, and return those that have. The jobs' observers are called until then."""
         while True:
-            done, _ = wait(futures, timeout=0.2, return_when=FIRST_COMPLETED)
+            done, _ = wait(futures, timeout=_SECONDS_BETWEEN_RELAYS, return_when=FIRST_COMPLETED)
             check_time()
             for relay in self._relays.values():
                 relay.catch_up()
@@ -81,28 +90,60 @@ class Pool:
                 self._relays = {future: relay for future, relay in self._relays.items() if future not in done}
                 return done
 
+    def _run_inline(self, job: FoldJob) -> Future[Fit]:
+        started = time.monotonic()
+        features = _RowsOnDisk.from_memory_map(self._features) or self._features
+        future = Workers().start().submit(fit_fold, job, features)
+        self._inline_seconds_left -= time.monotonic() - started
+        return future
+
+    @cached_property
+    def _features_on_disk(self) -> FeatureRows:
+        if self._features.ndim != 2:  # frames are on disk already
+            return self._features
+        mapped = _RowsOnDisk.from_memory_map(self._features)
+        if mapped and not self._workers.cluster:
+            return mapped
+        return _RowsOnDisk.write(self._scratch / "features", self._features)
+
 
 @contextmanager
 def open_pool(features: np.ndarray, workers: Workers) -> Iterator[Pool]:
-    spawned = not (workers.cluster or workers.forked)
+    """Start the workers, and yield a pool that fits on these features.
+
+    Open it before a progress bar, because workers can't be forked once the bar has started its thread.
+    """
+    # Quick fits run in this process, until they have taken as long as starting new processes will.
+    inline_seconds = 0.0 if workers.cluster or workers.forked else _SECONDS_TO_START_WORKERS
     with scratch_folder(shared=bool(workers.cluster)) as scratch, workers.start() as executor:
-        yield Pool(executor, workers, features, scratch, spawned)
+        yield Pool(executor, workers, features, scratch, inline_seconds)
+
+
+def workers_for_device(workers: Workers, device: str) -> Workers:
+    """Return the workers that may fit on a device. This machine's GPU takes one fit at a time."""
+    if device == "cpu" or workers.cluster:
+        return workers
+    return Workers()
 
 
 def memory_map(features: np.ndarray) -> np.ndarray:
-    """Gives a large table as a read-only map of a scratch file, which takes no memory while fits read the file."""
-    if features.ndim != 2 or features.nbytes < _BYTES_WORTH_MAPPING:
+    """Return a large table as a read-only map of a scratch file, which takes no memory while fits read the file.
+
+    A small table, or an array of frames, is returned as it is. The file lasts as long as the map or any view of it.
+    """
+    if features.ndim != 2 or features.nbytes < _MIN_BYTES_TO_MAP:
         return features
     with ExitStack() as cleanup:
-        stored = _StoredRows.write(cleanup.enter_context(scratch_folder(shared=False)) / "features", features)
-        table = np.memmap(stored.path, np.float32, "r", shape=features.shape)
+        folder = cleanup.enter_context(scratch_folder(shared=False))
+        on_disk = _RowsOnDisk.write(folder / "features", features)
+        table = np.memmap(on_disk.path, np.float32, "r", shape=features.shape)
         weakref.finalize(table, cleanup.pop_all().close)
     return table
 
 
 @dataclass(frozen=True)
-class _StoredRows:
-    """Reads just the rows asked for, so that a worker never holds the whole table beside its copy of them."""
+class _RowsOnDisk:
+    """A table in a file. Only the rows asked for are read, so that a worker never holds the whole table beside them."""
 
     path: Path
     width: int
@@ -113,8 +154,8 @@ class _StoredRows:
         return cls(path, features.shape[1])
 
     @classmethod
-    def behind(cls, features: np.ndarray) -> Self | None:
-        """The file of a whole table that `mapped` gave."""
+    def from_memory_map(cls, features: np.ndarray) -> Self | None:
+        """Return the file of a whole table that `memory_map` gave, or None for any other array."""
         if isinstance(features, np.memmap) and isinstance(features.base, mmap) and features.filename:
             return cls(Path(features.filename), features.shape[1])
         return None
@@ -130,7 +171,10 @@ class _StoredRows:
 
 @dataclass(frozen=True)
 class _EventLog:
-    """A file, not a queue: a queue's manager process would outlive a parent that is killed."""
+    """A worker's observer, which appends each event to a file.
+
+    It is not a queue, because a queue's manager process would outlive a parent that is killed.
+    """
 
     path: Path
 
@@ -140,12 +184,14 @@ class _EventLog:
 
 
 @dataclass
-class _Relay:
+class _EventRelay:
+    """Reads a worker's `_EventLog` in this process, and passes each new event to the job's observer."""
+
     path: Path
     observer: Observer
     position: int = 0
     relayed: set[tuple[str, int]] = field(default_factory=set)
-    """A fit whose worker died starts again on another, and repeats its epochs."""
+    """The stage and number of each event so far. A fit whose worker died starts again, and repeats its epochs."""
 
     def catch_up(self) -> None:
         with self.path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""`cry audit`: says whether a corpus can support a claim."""
+"""`cry audit`: says whether a corpus can support a claim about unseen infants."""
 
 from dataclasses import dataclass, field
 
@@ -26,15 +26,24 @@ from cry_experiments.tracking.verdicts import shortcuts_fingerprint
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.fold_jobs import FoldJob
 from cry_experiments.training.matching import add_matched_test_if_needed
-from cry_experiments.training.pool import open_pool
+from cry_experiments.training.variants import Variant, score_variants
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
-from feature_store.runtime.workers import Workers
 
 
 @dataclass(frozen=True)
 class Audit(Result):
+    """The result of `cry audit`.
+
+    Attributes:
+        duplicate_groups: How many recordings are present more than once.
+        conflicting_groups: How many of those have different labels.
+        leaked_subjects: How many subjects are on both sides of the corpus's own partition or folds.
+        unusable: How many clips can't be used.
+        metrics: The scores of a quick model, by clip and by subject, and those of the shortcuts.
+    """
+
     run_id: str
     clips: int
     subjects: int
@@ -48,14 +57,16 @@ class Audit(Result):
 
     def summary(self) -> Summary:
         yield Headline(self.report.sentence)
-        yield from (f"- {line}" for line in self.report.concerns() + self.report.notes)
-        if self.report.quick:
+        for line in self.report.concerns() + self.report.notes:
+            yield f"- {line}"
+        if self.report.quick_scores:
             yield f"\n{self.report.quick_model}:"
             yield self.report.quick_table().iloc[:, :3]
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
 def audit(config: Config) -> Audit:
+    """Audit a corpus, and log the findings as a run."""
     corpus = load_corpus(config, make_feature_spec(config), open_feature_store(make_workers(config)))
     with new_run(f"audit {corpus.source.name}", "audit", config.experiment).ending() as run:
         resolved = {"data": corpus.source.data, "features": corpus.spec.features, "model": None}
@@ -63,53 +74,63 @@ def audit(config: Config) -> Audit:
         run.log_corpus(corpus, "audit")
         log_skipped(run, corpus.skipped)
 
-        report, metric = build_audit_report(corpus, config), task_from_labels(corpus.clips["label"]).metric
-        metrics = {f"{metric}_by_{by}": scores.score.value for by, scores in report.quick.items()}
-        metrics |= report.check.metrics(metric) if report.check else {}
+        report = build_audit_report(corpus, config)
+        metric = task_from_labels(corpus.clips["label"]).metric
+        metrics = {f"{metric}_by_{split}": scores.score.value for split, scores in report.quick_scores.items()}
+        if report.check:
+            metrics |= report.check.metrics(metric)
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
 
         run.log_metrics({**counts, **metrics})
         run.log_files({"report.html": report.html(), "duplicates.csv": format_csv(report.findings.duplicates)})
         run.describe(report.sentence, report.concerns() + report.notes)
-        if by_subject := report.quick.get("subject"):  # its shortcuts hold for every run on the corpus
-            run.log_files({"predictions.parquet": by_subject.predictions.to_parquet(index=False)})
-            run.tag(
-                RunTags(
-                    shortcuts=shortcuts_fingerprint(Assessment(by_subject.predictions, "subject", doubt=report.doubt))
-                )
-            )
+        if "subject" in report.quick_scores:  # the shortcuts found by subject hold for every run on the corpus
+            predictions = report.quick_scores["subject"].predictions
+            run.log_files({"predictions.parquet": predictions.to_parquet(index=False)})
+            assessment = Assessment(predictions, "subject", doubt=report.doubt)
+            run.tag(RunTags(shortcuts=shortcuts_fingerprint(assessment)))
     restate_others(run.id)
     return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.location_of("report.html"))
 
 
 def build_audit_report(corpus: Corpus, config: Config) -> AuditReport:
+    """Count a corpus's faults and score a quick model on it, without logging anything."""
     return AuditReport(
-        corpus.source.title,
-        Findings(pd.concat([corpus.clips, corpus.conflicting])),
-        [skipped for skipped in corpus.skipped if not isinstance(skipped, Conflicting)],
-        str(corpus.spec.features),
-        _quick_scores(corpus, config, make_workers(config)),
-        corpus.all_notes([]),
-        find_subject_doubt(corpus, config),
+        corpus=corpus.source.title,
+        findings=Findings(pd.concat([corpus.clips, corpus.conflicting])),
+        unusable=[skipped for skipped in corpus.skipped if not isinstance(skipped, Conflicting)],
+        features=str(corpus.spec.features),
+        quick_scores=_score_quick_model(corpus, config),
+        notes=corpus.all_notes([]),
+        doubt=find_subject_doubt(corpus, config),
     )
 
 
-def _quick_scores(corpus: Corpus, config: Config, workers: Workers) -> dict[str, Scores]:
-    """Scores `linear_svc` by clip, and by subject where that can be done. The corpus's test part is left untouched."""
-    clips, jobs, predictions = corpus.clips[corpus.clips["partition"] != "test"].assign(fold=""), {}, {}
-    with open_pool(corpus.features, workers.at_most(DEFAULT_FOLDS)) as pool:
-        for by in ("clip", "subject"):
-            # By subject it takes the folds of the search that it is part of, so that the two can't disagree.
-            split = config if by == "subject" else Config(test_size=config.test_size)
-            try:
-                folds = add_shortcuts(make_folds(clips, split.model_copy(update={"split": by})), corpus, config)
-            except InputError:
-                continue
-            jobs[by] = FoldJob(load_model("linear_svc", {}), folds)
-            fits = pool.run([jobs[by].of_fold(fold) for fold in folds.numbers])
-            predictions[by] = pd.concat([fit.predictions for fit in fits], ignore_index=True)
+def _score_quick_model(corpus: Corpus, config: Config) -> dict[str, Scores]:
+    """Score `linear_svc` by clip and by subject, as far as that can be done. The test part is left untouched."""
+    workers = make_workers(config)
+    jobs = _make_quick_jobs(corpus, config)
+    variants = {split: Variant.of(job) for split, job in jobs.items()}
+    scored = score_variants(variants, corpus.features, workers.at_most(DEFAULT_FOLDS), "Scoring a quick model")
+
+    predictions = {split: variant.predictions for split, variant in scored.items()}
     if "subject" in jobs:
         predictions["subject"] = add_matched_test_if_needed(
             predictions["subject"], jobs["subject"], corpus.spec, workers
         )
-    return {by: score_predictions(table) for by, table in predictions.items()}
+    return {split: score_predictions(table) for split, table in predictions.items()}
+
+
+def _make_quick_jobs(corpus: Corpus, config: Config) -> dict[str, FoldJob]:
+    """Return a job for each way in which the corpus can be split."""
+    clips = corpus.clips[corpus.clips["partition"] != "test"].assign(fold="")
+    # By subject, an audit takes the folds of the search that it is part of, so that the two can't disagree.
+    configs = {"clip": Config(test_size=config.test_size), "subject": config}
+    jobs = {}
+    for split, split_config in configs.items():
+        try:
+            folds = add_shortcuts(make_folds(clips, split_config.model_copy(update={"split": split})), corpus, config)
+        except InputError:
+            continue
+        jobs[split] = FoldJob(load_model("linear_svc", {}), folds)
+    return jobs

@@ -12,13 +12,14 @@ MODELS = ("tabnet", "mlp", "linear_svc")
 
 
 def baselines(config: Config) -> Comparison:
-    """A setting goes to those of the models that have it."""
+    """Train each of `MODELS` on the same folds, and compare them. A setting goes to the models that have it."""
     models = with_settings([load_model(name, {}) for name in MODELS], config.settings)
-    experiment = Experiment.of(require_from_scratch(config), models[0])
-    with new_run(f"compare {experiment.corpus.source.name}", "compare", config.experiment).ending() as comparison:
+    base = Experiment.of(require_from_scratch(config), models[0])
+    with new_run(f"compare {base.corpus.source.name}", "compare", config.experiment).ending() as comparison:
         runs = []
-        for each in map(experiment.with_model, models):
-            with comparison.sibling(each.run_name(), "train").ending() as run:
-                train_in_run(run, each)
+        for model in models:
+            experiment = base.with_model(model)
+            with comparison.sibling(experiment.run_name(), "train").ending() as run:
+                train_in_run(run, experiment)
             runs.append(past_run(run.id))
-        return compare_in_run(comparison, runs, experiment.notes)
+        return compare_in_run(comparison, runs, base.notes)

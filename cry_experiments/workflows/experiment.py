@@ -1,6 +1,6 @@
-"""An experiment is a model, a corpus and its folds: all that is settled before any training."""
+"""An experiment: a model, a corpus and its folds, which is all that is settled before any training."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -8,7 +8,7 @@ from typing import Self
 import pandas as pd
 
 from cry_experiments.common.paths import open_feature_store
-from cry_experiments.common.progress import FitContext
+from cry_experiments.common.progress import FitContext, ignore_progress
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE, Augmentation
@@ -28,8 +28,9 @@ from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import add_checks
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
-from cry_experiments.training.pool import memory_map
+from cry_experiments.training.pool import memory_map, workers_for_device
 from cry_experiments.training.stress import StressTest
+from cry_experiments.training.variants import Name, ScoredVariant, Variant, score_variants
 from cry_experiments.workflows.resources import load_detector, make_workers
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -37,170 +38,189 @@ from feature_store.runtime.workers import Workers
 
 @dataclass(frozen=True)
 class Experiment:
+    """A model, a corpus and its folds, ready to be trained.
+
+    `Experiment.of` makes one from what the user asked for: it checks the options, extracts the features and splits the
+    clips. After that it is cheap to vary, as `with_model` shares the corpus and the folds, and so the scores are paired.
+    To train, pass its `job` to a `Pool`, or call `score_variants`. `assess` then scores any predictions.
+
+    Attributes:
+        config: The request, with every option and setting resolved. Running it again repeats the experiment.
+        model: The model, with its settings.
+        corpus: The clips and their features. The rows of any augmentations follow those of the clips.
+        folds: What each fit holds out, with the shortcuts' answers and any doubt about the subject ids.
+        start: The stored model that is trained further, if any.
+        workers: The processes or the cluster that extract features. `fit_workers` are those that may train.
+        augmentation: How the training clips were augmented.
+    """
+
     config: Config
-    """With every option and setting resolved."""
     model: Model
     corpus: Corpus
     folds: Folds
     start: Pipeline | None
-    """The stored model that is trained further."""
     workers: Workers
     augmentation: Augmentation = field(default_factory=Augmentation)
-    """The corpus's features end in the copies that this made."""
 
     @classmethod
     def of(cls, config: Config, model: Model | None = None) -> Self:
-        """Checks the request, then loads and splits the corpus. A `model` takes the place of the config's."""
+        """Check the request, then load, split and augment the corpus. A `model` takes the place of the config's."""
         start = load_pipeline(config.from_model) if config.from_model else None
-        model = model or (_continued(start, config) if start else load_configured_model(config))
+        if model is None:
+            model = _continue_model(start, config) if start else load_configured_model(config)
+
         workers = make_workers(config)
         if not workers.cluster:
-            model.device(config.device)
+            model.device(config.device)  # refuses a device that this machine lacks
         if workers.forked:
             model.load_libraries()  # once, and not in each worker
-        connect()  # so that a fault there is met before extraction
+        connect()  # so that a fault in tracking is met before extraction
+
         spec = start.spec.with_segmentation(config) if start else FeatureSpec.of(config, model.frames)
         spec = spec.with_detector(load_detector(config))
-        if start or not model.supports(Classification.name):
-            config = config.model_copy(
-                update={"task": start.predictor.task.name if start else config.task or Regression.name}
-            )
+        config = _apply_model_defaults(config, model, start)
         store = open_feature_store(workers)
-        if model.frames and not config.sets_augmentation:  # copies cost such models much time, and accuracy
-            config = config.model_copy(update={"augment": NONE})
         augmentation = Augmentation.of(config, store)
-        corpus = load_corpus(config, spec, store, partial(_check, config=config, model=model))
-        task = without_tuning(start.predictor.task) if start else task_from_labels(corpus.clips["label"])
-        task = task.with_positive_class(config.positive, config.prevalence)
-        config = config.model_copy(update={"task": task.name, "positive": task.recorded.get("positive")})
-        spec = corpus.spec
-        resolved = {
-            "data": corpus.source.data,
-            "features": spec.features,
-            "hear": spec.hear if spec.takes_audio else None,
-            "level": spec.level if spec.takes_audio else None,
-        }
-        config = config.model_copy(update=resolved | spec.segmentation.model_dump())
-        experiment = cls(config, model, corpus, _folds(corpus, config, start), start, workers).with_model(model)
-        return experiment.augmented(config, augmentation)
+        corpus = load_corpus(config, spec, store, partial(_check_before_extraction, config=config, model=model))
 
-    def augmented(self, asked: Config, augmentation: Augmentation | None = None) -> Self:
-        """Adds the altered copies that a config asks for to an experiment that has none."""
+        config = _resolve_options(config, corpus, start)
+        experiment = cls(config, model, corpus, _make_checked_folds(corpus, config, start), start, workers)
+        return experiment.with_model(model).augmented(config, augmentation)
+
+    def augmented(self, request: Config, augmentation: Augmentation | None = None) -> Self:
+        """Return this experiment, which has no augmentations yet, with those that a config asks for."""
         if self.corpus.kind == "table":
-            if asked.augment not in (None, NONE) or asked.copies or asked.noise:
+            if request.augment not in (None, NONE) or request.copies or request.noise:
                 raise InputError(
                     "These are features in a table, and only audio can be altered. "
                     "Leave out --augment, --copies and --noise."
                 )
             corpus = replace(self.corpus, features=memory_map(self.corpus.features))
             return replace(self, config=self.config.model_copy(update={"augment": None}), corpus=corpus)
+
         store = open_feature_store(self.workers)
-        augmentation = augmentation or Augmentation.of(asked, store)
-        corpus, copies = augmentation.augment(self.corpus, self.folds.development, store)
-        number = augmentation.per_clip if augmentation.kinds else None
-        options = {"augment": augmentation.spelling, "copies": number, "noise": augmentation.noise.folder}
-        config = self.config.model_copy(update=options)
-        corpus, folds = (
-            replace(corpus, features=memory_map(corpus.features)),
-            replace(self.folds, augmented_rows=copies),
+        augmentation = augmentation or Augmentation.of(request, store)
+        corpus, augmented_rows = augmentation.augment(self.corpus, self.folds.development, store)
+        options = {
+            "augment": augmentation.spelling,
+            "copies": augmentation.per_clip if augmentation.kinds else None,
+            "noise": augmentation.noise.folder,
+        }
+        return replace(
+            self,
+            config=self.config.model_copy(update=options),
+            corpus=replace(corpus, features=memory_map(corpus.features)),
+            folds=replace(self.folds, augmented_rows=augmented_rows),
+            augmentation=augmentation,
         )
-        return replace(self, config=config, corpus=corpus, folds=folds, augmentation=augmentation)
 
     def with_model(self, model: Model) -> Self:
+        """Return the experiment of another model, on the same corpus and folds."""
         config = self.config.model_copy(update={"model": model.name, "settings": model.settings_that_apply})
         return replace(self, config=config, model=model)
 
-    def continuing(self, model_uri: str) -> Self:
-        start, config = load_pipeline(model_uri), self.config.model_copy(update={"from_model": model_uri})
-        folds = replace(_folds(self.corpus, config, start), augmented_rows=self.folds.augmented_rows)
+    def with_start(self, model_uri: str) -> Self:
+        """Return the experiment that trains a stored model further. Subjects that it knows are not held out."""
+        start = load_pipeline(model_uri)
+        config = self.config.model_copy(update={"from_model": model_uri})
+        folds = replace(_make_checked_folds(self.corpus, config, start), augmented_rows=self.folds.augmented_rows)
         return replace(self, config=config, start=start, folds=folds)
 
-    def run_name(self, variant: str | None = None) -> str:
-        return " ".join(filter(None, [self.model.short_name, variant, self.corpus.source.name]))
-
-    def assess(self, predictions: Iterable[pd.DataFrame], correction: Correction | None = None) -> Assessment:
-        table, config = pd.concat(predictions, ignore_index=True), self.config
-        table = table.assign(positive=config.positive) if config.positive else table
-        return Assessment(table, self.folds.kind, correction, self.folds.doubt, config.prevalence)
-
-    def of_classes(self, command: str) -> Self:
-        """Refuses a numeric label, and leaves out any screening, for a command that has no use for either."""
+    def require_classes(self, command: str) -> Self:
+        """Refuse a numeric label and return this without screening, for a command that has no use for either."""
         if not self.corpus.classes:
             raise InputError(f"`cry {command}` is for classes, and this label is a number. See --task.")
         return replace(self, config=self.config.model_copy(update={"positive": None}))
 
     @property
     def device(self) -> str:
-        """A cluster's workers choose their own."""
+        """The device to train on. For a cluster it is left as it was asked for, because each worker chooses its own."""
         return self.config.device if self.workers.cluster else self.model.device(self.config.device)
 
     @property
-    def job(self) -> FoldJob:
-        """That of the final fit."""
-        start = self.start.predictor if self.start else None
-        return FoldJob(
-            self.model,
-            self.folds,
-            FINAL,
-            FitContext(self.config.seed, self.device),
-            start,
-            OperatingPoint.of(self.config),
-        )
+    def fit_workers(self) -> Workers:
+        """The workers that may train side by side."""
+        return workers_for_device(self.workers, self.device)
 
     @property
-    def heard(self) -> pd.Series:
-        """The peaks of the corpus's recordings and of the user's noise, by digest."""
-        return pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
+    def job(self) -> FoldJob:
+        """The job of the final fit. Its `for_fold` gives those of the folds."""
+        return FoldJob(
+            model=self.model,
+            folds=self.folds,
+            fold=FINAL,
+            context=FitContext(self.config.seed, self.device),
+            start=self.start.predictor if self.start else None,
+            operating_point=OperatingPoint.of(self.config),
+        )
+
+    def score_variants(
+        self,
+        variants: Mapping[Name, Variant],
+        title: str,
+        on_scored: Callable[[Name, ScoredVariant], None] = ignore_progress,
+    ) -> dict[Name, ScoredVariant]:
+        """Fit and assess named variants of this experiment's `job`. See `training.variants.score_variants`."""
+        return score_variants(variants, self.corpus.features, self.workers, title, self.assess, on_scored)
+
+    def assess(self, predictions: Iterable[pd.DataFrame], correction: Correction | None = None) -> Assessment:
+        """Join tables of predictions, and return their assessment under this experiment's split and screening."""
+        table = pd.concat(predictions, ignore_index=True)
+        if self.config.positive:
+            table = table.assign(positive=self.config.positive)
+        return Assessment(table, self.folds.kind, correction, self.folds.doubt, self.config.prevalence)
 
     def make_stress_test(self) -> StressTest | None:
-        test = StressTest.of(self.config, self.corpus.spec, self.heard, open_feature_store(self.workers))
+        """Return the stress test that the config asks for, if any. A mistake in its options is refused here."""
+        training_peaks = pd.concat([self.corpus.peaks, self.augmentation.noise.peaks_by_digest])
+        test = StressTest.of(self.config, self.corpus.spec, training_peaks, open_feature_store(self.workers))
         if test and self.folds.headline_clips.empty:
             raise InputError("--stress is for held-out clips, and the stored model knows all of these subjects.")
         return test
 
-    @property
-    def fit_workers(self) -> Workers:
-        return self.workers if self.device == "cpu" or self.workers.cluster else Workers()
+    def run_name(self, qualifier: str | None = None) -> str:
+        """Return a name for a run: the model, any qualifier such as a preset, and the corpus."""
+        return " ".join(word for word in (self.model.short_name, qualifier, self.corpus.source.name) if word)
 
     @property
     def skipped(self) -> list[Skipped]:
+        """The files and clips that loading or splitting left out, each with its reason."""
         return self.corpus.skipped + self.folds.skipped
 
     @property
     def notes(self) -> list[str]:
+        """What a reader of the results should know about the corpus and its folds."""
         notes = [*self.corpus.all_notes(self.skipped), *self.folds.notes]
-        if copies := int(self.corpus.clips["copied"].sum()):
-            notes.append(f"{copies:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them.")
-        if 0 < (made := len(self.folds.augmented_rows)) < self.augmentation.per_clip * len(self.folds.development):
+        duplicates = int(self.corpus.clips["copied"].sum())
+        if duplicates:
             notes.append(
-                f"Training had {made:,} altered copies of {len(self.folds.development):,} clips, to save memory."
+                f"{duplicates:,} clips have a copy or near-copy, and stay on its side. `cry audit` lists them."
             )
+
+        augmented = len(self.folds.augmented_rows)
+        development = len(self.folds.development)
+        if 0 < augmented < self.augmentation.per_clip * development:
+            notes.append(f"Training had {augmented:,} altered copies of {development:,} clips, to save memory.")
         return notes
 
 
-def _check(clips: pd.DataFrame, config: Config, model: Model) -> None:
-    """Refuses what can be refused before anything is extracted."""
-    choose_split_kind(clips, config)
-    task = task_from_labels(clips["label"]).with_positive_class(config.positive, config.prevalence)
-    if not model.supports(task.name):
-        raise InputError(
-            f"{model.short_name} can't do {task.name}, as linear_svc can. Change the model, or see --task."
-        )
-
-
 def load_configured_model(config: Config) -> Model:
+    """Return the model that a config names, with its settings and with the revision of any pretrained weights."""
     return load_model(config.model, config.settings).with_pinned_weights()
 
 
 def require_from_scratch(config: Config) -> Config:
+    """Return the config, or refuse it if it starts from a stored model."""
     if config.from_model:
         raise InputError("Only `cry train` can start from a stored model. Take from_model out of the config file.")
     return config
 
 
-def _continued(start: Pipeline, config: Config) -> Model:
-    stored, spec = start.predictor.model, start.spec
-    stored.continued({})
+def _continue_model(start: Pipeline, config: Config) -> Model:
+    """Return the stored model with the config's settings, or refuse a request that doesn't suit it."""
+    stored = start.predictor.model
+    spec = start.spec
+    stored.continued({})  # refuses a model that can't be trained further, before any other complaint
     if stored.name != config.model:
         raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
     if config.features not in (None, spec.features) and str(FeatureSpec.of(config).feature_set) != spec.features:
@@ -211,20 +231,64 @@ def _continued(start: Pipeline, config: Config) -> Model:
     return stored.continued(config.settings)
 
 
-def _folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
+def _apply_model_defaults(config: Config, model: Model, start: Pipeline | None) -> Config:
+    """Return the config with the task and the augmentation that the model calls for."""
+    options: dict[str, str] = {}
+    if start:
+        options["task"] = start.predictor.task.name
+    elif not model.supports(Classification.name):
+        options["task"] = config.task or Regression.name
+    if model.frames and not config.sets_augmentation:  # augmentation costs such models much time, and accuracy
+        options["augment"] = NONE
+    return config.model_copy(update=options)
+
+
+def _check_before_extraction(clips: pd.DataFrame, config: Config, model: Model) -> None:
+    """Refuse a corpus that can't be split, an unknown positive class, or a task that the model can't do."""
+    choose_split_kind(clips, config)
+    task = task_from_labels(clips["label"]).with_positive_class(config.positive, config.prevalence)
+    if not model.supports(task.name):
+        raise InputError(
+            f"{model.short_name} can't do {task.name}, as linear_svc can. Change the model, or see --task."
+        )
+
+
+def _resolve_options(config: Config, corpus: Corpus, start: Pipeline | None) -> Config:
+    """Return the config with the values that loading the corpus has settled."""
+    task = without_tuning(start.predictor.task) if start else task_from_labels(corpus.clips["label"])
+    task = task.with_positive_class(config.positive, config.prevalence)
+    spec = corpus.spec
+    resolved = {
+        "task": task.name,
+        "positive": task.recorded.get("positive"),
+        "data": corpus.source.data,
+        "features": spec.features,
+        "hear": spec.hear if spec.takes_audio else None,
+        "level": spec.level if spec.takes_audio else None,
+    }
+    return config.model_copy(update=resolved | spec.segmentation.model_dump())
+
+
+def _make_checked_folds(corpus: Corpus, config: Config, start: Pipeline | None) -> Folds:
+    """Split the corpus and add the checks. Clips and subjects that a stored model knows are only trained on."""
     if start is None:
         return add_checks(make_folds(corpus.clips, config), corpus, config)
-    labels, provenance = start.predictor.task.match_labels(corpus.clips["label"]), start.provenance
+
+    labels = start.predictor.task.match_labels(corpus.clips["label"])
     if labels.isna().any():
-        strange = sorted(set(corpus.clips["label"][labels.isna()]))
+        unknown = sorted(set(corpus.clips["label"][labels.isna()]))
         raise InputError(
-            f"The stored model has no class {abbreviate(strange)}. Keep only its own classes, with --classes."
+            f"The stored model has no class {abbreviate(unknown)}. Keep only its own classes, with --classes."
         )
+    provenance = start.provenance
     seen = provenance.has_seen_recording(corpus.clips, corpus.peaks) | provenance.has_seen_subject(corpus.clips)
     folds = add_checks(make_folds(corpus.clips.assign(label=labels), config, seen), corpus, config)
+
     if OperatingPoint.of(config):
         if not folds.numbers:
             raise InputError("A threshold is set on unseen subjects, and the stored model knows all of these.")
     elif "threshold" in start.predictor.task.recorded:
         folds.notes.append("The new model has no threshold, as the stored one had. --sensitivity sets one again.")
-    return replace(folds, kind="given") if folds.kind == "subject" and not provenance.names_every_subject else folds
+    if folds.kind == "subject" and not provenance.names_every_subject:
+        return replace(folds, kind="given")
+    return folds

@@ -15,29 +15,34 @@ from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
-from cry_experiments.reports.reproduction import PUBLISHED, GridPoint, Recipe, StudyReport
+from cry_experiments.reports.reproduction import BASELINE, PUBLISHED_ACCURACIES, GridPoint, Recipe, StudyReport
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import past_run
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
-from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from cry_experiments.training.pool import open_pool
+from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
+from cry_experiments.training.variants import Variant
 from cry_experiments.tuning.search import Search
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
-from cry_experiments.workflows.pairwise import pairwise_in, subset_jobs
+from cry_experiments.workflows.pairwise import make_class_variants, pairwise_in_run
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
 from cry_experiments.workflows.train import Training, train_in_run
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")
-_PAIRWISE = Recipe("linear_svc", "deleanu")
-_TRAINED_FURTHER = Recipe("mlp", "deleanu-3layer")
-_SECONDS_FOR_RECORDS = 120
+_PAIRWISE_RECIPE = Recipe("linear_svc", "deleanu")
+_PAIRWISE_SETTINGS = {"tol": 1e-4}
+"""The study fitted its pairs of classes at this tolerance."""
+_CONTINUED_RECIPE = Recipe("mlp", "deleanu-3layer")
+"""The recipe that is stored, loaded and trained further."""
+_OVERHEAD_SECONDS = 120
 """About what starting workers, drawing plots and logging add."""
 
 
 @dataclass(frozen=True)
 class Reproduction(Result):
+    """The result of `cry reproduce`. `recipes` has each recipe's run, scores and verdict."""
+
     run_id: str
     recipes: list[dict[str, Any]]
     notes: list[str] = field(repr=False)
@@ -51,27 +56,41 @@ class Reproduction(Result):
 
 
 def reproduce(config: Config) -> Reproduction:
-    """A setting goes to every recipe whose model has it, and is held fixed in the grids."""
-    config = _with_study_classes(require_from_scratch(config))
-    experiments, grids = _recipes(config)
-    base = experiments[Recipe("majority")]
-    by_pair = experiments[_PAIRWISE]
-    by_pair = by_pair.with_model(by_pair.model.changed({"tol": 1e-4}))
-    _announce(experiments, grids, by_pair)
+    """Run the study's recipes, grids and pairs of classes, and log one report of them all.
+
+    A setting goes to every recipe whose model has it, and is held fixed in the grids.
+    """
+    config = _keep_study_classes(require_from_scratch(config))
+    experiments, grids = _prepare_recipes(config)
+    base = experiments[BASELINE]
+    pairs_model = experiments[_PAIRWISE_RECIPE].model.changed(_PAIRWISE_SETTINGS)
+    pairs_experiment = experiments[_PAIRWISE_RECIPE].with_model(pairs_model)
+    _announce_duration(experiments, grids, pairs_experiment)
 
     with new_run(f"reproduce {base.corpus.source.name}", "reproduce", config.experiment).ending() as run:
         run.log_params(base.config.model_dump(include={"data", "features", "classes", "split", "folds", "seed"}))
         run.log_corpus(base.corpus, "training")
-        trained = {recipe: _train(run, experiment, recipe.preset) for recipe, experiment in experiments.items()}
-        continuing = experiments[_TRAINED_FURTHER].continuing(str(trained[_TRAINED_FURTHER].model_uri))
-        further = _TRAINED_FURTHER, _train(run, continuing, "further")
-        grid_results = {recipe: _run_grid(run, recipe, experiments[recipe], search) for recipe, search in grids.items()}
-        with run.sibling(f"pairwise {by_pair.run_name(_PAIRWISE.preset)}", "pairwise").ending() as pairs_run:
-            pairs = pairwise_in(pairs_run, by_pair).scores
 
-        trained = {recipe: _judged_again(training) for recipe, training in trained.items()}
-        changed = [f"Not as published: every recipe was given {config.settings}."] if config.settings else []
-        report = StudyReport(base.corpus.source.title, trained, grid_results, pairs, further, base.notes + changed)
+        trained = {recipe: _train(run, experiment, recipe.preset) for recipe, experiment in experiments.items()}
+        stored_uri = str(trained[_CONTINUED_RECIPE].model_uri)
+        continued = _train(run, experiments[_CONTINUED_RECIPE].with_start(stored_uri), "further")
+        grid_points = {recipe: _run_grid(run, recipe, experiments[recipe], search) for recipe, search in grids.items()}
+        pairs_name = f"pairwise {pairs_experiment.run_name(_PAIRWISE_RECIPE.preset)}"
+        with run.sibling(pairs_name, "pairwise").ending() as pairs_run:
+            pairs = pairwise_in_run(pairs_run, pairs_experiment).scores
+
+        notes = base.notes
+        if config.settings:
+            notes.append(f"Not as published: every recipe was given {config.settings}.")
+        report = StudyReport(
+            corpus=base.corpus.source.title,
+            runs={recipe: _judge_again(training) for recipe, training in trained.items()},
+            grids=grid_points,
+            pairs=pairs,
+            continued_recipe=_CONTINUED_RECIPE,
+            continued_run=continued,
+            notes=notes,
+        )
         rows = report.rows()
         run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
@@ -79,110 +98,127 @@ def reproduce(config: Config) -> Reproduction:
     return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.location_of("report.html"))
 
 
-def _with_study_classes(config: Config) -> Config:
-    present = set(read_labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"].map(casefold))
-    has_them = not config.classes and present >= set(STUDY_CLASSES)
-    return config.model_copy(update={"classes": STUDY_CLASSES}) if has_them else config
+def _keep_study_classes(config: Config) -> Config:
+    """Limit the config to the study's six classes, if the corpus has them all and the user has chosen none."""
+    labels = read_labelled_clips(locate(config.data), config, FeatureSpec.of(config)).clips["label"]
+    if not config.classes and set(labels.map(casefold)) >= set(STUDY_CLASSES):
+        return config.model_copy(update={"classes": STUDY_CLASSES})
+    return config
 
 
-def _recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Search]]:
-    published = [resolve_config(model, preset=preset) for model, preset in PUBLISHED]
-    models = with_settings([load_model(recipe.model, recipe.settings) for recipe in published], config.settings)
-    base = Experiment.of(config, models[0]).of_classes("reproduce")
+def _prepare_recipes(config: Config) -> tuple[dict[Recipe, Experiment], dict[Recipe, Search]]:
+    """Return each recipe's experiment, and the grids of the recipes that have one."""
+    recipes = list(PUBLISHED_ACCURACIES)
+    presets = [resolve_config(recipe.model, preset=recipe.preset) for recipe in recipes]
+    models = with_settings([load_model(preset.model, preset.settings) for preset in presets], config.settings)
+
+    with_defaults = Experiment.of(config, models[0]).require_classes("reproduce")
     unprocessed = {"hear": config.hear or "recording", "level": config.level or "keep"}
     as_published = Experiment.of(config.without_augmentation().model_copy(update=unprocessed), models[0])
-    experiments = {
-        recipe: (as_published if recipe.preset else base).with_model(model)
-        for recipe, model in zip(PUBLISHED, models, strict=True)
-    }
-    grids = {
-        recipe: Search.of(
-            model,
-            preset.model_copy(
-                update={"fixed_settings": [key for key in config.settings if match_name(key, model.settings)]}
-            ),
-        )
-        for recipe, model, preset in zip(PUBLISHED, models, published, strict=True)
-        if preset.grid
-    }
+
+    experiments = {}
+    grids = {}
+    for recipe, preset, model in zip(recipes, presets, models, strict=True):
+        experiment = as_published if recipe.preset else with_defaults
+        experiments[recipe] = experiment.with_model(model)
+        if preset.grid:
+            fixed = [name for name in config.settings if match_name(name, model.settings)]
+            grids[recipe] = Search.of(model, preset.model_copy(update={"fixed_settings": fixed}))
     return experiments, grids
 
 
-def _on_first_fold(experiment: Experiment) -> Experiment:
-    """The study scored its grids on one split, and five would take five times as long."""
-    config, folds = (
-        experiment.config.model_copy(update={"folds": 1}),
-        replace(experiment.folds, numbers=experiment.folds.numbers[:1]),
-    )
-    return replace(experiment, config=config, folds=folds)
-
-
-def _announce(experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, Search], by_pair: Experiment) -> None:
-    say("Timing a few epochs of each recipe.")
-    seconds = []
-    for recipe, experiment in experiments.items():
-        jobs = [experiment.job] * (len(experiment.folds.numbers) + 1 + (recipe == _TRAINED_FURTHER))
-        for point in grids[recipe].grid if recipe in grids else []:
-            jobs += [replace(experiment.job, model=experiment.model.changed(point))] * (1 + experiment.folds.has_test)
-        jobs += [job for subset in subset_jobs(by_pair).values() for job in subset] if recipe == _PAIRWISE else []
-        seconds.append(estimate_seconds(experiment.job, jobs, experiment.corpus.features))
-    least, most = (sum(ends) / by_pair.fit_workers.count + _SECONDS_FOR_RECORDS for ends in zip(*seconds, strict=True))
-    say(f"This will take about {duration(least)}, or up to {duration(most)} if no fit converges or stops early.")
-
-
-def _train(parent: Run, experiment: Experiment, variant: str | None) -> Training:
-    with parent.sibling(experiment.run_name(variant), "train").ending() as run:
+def _train(parent: Run, experiment: Experiment, qualifier: str | None) -> Training:
+    with parent.sibling(experiment.run_name(qualifier), "train").ending() as run:
         return train_in_run(run, experiment)
 
 
-def _judged_again(training: Training) -> Training:
-    """The later recipes are its rivals too."""
+def _judge_again(training: Training) -> Training:
+    """Return a run's result with its present verdict, as the recipes that were trained later are its rivals too."""
     assessment = judge_briefly(past_run(training.run_id))
     return replace(training, verdict=assessment.verdict, report=replace(training.report, assessment=assessment))
 
 
 def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Search) -> list[GridPoint]:
-    experiment = _on_first_fold(experiment)
-    name = f"{recipe.model}-{recipe.preset}-{parent.id[:8]}"
+    """Sweep a recipe's grid on the first fold, and score each point on the test part if there is one."""
+    # The study scored its grids on one split, and five would take five times as long.
+    experiment = replace(
+        experiment,
+        config=experiment.config.model_copy(update={"folds": 1}),
+        folds=replace(experiment.folds, numbers=experiment.folds.numbers[:1]),
+    )
     with (
-        open_study(name, search, experiment.config) as study,
+        open_study(f"{recipe.model}-{recipe.preset}-{parent.id[:8]}", search, experiment.config) as study,
         open_parent_run(study, experiment, parent.experiment_name) as sweep,
     ):
         run_trials(study, sweep, experiment, len(search.grid))
-        sweep.log_files({"trials.csv": format_csv(study.history().reset_index().rename(columns={"score": "cv_uar"}))})
+        history = study.history().reset_index().rename(columns={"score": "cv_uar"})
+        sweep.log_files({"trials.csv": format_csv(history)})
         trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
-    scored = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
-    predictions = [trial.predictions for _, trial in scored]
-    if experiment.folds.has_test and scored:  # the study gives a test accuracy for every point, and trials never see it
-        with open_pool(experiment.corpus.features, experiment.fit_workers.at_most(len(scored))) as pool:
-            fits = pool.run([replace(experiment.job, model=experiment.model.changed(point)) for point, _ in scored])
-            predictions = [pd.concat([own, fit.predictions]) for own, fit in zip(predictions, fits, strict=True)]
-    converged = f"fold{experiment.folds.numbers[0]}/converged"
-    return [
-        GridPoint(
-            point, Assessment(table, experiment.folds.kind), trial.metrics["fold_seconds"], trial.metrics.get(converged)
-        )
-        for (point, trial), table in zip(scored, predictions, strict=True)
-    ]
+    completed = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
+
+    variants = {}
+    if experiment.folds.has_test:  # the study gives a test accuracy for every point, and trials never see that part
+        for number, (point, _) in enumerate(completed):
+            variants[number] = Variant([replace(experiment.job, model=experiment.model.changed(point))])
+    tested = experiment.score_variants(variants, f"Testing the grid of {recipe}")
+
+    points = []
+    for number, (point, trial) in enumerate(completed):
+        predictions = trial.predictions
+        if number in tested:
+            predictions = pd.concat([predictions, tested[number].fits[FINAL].predictions])
+        converged = trial.metrics.get(f"fold{experiment.folds.numbers[0]}/converged")
+        assessment = Assessment(predictions, experiment.folds.kind)
+        points.append(GridPoint(point, assessment, trial.metrics["fold_seconds"], converged))
+    return points
 
 
-def estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndarray) -> tuple[float, float]:
-    """The likely and the longest time on one core for `plans`, which differ from `sample` in length and rows."""
+def _announce_duration(
+    experiments: Mapping[Recipe, Experiment], grids: Mapping[Recipe, Search], pairs_experiment: Experiment
+) -> None:
+    """Say how long all the fits will take, judging from very short ones."""
+    say("Timing a few epochs of each recipe.")
+    total = np.zeros(2)
+    for recipe, experiment in experiments.items():
+        n_fits = len(experiment.folds.numbers) + 1
+        if recipe == _CONTINUED_RECIPE:
+            n_fits += 1
+        jobs = [experiment.job] * n_fits
+        if recipe in grids:
+            fits_per_point = 2 if experiment.folds.has_test else 1
+            for point in grids[recipe].grid:
+                jobs += [replace(experiment.job, model=experiment.model.changed(point))] * fits_per_point
+        if recipe == _PAIRWISE_RECIPE:
+            for variant in make_class_variants(pairs_experiment).values():
+                jobs += variant.jobs
+        total += _estimate_seconds(experiment.job, jobs, experiment.corpus.features)
 
-    def timed(length: int) -> float:
-        return fit_fold(replace(sample, model=sample.model.shortened(length)), features).seconds
+    likely, longest = total / pairs_experiment.fit_workers.count + _OVERHEAD_SECONDS
+    say(
+        f"This will take about {_format_estimate(likely)}, "
+        f"or up to {_format_estimate(longest)} if no fit converges or stops early."
+    )
 
-    one, three = min(timed(1), timed(1)), timed(3)  # a process's first fit is slow
-    each = max(three - one, 0) / 2
+
+def _estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.ndarray) -> np.ndarray:
+    """Return the likely and the longest time on one core for `jobs`, which differ from `sample` in epochs and rows."""
+
+    def time_fit(epochs: int) -> float:
+        return fit_fold(replace(sample, model=sample.model.shortened(epochs)), features).seconds
+
+    one_epoch = min(time_fit(1), time_fit(1))  # a process's first fit is slow
+    per_epoch = max(time_fit(3) - one_epoch, 0) / 2
+    setup = max(one_epoch - per_epoch, 0)
+    sample_rows = len(sample.folds.training(sample.fold))
+
     seconds = np.zeros(2)
     for job in jobs:
         rows = len(job.folds.training(job.fold))
-        share = rows / len(sample.folds.training(sample.fold))
-        seconds += share * (max(one - each, 0) + each * np.array(job.model.lengths(rows)))
-    return seconds[0], seconds[1]
+        seconds += rows / sample_rows * (setup + per_epoch * np.array(job.model.lengths(rows)))
+    return seconds
 
 
-def duration(seconds: float) -> str:
-    return (
-        count_noun(round(seconds / 60), "minute") if seconds < 2 * 3600 else count_noun(round(seconds / 3600), "hour")
-    )
+def _format_estimate(seconds: float) -> str:
+    if seconds < 2 * 3600:
+        return count_noun(round(seconds / 60), "minute")
+    return count_noun(round(seconds / 3600), "hour")

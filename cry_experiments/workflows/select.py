@@ -1,6 +1,6 @@
-"""`cry select`: classifiers on all features against each selector."""
+"""`cry select`: each classifier on all features, against the same classifier after each selector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,33 +8,36 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments import selection
-from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
 from cry_experiments.evaluation.assessment import Assessment, describe_doubts
-from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
-from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.restating import restate_others
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.fitting import Fit
-from cry_experiments.training.pool import Pool, open_pool
+from cry_experiments.training.variants import ScoredVariant, Variant
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.runtime.plugins import plugin_names
 
 MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
-_FEWEST_TO_KEEP = 20
+_MIN_FEATURES_TO_KEEP = 20
 
 
 @dataclass(frozen=True)
 class SelectorScores(Result):
+    """The result of `cry select`.
+
+    Attributes:
+        scores: For each classifier and selector, the UAR and its paired difference from that on all features.
+        selectors: For each selector, how many features it kept, how stably, and from which feature groups.
+    """
+
     run_id: str
     scores: list[dict[str, Any]]
     selectors: list[dict[str, Any]]
@@ -43,98 +46,92 @@ class SelectorScores(Result):
 
     def summary(self) -> Summary:
         yield Headline(f"\n{self.report.sentence}")
-        yield from (self.report.table("\n"), self.report.shown_choices())
+        yield self.report.display_scores("\n")
+        yield self.report.display_choices()
         yield "In brackets, the 95% interval of the paired difference from all features."
         yield from self.report.notes
         yield f"Run {self.run_id}. The plot is in {self.report_path}"
 
 
 def select(config: Config, models: str | Sequence[str] | None, selectors: str | Sequence[str] | None) -> SelectorScores:
-    classifiers = with_settings([load_model(name, {}) for name in split_names(models) or MODELS], config.settings)
-    if framewise := [model.name for model in classifiers if model.frames]:
-        raise InputError(f"{framewise[0]} takes frames, and has no features to select. Take it out of --models.")
-    methods = [ALL_FEATURES, *(split_names(selectors) or plugin_names(selection.__name__))]
-    pairings = {
-        Pairing(each.short_name, name): each.changed({"select": name}) for name in methods for each in classifiers
-    }
-    if len(set(methods)) == 1:
+    """Cross-validate each classifier with each selector and with none, and log the table as a run."""
+    classifiers = _load_classifiers(models, config.settings)
+    selector_names = split_names(selectors) or plugin_names(selection.__name__)
+    pairings = {}
+    for selector in [ALL_FEATURES, *selector_names]:
+        for classifier in classifiers:
+            pairings[Pairing(classifier.short_name, selector)] = classifier.changed({"select": selector})
+    if all(selector == ALL_FEATURES for selector in selector_names):
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
-    experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).of_classes("select")
+
+    experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).require_classes("select")
     if not match_name("keep", config.settings):
-        width = len(experiment.corpus.feature_names)
-        keep = max(width // 10, min(_FEWEST_TO_KEEP, (width + 1) // 2))
+        keep = _default_number_to_keep(len(experiment.corpus.feature_names))
         pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
 
     with new_run(f"select {experiment.corpus.source.name}", "select", config.experiment).ending() as run:
-        asked = {
-            "models": [each.short_name for each in classifiers],
-            "selectors": methods[1:],
-            "keep": next(iter(pairings.values())).keep,
+        request = {
+            "models": [classifier.short_name for classifier in classifiers],
+            "selectors": list(selector_names),
+            "keep": pairings[Pairing(classifiers[0].short_name, ALL_FEATURES)].keep,
         }
-        run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | asked)
+        run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | request)
         run.tag(RunTags(split=experiment.folds.kind, folds=experiment.folds.fingerprint))
         run.log_corpus(experiment.corpus, "training")
         log_skipped(run, experiment.skipped)
-        report = _score(run, experiment, pairings)
+
+        report = _score_pairings(run, experiment, pairings)
         tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
-        run.log_files({f"{name}.csv": format_csv(own) for name, own in tables.items()})
+        run.log_files({f"{name}.csv": format_csv(table) for name, table in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
     restate_others(run.id)
+
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
         run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")
     )
 
 
-def _score(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model]) -> SelectionReport:
-    counts: dict[Pairing, SubjectCounts] = {}
-    kept: dict[str, list[np.ndarray]] = {}
-    assessments: list[Assessment] = []
-    fit_workers = min(
-        (experiment.with_model(model).fit_workers for model in pairings.values()), key=lambda own: own.count
-    )
-    with open_pool(experiment.corpus.features, fit_workers) as pool, progress_bar("Selecting and scoring") as advance:
-        advance(0, len(pairings))
-        for pairing, fits in _fits(experiment, pairings, pool):
-            assessments.append(assessment := experiment.assess(fit.predictions for fit in fits))
-            _log_candidate(parent, experiment.with_model(pairings[pairing]), assessment)
-            counts[pairing] = assessment.headline.counts
-            kept.setdefault(pairing.selector, [np.asarray(fit.predictor.columns) for fit in fits])
-            advance(len(counts), len(pairings))
-    in_order = {pairing: counts[pairing] for pairing in pairings}
+def _load_classifiers(names: str | Sequence[str] | None, settings: Mapping[str, Any]) -> list[Model]:
+    classifiers = with_settings([load_model(name, {}) for name in split_names(names) or MODELS], settings)
+    for classifier in classifiers:
+        if classifier.frames:
+            raise InputError(f"{classifier.name} takes frames, and has no features to select. Take it out of --models.")
+    return classifiers
+
+
+def _default_number_to_keep(n_features: int) -> int:
+    """Return a tenth of the features. Of few features, that would be too few, so up to half are kept."""
+    return max(n_features // 10, min(_MIN_FEATURES_TO_KEEP, (n_features + 1) // 2))
+
+
+def _score_pairings(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model]) -> SelectionReport:
+    def log_pairing(pairing: Pairing, variant: ScoredVariant) -> None:
+        _log_as_trial(parent, experiment.with_model(pairings[pairing]), variant.assessment)
+
+    variants = {}
+    for pairing, model in pairings.items():
+        # With this key, each fold's selection is made once for all classifiers.
+        variants[pairing] = replace(Variant.of(experiment.with_model(model).job), preprocessing_key=model.preparation)
+    scored = experiment.score_variants(variants, "Selecting and scoring", log_pairing)
+
+    kept = {}
+    for pairing, variant in scored.items():
+        if pairing.selector not in kept:
+            kept[pairing.selector] = [np.asarray(fit.predictor.columns) for fit in variant.fits.values()]
     return SelectionReport(
-        experiment.corpus.source.title,
-        experiment.corpus.feature_names,
-        in_order,
-        kept,
-        experiment.notes + describe_doubts(assessments),
+        corpus=experiment.corpus.source.title,
+        feature_names=experiment.corpus.feature_names,
+        counts={pairing: scored[pairing].assessment.headline.counts for pairing in pairings},
+        kept=kept,
+        notes=experiment.notes + describe_doubts(variant.assessment for variant in scored.values()),
     )
 
 
-def _fits(experiment: Experiment, pairings: Mapping[Pairing, Model], pool: Pool) -> Iterator[tuple[Pairing, list[Fit]]]:
-    """In two rounds, so that each fold's selection is made once for all classifiers."""
-    folds = experiment.folds.numbers
-    leaders = {model.preparation: pairing for pairing, model in reversed(list(pairings.items()))}.values()
-    prepared: dict[tuple[object, int], Predictor] = {}
-    for is_leader in (True, False):
-        models = {pairing: model for pairing, model in pairings.items() if (pairing in leaders) == is_leader}
-        jobs = [
-            replace(experiment.with_model(model).job, fold=fold, start=prepared.get((model.preparation, fold)))
-            for model in models.values()
-            for fold in folds
-        ]
-        fits = pool.run(jobs)
-        for pairing, model in models.items():
-            own = {fold: next(fits) for fold in folds}
-            prepared |= {(model.preparation, fold): replace(fit.predictor, weights={}) for fold, fit in own.items()}
-            yield pairing, list(own.values())
-
-
-def _log_candidate(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
-    """As a sweep's trial is, so that a model which is later trained on this table's advice is corrected for it."""
-    name = f"{experiment.model.short_name} {experiment.model.select}"
-    with parent.child(name, "trial").ending() as run:
+def _log_as_trial(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
+    """Log a pairing like a sweep's trial, so that a model that is trained on this table's advice is corrected for it."""
+    with parent.child(f"{experiment.model.short_name} {experiment.model.select}", "trial").ending() as run:
         run.tag(RunTags(folds=experiment.folds.fingerprint))
         log_config(run, experiment.config)
         run.log_files({"predictions.parquet": assessment.predictions.to_parquet(index=False)})

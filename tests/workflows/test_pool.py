@@ -20,7 +20,7 @@ from feature_store.runtime.workers import Workers
 
 @pytest.fixture
 def table(monkeypatch):
-    monkeypatch.setattr(pool, "_BYTES_WORTH_MAPPING", 0)
+    monkeypatch.setattr(pool, "_MIN_BYTES_TO_MAP", 0)
     clips, features = generated(300)
     return make_folds(clips, Config()), features[:, :50].copy()
 
