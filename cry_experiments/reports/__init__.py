@@ -1,1 +1,1 @@
-"""Plots, pages and terminal text."""
+"""Results as people read them: terminal text, HTML pages, plots, model cards and the files for a paper."""

@@ -1,4 +1,4 @@
-"""How much of a recording is crying, in words."""
+"""How much of a recording is crying, in words. Its picture is in `recording_plots.py`, as matplotlib loads slowly."""
 
 import pandas as pd
 
@@ -8,16 +8,22 @@ from cry_experiments.reports.terminal import Summary
 
 
 def summarise_crying(name: str, crying: Crying) -> Summary:
+    """Yield a line on the recording of this name and, if it is longer than an hour, a table by the hour."""
+    yield f"{name}: {describe_crying(crying)}"
     hours = crying.by_hour()
-    yield f"{name}: {crying_sentence(crying)}"
     if len(hours) > 1:
-        titles = {"recorded_seconds": "Recorded", "crying_seconds": "Crying", "cry_unit_seconds": "Without pauses"}
         yield pd.DataFrame(
-            {"Hour": hours["hour"], **{title: hours[key].map(format_duration) for key, title in titles.items()}}
+            {
+                "Hour": hours["hour"],
+                "Recorded": hours["recorded_seconds"].map(format_duration),
+                "Crying": hours["crying_seconds"].map(format_duration),
+                "Without pauses": hours["cry_unit_seconds"].map(format_duration),
+            }
         )
 
 
-def crying_sentence(crying: Crying) -> str:
+def describe_crying(crying: Crying) -> str:
+    """Say how long the crying lasts, with and without its pauses."""
     total = crying.by_hour().sum()
     return (
         f"crying for {format_duration(total['crying_seconds'])} of {format_duration(crying.seconds)} minutes "

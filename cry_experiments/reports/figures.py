@@ -13,12 +13,19 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREY = "#1f66a8", "#d9731a", "#8a8f98"
+BLUE = "#1f66a8"
+ORANGE = "#d9731a"
+GREEN = "#3a9a5b"
+RED = "#b8383b"
+PURPLE = "#8659b5"
+GREY = "#8a8f98"
+
 ImageFormat = Literal["png", "svg"]
 
 
 @contextmanager
 def canvas(width: float, height: float) -> Iterator[Figure]:
+    """Open a figure of this size in inches, in the reports' style. Render it before the block ends."""
     style = {
         "text.parse_math": False,
         "font.family": "DejaVu Sans",
@@ -34,7 +41,7 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
 
 
 def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
-    """Must be called while the figure's canvas is open."""
+    """Return the figure as the content of an image file. Call this while its `canvas` is open."""
     buffer = io.BytesIO()
     if image_format == "png":
         FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw the figure twice
@@ -44,18 +51,23 @@ def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
 
 
 def render_png(figure: Figure) -> bytes:
+    """Return the figure as a PNG. Call this while its `canvas` is open."""
     return render_figure(figure, "png")
 
 
-def put_legend_below(axes: Axes, columns: int = 2) -> None:
-    """Puts the legend under the label of the x axis, where no line can cross it."""
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=columns, columnspacing=1)
+def put_legend_below(axes: Axes) -> None:
+    """Put the legend under the label of the x axis, where no line can cross it."""
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=2, columnspacing=1)
 
 
-def format_label(name: str, longest: int = 32) -> str:
-    """A name in a script that the plots' font lacks is transliterated, so that it isn't a row of boxes."""
-    name = name if set(map(ord, name)) <= _glyphs() else anyascii(name)
-    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"
+def format_label(name: str, max_length: int = 32) -> str:
+    """Return a name as a plot can show it: in the letters of its font, and shortened in the middle if it is long."""
+    if not set(map(ord, name)) <= _glyphs():
+        name = anyascii(name)  # or it would be a row of boxes
+    if len(name) <= max_length:
+        return name
+    half = max_length // 2
+    return f"{name[:half]}…{name[1 - half :]}"
 
 
 @cache

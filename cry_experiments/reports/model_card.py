@@ -1,24 +1,22 @@
-"""What someone should know before they use a registered model, as Markdown."""
+"""A model's card: what someone should know before they use the model, as Markdown."""
 
 import json
-import re
 import shlex
 
 from cry_experiments.common.text import abbreviate, count_noun, escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.description import PART_TITLES, score_columns, stress_table
+from cry_experiments.reports.description import ResultDescription, describe_result
 from cry_experiments.reports.run_record import RunRecord
 
+_HEADING = "### "
+_USAGE = "How to call it"
+_MAX_CLASSES_NAMED = 20
 _PROTOCOLS = {
     "subject": "No subject and no identical audio was on both sides of a split.",
     "given": "Some subjects are unknown, so one infant may be on both sides of the split.",
     "clip": "Clips were split without regard to subjects, so the scores may not hold on unseen infants.",
 }
-_TAKING_ANYTHING = "It gives any sound an answer, cry or not."
-_FINDING_CRIES = "It answers `no cry` where it finds none, but may miss a cry or take another sound for one."
-_EQUAL_CLASSES = "Its probabilities assume that the classes are equally likely; `how_often_right` doesn't."
-_OPENSMILE = "openSMILE's licence covers its features and models made with them, and allows non-commercial use only. "
 _POSTING_AUDIO = """\
 import base64, pathlib, requests
 
@@ -31,98 +29,161 @@ request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(or
 
 
 def render_model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
-    """The card's examples call the model by `uri`, or else by the URI under which its run logged it."""
-    task, tags, params = assessment.task, run.tags, run.params
-    corpus, cv = escape_markdown(tags.corpus_name), assessment.parts["cv"]
-    synthetic = " **They are synthetic, so this model says nothing about real cries.**"
-    headline_part = PART_TITLES[assessment.headline_part]
-    scores = [
-        f"{PART_TITLES[part]}: "
-        + "; ".join(
-            f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
-            for name, value in score_columns(own).items()
-        )
-        for part, own in assessment.held_out.items()
+    """Return the card of a cross-validated run's model.
+
+    Args:
+        run: The run that trained the model.
+        assessment: Its assessment among the other runs.
+        candidates: The number of runs that its score is corrected for.
+        uri: The URI by which the card's examples call the model. Without one, the card has no examples.
+    """
+    result = describe_result(assessment, run.tags.model, run.tags.corpus_name, assessment.shortcut_notes())
+    sections = {
+        "Data": _describe_data(run, assessment),
+        "Protocol": _describe_protocol(run, assessment, candidates),
+        "Scores": _list_scores(run, result),
+    }
+    if len(result.stress):
+        sections["In another room"] = _describe_stress(result)
+    sections["Limits"] = _describe_limits(run, assessment)
+    if uri:
+        sections[_USAGE] = _describe_usage(uri, run.takes_audio)
+    sections["Licence"] = _describe_licence(run)
+
+    blocks = [escape_markdown(result.sentence)]
+    blocks += [f"{_HEADING}{title}\n{text}" for title, text in sections.items()]
+    return "\n\n".join(blocks) + "\n"
+
+
+def without_usage(stored_card: str) -> str:
+    """Return a card from the registry without its examples of calling the model.
+
+    It can't be rendered anew without them, because its user may have edited it, or an earlier release written it.
+    """
+    kept = []
+    in_usage = False
+    for line in stored_card.splitlines(keepends=True):
+        if line.startswith(_HEADING):
+            in_usage = line == f"{_HEADING}{_USAGE}\n"
+        if not in_usage:
+            kept.append(line)
+    return "".join(kept)
+
+
+def _describe_data(run: RunRecord, assessment: Assessment) -> str:
+    cv = assessment.parts["cv"]
+    sentences = [
+        f"{count_noun(len(cv.predictions), 'clip')} from {count_noun(cv.subjects, 'known subject')} of "
+        f"{escape_markdown(run.tags.corpus_name)} were scored (fingerprint {run.tags.corpus})."
     ]
-    scores.append(f"{PART_TITLES['cv']}, corrected for selection: {task.metric_title} {assessment.corrected}")
-    for part, check in assessment.checks.items():
-        if check.matched:
-            matched = f"{task.metric_title} {check.matched.score}"
-            scores.append(f"{PART_TITLES[part]}, under matched recording conditions: {matched}")
-    if isinstance(headline := assessment.headline, ClassificationScores):
-        scores.append(
-            f"{headline_part}, recall: "
-            + abbreviate((f"{name} {own:.2f}" for name, own in headline.per_class["recall"].items()), 20)
-        )
-    if screening := assessment.screening.get(assessment.headline_part):
-        scores.append(
-            f"{headline_part}, for {screening.positive}: "
+    if run.tags.synthetic:
+        sentences.append("**They are synthetic, so this model says nothing about real cries.**")
+
+    if assessment.task.classes:
+        target = f"Classes: {abbreviate(assessment.task.classes, _MAX_CLASSES_NAMED)}"
+    else:
+        target = f"It predicts a number, {run.params['label']}"
+    sentences.append(f"{escape_markdown(target)}.")
+
+    features = [escape_markdown(run.params["features"])]
+    if run.params.get("level") == "normalise":
+        features.append("of clips at one level")
+    if run.params.get("hear") == "cries":
+        features.append("with the quiet around the cries cut short")
+    if run.is_augmented:
+        features.append("with altered copies to train on")
+    sentences.append(f"Features: {', '.join(features)}.")
+    return " ".join(sentences)
+
+
+def _describe_protocol(run: RunRecord, assessment: Assessment, candidates: int) -> str:
+    folds = assessment.parts["cv"].predictions["fold"].nunique()
+    if assessment.doubt:
+        split = f"Subjects may be on both sides, because {assessment.doubt}."
+    else:
+        split = _PROTOCOLS[assessment.split]
+    if "group" in run.params:
+        split += f" Whole values of {run.params['group']} were held out."
+    return (
+        f"Cross-validation over {count_noun(folds, 'fold')}, then one fit on all development clips. "
+        f"{escape_markdown(split)} "
+        f"The correction allows for the {count_noun(candidates, 'run')}, trials included, on these folds."
+    )
+
+
+def _list_scores(run: RunRecord, result: ResultDescription) -> str:
+    items = []
+    for part in result.held_out_parts:
+        scores = [
+            f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
+            for name, value in part.clips.columns().items()
+        ]
+        items.append(f"{part.title}: {'; '.join(scores)}")
+
+    cv = result.parts["cv"]
+    items.append(f"{cv.title}, corrected for selection: {result.metric} {cv.corrected}")
+    for part in result.held_out_parts:
+        if part.matched:
+            items.append(f"{part.title}, under matched recording conditions: {result.metric} {part.matched.main}")
+
+    headline = result.headline
+    if isinstance(headline.clips.scores, ClassificationScores):
+        recalls = [f"{name} {recall:.2f}" for name, recall in headline.clips.scores.per_class["recall"].items()]
+        items.append(f"{headline.title}, recall: {abbreviate(recalls, _MAX_CLASSES_NAMED)}")
+    if screening := headline.screening:
+        items.append(
+            f"{headline.title}, for {screening.positive}: "
             f"sensitivity {screening.sensitivity}, specificity {screening.specificity}"
         )
     if run.operating_point:
-        scores.append(f"It answers {params['positive']} from a threshold, which was set on unseen subjects")
-    protocol = (
-        f"Subjects may be on both sides, because {assessment.doubt}."
-        if assessment.doubt
-        else _PROTOCOLS[assessment.split]
-    )
-    protocol += f" Whole values of {params['group']} were held out." if "group" in params else ""
-    lines = "\n".join(f"- {escape_markdown(line)}." for line in scores)
-    label = f"Classes: {abbreviate(task.classes, 20)}" if task.classes else f"It predicts a number, {params['label']}"
-    features = escape_markdown(params["features"]) + ", of clips at one level" * (params.get("level") == "normalise")
-    if params.get("hear") == "cries":
-        features += ", with the quiet around the cries cut short"
-    features += ", with altered copies to train on" * run.is_augmented
-    checks = tags.checks_for_cry or params.get("segment") == "cries"
-    shortcuts = "".join(f"\n- {escape_markdown(note)}" for note in assessment.shortcut_notes())
-    return f"""\
-{escape_markdown(assessment.sentence(tags.model, tags.corpus_name))}
+        items.append(f"It answers {run.params['positive']} from a threshold, which was set on unseen subjects")
 
-### Data
-{count_noun(len(cv.predictions), "clip")} from {count_noun(cv.subjects, "known subject")} of {corpus} were scored \
-(fingerprint {tags.corpus}).{synthetic if tags.synthetic else ""} \
-{escape_markdown(label)}. Features: {features}.
-
-### Protocol
-Cross-validation over {count_noun(cv.predictions["fold"].nunique(), "fold")}, then one fit on all development clips. \
-{escape_markdown(protocol)} \
-The correction allows for the {count_noun(candidates, "run")}, trials included, on these folds.
-
-### Scores
-{lines}
-- Verdict: `{assessment.verdict}`.{shortcuts}{_stress(assessment)}
-
-### Limits
-A research tool, and no medical device. Other wards, microphones and ages were not tested: use `cry evaluate`. \
-{_FINDING_CRIES if checks else _TAKING_ANYTHING} \
-{_EQUAL_CLASSES if task.classes else ""}
-
-### How to call it
-{_usage(uri or f"models:/{tags.model_id}", run.takes_audio)}
-
-### Licence
-{_OPENSMILE if re.search(r"compare1|egemaps|^table$", params["features"]) else ""}\
-The terms of the corpus, and of any pretrained weights, apply.
-"""
+    lines = [f"- {escape_markdown(item)}." for item in items]
+    lines.append(f"- Verdict: `{result.verdict}`.")
+    lines += [f"- {escape_markdown(caveat)}" for caveat in result.caveats]
+    return "\n".join(lines)
 
 
-def _stress(assessment: Assessment) -> str:
-    if (table := stress_table(assessment)).empty:
-        return ""
-    rows = [table.columns, ["---"] * table.shape[1], *table.astype(str).to_numpy()]
-    lines = "".join(f"\n| {' | '.join(row)} |" for row in rows)
-    method = f"{PART_TITLES[assessment.headline_part]}: the held-out clips were altered, and answered again."
-    return f"\n\n### In another room\n{method} Intervals are 95%.\n{lines}"
+def _describe_stress(result: ResultDescription) -> str:
+    table = result.stress
+    rows = [table.columns, ["---"] * len(table.columns), *table.astype(str).to_numpy()]
+    method = f"{result.headline.title}: the held-out clips were altered, and answered again. Intervals are 95%."
+    return f"{method}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _usage(uri: str, takes_audio: bool) -> str:
-    file, in_shell = "cry.wav" if takes_audio else "table.csv", shlex.quote(uri)
-    page = f"\ncry app {in_shell}    # a page to drop recordings into" * takes_audio
+def _describe_limits(run: RunRecord, assessment: Assessment) -> str:
+    text = "A research tool, and no medical device. Other wards, microphones and ages were not tested: "
+    text += "use `cry evaluate`. "
+    if run.tags.checks_for_cry or run.params.get("segment") == "cries":
+        text += "It answers `no cry` where it finds none, but may miss a cry or take another sound for one. "
+    else:
+        text += "It gives any sound an answer, cry or not. "
+    if assessment.task.classes:
+        text += "Its probabilities assume that the classes are equally likely; `how_often_right` doesn't."
+    return text
+
+
+def _describe_licence(run: RunRecord) -> str:
+    terms = "The terms of the corpus, and of any pretrained weights, apply."
+    features = run.params["features"]
+    may_use_opensmile = "compare1" in features or "egemaps" in features or not run.takes_audio
+    if not may_use_opensmile:
+        return terms
+    opensmile = "openSMILE's licence covers its features and models made with them, and allows non-commercial use only."
+    return f"{opensmile} {terms}"
+
+
+def _describe_usage(uri: str, takes_audio: bool) -> str:
+    file = "cry.wav" if takes_audio else "table.csv"
+    quoted_uri = shlex.quote(uri)
+    commands = f"cry predict {quoted_uri} {file}"
+    if takes_audio:
+        commands += f"\ncry app {quoted_uri}    # a page to drop recordings into"
     return f"""\
 From the command line:
 
 ```sh
-cry predict {in_shell} {file}{page}
+{commands}
 ```
 
 From Python:
@@ -136,7 +197,7 @@ print(cry.predict({json.dumps(uri, ensure_ascii=False)}, "{file}").table)
 Over REST, start a server and then post to it:
 
 ```sh
-mlflow models serve -m {in_shell} --env-manager local --port 5001
+mlflow models serve -m {quoted_uri} --env-manager local --port 5001
 ```
 
 ```python

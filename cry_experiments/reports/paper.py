@@ -1,70 +1,95 @@
-"""The files that a paper is made of: SVG figures, each table as CSV and LaTeX, and the methods."""
+"""The files that a paper is made of: the methods, each table as CSV and LaTeX, and SVG figures."""
+
+from typing import NamedTuple
 
 import pandas as pd
 
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.cues import effects_table, family_plot, feature_group_shares, forest_plot, importance_plot
-from cry_experiments.reports.description import PART_TITLES
-from cry_experiments.reports.methods import methods
-from cry_experiments.reports.plots import plot_answers, plot_roc
-from cry_experiments.reports.run import Report, class_table
+from cry_experiments.reports.cues import (
+    effects_table,
+    feature_group_shares,
+    format_heading,
+    plot_effects,
+    plot_feature_groups,
+    plot_importances,
+)
+from cry_experiments.reports.description import class_table
+from cry_experiments.reports.methods import render_methods
+from cry_experiments.reports.plots import plot_roc
+from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
-from cry_experiments.reports.screening import screening_plots, screening_table
-from cry_experiments.reports.subgroups import subgroup_plot
+from cry_experiments.reports.screening import plot_screening, screening_table
+from cry_experiments.reports.subgroups import plot_subgroups
 from cry_experiments.reports.tables import as_csv, as_latex
 
 
-def paper_files(record: RunRecord, report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
-    """Gives each file's content by its name. All are of the headline part, but for `scores`, which has every part."""
-    texts = {"methods.md": methods(record, report, list(subgroups["Column"].unique()) if len(subgroups) else [])}
-    for name, (whole, shown) in _tables(report, subgroups).items():
-        if len(shown):
-            texts |= {f"{name}.csv": as_csv(whole), f"{name}.tex": as_latex(shown)}
-    figures = {f"{name}.svg": image for name, image in _figures(report, subgroups).items()}
-    return {name: text.encode() for name, text in texts.items()} | figures
+class _Table(NamedTuple):
+    """A table in full, for its CSV file, and as much of it as belongs on a page, for its LaTeX file."""
+
+    full: pd.DataFrame
+    printed: pd.DataFrame
 
 
-def _tables(report: Report, subgroups: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
-    """Gives each table in full, and as much of it as belongs on a page."""
-    assessment = report.assessment
-    tables = {
-        "scores": report.overview(held_out_only=True),
+def render_paper_files(record: RunRecord, report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
+    """Return each file's content by its name. All are about the headline part, but `scores` has each held-out part."""
+    subgroup_columns = list(subgroups["Column"].unique()) if len(subgroups) else []
+    files = {"methods.md": render_methods(record, report, subgroup_columns).encode()}
+    for name, table in _collect_tables(report, subgroups).items():
+        if len(table.printed):
+            files[f"{name}.csv"] = as_csv(table.full).encode()
+            files[f"{name}.tex"] = as_latex(table.printed).encode()
+    for name, image in _draw_figures(report, subgroups).items():
+        files[f"{name}.svg"] = image
+    return files
+
+
+def _collect_tables(report: Report, subgroups: pd.DataFrame) -> dict[str, _Table]:
+    result = report.description
+    printed_whole = {
+        "scores": result.score_table(held_out_only=True),
         "subgroups": subgroups,
-        "confounds": report.shortcut_table(),
+        "confounds": result.shortcut_table(),
     }
-    if isinstance(scores := assessment.headline, ClassificationScores):
-        tables["classes"] = class_table(scores)
-        tables["confusion_matrix"] = scores.confusion.add_prefix("Answered ").reset_index(names="True class")
-    if assessment.screening:
-        tables["screening"] = screening_table(assessment.screening[assessment.headline_part])
-    if report.importances is not None and len(families := feature_group_shares(report.importances)) > 1:
-        tables["families"] = families.rename(columns=lambda name: name.replace("_", " ").capitalize())
-    both = {name: (table, table) for name, table in tables.items()}
-    if errors := report.errors:
-        both["subjects"] = errors.subjects, errors.subject_table(None)
-        both["errors"] = errors.errors, errors.error_table()
-    if len(report.effects):
-        both["cues"] = report.effects, effects_table(report.effects)
-    return both
-
-
-def _figures(report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
-    assessment, scores = report.assessment, report.assessment.headline
-    answers = plot_answers(scores, f"{report.title}: {PART_TITLES[assessment.headline_part].lower()}", "svg")
+    scores = result.headline.clips.scores
     if isinstance(scores, ClassificationScores):
-        figures = {"confusion_matrix": answers} | (
-            screening_plots(assessment, "svg") or {"roc": plot_roc(scores, "svg")}
-        )
-    else:
-        figures = {"predicted_against_label": answers}
-    if report.errors and len(report.errors.subjects):
-        figures["subjects"] = report.errors.subject_plot("svg")
-    if len(subgroups):
-        figures["subgroups"] = subgroup_plot(subgroups, assessment, "svg")
+        printed_whole["classes"] = class_table(scores)
+        printed_whole["confusion_matrix"] = scores.confusion.add_prefix("Answered ").reset_index(names="True class")
+    if result.headline.screening:
+        printed_whole["screening"] = screening_table(result.headline.screening)
     if report.importances is not None:
-        figures["feature_influence"] = importance_plot(report.importances, "svg")
-    if report.importances is not None and len(feature_group_shares(report.importances)) > 1:
-        figures["families"] = family_plot(report.importances, "svg")
+        shares = feature_group_shares(report.importances)
+        if len(shares) > 1:
+            printed_whole["families"] = shares.rename(columns=format_heading)
+
+    tables = {name: _Table(table, table) for name, table in printed_whole.items()}
+    if errors := report.errors:
+        tables["subjects"] = _Table(errors.subjects, errors.subject_table(max_rows=None))
+        tables["errors"] = _Table(errors.errors, errors.error_table())
+    if len(report.effects):
+        tables["cues"] = _Table(report.effects, effects_table(report.effects))
+    return tables
+
+
+def _draw_figures(report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
+    headline = report.description.headline
+    scores = headline.clips.scores
+    figures = {}
+    if isinstance(scores, ClassificationScores):
+        figures["confusion_matrix"] = report.plot_part(headline, "svg")
+        figures |= plot_screening(report.assessment, "svg")
+        if "roc" not in figures:
+            figures["roc"] = plot_roc(scores, "svg")
+    else:
+        figures["predicted_against_label"] = report.plot_part(headline, "svg")
+
+    if report.errors and len(report.errors.subjects):
+        figures["subjects"] = report.errors.plot_subjects("svg")
+    if len(subgroups):
+        figures["subgroups"] = plot_subgroups(subgroups, scores, "svg")
+    if report.importances is not None:
+        figures["feature_influence"] = plot_importances(report.importances, "svg")
+        if len(feature_group_shares(report.importances)) > 1:
+            figures["families"] = plot_feature_groups(report.importances, "svg")
     if len(report.effects) and report.effects["effect"].notna().any():
-        figures["cues"] = forest_plot(report.effects, "svg")
+        figures["cues"] = plot_effects(report.effects, "svg")
     return figures

@@ -1,8 +1,8 @@
-"""A picture of a recording's episodes, its single cries and its crying by the hour."""
+"""Pictures of one recording: a timeline of its crying, and its spectrogram with the segments marked."""
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -12,73 +12,104 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cry_experiments.common.text import format_duration
 from cry_experiments.pipeline.episodes import HOUR, Crying
-from cry_experiments.reports.crying import crying_sentence
+from cry_experiments.reports.crying import describe_crying
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, format_label, render_png
 from feature_store.audio import Span, Stream, in_pieces
 from feature_store.spectra import log_mel
 
+_SECONDS_IN_A_ROW = 60
+_ROWS_ON_A_PAGE = 10
+_WINDOW = 512
+_HOP = 512
+_BANDS = 64
+_RANGE_DB = 60
+_TICKS_HERTZ = np.array([500, 2000, 6000])
+_MEL_BREAK_HERTZ = 700
+"""The mel scale is proportional to log(1 + hertz / 700)."""
+
 
 def plot_crying(name: str, crying: Crying, episodes: list[dict[str, Any]]) -> bytes:
-    """Draws a row for each class that the episodes have. Answers that are numbers share one row."""
-    rows: dict[str, list[tuple[float, float]]] = {}
+    """Draw a recording's episodes and single cries and, if it is longer than an hour, its crying by the hour.
+
+    Each class among the episodes has a row. Answers that are numbers share one.
+    """
+    spans_by_label: dict[str, list[tuple[float, float]]] = {}
     for episode in episodes:
         label = episode["label"] if isinstance(episode["label"], str) else "episodes"
-        rows.setdefault(label, []).append((episode["start"], episode["end"]))
-    heights = [1.1 + 0.35 * len(rows)] + [1.8] * (crying.seconds > HOUR)
+        spans_by_label.setdefault(label, []).append((episode["start"], episode["end"]))
+
+    has_hours = crying.seconds > HOUR
+    heights = [1.1 + 0.35 * len(spans_by_label)]
+    if has_hours:
+        heights.append(1.8)
+
     with canvas(11, 0.4 + sum(heights)) as figure:
         panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-        _timeline(panels[0], dict(sorted(rows.items())), crying)
-        for axes in panels[1:]:
+        _draw_timeline(panels[0], dict(sorted(spans_by_label.items())), crying)
+        if has_hours:
             hours = crying.by_hour()
-            axes.bar(hours["hour"] - 0.5, hours["crying_seconds"] / 60, width=0.9, color=BLUE)
-            axes.set(xlim=panels[0].get_xlim(), xlabel="Hours from the start", ylabel="Minutes of crying")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        figure.suptitle(f"{format_label(name, 40)}: {crying_sentence(crying) if crying.cries else 'no cry'}")
+            panels[1].bar(hours["hour"] - 0.5, hours["crying_seconds"] / 60, width=0.9, color=BLUE)
+            panels[1].set(xlim=panels[0].get_xlim(), xlabel="Hours from the start", ylabel="Minutes of crying")
+            panels[1].xaxis.set_major_locator(MaxNLocator(integer=True))
+        figure.suptitle(f"{format_label(name, 40)}: {describe_crying(crying) if crying.cries else 'no cry'}")
         return render_png(figure)
 
 
-def _timeline(axes: Axes, rows: dict[str, list[tuple[float, float]]], crying: Crying) -> None:
-    unit, units = (
-        (HOUR, "Hours") if crying.seconds > HOUR else (60, "Minutes") if crying.seconds > 120 else (1, "Seconds")
-    )
-    colours = cycle(colormaps["tab10"](range(10)))
-    drawn: list[tuple[Sequence[tuple[float, float]], Any, float]] = [
-        *((spans, next(colours), 0.6) for spans in rows.values()),
-        (crying.cries, GREY, 0.1),
-    ]
-    for row, (spans, colour, edge) in enumerate(drawn):
-        bars = [(start / unit, (end - start) / unit) for start, end in spans]
-        axes.broken_barh(bars, (row - 0.35, 0.7), color=colour, linewidth=edge)  # an edge keeps a short one in sight
-    axes.set_yticks(range(len(drawn)), [*map(format_label, rows), "single cries"])
-    axes.set(xlim=(0, crying.seconds / unit), ylim=(len(drawn) - 0.5, -0.5), xlabel=f"{units} from the start")
-
-
-_SECONDS_IN_A_ROW, _ROWS_ON_A_PAGE = 60, 10
-_WINDOW, _HOP, _BANDS, _RANGE_DB = 512, 512, 64, 60
-_TICKS = np.array([500, 2000, 6000])
-
-
 def plot_spectrograms(stream: Stream, spans: Sequence[Span], title: str) -> Iterator[bytes]:
+    """Yield a recording's spectrogram as PNG pages, with a row for each minute and the `spans` shaded."""
     pieces = in_pieces(stream, _SECONDS_IN_A_ROW * stream.rate)
     rows = (log_mel(piece, stream.rate, _WINDOW, _HOP, _BANDS) for piece in pieces if len(piece) > _WINDOW)
-    for start in count(0, _SECONDS_IN_A_ROW * _ROWS_ON_A_PAGE):
-        if not (page := list(islice(rows, _ROWS_ON_A_PAGE))):
-            return
-        yield _page(page, start, spans, stream.rate, title)
+    start = 0
+    while page := list(islice(rows, _ROWS_ON_A_PAGE)):
+        yield _plot_page(page, start, spans, stream.rate, title)
+        start += _SECONDS_IN_A_ROW * _ROWS_ON_A_PAGE
 
 
-def _page(rows: list[np.ndarray], start: float, spans: Sequence[Span], rate: int, title: str) -> bytes:
-    loudest, width = max(row.max() for row in rows), len(rows[0]) * _HOP / rate
-    with canvas(min(14, 5 + width / 2), 0.7 + 1.2 * len(rows)) as figure:
-        for number, (axes, row) in enumerate(zip(figure.subplots(len(rows), squeeze=False).flat, rows, strict=True)):
-            left = start + number * _SECONDS_IN_A_ROW
-            extent = (left, left + len(row) * _HOP / rate, 0, math.log1p(rate / 2 / 700))
-            shades = {"cmap": "Greys", "vmin": loudest - _RANGE_DB, "vmax": loudest}
+def _draw_timeline(axes: Axes, spans_by_label: dict[str, list[tuple[float, float]]], crying: Crying) -> None:
+    unit_name, unit_seconds = _choose_time_unit(crying.seconds)
+
+    def draw_row(row: int, spans: Sequence[tuple[float, float]], colour: Any, edge: float) -> None:
+        bars = [(start / unit_seconds, (end - start) / unit_seconds) for start, end in spans]
+        axes.broken_barh(bars, (row - 0.35, 0.7), color=colour, linewidth=edge)  # an edge keeps a short one in sight
+
+    colours = cycle(colormaps["tab10"](range(10)))
+    for row, spans in enumerate(spans_by_label.values()):
+        draw_row(row, spans, next(colours), edge=0.6)
+    draw_row(len(spans_by_label), crying.cries, GREY, edge=0.1)
+
+    names = [*map(format_label, spans_by_label), "single cries"]
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0, crying.seconds / unit_seconds), xlabel=f"{unit_name} from the start")
+    axes.set(ylim=(len(names) - 0.5, -0.5))
+
+
+def _choose_time_unit(seconds: float) -> tuple[str, float]:
+    """Return the name and the length of the unit that suits a recording so long."""
+    if seconds > HOUR:
+        return "Hours", HOUR
+    if seconds > 120:
+        return "Minutes", 60
+    return "Seconds", 1
+
+
+def _plot_page(rows: list[np.ndarray], start: float, spans: Sequence[Span], rate: int, title: str) -> bytes:
+    loudest = max(row.max() for row in rows)
+    shades = {"cmap": "Greys", "vmin": loudest - _RANGE_DB, "vmax": loudest}
+    row_seconds = len(rows[0]) * _HOP / rate
+    top = math.log1p(rate / 2 / _MEL_BREAK_HERTZ)
+
+    with canvas(min(14, 5 + row_seconds / 2), 0.7 + 1.2 * len(rows)) as figure:
+        panels = figure.subplots(len(rows), squeeze=False)[:, 0]
+        for index, (axes, row) in enumerate(zip(panels, rows, strict=True)):
+            left = start + index * _SECONDS_IN_A_ROW
+            right = left + len(row) * _HOP / rate
+            extent = (left, right, 0, top)
             axes.imshow(row.T, origin="lower", aspect="auto", extent=extent, interpolation="nearest", **shades)
-            bars = [(span.start, span.end - span.start) for span in spans if span.end > left and span.start < extent[1]]
-            axes.broken_barh(bars, extent[2:], facecolor=(ORANGE, 0.2), edgecolor=ORANGE)
-            axes.set(xlim=(left, left + width), ylim=extent[2:], ylabel="kHz")
-            axes.set_yticks(np.log1p(_TICKS / 700), [f"{hertz / 1000:g}" for hertz in _TICKS])
+
+            bars = [(span.start, span.end - span.start) for span in spans if span.end > left and span.start < right]
+            axes.broken_barh(bars, (0, top), facecolor=(ORANGE, 0.2), edgecolor=ORANGE)
+            axes.set(xlim=(left, left + row_seconds), ylim=(0, top), ylabel="kHz")
+            axes.set_yticks(np.log1p(_TICKS_HERTZ / _MEL_BREAK_HERTZ), [f"{hertz / 1000:g}" for hertz in _TICKS_HERTZ])
             axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: format_duration(seconds)))
         figure.suptitle(format_label(title, 90))
         return render_png(figure)

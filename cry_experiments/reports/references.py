@@ -56,4 +56,4 @@ REFERENCES = {
     "Tsamardinos et al., 2018": "Tsamardinos, I., Greasidou, E., & Borboudakis, G. (2018). Bootstrapping the "
     "out-of-sample predictions for efficient and accurate cross-validation. *Machine Learning, 107*(12), 1895–1922.",
 }
-"""By the words that cite them in the text."""
+"""Each work's full reference, by the words that cite it in the text."""

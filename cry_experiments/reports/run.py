@@ -1,4 +1,4 @@
-"""The report of one scored run."""
+"""The report of one scored run, and how it is shown in the terminal and as an HTML page."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,11 +8,20 @@ import pandas as pd
 
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.confounds import ConfoundCheck
-from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
+from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.cues import cue_sections, mask_sections
-from cry_experiments.reports.description import PART_TITLES, format_p_value, score_columns, stress_table
+from cry_experiments.reports.description import (
+    PART_TITLES,
+    PartDescription,
+    ResultDescription,
+    Score,
+    class_table,
+    describe_result,
+    describe_screening,
+    format_p_value,
+)
 from cry_experiments.reports.errors import ErrorReport
+from cry_experiments.reports.figures import ImageFormat
 from cry_experiments.reports.pages import render_template
 from cry_experiments.reports.plots import plot_answers, plot_curves, plot_roc, plot_search
 from cry_experiments.reports.screening import screening_section
@@ -22,6 +31,24 @@ from cry_experiments.reports.terminal import Headline, Summary
 
 @dataclass(frozen=True)
 class Report:
+    """A scored run's result, with what its training showed besides. `summary` and `html` render it.
+
+    Attributes:
+        model: The model's name, as the report calls it.
+        corpus: The corpus's name, likewise.
+        assessment: The judged predictions.
+        notes: The caveats that are shown with the scores.
+        config: The run's options, as YAML.
+        curves: The final fit's metrics, with a row for each epoch or iteration.
+        fold_curves: The same for each fold, by its number.
+        importances: Each feature's share of the influence on the final fit, if the model can tell.
+        effects: How single features differ with the label.
+        libraries: Those that the features and the model need.
+        search: The progress of the final fit's selector, with a row for each generation.
+        front: The candidates that this selector ended with, the chosen one first.
+        masks: A TabNet's mean attention, by step, class and feature.
+    """
+
     model: str
     corpus: str
     assessment: Assessment
@@ -32,11 +59,14 @@ class Report:
     importances: pd.Series | None = None
     effects: pd.DataFrame = field(default_factory=pd.DataFrame)
     libraries: tuple[str, ...] = ()
-    """Those that its features and its model need."""
     search: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The final fit's selector, by generation."""
     front: pd.DataFrame = field(default_factory=pd.DataFrame)
     masks: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @cached_property
+    def description(self) -> ResultDescription:
+        # It shares the list of notes, so it has any that is appended later.
+        return describe_result(self.assessment, self.model, self.corpus, self.notes)
 
     @property
     def title(self) -> str:
@@ -44,127 +74,61 @@ class Report:
 
     @property
     def sentence(self) -> str:
-        return self.assessment.sentence(self.model, self.corpus)
-
-    @property
-    def shown_parts(self) -> list[str]:
-        """The held-out parts, the headline first."""
-        parts = dict.fromkeys((self.assessment.headline_part, "test", "cv"))
-        return [part for part in parts if part in self.assessment.parts]
+        return self.description.sentence
 
     @cached_property
     def errors(self) -> ErrorReport | None:
-        """Of the headline part, if that is held out."""
+        """The errors in the headline part, or None if that part isn't held out."""
         return ErrorReport(self.assessment.headline) if self.assessment.held_out else None
 
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:
-        return {
-            part: plot_answers(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}")
-            for part in self.shown_parts
-        }
+        """A PNG of the answers in each of the main parts, by the part's name."""
+        return {part.name: self.plot_part(part) for part in self.description.main_parts}
+
+    def plot_part(self, part: PartDescription, image_format: ImageFormat = "png") -> bytes:
+        """Draw a part's confusion matrices or, for a numeric target, its answers against their labels."""
+        return plot_answers(part.clips.scores, f"{self.title}: {part.title.lower()}", image_format)
 
     def summary(self) -> Summary:
-        assessment, metric = self.assessment, self.assessment.task.metric_title
-        yield Headline(f"\n{self.sentence}")
-        yield f"{assessment.task.explanation}\n"
-        for part in reversed(self.shown_parts):  # the headline last, above its classes
-            scores = assessment.parts[part]
-            significance = f", {format_p_value(assessment.p_value(part))}" if part in assessment.held_out else ""
-            lines = {metric: f"{scores.score} against chance {scores.chance:z.3f}{significance}"}
-            if part == "cv" and assessment.corrected:  # the p-value is then that of the corrected interval
-                lines[metric] = f"{scores.score} against chance {scores.chance:z.3f}"
-                lines["Corrected"] = f"{assessment.corrected}{significance}"
-            if isinstance(scores, ClassificationScores):
-                lines["Accuracy"] = f"{scores.accuracy:.3f} against the majority class {scores.majority_accuracy:.3f}"
-            elif isinstance(scores, RegressionScores):
-                lines["Mean error"] = f"{scores.mae} against the training mean's {scores.baseline_mae:.3f}"
-                lines["Spearman"] = str(scores.spearman)
-            if matched := assessment.checks[part].matched:
-                lines["Matched"] = f"{matched.score} under matched recording conditions"
-            if screening := assessment.screening.get(part):
-                lines["Sensitivity"] = f"{screening.sensitivity} for {screening.positive}"
-                lines["Specificity"] = str(screening.specificity)
-                lines["PPV"] = f"{screening.positive_predictive_value} at a prevalence of {screening.prevalence:.3g}"
-                lines["NPV"] = str(screening.negative_predictive_value)
-            for (own_part, level), pooled in assessment.pooled.items():
-                if own_part == part:
-                    lines[f"By {level}"] = f"{metric} {pooled.score} over {count_noun(len(pooled.predictions), level)}"
-            yield PART_TITLES[part]
-            yield from (f"  {name:{max(map(len, lines))}}  {text}" for name, text in lines.items())
-        if isinstance(headline := assessment.headline, ClassificationScores):
-            yield (
-                headline.per_class[["clips", "subjects", "recall"]]
-                .reset_index(names="class")
-                .rename(columns=str.capitalize)
-            )
-        if assessment.stress:
-            yield stress_table(assessment)
+        """Yield the lines and tables that the terminal shows."""
+        description = self.description
+        yield Headline(f"\n{description.sentence}")
+        yield f"{description.explanation}\n"
+
+        for part in reversed(description.main_parts):  # the headline last, above its classes
+            lines = _score_lines(part)
+            width = max(map(len, lines))
+            yield part.title
+            for name, text in lines.items():
+                yield f"  {name:{width}}  {text}"
+
+        headline = description.headline.clips.scores
+        if isinstance(headline, ClassificationScores):
+            recalls = headline.per_class[["clips", "subjects", "recall"]]
+            yield recalls.reset_index(names="class").rename(columns=str.capitalize)
+        if len(description.stress):
+            yield description.stress
         if self.errors and len(self.errors.subjects):
             yield self.errors.sentence
-        yield from self.notes
-        yield f"Verdict: {assessment.verdict}"
-
-    def overview(self, held_out_only: bool = False) -> pd.DataFrame:
-        assessment = self.assessment
-        titled = [(PART_TITLES[part], part, scores) for part, scores in assessment.parts.items()]
-        titled += [(f"{PART_TITLES[part]}, by {level}", part, own) for (part, level), own in assessment.pooled.items()]
-        titled += [
-            (f"{PART_TITLES[part]}, under matched conditions", part, check.matched)
-            for part, check in assessment.checks.items()
-            if check.matched
-        ]
-        rows = [
-            {"Part": title, "Rows": len(scores.predictions), "Subjects": scores.subjects or "unknown"}
-            | score_columns(scores, with_interval=part in assessment.held_out)
-            for title, part, scores in titled
-            if part in assessment.held_out or not held_out_only
-        ]
-        return pd.DataFrame(rows)
-
-    def shortcut_table(self) -> pd.DataFrame:
-        rows = [(shortcut.name, shortcut.scores.score, shortcut.margin) for shortcut in self.assessment.shortcuts]
-        if matched := self.assessment.matched:
-            left = ConfoundCheck(matched).shortcuts
-            rows += [(f"{shortcut.name}, after matching", shortcut.scores.score, shortcut.margin) for shortcut in left]
-        return pd.DataFrame(rows, columns=["From", self.assessment.task.metric_title, "The model's margin"])
-
-    def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
-        """For each part, and for all rows that the final fit answered: the counts with their margins, and the rates."""
-        parts, predictions = self.assessment.parts, self.assessment.predictions
-        if not self.assessment.task.classes:
-            return {}
-        shown = {
-            title: ClassificationScores(parts[part].predictions) for part, title in PART_TITLES.items() if part in parts
-        }
-        if "train" in parts and parts.keys() & {"validation", "test"}:
-            shown["All rows, by the final fit"] = ClassificationScores(predictions[predictions["part"] != "cv"])
-        return {
-            title: (_with_margins(scores), scores.rates.map(_percent).reset_index(names="class"))
-            for title, scores in shown.items()
-        }
+        yield from description.caveats
+        yield f"Verdict: {description.verdict}"
 
     def html(self) -> str:
-        assessment, parts = self.assessment, []
-        for part, plot in self.answers_plots.items():
-            scores, per_class, roc = assessment.parts[part], None, None
-            if isinstance(scores, ClassificationScores):
-                per_class, roc = format_table(class_table(scores)), None if assessment.screening else plot_roc(scores)
-            parts.append({"title": PART_TITLES[part], "answers": plot, "per_class": per_class, "roc": roc})
-        headline = PART_TITLES[assessment.headline_part]
-        findings = [screening_section(assessment, headline)] if assessment.screening else []
+        """Return the whole report as an HTML page that stands alone."""
+        description = self.description
+        findings = []
+        if description.headline.screening:
+            findings.append(screening_section(self.assessment))
+        if self.errors:
+            findings += self.errors.sections(description.headline.title)
+
         return render_template(
             "run",
             title=self.title,
-            sentence=self.sentence,
-            explanation=self.assessment.task.explanation,
-            verdict=self.assessment.verdict,
-            notes=self.notes,
-            overview=self.overview(),
-            shortcuts=self.shortcut_table(),
-            stress=stress_table(assessment),
-            parts=parts,
-            findings=findings + (self.errors.sections(headline) if self.errors else []),
+            result=description,
+            parts=[self._part_section(part) for part in description.main_parts],
+            findings=findings,
             confusion_tables=self.confusion_tables(),
             search=plot_search(self.search) if len(self.search) else None,
             front=self.front.astype({"connections": int, "features": int}) if len(self.front) else None,
@@ -174,27 +138,72 @@ class Report:
             config=self.config,
         )
 
+    def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+        """Return the counts with their margins, and the rates, for each part and for all that the final fit answered."""
+        if not self.assessment.task.classes:
+            return {}
 
-def class_table(scores: ClassificationScores) -> pd.DataFrame:
-    intervals = {
-        "recall": pd.Series({name: scores.recall(name) for name in scores.classes}),
-        "auc": pd.Series({name: scores.auc([name]) for name in scores.classes}),
-    }
-    return (
-        scores.per_class.assign(**intervals)
-        .reset_index(names="class")
-        .rename(columns=lambda name: "AUC" if name == "auc" else name.capitalize())
-    )
+        parts = self.assessment.parts
+        predictions = {title: parts[name].predictions for name, title in PART_TITLES.items() if name in parts}
+        if "train" in parts and ("validation" in parts or "test" in parts):
+            all_rows = self.assessment.predictions
+            predictions["All rows, by the final fit"] = all_rows[all_rows["part"] != "cv"]
+
+        tables = {}
+        for title, rows in predictions.items():
+            scores = ClassificationScores(rows)
+            rates = scores.rates.map(_format_percent).reset_index(names="class")
+            tables[title] = (_confusion_with_margins(scores), rates)
+        return tables
+
+    def _part_section(self, part: PartDescription) -> dict[str, object]:
+        section = {"title": part.title, "answers": self.answers_plots[part.name], "per_class": None, "roc": None}
+        scores = part.clips.scores
+        if isinstance(scores, ClassificationScores):
+            section["per_class"] = format_table(class_table(scores))
+            if not self.assessment.screening:  # the section on screening has a better one
+                section["roc"] = plot_roc(scores)
+        return section
 
 
-def _with_margins(scores: ClassificationScores) -> pd.DataFrame:
+def _score_lines(part: PartDescription) -> dict[str, str]:
+    """Return the text of each of a part's scores in the terminal, by its name."""
+    main = part.clips.main
+    significance = "" if part.p_value is None else f", {format_p_value(part.p_value)}"
+    lines = {main.name: _format_against_baseline(main)}
+    if part.corrected:  # the p-value is then that of the corrected interval
+        lines["Corrected"] = f"{part.corrected}{significance}"
+    else:
+        lines[main.name] += significance
+
+    for score in part.clips.secondary:
+        lines[score.name] = _format_against_baseline(score)
+    if part.matched:
+        lines["Matched"] = f"{part.matched.main} under matched recording conditions"
+    if part.screening:
+        for measure in describe_screening(part.screening):
+            lines[measure.name] = f"{measure.estimate} {measure.qualifier}".rstrip()
+    for level, pooled in part.pooled.items():
+        lines[f"By {level}"] = f"{main.name} {pooled.main} over {count_noun(len(pooled.scores.predictions), level)}"
+    return lines
+
+
+def _format_against_baseline(score: Score) -> str:
+    if score.baseline is None:
+        return str(score)
+    return f"{score} against {score.baseline.phrase} {score.baseline.value:z.3f}"
+
+
+def _confusion_with_margins(scores: ClassificationScores) -> pd.DataFrame:
     counts = scores.confusion
-    recalls, precisions = scores.per_class["recall"].map(_percent), scores.rates["precision"].reindex(counts.columns)
+    recalls = scores.per_class["recall"].map(_format_percent)
+    precisions = scores.rates["precision"].reindex(counts.columns).map(_format_percent)
+
     rows = [[name, *row, sum(row), recalls[name]] for name, *row in counts.itertuples(name=None)]
     rows.append(["Answered", *counts.sum(), len(scores.predictions), ""])
-    rows.append(["Precision", *precisions.map(_percent), "", f"{_percent(scores.accuracy)} right"])
+    rows.append(["Precision", *precisions, "", f"{_format_percent(scores.accuracy)} right"])
     return pd.DataFrame(rows, columns=["True \\ answered", *counts.columns, "Clips", "Recall"])
 
 
-def _percent(share: float) -> str:
+def _format_percent(share: float) -> str:
     return "–" if pd.isna(share) else f"{share:.2%}"

@@ -25,11 +25,12 @@ from cry_experiments.evaluation.task import Classification, scores_of
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.splitting.folds import SplitKind
 
-CLASS_WEIGHTS, VERSIONS = "class_weights.json", "versions.json"
+CLASS_WEIGHTS = "class_weights.json"
+VERSIONS = "versions.json"
 
 
 class RunTags(BaseModel):
-    """What is known of a run beside its options and its scores. A run has those that apply to it."""
+    """The tags of a run: what is known of it beside its options and its scores. It has those that apply to it."""
 
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
@@ -79,16 +80,32 @@ class RunTags(BaseModel):
 
 @dataclass(frozen=True)
 class Tuning:
-    """The sweep that a run won."""
+    """The sweep that a run won: its number of trials, and the names of the settings that differ between them."""
 
     trials: int
     settings: list[str]
-    """Those that differ between the trials."""
 
 
 @dataclass(frozen=True)
 class RunRecord(ABC):
-    """A run that has been logged. `tracking.history.PastRun` reads one from MLflow."""
+    """A run that has been logged, as typed values.
+
+    Whatever is said of a run after it has ended starts from its record: its verdict, its report, its model's card and
+    its rank among other runs. Scores and intervals are computed again from `predictions`. The logged `metrics` serve
+    where no file should be fetched.
+
+    This class knows nothing of MLflow. A subclass fetches what isn't held here, by implementing `artifact`, `curves`,
+    `predictions` and `tuning`. `tracking.history.PastRun` does so for a tracking store.
+
+    Attributes:
+        id: The run's id in the tracking store.
+        name: Its name, which need not be unique.
+        started: When it began, in milliseconds since 1970.
+        status: MLflow's status, or `DELETED` if the run has been deleted.
+        tags: What made it, the fingerprints of its corpus and folds, and its verdict as last stored.
+        params: Its options and its model's settings, all as text. `options` has them with their types.
+        metrics: The last value of each metric that it logged.
+    """
 
     id: str
     name: str
@@ -100,23 +117,25 @@ class RunRecord(ABC):
 
     @abstractmethod
     def artifact(self, name: str) -> bytes | None:
-        """Gives the content of a file that it logged, or None if there is none of that name."""
+        """Return the content of a file that the run logged, or None if there is none of that name."""
 
     @abstractmethod
     def curves(self, names: Iterable[str]) -> pd.DataFrame:
-        """Gives a column for each of these metrics that it logged, by step."""
+        """Return a column for each of these metrics that the run logged, with a row for each step."""
 
     @property
     @abstractmethod
-    def predictions(self) -> pd.DataFrame: ...
+    def predictions(self) -> pd.DataFrame:
+        """The table in its predictions.parquet."""
 
     @property
     @abstractmethod
-    def tuning(self) -> Tuning | None: ...
+    def tuning(self) -> Tuning | None:
+        """The sweep that it won, or None if no sweep made it."""
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        """Those that were set, with their types. The model's own are under `settings`."""
+        """The options that were set, with their types. The model's settings are under `settings`."""
         config = self.artifact("config.yaml")
         logged = yaml.safe_load(config) if config else self.params
         return {name: value for name, value in logged.items() if value not in (None, "None", "")}
@@ -129,10 +148,12 @@ class RunRecord(ABC):
 
     @property
     def versions(self) -> dict[str, str]:
+        """The versions of Python and of the libraries that it ran with, if it logged them."""
         return json.loads(self.artifact(VERSIONS) or "{}")
 
     @property
     def class_weights(self) -> dict[str, float]:
+        """The weight of each class in its final fit, if it logged them."""
         return json.loads(self.artifact(CLASS_WEIGHTS) or "{}")
 
     @property
@@ -165,7 +186,7 @@ class RunRecord(ABC):
 
     @property
     def score(self) -> float:
-        """Its cross-validated headline, or NaN if it has none."""
+        """Its cross-validated UAR or R² as logged, or NaN if it has none."""
         return self.metrics.get(f"cv_{self.tags.metric}", math.nan)
 
     @cached_property
@@ -174,7 +195,7 @@ class RunRecord(ABC):
 
     @property
     def logged_correction(self) -> Correction | None:
-        """If it is an ensemble or won a search, the correction that it then got."""
+        """The correction for selection that it got as an ensemble or as the winner of a search, or else None."""
         corrected = self.metrics.get(f"corrected_{self.tags.metric}")
         if corrected is None:
             return None
@@ -189,23 +210,31 @@ class RunRecord(ABC):
 
     @property
     def comparison_key(self) -> tuple[str, str]:
-        """Runs that share it have the same corpus and folds."""
+        """The fingerprints of its corpus and of its folds."""
         return self.tags.corpus, self.tags.folds
 
     def is_comparable_with(self, other: "RunRecord") -> bool:
-        """A table can't have the folds of its audio unless it was exported here, but it may have the same clips."""
-        same_clips = self.takes_audio != other.takes_audio and self.tags.clips and self.tags.clips == other.tags.clips
-        return self.tags.metric == other.tags.metric and bool(same_clips or self.comparison_key == other.comparison_key)
+        """Return whether the two runs' scores can be ranked together."""
+        is_table_and_audio = self.takes_audio != other.takes_audio
+        if self.tags.metric != other.tags.metric:
+            return False
+        if self.comparison_key == other.comparison_key:
+            return True
+        # A table can't have the folds of its audio unless it was exported here, but it may have the same clips.
+        return is_table_and_audio and bool(self.tags.clips) and self.tags.clips == other.tags.clips
 
     def is_paired_with(self, other: "RunRecord") -> bool:
-        """Whether its predictions are of the same clips and classes, row for row."""
-        same = self.comparison_key == other.comparison_key and self.tags.metric == other.tags.metric
-        return same and self.predictions[["label", "fold"]].equals(other.predictions[["label", "fold"]])
+        """Return whether the two runs' predictions are of the same clips and classes, row for row."""
+        if self.comparison_key != other.comparison_key or self.tags.metric != other.tags.metric:
+            return False
+        return self.predictions[["label", "fold"]].equals(other.predictions[["label", "fold"]])
 
     def counts_by_groups_of(self, other: "RunRecord") -> SubjectCounts:
-        """Gives its counts in a form that pairs with those of a comparable run."""
+        """Return its cross-validated counts by the groups of a comparable run, so that the two can be paired."""
         if self.comparison_key == other.comparison_key:
             return self.cv_scores.counts
-        ours, theirs = self.cv_scores.predictions, other.cv_scores.predictions
+
+        ours = self.cv_scores.predictions
+        theirs = other.cv_scores.predictions
         groups = dict(zip(theirs["subject"].map(subject_key), theirs["group"], strict=True))
         return scores_of(ours.assign(group=ours["subject"].map(subject_key).map(groups))).counts

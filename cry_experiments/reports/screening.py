@@ -1,4 +1,4 @@
-"""A class that is screened for: its table, its ROC curve and its calibration."""
+"""The report on a class that is screened for: its table, its ROC curve and its calibration plot."""
 
 import numpy as np
 import pandas as pd
@@ -8,64 +8,69 @@ from cry_experiments.evaluation.calibration import at_temperature, fit_temperatu
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.screening_curves import calibration_curve, roc_band
+from cry_experiments.reports.description import PART_TITLES, describe_screening
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.reports.pages import Section
 from cry_experiments.reports.tables import format_table
 
 
+def screening_section(assessment: Assessment) -> Section:
+    """Return the report's section on the headline part, which must have screening scores."""
+    screening = assessment.screening[assessment.headline_part]
+    part_title = PART_TITLES[assessment.headline_part]
+    title = f"Screening for {screening.positive}"
+    table = format_table(screening_table(screening))
+    plots = plot_screening(assessment)
+    if not plots:
+        text = f"{part_title}. The curves need clips of {screening.positive} and of other classes."
+        return Section(title, text, table)
+
+    sentences = [f"{part_title}, with subjects as the unit."]
+    if not screening.given_prevalence:
+        sentences.append("The prevalence is that of these clips; give your population's with --prevalence.")
+    sentences.append("The band holds at each false positive rate by itself.")
+    if assessment.headline_part == "cv" and "threshold" in assessment.predictions:
+        sentences.append("Each fold has its own threshold, so the operating point may lie off the curve.")
+    sentences.append(
+        "The calibration plot has the probabilities at the stored model's temperature. With balanced class weights, "
+        "they assume equally likely classes, and should follow the dashed curve; without, the diagonal."
+    )
+    return Section(title, " ".join(sentences), table, list(plots.values()))
+
+
 def screening_table(screening: ScreeningScores) -> pd.DataFrame:
-    at = f"at a prevalence of {screening.prevalence:.3g}"
-    rows = {
-        f"Sensitivity for {screening.positive}": screening.sensitivity,
-        "Specificity": screening.specificity,
-        f"Positive predictive value {at}": screening.positive_predictive_value,
-        f"Negative predictive value {at}": screening.negative_predictive_value,
+    """Return a row for each measure of screening, with its estimate."""
+    rows = [(measure.full_name, measure.estimate) for measure in describe_screening(screening)]
+    if _has_both_sides(screening):
+        rows.append(("AUC", screening.scores.auc([screening.positive])))
+    return pd.DataFrame(rows, columns=["Measure", "Value"])
+
+
+def plot_screening(assessment: Assessment, image_format: ImageFormat = "png") -> dict[str, bytes]:
+    """Draw the headline part's `roc` and `calibration`, if it has clips of a positive class and of others."""
+    screening = assessment.screening.get(assessment.headline_part)
+    if screening is None or not _has_both_sides(screening):
+        return {}
+
+    # A training run keeps its probabilities as they were before the stored model's temperature was fitted.
+    temperature = fit_temperature(assessment.parts["cv"].predictions) if "cv" in assessment.parts else 1
+    calibrated = ClassificationScores(at_temperature(screening.scores.predictions, temperature))
+    return {
+        "roc": _plot_roc(screening, image_format),
+        "calibration": _plot_calibration(ScreeningScores(calibrated, screening.positive), image_format),
     }
-    if has_both_sides(screening):
-        rows["AUC"] = screening.scores.auc([screening.positive])
-    return pd.DataFrame(rows.items(), columns=["Measure", "Value"])
 
 
-def has_both_sides(screening: ScreeningScores) -> bool:
+def _has_both_sides(screening: ScreeningScores) -> bool:
     return screening.is_positive.nunique() == 2
 
 
-def screening_plots(assessment: Assessment, image_format: ImageFormat = "png") -> dict[str, bytes]:
-    """Gives the headline part's `roc` and `calibration`, if it has clips of the positive class and others."""
-    screening = assessment.screening.get(assessment.headline_part)
-    if not (screening and has_both_sides(screening)):
-        return {}
-    # A training run keeps its probabilities as they were before the stored model's temperature was fitted.
-    temperature = fit_temperature(assessment.parts["cv"].predictions) if "cv" in assessment.parts else 1
-    scaled = ClassificationScores(at_temperature(screening.scores.predictions, temperature))
-    return {
-        "roc": _roc_plot(screening, image_format),
-        "calibration": _calibration_plot(ScreeningScores(scaled, screening.positive), image_format),
-    }
-
-
-def screening_section(assessment: Assessment, part: str) -> Section:
-    """`part` is the title of the headline part, for which the assessment must have screening scores."""
-    screening = assessment.screening[assessment.headline_part]
-    title, table = f"Screening for {screening.positive}", format_table(screening_table(screening))
-    if not (plots := screening_plots(assessment)):
-        return Section(title, f"{part}. The curves need clips of {screening.positive} and of other classes.", table)
-    sentences = [
-        f"{part}, with subjects as the unit.",
-        "The prevalence is that of these clips; give your population's with --prevalence."
-        * (not screening.given_prevalence),
-        "The band holds at each false positive rate by itself.",
-        "Each fold has its own threshold, so the operating point may lie off the curve."
-        * (assessment.headline_part == "cv" and "threshold" in assessment.predictions),
-        "The calibration plot has the probabilities at the stored model's temperature. With balanced class weights, "
-        "they assume equally likely classes, and should follow the dashed curve; without, the diagonal.",
-    ]
-    return Section(title, " ".join(filter(None, sentences)), table, list(plots.values()))
-
-
-def _roc_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
-    band, found, cleared = roc_band(screening), screening.sensitivity, screening.specificity
+def _plot_roc(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
+    band = roc_band(screening)
+    sensitivity = screening.sensitivity
+    specificity = screening.specificity
     auc = "AUC {:.2f} ({:.2f} to {:.2f})".format(*screening.scores.auc([screening.positive]))
+
     with canvas(3.8, 4) as figure:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
@@ -73,10 +78,10 @@ def _roc_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
         rates = band["false_positive_rate"]
         axes.fill_between(rates, band["low"], band["high"], color=BLUE, alpha=0.18, linewidth=0, label="95% band")
         axes.errorbar(
-            1 - cleared.value,
-            found.value,
-            [[found.value - found.low], [found.high - found.value]],
-            [[cleared.high - cleared.value], [cleared.value - cleared.low]],
+            1 - specificity.value,
+            sensitivity.value,
+            yerr=[[sensitivity.value - sensitivity.low], [sensitivity.high - sensitivity.value]],
+            xerr=[[specificity.high - specificity.value], [specificity.value - specificity.low]],
             fmt="o",
             color=ORANGE,
             label="operating point",
@@ -86,17 +91,24 @@ def _roc_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
         return render_figure(figure, image_format)
 
 
-def _calibration_plot(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
-    curve, name, given = calibration_curve(screening), format_label(screening.positive, 24), np.linspace(0, 1, 101)
-    others = len(screening.scores.confusion.columns) - 1
-    weighted = given * screening.prevalence * others
+def _plot_calibration(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
+    curve = calibration_curve(screening)
+    error_bars = [curve["share"] - curve["low"], curve["high"] - curve["share"]]
+    name = format_label(screening.positive, 24)
+
+    # Bayes' rule turns a probability among equally likely classes into one at this prevalence.
+    probabilities = np.linspace(0, 1, 101)
+    other_classes = len(screening.scores.confusion.columns) - 1
+    weighted = probabilities * screening.prevalence * other_classes
+    expected = weighted / (weighted + (1 - probabilities) * (1 - screening.prevalence))
+
     with canvas(3.8, 4) as figure:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
-        expected = weighted / (weighted + (1 - given) * (1 - screening.prevalence))
-        axes.plot(given, expected, "--", color=ORANGE, label="expected with balanced class weights")
-        reach = [curve["share"] - curve["low"], curve["high"] - curve["share"]]
-        axes.errorbar(curve["probability"], curve["share"], reach, fmt="o", color=BLUE, label="observed, 95% interval")
+        axes.plot(probabilities, expected, "--", color=ORANGE, label="expected with balanced class weights")
+        axes.errorbar(
+            curve["probability"], curve["share"], yerr=error_bars, fmt="o", color=BLUE, label="observed, 95% interval"
+        )
         axes.set(xlabel=f"Probability of {name}", ylabel=f"Share of the clips that are {name}", aspect="equal")
         figure.legend(loc="outside upper right")
         return render_figure(figure, image_format)

@@ -1,4 +1,4 @@
-"""The plots of a study, as PNG. `history` has a row for each trial: its `state`, `won`, `score` and settings."""
+"""The plots of a sweep, as PNG. A `history` has a row for each trial: its `state`, `won`, `score` and settings."""
 
 from collections.abc import Mapping
 
@@ -12,16 +12,24 @@ from matplotlib.ticker import MaxNLocator
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, render_png
 
+_MAX_DISCRETE_NUMBERS = 4
+"""A setting that took more numbers than this gets a continuous axis."""
+
 
 def plot_history(history: pd.DataFrame, corrected: Estimate, chance: float, metric: str) -> bytes:
-    complete, pruned = (history["score"][history["state"] == state] for state in ("COMPLETE", "PRUNED"))
+    """Draw each trial's score in order, with chance and the winner's score corrected for selection."""
+    scores = history["score"]
+    complete = scores[history["state"] == "COMPLETE"]
+    pruned = scores[history["state"] == "PRUNED"]
+    best_so_far = complete.reindex(history.index).cummax().ffill()
+
     with canvas(9, 4) as figure:
         axes = figure.subplots()
         axes.plot(complete, "o", color=BLUE, label="complete")
-        for number, score in history["score"][history["won"]].items():
+        for number, score in scores[history["won"]].items():
             axes.plot(number, score, "*", color=ORANGE, markersize=14, label=f"trial {number}, which won")
         axes.plot(pruned, "x", color=GREY, label="pruned, on its first folds")
-        axes.plot(complete.reindex(history.index).cummax().ffill(), drawstyle="steps-post", label="best so far")
+        axes.plot(best_so_far, drawstyle="steps-post", label="best so far")
         axes.axhline(corrected.value, color=ORANGE, label="best, corrected for selection")
         axes.axhspan(corrected.low, corrected.high, color=ORANGE, alpha=0.1, label="its 95% interval")
         axes.axhline(chance, color=GREY, linestyle=":", label="chance")
@@ -32,51 +40,65 @@ def plot_history(history: pd.DataFrame, corrected: Estimate, chance: float, metr
 
 
 def plot_setting_importances(importances: Mapping[str, float], metric: str) -> bytes:
-    ranked = sorted(importances, key=importances.__getitem__)
-    with canvas(6, 1.4 + 0.25 * len(ranked)) as figure:
+    """Draw how much each setting mattered to the score."""
+    names = sorted(importances, key=lambda name: importances[name])
+    with canvas(6, 1.4 + 0.25 * len(names)) as figure:
         axes = figure.subplots()
-        axes.barh(ranked, [importances[name] for name in ranked], color=BLUE)
-        axes.set(xlabel=f"Importance for {metric}", title="" if ranked else "Too few different scores to tell")
+        axes.barh(names, [importances[name] for name in names], color=BLUE)
+        axes.set(xlabel=f"Importance for {metric}", title="" if names else "Too few different scores to tell")
         return render_png(figure)
 
 
 def plot_parallel_coordinates(history: pd.DataFrame, metric: str) -> bytes:
+    """Draw a line for each complete trial, through its settings to its score."""
     trials = history[history["state"] == "COMPLETE"].sort_values(["score", "won"])
-    names = [*history.columns.drop(["state", "won", "score"]), "score"]
+    settings = list(history.columns.drop(["state", "won", "score"]))
+    columns = [*settings, "score"]
     shades = ScalarMappable(Normalize(trials["score"].min(), trials["score"].max()), colormaps["viridis_r"])
-    with canvas(max(6, 1.5 + 0.85 * len(names)), 4.5) as figure:
+
+    with canvas(max(6, 1.5 + 0.85 * len(columns)), 4.5) as figure:
         axes = figure.subplots()
-        heights = []
-        for position, name in enumerate(names):
-            height, ticks = _axis(trials[name])
-            heights.append(height)
+        heights_by_column = []
+        for position, column in enumerate(columns):
+            heights, ticks = _place_on_axis(trials[column])
+            heights_by_column.append(heights)
             axes.axvline(position, color=GREY, linewidth=0.7)
-            for tick, text in ticks.items():
-                axes.text(position + 0.03, tick, text, size=7, bbox={"color": "white", "alpha": 0.8, "pad": 0.5})
-        for line, (number, trial) in zip(np.transpose(heights), trials.iterrows(), strict=True):
+            for height, text in ticks.items():
+                axes.text(position + 0.03, height, text, size=7, bbox={"color": "white", "alpha": 0.8, "pad": 0.5})
+
+        for line, (number, trial) in zip(np.transpose(heights_by_column), trials.iterrows(), strict=True):
             if trial["won"]:
                 axes.plot(line, "o-", color=ORANGE, linewidth=2.5, label=f"trial {number}, which won")
             else:
                 axes.plot(line, color=shades.to_rgba(trial["score"]), alpha=0.8)
+
         figure.legend(loc="outside upper left")
-        axes.set_xticks(range(len(names)), [*names[:-1], metric], rotation=30, ha="right")
+        axes.set_xticks(range(len(columns)), [*settings, metric], rotation=30, ha="right")
         axes.set_yticks([])
         axes.spines[:].set_visible(False)
         figure.colorbar(shades, ax=axes, label=metric)
         return render_png(figure)
 
 
-def _axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:
-    """Heights from 0 to 1, and the labels to put at some of them."""
+def _place_on_axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:
+    """Return each value's height on an axis from 0 to 1, and the axis's labels by their heights."""
     is_number = values.map(lambda value: not isinstance(value, str | bool))
-    numbers, texts = values[is_number].astype(float), values[~is_number].astype("str")
-    if numbers.nunique() > 4:
-        scaled = np.log(numbers) if numbers.max() > 10 * numbers.min() > 0 else numbers
-        below = {text: -0.1 * place for place, text in enumerate(texts.unique(), start=1)}
-        heights = ((scaled - scaled.min()) / (scaled.max() - scaled.min())).reindex(values.index)
-        ends = {0: f"{numbers.min():.3g}", 1: f"{numbers.max():.4g}"}
-        return heights.fillna(texts.map(below)).to_numpy(float), ends | {height: text for text, height in below.items()}
-    levels = [*sorted(set(texts)), *sorted(set(numbers))]
-    places = {level: place / max(len(levels) - 1, 1) for place, level in enumerate(levels)}
-    labels = {place: level if isinstance(level, str) else f"{level:.4g}" for level, place in places.items()}
-    return pd.concat([texts.map(places), numbers.map(places)])[values.index].to_numpy(float), labels
+    numbers = values[is_number].astype(float)
+    texts = values[~is_number].astype("str")
+
+    if numbers.nunique() <= _MAX_DISCRETE_NUMBERS:
+        levels = [*sorted(set(texts)), *sorted(set(numbers))]
+        level_heights = {level: index / max(len(levels) - 1, 1) for index, level in enumerate(levels)}
+        heights = pd.concat([texts.map(level_heights), numbers.map(level_heights)])[values.index]
+        ticks = {height: level if isinstance(level, str) else f"{level:.4g}" for level, height in level_heights.items()}
+        return heights.to_numpy(float), ticks
+
+    spans_decades = numbers.min() > 0 and numbers.max() > 10 * numbers.min()
+    scaled = np.log(numbers) if spans_decades else numbers
+    heights = ((scaled - scaled.min()) / (scaled.max() - scaled.min())).reindex(values.index)
+    ticks = {0: f"{numbers.min():.3g}", 1: f"{numbers.max():.4g}"}
+
+    # Words such as "auto" go below the numbers.
+    text_heights = {text: -0.1 * index for index, text in enumerate(texts.unique(), start=1)}
+    ticks |= {height: text for text, height in text_heights.items()}
+    return heights.fillna(texts.map(text_heights)).to_numpy(float), ticks

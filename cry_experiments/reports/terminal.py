@@ -14,30 +14,39 @@ class Headline(str):
 
 
 Summary = Iterable[str | pd.DataFrame]
-"""Lines of text, and tables."""
+"""What a result shows of itself: lines of text, and tables."""
 
 
 def print_summary(summary: Summary) -> None:
+    """Print a summary in the terminal."""
     console = Console(markup=False, highlight=False, emoji=False)
     for part in summary:
         if isinstance(part, str):
             console.print(part, style="bold" if isinstance(part, Headline) else None, soft_wrap=True)
-            continue
-        table = Table(*(Column(name, overflow="fold") for name in part), box=box.SIMPLE_HEAD, pad_edge=False)
-        for row in part.itertuples(index=False):
-            table.add_row(*map(_cell, row))
-        console.print(table)
+        else:
+            console.print(_rich_table(part))
 
 
 def summary_html(summary: Summary) -> str:
-    def html(part: str | pd.DataFrame) -> str:
-        if not isinstance(part, str):
-            return part.map(_cell).replace("\n", " ", regex=True).to_html(index=False, max_rows=60)
-        weight = "bold" if isinstance(part, Headline) else "normal"
-        return f'<div style="white-space: pre-wrap; font-weight: {weight}">{escape(part)}</div>'
+    """Return a summary as HTML, for a notebook."""
+    blocks = []
+    for part in summary:
+        if isinstance(part, str):
+            weight = "bold" if isinstance(part, Headline) else "normal"
+            blocks.append(f'<div style="white-space: pre-wrap; font-weight: {weight}">{escape(part)}</div>')
+        else:
+            cells = part.map(_format_cell).replace("\n", " ", regex=True)
+            blocks.append(cells.to_html(index=False, max_rows=60))
+    return "".join(blocks)
 
-    return "".join(map(html, summary))
+
+def _rich_table(frame: pd.DataFrame) -> Table:
+    columns = [Column(name, overflow="fold") for name in frame]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(_format_cell, row))
+    return table
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""What is known of how a stored model scored."""
+"""A stored model's card, as the page and an exported folder hold it."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,16 @@ from cry_experiments.evaluation.verdict import Verdict
 
 @dataclass(frozen=True)
 class Card:
+    """What is known of how a stored model scored. The defaults are for a model whose run is not at hand.
+
+    Attributes:
+        text: The model card, as Markdown.
+        target: The name of the column that the model predicts.
+        mean_absolute_error: Its error on unseen subjects, if the target is a number.
+    """
+
     title: str = "A model without a card"
     verdict: Verdict | None = None
-    """None if its run is not at hand."""
     text: str = "Nothing is known here of the data that this model learnt from, or of how it scored."
-    """The model card, as Markdown."""
     target: str = "label"
     mean_absolute_error: float | None = None
-    """On unseen subjects, if the target is a number."""

@@ -9,8 +9,7 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, split_names
 from cry_experiments.evaluation.verdict import Verdict
-from cry_experiments.reports.description import PART_TITLES
-from cry_experiments.reports.paper import paper_files
+from cry_experiments.reports.paper import render_paper_files
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.tables import format_table, split_estimates
@@ -20,12 +19,21 @@ from cry_experiments.tracking.runs import name_launcher
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
-_INDEX = ".cry-report"
+_INDEX_FILE = ".cry-report"
 """Lists the files of the report in its folder, so that the next one removes those, and none of the user's."""
 
 
 @dataclass(frozen=True)
 class RunReport(Result):
+    """The result of `cry report`.
+
+    Attributes:
+        subjects: A row for each subject of the headline part, the worst first.
+        subgroups: A row for each subgroup, with the ends of its intervals in columns of their own.
+        files: Those that were written for a paper.
+        subgroup_estimates: The same rows as `subgroups`, with each interval in one cell.
+    """
+
     run_id: str
     verdict: Verdict
     metrics: dict[str, float]
@@ -36,55 +44,78 @@ class RunReport(Result):
     subgroup_estimates: pd.DataFrame = field(repr=False)
 
     def as_json(self) -> dict[str, object]:
-        tables = {"subjects": self.subjects, "subgroups": self.subgroups}
-        return super().as_json() | {
-            name: table.astype(object).where(table.notna(), None).to_dict("records") for name, table in tables.items()
-        }
+        return super().as_json() | {"subjects": _as_records(self.subjects), "subgroups": _as_records(self.subgroups)}
 
     def summary(self) -> Summary:
+        part_title = self.report.description.headline.title.lower()
         yield from self.report.summary()
-        part = PART_TITLES[self.report.assessment.headline_part].lower()
-        if self.report.errors and len(shown := self.report.errors.subject_table()):
-            some_of = f"{len(shown)} of {len(self.subjects):,}; --out writes all"
-            yield f"\nBy subject ({part}), the worst {'first' if len(shown) == len(self.subjects) else some_of}"
-            yield shown
-        elif self.report.errors:
-            yield self.report.errors.sentence
-        for column, own in self.subgroup_estimates.groupby("Column", sort=False) if len(self.subgroups) else ():
-            yield f"By {column} ({part})"
-            yield format_table(own.drop(columns=["Column", "Note"]))
-            yield from (f"  {row.Subgroup}: {row.Note}." for row in own.itertuples() if row.Note)
+        yield from self._summarise_subjects(part_title)
+        yield from self._summarise_subgroups(part_title)
         if self.files:
             yield f"Wrote {count_noun(len(self.files), 'file')} to {self.files[0].parent}. Start with methods.md."
         yield f"Run {self.run_id}"
+
+    def _summarise_subjects(self, part_title: str) -> Summary:
+        errors = self.report.errors
+        if errors is None:
+            return
+        table = errors.subject_table()
+        if table.empty:
+            yield errors.sentence
+            return
+
+        if len(table) == len(self.subjects):
+            yield f"\nBy subject ({part_title}), the worst first"
+        else:
+            yield f"\nBy subject ({part_title}), the worst {len(table)} of {len(self.subjects):,}; --out writes all"
+        yield table
+
+    def _summarise_subgroups(self, part_title: str) -> Summary:
+        if self.subgroup_estimates.empty:
+            return
+        for column, rows in self.subgroup_estimates.groupby("Column", sort=False):
+            yield f"By {column} ({part_title})"
+            yield format_table(rows.drop(columns=["Column", "Note"]))
+            for row in rows.itertuples():
+                if row.Note:
+                    yield f"  {row.Subgroup}: {row.Note}."
 
 
 def report(
     run_id: str, config: Config, by: str | Sequence[str] | None, out: str | Path | None, force: bool
 ) -> RunReport:
+    """Report a scored run by subject and by the columns in `by`. With `out`, write the files for a paper there."""
     name_launcher("report")
     record = scored_run(run_id)
-    described = report_of(record, config.positive, config.prevalence)
-    assessment, errors = described.assessment, described.errors
-    subgroups = subgroup_table(assessment, list({casefold(name): name for name in split_names(by)}.values()))
-    files = [] if out is None else _write(paper_files(record, described, subgroups), Path(out).expanduser(), force)
-    subjects = errors.subjects if errors else pd.DataFrame()
+    run_report = report_of(record, config.positive, config.prevalence)
+    assessment = run_report.assessment
+    columns = {casefold(name): name for name in split_names(by)}  # each once, however it is typed
+    subgroups = subgroup_table(assessment, list(columns.values()))
+
+    files = []
+    if out is not None:
+        files = _write_files(render_paper_files(record, run_report, subgroups), Path(out).expanduser(), force)
     return RunReport(
-        record.id,
-        assessment.verdict,
-        assessment.metrics(),
-        subjects,
-        split_estimates(subgroups),
-        files,
-        described,
-        subgroups,
+        run_id=record.id,
+        verdict=assessment.verdict,
+        metrics=assessment.metrics(),
+        subjects=run_report.errors.subjects if run_report.errors else pd.DataFrame(),
+        subgroups=split_estimates(subgroups),
+        files=files,
+        report=run_report,
+        subgroup_estimates=subgroups,
     )
 
 
-def _write(files: Mapping[str, bytes], folder: Path, force: bool) -> list[Path]:
+def _as_records(table: pd.DataFrame) -> list[dict[str, object]]:
+    """Return the rows as JSON can hold them, with None for a missing value."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _write_files(files: Mapping[str, bytes], folder: Path, force: bool) -> list[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        index = folder / _INDEX
+        index = folder / _INDEX_FILE
         earlier = index.read_text(encoding="utf-8").splitlines() if index.exists() else []
         replaced = sorted(path for path in folder.iterdir() if path.name.casefold() in {*files, *earlier})
         if replaced and not force:
@@ -92,6 +123,7 @@ def _write(files: Mapping[str, bytes], folder: Path, force: bool) -> list[Path]:
                 f"{folder} has {abbreviate(path.name for path in replaced)} already. "
                 "Give --out a new folder, or add --force to replace them."
             )
+
         for path in replaced:
             path.unlink()
         index.write_text("".join(f"{name}\n" for name in files), encoding="utf-8")

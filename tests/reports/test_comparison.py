@@ -31,7 +31,7 @@ def regression_run(name, noise):
 
 
 def test_runs_of_one_name_without_classes_or_losses_each_keep_their_column(monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_DRAWN", 2)
+    monkeypatch.setattr(comparison, "MAX_RUNS_DRAWN", 2)
     page = render_comparison("", "", [], [regression_run("<same>", noise) for noise in (1, 2, 3)], b"")
     assert "<td>noise</td><td>1</td><td>2</td><td>3</td>" in page
     assert page.count('alt="Answers against labels"') == 2

@@ -34,7 +34,9 @@ def predictions(subjects=12, clips=6, seed=0, **metadata):
         "p_pain": given,
         "positive": "pain",
     }
-    return pd.DataFrame(columns | {f"metadata/{name}": np.array(own)[subject] for name, own in metadata.items()})
+    for name, values in metadata.items():
+        columns[f"metadata/{name}"] = np.array(values)[subject]
+    return pd.DataFrame(columns)
 
 
 def assessed(table):
@@ -112,8 +114,8 @@ def test_subgroups_that_are_small_or_lack_a_class_say_so():
     table = predictions(14, ward=[*"aaaaaabbbbbccd"])
     table = table[(table["metadata/ward"] != "b") | (table["label"] == "pain")]
     rows = subgroup_table(assessed(table), ["ward"]).set_index("Subgroup")
-    own = table[table["metadata/ward"] == "a"]
-    assert rows["UAR"]["a"].value == pytest.approx((own["label"] == own["predicted"]).mean())
+    ward = table[table["metadata/ward"] == "a"]
+    assert rows["UAR"]["a"].value == pytest.approx((ward["label"] == ward["predicted"]).mean())
     assert rows["Note"]["a"] == ""
     assert rows["Note"]["b"].startswith("only pain")
     assert np.isnan(rows["UAR"]["b"].value)

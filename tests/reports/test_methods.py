@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.reports import methods
+from cry_experiments.reports import methods, methods_pipeline
 from cry_experiments.reports.references import REFERENCES
 
 
@@ -16,7 +16,7 @@ def methods_of(run, folder):
 
 
 def test_every_citation_has_its_reference_and_every_reference_is_cited():
-    source = Path(methods.__file__).read_text("utf-8")
+    source = "".join(Path(module.__file__).read_text("utf-8") for module in (methods, methods_pipeline))
     assert set(re.findall(r"\(([A-Z][^()\n]*, \d{4})\)", source)) == set(REFERENCES)
 
 

@@ -18,7 +18,9 @@ from tests.tables import feature_table
 @pytest.mark.parametrize("takes_audio", [True, False], ids=["audio", "table"])
 def test_the_cards_calls_give_an_answer(cries, client, experiment, tmp_path, takes_audio):
     shutil.copy(find_audio(cries / "pain")[0], tmp_path / "cry.wav")
-    table, name, port = feature_table(tmp_path / "table.csv"), f"{experiment} of the ward", free_port()
+    table = feature_table(tmp_path / "table.csv")
+    name = f"{experiment} of the ward"
+    port = free_port()
     run = cry.train("linear_svc", data=cries if takes_audio else table, folds=2, jobs=1)
     card = client.get_model_version(name, cry.register(run.run_id, name=name).version).description
     commands, in_python, serving, posting = re.findall(r"```\w+\n(.*?)```", card.replace("5001", str(port)), re.S)
@@ -28,7 +30,7 @@ def test_the_cards_calls_give_an_answer(cries, client, experiment, tmp_path, tak
         return done.stdout
 
     predicting, *page = commands.splitlines()
-    assert [line.split()[:2] for line in page] == [["cry", "app"]] * takes_audio
+    assert [line.split()[:2] for line in page] == ([["cry", "app"]] if takes_audio else [])
     done = run_cry(*shlex.split(predicting)[1:], cwd=tmp_path)
     assert (done.returncode, "pain" in done.stdout) == (0, True)
     assert "pain" in output_of(in_python)
