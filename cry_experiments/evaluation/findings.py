@@ -7,8 +7,7 @@ import pandas as pd
 
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.labels import classes_or_all
-
-FEW_SUBJECTS = 5
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Findings:
         return self._named["key"].nunique()
 
     @property
-    def nameless(self) -> int:
+    def clips_without_subject(self) -> int:
         return len(self.clips) - len(self._named)
 
     @cached_property
@@ -41,7 +40,7 @@ class Findings:
         return pd.DataFrame(columns).rename_axis("class")
 
     @property
-    def thin_classes(self) -> list[str]:
+    def small_classes(self) -> list[str]:
         return list(self.per_class.index[self.per_class["subjects"].between(1, FEW_SUBJECTS - 1)])
 
     @property

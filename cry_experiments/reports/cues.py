@@ -11,9 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cry_experiments.common.text import count_noun
-from cry_experiments.evaluation.cues import BETWEEN, FEWEST_SUBJECTS, WITHIN
-from cry_experiments.evaluation.families import FAMILIES, OTHER, family_of
-from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.evaluation.effect_sizes import BETWEEN, MIN_SUBJECTS, WITHIN
+from cry_experiments.evaluation.feature_names import (
+    FEATURE_GROUPS,
+    OTHER_FEATURE_GROUP,
+    feature_group_of,
+    readable_name,
+)
 from cry_experiments.reports.figures import (
     BLUE,
     GREEN,
@@ -183,7 +187,7 @@ def _effects_section(effects: pd.DataFrame) -> Section:
     tested = effects.dropna(subset="effect")
     untested_note = (
         f"{count_noun(len(effects) - len(tested), 'comparison')} could not be made: "
-        f"each needs a feature that varies, and {FEWEST_SUBJECTS} subjects on a side."
+        f"each needs a feature that varies, and {MIN_SUBJECTS} subjects on a side."
     )
     if tested.empty:
         return Section(title, untested_note)

@@ -16,7 +16,7 @@ from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.task import task_of
+from cry_experiments.evaluation.task import task_from_predictions
 from cry_experiments.evaluation.verdict import Verdict
 from feature_store.augmentation import CONDITIONS
 
@@ -68,7 +68,7 @@ class ScoreSet:
     @property
     def main(self) -> Score:
         """The task's headline metric, UAR or R², with its chance level."""
-        name = task_of(self.scores.predictions).metric_title
+        name = task_from_predictions(self.scores.predictions).metric_title
         return Score.from_estimate(name, self.scores.score, Baseline("Chance", "chance", self.scores.chance))
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import count_noun
-from cry_experiments.evaluation.errors import by_subject, worst_errors
+from cry_experiments.evaluation.breakdowns import find_worst_errors, score_by_subject
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.reports.figures import (
     BLUE,

@@ -13,8 +13,8 @@ import pandas as pd
 from cry_experiments.common.text import count_noun, escape_markdown, sorted_names
 from cry_experiments.data.named import pain
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.intervals import SHARED_TRAINING
-from cry_experiments.evaluation.screening_curves import DRAWS
+from cry_experiments.evaluation.intervals import CV_VARIANCE_INFLATION
+from cry_experiments.evaluation.screening import ROC_DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.description import format_p_value
 from cry_experiments.reports.methods_pipeline import describe_features, describe_model, join_with_and
@@ -202,10 +202,10 @@ def _describe_intervals(record: RunRecord, assessment: Assessment) -> Iterator[s
 
     if "cv" in assessment.parts:
         fewer = ", or by less where the errors came to under one subject" if assessment.task.classes else ""
-        yield f"As folds share training data, cross-validated variances were multiplied by {SHARED_TRAINING}{fewer}."
+        yield f"As folds share training data, cross-validated variances were multiplied by {CV_VARIANCE_INFLATION}{fewer}."
     yield "The p-value against chance is that of the same test: twice the upper tail."
     if assessment.screening:
-        yield f"The ROC curve's pointwise band takes its variance from {DRAWS} bootstrap draws of {unit}."
+        yield f"The ROC curve's pointwise band takes its variance from {ROC_DRAWS} bootstrap draws of {unit}."
 
 
 def _name_sampling_unit(assessment: Assessment) -> str:

@@ -13,7 +13,7 @@ from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import KINDS
 from feature_store.extractors.logmel import LogMel
 from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
-from feature_store.trimming import LONGEST_PAUSE_SECONDS
+from feature_store.trimming import MAX_PAUSE_SECONDS
 
 _OPENSMILE = "from openSMILE (Eyben et al., 2010)"
 _FEATURES = {
@@ -138,7 +138,7 @@ def _describe_decoding(extractors: Sequence[str]) -> str:
 
 def _describe_trimming(feature_sets: Sequence[str]) -> Iterator[str]:
     yield (
-        f"Each stretch of quiet, told by its level, was cut to {LONGEST_PAUSE_SECONDS:g} s, "
+        f"Each stretch of quiet, told by its level, was cut to {MAX_PAUSE_SECONDS:g} s, "
         "and that at each end of a clip was set to half as much."
     )
     if "prosody" in feature_sets:

@@ -14,7 +14,7 @@ from cry_experiments.common.text import format_duration
 from cry_experiments.pipeline.episodes import HOUR, Crying
 from cry_experiments.reports.crying import describe_crying
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, format_label, render_png
-from feature_store.audio import Span, Stream, in_pieces
+from feature_store.audio import Span, Stream, rechunk
 from feature_store.spectra import log_mel
 
 _SECONDS_IN_A_ROW = 60
@@ -57,7 +57,7 @@ def plot_crying(name: str, crying: Crying, episodes: list[dict[str, Any]]) -> by
 
 def plot_spectrograms(stream: Stream, spans: Sequence[Span], title: str) -> Iterator[bytes]:
     """Yield a recording's spectrogram as PNG pages, with a row for each minute and the `spans` shaded."""
-    pieces = in_pieces(stream, _SECONDS_IN_A_ROW * stream.rate)
+    pieces = rechunk(stream, _SECONDS_IN_A_ROW * stream.rate)
     rows = (log_mel(piece, stream.rate, _WINDOW, _HOP, _BANDS) for piece in pieces if len(piece) > _WINDOW)
     start = 0
     while page := list(islice(rows, _ROWS_ON_A_PAGE)):

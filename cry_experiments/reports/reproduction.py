@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
-from cry_experiments.evaluation.assessment import Assessment, doubts
+from cry_experiments.evaluation.assessment import Assessment, describe_doubts
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.pairs import Pairwise, cost_columns
+from cry_experiments.reports.pairs import PairwiseReport, cost_columns
 from cry_experiments.reports.plots import plot_curves
 from cry_experiments.reports.run import Report
 
@@ -67,7 +67,7 @@ class StudyReport:
     corpus: str
     runs: Mapping[Recipe, ScoredRun]
     grids: Mapping[Recipe, Sequence[GridPoint]]
-    pairs: Pairwise
+    pairs: PairwiseReport
     further: tuple[Recipe, ScoredRun]
     notes: list[str]
 
@@ -84,7 +84,7 @@ class StudyReport:
 
     @property
     def all_notes(self) -> list[str]:
-        return self.notes + doubts(run.report.assessment for run in self.runs.values())
+        return self.notes + describe_doubts(run.report.assessment for run in self.runs.values())
 
     def rows(self) -> list[dict[str, Any]]:
         assessments = {recipe: run.report.assessment for recipe, run in self.runs.items()}

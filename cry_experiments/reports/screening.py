@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.calibration import at_temperature, fit_temperature
+from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.screening_curves import calibration_curve, roc_band
+from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve, roc_band
 from cry_experiments.reports.description import PART_TITLES, describe_screening
 from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.reports.pages import Section
@@ -54,7 +53,7 @@ def plot_screening(assessment: Assessment, image_format: ImageFormat = "png") ->
 
     # A training run keeps its probabilities as they were before the stored model's temperature was fitted.
     temperature = fit_temperature(assessment.parts["cv"].predictions) if "cv" in assessment.parts else 1
-    calibrated = ClassificationScores(at_temperature(screening.scores.predictions, temperature))
+    calibrated = ClassificationScores(apply_temperature(screening.scores.predictions, temperature))
     return {
         "roc": _plot_roc(screening, image_format),
         "calibration": _plot_calibration(ScreeningScores(calibrated, screening.positive), image_format),

@@ -11,9 +11,9 @@ from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.model_card import render_model_card, without_usage
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun
-from cry_experiments.tracking.models import run_id_of
-from cry_experiments.tracking.registry import has_a_card, versions_of
-from cry_experiments.tracking.tags import tag_name
+from cry_experiments.tracking.models import read_run_id
+from cry_experiments.tracking.names import tag_name
+from cry_experiments.tracking.registry import find_versions, has_card
 from cry_experiments.tracking.verdicts import current_verdict, judge
 from cry_experiments.web.card import Card
 from feature_store.errors import InputError
@@ -40,7 +40,7 @@ def read_card(uri: str) -> Card:
     elif math.isnan(run.score):
         text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     else:
-        text = render_model_card(run, judge(run), len(run.on_its_folds()))
+        text = render_model_card(run, judge(run), len(run.runs_on_same_folds()))
 
     mean_absolute_error = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
     return Card(title, verdict, text, run.params.get("label", "label"), mean_absolute_error)
@@ -67,7 +67,7 @@ def _find_run(uri: str) -> PastRun | None:
     client = connect()
     run_uri = re.match(r"runs:/+(\w+)/", uri)
     try:
-        run_id = run_uri[1] if run_uri else run_id_of(uri)
+        run_id = run_uri[1] if run_uri else read_run_id(uri)
         run = PastRun.of(client, client.get_run(run_id))
     except MlflowException as error:
         if error.error_code in _NOT_FOUND_CODES:
@@ -83,5 +83,5 @@ def _find_version(run: PastRun, uri: str) -> ModelVersion | None:
         is_named = uri.startswith((f"models:/{version.name}@", f"models:/{version.name}/"))
         return is_named, version.last_updated_timestamp or 0
 
-    versions = [version for version in versions_of(run) if has_a_card(version)]
+    versions = [version for version in find_versions(run) if has_card(version)]
     return max(versions, key=preference, default=None)

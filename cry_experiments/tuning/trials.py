@@ -12,7 +12,7 @@ import pandas as pd
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cry_experiments.common.progress import ProgressEvent
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
@@ -43,7 +43,9 @@ class TrialRun:
     @property
     def score(self) -> float:
         return (
-            scores_of(self.predictions).counts.score if any(len(own.predictions) for own in self.fits.values()) else 0
+            score_predictions(self.predictions).counts.score
+            if any(len(own.predictions) for own in self.fits.values())
+            else 0
         )
 
     @property
@@ -124,7 +126,7 @@ class TrialRunner:
             fold, predictor = self.job.folds.numbers[len(trial_run.fits)], future.result().predictor
             trial_run.fits[fold] = future.result()
             reusable = predictor if predictor.model.convex else replace(predictor, weights={})
-            self._earlier[fold, predictor.model.preparation] = reusable
+            self._earlier[fold, predictor.model.preprocessing_key] = reusable
             with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
                 trial_run.trial.report(trial_run.score, len(trial_run.fits))
             trial_run.pruned = self._why_to_prune(trial_run)
@@ -175,7 +177,7 @@ class TrialRunner:
             is_starting_point = trial_run.trial.number <= len(self.study.search.starts)
             context = replace(context, pruner=EpochPruner.against(best, is_starting_point))
         development = replace(self.job.folds, clips=self.job.folds.development)
-        earlier = self._earlier.get((fold, model.preparation))
+        earlier = self._earlier.get((fold, model.preprocessing_key))
         return self.pool.submit(FoldJob(model, development, fold, context, earlier))
 
     def _end(self, trial_run: TrialRun, state: TrialState) -> None:
@@ -183,6 +185,6 @@ class TrialRunner:
         trial_run.trial.set_user_attr("resolved", trial_run.resolved)
         if state == TrialState.COMPLETE and self.study.search.starts:
             trial_run.trial.set_user_attr("fold_seconds", trial_run.fold_seconds)
-            trial_run.trial.set_user_attr("chance", scores_of(trial_run.predictions).chance)
+            trial_run.trial.set_user_attr("chance", score_predictions(trial_run.predictions).chance)
         self.observer.ended(trial_run)
         self.study.tell(trial_run.trial, state, trial_run.score)

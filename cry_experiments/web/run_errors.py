@@ -8,8 +8,8 @@ from typing import Any, Self
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.errors import worst_errors
-from cry_experiments.web.sound import Heard
+from cry_experiments.evaluation.breakdowns import find_worst_errors
+from cry_experiments.web.sound import AudioResponse
 from feature_store.audio import Span, Stream, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.segmenters.cries import Cries
@@ -39,7 +39,7 @@ class RunErrors:
     def of(cls, title: str, sentence: str, assessment: Assessment, verified: pd.DataFrame, cry_finder: Cries) -> Self:
         """`verified` has the corpus's clips whose audio is known to be what the run scored."""
         held_out, order = assessment.held_out, "probability" if assessment.task.classes else "error"
-        errors = pd.concat([worst_errors(scores).assign(part=part) for part, scores in held_out.items()])
+        errors = pd.concat([find_worst_errors(scores).assign(part=part) for part, scores in held_out.items()])
         errors = errors.sort_values(order, key=abs, ascending=False, kind="stable", ignore_index=True)
         found = {
             own["clip"]: _Clip(own["path"], own.get("span"), _stamp(own["path"]))
@@ -54,12 +54,12 @@ class RunErrors:
         }
         return cls(description, {row: found[name] for row, name in errors["clip"].items() if name in found}, cry_finder)
 
-    def hear(self, number: int) -> Heard:
+    def read_audio(self, number: int) -> AudioResponse:
         clip = self.clips.get(number)
         if clip is None or _stamp(clip.path) != clip.stamp:
-            return Heard({"problem": _NOT_THE_SAME})
+            return AudioResponse({"problem": _NOT_THE_SAME})
         try:
             samples = next(Stream(clip.path).excerpts([clip.span]))[1] if clip.span else decode(clip.path)
         except UnusableAudioError as reason:
-            return Heard({"problem": f"Its audio is {reason}."})
-        return Heard({}, samples, self.cry_finder.find([samples]).tolist())
+            return AudioResponse({"problem": f"Its audio is {reason}."})
+        return AudioResponse({}, samples, self.cry_finder.find([samples]).tolist())

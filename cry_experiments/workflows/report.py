@@ -14,8 +14,8 @@ from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.tables import format_table, split_estimates
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.records import report_of, scored_run
-from cry_experiments.tracking.runs import name_launcher
+from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
+from cry_experiments.tracking.runs import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -85,9 +85,9 @@ def report(
     run_id: str, config: Config, by: str | Sequence[str] | None, out: str | Path | None, force: bool
 ) -> RunReport:
     """Report a scored run by subject and by the columns in `by`. With `out`, write the files for a paper there."""
-    name_launcher("report")
-    record = scored_run(run_id)
-    run_report = report_of(record, config.positive, config.prevalence)
+    name_launcher_run("report")
+    record = find_scored_run(run_id)
+    run_report = rebuild_report(record, config.positive, config.prevalence)
     assessment = run_report.assessment
     columns = {casefold(name): name for name in split_names(by)}  # each once, however it is typed
     subgroups = subgroup_table(assessment, list(columns.values()))

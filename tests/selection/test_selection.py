@@ -12,23 +12,20 @@ from cry_experiments.config import Config, resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
-from cry_experiments.reports.selection import stability
-from cry_experiments.selection import FRONT, GENERATIONS, Selection, load_selector
-from cry_experiments.selection._mcgp_operators import reconfigured
-from cry_experiments.selection._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron
-from cry_experiments.selection._mcgp_weights import Networks
-from cry_experiments.selection._mcgp_wiring import Wiring
-from cry_experiments.selection.infogain import gains
-from cry_experiments.selection.ps_mcgp import _Evolution
+from cry_experiments.reports.selection import compute_stability
+from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE, Selection, select_features, selector_names
+from cry_experiments.selection.filters import information_gains
+from cry_experiments.selection.wrappers._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron, Wiring
+from cry_experiments.selection.wrappers._mcgp_weights import Networks
+from cry_experiments.selection.wrappers.ps_mcgp import _Evolution, adapt_probabilities
 from cry_experiments.splitting.folds import make_folds
-from cry_experiments.tracking.history import past_run
-from cry_experiments.training.fitting import prepare
+from cry_experiments.tracking.history import find_run
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from feature_store.runtime.plugins import plugin_names
 from tests.rows import blobs
 from tests.support import artifact, clip_table, runs_in
 
-SELECTORS = plugin_names("cry_experiments.selection")
+SELECTORS = selector_names()
 SMALL_BUDGET = {"mcgp_population": 12, "mcgp_generations": 4, "mcgp_weight_generations": 3}
 
 
@@ -41,7 +38,7 @@ def haystack(width, needles=10, rows=300, seed=0):
 
 
 def kept(name, rows, context=None, **settings):
-    return load_selector(name)(rows, Selection(**settings), context or FitContext())
+    return select_features(rows, Selection(select=name, **settings), context or FitContext())
 
 
 @pytest.mark.parametrize("scale", ["standard", "none"])
@@ -50,7 +47,7 @@ def test_every_selector_keeps_informative_features_beside_constant_and_missing_o
     rows = blobs(120)
     rows.features[:, 5], rows.features[:, 6] = 7, np.nan
     model = load_model("majority", {"select": name, "keep": 6, "scale": scale} | SMALL_BUDGET)
-    columns = prepare(model, rows, FitContext())[0].columns
+    columns = prepare_training_data(model, rows, FitContext())[0].columns
     assert len(set(columns) & {0, 1, 2, 3}) >= 2
     assert list(columns) == sorted(set(columns))
 
@@ -68,7 +65,9 @@ def test_ps_mcgp_finds_half_of_ten_among_two_hundred_and_reports_its_search(seed
     columns = kept("ps_mcgp", haystack(200, seed=seed), FitContext(seed, observer=epochs.append), keep=30)
     assert (columns < 10).sum() >= 5
     assert len(columns) <= 30
-    search, front = (pd.DataFrame([e.metrics for e in epochs if e.stage == stage]) for stage in (GENERATIONS, FRONT))
+    search, front = (
+        pd.DataFrame([e.metrics for e in epochs if e.stage == stage]) for stage in (GENERATIONS_STAGE, FRONT_STAGE)
+    )
     assert search["best_accuracy"].is_monotonic_increasing
     assert search.filter(regex="^p_").sum(axis=1).tolist() == pytest.approx([1] * 15)
     assert search.filter(regex="^p_").iloc[-1].nunique() > 1
@@ -99,7 +98,7 @@ def test_on_pure_noise_the_networks_of_ps_mcgp_are_judged_at_chance():
         rows = haystack(6373, needles=0, rows=150, seed=seed)
         context = FitContext(seed, observer=epochs.append)
         kept("ps_mcgp", rows, context, keep=100, mcgp_generations=1, mcgp_weight_generations=2)
-    accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS]
+    accuracies = [epoch.metrics["mean_accuracy"] for epoch in epochs if epoch.stage == GENERATIONS_STAGE]
     assert np.mean(accuracies) == pytest.approx(1 / 3, abs=0.02)
 
 
@@ -124,7 +123,7 @@ def test_the_filters_rank_as_libraries_do():
     table, labels = table[:90].assign(rare=np.arange(90) % 30 == 1, usual=np.arange(90) % 30 != 1), rows.labels[:90]
     bins = [column if column.dtype == bool else pd.qcut(column, 3, False) for _, column in table.items()]
     np.testing.assert_allclose(
-        gains(table.to_numpy("f"), labels, 3), [mutual_info_score(labels, b) for b in bins], atol=1e-6
+        information_gains(table.to_numpy("f"), labels, 3), [mutual_info_score(labels, b) for b in bins], atol=1e-6
     )
 
 
@@ -170,8 +169,12 @@ def test_the_genetic_algorithm_raises_every_networks_accuracy():
 
 def test_the_least_likely_combination_gives_way_to_the_best_down_to_a_floor():
     used, fitness = np.array([0, 1, 1, 2, 3]), np.array([1, 3, 2, 2.4, 0])
-    assert reconfigured(np.array([0.4, 0.25, 0.2, 0.15]), used, fitness) == pytest.approx([0.4, 0.275, 0.2, 0.125])
-    assert reconfigured(np.array([0.05, 0.85, 0.05, 0.05]), used, fitness) == pytest.approx([0.05, 0.85, 0.05, 0.05])
+    assert adapt_probabilities(np.array([0.4, 0.25, 0.2, 0.15]), used, fitness) == pytest.approx(
+        [0.4, 0.275, 0.2, 0.125]
+    )
+    assert adapt_probabilities(np.array([0.05, 0.85, 0.05, 0.05]), used, fitness) == pytest.approx(
+        [0.05, 0.85, 0.05, 0.05]
+    )
 
 
 def test_the_published_budget_is_a_preset_of_any_model():
@@ -180,8 +183,8 @@ def test_the_published_budget_is_a_preset_of_any_model():
 
 
 def test_stability_is_one_for_the_same_choice_and_zero_for_a_random_one():
-    assert stability(np.array([1, 1, 0, 0, 0]), folds=5) == 1
-    assert stability(np.random.default_rng(0).binomial(5, 0.1, 5000) / 5, folds=5) == pytest.approx(0, abs=0.02)
+    assert compute_stability(np.array([1, 1, 0, 0, 0]), folds=5) == 1
+    assert compute_stability(np.random.default_rng(0).binomial(5, 0.1, 5000) / 5, folds=5) == pytest.approx(0, abs=0.02)
 
 
 def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidate(cries, client, experiment):
@@ -199,7 +202,7 @@ def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidat
         == run.metrics["cv_uar"]
         == pytest.approx(scores.loc[("knn", "none"), "cv_uar"] + cell["difference"])
     )
-    assert len(past_run(run.run_id).on_its_folds()) == 7
+    assert len(find_run(run.run_id).runs_on_same_folds()) == 7
     assert client.get_metric_history(run.run_id, "fold1/selection_p_tournament_weak")
     front, features = (
         pd.read_csv(artifact(client, run.run_id, name)) for name in ("front.csv", "selected_features.csv")
