@@ -37,7 +37,7 @@ _MAX_FEATURES_SHOWN = 20
 _MAX_FEATURES_LISTED = 3
 _MAX_STEPS_IN_A_ROW = 4
 _MAX_CLASSES_WITH_NUMBERS = 8
-_COLOURS = dict(zip(FAMILIES, (ORANGE, RED, GREEN, BLUE, PURPLE, GREY), strict=True))
+_COLOURS = dict(zip(FEATURE_GROUPS, (ORANGE, RED, GREEN, BLUE, PURPLE, GREY), strict=True))
 _INFLUENCE_LABEL = "Share of the influence on the model's scores (%)"
 _DESIGNS = {
     WITHIN: "Within subjects, each is compared with itself, and those with a single label are left out.",
@@ -60,7 +60,7 @@ def mask_sections(masks: pd.DataFrame) -> list[Section]:
     if masks.empty:
         return []
 
-    masks = masks.assign(family=masks["feature"].map(family_of))
+    masks = masks.assign(family=masks["feature"].map(feature_group_of))
     text = (
         "Each decision step has a mask, which shares out its attention among a clip's features. "
         "These are the final fit's mean masks, on its own clips of each true class. "
@@ -70,13 +70,13 @@ def mask_sections(masks: pd.DataFrame) -> list[Section]:
     feature_groups = set(masks["family"])
     if len(feature_groups) > 1:
         text += " A family with many features gathers attention by their number alone."
-        images.append(_plot_masks(masks, "family", {name: name for name in FAMILIES if name in feature_groups}))
+        images.append(_plot_masks(masks, "family", {name: name for name in FEATURE_GROUPS if name in feature_groups}))
     return [Section("What each step attends to", text, _attention_table(masks), images)]
 
 
 def feature_group_shares(importances: pd.Series) -> pd.DataFrame:
     """Return a row for each feature group that is present: its size, and its shares of features and of influence."""
-    grouped = importances.groupby(family_of)
+    grouped = importances.groupby(feature_group_of)
     table = pd.DataFrame(
         {
             "features": grouped.size(),
@@ -84,7 +84,7 @@ def feature_group_shares(importances: pd.Series) -> pd.DataFrame:
             "share_of_influence": grouped.sum() / importances.sum(),
         }
     )
-    return table.loc[[name for name in FAMILIES if name in table.index]].reset_index(names="family")
+    return table.loc[[name for name in FEATURE_GROUPS if name in table.index]].reset_index(names="family")
 
 
 def effects_table(effects: pd.DataFrame) -> pd.DataFrame:
@@ -113,17 +113,17 @@ def format_heading(column: str) -> str:
 def plot_importances(importances: pd.Series, image_format: ImageFormat = "png") -> bytes:
     """Draw a bar for each of the most influential features, in the colour of its feature group."""
     top = importances[importances > 0].nlargest(_MAX_FEATURES_SHOWN)
-    feature_groups = top.index.map(family_of)
+    feature_groups = top.index.map(feature_group_of)
     with canvas(9, 1.2 + 0.22 * len(top)) as figure:
         axes = figure.subplots()
-        for feature_group in FAMILIES:
+        for feature_group in FEATURE_GROUPS:
             rows = np.flatnonzero(feature_groups == feature_group)
             if len(rows):
                 axes.barh(rows, 100 * top.iloc[rows], color=_COLOURS[feature_group], label=feature_group)
         _name_rows(axes, [readable_name(name) for name in top.index])
         axes.set(xlabel=_INFLUENCE_LABEL)
-        if set(feature_groups) != {OTHER}:
-            figure.legend(loc="outside upper right", ncols=len(FAMILIES))
+        if set(feature_groups) != {OTHER_FEATURE_GROUP}:
+            figure.legend(loc="outside upper right", ncols=len(FEATURE_GROUPS))
         return render_figure(figure, image_format)
 
 
@@ -159,7 +159,7 @@ def plot_effects(effects: pd.DataFrame, image_format: ImageFormat = "png") -> by
         directions.set_yticks(top.index, [format_label(direction, 40) for direction in top["direction"]])
         directions.tick_params(length=0)
         figure.supxlabel(f"{measures}, with its 95% interval. Filled: p < 0.05 after Holm's correction", fontsize=9)
-        figure.legend(loc="outside upper right", ncols=len(FAMILIES))
+        figure.legend(loc="outside upper right", ncols=len(FEATURE_GROUPS))
         return render_figure(figure, image_format)
 
 

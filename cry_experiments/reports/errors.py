@@ -37,12 +37,12 @@ class ErrorReport:
     @cached_property
     def subjects(self) -> pd.DataFrame:
         """A row for each known subject, the worst first."""
-        return by_subject(self.scores)
+        return score_by_subject(self.scores)
 
     @cached_property
     def errors(self) -> pd.DataFrame:
         """A row for each clip with a wrong answer, the worst first."""
-        return worst_errors(self.scores)
+        return find_worst_errors(self.scores)
 
     @property
     def sentence(self) -> str:

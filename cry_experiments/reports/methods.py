@@ -202,7 +202,10 @@ def _describe_intervals(record: RunRecord, assessment: Assessment) -> Iterator[s
 
     if "cv" in assessment.parts:
         fewer = ", or by less where the errors came to under one subject" if assessment.task.classes else ""
-        yield f"As folds share training data, cross-validated variances were multiplied by {CV_VARIANCE_INFLATION}{fewer}."
+        yield (
+            "As folds share training data, cross-validated variances were multiplied by "
+            f"{CV_VARIANCE_INFLATION}{fewer}."
+        )
     yield "The p-value against chance is that of the same test: twice the upper tail."
     if assessment.screening:
         yield f"The ROC curve's pointwise band takes its variance from {ROC_DRAWS} bootstrap draws of {unit}."

@@ -139,7 +139,7 @@ class Report:
         )
 
     def confusion_tables(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
-        """Return the counts with their margins, and the rates, for each part and for all that the final fit answered."""
+        """Return the counts and the rates for each part, and for all rows that the final fit answered."""
         if not self.assessment.task.classes:
             return {}
 
@@ -157,13 +157,14 @@ class Report:
         return tables
 
     def _part_section(self, part: PartDescription) -> dict[str, object]:
-        section = {"title": part.title, "answers": self.answers_plots[part.name], "per_class": None, "roc": None}
         scores = part.clips.scores
+        per_class = None
+        roc = None
         if isinstance(scores, ClassificationScores):
-            section["per_class"] = format_table(class_table(scores))
-            if not self.assessment.screening:  # the section on screening has a better one
-                section["roc"] = plot_roc(scores)
-        return section
+            per_class = format_table(class_table(scores))
+            if not self.assessment.screening:  # the section on screening has its own ROC curve
+                roc = plot_roc(scores)
+        return {"title": part.title, "answers": self.answers_plots[part.name], "per_class": per_class, "roc": roc}
 
 
 def _score_lines(part: PartDescription) -> dict[str, str]:

@@ -21,7 +21,7 @@ def subgroup_table(assessment: Assessment, columns: Sequence[str]) -> pd.DataFra
     """Return a row for each subgroup of the headline part. Its `Note` says why a score is missing or rough."""
     rows = []
     for column in columns:
-        for name, predictions in subgroups_of(assessment.headline.predictions, column).items():
+        for name, predictions in split_into_subgroups(assessment.headline.predictions, column).items():
             scores = assessment.task.scores(predictions)
             rows.append(
                 {
