@@ -27,8 +27,8 @@ from cry_experiments.evaluation.predictions import (
     WHOLE_NUMBERS_PREFIX,
 )
 from cry_experiments.evaluation.task import task_from_labels
-from cry_experiments.models.ridge import ridge
-from cry_experiments.selection._scores import fisher_ratios
+from cry_experiments.models.ridge import fit_ridge
+from cry_experiments.selection.filters import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.voices import check_subject_ids
 from feature_store.recording_statistics import BACKGROUND, CLIPPING, DECAY, DEVIATION, LOW_BANDS, MEAN, OFFSET
@@ -113,12 +113,12 @@ def _fit_and_predict(encoded: np.ndarray, training: pd.DataFrame, held_out: pd.D
 
     penalty = 1 + encoded.shape[1] / 4
     if is_numeric(labels):
-        coef, intercept = ridge(inputs, labels.to_numpy(float)[:, None], penalty)
+        coef, intercept = fit_ridge(inputs, labels.to_numpy(float)[:, None], penalty)
         return (encoded[held_out.index] @ coef + intercept)[:, 0]
 
     classes, codes, counts = np.unique(labels.tolist(), return_inverse=True, return_counts=True)
     balanced_weights = (counts.mean() / counts)[codes]
-    coef, intercept = ridge(inputs, np.eye(len(classes))[codes], penalty, balanced_weights)
+    coef, intercept = fit_ridge(inputs, np.eye(len(classes))[codes], penalty, balanced_weights)
     class_scores = encoded[held_out.index] @ coef + intercept
     return classes[class_scores.round(_TIE_DIGITS).argmax(axis=1)]
 

@@ -11,7 +11,7 @@ import pandas as pd
 from cry_experiments.common.progress import TRAINING, FitContext, ProgressEvent
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Task
-from cry_experiments.models.base import SHARE_TO_CHOOSE_ON, Model, TrainingData, Weights
+from cry_experiments.models.base import RECIPE_VALIDATION_SHARE, Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor, Preprocessing, preprocessor_class_for
 from cry_experiments.splitting.group_kfold import group_holdout
 from cry_experiments.training.contest import CHOICE_STAGE, choose_recipe, describe_choice
@@ -110,12 +110,12 @@ def fit_predictor(model: Model, task: Task, rows: Rows, context: FitContext, sta
     del rows  # after selection, most of it is no longer needed
 
     if start and start.weights:
-        model = model.settled()
+        model = model.with_recipe()
         weights = model.fit(data, recording_context, start.weights)
     else:
         model, weights, validating = _fit_best_recipe(model, data, validating, recording_context)
 
-    predictor = Predictor(model.scoring_on(context.device), preprocessor, weights, task)
+    predictor = Predictor(model.with_scoring_device(context.device), preprocessor, weights, task)
     class_weights = dict(zip(task.classes, data.class_weights.tolist(), strict=False))
     return Fit(predictor, validating, class_weights, events, time.perf_counter() - started)
 
@@ -127,8 +127,8 @@ def prepare_training_data(
 
     This overwrites `rows.features`, so that a fit holds them only once.
     """
-    if model.share_to_validate:
-        validating = group_holdout(rows.labels, rows.groups, model.share_to_validate)
+    if model.holdout_share:
+        validating = group_holdout(rows.labels, rows.groups, model.holdout_share)
     else:
         validating = np.zeros(len(rows), bool)
 
@@ -151,7 +151,7 @@ def prepare_training_data(
 def _fit_best_recipe(model: Model, data: TrainingData, validating: np.ndarray, context: FitContext) -> _FittedModel:
     """Fit a model's defaults, or a rival recipe that validates better."""
     train = data.train
-    chosen = model.settled()
+    chosen = model.with_recipe()
     n_clips = len(train) if train.augmented is None else int(np.count_nonzero(~train.augmented))
     rivals = {} if model.frames else model.rivals(n_clips, train.features.shape[1])
 
@@ -161,11 +161,11 @@ def _fit_best_recipe(model: Model, data: TrainingData, validating: np.ndarray, c
         return _FittedModel(winner.model, winner.weights, validating)
 
     if rivals:
-        set_aside = group_holdout(train.labels, train.groups, SHARE_TO_CHOOSE_ON)
+        set_aside = group_holdout(train.labels, train.groups, RECIPE_VALIDATION_SHARE)
         if set_aside.any():
             rest, validation = _split_in_place(train, set_aside)
             winner = choose_recipe(chosen, rivals, replace(data, train=rest, validation=validation), context)
-            if winner.model.share_to_validate:
+            if winner.model.holdout_share:
                 winner.report_epochs(context)
                 return _FittedModel(winner.model, winner.weights, set_aside)
             # The winner needs no rows to validate on, so it is fitted again on all of them.

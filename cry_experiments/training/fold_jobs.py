@@ -22,7 +22,7 @@ from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.training.fitting import Fit, fit_predictor
 from feature_store.errors import InputError
-from feature_store.runtime.files import atomically
+from feature_store.runtime.files import atomic_write
 
 FINAL = TEST
 """The `fold` of the final fit. It trains on all development clips, so what it holds out is the test part."""
@@ -145,7 +145,7 @@ def save_checkpoint(fit: Fit, context: FitContext) -> None:
     model = fit.predictor.model
     recipe = model.model_dump(include=set(model.adaptive))
     record = [fit.validating.tolist(), fit.class_weights, fit.events, fit.seconds, recipe]
-    with atomically(folder / _CHECKPOINT_RECORD) as temporary:
+    with atomic_write(folder / _CHECKPOINT_RECORD) as temporary:
         temporary.write_text(json.dumps(record, default=float), encoding="utf-8")
     for epoch_checkpoint in folder.glob("*.pt"):  # the finished fit supersedes these
         epoch_checkpoint.unlink(missing_ok=True)
@@ -161,5 +161,5 @@ def load_checkpoint(model: Model, task: Task, context: FitContext) -> Fit | None
     events = [ProgressEvent(*fields) for fields in stored_events]
     for event in events:
         context.observer(event)
-    predictor = Predictor.load(folder, model.settled(recipe).scoring_on(context.device), task)
+    predictor = Predictor.load(folder, model.with_recipe(recipe).with_scoring_device(context.device), task)
     return Fit(predictor, np.array(validating), class_weights, events, seconds)

@@ -116,7 +116,7 @@ class Experiment:
 
     def with_model(self, model: Model) -> Self:
         """Return the experiment of another model, on the same corpus and folds."""
-        config = self.config.model_copy(update={"model": model.name, "settings": model.settings_that_apply})
+        config = self.config.model_copy(update={"model": model.name, "settings": model.active_settings})
         return replace(self, config=config, model=model)
 
     def with_start(self, model_uri: str) -> Self:
@@ -220,7 +220,7 @@ def _continue_model(start: Pipeline, config: Config) -> Model:
     """Return the stored model with the config's settings, or refuse a request that doesn't suit it."""
     stored = start.predictor.model
     spec = start.spec
-    stored.continued({})  # refuses a model that can't be trained further, before any other complaint
+    stored.for_further_training({})  # refuses a model that can't be trained further, before any other complaint
     if stored.name != config.model:
         raise InputError(f"The stored model is `{stored.name}`, not `{config.model}`. Use `cry train {stored.name}`.")
     if config.features not in (None, spec.features) and str(FeatureSpec.of(config).feature_set) != spec.features:
@@ -228,7 +228,7 @@ def _continue_model(start: Pipeline, config: Config) -> Model:
     for option, trained in {"hear": spec.hear, "level": spec.level}.items():
         if spec.takes_audio and getattr(config, option) not in (None, trained):
             raise InputError(f"{config.from_model} was trained with --{option} {trained}. Give that, or leave it out.")
-    return stored.continued(config.settings)
+    return stored.for_further_training(config.settings)
 
 
 def _apply_model_defaults(config: Config, model: Model, start: Pipeline | None) -> Config:

@@ -71,7 +71,7 @@ def pairwise_in_run(run: Run, experiment: Experiment) -> PairwiseScores:
     run.log_metrics({f"pair_uar/{' - '.join(pair.classes)}": pair.uar for pair in report.pairs})
     run.tag(RunTags(split=experiment.folds.kind))
     run.describe(report.sentence)
-    return PairwiseScores(run.id, rows, report, notes, run.location_of("report.html"))
+    return PairwiseScores(run.id, rows, report, notes, run.locate_artifact("report.html"))
 
 
 def make_class_variants(experiment: Experiment) -> dict[tuple[str, ...], Variant]:

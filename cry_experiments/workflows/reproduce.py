@@ -17,7 +17,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.reports.reproduction import BASELINE, PUBLISHED_ACCURACIES, GridPoint, Recipe, StudyReport
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.history import past_run
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
 from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
@@ -95,7 +95,7 @@ def reproduce(config: Config) -> Reproduction:
         run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
         run.describe(report.sentence)
-    return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.location_of("report.html"))
+    return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.locate_artifact("report.html"))
 
 
 def _keep_study_classes(config: Config) -> Config:
@@ -134,7 +134,7 @@ def _train(parent: Run, experiment: Experiment, qualifier: str | None) -> Traini
 
 def _judge_again(training: Training) -> Training:
     """Return a run's result with its present verdict, as the recipes that were trained later are its rivals too."""
-    assessment = judge_briefly(past_run(training.run_id))
+    assessment = judge_briefly(find_run(training.run_id))
     return replace(training, verdict=assessment.verdict, report=replace(training.report, assessment=assessment))
 
 
@@ -153,7 +153,7 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
         run_trials(study, sweep, experiment, len(search.grid))
         history = study.history().reset_index().rename(columns={"score": "cv_uar"})
         sweep.log_files({"trials.csv": format_csv(history)})
-        trials = [past_run(trial.user_attrs["run_id"]) for trial in study.finished]
+        trials = [find_run(trial.user_attrs["run_id"]) for trial in study.finished]
     completed = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]
 
     variants = {}
@@ -204,7 +204,7 @@ def _estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.nda
     """Return the likely and the longest time on one core for `jobs`, which differ from `sample` in epochs and rows."""
 
     def time_fit(epochs: int) -> float:
-        return fit_fold(replace(sample, model=sample.model.shortened(epochs)), features).seconds
+        return fit_fold(replace(sample, model=sample.model.with_iterations(epochs)), features).seconds
 
     one_epoch = min(time_fit(1), time_fit(1))  # a process's first fit is slow
     per_epoch = max(time_fit(3) - one_epoch, 0) / 2
@@ -214,7 +214,7 @@ def _estimate_seconds(sample: FoldJob, jobs: Sequence[FoldJob], features: np.nda
     seconds = np.zeros(2)
     for job in jobs:
         rows = len(job.folds.training(job.fold))
-        seconds += rows / sample_rows * (setup + per_epoch * np.array(job.model.lengths(rows)))
+        seconds += rows / sample_rows * (setup + per_epoch * np.array(job.model.expected_iterations(rows)))
     return seconds
 
 

@@ -16,14 +16,13 @@ from cry_experiments.models.base import Model
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.restating import restate_others
+from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.variants import ScoredVariant, Variant
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
-from feature_store.runtime.plugins import plugin_names
 
 MODELS = ("knn", "naive_bayes", "tree", "random_subspace", "linear_svc")
 _MIN_FEATURES_TO_KEEP = 20
@@ -85,11 +84,11 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         run.log_files({f"{name}.csv": format_csv(table) for name, table in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
         run.describe(report.sentence)
-    restate_others(run.id)
+    restate_other_runs(run.id)
 
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
-        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.location_of("report.html")
+        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.locate_artifact("report.html")
     )
 
 
@@ -113,7 +112,9 @@ def _score_pairings(parent: Run, experiment: Experiment, pairings: Mapping[Pairi
     variants = {}
     for pairing, model in pairings.items():
         # With this key, each fold's selection is made once for all classifiers.
-        variants[pairing] = replace(Variant.of(experiment.with_model(model).job), preprocessing_key=model.preparation)
+        variants[pairing] = replace(
+            Variant.of(experiment.with_model(model).job), preprocessing_key=model.preprocessing_key
+        )
     scored = experiment.score_variants(variants, "Selecting and scoring", log_pairing)
 
     kept = {}
