@@ -57,7 +57,7 @@ class StressTest:
             )
         return cls(spec, noise, store)
 
-    def added_to(
+    def add_answers(
         self,
         predictions: pd.DataFrame,
         clips: pd.DataFrame,

@@ -58,7 +58,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
         by_fold |= {
             fold: by_fold[fold].at_threshold(str(positive), thresholds[fold]) for fold in by_fold.keys() & thresholds
         }
-        predictions = stress.added_to(predictions, clips, by_fold | {TEST: predictor}, cries)
+        predictions = stress.add_answers(predictions, clips, by_fold | {TEST: predictor}, cries)
     predictions = predictions.assign(positive=positive) if positive else predictions
     correction = correction or _correction(runs)
     alone = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)

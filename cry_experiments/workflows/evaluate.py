@@ -79,7 +79,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         **predictor.task.recorded
     )
     if stress:
-        predictions = stress.added_to(
+        predictions = stress.add_answers(
             predictions, clips.drop(long.index), {TEST: predictor}, None if any_sound else pipeline.cries
         )
     if Assessment(predictions, "subject").predictive_conditions and len(long) < len(clips):

@@ -118,7 +118,9 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
         trained = cross_validate(job, pool, observe, keep=bool(stress))
     predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
-        predictions = stress.added_to(predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment))
+        predictions = stress.add_answers(
+            predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment)
+        )
     return replace(trained, predictions=predictions)
 
 
