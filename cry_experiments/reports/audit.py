@@ -54,7 +54,7 @@ class AuditReport:
 
     @property
     def confounds(self) -> list[Shortcut]:
-        """The quick model's confounds. If it has learnt nothing, these are the shortcuts that a better one might learn."""
+        """The quick model's confounds. If it has learnt nothing: the shortcuts that a better one might learn."""
         if self.check and self.is_learnt:
             return self.check.confounds
         return [shortcut for shortcut in self.shortcuts if shortcut.above_chance and shortcut.rivals_the_model]

@@ -69,10 +69,8 @@ class FoldJob:
 
 def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     """Run a job, or load its checkpoint, and return the fit with its predictions."""
-    if job.start:
-        task = without_tuning(job.start.task)
-    else:
-        task = task_from_labels(job.folds.training(job.fold)["label"])
+    training_labels = job.folds.training(job.fold)["label"]
+    task = without_tuning(job.start.task) if job.start else task_from_labels(training_labels)
     context = replace(job.context, device=job.model.device(job.context.device))
     job.model.load_libraries()
 

@@ -50,7 +50,7 @@ class StressTest:
             raise InputError("These are features in a table, and only audio can be altered. Leave out --stress.")
 
         noise = UserNoise.read(config.stress_noise, "--stress-noise", store)
-        trained_on = noise.among(training_peaks)
+        trained_on = noise.find_duplicates(training_peaks)
         if trained_on:
             raise InputError(
                 f"--stress-noise holds audio that training has too: {abbreviate(trained_on)}. Use other recordings."
@@ -90,7 +90,7 @@ class StressTest:
         for done, condition in enumerate(conditions):
             say(f"Stress test: {CONDITIONS[condition.name]}.")
             with time_share(1 / (len(conditions) - done)):
-                rows, features = self.spec.augmented(clips, condition, self.store)
+                rows, features = self.spec.measure_transformed(clips, condition, self.store)
                 if cries:
                     scores = compute_cry_scores(clips.loc[rows], self.spec.cry_finder.detector, self.store, condition)
                     table[NO_CRY_PREFIX + condition.name] = (scores < cries.min_score).astype("boolean")

@@ -125,7 +125,7 @@ def _make_quick_jobs(corpus: Corpus, config: Config) -> dict[str, FoldJob]:
     """Return a job for each way in which the corpus can be split."""
     clips = corpus.clips[corpus.clips["partition"] != "test"].assign(fold="")
     # By subject, an audit takes the folds of the search that it is part of, so that the two can't disagree.
-    configs = {"clip": Config(test_size=config.test_size), "subject": config}
+    configs = {"clip": Config.model_validate({"test_size": config.test_size}), "subject": config}
     jobs = {}
     for split, split_config in configs.items():
         try:

@@ -41,7 +41,7 @@ class Experiment:
     """A model, a corpus and its folds, ready to be trained.
 
     `Experiment.of` makes one from what the user asked for: it checks the options, extracts the features and splits the
-    clips. After that it is cheap to vary, as `with_model` shares the corpus and the folds, and so the scores are paired.
+    clips. After that it is cheap to vary, as `with_model` shares the corpus and the folds, so the scores are paired.
     To train, pass its `job` to a `Pool`, or call `score_variants`. `assess` then scores any predictions.
 
     Attributes:

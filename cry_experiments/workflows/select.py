@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments import selection
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
 from cry_experiments.evaluation.assessment import Assessment, describe_doubts
@@ -16,6 +15,7 @@ from cry_experiments.models.base import Model
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
+from cry_experiments.selection import selector_names
 from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
@@ -55,12 +55,12 @@ class SelectorScores(Result):
 def select(config: Config, models: str | Sequence[str] | None, selectors: str | Sequence[str] | None) -> SelectorScores:
     """Cross-validate each classifier with each selector and with none, and log the table as a run."""
     classifiers = _load_classifiers(models, config.settings)
-    selector_names = split_names(selectors) or plugin_names(selection.__name__)
+    methods = split_names(selectors) or selector_names()
     pairings = {}
-    for selector in [ALL_FEATURES, *selector_names]:
+    for selector in [ALL_FEATURES, *methods]:
         for classifier in classifiers:
             pairings[Pairing(classifier.short_name, selector)] = classifier.changed({"select": selector})
-    if all(selector == ALL_FEATURES for selector in selector_names):
+    if all(selector == ALL_FEATURES for selector in methods):
         raise InputError("Give --selectors at least one method to set against all features, such as anova.")
 
     experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).require_classes("select")
@@ -71,7 +71,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
     with new_run(f"select {experiment.corpus.source.name}", "select", config.experiment).ending() as run:
         request = {
             "models": [classifier.short_name for classifier in classifiers],
-            "selectors": list(selector_names),
+            "selectors": list(methods),
             "keep": pairings[Pairing(classifiers[0].short_name, ALL_FEATURES)].keep,
         }
         run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | request)
@@ -131,7 +131,7 @@ def _score_pairings(parent: Run, experiment: Experiment, pairings: Mapping[Pairi
 
 
 def _log_as_trial(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
-    """Log a pairing like a sweep's trial, so that a model that is trained on this table's advice is corrected for it."""
+    """Log a pairing like a sweep's trial, so that a model trained on this table's advice is corrected for it."""
     with parent.child(f"{experiment.model.short_name} {experiment.model.select}", "trial").ending() as run:
         run.tag(RunTags(folds=experiment.folds.fingerprint))
         log_config(run, experiment.config)

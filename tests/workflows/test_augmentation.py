@@ -62,7 +62,7 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
     run = cry.train(
         Witness(), **tones, folds=3, test_size=0.25, stress=True, settings={"scale": "none"}, experiment=experiment
     )
-    table = predictions_of(client, run.run_id).assign(length=lambda own: SHORTEST + own["clip"].str[:-4].astype(int))
+    table = predictions_of(client, run.run_id).assign(length=lambda rows: SHORTEST + rows["clip"].str[:-4].astype(int))
     cv = table[table["part"] == "cv"]
     assert len(cv) == 36
     allowed = [cv, *(cv[cv["fold"] != fold] for fold in (1, 2, 3))]
@@ -152,14 +152,15 @@ def test_a_stress_test_shows_what_a_model_rests_on(tones, noise, client, experim
 
 
 def test_a_stored_model_is_stressed_with_noise_that_it_has_not_heard(tones, noise, tmp_path, client, experiment):
-    manifest = pd.read_csv(tones["data"] / "manifest.csv").assign(file=lambda own: tones["data"] / own["file"])
+    manifest = pd.read_csv(tones["data"] / "manifest.csv").assign(file=lambda rows: tones["data"] / rows["file"])
     for name, rows in manifest.groupby(np.where(manifest.index % 12 < 8, "here.csv", "there.csv")):
         rows.to_csv(tmp_path / name, index=False)
-    heard, options = noise("heard", 0), {"experiment": experiment}
-    run = cry.train("linear_svc", **tones | {"data": tmp_path / "here.csv"}, noise=heard, folds=2, **options)
+    training_noise = noise("heard", 0)
+    options = {"experiment": experiment}
+    run = cry.train("linear_svc", **tones | {"data": tmp_path / "here.csv"}, noise=training_noise, folds=2, **options)
     options |= {"data": tmp_path / "there.csv", "any_sound": True}
     with pytest.raises(InputError, match="audio that training has too: ward"):
-        cry.evaluate(run.model_uri, stress_noise=heard, **options)
+        cry.evaluate(run.model_uri, stress_noise=training_noise, **options)
     elsewhere = cry.evaluate(run.model_uri, stress=True, **options)
     table = predictions_of(client, elsewhere.run_id)
     assert elsewhere.metrics["stress_uar/phone"] == balanced_accuracy_score(table["label"], table["stress/phone"])

@@ -27,11 +27,11 @@ def test_subsets_are_nested_and_stratified_and_hold_out_the_same_clips():
     assert set(subsets.order[:10]) != set(other.order[:10])
     smaller = set()
     for size, in_pain in {4: 2, 10: 2, 20: 4, 40: 8}.items():
-        own = subsets.first(size)
-        labels = own.training(1).groupby("subject")["label"].first()
+        subset = subsets.first(size)
+        labels = subset.training(1).groupby("subject")["label"].first()
         assert (len(labels), (labels == "pain").sum()) == (size, in_pain)
         assert smaller < set(labels.index)
-        assert own.held_out(1).equals(folds.held_out(1))
+        assert subset.held_out(1).equals(folds.held_out(1))
         smaller = set(labels.index)
 
 

@@ -92,12 +92,15 @@ def test_answers_say_how_often_their_like_were_right_at_any_prevalence(client):
     table = table_of(lambda values: np.where(values > 0, "ill", "well"), subjects=80, signal=0.4)
     run = cry.train("linear_svc", data=table, positive="ill", jobs=1)
     clear = "label == 'ill' and p_ill > 0.8 and not unlike_training"
-    own, rare = (cry.predict(run.model_uri, table, prevalence=share).table.query(clear) for share in (None, 0.01))
+    usual = cry.predict(run.model_uri, table).table.query(clear)
+    rare = cry.predict(run.model_uri, table, prevalence=0.01).table.query(clear)
     cv = predictions_of(client, run.run_id).query("part == 'cv'")
     cv = apply_temperature(cv, fit_temperature(cv)).assign(weight=1 / cv.groupby("subject")["clip"].transform("size"))
     alike = cv.query("predicted == 'ill' and p_ill > 0.8")
-    assert own["how_often_right"].mean() == pytest.approx(np.average(alike["label"] == "ill", weights=alike["weight"]))
-    assert rare["how_often_right"].mean() < own["how_often_right"].mean() / 2
+    assert usual["how_often_right"].mean() == pytest.approx(
+        np.average(alike["label"] == "ill", weights=alike["weight"])
+    )
+    assert rare["how_often_right"].mean() < usual["how_often_right"].mean() / 2
     served = mlflow.pyfunc.load_model(run.model_uri).predict(table, params={"prevalence": 0.01})
     assert served["how_often_right"][rare.index[0]] == pytest.approx(rare["how_often_right"].iloc[0])
 
@@ -182,7 +185,7 @@ def test_a_number_that_is_random_for_each_subject_is_chance_however_well_clips_a
 
 def test_a_short_scale_in_a_manifest_is_regression_when_asked_and_takes_audio(cries, tmp_path):
     scale = {"hunger": "1,5", "pain": "7", "tiredness": "0"}
-    manifest = manifest_of(cries, tmp_path / "m.csv", lambda own: own.assign(label=own["label"].map(scale)))
+    manifest = manifest_of(cries, tmp_path / "m.csv", lambda rows: rows.assign(label=rows["label"].map(scale)))
     assert "add --task regression" in load_corpus(manifest).notes[0]
     run = cry.train("linear_svc", data=manifest, task="regression", **QUICK)
     assert cry.predict(run.model_uri, cries / "pain").table["label"].mean() > 5
@@ -219,12 +222,14 @@ def test_what_may_name_a_person_stays_out_of_the_run():
 
 def test_two_spellings_of_an_id_count_as_one_subject():
     table = table_of(weeks, subjects=8)
-    spelt = table.assign(subject=[f"W3{'-_'[row % 2]}{own}" for row, own in table["subject"].items()])
-    assert load_corpus(spelt).clips["subject"].nunique() == 8
+    respelled = table.assign(subject=[f"W3{'-_'[row % 2]}{subject}" for row, subject in table["subject"].items()])
+    assert load_corpus(respelled).clips["subject"].nunique() == 8
 
 
 def test_a_constant_is_chance_on_a_corpus_with_another_mean():
-    clips = table_of(weeks).assign(subject=lambda own: own["subject"].astype("str"), group=lambda own: own["subject"])
+    clips = table_of(weeks).assign(
+        subject=lambda rows: rows["subject"].astype("str"), group=lambda rows: rows["subject"]
+    )
     rows = clips.assign(part="test", fold=pd.NA, baseline=5.0, predicted=18.0)
     assert Assessment(rows, "subject").verdict == "chance"
 
@@ -247,8 +252,10 @@ def test_a_finished_sweep_takes_a_threshold_and_register_then_asks(experiment):
 
 @pytest.mark.slow
 def test_an_exported_table_is_confounded_by_its_corpus_site(cries, tmp_path):
-    def with_site(own):
-        return own.assign(site=own["label"].map({"pain": 1, "hunger": 2, "tiredness": 3}), subject="x" + own["subject"])
+    def with_site(rows):
+        return rows.assign(
+            site=rows["label"].map({"pain": 1, "hunger": 2, "tiredness": 3}), subject="x" + rows["subject"]
+        )
 
     cry.store_export(tmp_path / "t.csv", data=manifest_of(cries, tmp_path / "m.csv", with_site), **QUICK)
     run = cry.train("linear_svc", data=tmp_path / "t.csv", jobs=1)

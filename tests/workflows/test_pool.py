@@ -52,7 +52,7 @@ def test_quick_fits_start_no_workers(table, monkeypatch):
 def test_fits_on_a_mapped_table_or_a_part_of_it_are_the_same(table, jobs, part, monkeypatch):
     monkeypatch.setattr(pool, "_SECONDS_TO_START_WORKERS", 0)
     folds, features = table
-    tables = [own if part is None else own[part] for own in (pool.memory_map(features), features)]
+    tables = [whole if part is None else whole[part] for whole in (pool.memory_map(features), features)]
     pd.testing.assert_frame_equal(
         predictions(folds, tables[0], Workers(jobs)), predictions(folds, tables[1], Workers())
     )

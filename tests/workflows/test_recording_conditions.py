@@ -93,8 +93,8 @@ def test_only_a_corpus_of_cries_is_trimmed_unasked(cries, tmp_path):
     for number, path in enumerate(find_audio(folder / "tiredness")):
         soundfile.write(path, 0.1 * rustle(np.random.default_rng(number)), 16000)
     asked = [(cries, None), (cries, "Recording"), (folder, None), (folder, "cries")]
-    heard = [load_corpus(data, features="mfcc", hear=hear).spec.hear for data, hear in asked]
-    assert heard == ["cries", "recording", "recording", "cries"]
+    resolved = [load_corpus(data, features="mfcc", hear=hear).spec.hear for data, hear in asked]
+    assert resolved == ["cries", "recording", "recording", "cries"]
 
 
 def test_published_presets_hear_the_whole_recording():
