@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from cry_experiments.reports.run_record import RunTags
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 _TAG_PREFIX = "cry."
 _REFUSED_IN_KEYS = re.compile(r"[^\w.\- ]|^\.+$")
@@ -43,5 +43,5 @@ def safe_key(key: str) -> str:
     measure, slash, name = key.partition("/")
     safe_name = _REFUSED_IN_KEYS.sub("_", name)[:_MAX_NAME_LENGTH]
     if safe_name != name:
-        safe_name += f"-{fingerprint(name)[:4]}"
+        safe_name += f"-{short_digest(name)[:4]}"
     return measure + slash + safe_name

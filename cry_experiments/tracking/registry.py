@@ -16,7 +16,7 @@ from cry_experiments.tracking.history import PastRun
 from cry_experiments.tracking.mlflow_internals import MLFLOW_MODEL_VERSIONS
 from cry_experiments.tracking.names import as_mlflow_tags, tag_name
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 CHAMPION = "champion"
 _LINE_DIGESTS_TAG = tag_name("card")
@@ -139,4 +139,4 @@ def _find_user_lines(description: str, tags: Mapping[str, str], card: str) -> li
 
 
 def _digest(line: str) -> str:
-    return fingerprint(line.strip())[:6]
+    return short_digest(line.strip())[:6]

@@ -41,7 +41,7 @@ class TrialLog:
         """Open the trial's run, and log its settings."""
         run = self._open_run(trial_run.trial.number)
         trial_run.trial.set_user_attr("run_id", run.id)
-        settings = trial_run.model.settings_that_apply if trial_run.model else trial_run.trial.params
+        settings = trial_run.model.active_settings if trial_run.model else trial_run.trial.params
         log_config(run, self.config.model_copy(update={"settings": settings}))
 
     def ended(self, trial_run: TrialRun) -> None:

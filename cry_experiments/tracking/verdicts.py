@@ -21,7 +21,7 @@ from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.names import as_query, tag_name
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 NO_SHORTCUTS = "none"
 BEATS_CHANCE = ("above_chance", "confounded")
@@ -93,7 +93,7 @@ def shortcuts_fingerprint(assessment: Assessment) -> str:
     if assessment.split != "subject" or assessment.doubt:  # a shortcut may only recognise the infants
         return NO_SHORTCUTS
     findings = [(shortcut.name, round(shortcut.scores.score.value, 6)) for shortcut in _list_findings(assessment)]
-    return fingerprint(sorted(findings)) if findings else NO_SHORTCUTS
+    return short_digest(sorted(findings)) if findings else NO_SHORTCUTS
 
 
 def _correct_for_rivals(run: PastRun, assessment: Assessment) -> Correction:

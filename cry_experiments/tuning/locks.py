@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
 from cry_experiments.common.waiting import hold_file_lock, wait_for_lock, with_retries
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 # What messages about waiting call these two.
 DATABASE = "the studies' database"
@@ -78,7 +78,7 @@ class _FileLocks:
         return self.is_free(name)
 
     def _lock(self, name: str) -> FileLock:
-        return FileLock(self._folder / "optuna.db.locks" / fingerprint(name))
+        return FileLock(self._folder / "optuna.db.locks" / short_digest(name))
 
 
 class _AdvisoryLocks:

@@ -42,7 +42,7 @@ class Search:
         if config.grid:
             return cls._from_grid(start, config.grid, fixed)
 
-        declared = {**start.own_search_space(), **normalise_keys(config.search_space, start.settings)}
+        declared = {**start.get_search_space(), **normalise_keys(config.search_space, start.settings)}
         space = {}
         for name, values in declared.items():
             if name not in fixed and values != "fixed":
@@ -54,7 +54,7 @@ class Search:
 
         starts = []
         for point in start.starting_points:
-            settings = start.changed(point).settled().flat_settings(space)
+            settings = start.changed(point).with_recipe().flat_settings(space)
             starts.append(_keep_within(space, settings))
         return cls(start, space, grid=[], starts=_drop_repeats(starts))
 

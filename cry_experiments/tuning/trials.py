@@ -180,7 +180,7 @@ class TrialRunner:
             is_starting_point = trial_run.trial.number <= len(self.study.search.starts)
             context = replace(context, pruner=EpochPruner.against(best, is_starting_point))
         development = replace(self.job.folds, clips=self.job.folds.development)
-        earlier = self._reusable.get((fold, model.preparation))
+        earlier = self._reusable.get((fold, model.preprocessing_key))
         return self.pool.submit(FoldJob(model, development, fold, context, earlier))
 
     def _record_outcome(self, trial_run: TrialRun, future: Future[Fit]) -> None:
@@ -200,7 +200,7 @@ class TrialRunner:
         predictor = trial_run.fits[fold].predictor
         if not predictor.model.convex:  # only a convex fit ends the same from another fit's weights
             predictor = replace(predictor, weights={})
-        self._reusable[fold, predictor.model.preparation] = predictor
+        self._reusable[fold, predictor.model.preprocessing_key] = predictor
         with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its first folds again
             trial_run.trial.report(trial_run.score, len(trial_run.fits))
         trial_run.why_pruned = self._why_to_prune(trial_run)
