@@ -132,7 +132,7 @@ def _make_signature(pipeline: Pipeline) -> ModelSignature:
     outputs = Schema([ColSpec(kind, name) for name, kind in pipeline.output_types.items()])
     # MLflow wants a default for each parameter, so 0 stands for the training corpus's prevalence.
     parameters = ParamSchema([ParamSpec("positive", "string", ""), ParamSpec("prevalence", "double", 0.0)])
-    return ModelSignature(inputs, outputs, parameters)  # type: ignore[arg-type]
+    return ModelSignature(inputs, outputs, parameters)
 
 
 def _copy_code(scratch: Path) -> Path:

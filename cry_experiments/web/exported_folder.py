@@ -94,7 +94,8 @@ def read_exported_pipeline(folder: Path) -> Pipeline:
     if not (folder / _PIPELINE_FOLDER).is_dir():
         fault = "holds no model" if folder.exists() else "does not exist"
         raise InputError(
-            f"{folder} {fault}. Give a folder that `cry export` wrote, or a URI such as models:/cry-classifier@champion."
+            f"{folder} {fault}. "
+            "Give a folder that `cry export` wrote, or a URI such as models:/cry-classifier@champion."
         )
     try:
         pipeline = read_pipeline(folder / _PIPELINE_FOLDER)

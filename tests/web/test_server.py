@@ -112,7 +112,11 @@ def test_with_a_password_everything_needs_the_login():
     with serving(password="sésame") as address:
         logins = (None, ("cry", "wrong"), (b"cry", "sésame".encode()))
         for path in ("/", "/about"):
-            assert [requests.get(address + path, auth=login, timeout=9).status_code for login in logins] == [401, 401, 200]
+            assert [requests.get(address + path, auth=login, timeout=9).status_code for login in logins] == [
+                401,
+                401,
+                200,
+            ]
 
 
 def test_the_table_is_safe_to_open_in_a_spreadsheet(address):

@@ -68,7 +68,9 @@ def test_a_model_of_synthetic_cries_warns_whatever_its_verdict():
 
 
 def test_a_number_comes_with_its_usual_error():
-    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).describe_answer(answer_as_json({"label": 4.5}))
+    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).describe_answer(
+        answer_as_json({"label": 4.5})
+    )
     assert (said.headline, "off by 1.25" in said.detail) == ("nips is about 4.5", True)
     assert wording(Regression(3), "chance").describe_answer(answer_as_json({"label": 4.5})).kind == "unsure"
 

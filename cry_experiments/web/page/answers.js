@@ -1,19 +1,25 @@
 // Recordings that are dropped, chosen or recorded, and their answers.
 
-import { ask, button, byId, clock, element, paged, percent, say } from "./elements.js";
-import { heardIn, soundView, stop } from "./sound.js";
+import { button, byId, element, formatTime, paged, percent, request, setText } from "./elements.js";
+import { readAudioResponse, soundView, stop } from "./sound.js";
 
-const results = [], waiting = [];
-let about, refresh, shown, busy = false, recorder = null;
+const results = [];
+const waitingFiles = [];
+let about; // what the server says of its model and its limits
+let refresh; // asks the server for that again
+let shownResult = null;
+let isBusy = false;
+let recorder = null;
 
-export function showAsking(latest, refreshAbout) {
-  [about, refresh] = [latest, refreshAbout];
+export function showUploadForm(latestAbout, refreshAbout) {
+  about = latestAbout;
+  refresh = refreshAbout;
   byId("invitation").textContent = about.model.of_cries ? "Drop a cry here, or record one" : "Drop a recording here";
   byId("limits").textContent =
     `Any audio or video, up to ${about.max_seconds / 60} minutes and ${about.max_bytes / 1e6}\u00a0MB. Nothing is kept.`;
 }
 
-async function answerTo(file) {
+async function fetchAnswer(file) {
   const refusal = (headline, detail) => ({
     statement: { kind: "unusable", answer: "not usable", headline, detail, probabilities: [] },
   });
@@ -22,37 +28,46 @@ async function answerTo(file) {
     return refusal("This file is too large", `${sizes} Cut it into parts.`);
   }
   try {
-    const heard = await heardIn(await ask("answer", "application/octet-stream", file));
-    if (heard.model && heard.model !== about.model.id) await refresh();
-    return heard;
+    const answer = await readAudioResponse(await request("answer", "application/octet-stream", file));
+    if (answer.model && answer.model !== about.model.id) await refresh();
+    return answer;
   } catch (error) {
     return refusal("This file got no answer", error.message);
   }
 }
 
-async function add(files) {
-  waiting.push(...files);
-  if (busy) return;
-  busy = true;
-  for (let isFirst = true; waiting.length; isFirst = false) {
-    const file = waiting.shift();
-    say("progress", `Listening to ${file.name}${waiting.length ? `, with ${waiting.length} more to come` : ""}…`);
+// Answers files one at a time, and shows the result of the first.
+async function addFiles(files) {
+  waitingFiles.push(...files);
+  if (isBusy) return;
+  isBusy = true;
+  let isFirst = true;
+  while (waitingFiles.length) {
+    const file = waitingFiles.shift();
+    const more = waitingFiles.length ? `, with ${waitingFiles.length} more to come` : "";
+    setText("progress", `Listening to ${file.name}${more}…`);
     if (isFirst) show(null);
-    const result = { name: file.name, timeline: [], notes: [], ...(await answerTo(file)), by: about.model };
+    const answer = await fetchAnswer(file);
+    const result = { name: file.name, timeline: [], notes: [], ...answer, answeredBy: about.model };
     results.push(result);
     addRow(result);
     if (isFirst) show(result);
+    isFirst = false;
   }
-  say("progress", null);
-  busy = false;
+  setText("progress", null);
+  isBusy = false;
 }
 
 function show(result) {
   stop();
-  shown?.row.removeAttribute("aria-current");
-  shown = result;
-  result?.row.setAttribute("aria-current", "true");
-  byId("result").replaceChildren(...(result ? [resultView(result)] : []));
+  shownResult?.row.removeAttribute("aria-current");
+  shownResult = result;
+  if (result) {
+    result.row.setAttribute("aria-current", "true");
+    byId("result").replaceChildren(resultView(result));
+  } else {
+    byId("result").replaceChildren();
+  }
 }
 
 function resultView(result) {
@@ -91,7 +106,7 @@ function partView(result, { start, end, statement }, place) {
   return element(
     "section",
     `part ${statement.kind}`,
-    element("h3", "", element("span", "quiet", `${name}, ${clock(start)} to ${clock(end)}`), statement.headline),
+    element("h3", "", element("span", "quiet", `${name}, ${formatTime(start)} to ${formatTime(end)}`), statement.headline),
     element("p", "quiet", statement.detail),
     soundView(result, { start, end, name, small: true }),
   );
@@ -110,7 +125,7 @@ function addRow(result) {
 }
 
 // A row for each recording, and then one for each of its episodes.
-function tableRows({ name, statement, timeline, by }) {
+function tableRows({ name, statement, timeline, answeredBy }) {
   return [{ start: null, end: null, statement }, ...timeline].map(({ start, end, statement }) => ({
     file: name,
     start,
@@ -118,28 +133,28 @@ function tableRows({ name, statement, timeline, by }) {
     answer: statement.answer,
     how_often_right: statement.how_often_right ?? null,
     explanation: statement.detail,
-    model: by?.title ?? null,
-    warning: by?.warnings.join(" ") ?? null,
+    model: answeredBy?.title ?? null,
+    warning: answeredBy?.warnings.join(" ") ?? null,
     ...Object.fromEntries(statement.probabilities.map(([label, share]) => [`p_${label}`, share])),
   }));
 }
 
 async function download() {
   try {
-    const table = await ask("table", "application/json", JSON.stringify(results.flatMap(tableRows)));
+    const table = await request("table", "application/json", JSON.stringify(results.flatMap(tableRows)));
     const href = URL.createObjectURL(await table.blob());
     Object.assign(element("a", ""), { href, download: "answers.csv" }).click();
   } catch (error) {
-    say("progress", error.message);
+    setText("progress", error.message);
   }
 }
 
 async function record() {
   if (recorder) return recorder.stop();
   const control = byId("record");
-  say("microphone", null);
+  setText("microphone", null);
   if (!navigator.mediaDevices) {
-    return say("microphone", "A browser records only over HTTPS or on the server itself. Choose a recorded file.");
+    return setText("microphone", "A browser records only over HTTPS or on the server itself. Choose a recorded file.");
   }
   control.disabled = true;
   try {
@@ -147,14 +162,16 @@ async function record() {
     const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
     recorder = new MediaRecorder(await navigator.mediaDevices.getUserMedia({ audio }), { audioBitsPerSecond: 128000 });
   } catch (error) {
-    return say("microphone", `The microphone can't be used (${error.message}). Allow it, or choose a file.`);
+    return setText("microphone", `The microphone can't be used (${error.message}). Allow it, or choose a file.`);
   } finally {
     control.disabled = false;
   }
   stop();
-  const chunks = [], started = new Date(), tick = () => {
+  const chunks = [];
+  const started = new Date();
+  const tick = () => {
     const seconds = Math.floor((Date.now() - started) / 1000);
-    control.textContent = `Stop ${clock(seconds)}`;
+    control.textContent = `Stop ${formatTime(seconds)}`;
     if (seconds >= about.max_seconds - 60) recorder.stop();
   };
   const timer = setInterval(tick, 250);
@@ -164,25 +181,37 @@ async function record() {
     recorder.stream.getTracks().forEach((track) => track.stop());
     recorder = null;
     Object.assign(control, { textContent: "Record", className: "" });
-    add([new File(chunks, `Recording at ${started.toLocaleTimeString()}`)]);
+    addFiles([new File(chunks, `Recording at ${started.toLocaleTimeString()}`)]);
   };
   recorder.start();
   control.className = "recording";
   tick();
 }
 
-// Gives the files of a drop, those in folders too.
-async function filesIn(entry) {
-  if (entry.isFile) return new Promise((resolve) => entry.file(resolve, () => resolve(new File([], entry.name))));
-  const reader = entry.createReader(), entries = [];
-  for (let batch; (batch = await new Promise((resolve) => reader.readEntries(resolve))).length; ) entries.push(...batch);
+// Returns the file that an entry of a drop stands for, or all files under a folder, with their paths as names.
+async function readEntry(entry) {
+  if (entry.isFile) {
+    return new Promise((resolve) => entry.file(resolve, () => resolve(new File([], entry.name))));
+  }
+  const entries = await listFolder(entry);
   const visible = entries.filter(({ name }) => !name.startsWith(".")).sort((a, b) => a.name.localeCompare(b.name));
-  return (await Promise.all(visible.map(filesIn))).flat().map((file) => new File([file], `${entry.name}/${file.name}`));
+  const files = (await Promise.all(visible.map(readEntry))).flat();
+  return files.map((file) => new File([file], `${entry.name}/${file.name}`));
+}
+
+async function listFolder(folder) {
+  const reader = folder.createReader();
+  const entries = [];
+  while (true) {
+    const batch = await new Promise((resolve) => reader.readEntries(resolve));
+    if (!batch.length) return entries;
+    entries.push(...batch);
+  }
 }
 
 byId("choose").onclick = () => byId("files").click();
 byId("files").onchange = ({ target }) => {
-  add([...target.files]);
+  addFiles([...target.files]);
   target.value = "";
 };
 byId("record").onclick = record;
@@ -199,7 +228,7 @@ document.ondrop = async (event) => {
   if (!byId("tabs").hidden) byId("ask-tab").click();
   const found = [...event.dataTransfer.items].filter(({ kind }) => kind === "file").map((item) => {
     const entry = item.webkitGetAsEntry();
-    return entry?.isDirectory ? filesIn(entry) : item.getAsFile();
+    return entry?.isDirectory ? readEntry(entry) : item.getAsFile();
   });
-  add((await Promise.all(found)).flat());
+  addFiles((await Promise.all(found)).flat());
 };

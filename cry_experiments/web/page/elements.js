@@ -2,21 +2,25 @@
 
 export const byId = (id) => document.getElementById(id);
 
+// Makes an element. Children that are false, 0 or empty are left out.
 export function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children.filter(Boolean));
-  return made;
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children.filter(Boolean));
+  return node;
 }
 
 export function button(className, text, onclick) {
   return Object.assign(element("button", className, text), { type: "button", onclick });
 }
 
-export function say(id, text) {
-  Object.assign(byId(id), { textContent: text ?? "", hidden: !text });
+// Shows a text in an element, or hides the element if there is none.
+export function setText(id, text) {
+  byId(id).textContent = text ?? "";
+  byId(id).hidden = !text;
 }
 
-export function clock(seconds) {
+export function formatTime(seconds) {
   const whole = Math.round(seconds);
   return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
 }
@@ -38,8 +42,8 @@ export function paged(items, draw, size) {
   return list;
 }
 
-// Gives the response, or throws an error whose message can be shown.
-export async function ask(address, type, body) {
+// Returns the server's response, or throws an error whose message can be shown. With a `type`, it posts the `body`.
+export async function request(address, type, body) {
   const options = type ? { method: "POST", headers: { "Content-Type": type }, body } : {};
   const response = await fetch(new URL(address, location.origin + location.pathname), options).catch(() => {
     throw new Error("The program behind this page doesn't answer, or the file can't be read. Is it still running?");

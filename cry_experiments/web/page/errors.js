@@ -1,47 +1,66 @@
 // A run's errors, to listen to.
 
-import { ask, byId, element, paged } from "./elements.js";
-import { heardIn, soundView, stop } from "./sound.js";
+import { byId, element, paged, request } from "./elements.js";
+import { readAudioResponse, soundView, stop } from "./sound.js";
 
 const FILTERS = ["subject", "label", "predicted"];
 
 export function showErrors(run) {
   const isNumeric = run.errors.some((error) => "error" in error);
-  const draw = () => {
-    stop();
-    const chosen = run.errors.filter((error) => FILTERS.every((key) => ["", error[key]].includes(byId(`by-${key}`).value)));
-    const counted = chosen.length === run.errors.length ? chosen.length : `${chosen.length} of ${run.errors.length}`;
-    byId("error-count").textContent = !run.errors.length
-      ? `No errors among ${run.clips} held-out clips.`
-      : isNumeric
-        ? `${counted} held-out clips, the largest error first.`
-        : `${counted} errors among ${run.clips} held-out clips, the most confident first.`;
-    byId("error-list").replaceChildren(paged(chosen, errorView, 10));
-  };
   for (const key of FILTERS) {
-    const select = byId(`by-${key}`), counts = new Map();
-    for (const error of run.errors) if (error[key]) counts.set(error[key], (counts.get(error[key]) ?? 0) + 1);
-    const options = [...counts].sort((one, other) => other[1] - one[1]);
-    select.replaceChildren(new Option("All", ""), ...options.map(([name, count]) => new Option(`${name} (${count})`, name)));
+    const select = byId(`by-${key}`);
+    const options = filterOptions(run.errors, key);
+    select.replaceChildren(new Option("All", ""), ...options);
     select.parentElement.hidden = !options.length || (isNumeric && key !== "subject");
-    select.onchange = draw;
+    select.onchange = () => drawList(run, isNumeric);
   }
   byId("run-sentence").textContent = run.sentence;
-  draw();
+  drawList(run, isNumeric);
+}
+
+// Returns an option for each value that the errors have under a key, the commonest first.
+function filterOptions(errors, key) {
+  const counts = new Map();
+  for (const error of errors) {
+    if (error[key]) counts.set(error[key], (counts.get(error[key]) ?? 0) + 1);
+  }
+  const sorted = [...counts].sort((one, other) => other[1] - one[1]);
+  return sorted.map(([name, count]) => new Option(`${name} (${count})`, name));
+}
+
+function passesFilters(error) {
+  return FILTERS.every((key) => {
+    const wanted = byId(`by-${key}`).value;
+    return wanted === "" || wanted === error[key];
+  });
+}
+
+function drawList(run, isNumeric) {
+  stop();
+  const chosen = run.errors.filter(passesFilters);
+  byId("error-count").textContent = describeCount(chosen.length, run, isNumeric);
+  byId("error-list").replaceChildren(paged(chosen, errorView, 10));
+}
+
+function describeCount(shown, run, isNumeric) {
+  if (!run.errors.length) return `No errors among ${run.clips} held-out clips.`;
+  const count = shown === run.errors.length ? shown : `${shown} of ${run.errors.length}`;
+  if (isNumeric) return `${count} held-out clips, the largest error first.`;
+  return `${count} errors among ${run.clips} held-out clips, the most confident first.`;
 }
 
 function errorView({ number, clip, subject, label, predicted, probability, part }) {
-  const text = (value) => (typeof value === "number" ? String(Number(value.toPrecision(4))) : value);
+  const format = (value) => (typeof value === "number" ? String(Number(value.toPrecision(4))) : value);
   const facts = [clip, subject && `subject ${subject}`, part === "test" && "test part"].filter(Boolean).join(" · ");
   const sound = element("p", "quiet placeholder", "Loading…");
-  ask(`errors/${number}`)
-    .then(heardIn)
-    .then((heard) => {
-      if (heard.problem) throw new Error(heard.problem);
-      sound.replaceWith(soundView(heard, { small: true, name: clip }));
+  request(`errors/${number}`)
+    .then(readAudioResponse)
+    .then((recording) => {
+      if (recording.problem) throw new Error(recording.problem);
+      sound.replaceWith(soundView(recording, { small: true, name: clip }));
     })
     .catch((error) => (sound.textContent = error.message));
-  const sureness = probability && element("span", "quiet", `probability ${probability.toFixed(2)}`);
-  const title = element("h3", "", `Labelled ${text(label)}, answered ${text(predicted)}`, sureness);
+  const confidence = probability && element("span", "quiet", `probability ${probability.toFixed(2)}`);
+  const title = element("h3", "", `Labelled ${format(label)}, answered ${format(predicted)}`, confidence);
   return element("article", "panel error", element("p", "file", facts), title, sound);
 }

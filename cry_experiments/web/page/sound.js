@@ -1,17 +1,24 @@
 // A sound's spectrogram, with its cries marked, that plays from wherever it is clicked.
 
-import { button, clock, element } from "./elements.js";
+import { button, element, formatTime } from "./elements.js";
 
 const SHADES = [[247, 250, 251], [205, 226, 233], [92, 160, 184], [20, 84, 112], [8, 24, 44]];
+// A colour for each of 256 levels, interpolated between the shades.
 const PALETTE = Array.from({ length: 256 }, (_, level) => {
-  const place = (level / 256) * (SHADES.length - 1), below = Math.floor(place);
-  return [...SHADES[below].map((own, channel) => own + (SHADES[below + 1][channel] - own) * (place - below)), 255];
+  const position = (level / 256) * (SHADES.length - 1);
+  const index = Math.floor(position);
+  const lighter = SHADES[index];
+  const darker = SHADES[index + 1];
+  const colour = lighter.map((value, channel) => value + (darker[channel] - value) * (position - index));
+  return [...colour, 255];
 });
-const HIGHEST_HERTZ = 8000, MOST_COLUMNS = 1600;
+const MAX_HERTZ = 8000;
+const MAX_COLUMNS = 1600;
 const mel = (hertz) => Math.log1p(hertz / 700);
 
 const audio = new Audio();
-let playing = null, loaded = null;
+let playing = null; // the view that is playing
+let loaded = null; // the sound that `audio` holds
 
 export function stop() {
   audio.pause();
@@ -23,15 +30,18 @@ function play(view, from) {
   stop();
   if (loaded !== view.sound) {
     URL.revokeObjectURL(audio.src);
-    audio.src = URL.createObjectURL(new Blob([(loaded = view.sound)], { type: "audio/wav" }));
+    loaded = view.sound;
+    audio.src = URL.createObjectURL(new Blob([loaded], { type: "audio/wav" }));
   }
   playing = view;
   audio.currentTime = from;
-  audio.play().catch(() => playing === view && audio.paused && stop());
+  audio.play().catch(() => {
+    if (playing === view && audio.paused) stop();
+  });
   view.show(true);
 }
 
-function follow() {
+function movePlayhead() {
   if (playing && (audio.ended || audio.currentTime >= playing.end)) {
     playing.moveTo(null);
     stop();
@@ -40,27 +50,34 @@ function follow() {
 }
 
 // Frames stop in a hidden tab, where these events go on.
-audio.ontimeupdate = audio.onended = follow;
+audio.ontimeupdate = movePlayhead;
+audio.onended = movePlayhead;
 audio.onplay = function frame() {
-  follow();
+  movePlayhead();
   if (!audio.paused) requestAnimationFrame(frame);
 };
 
 // Reads what the server says of one recording.
-export async function heardIn(response) {
+export async function readAudioResponse(response) {
   const form = await response.formData();
-  const heard = JSON.parse(await form.get("facts").text());
-  if (!form.has("sound")) return heard;
-  return { ...heard, sound: form.get("sound"), levels: new Uint8Array(await form.get("spectrogram").arrayBuffer()) };
+  const facts = JSON.parse(await form.get("facts").text());
+  if (!form.has("sound")) return facts;
+  return { ...facts, sound: form.get("sound"), levels: new Uint8Array(await form.get("spectrogram").arrayBuffer()) };
 }
 
 function spectrogram({ levels, bands, seconds }, start, end) {
-  const columns = levels.length / bands, first = Math.floor((columns * start) / seconds);
-  const count = Math.max(1, Math.min(columns, Math.ceil((columns * end) / seconds)) - first);
-  const width = Math.min(count, MOST_COLUMNS), image = new ImageData(width, bands);
+  const columns = levels.length / bands;
+  const first = Math.floor((columns * start) / seconds);
+  const last = Math.min(columns, Math.ceil((columns * end) / seconds));
+  const count = Math.max(1, last - first);
+  const width = Math.min(count, MAX_COLUMNS);
+  const image = new ImageData(width, bands);
   for (let band = 0; band < bands; band++) {
+    const row = band * columns + first;
     for (let x = 0; x < width; x++) {
-      const [from, to] = [x, x + 1].map((edge) => band * columns + first + Math.floor((edge * count) / width));
+      // A pixel shows the loudest of the columns that it covers.
+      const from = row + Math.floor((x * count) / width);
+      const to = row + Math.floor(((x + 1) * count) / width);
       image.data.set(PALETTE[Math.max(0, ...levels.subarray(from, to))], 4 * (band * width + x));
     }
   }
@@ -69,24 +86,31 @@ function spectrogram({ levels, bands, seconds }, start, end) {
   return canvas;
 }
 
-export function soundView(heard, { start = 0, end = heard.seconds, small = false, name = "the recording" } = {}) {
-  const across = (time) => `${100 * Math.min(1, Math.max(0, (time - start) / (end - start)))}%`;
-  const marks = heard.cries.filter(([from, to]) => to > start && from < end).map(([from, to]) => {
+function frequencyTick(hertz) {
+  const tick = element("span", "hertz", `${hertz / 1000} kHz`);
+  tick.style.bottom = `${(100 * mel(hertz)) / mel(MAX_HERTZ)}%`;
+  return tick;
+}
+
+// Returns the player of a recording, or of its part from `start` to `end`.
+export function soundView(recording, { start = 0, end = recording.seconds, small = false, name = "the recording" } = {}) {
+  const offsetOf = (time) => `${100 * Math.min(1, Math.max(0, (time - start) / (end - start)))}%`;
+  const cries = recording.cries.filter(([from, to]) => to > start && from < end);
+  const marks = cries.map(([from, to]) => {
     const mark = element("i", "cry");
-    Object.assign(mark.style, { left: across(from), right: `calc(100% - ${across(to)})` });
+    mark.style.left = offsetOf(from);
+    mark.style.right = `calc(100% - ${offsetOf(to)})`;
     return mark;
   });
-  const ticks = (small ? [] : [500, 2000, 5000]).map((hertz) => {
-    const tick = element("span", "hertz", `${hertz / 1000} kHz`);
-    tick.style.bottom = `${(100 * mel(hertz)) / mel(HIGHEST_HERTZ)}%`;
-    return tick;
-  });
-  const head = element("i", "head"), now = element("span", "now");
-  const picture = element("div", "picture", spectrogram(heard, start, end), ...ticks, ...marks, head);
+  const ticks = small ? [] : [500, 2000, 5000].map(frequencyTick);
+  const head = element("i", "head");
+  const now = element("span", "now");
+  const picture = element("div", "picture", spectrogram(recording, start, end), ...ticks, ...marks, head);
+
   let position = start;
   const toggle = button("play", "", () => (playing === view ? stop() : play(view, position)));
   const view = {
-    sound: heard.sound,
+    sound: recording.sound,
     end,
     show(isPlaying) {
       toggle.classList.toggle("playing", isPlaying);
@@ -95,8 +119,8 @@ export function soundView(heard, { start = 0, end = heard.seconds, small = false
     moveTo(time) {
       position = time ?? start;
       head.hidden = time === null;
-      head.style.left = across(position);
-      now.textContent = clock(position);
+      head.style.left = offsetOf(position);
+      now.textContent = formatTime(position);
     },
   };
   view.show(false);
@@ -106,6 +130,6 @@ export function soundView(heard, { start = 0, end = heard.seconds, small = false
     play(view, start + ((end - start) * (clientX - box.left)) / box.width);
   };
   const legend = marks.length && element("span", "legend", `${marks.length} ${marks.length > 1 ? "cries" : "cry"} found`);
-  const axis = element("div", "axis", now, legend, element("span", "", clock(end)));
+  const axis = element("div", "axis", now, legend, element("span", "", formatTime(end)));
   return element("div", small ? "sound small" : "sound", toggle, picture, axis);
 }
