@@ -1,1 +1,1 @@
-"""From the user's files to a validated table of clips, and its splits."""
+"""From the user's files to a validated `Corpus`. `loading.load_corpus` takes the steps in order."""

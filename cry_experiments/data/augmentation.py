@@ -1,4 +1,4 @@
-"""Which altered copies a corpus's clips get, and the user's own noise for them."""
+"""Augments a corpus's training clips, with the built-in sounds or with the user's recordings of noise."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,104 +21,159 @@ from feature_store.fingerprints.peaks import Peaks
 from feature_store.runtime.files import fingerprint
 from feature_store.store import FeatureStore
 
-ALL, NONE = "all", "none"
-COPIES_OF_A_CLIP, MAX_AUGMENTED_CLIPS = 4, 3000
+ALL = "all"
+NONE = "none"
+DEFAULT_AUGMENTED_PER_CLIP = 4
+MAX_AUGMENTED_CLIPS = 3000
 
 
 @dataclass(frozen=True)
 class UserNoise:
+    """The user's recordings of noise, in the order of their digests. By default there are none.
+
+    Attributes:
+        folder: The folder or the file that they came from.
+        recordings: Their paths and digests.
+        peaks: The spectrogram peaks of each, by which a duplicate is recognised.
+    """
+
     folder: str | None = None
     recordings: Recordings = field(default_factory=Recordings)
     peaks: tuple[np.ndarray, ...] = ()
 
     @classmethod
-    def read(cls, place: str | None, option: str, store: FeatureStore) -> Self:
-        if place is None:
+    def read(cls, location: str | None, option: str, store: FeatureStore) -> Self:
+        """Read the folder or the file that an option names. `option` is for the messages."""
+        if location is None:
             return cls()
-        folder = Path(place).expanduser().resolve()
-        if not (paths := find_audio(folder) if folder.is_dir() else [folder] * folder.is_file()):
-            raise InputError(f"{option}: there is no audio in {place}.")
-        found = extract_features(
-            pd.DataFrame({"path": paths}), Peaks(), store, "Listening to the noise", in_memory=True
-        )
+        folder = Path(location).expanduser().resolve()
+        paths = [folder] if folder.is_file() else []
+        if folder.is_dir():
+            paths = find_audio(folder)
+        if not paths:
+            raise InputError(f"{option}: there is no audio in {location}.")
+
+        files = pd.DataFrame({"path": paths})
+        found = extract_features(files, Peaks(), store, "Listening to the noise", in_memory=True)
         if found.unusable:
-            reasons = abbreviate(f"{paths[row].name} ({why})" for row, why in found.unusable.items())
-            raise InputError(f"{option}: {reasons} can't be used. Take such files out of {place}.")
-        heard = sorted(zip(found.recordings, paths, found.values, strict=True), key=lambda own: own[0].audio_sha256)
-        if long := [path.name for recording, path, _ in heard if recording.seconds > MAX_SECONDS]:
-            raise InputError(f"{option}: {abbreviate(long)} lasts over {MAX_SECONDS // 60} minutes. Cut it shorter.")
-        recordings, files, peaks = zip(*heard, strict=True)
-        return cls(str(folder), Recordings(files, tuple(own.audio_sha256 for own in recordings)), peaks)
+            reasons = abbreviate(f"{paths[row].name} ({error})" for row, error in found.unusable.items())
+            raise InputError(f"{option}: {reasons} can't be used. Take such files out of {location}.")
+
+        digests = [recording.audio_sha256 for recording in found.recordings]
+        order = sorted(range(len(paths)), key=lambda row: digests[row])
+        if too_long := [paths[row].name for row in order if found.recordings[row].seconds > MAX_SECONDS]:
+            minutes = MAX_SECONDS // 60
+            raise InputError(f"{option}: {abbreviate(too_long)} lasts over {minutes} minutes. Cut it shorter.")
+        recordings = Recordings(tuple(paths[row] for row in order), tuple(digests[row] for row in order))
+        return cls(str(folder), recordings, tuple(found.values[row] for row in order))
 
     def __str__(self) -> str:
         digests = self.recordings.digests
-        return (
-            f"{count_noun(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}" if digests else NONE
-        )
+        if not digests:
+            return NONE
+        return f"{count_noun(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}"
 
     @property
     def peaks_by_digest(self) -> pd.Series:
+        """The peaks of each recording, in the form of `Corpus.peaks`."""
         return pd.Series(dict(zip(self.recordings.digests, self.peaks, strict=True)), dtype=object)
 
     def find_duplicates(self, others: pd.Series) -> list[str]:
-        """Names its files that are one of these recordings, or a near-copy. `others` has their peaks, by digest."""
-        groups = copy_groups([*self.peaks, *others]) if self.peaks and len(others) else []
-        shared = set(groups[len(self.peaks) :])
-        files = zip(self.recordings.paths, self.recordings.digests, groups, strict=False)
-        return [path.name for path, digest, group in files if group in shared or digest in others.index]
+        """Return the names of its files that duplicate any of the `others`, which are peaks by digest."""
+        if not self.peaks or not len(others):
+            return []
+        groups = copy_groups([*self.peaks, *others])
+        other_groups = set(groups[len(self.peaks) :])
+        files = zip(self.recordings.paths, self.recordings.digests, groups[: len(self.peaks)], strict=True)
+        return [path.name for path, digest, group in files if group in other_groups or digest in others.index]
 
 
 @dataclass(frozen=True)
 class Augmentation:
+    """How a run's training clips are augmented.
+
+    Attributes:
+        kinds: What is done to the clips, from `KINDS`. With none, nothing is augmented.
+        noise: The user's recordings to mix in.
+        per_clip: How many augmented clips each clip gets, up to `MAX_AUGMENTED_CLIPS` in all.
+    """
+
     kinds: tuple[str, ...] = ()
     noise: UserNoise = UserNoise()
-    per_clip: int = COPIES_OF_A_CLIP
+    per_clip: int = DEFAULT_AUGMENTED_PER_CLIP
 
     @classmethod
     def of(cls, config: Config, store: FeatureStore) -> Self:
-        asked = {ALL: KINDS, NONE: ()}.get(config.augment or ALL, split_names(config.augment))
-        for kind in set(asked) - set(KINDS):
-            raise unknown("value for --augment", kind, [ALL, NONE, *KINDS])
-        if config.noise and not {"noise", "voices"} & set(asked):
+        """Return what `--augment`, `--copies` and `--noise` ask for."""
+        kinds = _parse_kinds(config.augment or ALL)
+        if config.noise and not {"noise", "voices"} & set(kinds):
             raise InputError(
                 f"--noise has no use where augment is {config.augment}. Leave it out, or give --augment all."
             )
-        if config.copies and not asked:
+        if config.copies and not kinds:
             raise InputError("--copies has no use where augment is none. Leave it out, or give --augment all.")
-        kinds = tuple(kind for kind in KINDS if kind in asked)
-        return cls(kinds, UserNoise.read(config.noise, "--noise", store), config.copies or COPIES_OF_A_CLIP)
+        return cls(kinds, UserNoise.read(config.noise, "--noise", store), config.copies or DEFAULT_AUGMENTED_PER_CLIP)
 
     @property
     def spelling(self) -> str:
-        return ALL if self.kinds == KINDS else ",".join(self.kinds) or NONE
+        """The value of `--augment` that asks for these kinds."""
+        if self.kinds == KINDS:
+            return ALL
+        return ",".join(self.kinds) or NONE
 
     def check_noise(self, corpus: Corpus) -> None:
-        if in_corpus := self.noise.find_duplicates(corpus.peaks):
+        """Refuse noise that holds any of the corpus's audio."""
+        if duplicates := self.noise.find_duplicates(corpus.peaks):
             raise InputError(
-                f"--noise holds audio of the corpus itself: {abbreviate(in_corpus)}. "
+                f"--noise holds audio of the corpus itself: {abbreviate(duplicates)}. "
                 "Held-out clips would be heard in training. Use other recordings."
             )
 
     def augment(self, corpus: Corpus, clips: pd.DataFrame, store: FeatureStore) -> tuple[Corpus, pd.Series]:
-        """Appends copies of these clips to the corpus's features. Also gives, by each copy's row, that of its clip."""
+        """Append augmented versions of these clips to the corpus's features.
+
+        Return that corpus, and the `Folds.augmented_rows`: by each new row, the row of its original clip.
+        """
         self.check_noise(corpus)
         if self.kinds:
             say(f"Each clip gets up to {count_noun(self.per_clip, 'altered copy')} to train on. See --augment.")
-        originals, features, room = list[int](), [corpus.features], MAX_AUGMENTED_CLIPS
-        for number in range(min(self.per_clip, MAX_AUGMENTED_CLIPS) if self.kinds else 0):
-            if len(chosen := sample_clips(clips, room)):
-                copy = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
-                with time_share(len(chosen) / min(room, len(clips) * (self.per_clip - number))):
-                    rows, values = corpus.spec.measure_transformed(chosen, copy, store)
-                originals, features, room = (
-                    [*originals, *rows],
-                    features + [values] * bool(len(rows)),
-                    room - len(chosen),
-                )
-        copies = pd.Series(originals, len(corpus.features) + np.arange(len(originals)), int)
-        return replace(corpus, features=np.concatenate(features)) if originals else corpus, copies
+
+        original_rows: list[int] = []
+        blocks = [corpus.features]
+        remaining = MAX_AUGMENTED_CLIPS
+        for number in range(self.per_clip if self.kinds else 0):
+            chosen = sample_clips(clips, remaining)
+            if not len(chosen):
+                break
+            transform = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
+            still_to_extract = min(remaining, len(clips) * (self.per_clip - number))
+            with time_share(len(chosen) / still_to_extract):
+                rows, features = corpus.spec.measure_transformed(chosen, transform, store)
+            if len(rows):
+                original_rows.extend(rows)
+                blocks.append(features)
+            remaining -= len(chosen)
+
+        new_rows = len(corpus.features) + np.arange(len(original_rows))
+        if original_rows:
+            corpus = replace(corpus, features=np.concatenate(blocks))
+        return corpus, pd.Series(original_rows, new_rows, int)
 
 
-def sample_clips(clips: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Chooses by their audio alone, so that the next run finds the same clips in the store."""
-    return clips if len(clips) <= most else clips[clips["audio"].map(fingerprint).rank(method="first") <= most]
+def sample_clips(clips: pd.DataFrame, size: int) -> pd.DataFrame:
+    """Return at most `size` clips. They are chosen by their audio alone, so the next run finds them in the store."""
+    if len(clips) <= size:
+        return clips
+    return clips[clips["audio"].map(fingerprint).rank(method="first") <= size]
+
+
+def _parse_kinds(augment: str) -> tuple[str, ...]:
+    if augment == ALL:
+        return KINDS
+    if augment == NONE:
+        return ()
+    asked = split_names(augment)
+    for kind in asked:
+        if kind not in KINDS:
+            raise unknown("value for --augment", kind, [ALL, NONE, *KINDS])
+    return tuple(kind for kind in KINDS if kind in asked)

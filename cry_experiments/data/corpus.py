@@ -1,58 +1,74 @@
-"""The validated corpus: usable, labelled clips with their features."""
+"""The `Corpus`: usable, labelled clips with their features."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.text import abbreviate, count_noun, sorted_names
+from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
-from cry_experiments.data.feature_columns import in_opensmile_set, matching
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import bare_id
-from cry_experiments.data.labels import is_numeric, label_keys
+from cry_experiments.data.labels import label_keys, list_classes
 from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.metadata import METADATA_PREFIX, get_metadata
 from cry_experiments.data.sources import Source
+from cry_experiments.data.table_features import in_opensmile_set, match_columns
 from feature_store.runtime.files import fingerprint
 
 
 @dataclass(frozen=True, kw_only=True)
 class Corpus(Manifest):
-    """Its clips have a `label`, `subject`, `partition` and `fold`, the `recording` that copies share, and a `group`.
+    """A manifest that is ready to train on, as `load_corpus` returns it.
 
-    Only their content decides their order.
+    Every clip is usable and labelled, and its index in `clips` is its row in `features`. The clips are ordered by
+    their content alone, so that moving files changes no result. Beside a manifest's columns, they have:
+
+    - `label`: a class as text, or in a regression a float;
+    - `subject`: the infant's id, or "";
+    - `partition`: `development` or `test`;
+    - `fold`: the fold that the corpus gives, as text, or "";
+    - `recording`: a digest that a file's segments and its duplicates share;
+    - `copied`: whether another file is a duplicate of its file;
+    - `group`: its subject, joined with any other that has the same recording.
+
+    Attributes:
+        source: Where the corpus came from.
+        spec: Extracts exactly these features again.
+        conflicting: The clips that were left out because the same audio has another label.
+        metadata: All of the corpus's other columns, for the checks. `clips` has only those that may go to a tracking
+            store.
+        peaks: The spectrogram peaks of each recording by its digest, which identify duplicates. A table has none.
+        statistics: The `RecordingStatistics` at each row of `features`. A table has none.
     """
 
     source: Source
     spec: FeatureSpec
-    """Gives exactly these features again."""
     conflicting: pd.DataFrame
-    """Clips that are left out because the same audio has another label."""
     metadata: pd.DataFrame
-    """All of the corpus's other columns, for the checks. `clips` has only what may go to a tracking store."""
     peaks: pd.Series
-    """By the digest of each recording, what its near-copies are recognised by. A table has none."""
     statistics: np.ndarray
-    """The `RecordingStatistics` at each row of `features`. A table has none."""
 
     @property
     def classes(self) -> list[str]:
-        return [] if is_numeric(self.clips["label"]) else sorted_names(self.clips["label"])
+        """The classes in order. A regression has none."""
+        return list_classes(self.clips["label"])
 
     @property
     def has_subjects(self) -> bool:
+        """Whether every clip has a subject."""
         return bool((self.clips["subject"] != "").all())
 
     @property
     def fingerprint(self) -> str:
+        """A digest of the clips' audio, labels and subjects, whatever their names and order."""
         clips = self.clips
-        described = zip(clips["audio"], label_keys(clips["label"]), clips["subject"].map(bare_id), strict=True)
-        return fingerprint(sorted(described))
+        rows = zip(clips["audio"], label_keys(clips["label"]), clips["subject"].map(bare_id), strict=True)
+        return fingerprint(sorted(rows))
 
     @property
     def other_columns(self) -> pd.DataFrame:
-        """Those of the `metadata` that people wrote, under their own names."""
+        """The metadata that people wrote, without the prefix, and without the digests of an exported table."""
         return get_metadata(self.metadata).drop(columns=[AUDIO_DIGEST, RECORDING_DIGEST], errors="ignore")
 
     @property
@@ -61,11 +77,14 @@ class Corpus(Manifest):
         if self.kind == "audio":
             return []
         names = self.feature_names
-        return np.array(names)[~in_opensmile_set(names) & ~matching(names, self.spec.use_columns)].tolist()
+        is_vetted = in_opensmile_set(names) | match_columns(names, self.spec.use_columns)
+        return np.array(names)[~is_vetted].tolist()
 
     def all_notes(self, skipped: list[Skipped]) -> list[str]:
-        """Gives what every report says about the corpus, and about the clips that a run left out."""
-        notes = ["This corpus is synthetic: its scores say nothing about real cries."] if self.source.synthetic else []
+        """Return what every report says about the corpus, and about the clips that a run left out."""
+        notes: list[str] = []
+        if self.source.synthetic:
+            notes.append("This corpus is synthetic: its scores say nothing about real cries.")
         if skipped:
             listed = abbreviate(f"{clip} ({reason})" for clip, reason in skipped)
             notes.append(f"{count_noun(len(skipped), 'clip')} left out, all listed in skipped.csv: {listed}.")
@@ -75,17 +94,23 @@ class Corpus(Manifest):
             )
         return notes + self.notes
 
-    def census(self) -> str:
-        """Describes its size and its classes, with some subjects of each for the user to check."""
+    def describe(self) -> str:
+        """Return its size and its classes, with a few subjects of each for the user to check."""
         subjects = count_noun(len(set(self.clips["subject"]) - {""}), "known subject")
         features = f"{count_noun(len(self.feature_names), 'feature')} ({self.spec.features})"
         lines = [f"{self.source.title}: {count_noun(len(self.clips), 'clip')} from {subjects}, {features}"]
+
         if not self.classes:
-            lines.append(
-                "  labels from {:g} to {:g}, with a median of {:g}".format(*self.clips["label"].quantile([0, 1, 0.5]))
-            )
+            lowest, median, highest = self.clips["label"].quantile([0, 0.5, 1])
+            lines.append(f"  labels from {lowest:g} to {highest:g}, with a median of {median:g}")
         for name in self.classes:
-            own = self.clips["subject"][self.clips["label"] == name]
-            names = [each if len(each) <= 14 else f"{each[:6]}…{each[-6:]}" for each in sorted(set(own) - {""})]
-            lines.append(f"  {name}: {count_noun(len(own), 'clip')}" + (f" from {abbreviate(names)}" if names else ""))
+            class_subjects = self.clips["subject"][self.clips["label"] == name]
+            line = f"  {name}: {count_noun(len(class_subjects), 'clip')}"
+            if ids := sorted(set(class_subjects) - {""}):
+                line += f" from {abbreviate(map(_shorten_id, ids))}"
+            lines.append(line)
         return "\n".join(lines)
+
+
+def _shorten_id(subject: str) -> str:
+    return subject if len(subject) <= 14 else f"{subject[:6]}…{subject[-6:]}"

@@ -1,4 +1,4 @@
-"""A table's clips in the feature store."""
+"""Asks the feature store about a table of clips: for any extractor's features, or for how much each is like a cry."""
 
 import pandas as pd
 
@@ -6,6 +6,7 @@ from cry_experiments.common.deadline import with_pace_check
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate
 from cry_experiments.data.groups import recording_digests
+from cry_experiments.data.manifest import get_spans
 from feature_store.errors import InputError
 from feature_store.extractors import BaseExtractor, StreamExtractor
 from feature_store.runtime.files import fingerprint
@@ -15,17 +16,30 @@ from feature_store.segmenters.detector import Detector
 from feature_store.store import Clip, Features, FeatureStore
 from feature_store.transformed import Transform, Transformed
 
+_SAMPLE_SIZE = 100
+_MIN_SAMPLE_PER_CLASS = 15
+_MAX_CLASSES = 50
+"""More labels than these are taken for the values of a number."""
+
+
+def extract_features(
+    clips: pd.DataFrame, extractor: BaseExtractor, store: FeatureStore, title: str, in_memory: bool = False
+) -> Features:
+    """Return the clips' features from the store. Those that it lacks are computed, behind a progress bar."""
+    digests = clips.get("digest", [None] * len(clips))
+    wanted = list(map(Clip, clips["path"], get_spans(clips), digests))
+    with progress_bar(title) as advance:
+        return store.features(wanted, extractor, with_pace_check(advance), in_memory)
+
 
 def extract_per_recording(
     clips: pd.DataFrame, extractor: StreamExtractor, store: FeatureStore, title: str
 ) -> pd.Series:
-    """Gives what the extractor finds in each whole recording, by the digest of its audio."""
-    files = (
-        clips[["path"]]
-        .assign(digest=recording_digests(clips["file_sha256"]))
-        .set_axis(recording_digests(clips["audio"]))
-    )
+    """Return what the extractor finds in each whole recording, indexed by the digest of its audio."""
+    files = clips[["path"]].assign(digest=recording_digests(clips["file_sha256"]))
+    files = files.set_axis(recording_digests(clips["audio"]))
     files = files[~files.index.duplicated()].sort_index()
+
     found = extract_features(files, extractor, store, title, in_memory=True)
     if found.unusable:
         changed = abbreviate(files["path"].iloc[list(found.unusable)])
@@ -33,44 +47,31 @@ def extract_per_recording(
     return pd.Series(found.values, files.index)
 
 
-def extract_features(
-    clips: pd.DataFrame, extractor: BaseExtractor, store: FeatureStore, title: str, in_memory: bool = False
-) -> Features:
-    """What is missing is computed, behind a progress bar with the `title`."""
-    spans, digests = (clips.get(name, [None] * len(clips)) for name in ("span", "digest"))
-    asked = list(map(Clip, clips["path"], spans, digests))
-    with progress_bar(title) as advance:
-        return store.features(asked, extractor, with_pace_check(advance), in_memory)
-
-
-_SAMPLE, _SAMPLE_OF_A_CLASS = 100, 15
-_MOST_CLASSES = 50
-"""More labels than these are taken for the values of a number."""
-
-
 def compute_cry_scores(
-    clips: pd.DataFrame, detector: Detector, store: FeatureStore, alteration: Transform | None = None
+    clips: pd.DataFrame, detector: Detector, store: FeatureStore, transform: Transform | None = None
 ) -> pd.Series:
-    """Gives each clip's `CryScore`, after any `alteration`, and NaN for one that can't be heard."""
-    extractor = Transformed(CryScore(detector), alteration, "-altered") if alteration else CryScore(detector)
+    """Return each clip's `CryScore`, after any `transform`. An unusable clip gets NaN."""
+    extractor = Transformed(CryScore(detector), transform, "-altered") if transform else CryScore(detector)
     found = extract_features(clips, extractor, store, "Listening for cries")
-    heard = clips.index.delete(list(found.unusable))
-    return pd.Series(found.values.ravel(), heard, float).reindex(clips.index)
+    usable = clips.index.delete(list(found.unusable))
+    return pd.Series(found.values.ravel(), usable, float).reindex(clips.index)
 
 
 def sample_cry_scores(clips: pd.DataFrame, detector: Detector, store: FeatureStore) -> pd.Series:
-    """Gives the scores of a sample of each class, indexed by class. The sample is spread over the recordings."""
+    """Return the cry scores of a sample of each class, indexed by class. The sample is spread over the recordings."""
     labels = clips.get("label")
-    has_classes = labels is not None and pd.api.types.is_string_dtype(labels) and labels.nunique() <= _MOST_CLASSES
+    has_classes = labels is not None and pd.api.types.is_string_dtype(labels) and labels.nunique() <= _MAX_CLASSES
     clips = clips.assign(label=labels if has_classes else "").reset_index(drop=True)
+
     # Digests are as good as random, and the same on every run, so that the store has the sample's scores.
     clips = clips.sort_values("clip", key=lambda names: names.map(fingerprint))
-    clips = clips.assign(turn=clips.groupby(["label", "path"], sort=False).cumcount())
-    size = max(_SAMPLE_OF_A_CLASS, _SAMPLE // max(clips["label"].nunique(), 1))
-    sample = clips.sort_values("turn", kind="stable").groupby("label").head(size)
+    clips = clips.assign(rank_in_file=clips.groupby(["label", "path"], sort=False).cumcount())
+    per_class = max(_MIN_SAMPLE_PER_CLASS, _SAMPLE_SIZE // max(clips["label"].nunique(), 1))
+    sample = clips.sort_values("rank_in_file", kind="stable").groupby("label").head(per_class)
     return compute_cry_scores(sample, detector, store).set_axis(sample["label"]).dropna()
 
 
 def are_cries(scores: pd.Series) -> bool:
-    """Whether most of the clips in each class of `sample_cry_scores` are cries."""
-    return bool(((scores > Hysteresis.offset).groupby(level=0).mean() > 0.5).all())
+    """Return whether most clips of each class are cries, given the result of `sample_cry_scores`."""
+    share_by_class = (scores > Hysteresis.offset).groupby(level=0).mean()
+    return bool((share_by_class > 0.5).all())

@@ -1,4 +1,8 @@
-"""A corpus's other columns: those that describe a recording, and those that describe a subject."""
+"""A corpus's metadata: its columns beside the label and the subject.
+
+Some describe the recording, and may be confounds. Some describe the subject. Only categories and measures may go to
+a tracking store, and never an identifier.
+"""
 
 import re
 from collections.abc import Collection
@@ -6,14 +10,15 @@ from collections.abc import Collection
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun, is_blank, split_words
-from cry_experiments.config import Config
 from cry_experiments.data.groups import subject_key
 from feature_store.errors import InputError, unknown
 
 METADATA_PREFIX = "metadata/"
-"""In a table of clips, the start of the name of each of the corpus's other columns."""
+"""In a table of clips, the start of the name of each column of metadata."""
+AUDIO_CONFOUND_PREFIX = "confound: "
+"""In an exported table, the start of the name of a column with the answers of a confound of its audio."""
 
-_OF_A_RECORDING = re.compile(
+_RECORDING_WORD = re.compile(
     r"(site|hospital|clinic|cent(er|re)|institution|department|ward|room|unit|bed|cot|incubator|lab|location|place"
     r"|setting|environment|venue|city|town|region|country|device|mic|microphone|recorder|phone|smartphone|equipment"
     r"|hardware|manufacturer|brand|model|gain|distance|channel|app|platform|os|version|codec|format|bitrate"
@@ -21,141 +26,166 @@ _OF_A_RECORDING = re.compile(
     r"|recorded|uploaded|created|collected|operator|nurse|examiner|collector|recordist|batch|wave|source|origin"
     r"|dataset|database|corpus|cohort|study)(id|no|name|code|type)?"
 )
-_OF_A_SUBJECT = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "born", "gestation", "gestational"}
-_OF_THE_INFANT_OR_LABEL = _OF_A_SUBJECT | {"age", "life", "old", "label", "class", "target", "reason"}
-PLACES = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
-_RUN_TOGETHER = re.compile(rf"(recording|{PLACES})(model|brand|number|date|time)?(id|name|code|type)?s?$")
+_TRAIT_WORDS = {"sex", "gender", "dob", "birth", "birthdate", "birthweight", "born", "gestation", "gestational"}
+_SUBJECT_OR_LABEL_WORDS = _TRAIT_WORDS | {"age", "life", "old", "label", "class", "target", "reason"}
+_PLACES = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
+_RECORDING_COMPOUND = re.compile(rf"(recording|{_PLACES})(model|brand|number|date|time)?(id|name|code|type)?s?$")
 """Headers arrive in lower case, so `RecordingSite` is one word."""
-AUDIO_CONFOUND_PREFIX = "confound: "
-"""In an exported table, the start of the name of a column with the answers of a confound of its audio."""
-
-
-def describes_a_recording(name: str) -> bool:
-    words = split_words(name)
-    if name.startswith(AUDIO_CONFOUND_PREFIX) or any(map(_RUN_TOGETHER.search, words - {"recording"})):
-        return True
-    return any(map(_OF_A_RECORDING.fullmatch, words)) and not words & _OF_THE_INFANT_OR_LABEL
 
 
 def get_metadata(clips: pd.DataFrame) -> pd.DataFrame:
-    """Gives the corpus's other columns, under their own names."""
+    """Return the columns of metadata, without their prefix."""
     return clips.filter(regex=f"^{METADATA_PREFIX}").rename(columns=lambda name: name.removeprefix(METADATA_PREFIX))
 
 
-def named_columns(clips: pd.DataFrame, names: Collection[str], option: str) -> list[str]:
-    """Gives the columns that an option names, and refuses a name that the corpus doesn't have."""
-    columns, names = get_metadata(clips).columns, [casefold(name) for name in names]
-    if strange := [name for name in names if name not in columns]:
-        raise unknown(f"column for {option}", strange[0], columns)
-    return names
+def check_column_names(clips: pd.DataFrame, names: Collection[str], option: str) -> list[str]:
+    """Return the columns of metadata that an option names, and refuse a name that the corpus doesn't have."""
+    columns = get_metadata(clips).columns
+    wanted = [casefold(name) for name in names]
+    for name in wanted:
+        if name not in columns:
+            raise unknown(f"column for {option}", name, columns)
+    return wanted
+
+
+def describes_a_recording(name: str) -> bool:
+    """Return whether a column's name says that it is about where, when or how a recording was made."""
+    words = split_words(name)
+    if name.startswith(AUDIO_CONFOUND_PREFIX) or any(map(_RECORDING_COMPOUND.search, words - {"recording"})):
+        return True
+    return any(map(_RECORDING_WORD.fullmatch, words)) and not words & _SUBJECT_OR_LABEL_WORDS
 
 
 def find_possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) -> pd.DataFrame:
-    """Gives the columns that are `named`, and those whose names say that they describe the recording."""
-    columns, named = get_metadata(clips), named_columns(clips, named, "--confounds")
-    describing = [
-        name for name in columns if describes_a_recording(name) and not split_words(label) <= split_words(name)
-    ]
-    return columns[[name for name in columns if name in named or name in describing]].map(casefold)
+    """Return the columns that are `named`, and those whose names say that they describe the recording."""
+    metadata = get_metadata(clips)
+    named = check_column_names(clips, named, "--confounds")
+    guessed = [name for name in metadata if describes_a_recording(name) and not split_words(label) <= split_words(name)]
+    return metadata[[name for name in metadata if name in named or name in guessed]].map(casefold)
 
 
-def with_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Adds `outer_group`, the value of the column whose values are held out whole."""
+def add_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Add `outer_group`, from the column that `--group` names. Each of its values is held out whole."""
     columns = get_metadata(clips).assign(subject=clips["subject"])
-    if (name := casefold(column)) not in columns:
+    if casefold(column) not in columns:
         raise unknown("column for --group", column, columns)
-    values = columns[name]
-    if len(blank := clips["clip"][values == ""]):
+    values = columns[casefold(column)]
+    blank = clips["clip"][values == ""]
+    if len(blank):
         raise InputError(f"--group {column} needs a value for every clip, and these have none: {abbreviate(blank)}.")
     return clips.assign(outer_group=values.map(subject_key))
 
 
-def without_features(clips: pd.DataFrame, features: Collection[str], config: Config) -> pd.DataFrame:
-    """Drops the columns that turned out to be a table's features, unless the user has named them."""
-    named = {casefold(name) for name in (*config.use_columns, *config.confounds, *config.log_columns)}
-    return clips.drop(
-        columns=[METADATA_PREFIX + name for name in set(map(casefold, features)) - named], errors="ignore"
-    )
+def drop_feature_columns(clips: pd.DataFrame, features: Collection[str], keep: Collection[str]) -> pd.DataFrame:
+    """Drop the metadata that turned out to be a table's features, but for the columns to `keep`."""
+    names = set(map(casefold, features)) - set(map(casefold, keep))
+    return clips.drop(columns=[METADATA_PREFIX + name for name in names], errors="ignore")
 
 
-def trait_notes(clips: pd.DataFrame, label: str) -> list[str]:
-    """Says where the clips of one subject disagree on something that can't change, such as its sex."""
+def describe_trait_conflicts(clips: pd.DataFrame, label: str) -> list[str]:
+    """Return a note for each trait that can't change, such as sex, on which the clips of one subject disagree."""
     clips = clips[clips["subject"] != ""]
-    notes, subjects = [], clips["subject"].map(subject_key)
-    for name, values in get_metadata(clips).assign(**{casefold(label): clips["label"]}).items():
-        if split_words(name) & _OF_A_SUBJECT and not split_words(name) & {"since", "after", "from"}:
-            several = values.replace("", None).groupby(subjects).transform("nunique") > 1
-            if names := sorted(set(clips["subject"][several])):
-                notes.append(
-                    f"The clips of {count_noun(len(names), 'subject')} disagree on `{name}`: {abbreviate(names)}. "
-                    "Such an id may stand for several infants, or the column may be wrong."
-                )
+    subjects = clips["subject"].map(subject_key)
+    columns = get_metadata(clips).assign(**{casefold(label): clips["label"]})
+
+    notes: list[str] = []
+    for name, values in columns.items():
+        words = split_words(name)
+        if not words & _TRAIT_WORDS or words & {"since", "after", "from"}:
+            continue
+        disagrees = values.replace("", None).groupby(subjects).transform("nunique") > 1
+        if ids := sorted(set(clips["subject"][disagrees])):
+            notes.append(
+                f"The clips of {count_noun(len(ids), 'subject')} disagree on `{name}`: {abbreviate(ids)}. "
+                "Such an id may stand for several infants, or the column may be wrong."
+            )
     return notes
 
 
-RARE = "(rare)"
+# What may go to a tracking store
+
+_RARE = "(rare)"
 """Stands for a value that only one subject has."""
-_MOST_WORDS, _MOST_CHARACTERS = 3, 30
-_MOST_YEARS, _FEWEST_TO_TELL_AN_ID = 10, 12
+_MAX_CATEGORY_WORDS = 3
+_MAX_CATEGORY_CHARACTERS = 30
+_MAX_SPAN_OF_YEARS = 10
+_MIN_SUBJECTS_FOR_CASE_NUMBERS = 12
 _CODE = re.compile(r"\d{5}|\d\D+\d|\d{4}.*[^\d.,]|[^\d.,].*\d{4}|@|://|\\|/.*/|\.[a-z]\w{2,3}$")
-"""As in postcodes, dates, record numbers, addresses and paths."""
+"""Matches postcodes, dates, record numbers, addresses and paths."""
+_SMALL_NUMBER = re.compile(r"-?\d{1,3}([.,]\d+)?")
 _RANGE = re.compile(r"\D{0,3}\d{1,2}(\.\d)? ?(-|–|to) ?\d{1,2}(\.\d)?\D*")
 _SENTENCE = re.compile(r"[!?;:]|\w{3}[.,]( |$)")
-_OF_A_PERSON = re.compile(
+_PERSONAL_HEADING = re.compile(
     r"name|initials|^dob|dob$|birth(date|day)|dateofbirth|^born|address|mail|mrn|sha\d|(path|file)$"
     r"|nurse|operator|examiner|(?<=.)(?<!micro)(?<!smart)phone|phone(no|number)"
 )
 """A second guard. A nurse's name or a short record number looks like any category or measure, but for its heading."""
 
 
-def shareable_metadata(clips: pd.DataFrame, asked: Collection[str] = ()) -> pd.DataFrame:
-    """Gives the columns that may be logged, with rare values masked and large numbers rounded. `asked` go whole."""
-    asked, subjects = named_columns(clips, asked, "--log-columns"), clips["group"]
-    columns = {
-        METADATA_PREFIX + name: values if name in asked else _shareable(name, values, subjects)
-        for name, values in get_metadata(clips).items()
-    }
-    return pd.DataFrame({name: values for name, values in columns.items() if values is not None}, clips.index)
+def select_shareable_metadata(clips: pd.DataFrame, asked: Collection[str]) -> pd.DataFrame:
+    """Return the metadata that may be logged, with rare values masked and large numbers rounded.
+
+    The columns that are `asked` for stay as they are.
+    """
+    asked = check_column_names(clips, asked, "--log-columns")
+    columns: dict[str, pd.Series] = {}
+    for name, values in get_metadata(clips).items():
+        shareable = values if name in asked else _anonymise(name, values, clips["group"])
+        if shareable is not None:
+            columns[METADATA_PREFIX + name] = shareable
+    return pd.DataFrame(columns, clips.index)
 
 
-def _shareable(name: str, values: pd.Series, subjects: pd.Series) -> pd.Series | None:
-    if _OF_A_PERSON.search(re.sub(rf"({PLACES})name", "", "".join(filter(str.isalnum, name)))):
+def _anonymise(name: str, values: pd.Series, subjects: pd.Series) -> pd.Series | None:
+    """Return the column as it may be logged, or None if it may not."""
+    heading = re.sub(rf"({_PLACES})name", "", "".join(filter(str.isalnum, name)))
+    if _PERSONAL_HEADING.search(heading):
         return None
+
     filled = values[~values.map(is_blank)]
     numbers = pd.to_numeric(filled.str.replace(",", "."), errors="coerce").astype(float)
     if numbers.notna().all():
-        return _as_a_measure(values, numbers, subjects[filled.index])
-    return _as_a_category(values, filled, subjects[filled.index])
+        return _anonymise_measure(values, numbers, subjects[filled.index])
+    return _anonymise_category(values, filled, subjects[filled.index])
 
 
-def _as_a_measure(values: pd.Series, numbers: pd.Series, subjects: pd.Series) -> pd.Series | None:
-    """Rounds them, as a birth weight may be a postcode, and a decimal a place's latitude."""
+def _anonymise_measure(values: pd.Series, numbers: pd.Series, subjects: pd.Series) -> pd.Series | None:
+    """Round the numbers, as a birth weight may be a postcode, and a decimal a place's latitude."""
     if (numbers.abs() >= 10_000).any() or values.str.fullmatch(r"0\d{2,}").any():
         return None
-    if numbers.between(1990, 2100).all() and numbers.max() - numbers.min() <= _MOST_YEARS:
+    if numbers.between(1990, 2100).all() and numbers.max() - numbers.min() <= _MAX_SPAN_OF_YEARS:
         return values
     if _are_case_numbers(numbers, subjects):
         return None
-    rounded = numbers.map(lambda number: float(f"{number:.{2 if abs(number) >= 1000 else 3}g}"))
-    return values.mask(values.index.isin(numbers.index[rounded != numbers]), rounded.map("{:g}".format))
+
+    rounded = numbers.map(_round_significant)
+    is_changed = values.index.isin(numbers.index[rounded != numbers])
+    return values.mask(is_changed, rounded.map("{:g}".format))
+
+
+def _round_significant(number: float) -> float:
+    digits = 2 if abs(number) >= 1000 else 3
+    return float(f"{number:.{digits}g}")
 
 
 def _are_case_numbers(numbers: pd.Series, subjects: pd.Series) -> bool:
-    """Whether each subject has its own number of three digits, and they nearly follow one another."""
+    """Return whether each subject has a different number of three digits, and they nearly follow one another."""
     count = subjects.nunique()
-    one_each = count >= _FEWEST_TO_TELL_AN_ID and numbers.nunique() == count and (numbers % 1 == 0).all()
+    one_each = count >= _MIN_SUBJECTS_FOR_CASE_NUMBERS and numbers.nunique() == count and (numbers % 1 == 0).all()
     return bool(one_each and numbers.between(100, 999).all() and numbers.max() - numbers.min() < 2 * count)
 
 
-def _as_a_category(values: pd.Series, filled: pd.Series, subjects: pd.Series) -> pd.Series | None:
-    """A category is a few words that several subjects share."""
+def _anonymise_category(values: pd.Series, filled: pd.Series, subjects: pd.Series) -> pd.Series | None:
+    """Mask the rare values. A column is a category only if it holds a few words that several subjects share."""
     is_rare = subjects.groupby(filled).transform("nunique") < 2
-    if is_rare.mean() > 0.25 or not all(map(_is_a_plain_term, filled.unique())):
+    if is_rare.mean() > 0.25 or not all(map(_is_plain_term, filled.unique())):
         return None
-    return values.mask(values.index.isin(is_rare.index[is_rare]), RARE)
+    return values.mask(values.index.isin(is_rare.index[is_rare]), _RARE)
 
 
-def _is_a_plain_term(text: str) -> bool:
-    is_short = len(text.split()) <= _MOST_WORDS and len(text) <= _MOST_CHARACTERS
-    is_a_number = re.fullmatch(r"-?\d{1,3}([.,]\d+)?", text) or _RANGE.fullmatch(text)
-    return is_short and bool(is_a_number or not (_CODE.search(text) or _SENTENCE.search(text)))
+def _is_plain_term(text: str) -> bool:
+    if len(text.split()) > _MAX_CATEGORY_WORDS or len(text) > _MAX_CATEGORY_CHARACTERS:
+        return False
+    if _SMALL_NUMBER.fullmatch(text) or _RANGE.fullmatch(text):
+        return True
+    return not (_CODE.search(text) or _SENTENCE.search(text))

@@ -1,6 +1,6 @@
-"""What `--data` refers to."""
+"""Finds what `--data` refers to: a path, a DataFrame, or a corpus that is known by name."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -9,8 +9,8 @@ from cry_experiments.common.paths import home
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named import donateacry, pain, synthetic
 from cry_experiments.data.readers import read_corpus
-from cry_experiments.data.readers.table import manifest_of
-from cry_experiments.data.tables.files import table_of
+from cry_experiments.data.readers.table import manifest_from_table
+from cry_experiments.data.tables import table_from_frame
 from feature_store.errors import InputError
 
 _DATA_FRAME = "DataFrame"
@@ -18,34 +18,47 @@ _DATA_FRAME = "DataFrame"
 
 @dataclass(frozen=True)
 class Source:
+    """Where a corpus is.
+
+    Attributes:
+        name: What reports call it.
+        path: Its folder or table. For a DataFrame, a name in the working folder, from which its paths start.
+        data: The value of `--data` that finds it from any folder.
+        frame: The DataFrame, if it is one.
+    """
+
     name: str
     path: Path
     data: str
-    """The value of `--data` that finds it from any folder."""
     frame: pd.DataFrame | None = None
 
     def read(self, label: str | None) -> Manifest:
-        """`label` is the column that is to be predicted, or None if no label is needed."""
+        """List its clips. `label` is the column that is to be predicted, or None if no label is needed."""
         if self.frame is None:
             return read_corpus(self.path, label)
-        return manifest_of(replace(table_of(self.frame, self.path, label or "label"), label=label))
+        return manifest_from_table(table_from_frame(self.frame, self.path, label))
 
     @property
     def synthetic(self) -> bool:
-        return ((self.path if self.path.is_dir() else self.path.parent) / synthetic.MARKER).exists()
+        """Whether its cries were generated."""
+        folder = self.path if self.path.is_dir() else self.path.parent
+        return (folder / synthetic.MARKER).exists()
 
     @property
     def title(self) -> str:
+        """Its name, with a warning if it is synthetic."""
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
 
 def locate(data: str | Path | pd.DataFrame) -> Source:
+    """Return the source that `data` refers to. A named corpus is downloaded or generated if it isn't here yet."""
     if isinstance(data, pd.DataFrame):
         return Source(_DATA_FRAME, Path.cwd() / _DATA_FRAME, _DATA_FRAME, data)
     if not isinstance(data, str | Path):
         raise InputError(
             f"`data` takes a path, the name of a corpus or a DataFrame, and this is a {type(data).__name__}."
         )
+
     data = str(data)
     if data == "demo":
         return Source(data, synthetic.demo(home() / "corpora" / "demo-1"), data)
@@ -53,8 +66,14 @@ def locate(data: str | Path | pd.DataFrame) -> Source:
         return Source(data, donateacry.download(home() / "corpora" / f"donateacry-{donateacry.COMMIT[:7]}"), data)
     if data == "pain" and not Path(data).exists():  # a class folder often has this name
         return Source(data, pain.download(home() / "corpora" / f"pain-{pain.COMMIT[:7]}"), data)
+
     path = Path(data).expanduser().resolve()
     if not path.exists():
         raise InputError(f"{path} doesn't exist. --data takes a folder, a table, `pain`, `donateacry` or `demo`.")
-    name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "manifest" else path.stem
-    return Source(name, path, str(path))
+    return Source(_name_corpus(path), path, str(path))
+
+
+def _name_corpus(path: Path) -> str:
+    if path.is_dir():
+        return path.name
+    return path.parent.name if path.stem.lower() == "manifest" else path.stem

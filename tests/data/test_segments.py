@@ -153,9 +153,9 @@ def test_windows_stay_with_their_recording_and_its_copy_even_when_split_by_clip(
 def test_one_alarm_in_every_recording_ties_none_together(tmp_path):
     tune = 0.1 * plain_cry(np.random.default_rng(99))
     for number in range(4):
-        own = ward(np.random.default_rng(number), 28, others=())[0]
+        background = ward(np.random.default_rng(number), 28, others=())[0]
         (tmp_path / f"class{number}").mkdir()
-        write_wav(tmp_path / f"class{number}" / "a.wav", np.insert(own, (8 + 4 * number) * 16000, tune))
+        write_wav(tmp_path / f"class{number}" / "a.wav", np.insert(background, (8 + 4 * number) * 16000, tune))
     assert load_corpus(tmp_path, features="mfcc", window=4).clips["recording"].nunique() == 4
 
 

@@ -1,4 +1,7 @@
-"""The segments that a corpus names itself: in its manifest, or in label files beside its audio."""
+"""Applies the segments that a corpus gives itself: in its manifest, or in label files beside its audio.
+
+A mark's text may mean a cry of its recording's class, a class, or another sound. That is decided here too.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,162 +13,203 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Segmentation
-from cry_experiments.data.manifest import Manifest, PastTheEnd, Skipped, UnreadableMarks, drop_repeated_rows
+from cry_experiments.data.manifest import (
+    Manifest,
+    PastTheEnd,
+    Skipped,
+    UnreadableMarks,
+    drop_repeated_rows,
+    segment_name,
+)
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.label_files import MissingTierError, read_marks
-from cry_experiments.data.marks.listed_segments import TIER, columns_of_times, with_listed_segments
-from cry_experiments.data.marks.mark import CRY, Mark, typed_as
-from cry_experiments.data.tables.columns import TimeColumn, looks_like_time
-from cry_experiments.data.times import segment_name
+from cry_experiments.data.marks.listed_segments import TIER, add_listed_segments, find_key_columns
+from cry_experiments.data.marks.mark import CRY, Mark, name_key
+from cry_experiments.data.tables.columns import find_time_columns, looks_like_time
 from feature_store.errors import InputError
 
 
 def apply_marks(
     manifest: Manifest, segmentation: Segmentation, label: str | None, classes: Iterable[str] = ()
 ) -> Manifest:
-    """Gives each clip once, in the segments that the corpus marks unless those are turned off."""
+    """Return each clip once, in the segments that the corpus marks, unless those are turned off.
+
+    If there are any marks, the clips get a `span`, which is None for a whole file. A recording whose marks can't be
+    read is skipped as `UnreadableMarks`. `label` is the column that is to be predicted, and `classes` are any that are
+    known beside those of the recordings.
+    """
     if manifest.kind == "table":
         return manifest
     if segmentation.segment == "none":
         return drop_repeated_rows(manifest)
-    manifest = drop_repeated_rows(manifest, columns_of_times(manifest.clips))
-    return with_given_segments(manifest, segmentation.tier, label or "label", classes)
+
+    manifest = drop_repeated_rows(manifest, find_key_columns(manifest.clips))
+    manifest = add_listed_segments(manifest, segmentation.tier)
+    marked = _add_marks(manifest, segmentation.tier)
+    if marked is None:
+        return replace(manifest, clips=manifest.clips.drop(columns="span"))
+    return _label_by_marks(marked, label or "label", classes)
 
 
-def with_given_segments(
-    manifest: Manifest, tier: str | None = None, label: str = "label", classes: Iterable[str] = ()
-) -> Manifest:
-    """Adds `span` if there are any, with None for a whole file. Marks that can't be read become `UnreadableMarks`.
-
-    `label` is the column that is to be predicted. `classes` are any that are known beside the recordings' own.
-    """
-    manifest = with_listed_segments(manifest, tier)
-    clips, skipped = manifest.clips.drop(columns="span"), list(manifest.skipped)
-    beside, named = cache(_label_files), clips.get(label_files.COLUMN, [""] * len(clips))
-    found, lacking_the_tier = list[list[Mark] | None](), list[Skipped]()
-    pauses, empty = Counter[str](), list[Skipped]()
-    for name, path, span, file in zip(clips["clip"], clips["path"], manifest.clips["span"], named, strict=True):
-        try:
-            marks = [Mark(span, "")] if span else _marks(path, file, beside(path.parent), tier)
-        except InputError as error:
-            found.append([])
-            if isinstance(error, MissingTierError):
-                lacking_the_tier.append(Skipped(name, str(error)))
-            else:
-                skipped.append(UnreadableMarks(name, str(error)))
-            continue
-        pauses.update(mark.text for mark in marks or () if mark.is_pause)
-        found.append(marks and [mark for mark in dict.fromkeys(marks) if not mark.is_pause])
-        if found[-1] == []:
-            empty.append(Skipped(name, "no segments: its label file marks none"))
-    # A tier that no file has is mistyped. One that some files lack had nothing to mark in them.
-    skipped += lacking_the_tier if any(found) else [UnreadableMarks(*each) for each in lacking_the_tier]
-    unreadable = any(isinstance(each, UnreadableMarks) for each in skipped)
-    if not (
-        any(found) or any(named) or pauses or unreadable
-    ):  # where nothing is marked, an empty file is no label file
-        return replace(manifest, clips=clips)
-    note = f"Taken for pauses, as their text is punctuation alone: {count_noun(pauses.total(), 'mark')} ({abbreviate(pauses)})."
-    marked = clips.assign(mark=pd.Series(found, clips.index, object))
-    marked = marked.loc[[own != [] for own in found]].explode("mark")
-    manifest = replace(manifest, clips=marked, skipped=skipped + empty, notes=manifest.notes + [note] * bool(pauses))
-    return with_marks_as_labels(manifest, label, classes)
-
-
-def refuse_unreadable_marks(manifest: Manifest) -> None:
+def check_marks_are_readable(manifest: Manifest) -> None:
+    """Stop at the first recording that `apply_marks` skipped as unreadable."""
     for skipped in manifest.skipped:
         if isinstance(skipped, UnreadableMarks):
             raise InputError(skipped.reason)
 
 
 def require_marks(manifest: Manifest, asked: Segmentation) -> None:
-    """Stops if `--segment given` or `--tier` was asked for, and `with_given_segments` found nothing to go by."""
+    """Stop if `--segment given` or `--tier` was asked for, and `apply_marks` found no marks."""
     if (asked.segment == "given" or asked.tier) and not manifest.is_segmented:
+        option = "--tier" if asked.tier else "--segment given"
         raise InputError(
-            f"{'--tier' if asked.tier else '--segment given'} needs marks, and these recordings have none. "
+            f"{option} needs marks, and these recordings have none. "
             "Put a label file (.txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
             "`start` and `end`, or `label_file`. To have the cries found, use --segment cries instead."
         )
 
 
-def segment_columns(clips: pd.DataFrame) -> list[str]:
-    """Returns the columns of a manifest that may say where its segments are."""
-    return [name for name in clips if name in (label_files.COLUMN, TIER) or looks_like_time(name)]
+def check_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
+    """Stop if many recordings have segments past their end.
 
-
-def lists_segments(clips: pd.DataFrame) -> bool:
-    """Whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
-    times = [column for column in map(TimeColumn.named, clips) if column and column.kind != "duration"]
-    rows = len(clips.drop_duplicates(["clip", *columns_of_times(clips)]))
-    return bool(times) or label_files.COLUMN in clips or rows > clips["clip"].nunique()
-
-
-def refuse_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> None:
-    """If many recordings have them, they are times of day, or say where clips that are cut already came from."""
-    late = [each for each in skipped if isinstance(each, PastTheEnd)]
-    if late and len(files := {each.file for each in late}) > max(1, clips["file"].nunique() / 5):
+    These are then times of day, or they say where clips that are cut already came from.
+    """
+    late = [entry for entry in skipped if isinstance(entry, PastTheEnd)]
+    files = {entry.file for entry in late}
+    if late and len(files) > max(1, clips["file"].nunique() / 5):
         raise InputError(
             f"{count_noun(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
             "Times are seconds from the start of the file. If they mean something else, add --segment none."
         )
 
 
-def _label_files(folder: Path) -> dict[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
+def find_mark_columns(clips: pd.DataFrame) -> list[str]:
+    """Return the columns of a manifest that may say where its segments are."""
+    return [name for name in clips if name in (label_files.COLUMN, TIER) or looks_like_time(name)]
+
+
+def lists_segments(clips: pd.DataFrame) -> bool:
+    """Return whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
+    has_times = any(column.kind != "duration" for column in find_time_columns(clips))
+    distinct_rows = len(clips.drop_duplicates(["clip", *find_key_columns(clips)]))
+    return has_times or label_files.COLUMN in clips or distinct_rows > clips["clip"].nunique()
+
+
+def _add_marks(manifest: Manifest, tier: str | None) -> Manifest | None:
+    """Return a row for each `mark`, which is None for a whole file. Return None if the corpus marks nothing."""
+    clips = manifest.clips
+    named_files = clips.get(label_files.COLUMN, [""] * len(clips))
+    list_label_files = cache(_list_label_files)
+
+    marks_by_row: list[list[Mark] | None] = []
+    skipped = list(manifest.skipped)
+    without_tier: list[Skipped] = []
+    without_marks: list[Skipped] = []
+    pauses: Counter[str] = Counter()
+    for name, path, span, named_file in zip(clips["clip"], clips["path"], clips["span"], named_files, strict=True):
+        try:
+            marks = [Mark(span, "")] if span else _find_marks(path, named_file, list_label_files(path.parent), tier)
+        except MissingTierError as error:
+            marks = []
+            without_tier.append(Skipped(name, str(error)))
+        except InputError as error:
+            marks = []
+            skipped.append(UnreadableMarks(name, str(error)))
+        else:
+            if marks is not None:
+                pauses.update(mark.text for mark in marks if mark.is_pause)
+                marks = [mark for mark in dict.fromkeys(marks) if not mark.is_pause]
+                if not marks:
+                    without_marks.append(Skipped(name, "no segments: its label file marks none"))
+        marks_by_row.append(marks)
+
+    # A tier that no file has is mistyped. One that some files lack had nothing to mark in them.
+    if any(marks_by_row):
+        skipped += without_tier
+    else:
+        skipped += [UnreadableMarks(*entry) for entry in without_tier]
+
+    has_unreadable = any(isinstance(entry, UnreadableMarks) for entry in skipped)
+    if not (any(marks_by_row) or any(named_files) or pauses or has_unreadable):
+        return None  # where nothing is marked, an empty file is no label file
+
+    notes = list(manifest.notes)
+    if pauses:
+        count = count_noun(pauses.total(), "mark")
+        notes.append(f"Taken for pauses, as their text is punctuation alone: {count} ({abbreviate(pauses)}).")
+    marked = clips.drop(columns="span").assign(mark=pd.Series(marks_by_row, clips.index, object))
+    marked = marked.loc[[marks != [] for marks in marks_by_row]].explode("mark")
+    return replace(manifest, clips=marked, skipped=skipped + without_marks, notes=notes)
+
+
+def _list_label_files(folder: Path) -> dict[str, list[Path]]:
+    """Return the folder's label files by their casefolded stem."""
+    by_stem: dict[str, list[Path]] = {}
     for entry in folder.glob("*"):
         if entry.suffix.lower() in label_files.SUFFIXES:
-            found.setdefault(casefold(entry.stem), []).append(entry)
-    return found
+            by_stem.setdefault(casefold(entry.stem), []).append(entry)
+    return by_stem
 
 
-def _marks(audio: Path, named: str, beside: dict[str, list[Path]], tier: str | None) -> list[Mark] | None:
-    """Returns the marks in the `named` label file, or else in the one beside the audio, or None if there is none."""
-    if named:
-        if (marks := read_marks(Path(named), tier)) is None:
-            raise InputError(f"{named} is no label file. A label is a start, an end and a text, parted by tabs.")
+def _find_marks(audio: Path, named_file: str, by_stem: dict[str, list[Path]], tier: str | None) -> list[Mark] | None:
+    """Return the marks in the named label file, or else in the one beside the audio, or None if there is none."""
+    if named_file:
+        marks = read_marks(Path(named_file), tier)
+        if marks is None:
+            raise InputError(f"{named_file} is no label file. A label is a start, an end and a text, parted by tabs.")
         return marks
-    paths = beside.get(casefold(audio.name)) or beside.get(casefold(audio.stem), [])
-    read = {path.name: marks for path in paths if (marks := read_marks(path, tier)) is not None}
-    if len({tuple(sorted(marks)) for marks in read.values()}) > 1:  # an export may lie beside the file it came from
-        raise InputError(
-            f"{audio} has several label files beside it, which differ: {abbreviate(sorted(read))}. Keep one."
-        )
-    return next(iter(read.values()), None)
+
+    marks_by_file: dict[str, list[Mark]] = {}
+    for path in by_stem.get(casefold(audio.name)) or by_stem.get(casefold(audio.stem), []):
+        marks = read_marks(path, tier)
+        if marks is not None:
+            marks_by_file[path.name] = marks
+    # An export may lie beside the file that it came from, so several files are fine if they agree.
+    if len({tuple(sorted(marks)) for marks in marks_by_file.values()}) > 1:
+        names = abbreviate(sorted(marks_by_file))
+        raise InputError(f"{audio} has several label files beside it, which differ: {names}. Keep one.")
+    return next(iter(marks_by_file.values()), None)
 
 
-def with_marks_as_labels(manifest: Manifest, label: str, known: Iterable[str]) -> Manifest:
-    """Turns each clip's `mark`, which is None for a whole file, into its `span` and its `label`."""
+def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]) -> Manifest:
+    """Turn each clip's `mark` into its `span` and its `label`."""
     marks = manifest.clips["mark"].to_list()
-    clips = manifest.clips.drop(columns="mark").assign(span=[mark and mark.span for mark in marks])
-    inherited = clips.get("label", pd.Series("", clips.index, str))
-    own, asked = {typed_as(name) for name in inherited if name}, set(map(typed_as, known))
-    classes = own | asked
+    clips = manifest.clips.drop(columns="mark").assign(span=[mark.span if mark else None for mark in marks])
     texts = pd.Series([mark.text if mark else "" for mark in marks], clips.index, str)
-    is_class, is_number = texts.map(typed_as).isin(classes), texts.str.isdecimal()
-    _refuse_numbers_of_two_meanings(clips[is_number & is_class & (inherited != "") & (texts != inherited)])
-    plain = pd.Series([not mark or mark.is_plain for mark in marks], clips.index, bool) & ~(
-        is_number & (inherited == "")
-    )
-    foreign = ~plain & ~is_class
-    if CRY in asked - own and casefold(label) == "label":  # `cry` is then a class, not a cry of the recording's class
-        inherited = clips["label"] = inherited.mask(plain & clips["span"].notna(), CRY)
-    if plain.all():
-        return replace(manifest, clips=clips)
+    inherited = clips.get("label", pd.Series("", clips.index, str))
+    predicts_label = casefold(label) == "label"
 
-    clips["label"] = inherited.where(plain, texts)
-    most_files_have_cries = (~foreign).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
-    if not foreign.any() or (most_files_have_cries and (len(classes) > 1 or casefold(label) != "label")):
-        reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
-        others = [Skipped(segment_name(c.clip, c.span), reason.format(c.label)) for c in clips[foreign].itertuples()]
-        return replace(manifest, clips=clips[~foreign], skipped=manifest.skipped + others)
-    if len(classes) != 1:  # what the recordings have, if anything, is not of a kind with the label files' classes
-        clips["label"] = texts.mask(plain & (texts != ""), CRY)
-    return replace(manifest, clips=clips, notes=[*manifest.notes, "The label files' texts are the classes."])
-
-
-def _refuse_numbers_of_two_meanings(clips: pd.DataFrame) -> None:
-    if len(clips):
+    recording_classes = {name_key(name) for name in inherited if name}
+    classes = recording_classes | set(map(name_key, known_classes))
+    is_class = texts.map(name_key).isin(classes)
+    is_number = texts.str.isdecimal()
+    ambiguous = clips["clip"][is_number & is_class & (inherited != "") & (texts != inherited)]
+    if len(ambiguous):
         raise InputError(
-            f"The label file of {clips['clip'].iloc[0]} has numbers that may count its cries or name other classes. "
+            f"The label file of {ambiguous.iloc[0]} has numbers that may count its cries or name other classes. "
             "Write `cry` for a cry of the recording's class, or take the recordings' own labels out of the manifest."
         )
+
+    # A plain mark is a cry of its recording's class. Where the recording has none, a number is the label itself.
+    is_plain = pd.Series([not mark or mark.is_plain for mark in marks], clips.index, bool)
+    is_plain &= ~(is_number & (inherited == ""))
+    if CRY in classes - recording_classes and predicts_label:  # `cry` is then a class, like any other
+        inherited = inherited.mask(is_plain & clips["span"].notna(), CRY)
+        clips["label"] = inherited
+    if is_plain.all():
+        return replace(manifest, clips=clips)
+
+    clips["label"] = inherited.where(is_plain, texts)
+    is_unknown = ~is_plain & ~is_class
+    most_files_have_cries = (~is_unknown).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
+    if not is_unknown.any() or (most_files_have_cries and (len(classes) > 1 or not predicts_label)):
+        reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
+        other_sounds = [
+            Skipped(segment_name(row.clip, row.span), reason.format(row.label))
+            for row in clips[is_unknown].itertuples()
+        ]
+        return replace(manifest, clips=clips[~is_unknown], skipped=manifest.skipped + other_sounds)
+
+    if len(classes) != 1:  # what the recordings have, if anything, is not of a kind with the label files' classes
+        clips["label"] = texts.mask(is_plain & (texts != ""), CRY)
+    return replace(manifest, clips=clips, notes=[*manifest.notes, "The label files' texts are the classes."])

@@ -37,8 +37,8 @@ _REASONS = {
 }
 
 
-def annotations(name: str) -> dict[str, str]:
-    """What a Donate-a-Cry file name says; nothing for any other name."""
+def parse_name(name: str) -> dict[str, str]:
+    """Return the subject, sex, age and label in a Donate-a-Cry file name, and nothing for any other name."""
     match = _NAME.search(PurePosixPath(name).name.lower())
     if match is None:
         return {}
@@ -51,11 +51,12 @@ def annotations(name: str) -> dict[str, str]:
 
 
 def audio_fingerprint(folder: Path) -> str:
+    """Return a digest of the names and the bytes of the folder's audio files."""
     return fingerprint(sorted((file.relative_to(folder).as_posix(), file_digest(file)) for file in find_audio(folder)))
 
 
 def download(folder: Path, url: str = URL, expected: str = AUDIO_FINGERPRINT) -> Path:
-    """`folder` appears only once it is complete and verified."""
+    """Download the corpus, unless it is there already. `folder` appears only once it is complete and verified."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
@@ -71,7 +72,9 @@ def download(folder: Path, url: str = URL, expected: str = AUDIO_FINGERPRINT) ->
 
 
 def _fetch(url: str, scratch: Path) -> Path | None:
+    """Unpack the archive's cleaned audio, and return its folder, or None if the archive has none."""
     archive = scratch / "corpus.zip"
+    audio = scratch / "audio"
     try:
         pooch.HTTPDownloader()(url, archive, None)
         with zipfile.ZipFile(archive) as zipped:
@@ -79,10 +82,10 @@ def _fetch(url: str, scratch: Path) -> Path | None:
                 _, found, inner = member.filename.partition(f"/{CLEANED_FOLDER}/")
                 if found and inner:
                     member.filename = inner  # the full names pass Windows' limit for a path
-                    zipped.extract(member, scratch / "audio")
+                    zipped.extract(member, audio)
     except (OSError, zipfile.BadZipFile) as error:
         raise InputError(
             f"Couldn't download {url} ({type(error).__name__}). "
             f"Check the connection, or unpack it yourself and give its folder {CLEANED_FOLDER} as --data."
         ) from error
-    return next(scratch.glob("audio"), None)
+    return audio if audio.exists() else None

@@ -21,7 +21,7 @@ _DOWNLOADS_AT_ONCE = 4
 
 
 def download(folder: Path, url: str = URL, digests: Path = DIGESTS) -> Path:
-    """Fetches the files that are missing or altered, so an interrupted download goes on. Then writes a manifest."""
+    """Fetch the files that are missing or changed, so that an interrupted download goes on. Then write a manifest."""
     expected = {name: digest for digest, name in map(str.split, digests.read_text(encoding="utf-8").splitlines())}
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
@@ -33,10 +33,18 @@ def download(folder: Path, url: str = URL, digests: Path = DIGESTS) -> Path:
                 for done, _ in enumerate(fetched, start=1):
                     advance(done, len(missing))
         if missing or not (folder / "manifest.csv").exists():
-            rows = [f"{name},{_LABELS[name.split('_')[1][0]]},{name.split('_')[0]}\n" for name in expected]
-            with atomically(folder / "manifest.csv") as temporary:
-                temporary.write_text("".join(["file,label,subject\n", *rows]), encoding="utf-8")
+            _write_manifest(folder / "manifest.csv", list(expected))
     return folder
+
+
+def _write_manifest(path: Path, names: list[str]) -> None:
+    """Write each file's subject and label. A name starts with the subject, an underscore and the label's letter."""
+    lines = ["file,label,subject\n"]
+    for name in names:
+        subject, condition = name.split("_")[:2]
+        lines.append(f"{name},{_LABELS[condition[0]]},{subject}\n")
+    with atomically(path) as temporary:
+        temporary.write_text("".join(lines), encoding="utf-8")
 
 
 def _is_intact(path: Path, digest: str) -> bool:
@@ -48,7 +56,7 @@ def _fetch(url: str, path: Path, digest: str) -> None:
         try:
             pooch.HTTPDownloader()(url, temporary, None)
         except OSError as error:
-            if error.errno:  # the disk's, and not the network's
+            if error.errno:  # the fault is the disk's, and not the network's
                 raise
             raise InputError(
                 f"Couldn't download {url} ({type(error).__name__}). Check the connection. "

@@ -5,7 +5,7 @@ import wave
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from filelock import FileLock
@@ -50,6 +50,16 @@ _CUES = {
 
 @dataclass(frozen=True)
 class Infant:
+    """A synthetic infant, with the room and the device that it is recorded with.
+
+    Attributes:
+        habits: How its cries differ from the average, for each trait of a `Manner`.
+        formants: The resonances of its voice, in Hz.
+        room: The room's impulse response.
+        hum: The level of the background noise.
+        gain: The level of the cry.
+    """
+
     habits: np.ndarray
     formants: np.ndarray
     room: np.ndarray
@@ -57,7 +67,8 @@ class Infant:
     gain: float
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "Infant":
+    def draw(cls, rng: np.random.Generator) -> Self:
+        """Draw an infant at random."""
         echo = rng.normal(size=2000) * np.exp(-np.arange(2000) / rng.uniform(100, 500)) * rng.uniform(0.005, 0.04)
         return cls(
             habits=rng.normal(scale=0.6, size=len(Manner._fields)),
@@ -68,29 +79,31 @@ class Infant:
         )
 
     def cry(self, cue: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the samples of one cry. `cue` is what its class adds to each trait."""
         manner = Manner(*(cue + self.habits + rng.normal(scale=0.7, size=len(cue))))
-        along = np.linspace(0, 1, int(0.65 * np.exp(0.13 * manner.length) * SAMPLE_RATE))
-        seconds = np.arange(len(along)) / SAMPLE_RATE
-        melody = 0.08 * np.sin(np.pi * along) + 0.08 * manner.slope * (along - 0.5)
+        progress = np.linspace(0, 1, int(0.65 * np.exp(0.13 * manner.length) * SAMPLE_RATE))
+        seconds = np.arange(len(progress)) / SAMPLE_RATE
+        melody = 0.08 * np.sin(np.pi * progress) + 0.08 * manner.slope * (progress - 0.5)
         tremor = 0.012 * np.exp(0.55 * manner.tremor) * np.sin(2 * np.pi * rng.uniform(8, 11) * seconds)
-        pitch_wander, level_wander = (np.interp(along, np.linspace(0, 1, 12), rng.normal(size=12)) for _ in range(2))
+        pitch_wander = np.interp(progress, np.linspace(0, 1, 12), rng.normal(size=12))
+        level_wander = np.interp(progress, np.linspace(0, 1, 12), rng.normal(size=12))
         pitch = 400 * np.exp(0.055 * manner.pitch + melody + tremor + 0.02 * pitch_wander)
 
         harmonics = np.arange(1, int(0.5 * SAMPLE_RATE / pitch.max()) + 1)
         resonance = (1 / (1 + ((harmonics[:, None] * pitch.mean() - self.formants) / 400) ** 2)).sum(axis=1)
         levels = (0.3 + resonance) * harmonics ** (0.22 * manner.brightness - 1.2)
         voiced = levels @ np.sin(np.outer(harmonics, 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE))
-        voice = voiced / voiced.std() + 0.08 * np.exp(0.5 * manner.breath) * rng.normal(size=len(along))
+        voice = voiced / voiced.std() + 0.08 * np.exp(0.5 * manner.breath) * rng.normal(size=len(progress))
 
-        envelope = np.sin(np.pi * along).clip(0) ** 0.4 * np.exp(0.3 * level_wander)
-        heard = np.convolve(np.pad(voice * envelope, (800, 0)), self.room)
-        return self.gain * heard / heard.std() + self.hum * rng.normal(size=len(heard))
+        envelope = np.sin(np.pi * progress).clip(0) ** 0.4 * np.exp(0.3 * level_wander)
+        in_room = np.convolve(np.pad(voice * envelope, (800, 0)), self.room)
+        return self.gain * in_room / in_room.std() + self.hum * rng.normal(size=len(in_room))
 
 
 def generate(
     folder: Path, shape: Mapping[str, tuple[int, int]] = DEMO_SHAPE, infants: int = 90, cue: float = 1, seed: int = 0
 ) -> Path:
-    """Writes class folders and a manifest. With `cue` 0, the sound says who cries and nothing about why."""
+    """Write class folders and a manifest. With `cue` 0, the sound says who cries and nothing about why."""
     rng = np.random.default_rng(seed)
     ward = [Infant.draw(rng) for _ in range(infants)]
     lines = ["file,label,subject"]
@@ -107,6 +120,7 @@ def generate(
 
 
 def demo(folder: Path) -> Path:
+    """Generate the demo corpus, unless it is there already. `folder` appears only once it is complete."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
@@ -116,6 +130,7 @@ def demo(folder: Path) -> Path:
 
 
 def write_wav(path: Path, samples: np.ndarray) -> None:
+    """Write samples between -1 and 1 as a mono WAV file of 16 bits."""
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
         file.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())

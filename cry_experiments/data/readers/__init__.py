@@ -1,4 +1,4 @@
-"""The layouts of a corpus on disk. Each ends in one manifest."""
+"""The layouts of a corpus on disk. The reader of each returns a `Manifest`."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from feature_store.errors import InputError
 
 
 def read_corpus(path: Path, label: str | None = "label") -> Manifest:
-    """`label` is the column that is to be predicted, or None if no label is needed."""
+    """Read a corpus of any layout. `label` is the column that is to be predicted, or None if no label is needed."""
     if table.accepts(path):
         return table.read(path, label)
     if table_folder.accepts(path):

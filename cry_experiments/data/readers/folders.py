@@ -1,7 +1,7 @@
-"""One folder for each class, which may lie under `train/` and `test/`."""
+"""Reads a folder of class folders, which may lie under `train/` and `test/`, and notes the files that are not read."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -14,45 +14,56 @@ from feature_store.audio import find_audio
 from feature_store.audio.files import files_in
 from feature_store.errors import InputError
 
+_MAX_EXTENSIONS_SHOWN = 12
+
 
 def read(path: Path) -> Manifest:
+    """Return a clip for each audio file, with the label and the partition that its folders name."""
     files = find_audio(path)
-    notes = other_files_notes(other_files(path, files))
+    notes = describe_unread_files(path, files)
     if not files:
         raise InputError(" ".join([f"There is no audio in {path}.", *notes, "Give a folder of sound or video files."]))
+
     names = [file.relative_to(path) for file in files]
-    folders = [[part for part in name.parent.parts if not parse_partition(part)] for name in names]
-    # Unpacking an archive often wraps the classes in one more folder.
-    while len({parts[0] for parts in folders if parts}) == 1 and any(len(parts) > 1 for parts in folders):
-        folders = [parts[1:] for parts in folders]
     clips = {
         "clip": [name.as_posix() for name in names],
         "path": files,
-        "label": [parts[0] if parts else "" for parts in folders],
-        "partition": [next((part for part in name.parent.parts if parse_partition(part)), "") for name in names],
+        "label": _find_labels(names),
+        "partition": [_find_partition(name) for name in names],
     }
     return Manifest(pd.DataFrame(clips), notes=notes)
 
 
-_KINDS_SHOWN = 12
+def describe_unread_files(folder: Path, used: Iterable[Path]) -> list[str]:
+    """Return a note that counts the folder's other files by extension, or no note if there are none.
 
+    These are the files, at any depth, that are neither `used` nor named as the label file of one that is.
+    """
+    used_paths = {path.absolute() for path in [*used, folder / MARKER]}
+    used_names = {(path.parent, casefold(name)) for path in used_paths for name in (path.name, path.stem)}
 
-def other_files(folder: Path, used: Iterable[Path]) -> list[Path]:
-    """The files at any depth that are neither in `used` nor named as a label file of one of those."""
-    taken = {path.absolute() for path in [*used, folder / MARKER]}
-    names = {(path.parent, casefold(name)) for path in taken for name in (path.name, path.stem)}
-    return [
-        file
-        for file in files_in(folder.absolute())
-        if file not in taken
-        and not (file.suffix.lower() in label_files.SUFFIXES and (file.parent, casefold(file.stem)) in names)
-    ]
-
-
-def other_files_notes(files: Collection[Path]) -> list[str]:
-    """One sentence that counts the files by extension, or none if there are no files."""
-    if not files:
+    extensions: Counter[str] = Counter()
+    for file in files_in(folder.absolute()):
+        extension = file.suffix.lower()
+        is_label_file = extension in label_files.SUFFIXES and (file.parent, casefold(file.stem)) in used_names
+        if file not in used_paths and not is_label_file:
+            extensions[extension or "without an extension"] += 1
+    if not extensions:
         return []
-    kinds = Counter(file.suffix.lower() or "without an extension" for file in files).most_common()
-    counts = abbreviate((f"{number:,} {kind}" for kind, number in kinds), _KINDS_SHOWN)
-    return [f"{count_noun(len(files), 'other file')} {'was' if len(files) == 1 else 'were'} not read: {counts}."]
+
+    counts = [f"{count:,} {extension}" for extension, count in extensions.most_common()]
+    total = extensions.total()
+    verb = "was" if total == 1 else "were"
+    return [f"{count_noun(total, 'other file')} {verb} not read: {abbreviate(counts, _MAX_EXTENSIONS_SHOWN)}."]
+
+
+def _find_labels(names: list[Path]) -> list[str]:
+    folders = [[part for part in name.parent.parts if not parse_partition(part)] for name in names]
+    # Unpacking an archive often wraps the classes in one more folder.
+    while len({parts[0] for parts in folders if parts}) == 1 and any(len(parts) > 1 for parts in folders):
+        folders = [parts[1:] for parts in folders]
+    return [parts[0] if parts else "" for parts in folders]
+
+
+def _find_partition(name: Path) -> str:
+    return next((part for part in name.parent.parts if parse_partition(part)), "")

@@ -1,201 +1,257 @@
-"""A table after reading: text columns apart from numbers."""
+"""The `Table`, which keeps text columns apart from numbers, and how rows of cells are parsed into one."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import casefold, clean_text, is_blank
-from cry_experiments.data.feature_columns import is_opensmile_feature
-from cry_experiments.data.tables.columns import ROLES, bare, is_bookkeeping, role_of
+from cry_experiments.data.tables.columns import ROLES, bare_name, find_role, is_bookkeeping, is_opensmile_feature
 from feature_store.errors import InputError
 
+Cells = list[str]
+NumberedRow = tuple[int, Cells]
+
 MAX_COLUMNS = 100_000
-_FEWEST_FEATURES = 60
+HEADER_SEARCH_ROWS = 30
+TOO_LARGE = "is infinite, or too large to compute with. Correct it, or leave the cell empty if it is unknown."
+_TYPE_SAMPLE_ROWS = 50
+_MIN_FEATURES = 60
+_RESERVED_COLUMNS = ["", "clip", "path", "span", "position", "row"]
+_INFINITE = re.compile(r"[-+−]?(inf|infinity|∞|1\.#inf\d*)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"(^|[-+])0?,|\d{4},|,(?!\d{3}(,|$))")
+"""A comma that can't be a thousands separator."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table as it was read from a file or a DataFrame.
+
+    Attributes:
+        path: Names the table in messages. Its folder is where the paths in the table start.
+        text: The text columns under the header's names, indexed by the row numbers that a spreadsheet shows.
+        numbers: The other columns, as float32.
+        number_names: The name of each column of `numbers`.
+        label: The column that the user wants to predict, or None if no label is needed.
+        bad_number: A message about the first cell that should be a number and isn't. It matters only if the numbers
+            are used.
+    """
+
     path: Path
     text: pd.DataFrame
-    """Under the header's own names, indexed by the row numbers that a spreadsheet shows."""
     numbers: np.ndarray
     number_names: list[str]
     label: str | None
-    """The column that the user wants to predict, or None if no label is needed."""
     bad_number: str | None = None
-    """The first cell that should be a number and isn't. It matters only if the numbers are used."""
 
     @property
     def filled_number_columns(self) -> int:
+        """How many columns of numbers have a value in their first rows."""
         return int(np.isfinite(self.numbers[:100]).any(axis=0).sum())
 
     def columns_for(self, role: str) -> list[pd.Series]:
-        """Those with one of the role's names, the most usual name first."""
-        names = [bare(name) for name in self.text.columns]
-        found = [self.text.iloc[:, place] for usual in ROLES[role] for place, name in enumerate(names) if name == usual]
-        return [column for column in found if column.any()]
+        """Return the filled columns that have one of the role's names, the most usual name first."""
+        names = [bare_name(name) for name in self.text.columns]
+        columns: list[pd.Series] = []
+        for usual_name in ROLES[role]:
+            columns += [self.text.iloc[:, index] for index, name in enumerate(names) if name == usual_name]
+        return [column for column in columns if column.any()]
 
     def annotations(self) -> pd.DataFrame:
-        """Gives the text columns and any whole numbers as text, under lower-case names, and each role under its own."""
-        table = pd.concat([self.text, self._whole_numbers()], axis=1).rename(columns=casefold)
-        table = table.loc[:, ~table.columns.duplicated()].drop(
-            columns=["", "clip", "path", "span", "position", "row"], errors="ignore"
-        )
-        chose_another = casefold(self.label or "") != "label"
-        for role in ("subject", "partition", "fold") if chose_another else ("label", "subject", "partition", "fold"):
-            columns = self.columns_for(role)
-            columns = [column for column in columns if bare(column.name) == role] or columns
-            if any(not column.map(casefold).equals(columns[0].map(casefold)) for column in columns):
-                names = " and ".join(f"'{column.name}'" for column in columns)
-                raise InputError(f"{self.path}: {names} differ, and each could be the {role}. Name just one `{role}`.")
-            if columns:
-                table[role] = columns[0]
+        """Return the columns that may describe a clip, as text and under lower-case names.
+
+        The label, subject, partition and fold also stand under these standard names.
+        """
+        table = pd.concat([self.text, self._descriptive_numbers()], axis=1).rename(columns=casefold)
+        table = table.loc[:, ~table.columns.duplicated()].drop(columns=_RESERVED_COLUMNS, errors="ignore")
+
+        roles = ["subject", "partition", "fold"]
+        if casefold(self.label or "") == "label":
+            roles.insert(0, "label")
+        for role in roles:
+            column = self._choose_column(role)
+            if column is not None:
+                table[role] = column
         return table.rename_axis("row")
 
-    def _whole_numbers(self) -> pd.DataFrame:
-        """Codes and counts, and in a table without features all numbers, may describe a recording."""
+    def _choose_column(self, role: str) -> pd.Series | None:
+        """Return the column that is named after the role, or else one that has another of its usual names."""
+        columns = self.columns_for(role)
+        columns = [column for column in columns if bare_name(column.name) == role] or columns
+        if any(not column.map(casefold).equals(columns[0].map(casefold)) for column in columns):
+            names = " and ".join(f"'{column.name}'" for column in columns)
+            raise InputError(f"{self.path}: {names} differ, and each could be the {role}. Name just one `{role}`.")
+        return columns[0] if columns else None
+
+    def _descriptive_numbers(self) -> pd.DataFrame:
+        """Return the numbers that may describe a recording: codes and counts, or all in a table without features."""
         columns = pd.DataFrame(self.numbers, self.text.index, self.number_names)
-        if len(self.number_names) >= _FEWEST_FEATURES:
+        if len(self.number_names) >= _MIN_FEATURES:
             columns = columns.loc[:, [not is_opensmile_feature(name) for name in self.number_names]]
-            columns = columns.loc[:, (columns[:100].fillna(0) % 1 == 0).all()].iloc[:, :_FEWEST_FEATURES]
+            is_whole = (columns[:100].fillna(0) % 1 == 0).all()
+            columns = columns.loc[:, is_whole].iloc[:, :_MIN_FEATURES]
         return columns.map(lambda value: f"{value:.7g}" if np.isfinite(value) else "").astype("str")
 
 
+class HeaderScore(NamedTuple):
+    """How much a row looks like a header. Scores compare field by field, and the highest is the header."""
+
+    has_several_cells: bool = False
+    roles: int = 0
+    names: int = 0
+
+
+def score_header(cells: Cells, label: str) -> HeaderScore:
+    """Count the known column names in a row, and all of its cells that are not numbers."""
+    names = [cell for cell in cells if cell.strip() and not _NUMBER.fullmatch(cell.strip())]
+    roles = {find_role(name, label) for name in names[:500] + names[-500:]} - {None}
+    return HeaderScore(len(cells) > 1, len(roles), len(names))
+
+
 def check_width(path: Path, columns: int) -> None:
+    """Refuse a table with more than `MAX_COLUMNS`."""
     if columns > MAX_COLUMNS:
         raise InputError(f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
-Cells = list[str]
-ROWS_FOR_THE_HEADER = 30
-TOO_LARGE = "is infinite, or too large to compute with. Correct it, or leave the cell empty if it is unknown."
-_ROWS_FOR_TYPES = 50
-_INFINITE = re.compile(r"[-+−]?(inf|infinity|∞|1\.#inf\d*)", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
-_ONLY_A_DECIMAL_COMMA = re.compile(r"(^|[-+])0?,|\d{4},|,(?!\d{3}(,|$))")
-
-
-def header_score(cells: Cells, label: str) -> tuple[bool, int, int]:
-    """The header is the row with the most known column names, and then the most names."""
-    names = [cell for cell in cells if cell.strip() and not _NUMBER.fullmatch(cell.strip())]
-    return len(cells) > 1, len({role_of(name, label) for name in names[:500] + names[-500:]} - {None}), len(names)
-
-
-def parse_cells(path: Path, rows: Iterator[tuple[int, Cells]], label: str) -> Table:
+def parse_cells(path: Path, rows: Iterator[NumberedRow], label: str) -> Table:
+    """Make a table of rows of cells: find the header, and tell the columns of numbers from those of text."""
     filled = ((number, cells) for number, cells in rows if any(map(str.strip, cells)))
-    opening = list(islice(filled, ROWS_FOR_THE_HEADER))
+    opening = list(islice(filled, HEADER_SEARCH_ROWS))
     check_width(path, max((len(cells) for _, cells in opening), default=0))
-    scores = [header_score(cells, label) for _, cells in opening]
-    if not scores or not max(scores)[2]:
+
+    scores = [score_header(cells, label) for _, cells in opening]
+    if not scores or not max(scores).names:
         raise InputError(f"{path} has no header. Its first row should name the columns, such as `file,label,subject`.")
-    place = scores.index(max(scores))
-    header = opening[place][1]
+    header_index = scores.index(max(scores))
+    _, header = opening[header_index]
+
     # Tables that were joined end to end repeat their header.
-    body = ((number, cells) for number, cells in chain(opening[place + 1 :], filled) if cells != header)
-    sample = list(islice(body, _ROWS_FOR_TYPES))
+    body = ((number, cells) for number, cells in chain(opening[header_index + 1 :], filled) if cells != header)
+    sample = list(islice(body, _TYPE_SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{path} has no rows below its header.")
-    names = [clean_text(_unquoted(name)) for name in header]
+
+    names = [clean_text(_unquote(name)) for name in header]
     if all(len(cells) == len(names) + 1 and cells[0].isdecimal() and cells[-1] for _, cells in sample):
         names = ["", *names]  # R writes row names without a heading
-    return _table(path, names, sample, body, label)
+    return _parse_body(path, names, sample, body, label)
 
 
-def _table(
-    path: Path, names: Cells, sample: list[tuple[int, Cells]], rest: Iterator[tuple[int, Cells]], label: str
-) -> Table:
-    numeric = [
-        not role_of(name, label) and not is_bookkeeping(name) and _mostly_numbers(sample, place)
-        for place, name in enumerate(names)
-    ]
-    number_places, text_places = np.flatnonzero(numeric).tolist(), np.flatnonzero(~np.array(numeric)).tolist()
-    reader = _NumberReader(path, [names[place] for place in number_places])
-    text, numbers = {}, []
-    for number, cells in chain(sample, rest):
+def _parse_body(path: Path, names: Cells, sample: list[NumberedRow], rest: Iterator[NumberedRow], label: str) -> Table:
+    number_indices: list[int] = []
+    text_indices: list[int] = []
+    for index, name in enumerate(names):
+        if not find_role(name, label) and not is_bookkeeping(name) and _is_mostly_numbers(sample, index):
+            number_indices.append(index)
+        else:
+            text_indices.append(index)
+
+    reader = _NumberReader(path, [names[index] for index in number_indices])
+    text_by_row: dict[int, Cells] = {}
+    numbers: list[np.ndarray] = []
+    for row, cells in chain(sample, rest):
         if any(map(str.strip, cells[len(names) :])):
             raise InputError(
-                f"{path}, row {number}: {len(cells)} cells under a header of {len(names)}. "
+                f"{path}, row {row}: {len(cells)} cells under a header of {len(names)}. "
                 "Put a cell that contains the separator in double quotes."
             )
-        short = len(cells) < len(names)
-        cells = cells + [""] * (len(names) - len(cells))
-        text[number] = [_unquoted(cells[place]) for place in text_places]
-        numbers.append(reader.read(number, [cells[place] for place in number_places], short))
-    columns = [names[place] for place in text_places]
-    frame = pd.DataFrame(list(text.values()), index=list(text), columns=columns, dtype="str")
-    return Table(path, frame, np.stack(numbers), reader.names, label, reader.problem())
+        is_short = len(cells) < len(names)
+        padded = cells + [""] * (len(names) - len(cells))
+        text_by_row[row] = [_unquote(padded[index]) for index in text_indices]
+        numbers.append(reader.read(row, [padded[index] for index in number_indices], is_short))
+
+    text_names = [names[index] for index in text_indices]
+    text = pd.DataFrame(list(text_by_row.values()), index=list(text_by_row), columns=text_names, dtype="str")
+    return Table(path, text, np.stack(numbers), reader.names, label, reader.describe_problem())
 
 
-def _mostly_numbers(sample: Sequence[tuple[int, Cells]], place: int) -> bool:
-    cells = [cells[place].strip() for _, cells in sample if place < len(cells)]
-    if cells and all(map(_NUMBER.fullmatch, cells[:3])):
+def _is_mostly_numbers(sample: Sequence[NumberedRow], index: int) -> bool:
+    column = [cells[index].strip() for _, cells in sample if index < len(cells)]
+    if column and all(map(_NUMBER.fullmatch, column[:3])):
         return True
-    known = [cell for cell in cells if not is_blank(cell)]
-    return 2 * sum(bool(_NUMBER.fullmatch(cell) or _INFINITE.fullmatch(cell)) for cell in known) >= len(known)
+    filled = [cell for cell in column if not is_blank(cell)]
+    numbers = [cell for cell in filled if _NUMBER.fullmatch(cell) or _INFINITE.fullmatch(cell)]
+    return 2 * len(numbers) >= len(filled)
 
 
-def _unquoted(cell: str) -> str:
-    """openSMILE puts names in single quotes, and one before a formula's sign marks it as text."""
+def _unquote(cell: str) -> str:
+    """Strip the single quotes that openSMILE puts around names, or the one that marks a formula's sign as text."""
     cell = cell.strip()
-    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == "'" else re.sub(r"^'(?=[-=+@])", "", cell)
+    if len(cell) > 1 and cell[0] == cell[-1] == "'":
+        return cell[1:-1]
+    return re.sub(r"^'(?=[-=+@])", "", cell)
+
+
+_Finding = Literal["point", "comma", "decimal comma", "text", "infinite", "short row"]
 
 
 class _NumberReader:
-    """Reads decimal points or decimal commas, and notes what would make the result a guess."""
+    """Reads numbers with decimal points or decimal commas, and notes what would make the result a guess."""
 
     def __init__(self, path: Path, names: list[str]) -> None:
-        self.path, self.names = path, names
-        self._first: dict[str, str] = {}
+        self.path = path
+        self.names = names
+        self._first_seen: dict[_Finding, str] = {}
 
-    def read(self, row: int, cells: Cells, short: bool) -> np.ndarray:
-        joined = "".join(cells)
-        if "." in joined and "point" not in self._first:
-            self._note("point", row, cells, next(place for place, cell in enumerate(cells) if "." in cell))
-        if "," in joined and "sure comma" not in self._first:
-            for place, cell in enumerate(cells):
-                if "," in cell:
-                    self._note("sure comma" if _ONLY_A_DECIMAL_COMMA.search(cell) else "comma", row, cells, place)
-        foreign = "," in joined or "−" in joined
-        plain = [cell.replace(",", ".").replace("−", "-") for cell in cells] if foreign else cells
+    def read(self, row: int, cells: Cells, is_short: bool) -> np.ndarray:
+        """Return one row's numbers as float32, with NaN for a cell that holds none."""
+        joined = "".join(cells)  # one search of the whole row is far quicker than one of each cell
+        self._note_decimal_marks(row, cells, joined)
+        plain = cells
+        if "," in joined or "−" in joined:
+            plain = [cell.replace(",", ".").replace("−", "-") for cell in cells]
+
         try:
             values = np.array(plain, np.float64)
         except ValueError:
-            values = np.array([self._careful(row, cells, place, cell) for place, cell in enumerate(plain)])
-        if short and cells and not cells[-1] and np.isfinite(values).any():
-            self._first.setdefault("short", f"{self.path}, row {row}")
+            values = np.array([self._read_cell(row, cells, index, cell) for index, cell in enumerate(plain)])
+        if is_short and cells and not cells[-1] and np.isfinite(values).any():
+            self._first_seen.setdefault("short row", f"{self.path}, row {row}")
+
         with np.errstate(over="ignore"):
             values = values.astype(np.float32)
         if np.isinf(values).any():
             self._note("infinite", row, cells, int(np.isinf(values).argmax()))
         return values
 
-    def problem(self) -> str | None:
-        first = self._first
-        comma = first.get("sure comma") or first.get("comma")
-        if "text" in first:
-            return f"{first['text']} is not a plain number. Correct it, or leave the cell empty if it is unknown."
-        if "infinite" in first:
-            return f"{first['infinite']} {TOO_LARGE}"
-        if "short" in first:
-            return f"{first['short']} has fewer cells than the header. Was the file cut off?"
-        if comma and "point" in first:
+    def describe_problem(self) -> str | None:
+        """Return a message about the worst problem in the rows that were read, or None."""
+        seen = self._first_seen
+        comma = seen.get("decimal comma") or seen.get("comma")
+        if "text" in seen:
+            return f"{seen['text']} is not a plain number. Correct it, or leave the cell empty if it is unknown."
+        if "infinite" in seen:
+            return f"{seen['infinite']} {TOO_LARGE}"
+        if "short row" in seen:
+            return f"{seen['short row']} has fewer cells than the header. Was the file cut off?"
+        if comma and "point" in seen:
             return f"{comma} has a comma, and other cells a point. Use one decimal mark and no thousands separators."
-        if comma and "sure comma" not in first:
+        if comma and "decimal comma" not in seen:
             return f"{comma} may have a decimal comma or a thousands separator. Save it with decimal points."
         return None
 
-    def _careful(self, row: int, cells: Cells, place: int, plain: str) -> float:
+    def _note_decimal_marks(self, row: int, cells: Cells, joined: str) -> None:
+        if "." in joined and "point" not in self._first_seen:
+            self._note("point", row, cells, next(index for index, cell in enumerate(cells) if "." in cell))
+        if "," in joined and "decimal comma" not in self._first_seen:
+            for index, cell in enumerate(cells):
+                if "," in cell:
+                    self._note("decimal comma" if _DECIMAL_COMMA.search(cell) else "comma", row, cells, index)
+
+    def _read_cell(self, row: int, cells: Cells, index: int, plain: str) -> float:
         try:
-            return float(_unquoted(plain))
+            return float(_unquote(plain))
         except ValueError:
             if not is_blank(plain):
-                self._note("text", row, cells, place)
+                self._note("text", row, cells, index)
             return np.nan
 
-    def _note(self, kind: str, row: int, cells: Cells, place: int) -> None:
-        self._first.setdefault(kind, f"{self.path}, row {row}, column '{self.names[place]}': '{cells[place]}'")
+    def _note(self, finding: _Finding, row: int, cells: Cells, index: int) -> None:
+        self._first_seen.setdefault(finding, f"{self.path}, row {row}, column '{self.names[index]}': '{cells[index]}'")

@@ -7,7 +7,7 @@ from feature_store.audio import Stream, find_audio
 from feature_store.fingerprints.peaks import Peaks
 
 
-def test_a_search_for_copies_is_kept_for_the_same_recordings_and_repeated_if_damaged(cries, tmp_path, monkeypatch):
+def test_a_search_for_duplicates_is_kept_for_the_same_recordings_and_repeated_if_damaged(cries, tmp_path, monkeypatch):
     def recordings(*peaks):
         clips = pd.DataFrame({"audio": list("abc")})
         return link_duplicates(clips, pd.Series(peaks, list("abc"), object))["recording"].tolist()
