@@ -43,6 +43,7 @@ _MAX_NAMES_TRIED = 2000
 def annotate(manifest: Manifest, config: Config) -> Manifest:
     """Return the labelled clips of the chosen classes, with the corpus's other columns as metadata."""
     clips = _fill_from_donateacry_names(manifest.clips)
+    id_columns = clips.columns.intersection(_AUDIO_COLUMNS if manifest.kind == "audio" else _TABLE_COLUMNS)
     label = casefold(config.label)
     names = get_names(clips)
     if config.label_pattern:
@@ -50,7 +51,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     if config.subject_pattern:
         clips["subject"] = _extract_from_names(names, config.subject_pattern, "subject")
 
-    clips = _tidy_columns(clips, _AUDIO_COLUMNS if manifest.kind == "audio" else _TABLE_COLUMNS, config.label)
+    clips = _tidy_columns(clips, id_columns, config.label)
     # A misspelt name is refused now, before extraction.
     check_column_names(clips, config.confounds, "--confounds")
     check_column_names(clips, config.log_columns, "--log-columns")
@@ -94,11 +95,10 @@ def _fill_from_donateacry_names(clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(**{name: np.where(given[name] == "", from_names[name], given[name]) for name in from_names})
 
 
-def _tidy_columns(clips: pd.DataFrame, id_columns: list[str], label_option: str) -> pd.DataFrame:
+def _tidy_columns(clips: pd.DataFrame, id_columns: pd.Index, label_option: str) -> pd.DataFrame:
     """Return the columns that identify a clip, its `row`, its four annotations and its metadata."""
     label = casefold(label_option)
-    kept = clips.columns.intersection(id_columns)
-    offered = clips.columns.difference(kept)
+    offered = clips.columns.difference(id_columns)
     if label not in offered:
         problem = unknown("label column", label_option, offered)
         raise InputError(f"{problem} Choose one with --label.{_suggest_patterns(clips)}")
@@ -111,7 +111,7 @@ def _tidy_columns(clips: pd.DataFrame, id_columns: list[str], label_option: str)
     others = [name for name in offered if name not in (*_ANNOTATIONS, label) and find_role(name, label) is None]
     metadata = clips[others].fillna("").apply(_unify_spelling).add_prefix(METADATA_PREFIX)
     clips = clips.assign(label=clips[label].str.replace(_FULL_STOP, "", regex=True))
-    clips = clips.reindex(columns=[*kept, *_ANNOTATIONS], fill_value="")
+    clips = clips.reindex(columns=[*id_columns, *_ANNOTATIONS], fill_value="")
     clips = pd.concat([clips, metadata], axis=1).reset_index(names="row")
     clips[_ANNOTATIONS] = clips[_ANNOTATIONS].apply(_unify_spelling)
     clips["subject"] = _unify_spelling(clips["subject"], subject_key)

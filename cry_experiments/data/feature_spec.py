@@ -125,10 +125,10 @@ class FeatureSpec:
 
     def with_segmentation(self, asked: Segmentation) -> Self:
         """Return this spec with whatever the user has asked for in place of its way of cutting."""
-        chosen = asked.segmentation if asked.chosen else self.segmentation
+        chosen = asked if asked.chosen else self.segmentation
         tier = asked.tier or self.segmentation.tier
         detector = asked.detector or self.segmentation.detector
-        return replace(self, segmentation=chosen.changed({"tier": tier, "detector": detector}))
+        return replace(self, segmentation=chosen.segmentation.changed({"tier": tier, "detector": detector}))
 
     def extract(self, manifest: Manifest, store: FeatureStore) -> Manifest:
         """Cut the recordings, and return the usable clips with their features. The others are added to `skipped`."""
