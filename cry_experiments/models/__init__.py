@@ -1,4 +1,8 @@
-"""Models. Each public file of the three families defines `MODEL`, and its name is the one that `cry train` takes."""
+"""The models, and how one is found by its name.
+
+Each public file in `classic`, `neural` and `speaker` defines `MODEL`, and its name is the one that `cry train` takes.
+Only that file is imported, so no model pays for another's libraries. `base.py` has the interface.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,30 +14,46 @@ from feature_store.runtime import user_code
 from feature_store.runtime.plugins import installed_entry_points, load_plugin, plugin_names
 
 ENTRY_POINTS = "cry_experiments.models"
-_FAMILIES = [f"{__name__}.{family}" for family in ("classic", "neural", "speaker")]
+"""The group under which an installed package adds models."""
+
+_PACKAGES = [f"{__name__}.classic", f"{__name__}.neural", f"{__name__}.speaker"]
 
 
 def model_names() -> list[str]:
-    """Gives those that are built in."""
-    return sorted(name for family in _FAMILIES for name in plugin_names(family))
+    """Return the names of the built-in models."""
+    return sorted(name for package in _PACKAGES for name in plugin_names(package))
 
 
 def load_model(model: Any, settings: Mapping[str, Any]) -> Model:
-    """Takes a built-in or installed model's name, the user's `file.py:name`, or a scikit-learn estimator."""
-    is_name = isinstance(model, str)
-    if is_name and ":" not in model and (model in model_names() or model not in installed_entry_points(ENTRY_POINTS)):
-        return load_plugin(_FAMILIES, "model", model, ENTRY_POINTS).MODEL.parse(settings)
-    from cry_experiments.models.user_estimator import UserEstimator  # it imports scikit-learn, which is slow
+    """Return a model with these settings.
 
-    if not is_name:
-        return UserEstimator.of(model).changed(settings)
-    found = user_code.import_object(model) if ":" in model else installed_entry_points(ENTRY_POINTS)[model].load()
-    return UserEstimator.of(found, user_code.make_absolute(model)).changed(settings)
+    `model` is a built-in or installed model's name, the user's `file.py:name`, or a scikit-learn estimator.
+    """
+    if not isinstance(model, str):
+        return _wrap_estimator(model, None, settings)
+    if ":" in model:
+        return _wrap_estimator(user_code.import_object(model), user_code.make_absolute(model), settings)
+    if model not in model_names() and model in installed_entry_points(ENTRY_POINTS):
+        source = installed_entry_points(ENTRY_POINTS)[model].load()
+        return _wrap_estimator(source, user_code.make_absolute(model), settings)
+    return load_plugin(_PACKAGES, "model", model, ENTRY_POINTS).MODEL.parse(settings)
 
 
 def with_settings(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Model]:
-    """Gives each setting to those of the models that have it."""
+    """Give each setting to those of the models that have it, and refuse one that none of them has."""
+    known = {name for model in models for name in model.settings}
     for key in settings:
-        if not any(match_name(key, model.settings) for model in models):
-            raise unknown_name_error("setting", key, {name for model in models for name in model.settings})
-    return [own.changed({key: settings[key] for key in settings if match_name(key, own.settings)}) for own in models]
+        if not match_name(key, known):
+            raise unknown_name_error("setting", key, known)
+
+    changed = []
+    for model in models:
+        applicable = {key: value for key, value in settings.items() if match_name(key, model.settings)}
+        changed.append(model.changed(applicable))
+    return changed
+
+
+def _wrap_estimator(source: Any, name: str | None, settings: Mapping[str, Any]) -> Model:
+    from cry_experiments.models.user_estimator import UserEstimator  # it imports scikit-learn, which is slow
+
+    return UserEstimator.of(source, name).changed(settings)

@@ -1,7 +1,7 @@
-"""The interface that every model has."""
+"""The interface that every model has, and the types that it takes and returns."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -20,23 +20,16 @@ from feature_store.runtime.files import atomic_write
 Weights = dict[str, Any]
 """All that a model learns: plain arrays, which will open in any later release, or else a fitted estimator."""
 
+BOTH_TASKS = ("classification", "regression")
+
 PREPROCESSING_SETTINGS = ("scale", "clip", *Selection.model_fields)
 """The settings that only a model of one row for each clip has."""
 
 RECIPE_VALIDATION_SHARE = 0.1
 """The share of training subjects on which a model's defaults are compared with its rivals."""
 
-_APPLYING: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "keep": ("select", lambda method: method not in ("none", "ps")),
-    **{
-        name: ("select", lambda method: method == "ps_mcgp")
-        for name in PREPROCESSING_SETTINGS
-        if name.startswith("mcgp_")
-    },
-    **dict.fromkeys(("decay", "decay_epochs"), ("schedule", lambda schedule: schedule == "step")),
-    "monitor": ("patience", bool),
-}
-"""For some settings, the other setting that decides whether they apply."""
+_MCGP_SETTINGS = [name for name in Selection.model_fields if name.startswith("mcgp_")]
+_WEIGHTS_FILE = "weights.safetensors"
 
 
 @dataclass(frozen=True)
@@ -45,37 +38,45 @@ class TrainingData:
 
     train: Rows
     validation: Rows | None
+    """The rows of other subjects, if the model has a `holdout_share`."""
     class_weights: np.ndarray
-
-
-BOTH_TASKS = ("classification", "regression")
+    """A weight for each of `train.classes`."""
 
 
 class Range(Settings):
+    """The values between which a sweep tunes a setting. They are whole numbers if the setting's are."""
+
     low: float
     high: float
     log: bool = False
 
 
+SearchSpace = Mapping[str, Range | list[Any]]
+"""For each setting that a sweep tunes, its range or its choices."""
+
+
 class Model(Selection):
-    """A model's settings and its code. It has no state: `fit` returns weights, and the other methods take them."""
+    """A model's settings and its code. It has no state: `fit` returns weights, and the other methods take them.
+
+    The pydantic fields are the settings, and the class variables describe the model to sweeps and to storage.
+    A subclass must define `fit` and `logits`. Everything else has a default.
+    """
 
     requirements: ClassVar[tuple[str, ...]] = ()
     """The packages that it is built on, for a stored model to list."""
 
-    search_space: ClassVar[Mapping[str, Range | list[Any]]] = {}
-    """For each setting that a sweep tunes, its range or its choices."""
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)
+
+    frames: ClassVar[str | None] = None
+    """Its default feature set, if it takes frames. Its rows are then clips that `np.asarray` reads, unprocessed."""
+
+    search_space: ClassVar[SearchSpace] = {}
 
     starting_points: ClassVar[Sequence[Mapping[str, Any]]] = ()
     """Good and different settings for a sweep to try first. A model lists them if most of its space is poor."""
 
     adaptive: ClassVar[tuple[str, ...]] = ()
     """The settings that are `auto` unless they are given, so that one of the `rivals` may replace their defaults."""
-
-    frames: ClassVar[str | None] = None
-    """Its default feature set, if it takes frames. Its rows are then clips that `np.asarray` reads, unprocessed."""
-
-    tasks: ClassVar[tuple[str, ...]] = ("classification",)
 
     convex: ClassVar[bool] = False
     """Whether any starting weights lead to the same solution, so that a sweep may start from its last."""
@@ -86,22 +87,108 @@ class Model(Selection):
         3, ge=0, description="Standardised features are clipped at this many deviations; 0 for no limit"
     )
 
+    # Fitting and predicting
+
+    @abstractmethod
+    def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
+        """Learn from the rows and return the weights. A model that can begin from earlier weights uses `start`."""
+
+    @abstractmethod
+    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        """Return a score for each row and class, whose softmax is the probabilities.
+
+        In a regression, the one column is the predicted number.
+        """
+
+    def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
+        """Return how far each feature moves the scores of these rows, or None if the model can't tell."""
+        return None
+
+    @property
+    def learns_masks(self) -> bool:
+        """Whether `masks` differ enough between features to be worth showing."""
+        return False
+
+    def masks(self, weights: Weights, features: np.ndarray) -> list[np.ndarray]:
+        """Return, for each decision step, the share of its attention that each row's features get."""
+        return []
+
+    def supports(self, task: str) -> bool:
+        """Return whether it can do this task: classification or regression."""
+        return task in self.tasks
+
+    def save_weights(self, weights: Weights, folder: Path) -> None:
+        """Write the weights into a folder, without pickle."""
+        save_arrays(weights, folder / _WEIGHTS_FILE)
+
+    def load_weights(self, folder: Path) -> Weights:
+        """Read what `save_weights` wrote."""
+        return load_file(folder / _WEIGHTS_FILE)
+
+    # Its name and settings
+
+    @property
+    def name(self) -> str:
+        """The name that `load_model` takes. A built-in model's is that of its file."""
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def short_name(self) -> str:
+        """The name to show, without any folder."""
+        return self.name
+
     @classmethod
     def names(cls) -> list[str]:
-        return [name for name in cls.model_fields if not (cls.frames and name in PREPROCESSING_SETTINGS)]
+        """Return the names of its settings."""
+        if cls.frames:
+            return [name for name in cls.model_fields if name not in PREPROCESSING_SETTINGS]
+        return list(cls.model_fields)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _auto_is_not_given(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if name not in cls.adaptive or value != "auto"}
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All of its settings, as JSON holds them."""
+        return self.model_dump(mode="json")
 
-    @model_serializer(mode="wrap")
-    def _own_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        names = self.names()
-        left_open = self.unset_settings
-        return {
-            name: "auto" if name in left_open else value for name, value in serialise(self).items() if name in names
-        }
+    @property
+    def active_settings(self) -> dict[str, Any]:
+        """Its settings, without those of a selector or a schedule that isn't in use."""
+        settings = self.settings
+        return {name: value for name, value in settings.items() if _is_active(name, settings)}
+
+    def flat_settings(self, names: Iterable[str]) -> dict[str, Any]:
+        """Return these settings as numbers and words, with commas between the values of a list."""
+        settings = self.model_dump()
+        flat = {}
+        for name in names:
+            value = settings[name]
+            flat[name] = ",".join(map(str, value)) if isinstance(value, tuple) else value
+        return flat
+
+    def get_search_space(self) -> SearchSpace:
+        """Return what a sweep tunes. A model overrides this if its space depends on its settings."""
+        return self.search_space
+
+    def for_further_training(self, settings: Mapping[str, Any]) -> Self:
+        """Return this model with other settings, for training its stored weights further."""
+        raise InputError(
+            f"A {self.name} can't be trained further, as an mlp, tabnet or cnn can. Leave out --from-model."
+        )
+
+    def with_pinned_weights(self) -> Self:
+        """Return this model with the revision of whatever it will download, so that its settings repeat the run."""
+        return self
+
+    # Settings that a formula decides
+
+    def automatic(self, rows: int, features: int) -> dict[str, Any]:
+        """Return what `auto` stands for with so many training rows and features, for each setting that takes it."""
+        return {}
+
+    def resolved(self, rows: int, features: int) -> dict[str, Any]:
+        """Return the values of `automatic` for those settings that are `auto` in this model."""
+        return {name: value for name, value in self.automatic(rows, features).items() if getattr(self, name) == "auto"}
+
+    # Settings that validation decides
 
     @property
     def unset_settings(self) -> list[str]:
@@ -109,63 +196,31 @@ class Model(Selection):
         return [name for name in self.adaptive if name not in self.model_fields_set]
 
     def with_recipe(self, recipe: Mapping[str, Any] | None = None) -> Self:
-        """This model with a value for each open setting: that of the recipe, or else the default."""
-        values = {name: (recipe or {}).get(name, getattr(self, name)) for name in self.unset_settings}
-        return self.changed(values) if values else self
+        """Return this model with a value for each unset setting: that of the recipe, or else the default."""
+        if not self.unset_settings:
+            return self
+        recipe = recipe or {}
+        return self.changed({name: recipe.get(name, getattr(self, name)) for name in self.unset_settings})
 
     def rivals(self, rows: int, features: int) -> dict[str, Self]:
-        """Settled models, by name, that may beat the defaults on so many training rows and features."""
+        """Return this model under each recipe that may beat the defaults on so many training rows and features."""
         return {}
 
-    @property
-    def name(self) -> str:
-        return type(self).__module__.rpartition(".")[2]
+    @model_validator(mode="before")
+    @classmethod
+    def _read_auto_as_unset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in cls.adaptive or value != "auto"}
 
-    @property
-    def short_name(self) -> str:
-        return self.name
+    @model_serializer(mode="wrap")
+    def _serialise_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        names = self.names()
+        settings = {name: value for name, value in serialise(self).items() if name in names}
+        for name in self.unset_settings:
+            if name in settings:
+                settings[name] = "auto"
+        return settings
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
-    def flat_settings(self, names: Iterable[str]) -> dict[str, Any]:
-        """These settings as numbers and words, with commas between the values of a list."""
-        settings = self.model_dump()
-        values = {name: settings[name] for name in names}
-        return {
-            name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()
-        }
-
-    @property
-    def active_settings(self) -> dict[str, Any]:
-        """Leaves out those of a selector or a schedule that isn't in use."""
-        settings = self.settings
-        return {
-            name: value
-            for name, value in settings.items()
-            if name not in _APPLYING or _APPLYING[name][1](settings.get(_APPLYING[name][0]))
-        }
-
-    def resolved(self, rows: int, features: int) -> dict[str, Any]:
-        """The settings that are `auto`, as numbers, given how many training rows and features reach the model."""
-        return {name: value for name, value in self.automatic(rows, features).items() if getattr(self, name) == "auto"}
-
-    def automatic(self, rows: int, features: int) -> dict[str, Any]:
-        """What `auto` would stand for, for each setting that may be given so."""
-        return {}
-
-    def supports(self, task: str) -> bool:
-        return task in self.tasks
-
-    def get_search_space(self) -> Mapping[str, Range | list[Any]]:
-        return self.search_space
-
-    def save_weights(self, weights: Weights, folder: Path) -> None:
-        save_arrays(weights, folder / "weights.safetensors")
-
-    def load_weights(self, folder: Path) -> Weights:
-        return load_file(folder / "weights.safetensors")
+    # What a fit needs, and what it costs
 
     @property
     def holdout_share(self) -> float:
@@ -174,67 +229,56 @@ class Model(Selection):
 
     @property
     def preprocessing_key(self) -> tuple[object, ...]:
-        """The settings that decide how rows are preprocessed."""
-        unused = ("keep",) if self.select == "none" else ()
-        return self.holdout_share, *(getattr(self, name) for name in PREPROCESSING_SETTINGS if name not in unused)
+        """The settings that decide how rows are preprocessed. Models with one key can share a preprocessor."""
+        names = list(PREPROCESSING_SETTINGS)
+        if self.select == "none":
+            names.remove("keep")
+        return self.holdout_share, *(getattr(self, name) for name in names)
 
     def device(self, asked: str) -> str:
-        """Where it will train, given `--device`."""
+        """Return the device that it will train on, given `--device`."""
         return "cpu"
 
-    def with_pinned_weights(self) -> Self:
-        """With the revision of whatever it will download, so that its settings repeat the run."""
-        return self
-
     def with_scoring_device(self, device: str) -> Self:
-        """This model, scoring on the device that it has trained on if that is worth the transfer."""
+        """Return this model, set to score on the device that it has trained on if that is worth the transfer."""
         return self
 
     def load_libraries(self) -> None:
-        """Imports what only training needs, so that forked workers have it and a fit's time doesn't include it."""
-
-    def for_further_training(self, settings: Mapping[str, Any]) -> Self:
-        """This model with other settings, for training its stored weights further."""
-        raise InputError(
-            f"A {self.name} can't be trained further, as an mlp, tabnet or cnn can. Leave out --from-model."
-        )
+        """Import what only training needs, so that forked workers have it and a fit's time doesn't include it."""
 
     def is_quick(self, values: int) -> bool:
-        """Whether a fit on a table of so many values takes far less time than starting Python does."""
+        """Return whether a fit on a table of so many values takes far less time than starting Python does."""
         return False
 
     def expected_iterations(self, rows: int) -> tuple[int, int]:
-        """How many epochs or iterations a fit on so many rows is likely to take, and the most that it may."""
+        """Return how many epochs or iterations a fit on so many rows is likely to take, and the most that it may."""
         return 1, 1
 
-    def with_iterations(self, length: int) -> Self:
+    def with_iterations(self, iterations: int) -> Self:
+        """Return this model limited to so many epochs or iterations, if it has any."""
         return self
-
-    @abstractmethod
-    def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights: ...
-
-    @abstractmethod
-    def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        """A score for each row and class, whose softmax is the probabilities; or the one predicted number."""
-
-    def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
-        """How far each feature moves the scores of these rows, if the model can tell."""
-        return None
-
-    @property
-    def learns_masks(self) -> bool:
-        return False
-
-    def masks(self, weights: Weights, features: np.ndarray) -> list[np.ndarray]:
-        """For each decision step, the share of its attention that each row's features get."""
-        return []
 
 
 def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    """Write named arrays as a safetensors file, whole or not at all."""
+    contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
     with atomic_write(path) as temporary:
-        temporary.write_bytes(save({name: np.array(array, order="C") for name, array in arrays.items()}))
+        temporary.write_bytes(save(contiguous))
 
 
 def vote_logits(votes: np.ndarray) -> np.ndarray:
-    """Logits for a model that gives each class a share. No class is ruled out, so that calibration can soften them."""
+    """Turn each row's votes for the classes into logits. No class is ruled out, so that calibration can soften them."""
     return np.log(votes / votes.sum(axis=1, keepdims=True) + 1e-3)
+
+
+def _is_active(name: str, settings: Mapping[str, Any]) -> bool:
+    """Return whether a setting has any effect, given the others."""
+    if name == "keep":
+        return settings.get("select") not in ("none", "ps")
+    if name in _MCGP_SETTINGS:
+        return settings.get("select") == "ps_mcgp"
+    if name in ("decay", "decay_epochs"):
+        return settings.get("schedule") == "step"
+    if name == "monitor":
+        return bool(settings.get("patience"))
+    return True

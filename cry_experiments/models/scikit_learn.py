@@ -18,56 +18,73 @@ from cry_experiments.models.base import Model, TrainingData, Weights, vote_logit
 from feature_store.errors import InputError, NotStorableError
 from feature_store.runtime import user_code
 
-_FILE = "estimator.skops"
-_LEAST_PROBABILITY = 1e-9
-_NO_ESTIMATORS = ("sklearn.datasets", "sklearn.externals", "sklearn.utils._testing", "sklearn.conftest")
+_ESTIMATOR_FILE = "estimator.skops"
+_MIN_PROBABILITY = 1e-9
+_UNTRUSTED_MODULES = ("sklearn.datasets", "sklearn.externals", "sklearn.utils._testing", "sklearn.conftest")
+"""The parts of scikit-learn that hold no estimators, such as its downloaders."""
 
 
 class ScikitLearnModel(Model):
+    """A model that fits a scikit-learn estimator. A subclass defines `estimator`.
+
+    Its weights hold the fitted `estimator`, and the `offsets` to add to each class's log probability. In a regression
+    the offsets are None.
+    """
+
     requirements: ClassVar[tuple[str, ...]] = ("scikit-learn", "skops")
 
     @abstractmethod
     def estimator(self, n_features: int) -> Any:
-        """Gives a new, unfitted estimator."""
+        """Return a new, unfitted estimator."""
 
     def regressor(self, n_features: int) -> Any:
-        """Gives one for a numeric target, if `tasks` has regression."""
+        """Return a new estimator for a numeric target, if `tasks` has regression."""
         return self.estimator(n_features)
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         rows = data.train
-        estimator = (self.estimator if rows.values is None else self.regressor)(rows.features.shape[1])
-        unseeded = [
-            name for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
-        ]
-        estimator.set_params(**dict.fromkeys(unseeded, context.seed))
-        arguments, offsets = _weigh_classes(estimator, data) if rows.values is None else ({}, None)
+        if rows.values is None:
+            estimator = self.estimator(rows.features.shape[1])
+            _seed(estimator, context.seed)
+            fit_params, offsets = _apply_class_weights(estimator, data)
+            targets = rows.labels
+        else:
+            estimator = self.regressor(rows.features.shape[1])
+            _seed(estimator, context.seed)
+            fit_params = {}
+            offsets = None
+            targets = rows.values
+
         with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as caught:
             try:
-                estimator.fit(rows.features, rows.labels if rows.values is None else rows.values, **arguments)
+                estimator.fit(rows.features, targets, **fit_params)
             except (ValueError, TypeError) as error:
                 raise InputError(f"{self.short_name} can't be fitted on {len(rows):,} rows: {error}") from error
+
         weights = {"estimator": estimator, "offsets": offsets}
-        metrics = {"train_loss": _loss(self.logits(weights, rows.features), data)}
-        unconverged = any(issubclass(own.category, ConvergenceWarning) for own in caught)
-        context.observer(ProgressEvent(1, 1, metrics | ({"converged": 0} if unconverged else {})))
+        metrics = {"train_loss": _training_loss(self.logits(weights, rows.features), data)}
+        if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
+            metrics["converged"] = 0
+        context.observer(ProgressEvent(1, 1, metrics))
         return weights
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        estimator, offsets = weights["estimator"], weights["offsets"]
+        estimator = weights["estimator"]
+        offsets = weights["offsets"]
         if offsets is None:
             return estimator.predict(features).reshape(-1, 1)
         if hasattr(estimator, "predict_proba"):
-            return np.log(estimator.predict_proba(features).clip(min=_LEAST_PROBABILITY)) + offsets
-        if not hasattr(estimator, "decision_function"):
-            return vote_logits(np.eye(len(offsets))[estimator.predict(features)])
-        scores = estimator.decision_function(features)
-        return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+            return np.log(estimator.predict_proba(features).clip(min=_MIN_PROBABILITY)) + offsets
+        if hasattr(estimator, "decision_function"):
+            scores = estimator.decision_function(features)
+            return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        return vote_logits(np.eye(len(offsets))[estimator.predict(features)])
 
     def importances(self, weights: Weights, features: np.ndarray) -> np.ndarray | None:
-        if hasattr(weights["estimator"], "coef_"):
-            return np.abs(np.atleast_2d(weights["estimator"].coef_)).mean(axis=0) * features.std(axis=0)
-        return getattr(weights["estimator"], "feature_importances_", None)
+        estimator = weights["estimator"]
+        if hasattr(estimator, "coef_"):
+            return np.abs(np.atleast_2d(estimator.coef_)).mean(axis=0) * features.std(axis=0)
+        return getattr(estimator, "feature_importances_", None)
 
     def save_weights(self, weights: Weights, folder: Path) -> None:
         from skops.io import dumps, get_untrusted_types, loads  # slow, as it imports all of scikit-learn
@@ -75,62 +92,84 @@ class ScikitLearnModel(Model):
         try:
             content = dumps(weights)
             types = get_untrusted_types(data=content)
-            if nameless := [name for name in types if name.startswith("__main__.") or "<" in name]:
+            unimportable = [name for name in types if name.startswith("__main__.") or "<" in name]
+            if unimportable:
                 raise TypeError(
-                    f"no other process could find {abbreviate(nameless)}; define it by name in a file of its own"
+                    f"no other process could find {abbreviate(unimportable)}; define it by name in a file of its own"
                 )
             loads(content, trusted=types)
         except Exception as error:
             raise NotStorableError(f"skops can't store this estimator: {error}") from error
         user_code.GIVEN.update(dict.fromkeys(types))
-        (folder / _FILE).write_bytes(content)
+        (folder / _ESTIMATOR_FILE).write_bytes(content)
 
     def load_weights(self, folder: Path) -> Weights:
         from skops.io import get_untrusted_types, load
 
-        types = get_untrusted_types(file=folder / _FILE)
+        types = get_untrusted_types(file=folder / _ESTIMATOR_FILE)
         for name in types:
-            if not (name in user_code.GIVEN or _is_of_scikit_learn(name)):
-                user_code.import_trusted(name.rpartition(".")[0], name)
-        return load(folder / _FILE, trusted=types)
+            if name not in user_code.GIVEN and not _is_trusted_by_default(name):
+                module = name.rpartition(".")[0]
+                user_code.import_trusted(module, name)
+        return load(folder / _ESTIMATOR_FILE, trusted=types)
 
 
-def _loss(outputs: np.ndarray, data: TrainingData) -> float:
-    """The weighted log loss, or the squared error as a share of the variance."""
+def _seed(estimator: Any, seed: int) -> None:
+    """Set every `random_state` that has no value yet, in the steps of a pipeline too."""
+    params = estimator.get_params()
+    unseeded = [name for name, value in params.items() if name.endswith("random_state") and value is None]
+    estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _apply_class_weights(estimator: Any, data: TrainingData) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Weight the classes in the best way that the estimator has. Return arguments for `fit`, and offsets for logits.
+
+    The ways are its `class_weight`, or else a `sample_weight`, or else the offsets. An estimator that comes with class
+    weights or priors of its own keeps those.
+    """
+    final_step = estimator
+    prefix = ""
+    while isinstance(final_step, Pipeline):
+        step_name, final_step = final_step.steps[-1]
+        prefix += f"{step_name}__"
+
+    params = final_step.get_params(deep=False)
+    given_weights = params.get("class_weight")
+    no_offsets = np.zeros(len(data.class_weights))
+    if isinstance(given_weights, dict):
+        # The user may name a class, but the estimator sees only its position.
+        by_position = {
+            position: given_weights.get(name, given_weights.get(position, 1))
+            for position, name in enumerate(data.train.classes)
+        }
+        final_step.set_params(class_weight=by_position)
+        return {}, no_offsets
+    if "class_weight" in params and given_weights is None:
+        final_step.set_params(class_weight=dict(enumerate(data.class_weights.tolist())))
+        return {}, no_offsets
+    if given_weights is not None or params.get("priors") is not None:
+        return {}, no_offsets
+    if has_fit_parameter(final_step, "sample_weight"):
+        return {f"{prefix}sample_weight": data.class_weights[data.train.labels]}, no_offsets
+    return {}, np.log(data.class_weights)
+
+
+def _training_loss(outputs: np.ndarray, data: TrainingData) -> float:
+    """Compute the weighted log loss or, in a regression, the squared error as a share of the variance."""
     rows = data.train
     if rows.values is not None:
         return float(np.mean((outputs[:, 0] - rows.values) ** 2) / rows.values.var())
-    log_p = log_softmax(outputs, axis=1)[np.arange(len(rows)), rows.labels]
-    return -float(np.average(log_p, weights=data.class_weights[rows.labels]))
+    log_probabilities = log_softmax(outputs, axis=1)[np.arange(len(rows)), rows.labels]
+    return -float(np.average(log_probabilities, weights=data.class_weights[rows.labels]))
 
 
-def _weigh_classes(estimator: Any, data: TrainingData) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Sets the class weights, or gives them as arguments for `fit`, or else as what to add to the logits.
-
-    An estimator that comes with class weights or priors of its own keeps those.
-    """
-    last, prefix = estimator, ""
-    while isinstance(last, Pipeline):
-        prefix, last = f"{prefix}{last.steps[-1][0]}__", last[-1]
-    own, no_offsets = last.get_params(deep=False), np.zeros(len(data.class_weights))
-    if isinstance(named := own.get("class_weight"), dict):
-        last.set_params(
-            class_weight={code: named.get(name, named.get(code, 1)) for code, name in enumerate(data.train.classes)}
-        )
-    elif "class_weight" in own and named is None:
-        last.set_params(class_weight=dict(enumerate(data.class_weights.tolist())))
-    elif named is None and own.get("priors") is None:
-        if has_fit_parameter(last, "sample_weight"):
-            return {f"{prefix}sample_weight": data.class_weights[data.train.labels]}, no_offsets
-        return {}, np.log(data.class_weights)
-    return {}, no_offsets
-
-
-def _is_of_scikit_learn(name: str) -> bool:
-    """Whether scikit-learn itself defines it, and doesn't merely import it. Its downloaders are out."""
+def _is_trusted_by_default(name: str) -> bool:
+    """Return whether a stored type needs no consent: scikit-learn itself defines it, and doesn't merely import it."""
+    if name in ("numpy.dtype", "functools.partial"):  # the function of a partial is checked in its turn
+        return True
     module, _, attribute = name.rpartition(".")
-    if not module.startswith("sklearn.") or module.startswith(_NO_ESTIMATORS) or ".tests" in module:
-        return name in ("numpy.dtype", "functools.partial")  # the function of a partial is checked in its turn
+    if not module.startswith("sklearn.") or module.startswith(_UNTRUSTED_MODULES) or ".tests" in module:
+        return False
     try:
         return getattr(import_module(module), attribute).__module__ == module
     except (ImportError, AttributeError):

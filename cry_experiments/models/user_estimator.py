@@ -1,57 +1,75 @@
 """The user's own scikit-learn estimator or pipeline. Its parameters are settings, like those of any model."""
 
 import ast
+import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from sklearn.base import clone, is_regressor
 from sklearn.pipeline import Pipeline
 
 from cry_experiments.config import normalise_keys
-from cry_experiments.models.base import Range
+from cry_experiments.models.base import Range, SearchSpace
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 from feature_store.errors import InputError
 
-_USUAL_SPANS = {
-    **dict.fromkeys(("C", "alpha", "gamma", "var_smoothing"), (1e-3, 100)),
-    **dict.fromkeys(("learning_rate", "learning_rate_init"), (0.1, 3)),
-    **dict.fromkeys(("n_neighbors", "min_samples_leaf"), (0.2, 8)),
-    **dict.fromkeys(("n_components", "k", "max_depth"), (0.25, 1.5)),
+
+class _Factors(NamedTuple):
+    """The ends of a parameter's range, as multiples of the value that the estimator came with."""
+
+    low: float
+    high: float
+    keeps_integers: bool = True
+    """Whether the range of a whole number holds whole numbers only."""
+
+
+_SEARCH_FACTORS = {
+    "C": _Factors(1e-3, 100, keeps_integers=False),
+    "alpha": _Factors(1e-3, 100, keeps_integers=False),
+    "gamma": _Factors(1e-3, 100, keeps_integers=False),
+    "var_smoothing": _Factors(1e-3, 100, keeps_integers=False),
+    "learning_rate": _Factors(0.1, 3),
+    "learning_rate_init": _Factors(0.1, 3),
+    "n_neighbors": _Factors(0.2, 8),
+    "min_samples_leaf": _Factors(0.2, 8),
+    "n_components": _Factors(0.25, 1.5),
+    "k": _Factors(0.25, 1.5),
+    "max_depth": _Factors(0.25, 1.5),
 }
-"""What a sweep tries unless it is given a search space: so many times the estimator's own value."""
+"""The parameters that a sweep tunes unless it is given a search space."""
 
 
 class UserEstimator(ScikitLearnModel):
+    """A model that fits a clone of an estimator which the user gave."""
+
     clip: float = Field(0, ge=0)
 
     _name: str = ""
     _template: Any = None
-    """None once it has been stored, as it is then fitted."""
+    """The unfitted estimator. A stored model has none, as its weights hold the fitted one."""
 
     @classmethod
     def of(cls, source: Any, name: str | None = None) -> Self:
-        """`source` is an estimator, or a class or function that makes one."""
+        """Wrap an estimator, or a class or function that makes one. By default it is named after its steps."""
         try:
-            template = clone(source() if isinstance(source, type) or not hasattr(source, "fit") else source)
-            template.predict  # noqa: B018
+            is_factory = isinstance(source, type) or not hasattr(source, "fit")
+            template = clone(source() if is_factory else source)
+            template.predict  # noqa: B018  (raises if it can't predict)
         except Exception as error:
             raise InputError(
                 f"{name or repr(source)} is no scikit-learn estimator, nor a function that makes one "
                 f"({type(error).__name__}: {error})."
             ) from error
-        steps = (
-            [step for _, step in template.steps if hasattr(step, "fit")]
-            if isinstance(template, Pipeline)
-            else [template]
-        )
-        return cls.named(name or "+".join(type(step).__name__ for step in steps), template)
+        return cls.named(name or _name_after_steps(template), template)
 
     @classmethod
     def named(cls, name: str, template: Any = None, settings: Mapping[str, Any] | None = None) -> Self:
+        """Make the model from its parts. Of `settings`, it takes only those that every model has."""
         model = cls.parse({key: value for key, value in (settings or {}).items() if key in cls.names()})
-        model._name, model._template = name, template
+        model._name = name
+        model._template = template
         return model
 
     @property
@@ -62,21 +80,15 @@ class UserEstimator(ScikitLearnModel):
     def short_name(self) -> str:
         return self._name.replace("\\", "/").rpartition("/")[2]
 
-    @property
-    def _parameters(self) -> dict[str, Any]:
-        """Those of the estimator that are plain values, and that no common setting hides."""
-        found = {} if self._template is None else self._template.get_params()
-        plain = {name: value for name, value in found.items() if isinstance(value, bool | int | float | str | None)}
-        return {name: value for name, value in plain.items() if name not in self.names() and value == value}
-
-    @model_serializer(mode="wrap")
-    def _own_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return serialise(self) | self._parameters
+    def estimator(self, n_features: int) -> Any:
+        return clone(self._template)
 
     def changed(self, values: Mapping[str, Any]) -> Self:
-        values, parameters = normalise_keys(values, self.settings), self._parameters
-        own = {name: _typed(value, parameters[name]) for name, value in values.items() if name in parameters}
-        return self.named(self._name, clone(self._template).set_params(**own), self.settings | values)
+        values = normalise_keys(values, self.settings)
+        current = self._parameters
+        parameters = {name: _parse_value(value, current[name]) for name, value in values.items() if name in current}
+        template = clone(self._template).set_params(**parameters)
+        return self.named(self._name, template, self.settings | values)
 
     def supports(self, task: str) -> bool:
         try:
@@ -84,25 +96,57 @@ class UserEstimator(ScikitLearnModel):
         except AttributeError:  # it has no tags to say which it is
             return True
 
-    def get_search_space(self) -> Mapping[str, Range | list[Any]]:
+    def get_search_space(self) -> SearchSpace:
         space = {}
         for name, value in self._parameters.items():
-            if (span := _USUAL_SPANS.get(name.rpartition("__")[2])) and isinstance(value, int | float) and value > 0:
-                counts = isinstance(value, int) and span[1] < 100
-                low, high = (max(round(value * end), 1) if counts else value * end for end in span)
-                space[name] = Range(
-                    low=low, high=min(high, 0.999) if "n_comp" in name and value < 1 else high, log=True
-                )
+            parameter = name.rpartition("__")[2]  # without the names of a pipeline's steps
+            if parameter in _SEARCH_FACTORS and isinstance(value, int | float) and value > 0:
+                space[name] = _range_around(parameter, value)
         return space
 
-    def estimator(self, n_features: int) -> Any:
-        return clone(self._template)
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        """The estimator's parameters that are plain values, and that no common setting hides."""
+        if self._template is None:
+            return {}
+        common = self.names()
+        return {name: value for name, value in self._template.get_params().items() if name not in common and _is_plain(value)}
+
+    @model_serializer(mode="wrap")
+    def _serialise_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return serialise(self) | self._parameters
 
 
-def _typed(value: Any, present: Any) -> Any:
-    """Reads the text of a command line or a config file. A whole number stays one unless the parameter is a float."""
+def _name_after_steps(estimator: Any) -> str:
+    if not isinstance(estimator, Pipeline):
+        return type(estimator).__name__
+    return "+".join(type(step).__name__ for _, step in estimator.steps if hasattr(step, "fit"))
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return isinstance(value, bool | int | str | None)
+
+
+def _range_around(parameter: str, value: float) -> Range:
+    factors = _SEARCH_FACTORS[parameter]
+    low = value * factors.low
+    high = value * factors.high
+    if isinstance(value, int) and factors.keeps_integers:
+        low = max(round(low), 1)
+        high = max(round(high), 1)
+    if parameter == "n_components" and value < 1:  # it is a share of the variance
+        high = min(high, 0.999)
+    return Range(low=low, high=high, log=True)
+
+
+def _parse_value(value: Any, current: Any) -> Any:
+    """Read the text of a command line or a config file. A whole number stays one unless the parameter is a float."""
     if isinstance(value, str):
+        literal = value.capitalize() if value.lower() in ("true", "false", "none") else value
         with suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(value.capitalize() if value.lower() in ("true", "false", "none") else value)
-    is_whole = isinstance(value, float) and value.is_integer() and not isinstance(present, float)
-    return int(value) if is_whole else value
+            value = ast.literal_eval(literal)
+    if isinstance(value, float) and value.is_integer() and not isinstance(current, float):
+        return int(value)
+    return value

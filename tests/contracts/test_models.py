@@ -25,9 +25,9 @@ from tests.rows import blobs, fitted, spectrograms
 from tests.support import clip_table
 
 MODELS = model_names()
-
-
 TABULAR = [name for name in MODELS if not load_model(name, {}).frames]
+LOWER_ACCURACIES = {"knn": 0.7, "cnn": 0.6}
+"""Noise dilutes the distances of the one, and the other's trunk is random."""
 
 
 @pytest.fixture
@@ -55,9 +55,7 @@ def rows_for(name, *shape, **options):
 def test_defaults_learn_from_a_hundred_rows(name, classes, small):
     unseen = rows_for(name, 300, classes, seed=1)
     answers = fitted(small(name), rows_for(name, 100, classes)).probabilities(unseen.features).argmax(axis=1)
-    assert (answers == unseen.labels).mean() > {"knn": 0.7, "cnn": 0.6}.get(name, 0.8), (
-        "noise dilutes distances, and the trunk is random"
-    )
+    assert (answers == unseen.labels).mean() > LOWER_ACCURACIES.get(name, 0.8)
 
 
 @pytest.mark.parametrize("fold", [2, TEST])
@@ -151,7 +149,7 @@ class TestNetworks:
         resumed = fitted(model, rows, FitContext(observer=epochs.append, checkpoints=tmp_path))
         np.testing.assert_equal(resumed.weights, expected.weights)
         assert [epoch.number for epoch in epochs if epoch.metrics] == [1, 2, 3, 4, 5, 6]
-        assert len(steps) == 2 * len(model.batches(40))
+        assert len(steps) == 2 * len(model.batch_sizes(40))
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,9 @@ def test_em_never_lowers_the_likelihood_and_recovers_a_known_subspace():
     truth = 0.5 * rng.normal(size=(4, 6, 3))
 
     def clip():
-        own = rng.integers(4, size=rng.integers(30, 90))
-        shifts = (truth @ rng.normal(size=3))[own] + rng.normal(size=(len(own), 6))
-        return background.means[own] + background.deviations[own] * shifts
+        gaussians = rng.integers(4, size=rng.integers(30, 90))
+        shifts = (truth @ rng.normal(size=3))[gaussians] + rng.normal(size=(len(gaussians), 6))
+        return background.means[gaussians] + background.deviations[gaussians] * shifts
 
     counts, offsets = map(np.stack, zip(*(background.statistics(clip()) for _ in range(600)), strict=True))
     matrix, likelihoods = 0.1 * rng.normal(size=truth.shape), []
@@ -54,7 +54,7 @@ def test_the_likelihood_of_em_is_that_of_the_marginal_gaussian():
     matrix, frames = rng.normal(size=(1, 2, 2)), rng.normal(size=(3, 2))
     loadings = np.tile(matrix[0], (3, 1))
     varied, fixed = (
-        multivariate_normal(cov=np.eye(6) + own).logpdf(frames.ravel()) for own in (loadings @ loadings.T, 0)
+        multivariate_normal(cov=np.eye(6) + extra).logpdf(frames.ravel()) for extra in (loadings @ loadings.T, 0)
     )
     assert em_step(matrix, np.array([[3.0]]), frames.sum(axis=0)[None, None])[1] == pytest.approx(varied - fixed)
 
@@ -82,11 +82,11 @@ def test_fisher_gradients_are_those_of_the_log_likelihood():
 
 def test_map_moves_a_mean_half_way_with_as_many_frames_as_the_relevance():
     rows = spectrograms(12, classes=2)
-    own = np.concatenate(rows.features[rows.labels == 0])
+    frames = np.concatenate(rows.features[rows.labels == 0])
     weights = fitted(
-        load_model("gmm_ubm", {"gaussians": 1, "relevance": len(own), "class_weight": "none"}), rows
+        load_model("gmm_ubm", {"gaussians": 1, "relevance": len(frames), "class_weight": "none"}), rows
     ).weights
-    np.testing.assert_allclose(weights["class_means"][0], (weights["means"] + own.mean(axis=0)) / 2, atol=1e-4)
+    np.testing.assert_allclose(weights["class_means"][0], (weights["means"] + frames.mean(axis=0)) / 2, atol=1e-4)
 
 
 def test_epoch_scores_are_scikit_learns():
@@ -147,7 +147,7 @@ def test_masks_are_stripes_and_never_reach_a_prediction(tiny_resnet):
 @pytest.mark.parametrize("stage", [{"masked_copies": 1}, {"frozen_share": 0}])
 @pytest.mark.parametrize("change", [{"time_mask": 0.6}, {"learning_rate": 0.1}])
 def test_masks_and_the_rate_act_on_the_head_alone_and_on_the_whole_network(tiny_resnet, stage, change):
-    usual, changed = (fitted(cnn(tiny_resnet, epochs=2, **stage, **own), spectrograms(12)) for own in ({}, change))
+    usual, changed = (fitted(cnn(tiny_resnet, epochs=2, **stage, **settings), spectrograms(12)) for settings in ({}, change))
     assert not np.array_equal(usual.weights["head.2.weight"], changed.weights["head.2.weight"])
 
 

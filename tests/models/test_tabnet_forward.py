@@ -8,8 +8,7 @@ from pytorch_tabnet.tab_network import TabNet
 
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from cry_experiments.models.neural import _tabnet_forward
-from cry_experiments.models.neural._onednn import linear
+from cry_experiments.models.neural import _onednn, _tabnet_forward
 from tests.rows import fitted
 
 WIDTH = 900
@@ -46,8 +45,14 @@ def test_outputs_gradients_and_statistics_are_the_librarys(rows, layers, mask_ty
             for parameter in attention.bn.parameters():
                 parameter *= gain
     stock = stock_network(ours.state_dict(), **settings)
-    project, taken = _tabnet_forward._project, []
-    monkeypatch.setattr(_tabnet_forward, "_project", lambda mask, *rest: taken.append(mask) or project(mask, *rest))
+    masked_linear = _tabnet_forward._masked_linear
+    taken = []
+
+    def record_mask(mask, *rest):
+        taken.append(mask)
+        return masked_linear(mask, *rest)
+
+    monkeypatch.setattr(_tabnet_forward, "_masked_linear", record_mask)
 
     for training in (True, True, False):
         features = 3 * torch.randn(rows, WIDTH, dtype=torch.float64) + 1
@@ -75,10 +80,12 @@ def test_trained_weights_load_into_the_stock_network_and_predict_the_same(mask_g
 
 
 @pytest.mark.parametrize("widths", [(300, 20), (8, 300)], ids=["narrowing", "widening"])
-def test_the_quicker_linear_layer_gives_the_values_and_gradients_of_torchs(widths):
+def test_the_quicker_linear_layer_gives_the_values_and_gradients_of_torchs(widths, monkeypatch):
+    # Without AVX-512 too, so that a change in torch's private operator shows on any machine that has oneDNN.
+    monkeypatch.setattr(_onednn, "_ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
     inputs, outputs = widths
     arguments = [torch.randn(shape, requires_grad=True) for shape in ((33, inputs), (outputs, inputs), (outputs,))]
-    ours, stock = linear(*arguments), torch.nn.functional.linear(*arguments)
+    ours, stock = _onednn.linear(*arguments), torch.nn.functional.linear(*arguments)
     found, expected = ((values, *torch.autograd.grad(values.sin().sum(), arguments)) for values in (ours, stock))
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
 
@@ -88,5 +95,5 @@ def test_the_quicker_linear_layer_gives_the_values_and_gradients_of_torchs(width
 def test_masks_are_the_librarys_in_float32_too(mask_type, stock, spread):
     scores = spread * torch.randn(40, WIDTH, generator=torch.Generator().manual_seed(0))
     expected = stock(dim=-1)(scores.double())
-    errors = (_tabnet_forward._select(scores, mask_type) - expected).abs().amax(dim=1) / expected.amax(dim=1)
+    errors = (_tabnet_forward._scores_to_mask(scores, mask_type) - expected).abs().amax(dim=1) / expected.amax(dim=1)
     assert errors.max() < 1e-4

@@ -16,7 +16,7 @@ from cry_experiments.reports.selection import compute_stability
 from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE, Selection, select_features, selector_names
 from cry_experiments.selection.filters import information_gains
 from cry_experiments.selection.wrappers._mcgp_trees import ACTIVATIONS, Breeder, Fork, Inputs, Neuron, Wiring
-from cry_experiments.selection.wrappers._mcgp_weights import Networks
+from cry_experiments.selection.wrappers._mcgp_weights import NetworkBatch
 from cry_experiments.selection.wrappers.ps_mcgp import _Evolution, adapt_probabilities
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.history import find_run
@@ -88,7 +88,7 @@ def test_each_network_gets_its_own_accuracy_in_whatever_order_they_come():
     rows = haystack(12, needles=3)
     rows.features[:, :3] += 5 * np.eye(3, dtype="f")[rows.labels]
     evolution = _Evolution(rows, rows.groups % 3 == 0, Selection(**SMALL_BUDGET), seed=0)
-    assessed = evolution._assessed([Inputs((0, 1, 2)), Inputs((7,)), Inputs((5, 6, 8, 9))] * 6)
+    assessed = evolution.evaluate([Inputs((0, 1, 2)), Inputs((7,)), Inputs((5, 6, 8, 9))] * 6)
     assert [each.accuracy > 0.9 for each in assessed] == [True, False, False] * 6
 
 
@@ -136,7 +136,7 @@ def test_cfs_finds_the_subset_of_the_highest_merit_and_no_copy():
         table.corr().abs().to_numpy(),
     )
     subsets = [list(subset) for size in range(1, 9) for subset in combinations(range(8), size)]
-    best = max(subsets, key=lambda own: relevance[own].sum() / np.sqrt(pairs[np.ix_(own, own)].sum()))
+    best = max(subsets, key=lambda subset: relevance[subset].sum() / np.sqrt(pairs[np.ix_(subset, subset)].sum()))
     assert list(kept("cfs", rows)) == best
     assert not {0, 7} <= set(best)
 
@@ -151,18 +151,20 @@ def test_ps_keeps_what_its_published_rule_does():
 
 def test_a_tree_stands_for_layers_and_a_batch_computes_each_network():
     layer = Fork(True, Inputs((3, 5)), Fork(False, Neuron(0), Neuron(5)))
-    deep = Wiring.of(Fork(False, Fork(True, layer, Neuron(1)), Fork(False, Inputs((7,)), Neuron(2))))
-    assert (deep.features, list(map(len, deep.layers)), deep.connections(classes=3)) == ([3, 5, 7], [2, 1], 4 + 2 + 6)
-    networks, features = Networks([Wiring.of(Inputs((1,))), deep], classes=3), haystack(10, rows=6).features
-    outputs = networks.outputs(networks.wired, np.insert(features.T[networks.columns], 0, 1, axis=1))[:, 0, 0]
+    deep = Wiring.from_tree(Fork(False, Fork(True, layer, Neuron(1)), Fork(False, Inputs((7,)), Neuron(2))))
+    assert (deep.features, list(map(len, deep.layers)), deep.count_connections(classes=3)) == ([3, 5, 7], [2, 1], 4 + 2 + 6)
+    networks, features = NetworkBatch([Wiring.from_tree(Inputs((1,))), deep], classes=3), haystack(10, rows=6).features
+    outputs = networks.outputs(networks.connected, np.insert(features.T[networks.columns], 0, 1, axis=1))[:, 0, 0]
     first = 1 + features[:, 3] + features[:, 5]
     second = ACTIVATIONS[1](1 + ACTIVATIONS[0](first) + ACTIVATIONS[5](first))
     np.testing.assert_allclose(outputs, [1 + features[:, 1], 1 + second + features[:, 7]], atol=1e-5)
 
 
 def test_the_genetic_algorithm_raises_every_networks_accuracy():
-    rows, breeder = haystack(12), Breeder(np.random.default_rng(0), np.full(12, 1 / 12), 12)
-    networks = Networks([own for _ in range(10) if (own := Wiring.of(breeder.grown(3))).allowed(30)], classes=3)
+    rows = haystack(12)
+    breeder = Breeder(np.random.default_rng(0), np.full(12, 1 / 12), 12)
+    wirings = [Wiring.from_tree(breeder.grow(3)) for _ in range(10)]
+    networks = NetworkBatch([wiring for wiring in wirings if wiring.is_allowed(30)], classes=3)
     before, after = (networks.accuracies(networks.evolve(rows, n, np.random.default_rng(0)), rows) for n in (0, 20))
     assert (after > before).all()
 
@@ -191,7 +193,7 @@ def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidat
     options = {"data": cries, "folds": 2, "jobs": 1, "augment": "none", "experiment": experiment}
     table = cry.select(models="naive_bayes,knn", selectors="infogain,ps_mcgp", settings=SMALL_BUDGET, **options)
     scores = pd.DataFrame(table.scores).set_index(["model", "selector"])
-    assert [(own["selector"], own["kept"]) for own in table.selectors[:2]] == [("none", 6373), ("infogain", 637)]
+    assert [(row["selector"], row["kept"]) for row in table.selectors[:2]] == [("none", 6373), ("infogain", 637)]
     assert len(runs_in(client, experiment, "tags.`cry.kind` = 'trial'")) == len(scores) == 6
     assert "voice quality" in artifact(client, table.run_id, "report.html").read_text(encoding="utf-8")
 

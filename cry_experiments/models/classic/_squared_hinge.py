@@ -1,4 +1,8 @@
-"""LinearSVC's objective, solved for all classes at once with float32 matrix products."""
+"""LinearSVC's objective, solved for all classes at once with float32 matrix products.
+
+There is one problem for each class against the rest, or a single one for two classes. Every array here has a row for
+each problem, and a number for each problem is a column.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -8,22 +12,44 @@ import numpy as np
 from scipy.linalg import qr
 
 _MEMORY = 20
-_SKETCH = 256
+"""The number of past steps that L-BFGS remembers."""
+_MAX_SKETCH_RANK = 256
 _PATIENCE = 10
+_MAX_NEWTON_STEPS = 30
+_MAX_VECTOR_PRODUCTS = 3
 
 
 class Solution(NamedTuple):
+    """The state of the solver after an iteration."""
+
     weights: np.ndarray
-    """A row of coefficients and then the intercept for each class, or one row for two classes."""
+    """The coefficients, and then the intercept."""
     scores: np.ndarray
-    """Of the training rows, which are its columns."""
+    """A column for each training row."""
     converged: bool
+
+
+class _Step(NamedTuple):
+    weight_change: np.ndarray
+    gradient_change: np.ndarray
+
+
+def signs_and_costs(labels: np.ndarray, class_weights: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return each training row's target of ±1, and the cost of its error, in each problem. `strength` is C.
+
+    As in liblinear, with three classes or more "the rest" is not weighted.
+    """
+    in_class = labels == np.arange(len(class_weights))[:, None]
+    sample_weight = class_weights[labels]
+    if len(class_weights) == 2:
+        return 2.0 * in_class[1:] - 1, strength * sample_weight[None]
+    return 2.0 * in_class - 1, strength * np.where(in_class, sample_weight, 1)
 
 
 def iterate_solutions(
     features: np.ndarray, signs: np.ndarray, costs: np.ndarray, tol: float = 1e-4, start: np.ndarray | None = None
 ) -> Iterator[Solution]:
-    """Yields the start and then each iteration's solution, until one has converged.
+    """Yield the start and then each iteration's solution, until one has converged.
 
     It minimises ½(|w|² + b²) + Σ cᵢ max(0, 1 − yᵢ(w·xᵢ + b))² for each class against the rest, as LinearSVC does.
     The method is L-BFGS with an exact line search. Acoustic features are so correlated that a few directions hold most
@@ -32,116 +58,143 @@ def iterate_solutions(
     A class has converged when its gradient proves the objective to be within `tol` of the least, relatively, or when
     ten iterations have lowered it by less than that.
     """
-    problem = _Problem(np.ascontiguousarray(features, np.float32), signs, costs)
+    objective = _Objective(np.ascontiguousarray(features, np.float32), signs, costs)
     weights = np.zeros((len(signs), features.shape[1] + 1)) if start is None else start.astype(float)
-    active, scores = np.ones(len(weights), bool), problem.scores(weights)
-    value, gradient = problem.evaluate(weights, scores, active)
-    steps: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-    values = deque([np.full_like(value, np.inf)] * _PATIENCE, maxlen=_PATIENCE)
+    active = np.ones(len(weights), bool)
+    scores = objective.scores(weights)
+    value, gradient = objective.evaluate(weights, scores, active)
+    steps: deque[_Step] = deque(maxlen=_MEMORY)
+    past_values = deque([np.full_like(value, np.inf)] * _PATIENCE, maxlen=_PATIENCE)
+
     while True:
         # The objective is 1-strongly convex, so it lies within ½|gradient|² of its least value.
-        active &= np.minimum(_dot(gradient, gradient)[:, 0] / 2, values[0] - value) > tol * value
-        yield Solution(weights, scores, not active.any())
+        possible_gain = _dot(gradient, gradient)[:, 0] / 2
+        recent_gain = past_values[0] - value
+        active &= np.minimum(possible_gain, recent_gain) > tol * value
+        yield Solution(weights, scores, converged=not active.any())
         if not active.any():
             return
-        values.append(value)
-        direction = -_inverse_curvature(problem, steps, gradient) * active[:, None]
-        movement = problem.scores(direction)
-        length = problem.best_length(weights, scores, direction, movement)
-        weights, scores = weights + length * direction, (scores + length * movement).astype(np.float32)
-        previous, (value, gradient) = gradient, problem.evaluate(weights, scores, active)
-        steps.append((length * direction, gradient - previous))
+        past_values.append(value)
+
+        direction = -_apply_inverse_hessian(objective, steps, gradient) * active[:, None]
+        score_direction = objective.scores(direction)
+        length = objective.line_search(weights, scores, direction, score_direction)
+        weights = weights + length * direction
+        scores = (scores + length * score_direction).astype(np.float32)
+
+        previous_gradient = gradient
+        value, gradient = objective.evaluate(weights, scores, active)
+        steps.append(_Step(length * direction, gradient - previous_gradient))
 
 
-def signs_and_costs(labels: np.ndarray, class_weights: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each problem. As in liblinear, with three classes or more "the rest" is not weighted."""
-    own, weights = labels == np.arange(len(class_weights))[:, None], class_weights[labels]
-    if len(class_weights) == 2:
-        return 2.0 * own[1:] - 1, strength * weights[None]
-    return 2.0 * own - 1, strength * np.where(own, weights, 1)
+class _Objective:
+    """The objectives of all problems on one table, and their preconditioner."""
 
-
-class _Problem:
     def __init__(self, features: np.ndarray, signs: np.ndarray, costs: np.ndarray) -> None:
-        self.features, self.signs, self.costs = features, signs, costs
-        self.directions, spread = self._main_directions()
-        curvature = 1 + 2 * costs.mean(axis=1, keepdims=True) * spread
+        self.features = features
+        self.signs = signs
+        self.costs = costs
+        self.eigenvectors, eigenvalues = self._sketch_eigenpairs()
+        curvature = 1 + 2 * costs.mean(axis=1, keepdims=True) * eigenvalues
         self.damping = curvature.min(axis=1, keepdims=True) / curvature - 1
 
-    def scores(self, solution: np.ndarray) -> np.ndarray:
-        return _product(solution[:, :-1], self.features.T) + solution[:, -1:]
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        """Compute w·x + b for each training row."""
+        return _matmul(weights[:, :-1], self.features.T) + weights[:, -1:]
 
-    def evaluate(self, solution: np.ndarray, scores: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each problem's objective, and the gradients of those that are active."""
-        shortfall = (1 - self.signs * scores).clip(min=0)
-        value = _dot(solution, solution) / 2 + _dot(self.costs * shortfall, shortfall)
-        return value[:, 0], solution - 2 * self._combine(self.costs * self.signs * shortfall * active[:, None])
+    def evaluate(self, weights: np.ndarray, scores: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Compute each problem's objective, and the gradients of those that are active."""
+        hinge = (1 - self.signs * scores).clip(min=0)
+        value = _dot(weights, weights) / 2 + _dot(self.costs * hinge, hinge)
+        gradient = weights - 2 * self._sum_rows(self.costs * self.signs * hinge * active[:, None])
+        return value[:, 0], gradient
 
-    def best_length(
-        self, solution: np.ndarray, scores: np.ndarray, direction: np.ndarray, movement: np.ndarray
+    def line_search(
+        self, weights: np.ndarray, scores: np.ndarray, direction: np.ndarray, score_direction: np.ndarray
     ) -> np.ndarray:
-        """Newton's method on a piecewise quadratic in one variable, kept within a bracket."""
-        shortfall, gain = 1 - self.signs * scores, self.signs * movement
-        along, square = _dot(solution, direction), _dot(direction, direction) + 1e-300
-        length, low, high = (np.full_like(along, start) for start in (0, 0, np.inf))
-        for _ in range(30):
-            remaining = shortfall - length * gain
-            pull = 2 * self.costs * gain * (remaining > 0)
-            slope = along + length * square - _dot(pull, remaining)
-            change = -slope / (square + _dot(pull, gain))
+        """Find the best length of a step, by Newton's method on a piecewise quadratic, kept within a bracket."""
+        shortfall = 1 - self.signs * scores
+        margin_gain = self.signs * score_direction
+        penalty_slope = _dot(weights, direction)
+        penalty_curvature = _dot(direction, direction) + 1e-300
+
+        length = np.zeros_like(penalty_slope)
+        low = np.zeros_like(penalty_slope)
+        high = np.full_like(penalty_slope, np.inf)
+        for _ in range(_MAX_NEWTON_STEPS):
+            remaining = shortfall - length * margin_gain
+            pull = 2 * self.costs * margin_gain * (remaining > 0)
+            slope = penalty_slope + length * penalty_curvature - _dot(pull, remaining)
+            change = -slope / (penalty_curvature + _dot(pull, margin_gain))
             if (np.abs(change) <= 1e-4 * length).all():
                 break
-            low, high = np.where(slope < 0, length, low), np.where(slope > 0, length, high)
-            length = np.where((low <= length + change) & (length + change <= high), length + change, (low + high) / 2)
+            low = np.where(slope < 0, length, low)
+            high = np.where(slope > 0, length, high)
+            proposed = length + change
+            length = np.where((low <= proposed) & (proposed <= high), proposed, (low + high) / 2)
         return length
 
     def precondition(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors + (vectors @ self.directions * self.damping) @ self.directions.T
+        """Shrink vectors along the directions of high curvature."""
+        return vectors + (vectors @ self.eigenvectors * self.damping) @ self.eigenvectors.T
 
-    def _combine(self, weights: np.ndarray) -> np.ndarray:
-        """Weighted sums of the rows, with the intercept's constant feature."""
-        return np.hstack([_product(weights, self.features), weights.sum(axis=1, keepdims=True)])
+    def _sum_rows(self, row_weights: np.ndarray) -> np.ndarray:
+        """Compute weighted sums of the training rows, with the intercept's constant feature."""
+        return np.hstack([_matmul(row_weights, self.features), row_weights.sum(axis=1, keepdims=True)])
 
-    def _main_directions(self) -> tuple[np.ndarray, np.ndarray]:
-        """About the leading eigenvectors and eigenvalues of XᵀX, by a randomised range finder."""
-        rank = min(_SKETCH, len(self.features) // 4 + 1, self.features.shape[1] + 1)
-        mixtures = np.random.default_rng(0).standard_normal((rank, len(self.features)), np.float32)
-        basis, _ = qr(self._combine(mixtures).T, mode="economic")
-        basis, _ = qr(self._combine(self.scores(basis.T)).T, mode="economic")
+    def _sketch_eigenpairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Approximate the leading eigenvectors and eigenvalues of XᵀX, by a randomised range finder."""
+        n_rows, n_features = self.features.shape
+        rank = min(_MAX_SKETCH_RANK, n_rows // 4 + 1, n_features + 1)
+        mixtures = np.random.default_rng(0).standard_normal((rank, n_rows), np.float32)
+        basis, _ = qr(self._sum_rows(mixtures).T, mode="economic")
+        basis, _ = qr(self._sum_rows(self.scores(basis.T)).T, mode="economic")
+
         projected = self.scores(basis.T)
-        spread, rotation = np.linalg.eigh(projected @ projected.T)
-        return (basis @ rotation).astype(float), spread.clip(min=0).astype(float)
+        eigenvalues, rotation = np.linalg.eigh(projected @ projected.T)
+        return (basis @ rotation).astype(float), eigenvalues.clip(min=0).astype(float)
 
 
-def _inverse_curvature(
-    problem: _Problem, steps: deque[tuple[np.ndarray, np.ndarray]], gradient: np.ndarray
-) -> np.ndarray:
-    """L-BFGS's two loops."""
-    inverses = [1 / np.where((product := _dot(step, change)) > 0, product, np.inf) for step, change in steps]
-    vector, shares = gradient.copy(), []
-    for (step, change), inverse in zip(reversed(steps), reversed(inverses), strict=True):
-        shares.append(inverse * _dot(step, vector))
-        vector -= shares[-1] * change
-    vector = problem.precondition(vector)
+def _apply_inverse_hessian(objective: _Objective, steps: deque[_Step], gradient: np.ndarray) -> np.ndarray:
+    """Multiply the gradient by L-BFGS's inverse Hessian: the two-loop recursion, with its usual rho and alpha."""
+    rhos = []
+    for step in steps:
+        curvature = _dot(step.weight_change, step.gradient_change)
+        rhos.append(1 / np.where(curvature > 0, curvature, np.inf))
+
+    vector = gradient.copy()
+    alphas = []
+    for step, rho in zip(reversed(steps), reversed(rhos), strict=True):
+        alpha = rho * _dot(step.weight_change, vector)
+        vector -= alpha * step.gradient_change
+        alphas.append(alpha)
+
+    vector = objective.precondition(vector)
     if steps:
-        step, change = steps[-1]
-        vector *= np.abs(_dot(step, change)) / (_dot(change, problem.precondition(change)) + 1e-300)
-    for (step, change), inverse, share in zip(steps, inverses, reversed(shares), strict=True):
-        vector += (share - inverse * _dot(change, vector)) * step
+        weight_change, gradient_change = steps[-1]
+        preconditioned = objective.precondition(gradient_change)
+        vector *= np.abs(_dot(weight_change, gradient_change)) / (_dot(gradient_change, preconditioned) + 1e-300)
+
+    for step, rho, alpha in zip(steps, rhos, reversed(alphas), strict=True):
+        vector += (alpha - rho * _dot(step.gradient_change, vector)) * step.weight_change
     return vector
 
 
-def _product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Skips rows of zeros. For a few rows, BLAS's vector routine beats its matrix one, which first copies `matrix`."""
-    rows, needed = rows.astype(np.float32), np.flatnonzero(rows.any(axis=1))
-    if len(needed) > 3:
+def _matmul(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Compute `rows @ matrix` in float32, skipping rows of zeros.
+
+    For a few rows, BLAS's vector routine beats its matrix one, which first copies `matrix`.
+    """
+    nonzero = np.flatnonzero(rows.any(axis=1))
+    rows = rows.astype(np.float32)
+    if len(nonzero) > _MAX_VECTOR_PRODUCTS:
         return rows @ matrix
     product = np.zeros((len(rows), matrix.shape[1]), np.float32)
-    for row in needed:
+    for row in nonzero:
         product[row] = rows[row] @ matrix
     return product
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Row by row, as a column."""
+    """Compute the dot products of matching rows, as a column."""
     return np.einsum("ij,ij->i", left, right)[:, None]

@@ -10,6 +10,8 @@ from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class Boosting(ScikitLearnModel):
+    """scikit-learn's histogram gradient boosting, by default on the features with the highest ANOVA F."""
+
     tasks = BOTH_TASKS
     search_space: ClassVar = {"learning_rate": Range(low=0.02, high=0.3, log=True), "max_depth": Range(low=1, high=6)}
 
@@ -32,9 +34,8 @@ class Boosting(ScikitLearnModel):
 
     def regressor(self, n_features: int) -> Any:
         parameters = self.estimator(n_features).get_params()
-        return HistGradientBoostingRegressor(
-            **{name: parameters[name] for name in parameters.keys() - {"loss", "class_weight"}}
-        )
+        del parameters["loss"], parameters["class_weight"]
+        return HistGradientBoostingRegressor(**parameters)
 
 
 MODEL = Boosting

@@ -1,4 +1,4 @@
-"""The nearest neighbours. Its weights are the training rows themselves."""
+"""Classification by the k nearest neighbours."""
 
 from typing import ClassVar, Literal
 
@@ -11,6 +11,8 @@ from cry_experiments.models.base import Model, Range, TrainingData, Weights, vot
 
 
 class Knn(Model):
+    """A vote of the nearest training rows, weighted by class. Its weights are those rows themselves."""
+
     requirements = ("scikit-learn",)
     search_space: ClassVar = {
         "neighbours": Range(low=1, high=50, log=True),
@@ -28,8 +30,10 @@ class Knn(Model):
         count = min(self.neighbours, len(weights["rows"]))
         search = NearestNeighbors(n_neighbors=count, metric=self.metric, algorithm="brute").fit(weights["rows"])
         votes = weights["votes"][search.kneighbors(features, return_distance=False)]
+
         # The nearer neighbour breaks a tie, which would otherwise go to the class that comes first.
-        return vote_logits(np.average(votes, axis=1, weights=1 - 1e-6 * np.arange(count)))
+        tie_break = 1 - 1e-6 * np.arange(count)
+        return vote_logits(np.average(votes, axis=1, weights=tie_break))
 
 
 MODEL = Knn

@@ -10,6 +10,8 @@ from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class Logistic(ScikitLearnModel):
+    """scikit-learn's LogisticRegression, by default with a penalty that grows with the number of features."""
+
     search_space: ClassVar = {"C": Range(low=1e-4, high=10, log=True)}
 
     C: PositiveFloat | Literal["auto"] = Field("auto", description="auto: 10 over the number of features")
@@ -18,7 +20,8 @@ class Logistic(ScikitLearnModel):
         return {"C": 10 / features}
 
     def estimator(self, n_features: int) -> Any:
-        return LogisticRegression(C=self.resolved(0, n_features).get("C", self.C), max_iter=1000)
+        strength = self.resolved(rows=0, features=n_features).get("C", self.C)
+        return LogisticRegression(C=strength, max_iter=1000)
 
 
 MODEL = Logistic

@@ -9,8 +9,11 @@ from cry_experiments.models.base import BOTH_TASKS, Model, TrainingData, Weights
 
 
 class Majority(Model):
-    class_weight: Literal["none"] = "none"
+    """A model that ignores the features, as scikit-learn's DummyClassifier and DummyRegressor do."""
+
     tasks = BOTH_TASKS
+
+    class_weight: Literal["none"] = "none"
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         if data.train.values is not None:
@@ -18,7 +21,8 @@ class Majority(Model):
         return {"shares": data.train.counts() / len(data.train)}
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        return np.tile(weights["mean"] if "mean" in weights else np.log(weights["shares"]), (len(features), 1))
+        answer = weights["mean"] if "mean" in weights else np.log(weights["shares"])
+        return np.tile(answer, (len(features), 1))
 
 
 MODEL = Majority

@@ -10,6 +10,8 @@ from cry_experiments.models.scikit_learn import ScikitLearnModel
 
 
 class RandomForest(ScikitLearnModel):
+    """scikit-learn's RandomForestClassifier or RandomForestRegressor."""
+
     tasks = BOTH_TASKS
     search_space: ClassVar = {
         "min_samples_leaf": Range(low=1, high=20, log=True),
@@ -21,14 +23,14 @@ class RandomForest(ScikitLearnModel):
     max_features: Annotated[float, Field(gt=0, le=1)] | Literal["sqrt"] = "sqrt"
 
     def estimator(self, n_features: int) -> Any:
-        leaf = 5 if self.min_samples_leaf == "auto" else self.min_samples_leaf
-        return RandomForestClassifier(self.trees, min_samples_leaf=leaf, max_features=self.max_features)
+        min_leaf = 5 if self.min_samples_leaf == "auto" else self.min_samples_leaf
+        return RandomForestClassifier(self.trees, min_samples_leaf=min_leaf, max_features=self.max_features)
 
     def regressor(self, n_features: int) -> Any:
         # Among few features, a regression tree needs more than their root to choose from.
         share = min(1.0, 3 / n_features**0.5) if self.max_features == "sqrt" else self.max_features
-        leaf = 3 if self.min_samples_leaf == "auto" else self.min_samples_leaf
-        return RandomForestRegressor(self.trees, min_samples_leaf=leaf, max_features=share)
+        min_leaf = 3 if self.min_samples_leaf == "auto" else self.min_samples_leaf
+        return RandomForestRegressor(self.trees, min_samples_leaf=min_leaf, max_features=share)
 
 
 MODEL = RandomForest

@@ -12,14 +12,13 @@ from feature_store.errors import InputError
 
 @cache
 def choose_device(asked: str) -> str:
-    """Returns the device asked for or, for `auto`, a GPU that torch can compute on, or else the CPU."""
+    """Return the device asked for or, for `auto`, a GPU that torch can compute on, or else the CPU."""
     if asked == "cpu":
         return asked
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    devices = [name for name, present in available.items() if present]
-    devices += [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    devices = _available_devices()
     if asked not in ("auto", *devices):
         raise InputError(f"--device {asked} is not available here. Available: auto, {', '.join(devices)}.")
+
     device = devices[0] if asked == "auto" else asked
     try:
         torch.ones(1, device=device).add(1).item()  # a GPU is "available" even if this build has no kernels for it
@@ -33,22 +32,39 @@ def choose_device(asked: str) -> str:
     return device
 
 
+def _available_devices() -> list[str]:
+    """List the names that `--device` takes here, the best first."""
+    devices = []
+    if torch.cuda.is_available():
+        devices.append("cuda")
+    if torch.backends.mps.is_available():
+        devices.append("mps")
+    devices.append("cpu")
+    return devices + [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+
+
 def forked_rng(device: str) -> AbstractContextManager[None]:
-    """Restores the random state of the CPU and of this device. By default torch would start every GPU for that."""
-    place = torch.device(device)
-    return torch.random.fork_rng([] if place.type == "cpu" else [place.index or 0], device_type=place.type)
+    """Restore the random state of the CPU and of this device on exit. By default torch would start every GPU."""
+    target = torch.device(device)
+    gpus = [] if target.type == "cpu" else [target.index or 0]
+    return torch.random.fork_rng(gpus, device_type=target.type)
 
 
 def rng_states(device: str) -> dict[str, Tensor]:
-    """Returns the random states of the CPU and of this device, by their types."""
-    place = torch.device(device)
-    on_gpu = {} if place.type == "cpu" else {place.type: torch.get_device_module(place).get_rng_state(place)}
-    return {"cpu": torch.get_rng_state(), **on_gpu}
+    """Return the random states of the CPU and of this device, by their types."""
+    target = torch.device(device)
+    states = {"cpu": torch.get_rng_state()}
+    if target.type != "cpu":
+        states[target.type] = torch.get_device_module(target).get_rng_state(target)
+    return states
 
 
 def set_rng_states(states: dict[str, Tensor], device: str) -> None:
-    """On a cluster, a fit may go on with another type of device, which keeps the state that it has."""
+    """Restore what `rng_states` returned.
+
+    On a cluster, a fit may go on with another type of device, which keeps the state that it has.
+    """
     torch.set_rng_state(states["cpu"])
-    place = torch.device(device)
-    if place.type != "cpu" and place.type in states:
-        torch.get_device_module(place).set_rng_state(states[place.type], place)
+    target = torch.device(device)
+    if target.type != "cpu" and target.type in states:
+        torch.get_device_module(target).set_rng_state(states[target.type], target)

@@ -1,6 +1,8 @@
 """A ResNet on log-mel images. By default only a new head is trained, which needs no GPU."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -12,16 +14,20 @@ from torch.optim.swa_utils import update_bn
 from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.config import CommaSeparated, normalise_keys
 from cry_experiments.models.base import Range, TrainingData, Weights
-from cry_experiments.models.neural._network import Network, Stage
-from cry_experiments.models.neural._resnet import ResNet, ResNetConfig, ResNetModel, image_of, mask_stripes
+from cry_experiments.models.neural._network import Network
+from cry_experiments.models.neural._training import ParameterGroup, Stage
+from cry_experiments.models.neural._resnet import ResNet, ResNetConfig, ResNetModel, frames_to_image, mask_stripes
 from feature_store.pretrained import find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
-_FORWARD_PASSES_IN_AN_UPDATE = 3.5
-_IMAGES_FOR_BATCH_NORMS = 128
+_TRAINING_COST = 3.5
+"""Training the whole network on an image takes as long as this many forward passes."""
+_MAX_BATCH_NORM_IMAGES = 128
 
 
 class Cnn(Network):
+    """A ResNet that trains in up to two stages: its head alone, and then all of it."""
+
     requirements = ("torch", "transformers")
     frames = "logmel"
     architecture = ("backbone", "image_size", "pooled_stages")
@@ -53,127 +59,140 @@ class Cnn(Network):
 
     _scoring_device: str = "cpu"
 
+    def build(self, n_features: int, n_classes: int) -> nn.Module:
+        source = find_pretrained(self._backbone_source)
+        if self.pretrained:
+            trunk = source.load(ResNetModel)
+        else:
+            trunk = ResNetModel(ResNetConfig.from_pretrained(source.folder))
+        return ResNet(trunk, self.pooled_stages, self.dropout, n_classes)
+
+    def build_for(self, weights: Weights) -> nn.Module:
+        trunk = ResNet.empty_trunk(weights["layout"].tobytes())
+        network = ResNet(trunk, self.pooled_stages, self.dropout, n_classes=weights["shape"][1])
+        network.layout = torch.tensor(weights["layout"])
+        return network
+
+    @torch.no_grad()
+    def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
+        resnet = cast(ResNet, self.restore(weights).eval())
+        embeddings = list(resnet.embed(self._images(features), self._scoring_device))
+        return resnet.head(torch.stack(embeddings)).numpy()
+
+    def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
+        resnet = cast(ResNet, network)
+        frozen_count = round(self.frozen_share * self.epochs)
+        frozen_epochs = range(1, frozen_count + 1)
+        tuning_epochs = range(frozen_count + 1, self.epochs + 1)
+
+        # Progress is measured in forward passes of each image.
+        frozen_work = 1 + self.masked_copies if frozen_epochs else 0
+        frozen_progress = frozen_work / (frozen_work + len(tuning_epochs) * _TRAINING_COST)
+
+        if frozen_epochs and tuning_epochs:
+            self._adapt_batch_norms(resnet, data.train.features, context.device)
+        if frozen_epochs:
+            yield replace(self._frozen_stage(resnet, frozen_epochs, data, context), progress=(0, frozen_progress))
+        if tuning_epochs:
+            yield replace(self._tuning_stage(resnet, tuning_epochs, data, context), progress=(frozen_progress, 1))
+
     def with_scoring_device(self, device: str) -> Self:
         model = self.model_copy()
         model._scoring_device = device
         return model
 
     def with_pinned_weights(self) -> Self:
-        return self.changed({"backbone": str(find_pretrained(self._place))})
+        return self.changed({"backbone": str(find_pretrained(self._backbone_source))})
 
     def for_further_training(self, settings: Mapping[str, Any]) -> Self:
-        """A preset names the backbone that the stored settings have pinned."""
-        named = normalise_keys(settings, self.names())
-        if self.changed(named)._place == self.backbone.rpartition("@")[0]:
-            del named["backbone"]
-        return super().for_further_training(named)
+        settings = normalise_keys(settings, self.names())
+        # A preset names the backbone without the revision that the stored settings have pinned.
+        unpinned_backbone = self.backbone.rpartition("@")[0]
+        if self.changed(settings)._backbone_source == unpinned_backbone:
+            del settings["backbone"]
+        return super().for_further_training(settings)
 
     @property
-    def _place(self) -> str:
+    def _backbone_source(self) -> str:
+        """The backbone's hub name or folder."""
         return _BACKBONES.get(self.backbone.lower().replace("-", ""), self.backbone)
 
-    def build(self, n_features: int, n_classes: int) -> nn.Module:
-        source = find_pretrained(self._place)
-        trunk = (
-            source.load(ResNetModel) if self.pretrained else ResNetModel(ResNetConfig.from_pretrained(source.folder))
-        )
-        return ResNet(trunk, self.pooled_stages, self.dropout, n_classes)
-
-    def skeleton(self, weights: Weights) -> nn.Module:
-        trunk = ResNet.empty_trunk(weights["layout"].tobytes())
-        network = ResNet(trunk, self.pooled_stages, self.dropout, weights["shape"][1])
-        network.layout = torch.tensor(weights["layout"])
-        return network
-
-    def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
-        frozen = round(self.frozen_share * self.epochs)
-        frozen_work = bool(frozen) * (1 + self.masked_copies)
-        share = frozen_work / (frozen_work + (self.epochs - frozen) * _FORWARD_PASSES_IN_AN_UPDATE)
-        if 0 < frozen < self.epochs:
-            self._adapt_batch_norms(cast(ResNet, network), data.train.features, context)
-        if frozen:
-            yield self._head_alone(cast(ResNet, network), range(1, frozen + 1), (0, share), data, context)
-        if frozen < self.epochs:
-            yield self._everything(cast(ResNet, network), range(frozen + 1, self.epochs + 1), (share, 1), data, context)
-
-    def _adapt_batch_norms(self, network: ResNet, clips: np.ndarray, context: FitContext) -> None:
-        """Unfrozen, they follow the spectrograms. A head that had learnt under ImageNet's statistics would be lost."""
-        sample = clips[torch.randperm(len(clips))[:_IMAGES_FOR_BATCH_NORMS].tolist()]
-        batches = np.split(sample, np.cumsum(self.batches(len(sample)))[:-1])
-        update_bn(
-            (torch.stack(list(self._images(batch))) for batch in batches),
-            network.to(context.device),
-            torch.device(context.device),
-        )
-
-    def _head_alone(
-        self, network: ResNet, epochs: range, shares: tuple[float, float], data: TrainingData, context: FitContext
-    ) -> Stage:
-        """The trunk sees each image once, and not in every epoch."""
-        clips, views = data.train.features, 1 + self.masked_copies
-        held = data.validation.features if data.validation else clips[:0]
-
-        def images() -> Iterator[Tensor]:
-            for image in self._images(clips):
-                yield image
-                # Seeded by the image, so that every fold draws the same copies and the trunk sees them once.
-                generator = torch.Generator().manual_seed(context.seed + int(1000 * image.abs().sum()))
-                yield from (
-                    mask_stripes(image, self.frequency_mask, self.time_mask, generator) for _ in range(1, views)
-                )
-            yield from self._images(held)
-
-        found, total = [], len(clips) * views + len(held)
-        for embedding in network.embeddings(images(), context.device):
-            found.append(embedding)
-            context.observer(ProgressEvent(len(found), total, {}, "images"))
-        train, validation = torch.stack(found).to(context.device).split([len(clips) * views, len(held)])
-        network.centre_head_on(train)
-
-        def any_view(rows: Tensor) -> Tensor:
-            return train[rows * views + torch.randint(views, rows.shape).to(rows.device)]
-
-        rates = [(network.head.parameters(), self.learning_rate)]
-        return Stage(network.head, epochs, rates, any_view, validation.__getitem__, shares)
-
-    def _everything(
-        self, network: ResNet, epochs: range, shares: tuple[float, float], data: TrainingData, context: FitContext
-    ) -> Stage:
-        clips, seen = data.train.features, 0
-        held = data.validation.features if data.validation else clips[:0]
-
-        def train(rows: Tensor) -> Tensor:
-            nonlocal seen
-            seen = seen % len(clips) + len(rows)
-            context.observer(ProgressEvent(seen, len(clips), {}, "this epoch"))
-            images = self._images(clips[rows.tolist()])
-            return torch.stack([mask_stripes(image, self.frequency_mask, self.time_mask) for image in images]).to(
-                context.device
-            )
-
-        def validation(rows: Tensor) -> Tensor:
-            return torch.stack(list(self._images(held[rows.tolist()]))).to(context.device)
-
-        groups = [*network.depths, list(network.head.parameters())]
-        ends = self.tuning_rates if epochs[0] > 1 else (self.learning_rate,)
-        rates = np.geomspace(ends[0], ends[-1], len(groups)).tolist()
-        mixed = _has_half_precision(context.device) if self.mixed_precision == "auto" else self.mixed_precision
-        return Stage(network, epochs, list(zip(groups, rates, strict=True)), train, validation, shares, mixed)
-
     def _images(self, clips: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        return (image_of(np.asarray(clip), self.image_size) for clip in clips)
+        return (frames_to_image(np.asarray(clip), self.image_size) for clip in clips)
 
-    @torch.no_grad()
-    def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        resnet = cast(ResNet, self.restore(weights).eval())
-        return resnet.head(torch.stack(list(resnet.embeddings(self._images(features), self._scoring_device)))).numpy()
+    def _image_batch(self, clips: Iterable[np.ndarray]) -> Tensor:
+        return torch.stack(list(self._images(clips)))
 
+    def _adapt_batch_norms(self, network: ResNet, clips: np.ndarray, device: str) -> None:
+        """Fit the batch norms' statistics to the spectrograms before the head trains.
 
-def _has_half_precision(device: str) -> bool:
-    """A CPU without these instructions would emulate them, slowly."""
-    if device == "cpu":
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return device.startswith("cuda")
+        Once unfrozen they follow the spectrograms, and a head that had learnt under ImageNet's statistics would be lost.
+        """
+        sample = clips[torch.randperm(len(clips))[:_MAX_BATCH_NORM_IMAGES].tolist()]
+        batches = np.split(sample, np.cumsum(self.batch_sizes(len(sample)))[:-1])
+        update_bn(map(self._image_batch, batches), network.to(device), torch.device(device))
+
+    def _frozen_stage(self, network: ResNet, epochs: range, data: TrainingData, context: FitContext) -> Stage:
+        """Return the stage that trains the head alone. The trunk sees each image once, and not in every epoch."""
+        clips = data.train.features
+        validation_clips = data.validation.features if data.validation else clips[:0]
+        views = 1 + self.masked_copies
+        images = chain(self._images_with_masked_views(clips, context.seed), self._images(validation_clips))
+        sizes = [len(clips) * views, len(validation_clips)]
+
+        embeddings = []
+        for embedding in network.embed(images, context.device):
+            embeddings.append(embedding)
+            context.observer(ProgressEvent(len(embeddings), sum(sizes), {}, "images"))
+        train, validation = torch.stack(embeddings).to(context.device).split(sizes)
+        network.set_head_statistics(train)
+
+        def train_inputs(rows: Tensor) -> Tensor:
+            random_view = torch.randint(views, rows.shape).to(rows.device)
+            return train[rows * views + random_view]
+
+        groups = [ParameterGroup(network.head.parameters(), self.learning_rate)]
+        return Stage(network.head, epochs, groups, train_inputs, validation_inputs=lambda rows: validation[rows])
+
+    def _images_with_masked_views(self, clips: np.ndarray, seed: int) -> Iterator[Tensor]:
+        for image in self._images(clips):
+            yield image
+            # Seeded by the image, so that every fold draws the same views and the trunk sees them once.
+            generator = torch.Generator().manual_seed(seed + int(1000 * image.abs().sum()))
+            for _ in range(self.masked_copies):
+                yield mask_stripes(image, self.frequency_mask, self.time_mask, generator)
+
+    def _tuning_stage(self, network: ResNet, epochs: range, data: TrainingData, context: FitContext) -> Stage:
+        """Return the stage that trains the whole network, on images that are masked anew in each epoch."""
+        clips = data.train.features
+        validation_clips = data.validation.features if data.validation else clips[:0]
+        seen_this_epoch = 0
+
+        def train_inputs(rows: Tensor) -> Tensor:
+            nonlocal seen_this_epoch
+            seen_this_epoch = seen_this_epoch % len(clips) + len(rows)
+            context.observer(ProgressEvent(seen_this_epoch, len(clips), {}, "this epoch"))
+            images = self._images(clips[rows.tolist()])
+            masked = [mask_stripes(image, self.frequency_mask, self.time_mask) for image in images]
+            return torch.stack(masked).to(context.device)
+
+        def validation_inputs(rows: Tensor) -> Tensor:
+            return self._image_batch(validation_clips[rows.tolist()]).to(context.device)
+
+        follows_frozen_stage = epochs[0] > 1
+        rate_range = self.tuning_rates if follows_frozen_stage else (self.learning_rate,)
+        parts = network.parameters_by_depth()
+        rates = np.geomspace(rate_range[0], rate_range[-1], len(parts)).tolist()
+        groups = [ParameterGroup(parameters, rate) for parameters, rate in zip(parts, rates, strict=True)]
+
+        mixed = _has_half_precision(context.device) if self.mixed_precision == "auto" else self.mixed_precision
+        return Stage(network, epochs, groups, train_inputs, validation_inputs, mixed_precision=mixed)
 
 
 MODEL = Cnn
+
+
+def _has_half_precision(device: str) -> bool:
+    if device == "cpu":  # without these instructions, a CPU would emulate them slowly
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.startswith("cuda")

@@ -6,25 +6,24 @@ A larger corpus also tries a recipe with learnt masks and several steps, and val
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveInt, model_validator
-from torch import Tensor
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import Rows
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural import _tabnet_numpy
-from cry_experiments.models.neural._network import EARLY_STOPPING, Network, Stage, is_tall
+from cry_experiments.models.neural._network import EARLY_STOPPING_SETTINGS, Network, is_tall
+from cry_experiments.models.neural._training import ParameterGroup, Stage
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-_TALL: dict[str, Any] = {
+_TALL_RECIPE: dict[str, Any] = {
     "n_d": 16,
     "n_a": 16,
     "n_steps": 3,
@@ -41,7 +40,7 @@ _TALL: dict[str, Any] = {
     "input_noise": 0,
 }
 """For a table with many rows for each feature."""
-_WIDE = _TALL | {
+_WIDE_RECIPE = _TALL_RECIPE | {
     "n_d": 32,
     "n_a": 8,
     "gamma": 1.3,
@@ -53,7 +52,7 @@ _WIDE = _TALL | {
     "input_noise": 0.5,
 }
 """For a large table with thousands of features, which a network overfits without noise."""
-_SHALLOW: dict[str, Any] = {
+_SHALLOW_RECIPE: dict[str, Any] = {
     "keep": 2048,
     "n_independent": 0,
     "mask_gain": 1e-4,
@@ -64,18 +63,18 @@ _SHALLOW: dict[str, Any] = {
     "residual_noise": 2,
 }
 """Nearly a linear discriminant, which is hard to beat on hundreds of clips."""
-_OF_THE_LIBRARY = (
-    *("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared"),
-    *("virtual_batch_size", "momentum", "mask_type"),
-)
-_ROWS_FOR_AN_UPDATE = 15
-_FEATURES_AT_FULL_PACE = 16
+
+_TALL_ROWS_PER_STEP = 15
+"""On a very tall table, the recipe takes one step for this many rows."""
+_MAX_FEATURES_AT_FULL_GAIN = 16
 
 
 class TabNet(Network):
+    """A network that attends to a few of a row's features at each of several decision steps."""
+
     requirements = ("torch", "pytorch-tabnet")
     architecture = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared", "mask_type", "mask_gain")
-    adaptive = (*_TALL, *EARLY_STOPPING)
+    adaptive = (*_TALL_RECIPE, *EARLY_STOPPING_SETTINGS)
     search_space: ClassVar = {
         "n_d": Range(low=8, high=128, log=True),
         "n_a": Range(low=2, high=128, log=True),
@@ -97,11 +96,11 @@ class TabNet(Network):
         "keep": Range(low=256, high=8192, log=True),
     }
     starting_points = (
-        _SHALLOW,
-        _TALL,
-        _SHALLOW | {"keep": 1024, "n_d": 64, "steps": 400, "residual_noise": 1},
+        _SHALLOW_RECIPE,
+        _TALL_RECIPE,
+        _SHALLOW_RECIPE | {"keep": 1024, "n_d": 64, "steps": 400, "residual_noise": 1},
         {"n_steps": 2, "keep": 2048, "steps": 250, "input_noise": 0.7, "residual_noise": 1},
-        _TALL | {"n_steps": 5, "mask_gain": "learnt", "lambda_sparse": 0.005, "steps": 1500},
+        _TALL_RECIPE | {"n_steps": 5, "mask_gain": "learnt", "lambda_sparse": 0.005, "steps": 1500},
     )
 
     select: str = "anova"
@@ -127,19 +126,10 @@ class TabNet(Network):
     residual_noise: float = Field(0, ge=0, description="Noise that is shaped like the spread within classes")
 
     @model_validator(mode="after")
-    def _has_a_layer(self) -> Self:
-        if not self.n_shared + self.n_independent:
+    def _check_layers(self) -> Self:
+        if self.n_shared == 0 and self.n_independent == 0:
             raise ValueError("n_shared and n_independent can't both be 0")
         return self
-
-    def recipes(self, rows: int, features: int) -> dict[str, Mapping[str, Any]]:
-        if is_tall(rows, features):
-            return {"tall": _TALL | {"steps": max(_TALL["steps"], rows // _ROWS_FOR_AN_UPDATE)}}
-        return {"wide": _WIDE} if rows >= features else {}
-
-    @property
-    def learns_masks(self) -> bool:
-        return isinstance(self.mask_gain, str)
 
     def build(self, n_features: int, n_classes: int) -> nn.Module:
         import torch
@@ -148,70 +138,103 @@ class TabNet(Network):
         network = TabNetNoEmbeddings(
             n_features,
             n_classes,
-            **{name: getattr(self, name) for name in _OF_THE_LIBRARY},
+            n_d=self.n_d,
+            n_a=self.n_a,
+            n_steps=self.n_steps,
+            gamma=self.gamma,
+            n_independent=self.n_independent,
+            n_shared=self.n_shared,
+            virtual_batch_size=self.virtual_batch_size,
+            momentum=self.momentum,
+            mask_type=self.mask_type,
             # Only its shape is read. The library would otherwise build an identity matrix of 160 MB.
             group_attention_matrix=torch.empty(n_features, n_features, device="meta"),
         )
         for norm in _attention_norms(network):
             if self.mask_gain == "gradual":
-                torch.nn.init.constant_(norm.weight, _pace(n_features))
+                torch.nn.init.constant_(norm.weight, _gradual_gain(n_features))
             elif self.mask_gain != "learnt":
-                norm.requires_grad_(False).weight.fill_(self.mask_gain)
+                norm.requires_grad_(False)
+                norm.weight.fill_(self.mask_gain)
         return network
-
-    def rates(self, network: nn.Module) -> list[tuple[Iterable[nn.Parameter], float]]:
-        if self.mask_gain != "gradual":
-            return super().rates(network)
-        norms = _attention_norms(network)
-        slow = [parameter for norm in norms for parameter in norm.parameters()]
-        others = [parameter for parameter in network.parameters() if all(parameter is not other for other in slow)]
-        return [(slow, self.learning_rate * _pace(norms[0].num_features)), (others, self.learning_rate)]
-
-    def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
-
-        for stage in super().stages(network, data, context):
-            if self.residual_noise:
-                stage = replace(stage, train=with_residual_noise(stage.train, data.train, self.residual_noise))
-            yield stage
 
     def forward(self, network: nn.Module, features: Tensor) -> tuple[Tensor, Tensor | float]:
         from cry_experiments.models.neural._tabnet_forward import forward, negative_entropy
 
         logits, masks = forward(network, features)
-        return logits, -self.lambda_sparse * negative_entropy(masks) if self.lambda_sparse else 0
+        if not self.lambda_sparse:
+            return logits, 0
+        return logits, -self.lambda_sparse * negative_entropy(masks)
 
     def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        return _tabnet_numpy.forward(weights, features, self.n_steps, self.gamma, self.mask_type)[0]
+        logits, _ = _tabnet_numpy.forward(weights, features, self.n_steps, self.gamma, self.mask_type)
+        return logits
+
+    @property
+    def learns_masks(self) -> bool:
+        return self.mask_gain in ("learnt", "gradual")
 
     def masks(self, weights: Weights, features: np.ndarray) -> list[np.ndarray]:
-        return _tabnet_numpy.forward(weights, features, self.n_steps, self.gamma, self.mask_type)[1]
+        _, masks = _tabnet_numpy.forward(weights, features, self.n_steps, self.gamma, self.mask_type)
+        return masks
 
+    def parameter_groups(self, network: nn.Module) -> list[ParameterGroup]:
+        if self.mask_gain != "gradual":
+            return super().parameter_groups(network)
+        norms = _attention_norms(network)
+        slow = [parameter for norm in norms for parameter in norm.parameters()]
+        slow_ids = {id(parameter) for parameter in slow}
+        others = [parameter for parameter in network.parameters() if id(parameter) not in slow_ids]
+        slow_rate = self.learning_rate * _gradual_gain(norms[0].num_features)
+        return [ParameterGroup(slow, slow_rate), ParameterGroup(others, self.learning_rate)]
 
-def _attention_norms(network: Any) -> list[Any]:
-    return [attention.bn.bn for attention in network.encoder.att_transformers]
+    def stages(self, network: nn.Module, data: TrainingData, context: FitContext) -> Iterator[Stage]:
+        for stage in super().stages(network, data, context):
+            if self.residual_noise:
+                noisy_inputs = with_residual_noise(stage.train_inputs, data.train, self.residual_noise)
+                stage = replace(stage, train_inputs=noisy_inputs)
+            yield stage
 
-
-def _pace(features: int) -> float:
-    """The first gain of gradual masks, and the factor on its learning rate.
-
-    A mask keeps fewer features as the gain times their number grows. So at any width, these masks start broad, and
-    narrow only as far as the loss gains by it.
-    """
-    return min(1, _FEATURES_AT_FULL_PACE / features)
+    def recipes(self, rows: int, features: int) -> dict[str, Mapping[str, Any]]:
+        if is_tall(rows, features):
+            steps = max(_TALL_RECIPE["steps"], rows // _TALL_ROWS_PER_STEP)
+            return {"tall": _TALL_RECIPE | {"steps": steps}}
+        if rows >= features:
+            return {"wide": _WIDE_RECIPE}
+        return {}
 
 
 MODEL = TabNet
 
 
 def with_residual_noise(inputs: Callable[[Tensor], Tensor], rows: Rows, deviation: float) -> Callable[[Tensor], Tensor]:
-    """Give `inputs` that add to each row a random multiple of another row's difference from its class's mean."""
-    classes, positions = np.unique(rows.labels, return_inverse=True)
-    means = torch.from_numpy(np.stack([rows.features[rows.labels == label].mean(axis=0) for label in classes]))
-    mean_of_row = torch.from_numpy(positions)
+    """Wrap `inputs`, so that it adds to each row a random multiple of another row's difference from its class's mean.
 
-    def noisy(batch: Tensor) -> Tensor:
+    Acoustic features move together from one voice or room to the next. Independent noise averages out over thousands
+    of them, but this noise doesn't, so a network learns to discount such shifts.
+    """
+    import torch
+
+    classes, positions = np.unique(rows.labels, return_inverse=True)
+    class_means = torch.from_numpy(np.stack([rows.features[rows.labels == label].mean(axis=0) for label in classes]))
+    class_of_row = torch.from_numpy(positions)
+
+    def noisy_inputs(batch: Tensor) -> Tensor:
         others = torch.randint(len(rows), batch.shape)
-        residuals = inputs(others.to(batch.device)) - means[mean_of_row[others]].to(batch.device)
+        residuals = inputs(others.to(batch.device)) - class_means[class_of_row[others]].to(batch.device)
         return inputs(batch) + deviation * torch.randn_like(residuals[:, :1]) * residuals
 
-    return noisy
+    return noisy_inputs
+
+
+def _attention_norms(network: Any) -> list[Any]:
+    return [attention.bn.bn for attention in network.encoder.att_transformers]
+
+
+def _gradual_gain(n_features: int) -> float:
+    """Return the first gain of gradual masks, which is also the factor on its learning rate.
+
+    A mask keeps fewer features as the gain times their number grows. So at any width, these masks start broad, and
+    narrow only as far as the loss gains by it.
+    """
+    return min(1, _MAX_FEATURES_AT_FULL_GAIN / n_features)

@@ -1,7 +1,7 @@
 """A universal background model: a mixture of diagonal Gaussians over the frames of all training clips."""
 
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -11,47 +11,66 @@ from scipy.special import logsumexp, softmax
 from cry_experiments.common.progress import FitContext
 from cry_experiments.models.base import Model, Weights
 
-_FRAMES_TO_FIT_ON = 30_000
-_FRAMES_FOR_A_GAUSSIAN = 10
-_LEAST_VARIANCE = 0.01
+_MAX_FRAMES = 30_000
+_MIN_FRAMES_PER_GAUSSIAN = 10
+_MIN_VARIANCE = 0.01
 """As a share of all frames' variance. Runs of identical frames would otherwise get a Gaussian of no width."""
 
 
 @dataclass(frozen=True)
 class Background:
+    """A fitted mixture of diagonal Gaussians. Each array has a row for each Gaussian."""
+
     shares: np.ndarray
+    """The mixture's weights."""
     means: np.ndarray
     deviations: np.ndarray
 
     @classmethod
-    def among(cls, weights: Weights) -> Self:
-        return cls(*(weights[field.name] for field in fields(cls)))
+    def from_weights(cls, weights: Weights) -> Self:
+        """Take the mixture from among a model's weights."""
+        return cls(weights["shares"], weights["means"], weights["deviations"])
+
+    def to_weights(self) -> Weights:
+        """Return the arrays that `from_weights` reads."""
+        return {"shares": self.shares, "means": self.means, "deviations": self.deviations}
 
     def log_likelihoods(self, frames: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """Of each frame, with these means in place of the Gaussians' own."""
-        return logsumexp(self._joint(frames, means), axis=1)
+        """Compute each frame's log-likelihood, with these means in place of the mixture's."""
+        return logsumexp(self._log_joint(frames, means), axis=1)
 
     def statistics(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each Gaussian: its count of frames, and the sum of their offsets from its mean, in its deviations."""
-        belonging = softmax(self._joint(frames, self.means), axis=1)
-        counts = belonging.sum(axis=0)
-        return counts, (belonging.T @ frames - counts[:, None] * self.means) / self.deviations
+        """Compute a clip's Baum-Welch statistics.
+
+        For each Gaussian, they are its count of frames, and the sum of their offsets from its mean, in its deviations.
+        """
+        responsibilities = softmax(self._log_joint(frames, self.means), axis=1)
+        counts = responsibilities.sum(axis=0)
+        offsets = (responsibilities.T @ frames - counts[:, None] * self.means) / self.deviations
+        return counts, offsets
 
     def gradients(self, frames: np.ndarray) -> np.ndarray:
-        """Of the mean frame's log-likelihood, by each mean and each deviation, in units of their Fisher information."""
-        belonging = softmax(self._joint(frames, self.means), axis=1).T / len(frames)
-        shares, first, second = belonging.sum(axis=1, keepdims=True), belonging @ frames, belonging @ frames**2
-        of_means = (first - shares * self.means) / self.deviations
-        of_deviations = (second - 2 * self.means * first + shares * self.means**2) / self.deviations**2 - shares
-        return np.hstack([of_means, of_deviations / 2**0.5]) / self.shares[:, None] ** 0.5
+        """Compute the gradient of the mean frame's log-likelihood, by each mean and each deviation.
 
-    def _joint(self, frames: np.ndarray, means: np.ndarray) -> np.ndarray:
+        It is in units of their Fisher information.
+        """
+        responsibilities = softmax(self._log_joint(frames, self.means), axis=1).T / len(frames)
+        zeroth = responsibilities.sum(axis=1, keepdims=True)  # the moments of each Gaussian's frames
+        first = responsibilities @ frames
+        second = responsibilities @ frames**2
+
+        by_means = (first - zeroth * self.means) / self.deviations
+        by_deviations = (second - 2 * self.means * first + zeroth * self.means**2) / self.deviations**2 - zeroth
+        return np.hstack([by_means, by_deviations / 2**0.5]) / self.shares[:, None] ** 0.5
+
+    def _log_joint(self, frames: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """Compute the log probability of each frame and Gaussian together."""
         precisions = self.deviations**-2.0
-        own = np.log(self.shares) - (means**2 * precisions - np.log(precisions / (2 * np.pi))).sum(axis=1) / 2
-        return own + frames @ (means * precisions).T - frames**2 @ precisions.T / 2
+        constants = np.log(self.shares) - (means**2 * precisions - np.log(precisions / (2 * np.pi))).sum(axis=1) / 2
+        return constants + frames @ (means * precisions).T - frames**2 @ precisions.T / 2
 
 
-class OnBackground(Model):
+class SpeakerModel(Model):
     """A model that starts from a background model of its own training clips."""
 
     frames = "mfcc"
@@ -63,29 +82,39 @@ class OnBackground(Model):
     def load_libraries(self) -> None:
         import sklearn.mixture  # noqa: F401
 
-    def read(self, clip: np.ndarray) -> np.ndarray:
+    def read_frames(self, clip: np.ndarray) -> np.ndarray:
+        """Return a clip's frames in float64, centred if `centre_clips` says so."""
         frames = np.asarray(clip).astype(np.float64)
         return frames - frames.mean(axis=0) if self.centre_clips else frames
 
     def fit_background(self, clips: np.ndarray, context: FitContext) -> tuple[Background, list[float]]:
-        """With its negative log-likelihood for a frame, after each iteration. It holds only a sample of the frames."""
+        """Fit the background on a sample of the frames, so that they are never all in memory.
+
+        Also return the mean frame's negative log-likelihood after each iteration.
+        """
         from sklearn.mixture import GaussianMixture
 
-        rng, quota = np.random.default_rng(context.seed), max(1, _FRAMES_TO_FIT_ON // len(clips))
-        sample = np.concatenate([rng.permutation(self.read(clip))[:quota].copy() for clip in clips])
-        centre, spread = sample.mean(axis=0), sample.std(axis=0).clip(min=1e-6)
+        rng = np.random.default_rng(context.seed)
+        frames_per_clip = max(1, _MAX_FRAMES // len(clips))
+        sample = np.concatenate([rng.permutation(self.read_frames(clip))[:frames_per_clip].copy() for clip in clips])
+        centre = sample.mean(axis=0)
+        scale = sample.std(axis=0).clip(min=1e-6)
+
         mixture = GaussianMixture(
-            max(1, min(self.gaussians, len(sample) // _FRAMES_FOR_A_GAUSSIAN)),
+            n_components=max(1, min(self.gaussians, len(sample) // _MIN_FRAMES_PER_GAUSSIAN)),
             covariance_type="diag",
-            reg_covar=_LEAST_VARIANCE,
+            reg_covar=_MIN_VARIANCE,
             max_iter=self.background_iterations,
             random_state=context.seed,
         )
         with warnings.catch_warnings(action="ignore"):  # a fixed number of iterations is the usual practice
-            mixture.fit((sample - centre) / spread)
-        background = Background(mixture.weights_, centre + spread * mixture.means_, spread * mixture.covariances_**0.5)
-        return background, [np.log(spread).sum() - bound for bound in mixture.lower_bounds_]
+            mixture.fit((sample - centre) / scale)
+
+        background = Background(mixture.weights_, centre + scale * mixture.means_, scale * mixture.covariances_**0.5)
+        losses = [np.log(scale).sum() - bound for bound in mixture.lower_bounds_]
+        return background, losses
 
 
-def unit_length(vectors: np.ndarray) -> np.ndarray:
+def normalise_length(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1, in float32."""
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)).astype(np.float32)

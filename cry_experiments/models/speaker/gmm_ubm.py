@@ -7,10 +7,12 @@ from pydantic import Field, PositiveInt
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.models.base import Range, TrainingData, Weights
-from cry_experiments.models.speaker._background import Background, OnBackground
+from cry_experiments.models.speaker._background import Background, SpeakerModel
 
 
-class GmmUbm(OnBackground):
+class GmmUbm(SpeakerModel):
+    """A Gaussian mixture for each class, scored against the background model."""
+
     search_space: ClassVar = {
         "gaussians": Range(low=8, high=256, log=True),
         "relevance": Range(low=1, high=256, log=True),
@@ -24,22 +26,26 @@ class GmmUbm(OnBackground):
         background, losses = self.fit_background(data.train.features, context)
         for iteration, loss in enumerate(losses, start=1):
             context.observer(ProgressEvent(iteration, len(losses), {"train_loss": loss}))
+
         counts = np.zeros((len(data.train.classes), len(background.shares)))
         offsets = np.zeros((len(counts), *background.means.shape))
         for clip, label in zip(data.train.features, data.train.labels, strict=True):
-            own_counts, own_offsets = background.statistics(self.read(clip))
-            counts[label] += data.class_weights[label] * own_counts
-            offsets[label] += data.class_weights[label] * own_offsets
+            clip_counts, clip_offsets = background.statistics(self.read_frames(clip))
+            counts[label] += data.class_weights[label] * clip_counts
+            offsets[label] += data.class_weights[label] * clip_offsets
         adapted = background.means + background.deviations * offsets / (counts[:, :, None] + self.relevance)
-        return vars(background) | {"class_means": adapted}
+        return background.to_weights() | {"class_means": adapted}
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        """The log-likelihood ratio of each class to the background, for the mean frame."""
-        background, models = Background.among(weights), [weights["means"], *weights["class_means"]]
-        scores = np.array(
-            [[background.log_likelihoods(clip, means).mean() for means in models] for clip in map(self.read, features)]
-        )
-        return scores[:, 1:] - scores[:, :1]
+        """Return the log-likelihood ratio of each class to the background, for each clip's mean frame."""
+        background = Background.from_weights(weights)
+        ratios = []
+        for clip in features:
+            frames = self.read_frames(clip)
+            baseline = background.log_likelihoods(frames, background.means).mean()
+            by_class = [background.log_likelihoods(frames, means).mean() for means in weights["class_means"]]
+            ratios.append(np.array(by_class) - baseline)
+        return np.array(ratios)
 
 
 MODEL = GmmUbm
