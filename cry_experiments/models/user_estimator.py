@@ -110,7 +110,11 @@ class UserEstimator(ScikitLearnModel):
         if self._template is None:
             return {}
         common = self.names()
-        return {name: value for name, value in self._template.get_params().items() if name not in common and _is_plain(value)}
+        return {
+            name: value
+            for name, value in self._template.get_params().items()
+            if name not in common and _is_plain(value)
+        }
 
     @model_serializer(mode="wrap")
     def _serialise_settings(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -13,8 +13,8 @@ import pytest
 
 from cry_experiments.data.named.synthetic import generate, write_wav
 from cry_experiments.models import load_model, model_names
-from feature_store.audio import find_audio
 from cry_experiments.selection import selector_names
+from feature_store.audio import find_audio
 from feature_store.runtime.plugins import plugin_names
 from tests.sounds import labelled_wards, ward
 from tests.support import ROOT, manifest_of

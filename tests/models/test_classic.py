@@ -55,7 +55,8 @@ def test_stored_arrays_answer_as_the_estimator_does(name, estimator, temperature
 
 def test_pruning_makes_a_smaller_tree():
     nodes = [
-        len(fitted(load_model("tree", settings), overlapping(300, 0)).weights["left"]) for settings in ({}, {"ccp_alpha": 0})
+        len(fitted(load_model("tree", settings), overlapping(300, 0)).weights["left"])
+        for settings in ({}, {"ccp_alpha": 0})
     ]
     assert 1 < nodes[0] < 0.7 * nodes[1]
 

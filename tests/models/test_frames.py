@@ -147,7 +147,9 @@ def test_masks_are_stripes_and_never_reach_a_prediction(tiny_resnet):
 @pytest.mark.parametrize("stage", [{"masked_copies": 1}, {"frozen_share": 0}])
 @pytest.mark.parametrize("change", [{"time_mask": 0.6}, {"learning_rate": 0.1}])
 def test_masks_and_the_rate_act_on_the_head_alone_and_on_the_whole_network(tiny_resnet, stage, change):
-    usual, changed = (fitted(cnn(tiny_resnet, epochs=2, **stage, **settings), spectrograms(12)) for settings in ({}, change))
+    usual, changed = (
+        fitted(cnn(tiny_resnet, epochs=2, **stage, **settings), spectrograms(12)) for settings in ({}, change)
+    )
     assert not np.array_equal(usual.weights["head.2.weight"], changed.weights["head.2.weight"])
 
 

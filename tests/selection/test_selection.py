@@ -152,7 +152,11 @@ def test_ps_keeps_what_its_published_rule_does():
 def test_a_tree_stands_for_layers_and_a_batch_computes_each_network():
     layer = Fork(True, Inputs((3, 5)), Fork(False, Neuron(0), Neuron(5)))
     deep = Wiring.from_tree(Fork(False, Fork(True, layer, Neuron(1)), Fork(False, Inputs((7,)), Neuron(2))))
-    assert (deep.features, list(map(len, deep.layers)), deep.count_connections(classes=3)) == ([3, 5, 7], [2, 1], 4 + 2 + 6)
+    assert (deep.features, list(map(len, deep.layers)), deep.count_connections(classes=3)) == (
+        [3, 5, 7],
+        [2, 1],
+        4 + 2 + 6,
+    )
     networks, features = NetworkBatch([Wiring.from_tree(Inputs((1,))), deep], classes=3), haystack(10, rows=6).features
     outputs = networks.outputs(networks.connected, np.insert(features.T[networks.columns], 0, 1, axis=1))[:, 0, 0]
     first = 1 + features[:, 3] + features[:, 5]

@@ -37,7 +37,9 @@ class TreeModel(Model):
         return weights["importances"]
 
 
-def trees_to_arrays(trees: Sequence[DecisionTreeClassifier], subspaces: Sequence[np.ndarray], n_features: int) -> Weights:
+def trees_to_arrays(
+    trees: Sequence[DecisionTreeClassifier], subspaces: Sequence[np.ndarray], n_features: int
+) -> Weights:
     """Return the nodes of all trees in one list, in which a leaf leads to itself.
 
     `subspaces` are the columns that each tree was given.

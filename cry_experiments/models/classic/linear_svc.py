@@ -115,7 +115,9 @@ class LinearSvc(Model):
         )
         return solution, svm.n_iter_
 
-    def _fit_regression(self, features: np.ndarray, values: np.ndarray, strength: float, context: FitContext) -> Weights:
+    def _fit_regression(
+        self, features: np.ndarray, values: np.ndarray, strength: float, context: FitContext
+    ) -> Weights:
         """Fit the same objective with a squared error in place of the squared hinge, which is ridge regression."""
         coef, intercept = fit_ridge(features, values[:, None], 0.5 / strength)
         weights = {"coef": coef.T, "intercept": intercept}

@@ -27,7 +27,9 @@ class NaiveBayes(Model):
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         means = weights["means"].astype(np.float64)
         variances = weights["variances"]
-        distances = [((features - mean) ** 2 / variance).sum(axis=1) for mean, variance in zip(means, variances, strict=True)]
+        distances = [
+            ((features - mean) ** 2 / variance).sum(axis=1) for mean, variance in zip(means, variances, strict=True)
+        ]
         log_joint = np.log(weights["priors"]) - (np.log(variances).sum(axis=1) + np.column_stack(distances)) / 2
         # Thousands of features, taken as independent, would round every probability to 0 or 1 before calibration.
         return log_joint / np.sqrt(features.shape[1])

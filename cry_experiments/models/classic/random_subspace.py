@@ -35,9 +35,7 @@ class RandomSubspace(TreeModel):
 
         # The class weights go to the trees. Given sample weights, the ensemble would draw rows by them.
         tree = self.make_tree(context.seed).set_params(class_weight=dict(enumerate(data.class_weights)))
-        ensemble = BaggingClassifier(
-            tree, self.trees, max_features=size, bootstrap=False, random_state=context.seed
-        )
+        ensemble = BaggingClassifier(tree, self.trees, max_features=size, bootstrap=False, random_state=context.seed)
         ensemble.fit(rows.features, rows.labels)
         return trees_to_arrays(ensemble.estimators_, ensemble.estimators_features_, n_features)
 

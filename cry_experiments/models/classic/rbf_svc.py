@@ -28,7 +28,9 @@ class RbfSvc(ScikitLearnModel):
         return SVC(C=self.C, **self._kernel_params(n_features))
 
     def regressor(self, n_features: int) -> Any:
-        return TransformedTargetRegressor(SVR(C=self.C, **self._kernel_params(n_features)), transformer=StandardScaler())
+        return TransformedTargetRegressor(
+            SVR(C=self.C, **self._kernel_params(n_features)), transformer=StandardScaler()
+        )
 
     def _kernel_params(self, n_features: int) -> dict[str, Any]:
         gamma = self.gamma / n_features

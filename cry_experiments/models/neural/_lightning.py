@@ -137,7 +137,9 @@ class _Learner(pl.LightningModule):
         batches_per_epoch = len(self.batches.sizes)
         if self.settings.schedule == "one_cycle":
             peaks = [group.learning_rate for group in self.stage.parameter_groups]
-            return lr_scheduler.OneCycleLR(self.optimizer, peaks, total_steps=len(self.stage.epochs) * batches_per_epoch)
+            return lr_scheduler.OneCycleLR(
+                self.optimizer, peaks, total_steps=len(self.stage.epochs) * batches_per_epoch
+            )
         decay = self.settings.decay if self.settings.schedule == "step" else 1
         return lr_scheduler.StepLR(self.optimizer, self.settings.decay_epochs * batches_per_epoch, decay)
 
@@ -246,7 +248,9 @@ class _Learner(pl.LightningModule):
         """Tell the observer of one epoch, given by its count within this stage."""
         done = float(np.interp(finished, [0, len(self.stage.epochs)], self.stage.progress))
         total = self.settings.max_epochs(len(self.data.train))
-        self.context.observer(ProgressEvent(self.stage.epochs[finished - 1], total, self.history[finished - 1], done=done))
+        self.context.observer(
+            ProgressEvent(self.stage.epochs[finished - 1], total, self.history[finished - 1], done=done)
+        )
 
     # Checkpoints
 
@@ -310,7 +314,7 @@ def _quiet_and_interruptible() -> Iterator[None]:
 
 @contextmanager
 def without_denormals() -> Iterator[None]:
-    """Round denormal numbers to zero. Adam's averages for dead units decay into them, and they slow a CPU many times."""
+    """Round denormal numbers to zero. Adam's averages for dead units decay into them, and a CPU is slow on them."""
     torch.set_flush_denormal(True)
     try:
         yield

@@ -15,7 +15,13 @@ import numpy as np
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import block_slices
-from cry_experiments.models.base import BOTH_TASKS, PREPROCESSING_SETTINGS, RECIPE_VALIDATION_SHARE, TrainingData, Weights
+from cry_experiments.models.base import (
+    BOTH_TASKS,
+    PREPROCESSING_SETTINGS,
+    RECIPE_VALIDATION_SHARE,
+    TrainingData,
+    Weights,
+)
 from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
 from cry_experiments.models.neural._training import ParameterGroup, Stage, TrainingSettings
 from feature_store.errors import InputError

@@ -43,7 +43,9 @@ def forward(network: Any, features: Tensor) -> tuple[Tensor, list[Tensor]]:
 
     # The input's gain and bias are applied later, to fewer values, so no gradient has the size of the whole batch.
     norm = encoder.initial_bn
-    standardised = F.batch_norm(features, norm.running_mean, norm.running_var, training=norm.training, momentum=norm.momentum)
+    standardised = F.batch_norm(
+        features, norm.running_mean, norm.running_var, training=norm.training, momentum=norm.momentum
+    )
     if norm.training:
         norm.num_batches_tracked.add_(1)
     inputs = _Input(standardised, norm)

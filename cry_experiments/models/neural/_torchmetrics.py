@@ -20,7 +20,7 @@ _NEEDED_BY_LIGHTNING = {
 
 
 def import_torchmetrics_lazily() -> None:
-    """Register torchmetrics as imported, and run its `__init__` only once a name that Lightning doesn't need is used."""
+    """Register torchmetrics as imported, and put off its `__init__` until a name is used that Lightning doesn't."""
     if "torchmetrics" in sys.modules:
         return
     spec = find_spec("torchmetrics")

@@ -15,8 +15,8 @@ from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.config import CommaSeparated, normalise_keys
 from cry_experiments.models.base import Range, TrainingData, Weights
 from cry_experiments.models.neural._network import Network
-from cry_experiments.models.neural._training import ParameterGroup, Stage
 from cry_experiments.models.neural._resnet import ResNet, ResNetConfig, ResNetModel, frames_to_image, mask_stripes
+from cry_experiments.models.neural._training import ParameterGroup, Stage
 from feature_store.pretrained import find_pretrained
 
 _BACKBONES = {"resnet50": "microsoft/resnet-50", "resnet18": "microsoft/resnet-18"}
@@ -126,7 +126,7 @@ class Cnn(Network):
     def _adapt_batch_norms(self, network: ResNet, clips: np.ndarray, device: str) -> None:
         """Fit the batch norms' statistics to the spectrograms before the head trains.
 
-        Once unfrozen they follow the spectrograms, and a head that had learnt under ImageNet's statistics would be lost.
+        Unfrozen, they follow the spectrograms, and a head that had learnt under ImageNet's statistics would be lost.
         """
         sample = clips[torch.randperm(len(clips))[:_MAX_BATCH_NORM_IMAGES].tolist()]
         batches = np.split(sample, np.cumsum(self.batch_sizes(len(sample)))[:-1])
