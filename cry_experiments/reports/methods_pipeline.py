@@ -30,7 +30,6 @@ _FEATURES = {
 }
 _FRAME_FEATURES = ("mfcc", "logmel")
 _FEATURES_THAT_SET_THEIR_RATE = ("wav2vec2", "hubert", "wavlm")
-_FRAME_MODELS = ("cnn", "fisher_vector", "gmm_ubm", "ivector")
 _MODELS = {
     "boosting": "an ensemble of gradient-boosted trees",
     "cnn": "a residual network (He et al., 2016)",
@@ -60,6 +59,12 @@ _SELECTORS = {
     "ps_mcgp": "the PS filter and the multi-objective genetic programming of Loseva and Lipinsky ({cite their paper})",
 }
 _SETTINGS_WITH_A_SENTENCE = ("select", "scale", "clip", "class_weight")
+
+# Asking the models for these would import torch or scikit-learn. A test holds them to what the models do.
+FRAME_MODELS = ("cnn", "fisher_vector", "gmm_ubm", "ivector")
+AUTO_C = {"linear_svc": 1.25, "logistic": 10}
+AUTO_LEAF_FOR_CLASSES = 5
+AUTO_LEAF_FOR_NUMBERS = 3
 
 
 def describe_features(record: RunRecord) -> Iterator[str]:
@@ -152,7 +157,7 @@ def _describe_feature_set(feature_set: str, model: str) -> str:
     text = _FEATURES.get(extractor, "those of our own function")
     if feature_set not in _FEATURES:
         text += f" ({feature_set})"
-    if extractor in _FRAME_FEATURES and model not in (*_FRAME_MODELS, ENSEMBLE):
+    if extractor in _FRAME_FEATURES and model not in (*FRAME_MODELS, ENSEMBLE):
         text += ", as their means and deviations"
     return text
 
@@ -236,10 +241,8 @@ def _format_settings(record: RunRecord, has_classes: bool) -> str:
 def _explain_auto(record: RunRecord, setting: str, has_classes: bool) -> str:
     """Return what a setting of `auto` stood for: the model's rule, or else the value that the run logged."""
     model = record.tags.model
-    if (model, setting) == ("linear_svc", "C"):
-        return "1.25 over the number of features"
-    if (model, setting) == ("logistic", "C"):
-        return "10 over the number of features"
-    if (model, setting) == ("random_forest", "min_samples_leaf"):
-        return "5" if has_classes else "3"
+    if setting == "C" and model in AUTO_C:
+        return f"{AUTO_C[model]} over the number of features"
+    if setting == "min_samples_leaf" and model == "random_forest":
+        return str(AUTO_LEAF_FOR_CLASSES if has_classes else AUTO_LEAF_FOR_NUMBERS)
     return record.params.get(f"resolved/{setting}", "auto")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
+from cry_experiments.models import load_model, model_names
 from cry_experiments.reports import methods, methods_pipeline
 from cry_experiments.reports.references import REFERENCES
 
@@ -18,6 +19,15 @@ def methods_of(run, folder):
 def test_every_citation_has_its_reference_and_every_reference_is_cited():
     source = "".join(Path(module.__file__).read_text("utf-8") for module in (methods, methods_pipeline))
     assert set(re.findall(r"\(([A-Z][^()\n]*, \d{4})\)", source)) == set(REFERENCES)
+
+
+def test_what_the_methods_say_of_the_models_is_what_they_do():
+    assert {name for name in model_names() if load_model(name, {}).frames} == set(methods_pipeline.FRAME_MODELS)
+    for name, numerator in methods_pipeline.AUTO_C.items():
+        assert load_model(name, {}).automatic(50, 100)["C"] == numerator / 100
+    forest = load_model("random_forest", {})
+    assert forest.estimator(100).min_samples_leaf == methods_pipeline.AUTO_LEAF_FOR_CLASSES
+    assert forest.regressor(100).min_samples_leaf == methods_pipeline.AUTO_LEAF_FOR_NUMBERS
 
 
 @pytest.mark.slow
