@@ -28,7 +28,7 @@ from cry_experiments.data.metadata import (
 )
 from cry_experiments.data.named import donateacry
 from cry_experiments.data.tables.columns import find_role
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 _ANNOTATIONS = ["label", "subject", "partition", "fold"]
 _AUDIO_COLUMNS = ["clip", "path", "span"]
@@ -100,7 +100,7 @@ def _tidy_columns(clips: pd.DataFrame, id_columns: pd.Index, label_option: str) 
     label = casefold(label_option)
     offered = clips.columns.difference(id_columns)
     if label not in offered:
-        problem = unknown("label column", label_option, offered)
+        problem = unknown_name_error("label column", label_option, offered)
         raise InputError(f"{problem} Choose one with --label.{_suggest_patterns(clips)}")
     if len(clips) and not clips[label].any():
         raise InputError(
@@ -140,14 +140,14 @@ def _keep_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame
     wanted = [re.sub(_FULL_STOP, "", name) for name in classes]
     for name in wanted:
         if casefold(name) not in set(labels):
-            raise unknown("class", name, set(clips["label"]))
+            raise unknown_name_error("class", name, set(clips["label"]))
     return clips[labels.isin([casefold(name) for name in wanted])]
 
 
 def _parse_partitions(clips: pd.DataFrame) -> pd.Series:
     for clip, name in zip(clips["clip"], clips["partition"], strict=True):
         if name and not parse_partition(name):
-            raise InputError(f"{clip}: {unknown('partition', name, PARTITIONS)}")
+            raise InputError(f"{clip}: {unknown_name_error('partition', name, PARTITIONS)}")
     return clips["partition"].map(lambda name: parse_partition(name) or "development")
 
 

@@ -14,11 +14,11 @@ from cry_experiments.config import Config, split_names
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.extraction import extract_features
 from feature_store.audio import MAX_SECONDS, find_audio
-from feature_store.augmentation import KINDS, Recordings, TrainingCopy
-from feature_store.errors import InputError, unknown
-from feature_store.fingerprints.near_copies import copy_groups
+from feature_store.augmentation import KINDS, RecordedNoise, TrainingAugmentation
+from feature_store.errors import InputError, unknown_name_error
+from feature_store.fingerprints.duplicates import group_duplicates
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 from feature_store.store import FeatureStore
 
 ALL = "all"
@@ -38,7 +38,7 @@ class UserNoise:
     """
 
     folder: str | None = None
-    recordings: Recordings = field(default_factory=Recordings)
+    recordings: RecordedNoise = field(default_factory=RecordedNoise)
     peaks: tuple[np.ndarray, ...] = ()
 
     @classmethod
@@ -64,14 +64,14 @@ class UserNoise:
         if too_long := [paths[row].name for row in order if found.recordings[row].seconds > MAX_SECONDS]:
             minutes = MAX_SECONDS // 60
             raise InputError(f"{option}: {abbreviate(too_long)} lasts over {minutes} minutes. Cut it shorter.")
-        recordings = Recordings(tuple(paths[row] for row in order), tuple(digests[row] for row in order))
+        recordings = RecordedNoise(tuple(paths[row] for row in order), tuple(digests[row] for row in order))
         return cls(str(folder), recordings, tuple(found.values[row] for row in order))
 
     def __str__(self) -> str:
         digests = self.recordings.digests
         if not digests:
             return NONE
-        return f"{count_noun(len(digests), 'recording')} with the fingerprint {fingerprint(digests)}"
+        return f"{count_noun(len(digests), 'recording')} with the fingerprint {short_digest(digests)}"
 
     @property
     def peaks_by_digest(self) -> pd.Series:
@@ -82,7 +82,7 @@ class UserNoise:
         """Return the names of its files that duplicate any of the `others`, which are peaks by digest."""
         if not self.peaks or not len(others):
             return []
-        groups = copy_groups([*self.peaks, *others])
+        groups = group_duplicates([*self.peaks, *others])
         other_groups = set(groups[len(self.peaks) :])
         files = zip(self.recordings.paths, self.recordings.digests, groups[: len(self.peaks)], strict=True)
         return [path.name for path, digest, group in files if group in other_groups or digest in others.index]
@@ -145,7 +145,7 @@ class Augmentation:
             chosen = sample_clips(clips, remaining)
             if not len(chosen):
                 break
-            transform = TrainingCopy(self.kinds, number, recordings=self.noise.recordings)
+            transform = TrainingAugmentation(self.kinds, number, recordings=self.noise.recordings)
             still_to_extract = min(remaining, len(clips) * (self.per_clip - number))
             with time_share(len(chosen) / still_to_extract):
                 rows, features = corpus.spec.measure_transformed(chosen, transform, store)
@@ -164,7 +164,7 @@ def sample_clips(clips: pd.DataFrame, size: int) -> pd.DataFrame:
     """Return at most `size` clips. They are chosen by their audio alone, so the next run finds them in the store."""
     if len(clips) <= size:
         return clips
-    return clips[clips["audio"].map(fingerprint).rank(method="first") <= size]
+    return clips[clips["audio"].map(short_digest).rank(method="first") <= size]
 
 
 def _parse_kinds(augment: str) -> tuple[str, ...]:
@@ -175,5 +175,5 @@ def _parse_kinds(augment: str) -> tuple[str, ...]:
     asked = split_names(augment)
     for kind in asked:
         if kind not in KINDS:
-            raise unknown("value for --augment", kind, [ALL, NONE, *KINDS])
+            raise unknown_name_error("value for --augment", kind, [ALL, NONE, *KINDS])
     return tuple(kind for kind in KINDS if kind in asked)

@@ -14,7 +14,7 @@ from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.metadata import METADATA_PREFIX, get_metadata
 from cry_experiments.data.sources import Source
 from cry_experiments.data.table_features import in_opensmile_set, match_columns
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class Corpus(Manifest):
         """A digest of the clips' audio, labels and subjects, whatever their names and order."""
         clips = self.clips
         rows = zip(clips["audio"], label_keys(clips["label"]), clips["subject"].map(bare_id), strict=True)
-        return fingerprint(sorted(rows))
+        return short_digest(sorted(rows))
 
     @property
     def other_columns(self) -> pd.DataFrame:

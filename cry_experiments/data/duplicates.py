@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 from cry_experiments.common.paths import code_fingerprint, home
 from cry_experiments.data.groups import link_groups, recording_digests
 from cry_experiments.data.metadata import get_metadata
-from feature_store.fingerprints.near_copies import copy_groups
-from feature_store.runtime.files import arrays_digest, atomically, fingerprint
+from feature_store.fingerprints.duplicates import group_duplicates
+from feature_store.runtime.files import arrays_digest, atomic_write, short_digest
 
 # The columns in which an exported table names its audio.
 AUDIO_DIGEST = "audio_sha256"
@@ -45,13 +45,13 @@ def link_duplicates(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
 
 def _find_duplicate_groups(peaks: pd.Series) -> list[int]:
     """Search the same recordings only once, and cache the result. It is gzipped for the sake of the checksum."""
-    key = fingerprint([arrays_digest(peaks), list(map(len, peaks)), code_fingerprint()])
+    key = short_digest([arrays_digest(peaks), list(map(len, peaks)), code_fingerprint()])
     path = home() / "copies" / f"{key}.json.gz"
     with suppress(OSError, EOFError, ValueError, zlib.error):
         return json.loads(gzip.decompress(path.read_bytes()))
 
     with threadpool_limits(1):  # the matrices are so small that threads mostly wait for each other
-        groups = copy_groups(list(peaks))
-    with suppress(OSError), atomically(path) as temporary:  # a read-only CRY_HOME still serves
+        groups = group_duplicates(list(peaks))
+    with suppress(OSError), atomic_write(path) as temporary:  # a read-only CRY_HOME still serves
         temporary.write_bytes(gzip.compress(json.dumps(groups).encode()))
     return groups

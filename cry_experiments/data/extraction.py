@@ -8,13 +8,11 @@ from cry_experiments.common.text import abbreviate
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import get_spans
 from feature_store.errors import InputError
-from feature_store.extractors import BaseExtractor, StreamExtractor
-from feature_store.runtime.files import fingerprint
-from feature_store.segmenters.cries import Hysteresis
-from feature_store.segmenters.cry_score import CryScore
+from feature_store.extractors import BaseExtractor, StreamExtractor, Transform, TransformedExtractor
+from feature_store.runtime.files import short_digest
+from feature_store.segmenters.cries import CryScore, Hysteresis
 from feature_store.segmenters.detector import Detector
 from feature_store.store import Clip, Features, FeatureStore
-from feature_store.transformed import Transform, Transformed
 
 _SAMPLE_SIZE = 100
 _MIN_SAMPLE_PER_CLASS = 15
@@ -51,7 +49,7 @@ def compute_cry_scores(
     clips: pd.DataFrame, detector: Detector, store: FeatureStore, transform: Transform | None = None
 ) -> pd.Series:
     """Return each clip's `CryScore`, after any `transform`. An unusable clip gets NaN."""
-    extractor = Transformed(CryScore(detector), transform, "-altered") if transform else CryScore(detector)
+    extractor = TransformedExtractor(CryScore(detector), transform, "-altered") if transform else CryScore(detector)
     found = extract_features(clips, extractor, store, "Listening for cries")
     usable = clips.index.delete(list(found.unusable))
     return pd.Series(found.values.ravel(), usable, float).reindex(clips.index)
@@ -64,7 +62,7 @@ def sample_cry_scores(clips: pd.DataFrame, detector: Detector, store: FeatureSto
     clips = clips.assign(label=labels if has_classes else "").reset_index(drop=True)
 
     # Digests are as good as random, and the same on every run, so that the store has the sample's scores.
-    clips = clips.sort_values("clip", key=lambda names: names.map(fingerprint))
+    clips = clips.sort_values("clip", key=lambda names: names.map(short_digest))
     clips = clips.assign(rank_in_file=clips.groupby(["label", "path"], sort=False).cumcount())
     per_class = max(_MIN_SAMPLE_PER_CLASS, _SAMPLE_SIZE // max(clips["label"].nunique(), 1))
     sample = clips.sort_values("rank_in_file", kind="stable").groupby("label").head(per_class)

@@ -21,7 +21,7 @@ from cry_experiments.data.metadata import METADATA_PREFIX, drop_feature_columns,
 from cry_experiments.data.sources import Source, locate
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.recording_statistics import SECONDS_IN_A_ROW, RecordingStatistics
+from feature_store.recording_statistics import SECONDS_PER_ROW, RecordingStatistics
 from feature_store.store import FeatureStore
 
 
@@ -84,7 +84,7 @@ def _extract_statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:
     by_recording = extract_per_recording(clips, RecordingStatistics(), store, "Listening to the background")
     statistics: list[np.ndarray] = []
     for rows, span in zip(by_recording[recording_digests(clips["audio"])], get_spans(clips), strict=True):
-        row = int(span.start // SECONDS_IN_A_ROW) if span else 0
+        row = int(span.start // SECONDS_PER_ROW) if span else 0
         statistics.append(rows[min(row, len(rows) - 1)])
     return np.array(statistics)
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun, is_blank, split_words
 from cry_experiments.data.groups import subject_key
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 METADATA_PREFIX = "metadata/"
 """In a table of clips, the start of the name of each column of metadata."""
@@ -44,7 +44,7 @@ def check_column_names(clips: pd.DataFrame, names: Collection[str], option: str)
     wanted = [casefold(name) for name in names]
     for name in wanted:
         if name not in columns:
-            raise unknown(f"column for {option}", name, columns)
+            raise unknown_name_error(f"column for {option}", name, columns)
     return wanted
 
 
@@ -68,7 +68,7 @@ def add_outer_groups(clips: pd.DataFrame, column: str) -> pd.DataFrame:
     """Add `outer_group`, from the column that `--group` names. Each of its values is held out whole."""
     columns = get_metadata(clips).assign(subject=clips["subject"])
     if casefold(column) not in columns:
-        raise unknown("column for --group", column, columns)
+        raise unknown_name_error("column for --group", column, columns)
     values = columns[casefold(column)]
     blank = clips["clip"][values == ""]
     if len(blank):

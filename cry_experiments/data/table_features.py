@@ -13,7 +13,7 @@ from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest, Skipped, file_of
 from cry_experiments.data.metadata import describes_a_recording, get_metadata
 from cry_experiments.data.tables.columns import is_opensmile_feature
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 _PREFIXED_NAME = re.compile(r"[a-z]\w*\.[a-zA-Z]")
 """In an export of several feature sets, each name starts with that of its set."""
@@ -95,7 +95,7 @@ def match_columns(names: Sequence[str], patterns: Sequence[str], other_names: Se
         matches = np.array([bool(expression.fullmatch(casefold(name))) for name in [*names, *other_names]])
         if not matches.any():
             offered = [name for name in names if not is_opensmile_feature(name)]
-            raise unknown("column of numbers", pattern, (offered or names)[:40])
+            raise unknown_name_error("column of numbers", pattern, (offered or names)[:40])
         is_matched |= matches[: len(names)]
     return is_matched
 

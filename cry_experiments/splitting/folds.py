@@ -16,7 +16,7 @@ from cry_experiments.data.labels import classes_or_all, is_numeric, label_keys, 
 from cry_experiments.data.manifest import Skipped, format_reason_counts, leave_out
 from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 SplitKind = Literal["subject", "given", "clip"]
 TEST = 0
@@ -84,7 +84,7 @@ class Folds:
         """A digest that runs share if they were scored on the same folds, and so can be compared in pairs."""
         clips = self.development
         rows = clips.assign(label=label_keys(clips["label"]))[["audio", "label", "group", "fold", "scored"]]
-        return fingerprint([self.kind, self.numbers, sorted(rows.to_numpy().tolist())])
+        return short_digest([self.kind, self.numbers, sorted(rows.to_numpy().tolist())])
 
     @property
     def name_fingerprint(self) -> str:
@@ -94,7 +94,7 @@ class Folds:
         clips = self._scored_clips(self.numbers)
         stems = [casefold(re.sub(r"^.*/|\.\w{2,4}(?=@|$)", "", name)) for name in clips["clip"]]
         rows = zip(stems, label_keys(clips["label"]), clips["subject"].map(subject_key), strict=True)
-        return fingerprint([len(self.numbers), "outer_group" in clips, sorted(rows)])
+        return short_digest([len(self.numbers), "outer_group" in clips, sorted(rows)])
 
     def training(self, fold: int) -> pd.DataFrame:
         """Return the clips that a fold trains on. For `TEST`, these are all development clips."""

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from cry_experiments.common.progress import progress_bar, say
 from feature_store.errors import InputError
-from feature_store.runtime.files import atomically, file_digest
+from feature_store.runtime.files import atomic_write, file_digest
 
 COMMIT = "537b4bd8b9e8fa30368296b3abedae7343c47fc5"
 URL = (
@@ -43,7 +43,7 @@ def _write_manifest(path: Path, names: list[str]) -> None:
     for name in names:
         subject, condition = name.split("_")[:2]
         lines.append(f"{name},{_LABELS[condition[0]]},{subject}\n")
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text("".join(lines), encoding="utf-8")
 
 
@@ -52,7 +52,7 @@ def _is_intact(path: Path, digest: str) -> bool:
 
 
 def _fetch(url: str, path: Path, digest: str) -> None:
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         try:
             pooch.HTTPDownloader()(url, temporary, None)
         except OSError as error:

@@ -11,7 +11,7 @@ from cry_experiments.data.manifest import Manifest, parse_partition
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.named.synthetic import MARKER
 from feature_store.audio import find_audio
-from feature_store.audio.files import files_in
+from feature_store.audio.files import walk_files
 from feature_store.errors import InputError
 
 _MAX_EXTENSIONS_SHOWN = 12
@@ -43,7 +43,7 @@ def describe_unread_files(folder: Path, used: Iterable[Path]) -> list[str]:
     used_names = {(path.parent, casefold(name)) for path in used_paths for name in (path.name, path.stem)}
 
     extensions: Counter[str] = Counter()
-    for file in files_in(folder.absolute()):
+    for file in walk_files(folder.absolute()):
         extension = file.suffix.lower()
         is_label_file = extension in label_files.SUFFIXES and (file.parent, casefold(file.stem)) in used_names
         if file not in used_paths and not is_label_file:
