@@ -12,7 +12,7 @@ from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX, select_prefixed
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.evaluation.task import score_predictions
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 MISSING = "(missing)"
 """The name of the subgroup whose value is blank."""
@@ -102,7 +102,7 @@ def _find_metadata_column(predictions: pd.DataFrame, column: str) -> pd.Series:
     )
     if metadata.empty:
         raise InputError(f"This run has no columns for --by. {kept} Add `{column}` to the manifest, and train again.")
-    raise InputError(f"{unknown('column for --by', column, metadata)} {kept}")
+    raise InputError(f"{unknown_name_error('column for --by', column, metadata)} {kept}")
 
 
 def _snake_case(name: str) -> str:

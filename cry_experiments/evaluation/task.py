@@ -18,7 +18,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.predictions import classes_of
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
-from feature_store.errors import InputError, unknown
+from feature_store.errors import InputError, unknown_name_error
 
 # Columns of an answer.
 HOW_OFTEN_RIGHT = "how_often_right"
@@ -83,7 +83,7 @@ class Classification:
         """Return this task with the user's `--positive` and `--prevalence`, after checking them."""
         if positive:
             if casefold(positive) not in self._classes_by_casefold:
-                raise unknown("class for --positive", positive, self.classes)
+                raise unknown_name_error("class for --positive", positive, self.classes)
             positive = self._classes_by_casefold[casefold(positive)]
         else:
             positive = self.positive

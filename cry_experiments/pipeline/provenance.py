@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.data.groups import recording_digests, subject_key
-from feature_store.fingerprints.near_copies import copy_groups
-from feature_store.runtime.files import fingerprint
+from feature_store.fingerprints.duplicates import group_duplicates
+from feature_store.runtime.files import short_digest
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class TrainingProvenance:
 
         duplicates = []
         if len(new_peaks):
-            groups = copy_groups([*self.peaks.values(), *new_peaks])
+            groups = group_duplicates([*self.peaks.values(), *new_peaks])
             n_seen = len(self.peaks)
             duplicates = list(new_peaks.index[np.isin(groups[n_seen:], groups[:n_seen])])
         return recording_digests(clips["audio"]).isin([*seen, *duplicates])
 
     def _digest(self, subject: str) -> str:
-        return fingerprint([self.salt, subject_key(subject)]) if subject else ""
+        return short_digest([self.salt, subject_key(subject)]) if subject else ""

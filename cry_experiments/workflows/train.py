@@ -118,7 +118,9 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
         trained = cross_validate(job, pool, observe, keep=bool(stress))
     predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
-        predictions = stress.added_to(predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment))
+        predictions = stress.add_answers(
+            predictions, experiment.folds.headline_clips, trained.by_fold, _cries(experiment)
+        )
     return replace(trained, predictions=predictions)
 
 
@@ -152,7 +154,7 @@ def log_model_and_report(
     if (threshold := (recorded := pipeline.predictor.task.recorded).get("threshold")) is not None:
         extras = extras | {"threshold": threshold}
         report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
-    with workers.meanwhile(report.html) as html:
+    with workers.in_background(report.html) as html:
         run.log_metrics(extras)
         run.tag(RunTags(checks_for_cry=bool(pipeline.cries)))
         try:
