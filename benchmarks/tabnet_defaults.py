@@ -141,7 +141,7 @@ def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
         finished = True
     seconds = time.perf_counter() - started
     held_out = task.rows(folds.held_out(task.folds[0]))
-    score = task.score(held_out.labels, library.predict_proba(preprocessor(held_out.features)))
+    score = task.score(held_out.labels, library.predict_proba(preprocessor.transform(held_out.features)))
     if finished:
         return f"{score:.3f}", f"{seconds:.1f} s"
     least = FEWEST_EPOCHS * (len(data.train) // library.batch_size) * limit.seconds_in_batches / limit.batches

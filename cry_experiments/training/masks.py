@@ -30,7 +30,7 @@ def compute_mean_masks(
     for label in sorted_names(classes):
         rows = labels.index[classes == label].to_numpy()
         sample = rows[:: math.ceil(len(rows) / _MAX_CLIPS_PER_CLASS)]
-        masks = predictor.model.masks(predictor.weights, predictor.preprocessor(features[sample]))
+        masks = predictor.model.masks(predictor.weights, predictor.preprocessor.transform(features[sample]))
         for step, mask in enumerate(masks, start=1):
             tables.append(pd.DataFrame({"step": step, "class": label, "feature": kept, "share": mask.mean(axis=0)}))
 
