@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
-from cry_experiments.common.paths import feature_store
-from feature_store.fingerprints.near_copies import copy_groups
+from cry_experiments.common.paths import open_feature_store
+from feature_store.fingerprints.duplicates import group_duplicates
 from feature_store.fingerprints.peaks import Peaks
 from feature_store.runtime.workers import Workers
 
 
 def search(peaks: list) -> Cost:
     with measured() as cost:
-        copy_groups(peaks)
+        group_duplicates(peaks)
     return cost
 
 
 def run(data: str) -> Iterator[Result]:
     paths = list(large_corpus(data).clips["path"])
-    peaks = list(feature_store(Workers.of(None)).features(paths, Peaks(), in_memory=True).values)
+    peaks = list(open_feature_store(Workers.of(None)).features(paths, Peaks(), in_memory=True).values)
     for clips in (len(peaks) // 10, len(peaks)):
         yield Result(f"Near-copies among {clips:,} clips", apart(search, peaks[:clips]), None)

@@ -35,9 +35,9 @@ from cry_experiments.config import resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
-from cry_experiments.training.fitting import Fit, prepare
+from cry_experiments.training.fitting import Fit, prepare_training_data
 from cry_experiments.training.fold_jobs import FINAL, fit_fold
-from cry_experiments.training.masks import mean_masks
+from cry_experiments.training.masks import compute_mean_masks
 from cry_experiments.workflows.experiment import Experiment
 
 SYNTHETIC = {f"syn{number}": number for number in FEATURES_THAT_MATTER}
@@ -128,20 +128,20 @@ def library_fit(task: Task, most_seconds: float) -> tuple[str, str]:
     """Give the library's score on the first fold and its time, as text."""
     folds = task.experiment.folds
     clips = folds.training(task.folds[0])
-    with_copies = pd.concat([clips, folds.copies_of(clips)])
-    rows = replace(task.rows(with_copies), altered=~with_copies.index.isin(clips.index))
+    with_copies = pd.concat([clips, folds.augmented_clips(clips)])
+    rows = replace(task.rows(with_copies), augmented=~with_copies.index.isin(clips.index))
     library = TabNetClassifier(verbose=0, device_name="cpu", seed=task.experiment.config.seed)
     finished = False
     started = time.perf_counter()
     limit = TimeLimit(started + most_seconds)
-    preprocessor, data, _ = prepare(load_model("mlp", {"validation_share": 0.1}), rows, FitContext())
+    preprocessor, data, _ = prepare_training_data(load_model("mlp", {"validation_share": 0.1}), rows, FitContext())
     with suppress(OutOfTimeError), redirect_stdout(sys.stderr):
         watched = [(data.validation.features, data.validation.labels)]
         library.fit(data.train.features, data.train.labels, watched, callbacks=[limit])
         finished = True
     seconds = time.perf_counter() - started
     held_out = task.rows(folds.held_out(task.folds[0]))
-    score = task.score(held_out.labels, library.predict_proba(preprocessor(held_out.features)))
+    score = task.score(held_out.labels, library.predict_proba(preprocessor.transform(held_out.features)))
     if finished:
         return f"{score:.3f}", f"{seconds:.1f} s"
     least = FEWEST_EPOCHS * (len(data.train) // library.batch_size) * limit.seconds_in_batches / limit.batches
@@ -153,7 +153,7 @@ def note(task: Task, fits: list[Fit]) -> str:
     text = f"Learnt masks in {learnt} of {len(fits)} fits"
     if task.name in SYNTHETIC and learnt:
         corpus, tested = task.experiment.corpus, task.experiment.folds.held_out(FINAL)
-        masks = mean_masks(fits[0].predictor, corpus.features, tested["label"], corpus.feature_names)
+        masks = compute_mean_masks(fits[0].predictor, corpus.features, tested["label"], corpus.feature_names)
         matter = masks["feature"].isin([f"x{column}" for column in FEATURES_THAT_MATTER[SYNTHETIC[task.name]]])
         text += f", {masks['share'][matter].sum() / masks['share'].sum():.0%} on the features that matter"
     return text
@@ -161,7 +161,7 @@ def note(task: Task, fits: list[Fit]) -> str:
 
 def row(task: Task) -> str:
     tabnet = load_model("tabnet", {})
-    small = task.fits(tabnet.settled())  # first, as a process's first fit pays for imports
+    small = task.fits(tabnet.with_recipe())  # first, as a process's first fit pays for imports
     ours, mlp = task.fits(tabnet), task.fits(load_model("mlp", {}))
     its_score, its_time = library_fit(task, min(TIMES_OUR_TIME * ours[0].seconds, MOST_SECONDS))
     cells = [

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
 from cry_experiments.web.run_errors import RunErrors
-from cry_experiments.web.server import Site
-from cry_experiments.web.serving import bound_socket, serve
+from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.stored_models import open_card, open_pipeline
@@ -36,7 +35,7 @@ def app(source: str, data: Any, host: str | None, port: int | None, follow: bool
     if data is not None and not is_run:
         raise InputError("--data says where a run's corpus is now. Give a run's id, or leave it out.")
 
-    with bound_socket(host, port) as socket:
+    with bind_socket(host, port) as socket:
         if follow:
             follower = _AliasFollower(source)
             site = Site(refresh=follower)
@@ -51,9 +50,9 @@ def app(source: str, data: Any, host: str | None, port: int | None, follow: bool
 
 def site_of_run(run_id: str, data: Any) -> Site:
     """Return a site with a run's errors, and with its model if it has one. `data` is for a corpus that has moved."""
-    from cry_experiments.tracking.records import report_of, scored_run
+    from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
 
-    run = scored_run(run_id)
+    run = find_scored_run(run_id)
     if run.params.get("features") == TABLE:
         raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
     options = {name: value for name, value in run.options.items() if name in _CORPUS_OPTIONS}
@@ -71,7 +70,7 @@ def site_of_run(run_id: str, data: Any) -> Site:
     spec = replace(spec, segmentation=config.segmentation)
     clips = _find_unchanged_clips(run, config, spec, model)
 
-    report = report_of(run)
+    report = rebuild_report(run)
     errors = RunErrors.of(run.name, report.sentence, report.assessment, clips, spec.cry_finder)
     missing = len(errors.description["errors"]) - len(errors.clips)
     if missing:
@@ -86,7 +85,7 @@ def _find_unchanged_clips(run: "PastRun", config: Config, spec: FeatureSpec, mod
     from cry_experiments.data.loading import load_corpus  # a model's page reads no corpus
 
     try:
-        corpus = load_corpus(config, spec, feature_store(make_workers(config)))
+        corpus = load_corpus(config, spec, open_feature_store(make_workers(config)))
     except InputError as error:
         raise InputError(f"Can't read the audio of run {run.id}. If it has moved, give --data. {error}") from error
 
@@ -124,12 +123,12 @@ class _AliasFollower:
         self._lock = threading.Lock()
 
     def __call__(self, site: Site) -> None:
-        from cry_experiments.tracking.cards import aliased_version
+        from cry_experiments.tracking.cards import find_aliased_version
 
         with self._lock:
             last_notice = site.notice
             try:
-                version = aliased_version(self._name, self._alias)
+                version = find_aliased_version(self._name, self._alias)
             except InputError as error:  # while the registry is away, the model in hand stays
                 site.notice = None if site.model else str(error)
             else:

@@ -8,24 +8,24 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from cry_experiments.common.deadline import OutOfTime, share_of_the_time, time_limit, without_time_limit
-from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.deadline import OutOfTime, time_limit, time_share, without_time_limit
+from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import say
-from cry_experiments.common.text import count_noun, spreadsheet_csv
-from cry_experiments.config import OF_THE_WINNER, Config
+from cry_experiments.common.text import count_noun, format_csv
+from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.augmentation import Augmentation
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.correction import COMPARISONS, Correction, correction_of
-from cry_experiments.evaluation.ensembles import best_members, mean_predictions
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction, compute_correction
+from cry_experiments.evaluation.ensembles import average_predictions, choose_members
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.evaluation.task import scores_of
+from cry_experiments.evaluation.task import score_predictions
+from cry_experiments.reports.description import stress_table
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.stress import stress_table
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.history import PastRun, past_run, tagged_runs
+from cry_experiments.tracking.history import PastRun, find_run, find_tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import Run, name_launcher, new_run
-from cry_experiments.tuning.families import families_for
+from cry_experiments.tracking.runs import Run, name_launcher_run, new_run
+from cry_experiments.tuning.families import choose_model_families
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import Candidates
 from cry_experiments.workflows.ensemble import ensemble, require_several_folds
@@ -34,7 +34,7 @@ from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import train_in_run
 from feature_store.errors import InputError
-from feature_store.runtime.files import fingerprint
+from feature_store.runtime.files import short_digest
 
 _TRAINING_SHARE = 0.75  # of all the time
 _REFINING_SHARE = 0.6  # of the time that training leaves
@@ -76,7 +76,7 @@ def auto(config: Config, minutes: float) -> Auto:
     """Start or resume a search, and return its winner within the time."""
     if not 0 < minutes < math.inf:
         raise InputError(f"--minutes is {minutes:g}. Give a number above 0.")
-    candidate_config = config.model_copy(update=dict.fromkeys(OF_THE_WINNER))
+    candidate_config = config.model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
 
     try:
         with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
@@ -95,7 +95,7 @@ def auto(config: Config, minutes: float) -> Auto:
 
 def _load_reference(config: Config) -> Experiment:
     """Load the experiment whose clips and folds every candidate must have."""
-    return Experiment.of(config.unaugmented().model_copy(update={"model": "linear_svc"}))
+    return Experiment.of(config.without_augmentation().model_copy(update={"model": "linear_svc"}))
 
 
 def _check_options(reference: Experiment, config: Config) -> Augmentation:
@@ -106,9 +106,9 @@ def _check_options(reference: Experiment, config: Config) -> Augmentation:
     require_several_folds(len(reference.folds.numbers))
     if reference.corpus.kind == "table":
         reference.augmented(config)  # this refuses the options that need audio
-    augmentation = Augmentation.of(config, feature_store(reference.workers))
-    augmentation.refuse_noise_from(reference.corpus)
-    replace(reference, augmentation=augmentation).stress_test()
+    augmentation = Augmentation.of(config, open_feature_store(reference.workers))
+    augmentation.check_noise(reference.corpus)
+    replace(reference, augmentation=augmentation).make_stress_test()
     return augmentation
 
 
@@ -121,26 +121,26 @@ def _open_search_run(
     requested = {name: getattr(config, name) for name in ("augment", "copies", "noise")}
     requested["features"] = config.features and reference.config.features
     identity = Identity.of(reference)
-    tags = RunTags(auto=fingerprint([identity.fits, identity.checks, requested, str(augmentation.noise)]))
+    tags = RunTags(auto=short_digest([identity.fits, identity.checks, requested, str(augmentation.noise)]))
 
-    earlier = tagged_runs(config.experiment, tags)
+    earlier = find_tagged_runs(config.experiment, tags)
     if earlier:
-        name_launcher("resume")
+        name_launcher_run("resume")
         parent = Run(earlier[-1].client, earlier[-1].id)
         say(f"Going on with the search in run {parent.id}.")
     else:
         parent = new_run(f"auto {reference.corpus.source.name}", "auto", config.experiment, tags)
 
     try:
-        lock = FileLock(checkpoints() / f"{parent.id}.lock").acquire(timeout=0)
+        lock = FileLock(checkpoints_folder() / f"{parent.id}.lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"This search is running already, as run {parent.id}. Wait for it, or stop it.") from None
 
     with lock, parent.reopen().ending():
-        for child in tagged_runs(config.experiment, RunTags(search=parent.id)):
+        for child in find_tagged_runs(config.experiment, RunTags(search=parent.id)):
             Run(parent.client, child.id).end_if_abandoned()
         options = reference.config.options() | requested
-        unlogged = ("model", *OF_THE_WINNER)
+        unlogged = ("model", *FINAL_MODEL_OPTIONS)
         params = {name: value for name, value in options.items() if value is not None and name not in unlogged}
         parent.log_params(params | {"minutes": minutes})
         parent.log_corpus(reference.corpus, "tuning")
@@ -149,12 +149,12 @@ def _open_search_run(
 
 def _search(candidates: Candidates, minutes: float) -> None:
     """Audit the corpus and train every family, then augment and tune the promising ones."""
-    families = families_for(candidates.reference.corpus.kind == "table", candidates.config.features)
-    with share_of_the_time(_TRAINING_SHARE):
+    families = choose_model_families(candidates.reference.corpus.kind == "table", candidates.config.features)
+    with time_share(_TRAINING_SHARE):
         _audit_once(candidates)
         for family in families:
             candidates.train(family)
-    with share_of_the_time(_REFINING_SHARE):
+    with time_share(_REFINING_SHARE):
         candidates.augment(families)
         candidates.tune(_STUDY_SHARE * minutes * 60)
 
@@ -199,7 +199,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     result = Auto(
         run_id=parent.id,
         best_run_id=winner.id,
-        study=past_run(parent.id).name,
+        study=find_run(parent.id).name,
         trials=choice.models_tried,
         verdict=assessment.verdict,
         metrics=assessment.metrics(),
@@ -222,12 +222,12 @@ def _choose_members(families: list[list[PastRun]], all_runs: list[PastRun]) -> _
         pairs = [(run, trial) for run in family for trial in _trials_or_run(run)]
         owners.append([run for run, _ in pairs])
         predictions.append([part_of(trial.predictions, "cv") for _, trial in pairs])
-    places, correction = best_members(predictions)
+    places, correction = choose_members(predictions)
     members = [owners[family_index][variant_index] for family_index, variant_index in places]
 
-    scores = scores_of(part_of(mean_predictions([run.predictions for run in members]), "cv"))
+    scores = score_predictions(part_of(average_predictions([run.predictions for run in members]), "cv"))
     rivals = [trial.cv_scores.counts for run in all_runs for trial in _trials_or_run(run)]
-    correction = correction.at_least(Correction(comparisons=correction_of(scores.counts, rivals).comparisons))
+    correction = correction.at_least(Correction(comparisons=compute_correction(scores.counts, rivals).comparisons))
     beats_chance = correction.interval(scores.counts).low > scores.chance
     return _Choice(members, correction, len(rivals), beats_chance)
 
@@ -239,9 +239,9 @@ def _trials_or_run(run: PastRun) -> list[PastRun]:
 
 def _find_or_train_winner(parent: Run, choice: _Choice, config: Config, notes: list[str]) -> PastRun:
     """Return the winner's run, which an earlier command may have made. If time is too short, add that to `notes`."""
-    options = {name: getattr(config, name) for name in OF_THE_WINNER}
-    choice_tag = fingerprint([[run.id for run in choice.members], choice.models_tried, options])
-    earlier = tagged_runs(config.experiment, RunTags(choice=choice_tag))
+    options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
+    choice_tag = short_digest([[run.id for run in choice.members], choice.models_tried, options])
+    earlier = find_tagged_runs(config.experiment, RunTags(choice=choice_tag))
     if earlier:
         return earlier[-1]
 
@@ -254,7 +254,7 @@ def _find_or_train_winner(parent: Run, choice: _Choice, config: Config, notes: l
             run_id = _train_winner(parent, choice, config.model_copy(update={"stress": None, "stress_noise": None}))
         choice_tag = "without a stress test"
     Run(parent.client, run_id).tag(RunTags(choice=choice_tag))
-    return past_run(run_id)
+    return find_run(run_id)
 
 
 def _train_winner(parent: Run, choice: _Choice, config: Config) -> str:
@@ -262,8 +262,8 @@ def _train_winner(parent: Run, choice: _Choice, config: Config) -> str:
     if len(choice.members) > 1:
         return ensemble([run.id for run in choice.members], config, choice.correction).run_id
 
-    options = {name: getattr(config, name) for name in OF_THE_WINNER}
-    experiment = Experiment.of(choice.members[0].config.run_like(config).model_copy(update=options))
+    options = {name: getattr(config, name) for name in FINAL_MODEL_OPTIONS}
+    experiment = Experiment.of(choice.members[0].config.with_runtime_of(config).model_copy(update=options))
     with parent.sibling(experiment.run_name("winner"), "train").ending() as run:
         return train_in_run(run, experiment, choice.correction).run_id
 
@@ -282,8 +282,10 @@ def _candidates_table(runs: list[PastRun], winning_steps: list[str], metric: str
 
 
 def _log_outcome(parent: Run, result: Auto, winner: PastRun, assessment: Assessment) -> None:
-    parent.log_files({"candidates.csv": spreadsheet_csv(result.tried)})
-    metrics = {name: value for name, value in result.metrics.items() if name.startswith(("corrected_", COMPARISONS))}
+    parent.log_files({"candidates.csv": format_csv(result.tried)})
+    metrics = {
+        name: value for name, value in result.metrics.items() if name.startswith(("corrected_", COMPARISONS_METRIC))
+    }
     metrics[f"best_cv_{winner.tags.metric}"] = winner.score
     parent.log_metrics(metrics, step=result.trials)
     parent.tag(RunTags(verdict=result.verdict, split=assessment.split, winner=winner.id))

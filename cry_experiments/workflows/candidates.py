@@ -12,17 +12,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left, share_of_the_time
+from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left
 from cry_experiments.common.progress import say
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
-from cry_experiments.evaluation.ensembles import near_the_best
+from cry_experiments.evaluation.ensembles import is_near_best
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.history import PastRun, tagged_runs
+from cry_experiments.tracking.history import PastRun, find_tagged_runs
 from cry_experiments.tracking.runs import Run
-from cry_experiments.tuning.families import Family
+from cry_experiments.tuning.families import ModelFamily
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.sweep import sweep
 from cry_experiments.workflows.train import train_in_run
@@ -51,7 +51,7 @@ class Candidates:
     @property
     def children(self) -> list[PastRun]:
         """All runs under the search, of any kind and status."""
-        return tagged_runs(self.config.experiment, RunTags(search=self.parent.id))
+        return find_tagged_runs(self.config.experiment, RunTags(search=self.parent.id))
 
     @property
     def runs(self) -> list[PastRun]:
@@ -74,7 +74,7 @@ class Candidates:
             eligible[name] = preferred or runs
         return eligible
 
-    def train(self, family: Family, augmented: bool = False) -> None:
+    def train(self, family: ModelFamily, augmented: bool = False) -> None:
         """Train each of a family's models that has no run yet.
 
         Unless `augmented`, the clips are augmented only if the user has asked for that.
@@ -82,7 +82,7 @@ class Candidates:
         if augmented or (self.config.sets_augmentation and self.config.augment != NONE):
             config = self.config.model_copy(update={"copies": self.config.copies or _AUGMENTATIONS_PER_CLIP})
         else:
-            config = self.config.unaugmented()
+            config = self.config.without_augmentation()
 
         experiment = None  # the first step loads it, and the others share it
         for step, model in self._remaining_steps(family, augmented).items():
@@ -103,7 +103,7 @@ class Candidates:
             if experiment is None:  # the family's features can't be had
                 return
 
-    def augment(self, families: Sequence[Family]) -> None:
+    def augment(self, families: Sequence[ModelFamily]) -> None:
         """Train the promising families' good models again with augmentation, which may make others promising."""
         if self.reference.corpus.kind == "table" or self.config.sets_augmentation:
             return
@@ -128,10 +128,10 @@ class Candidates:
             with self._attempt(step, _STEP_SHARE):
                 check_time()
                 timeout = min(seconds_per_study, seconds_left() / 3)
-                swept = sweep(_tuning_config(run).run_like(self.config), _TRIALS, f"auto-{run.id[:8]}", timeout)
+                swept = sweep(_tuning_config(run).with_runtime_of(self.config), _TRIALS, f"auto-{run.id[:8]}", timeout)
                 Run(self.parent.client, swept.best_run_id).tag(RunTags(family=run.tags.family, step=step))
 
-    def _remaining_steps(self, family: Family, augmented: bool) -> dict[str, Model]:
+    def _remaining_steps(self, family: ModelFamily, augmented: bool) -> dict[str, Model]:
         """Return the family's models that suit the task and have no run yet, by the names of their steps."""
         done = {run.tags.step for run in self.runs}
         steps = {}
@@ -153,7 +153,7 @@ class Candidates:
         return _good_runs(best_runs)
 
     def _load(self, config: Config) -> Experiment:
-        experiment = Experiment.of(config.unaugmented())
+        experiment = Experiment.of(config.without_augmentation())
         if (
             experiment.corpus.fingerprint != self.reference.corpus.fingerprint
             or experiment.folds.fingerprint != self.reference.folds.fingerprint
@@ -165,7 +165,7 @@ class Candidates:
     def _attempt(self, step: str, time_share: float) -> Iterator[None]:
         """Give a step a share of the time that is left. If it fails, note the reason and go on."""
         try:
-            with share_of_the_time(time_share):
+            with time_share(time_share):
                 yield
         except OutOfTime:
             self.passed_over[step] = "There was no time for it. See --minutes."
@@ -179,7 +179,7 @@ class Candidates:
             say(f"Going on without {step}. {self.passed_over[step]}")
 
 
-def _step_name(model_name: str, family: Family, augmented: bool = False) -> str:
+def _step_name(model_name: str, family: ModelFamily, augmented: bool = False) -> str:
     name = f"{model_name} on {family.name}"
     return f"{name}, augmented" if augmented else name
 
@@ -190,7 +190,7 @@ def _good_runs(runs: Sequence[PastRun]) -> list[PastRun]:
         return []
     ranked = sorted(runs, key=lambda run: -run.score)
     chance = ranked[0].cv_scores.chance
-    near = near_the_best(np.array([run.score for run in ranked]), chance)
+    near = is_near_best(np.array([run.score for run in ranked]), chance)
     return [run for run, is_near in zip(ranked, near, strict=True) if is_near and run.cv_scores.score.low > chance]
 
 

@@ -6,16 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.task import task_of
-from cry_experiments.reports.comparison import comparison_page
-from cry_experiments.reports.leaderboard import leaderboard_plot, standings
+from cry_experiments.evaluation.task import task_from_predictions
+from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.tracking.verdicts import best_first, choose
+from cry_experiments.tracking.verdicts import choose, rank_runs
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -57,10 +56,10 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
     """Rank the given runs or, without ids, the experiment's runs that are comparable with its latest one."""
     notes = []
     if run_ids:
-        runs = [trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
+        runs = [find_trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
         _check_comparable(runs)
     else:
-        all_runs = trained_runs(experiment)
+        all_runs = find_trained_runs(experiment)
         latest = all_runs[0]
         runs = [run for run in all_runs if run.is_comparable_with(latest)]
         if len(runs) < len(all_runs):
@@ -75,11 +74,11 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
 
 def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
     """Judge and rank comparable runs, and log their leaderboard to the open run `comparison`."""
-    runs = best_first(runs)
+    runs = rank_runs(runs)
     best = runs[0]
     assessments = [judge_and_restate(run) for run in runs]
-    task = task_of(best.predictions)
-    ranking = standings([run.name for run in runs], [run.counts_by_groups_of(best) for run in runs])
+    task = task_from_predictions(best.predictions)
+    ranking = compute_standings([run.name for run in runs], [run.counts_by_groups_of(best) for run in runs])
     rows = [
         {
             "run_id": run.id,
@@ -98,14 +97,14 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     sentence = f"The best is {best.name}, with {finding}."
     notes = notes + _make_notes(runs, assessments[0], task.metric)
 
-    plot = leaderboard_plot(ranking, best.cv_scores.chance, title, task.metric_title)
-    page = comparison_page(title, sentence, notes, list(zip(runs, assessments, strict=True)), plot)
-    table = spreadsheet_csv(pd.DataFrame(rows))
+    plot = plot_leaderboard(ranking, best.cv_scores.chance, title, task.metric_title)
+    page = render_comparison(title, sentence, notes, list(zip(runs, assessments, strict=True)), plot)
+    table = format_csv(pd.DataFrame(rows))
     comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table})
     links = {"All side by side": comparison.page("report.html"), f"The best: {best.name}": best.page}
     comparison.describe(f"{finding}.", [f"{title}.", *notes], links)
 
-    report_path = comparison.location_of("report.html")
+    report_path = comparison.locate_artifact("report.html")
     return Comparison(comparison.id, rows, f"cv_{task.metric}", title, sentence, notes, report_path)
 
 

@@ -7,26 +7,26 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate
-from cry_experiments.config import OF_THE_WINNER, Config
-from cry_experiments.data.joint_spec import JointSpec
+from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
+from cry_experiments.data.feature_spec import JointSpec
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
-from cry_experiments.evaluation.ensembles import best_members, fold_temperatures, mean_predictions
+from cry_experiments.evaluation.ensembles import average_predictions, choose_members, fit_fold_temperatures
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import at_threshold, task_of
-from cry_experiments.pipeline.ensemble import ENSEMBLE, ensemble_of
+from cry_experiments.evaluation.task import apply_threshold, task_from_predictions
+from cry_experiments.pipeline.ensemble import ENSEMBLE, make_ensemble
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run import Report
 from cry_experiments.splitting.folds import TEST
-from cry_experiments.tracking.history import PastRun, trained_run
+from cry_experiments.tracking.history import PastRun, find_trained_run
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import judge_new_run, log_config
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.cross_validation import calibrated
+from cry_experiments.training.cross_validation import calibrate_predictor
 from cry_experiments.training.pool import open_pool
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.experiment import Experiment
@@ -55,13 +55,15 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     members = [load_pipeline(f"models:/{run.tags.model_id}") for run in runs]
     if len({member.spec.segmentation for member in members}) > 1:
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
-    spec = JointSpec.joining([member.spec for member in members])
+    spec = JointSpec.from_members([member.spec for member in members])
     pipeline = _join_pipelines(spec, members)
 
-    positive = pipeline.predictor.task.screening_for(asked.positive, asked.prevalence).recorded.get("positive")
+    positive = pipeline.predictor.task.with_positive_class(asked.positive, asked.prevalence).recorded.get("positive")
     config = _make_config(runs, spec, asked.model_copy(update={"positive": positive}))
     workers = make_workers(config)
-    stress = StressTest.of(config, spec, pd.Series(pipeline.provenance.peaks, dtype=object), feature_store(workers))
+    stress = StressTest.of(
+        config, spec, pd.Series(pipeline.provenance.peaks, dtype=object), open_feature_store(workers)
+    )
 
     doubts = [run.tags.doubt for run in runs if run.tags.doubt]
     assessment = replace(runs[0].assessment_alone, doubt=doubts[0] if doubts else None)
@@ -74,13 +76,13 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
         for fold in by_fold.keys() & scored.thresholds.keys():
             by_fold[fold] = by_fold[fold].at_threshold(str(positive), scored.thresholds[fold])
         by_fold[TEST] = scored.predictor
-        predictions = stress.added_to(predictions, clips, by_fold, pipeline.cries)
+        predictions = stress.add_answers(predictions, clips, by_fold, pipeline.cries)
     if positive:
         predictions = predictions.assign(positive=positive)
 
     correction = correction or _compute_correction(runs)
     unjudged = replace(assessment, predictions=predictions, correction=correction, prevalence=config.prevalence)
-    pipeline = replace(pipeline, predictor=scored.predictor).screening_for(positive)
+    pipeline = replace(pipeline, predictor=scored.predictor).with_positive_class(positive)
     return _log_ensemble(runs, pipeline, unjudged, config, workers)
 
 
@@ -92,7 +94,7 @@ def require_several_folds(folds: int) -> None:
 
 def _find_members(run_ids: Sequence[str]) -> list[PastRun]:
     """Return each run once, and refuse runs that can't be joined."""
-    runs_by_id = {run.id: run for run in map(trained_run, run_ids)}
+    runs_by_id = {run.id: run for run in map(find_trained_run, run_ids)}
     runs = list(runs_by_id.values())
     if len(runs) < 2:
         raise InputError("An ensemble needs two runs or more. `cry compare` lists their ids.")
@@ -118,7 +120,7 @@ def _find_members(run_ids: Sequence[str]) -> list[PastRun]:
 
 def _join_pipelines(spec: JointSpec, members: Sequence[Pipeline]) -> Pipeline:
     """Return a pipeline that answers with the members' mean, and recognises the training audio of them all."""
-    predictor = ensemble_of(spec, [member.predictor for member in members])
+    predictor = make_ensemble(spec, [member.predictor for member in members])
     peaks = {digest: found for member in members for digest, found in member.provenance.peaks.items()}
     provenance = replace(members[0].provenance, peaks=peaks)
     cries = [member.cries for member in members if member.cries]
@@ -132,7 +134,7 @@ def _make_config(runs: Sequence[PastRun], spec: JointSpec, asked: Config) -> Con
     shared = [
         name for name, value in first.options().items() if all(other.get(name) == value for other in member_options)
     ]
-    options = {name: getattr(first, name) for name in shared if name not in OF_THE_WINNER}
+    options = {name: getattr(first, name) for name in shared if name not in FINAL_MODEL_OPTIONS}
     options |= {
         "model": ENSEMBLE,
         "data": first.data,
@@ -147,14 +149,14 @@ def _score(
     predictor: Predictor, runs: Sequence[PastRun], on_unseen_subjects: bool, point: OperatingPoint | None
 ) -> _Scored:
     """Average the members' predictions, and calibrate the predictor on those that are out of fold."""
-    predictions = mean_predictions([run.predictions for run in runs])
+    predictions = average_predictions([run.predictions for run in runs])
     cv = part_of(predictions, "cv")
     thresholds = {}
     if point:
         thresholds = {fold: point.threshold(cv[cv["fold"] != fold]) for fold in cv["fold"].unique()}
-        cv = pd.concat([at_threshold(rows, point.positive, thresholds[fold]) for fold, rows in cv.groupby("fold")])
+        cv = pd.concat([apply_threshold(rows, point.positive, thresholds[fold]) for fold, rows in cv.groupby("fold")])
 
-    predictor, other_parts = calibrated(predictor, predictions.drop(cv.index), cv, on_unseen_subjects, point)
+    predictor, other_parts = calibrate_predictor(predictor, predictions.drop(cv.index), cv, on_unseen_subjects, point)
     return _Scored(predictor, pd.concat([cv, other_parts]).sort_index(), thresholds)
 
 
@@ -162,12 +164,14 @@ def _refit_folds(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tu
     """Return the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
     members_by_fold: dict[int, list[Predictor]] = {}
     for run in reversed(runs):  # to end with the first run's clips, whose names the predictions have
-        experiment = Experiment.of(run.config.run_like(config).model_copy(update=dict.fromkeys(OF_THE_WINNER)))
+        experiment = Experiment.of(
+            run.config.with_runtime_of(config).model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
+        )
         for fold, predictor in _refit_member(run, experiment).items():
             members_by_fold.setdefault(fold, []).insert(0, predictor)
 
-    by_fold = {fold: ensemble_of(spec, members) for fold, members in members_by_fold.items()}
-    return experiment.folds.of_the_headline, by_fold
+    by_fold = {fold: make_ensemble(spec, members) for fold, members in members_by_fold.items()}
+    return experiment.folds.headline_clips, by_fold
 
 
 def _refit_member(run: PastRun, experiment: Experiment) -> dict[int, Predictor]:
@@ -175,7 +179,7 @@ def _refit_member(run: PastRun, experiment: Experiment) -> dict[int, Predictor]:
     if experiment.folds.fingerprint != run.tags.folds:
         raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
     folds = [] if experiment.folds.has_test else experiment.folds.numbers
-    temperatures = fold_temperatures(run.predictions)
+    temperatures = fit_fold_temperatures(run.predictions)
 
     predictors = {}
     with (
@@ -191,7 +195,7 @@ def _refit_member(run: PastRun, experiment: Experiment) -> dict[int, Predictor]:
 
 def _check_same_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:
     """Refuse a refit that answers differently, as the difference would pass for the effect of a stress condition."""
-    columns = list(task_of(refitted).columns) or ["predicted"]
+    columns = list(task_from_predictions(refitted).columns) or ["predicted"]
     logged = run.predictions[run.predictions["fold"] == fold][columns].to_numpy()
     if np.abs(logged - refitted[columns].to_numpy()).mean() > 0.1 * logged.std():
         raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
@@ -202,9 +206,9 @@ def _compute_correction(runs: Sequence[PastRun]) -> Correction:
 
     `judge` later adds the correction for preferring the ensemble to the other runs.
     """
-    rivals = {rival.id: rival for run in runs for rival in run.on_its_folds()}
+    rivals = {rival.id: rival for run in runs for rival in run.runs_on_same_folds()}
     singles = [part_of(rival.predictions, "cv") for rival in rivals.values() if rival.tags.model != ENSEMBLE]
-    _, correction = best_members([[single] for single in singles], len(runs))
+    _, correction = choose_members([[single] for single in singles], len(runs))
     return correction
 
 
@@ -217,7 +221,7 @@ def _log_ensemble(
 
     with new_run(run_name, "train", config.experiment).ending() as run:
         log_config(run, config)
-        run.log_corpus_of(first.id)
+        run.inherit_corpus(first.id)
         assessment = judge_new_run(run, unjudged)
         notes = [f"It answers with the mean of {names}.", *assessment.notes()]
         libraries = tuple(pipeline.requirements)

@@ -6,18 +6,17 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import USUAL_FOLDS, Config
+from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.labels import classes_or_all
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.numeric_labels import classes_or_all
+from cry_experiments.data.manifest import Manifest, Skipped, leave_out
 from cry_experiments.data.segmentation import NO_CRY_FOUND
-from cry_experiments.data.skipped import Skipped, count_reasons, leave_out
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, prediction_rows
-from cry_experiments.evaluation.readable_names import readable_name
+from cry_experiments.evaluation.feature_names import readable_name
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
@@ -27,9 +26,8 @@ from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
-from cry_experiments.training.checks import doubt_about
-from cry_experiments.training.matching import MatchedTest, with_matched
-from cry_experiments.training.shortcuts import with_shortcuts
+from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
+from cry_experiments.training.matching import MatchedTest, add_matched_answers
 from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
@@ -61,12 +59,12 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     """Score a stored model on the clips that it has not been trained on, and log that as a run."""
     distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
-    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
-    store = feature_store(make_workers(config))
+    store = open_feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
 
-    corpus = load_corpus(config, pipeline.spec.segmented_as(config), store)
+    corpus = load_corpus(config, pipeline.spec.with_segmentation(config), store)
     clips, left_out = _select_unseen_clips(corpus, pipeline, store, distinct_subjects, any_sound)
     skipped = corpus.skipped + left_out
 
@@ -90,7 +88,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
         notes = corpus.all_notes(skipped) + assessment.notes() + _describe_shift(pipeline, corpus, clips)
         report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(params))
         log_report(run, report, unjudged)
-    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.location_of("report.html"))
+    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.locate_artifact("report.html"))
 
 
 def _select_unseen_clips(
@@ -100,9 +98,9 @@ def _select_unseen_clips(
     checked = corpus.clips[:0] if any_sound else corpus.clips
     no_cry = pipeline.without_a_cry(checked, corpus.spec, store).reindex(corpus.clips.index, fill_value=False)
 
-    clips = corpus.clips.assign(label=pipeline.predictor.task.own_labels(corpus.clips["label"]))
-    seen_audio = pipeline.provenance.has_heard(clips, corpus.peaks)
-    seen_subject = pipeline.provenance.has_met(clips) & (not distinct_subjects)
+    clips = corpus.clips.assign(label=pipeline.predictor.task.match_labels(corpus.clips["label"]))
+    seen_audio = pipeline.provenance.has_seen_recording(clips, corpus.peaks)
+    seen_subject = pipeline.provenance.has_seen_subject(clips) & (not distinct_subjects)
     seen_groups = clips["group"][seen_audio | seen_subject]
     reasons = {
         "seen in training: the model was trained on this audio, or a near-copy": seen_audio,
@@ -134,7 +132,7 @@ def _predict_clips(
     """Return the model's predictions, beside those of the shortcuts and of any stress test and matched test."""
     predictor = pipeline.predictor
     folds = _make_shortcut_folds(clips)
-    clips = with_shortcuts(folds, corpus, config).clips if folds.numbers else folds.clips
+    clips = add_shortcuts(folds, corpus, config).clips if folds.numbers else folds.clips
     clips = clips.assign(fold=TEST)
     answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
 
@@ -145,20 +143,22 @@ def _predict_clips(
     if len(long_clips):
         pooled = pipeline.predict(Manifest(long_clips[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(pooled.set_index("file"))
-    predictions = prediction_rows(clips, "test", answers, predictor.task.columns).assign(**predictor.task.recorded)
+    predictions = make_predictions_table(clips, "test", answers, predictor.task.columns).assign(
+        **predictor.task.recorded
+    )
 
     if stress:
         cries = None if any_sound else pipeline.cries
-        predictions = stress.added_to(predictions, clips.drop(long_clips.index), {TEST: predictor}, cries)
-    if Assessment(predictions, "subject").telling_conditions and len(long_clips) < len(clips):
+        predictions = stress.add_answers(predictions, clips.drop(long_clips.index), {TEST: predictor}, cries)
+    if Assessment(predictions, "subject").predictive_conditions and len(long_clips) < len(clips):
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long_clips.index)), corpus.spec, store)
-        predictions = with_matched(predictions, test.answered_by(predictor))
+        predictions = add_matched_answers(predictions, test.predict_with(predictor))
     return predictions
 
 
 def _make_shortcut_folds(clips: pd.DataFrame) -> Folds:
     """Split the clips to cross-validate the shortcuts on, because the model's training clips are not at hand."""
-    n_folds = min(USUAL_FOLDS, clips["group"].nunique())
+    n_folds = min(DEFAULT_FOLDS, clips["group"].nunique())
     fold_of_clip = stratified_group_kfold(classes_or_all(clips["label"]), clips["group"], n_folds) + 1
     numbers = sorted(set(fold_of_clip)) if n_folds > 1 else []
     return Folds("subject", clips.assign(fold=fold_of_clip, scored=True), numbers, [], [])
@@ -166,7 +166,7 @@ def _make_shortcut_folds(clips: pd.DataFrame) -> Folds:
 
 def _find_doubt(corpus: Corpus, config: Config, ids_are_distinct: bool) -> str | None:
     """Return any doubt about the subject ids, naming the option that settles it in this command."""
-    doubt = doubt_about(corpus, config.model_copy(update={"distinct_subjects": ids_are_distinct}))
+    doubt = find_subject_doubt(corpus, config.model_copy(update={"distinct_subjects": ids_are_distinct}))
     if doubt is None:
         return None
     # Here --distinct-subjects says more: it would also let the model's own infants be scored.
@@ -185,7 +185,7 @@ def _describe_shift(pipeline: Pipeline, corpus: Corpus, clips: pd.DataFrame) -> 
     """Return notes on how many clips are unlike the training data, and on what has shifted most."""
     if pipeline.novelty is None:
         return []
-    features, names = pipeline.for_novelty(corpus.features[clips.index])
+    features, names = pipeline.novelty_features(corpus.features[clips.index])
     unlike = pipeline.novelty.is_unlike(features)
     notes = [f"Unlike the training data: {unlike.sum():,} of {count_noun(len(clips), 'clip')} ({unlike.mean():.0%})."]
 

@@ -11,17 +11,15 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.progress import progress_bar
-from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
+from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
-from cry_experiments.data.copies import with_recordings
-from cry_experiments.data.groups import with_groups
+from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY
-from cry_experiments.data.stored import of_recordings
-from cry_experiments.evaluation.detection import detector_scores, frame_f1_difference
+from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
 from cry_experiments.splitting.group_kfold import stratified_group_kfold
-from cry_experiments.tracking.detectors import log_detector
+from cry_experiments.tracking.models import log_detector
 from cry_experiments.tracking.runs import new_run
 from feature_store.audio import Stream
 from feature_store.errors import InputError
@@ -74,13 +72,13 @@ def fit_further(
 
         start_name = found.columns[-1]
         found = found.loc[recordings.index].assign(**{_FITTED: out_of_fold})
-        scores = detector_scores(recordings["cries"], found)
+        scores = score_detectors(recordings["cries"], found)
         verdict = _describe_change(recordings, found, start_name)
 
         for name, row in scores.rename({_FITTED: "cv"}).iterrows():
             run.log_metrics(row.add_prefix(f"{name}_").to_dict())
         folds = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})
-        run.log_files({"folds.csv": spreadsheet_csv(folds)})
+        run.log_files({"folds.csv": format_csv(folds)})
         run.describe(verdict)
     return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict)
 
@@ -102,7 +100,7 @@ def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -
         )
 
     peaks = of_recordings(recordings, Peaks(), store, "Listening for copies")
-    recordings = with_groups(with_recordings(recordings, peaks)).sort_values("audio")
+    recordings = add_groups(with_recordings(recordings, peaks)).sort_values("audio")
     has_cries = recordings["cries"].map(bool)
     subjects = recordings["group"][has_cries].nunique()
     if subjects < 2 or config.folds == 1:

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.config import Config
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.splitting.folds import make_folds, split_kind
-from cry_experiments.training.checks import doubt_about
+from cry_experiments.splitting.folds import choose_split_kind, make_folds
+from cry_experiments.training.checks import find_subject_doubt
 from cry_experiments.training.estimator import Dataset
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 
@@ -15,9 +15,11 @@ from cry_experiments.workflows.resources import make_feature_spec, make_workers
 def load(config: Config, frames: bool) -> Dataset:
     """Load and split a corpus as a run would, and warn of all that a run's notes would say."""
     spec = make_feature_spec(config, "mfcc" if frames else None)
-    corpus = load_corpus(config, spec, feature_store(make_workers(config)), partial(split_kind, config=config))
+    corpus = load_corpus(
+        config, spec, open_feature_store(make_workers(config)), partial(choose_split_kind, config=config)
+    )
     folds = make_folds(corpus.clips, config)
-    doubt = doubt_about(corpus, config)
+    doubt = find_subject_doubt(corpus, config)
 
     for clip, reason in corpus.skipped + folds.skipped:
         warn(f"Left out {clip}: {reason}")

@@ -6,18 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
-from cry_experiments.common.text import format_duration, spreadsheet_csv
+from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
-from cry_experiments.data.inputs import in_batches, read_inputs, subjects_in
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
+from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.segmentation import NO_CRY
-from cry_experiments.data.skipped import Skipped
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
-from cry_experiments.pipeline.answers import Answers, described
+from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
-from cry_experiments.reports.crying import crying_summary
+from cry_experiments.reports.crying import summarise_crying
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording
@@ -41,11 +40,11 @@ def predict(
     name_any_launcher("predict")
     folder = check_empty_folder(out) if out else None
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
-    pipeline = pipeline.screening_for(config.positive, config.prevalence)
+    pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
 
-    is_cut = pipeline.spec.segmented_as(config).segmentation.chosen or bool(config.tier)
+    is_cut = pipeline.spec.with_segmentation(config).segmentation.chosen or bool(config.tier)
     manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
-    subjects = subjects_in(manifests, config.subject_pattern) if by_subject else None
+    subjects = find_subjects(manifests, config.subject_pattern) if by_subject else None
     answers = _answer_inputs(pipeline, manifests, failures, config, any_sound)
 
     notes = Wording(pipeline, Card()).warnings + answers.notes
@@ -97,16 +96,16 @@ class Predictions(Answers, Result):
     def as_json(self) -> list[dict[str, Any]]:
         """Return what `--json` prints: an entry for each file or, if they were pooled, for each subject."""
         if self.by_subject is not None:
-            return [described(row) for row in self.by_subject.to_dict("records")]
+            return [answer_as_json(row) for row in self.by_subject.to_dict("records")]
         return self._file_entries()
 
     def as_csv(self) -> str:
         """Return what `--csv` prints: each file's segments and then its answer, or else each subject's answer."""
         if self.by_subject is not None:
-            return spreadsheet_csv(self.by_subject)
+            return format_csv(self.by_subject)
         tables = [self.table] if self.timeline is None else [self.timeline, self.table]
         by_file = pd.concat(tables, ignore_index=True).groupby("file", sort=False)
-        return spreadsheet_csv(pd.concat(rows for _, rows in by_file))
+        return format_csv(pd.concat(rows for _, rows in by_file))
 
     def write(self, folder: Path) -> None:
         """Write the tables as CSV files, and a picture of each recording that was cut into episodes."""
@@ -120,7 +119,7 @@ class Predictions(Answers, Result):
         folder.mkdir(parents=True, exist_ok=True)
         for name, table in tables.items():
             if table is not None:
-                (folder / f"{name}.csv").write_text(spreadsheet_csv(table), encoding="utf-8")
+                (folder / f"{name}.csv").write_text(format_csv(table), encoding="utf-8")
         if self.crying:
             self._write_pictures(folder)
 
@@ -131,7 +130,7 @@ class Predictions(Answers, Result):
             yield self._format_subjects()
         for file, crying in self.crying.items():
             if crying.cries:
-                yield from crying_summary(file, crying)
+                yield from summarise_crying(file, crying)
         yield from self._suggest_options()
 
     def _file_entries(self) -> list[dict[str, Any]]:
@@ -141,7 +140,7 @@ class Predictions(Answers, Result):
             if pd.notna(error):
                 entries.append({"file": row["file"], "label": None, "probabilities": None, "error": error})
             else:
-                entries.append(described(row) | self._time_entries(row["file"]))
+                entries.append(answer_as_json(row) | self._time_entries(row["file"]))
         return entries
 
     def _time_entries(self, file: str) -> dict[str, Any]:
@@ -191,22 +190,24 @@ class Predictions(Answers, Result):
             yield "--out FOLDER writes a picture and the tables. --cries lists single cries in place of episodes."
 
     def _write_pictures(self, folder: Path) -> None:
-        from cry_experiments.reports.crying_picture import crying_picture  # matplotlib is slow to import
+        from cry_experiments.reports.recording_plots import plot_crying  # matplotlib is slow to import
 
         paths = {file: Path(file).resolve() for file in self.crying}
         stems = output_stems(list(paths.values()))
         for file, path in paths.items():
             picture = Path(f"{folder / stems[path]}.png")
             picture.parent.mkdir(parents=True, exist_ok=True)
-            picture.write_bytes(crying_picture(path.name, self.crying[file], self.timeline_of(file)))
+            picture.write_bytes(plot_crying(path.name, self.crying[file], self.timeline_of(file)))
 
 
 def _answer_inputs(
     pipeline: Pipeline, manifests: list[Manifest], failures: list[Skipped], config: Config, any_sound: bool
 ) -> Answers:
     """Predict each batch of the inputs, and join the answers. An input that couldn't be read gets its error."""
-    store = feature_store(make_workers(config))
-    batches = [pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in in_batches(manifests)]
+    store = open_feature_store(make_workers(config))
+    batches = [
+        pipeline.predict(manifest, store, config.segmentation, any_sound) for manifest in batch_manifests(manifests)
+    ]
 
     tables = [batch.table for batch in batches]
     if failures:

@@ -6,11 +6,11 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.history import PastRun, trained_run, trained_runs
+from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import name_launcher
-from cry_experiments.tracking.verdicts import best_first, choose, current_verdict, has_lost_its_search
+from cry_experiments.tracking.runs import name_launcher_run
+from cry_experiments.tracking.verdicts import choose, current_verdict, has_lost_its_search, rank_runs
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -50,8 +50,8 @@ class Registration(Result):
 
 def register(run_id: str | None, name: str | None, force: bool, experiment: str | None) -> Registration:
     """Register the model of a run or, without an id, that of the experiment's best run."""
-    name_launcher("register")
-    run = trained_run(run_id) if run_id else _find_best_run(experiment)
+    name_launcher_run("register")
+    run = find_trained_run(run_id) if run_id else _find_best_run(experiment)
     if run.tags.verdict == "leaky" and not force:
         raise InputError(f"Run {run.id} has subjects on both sides of its split. Train again without --split clip.")
     if run.tags.not_stored:
@@ -60,7 +60,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
     assessment = judge_and_restate(run)
     default_name = "cry-demo" if run.tags.synthetic else "cry-classifier"
     registered = RegisteredModel(name or default_name)
-    version = registered.version_of(run, assessment)
+    version = registered.register_run(run, assessment)
     objection = _find_objection(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)
@@ -80,7 +80,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
 def _find_best_run(experiment: str | None) -> PastRun:
     """Return the experiment's best run, provided that all of its runs can be compared."""
     runs_by_kind: dict[object, list[PastRun]] = {}
-    for run in best_first(trained_runs(experiment)):
+    for run in rank_runs(find_trained_runs(experiment)):
         if run.tags.verdict != "leaky" and not has_lost_its_search(run):
             kind = (run.comparison_key, run.tags.metric, run.takes_audio, run.operating_point)
             runs_by_kind.setdefault(kind, []).append(run)

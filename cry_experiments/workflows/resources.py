@@ -13,7 +13,7 @@ from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from feature_store.errors import InputError
-from feature_store.runtime.cluster import on_each_worker
+from feature_store.runtime.cluster import run_on_each_worker
 from feature_store.runtime.workers import Workers
 from feature_store.segmenters.detector import Detector
 
@@ -37,9 +37,9 @@ def load_detector(config: Config) -> Detector | None:
     if path.suffix or path.is_file():
         return Detector.load(path)
 
-    from cry_experiments.tracking.detectors import detector_of_run
+    from cry_experiments.tracking.models import load_run_detector
 
-    return detector_of_run(config.detector)
+    return load_run_detector(config.detector)
 
 
 def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:
@@ -50,14 +50,14 @@ def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:
 def name_any_launcher(command: str) -> None:
     """Name the run that `mlflow run` has made, if that started a command which logs no run."""
     if "MLFLOW_RUN_ID" in os.environ:
-        from cry_experiments.tracking.runs import name_launcher
+        from cry_experiments.tracking.runs import name_launcher_run
 
-        name_launcher(command)
+        name_launcher_run(command)
 
 
 def _check_shared_home(cluster: str) -> None:
     with scratch_folder(shared=True) as folder:
-        sees_folder = on_each_worker(cluster, partial(Path.is_dir, folder))
+        sees_folder = run_on_each_worker(cluster, partial(Path.is_dir, folder))
     failed = [worker for worker, sees in sees_folder.items() if not sees]
     if failed:
         raise InputError(
@@ -66,7 +66,7 @@ def _check_shared_home(cluster: str) -> None:
 
 
 def _check_same_code(cluster: str) -> None:
-    fingerprints = on_each_worker(cluster, code_fingerprint)
+    fingerprints = run_on_each_worker(cluster, code_fingerprint)
     failed = [worker for worker, fingerprint in fingerprints.items() if fingerprint != code_fingerprint()]
     if failed:
         raise InputError(

@@ -9,15 +9,15 @@ from typing import Self
 
 from filelock import FileLock
 
-from cry_experiments.common.paths import checkpoints, code_fingerprint
+from cry_experiments.common.paths import checkpoints_folder, code_fingerprint
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import OF_THE_WINNER
+from cry_experiments.config import FINAL_MODEL_OPTIONS
 from cry_experiments.models import model_names
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.runs import Run
 from cry_experiments.workflows.experiment import Experiment
-from feature_store.runtime.files import arrays_digest, fingerprint
+from feature_store.runtime.files import arrays_digest, short_digest
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Identity:
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         """Return the identity of an experiment."""
-        final = {name: str(getattr(experiment.config, name)) for name in OF_THE_WINNER}
+        final = {name: str(getattr(experiment.config, name)) for name in FINAL_MODEL_OPTIONS}
         return cls(_describe_fits(experiment), _describe_checks(experiment), final)
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint([self.fits, self.checks, self.final])
+        return short_digest([self.fits, self.checks, self.final])
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def checkpoint_folder(run: Run, experiment: Experiment) -> Iterator[Path | None]
         return
 
     # The folder is named after everything that decides what is learnt.
-    folder = checkpoints() / fingerprint([_describe_fits(experiment), experiment.device, code_fingerprint()])
+    folder = checkpoints_folder() / short_digest([_describe_fits(experiment), experiment.device, code_fingerprint()])
     lock_path = folder.with_suffix(".lock")
     with ExitStack() as stack:
         try:
@@ -96,7 +96,7 @@ def _describe_fits(experiment: Experiment) -> dict[str, str]:
     if corpus.kind == "table":
         values = arrays_digest(corpus.features[row] for row in corpus.clips.index)
     else:  # the values follow from the audio and these settings, but for rounding that differs between machines
-        values = fingerprint(corpus.spec.extractor_settings)
+        values = short_digest(corpus.spec.extractor_settings)
     starting_weights = "none"
     if experiment.start:
         starting_weights = arrays_digest(experiment.start.predictor.weights.values())[:16]
@@ -109,7 +109,7 @@ def _describe_fits(experiment: Experiment) -> dict[str, str]:
         "features": str(corpus.spec.features),
         "feature values": (
             f"{count_noun(len(corpus.feature_names), 'feature')} "
-            f"with the fingerprint {fingerprint([corpus.feature_names, values])}"
+            f"with the fingerprint {short_digest([corpus.feature_names, values])}"
         ),
         "hear": str(corpus.spec.hear),
         "level": corpus.spec.level,
@@ -124,7 +124,7 @@ def _describe_fits(experiment: Experiment) -> dict[str, str]:
 
 def _describe_checks(experiment: Experiment) -> dict[str, str]:
     columns = experiment.corpus.other_columns
-    values = fingerprint(columns.to_numpy().tolist())
+    values = short_digest(columns.to_numpy().tolist())
     checks = {"checked columns": f"{abbreviate(columns, 20)} with the fingerprint {values}"}
     for name in ("confounds", "use_columns", "log_columns", "distinct_subjects"):
         checks[name] = str(getattr(experiment.config, name))

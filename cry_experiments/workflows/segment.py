@@ -8,22 +8,19 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, warn
-from cry_experiments.common.text import abbreviate, count_noun, spreadsheet_csv
+from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config, Segmentation
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import Manifest, NoCry
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.listed_segments import TIER
-from cry_experiments.data.marks.marked_cries import marked_cries
+from cry_experiments.data.marks.marked_cries import read_marked_cries
 from cry_experiments.data.readers import read_corpus
-from cry_experiments.data.segmentation import cut
-from cry_experiments.data.skipped import NoCry
-from cry_experiments.data.stored import stored
+from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
-from cry_experiments.evaluation.detection import detector_scores
-from cry_experiments.reports.spectrograms import spectrogram_pages
+from cry_experiments.evaluation.detection import score_detectors
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -85,7 +82,7 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
     launched = "MLFLOW_RUN_ID" in os.environ  # read now, because a new run takes the variable away
     folder = check_empty_folder(out) if out else numbered_folder(_DEFAULT_FOLDER)
     workers = make_workers(config)
-    store = feature_store(workers)
+    store = open_feature_store(workers)
     finder = make_feature_spec(config).cry_finder
 
     manifests = [_read_input(path) for path in paths]
@@ -162,7 +159,7 @@ def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.Data
     notes: list[str] = []
     for manifest in manifests:
         try:
-            marked = marked_cries(manifest, config.tier)
+            marked = read_marked_cries(manifest, config.tier)
         except InputError as error:
             if fit or config.tier:
                 raise
@@ -183,7 +180,7 @@ def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.Data
 
 def _find_cries(recordings: Manifest, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the recordings that could be read, and a clip for each cry in them."""
-    found = cut(recordings, Segmentation(segment="cries"), finder, store)
+    found = cut_recordings(recordings, Segmentation(segment="cries"), finder, store)
     failures = [entry for entry in found.skipped if not isinstance(entry, NoCry)]
     for name, reason in failures:
         warn(f"Left out {name}: {reason}")
@@ -205,7 +202,7 @@ def _add_scores(
     found = pd.DataFrame({name: output.values for name, output in outputs.items()})
     result = replace(result, marked_recordings=len(marked))
     if not fit:
-        return replace(result, scores=detector_scores(marked["cries"], found))
+        return replace(result, scores=score_detectors(marked["cries"], found))
 
     from cry_experiments.workflows.fit_detector import fit_further  # torch is slow to import
 
@@ -220,7 +217,7 @@ def _write_manifest(path: Path, clips: pd.DataFrame, segments: pd.DataFrame) -> 
     clips = clips.reset_index(drop=True)
     annotations = clips.drop(columns=["clip", "path", "file", "span"], errors="ignore").fillna("")
     table = pd.DataFrame({"file": clips["path"].map(str)}).join([segments, annotations.loc[:, annotations.any()]])
-    path.write_text(spreadsheet_csv(table), encoding="utf-8")
+    path.write_text(format_csv(table), encoding="utf-8")
 
 
 def _write_recordings(
@@ -241,7 +238,7 @@ def _write_recordings(
 def _write_recording(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:
     """Write a recording's label file and, with `pictures`, the pages of its spectrogram."""
     stem.parent.mkdir(parents=True, exist_ok=True)
-    Path(f"{stem}.txt").write_text(label_files.audacity_labels(spans), encoding="utf-8")
+    Path(f"{stem}.txt").write_text(label_files.format_audacity_labels(spans), encoding="utf-8")
     if not pictures:
         return
     title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"

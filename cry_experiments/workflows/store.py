@@ -9,27 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import checkpoints, feature_store
+from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import warn
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.copies import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.metadata import FOUND_IN_THE_AUDIO, possible_confounds
-from cry_experiments.evaluation.confounds import without_repeats
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
+from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.fingerprints.peaks import Peaks
-from feature_store.maintenance import compact, stored_sets
+from feature_store.maintenance import compact, list_stored_sets
 from feature_store.parts import part_paths
 from feature_store.recording_statistics import RecordingStatistics
-from feature_store.runtime.files import atomically
-from feature_store.segmenters.cries import Cries
-from feature_store.segmenters.cry_score import CryScore
+from feature_store.runtime.files import atomic_write
+from feature_store.segmenters.cries import Cries, CryScore
 from feature_store.segmenters.windows import Windows
 
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
@@ -111,24 +110,26 @@ class Export(Result):
 
 def store_list() -> StoreContents:
     """Describe each set in the feature store."""
-    root = feature_store().root
-    return StoreContents(root, [asdict(stored_set) for stored_set in stored_sets(root)])
+    root = open_feature_store().root
+    return StoreContents(root, [asdict(stored_set) for stored_set in list_stored_sets(root)])
 
 
 def store_verify() -> Verification:
     """Check every part of the feature store."""
-    sets = stored_sets(feature_store().root)
+    sets = list_stored_sets(open_feature_store().root)
     damaged = [path for stored_set in sets for path in stored_set.damaged]
     return Verification(sum(stored_set.parts for stored_set in sets), damaged)
 
 
 def store_compact() -> Compaction:
     """Merge each set's parts, and remove damaged parts and the checkpoints that are a week old."""
-    sets = stored_sets(feature_store().root)  # a store of a newer format is refused here, before any change
+    sets = list_stored_sets(open_feature_store().root)  # a store of a newer format is refused here, before any change
     for stored_set in sets:
         compact(stored_set.folder)
 
-    stale = [folder for folder in checkpoints().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS]
+    stale = [
+        folder for folder in checkpoints_folder().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS
+    ]
     for folder in stale:
         shutil.rmtree(folder)
 
@@ -149,14 +150,14 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
 
-    corpus = load_corpus(config, make_feature_spec(config), feature_store(make_workers(config)))
+    corpus = load_corpus(config, make_feature_spec(config), open_feature_store(make_workers(config)))
     for clip, reason in corpus.skipped:
         warn(f"Left out {clip}: {reason}")
 
     table = _describe_clips(corpus, config).join(pd.DataFrame(corpus.features, columns=corpus.feature_names))
-    with atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         if suffix == ".csv":
-            temporary.write_text(spreadsheet_csv(table), encoding="utf-8")
+            temporary.write_text(format_csv(table), encoding="utf-8")
         else:
             table.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
     return Export(path, len(table), len(corpus.feature_names))
@@ -184,7 +185,7 @@ def _describe_clips(corpus: Corpus, config: Config) -> pd.DataFrame:
 
 def _metadata_columns(corpus: Corpus, label: str) -> pd.DataFrame:
     """Return what a run on the table needs for its confound checks, but no column that it could take for a feature."""
-    columns = possible_confounds(corpus.metadata, label, ())
+    columns = find_possible_confounds(corpus.metadata, label, ())
     columns = columns.join(corpus.clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
     return columns.loc[:, (columns.nunique() > 1) & ~columns.apply(_looks_like_a_feature)]
 
@@ -196,18 +197,18 @@ def _looks_like_a_feature(column: pd.Series) -> bool:
 
 def _audio_confound_columns(corpus: Corpus, config: Config) -> pd.DataFrame:
     """Return the answers of each confound that an audit finds in the audio: as text, so that it is never a feature."""
-    from cry_experiments.workflows.audit import audit_report  # the other commands here need no model
+    from cry_experiments.workflows.audit import build_audit_report  # the other commands here need no model
 
     columns = pd.DataFrame(index=corpus.clips.index)
     if corpus.kind == "table":
         return columns
-    for shortcut in without_repeats(audit_report(corpus, config).confounds):
-        if shortcut.is_a_column:  # it is exported itself
+    for shortcut in drop_joint_shortcut(build_audit_report(corpus, config).confounds):
+        if shortcut.is_column:  # it is exported itself
             continue
         answers = shortcut.scores.predictions.set_index("clip")["predicted"]
         if not corpus.classes:
             deciles = np.ceil(10 * answers.rank(pct=True))
             answers = "tenth " + deciles.map("{:.0f}".format)
-        columns[FOUND_IN_THE_AUDIO + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
+        columns[AUDIO_CONFOUND_PREFIX + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
         warn(f"The label can be told from {shortcut.title}, so runs on this table will be confounded.")
     return columns

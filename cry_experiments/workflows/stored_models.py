@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.handover import card_in, pipeline_in
+from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
 
 
 def is_uri(source: str) -> bool:
@@ -20,20 +20,20 @@ def is_uri(source: str) -> bool:
 def open_pipeline(source: str) -> Pipeline:
     """Return the pipeline at a URI or in a folder, with its current verdict."""
     if not is_uri(source):
-        return pipeline_in(Path(source).expanduser())
+        return read_exported_pipeline(Path(source).expanduser())
 
-    from cry_experiments.tracking.cards import verdict_of
+    from cry_experiments.tracking.cards import read_verdict
     from cry_experiments.tracking.models import load_pipeline
 
     pipeline = load_pipeline(source)
-    return replace(pipeline, verdict=verdict_of(source) or pipeline.verdict)
+    return replace(pipeline, verdict=read_verdict(source) or pipeline.verdict)
 
 
 def open_card(source: str) -> Card:
     """Return the card of the model at a URI or in a folder."""
     if not is_uri(source):
-        return card_in(Path(source).expanduser())
+        return read_exported_card(Path(source).expanduser())
 
-    from cry_experiments.tracking.cards import card_of
+    from cry_experiments.tracking.cards import read_card
 
-    return card_of(source)
+    return read_card(source)

@@ -6,23 +6,23 @@ from typing import Any
 import pandas as pd
 from optuna.trial import FrozenTrial
 
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.correction import COMPARISONS, Correction
+from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.sweep_plots import history_plot, importances_plot, parallel_coordinates_plot
+from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_name
-from cry_experiments.tracking.history import PastRun, past_run
+from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, resolve_experiment_name
+from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study
-from cry_experiments.workflows.experiment import Experiment, from_scratch, model_of
+from cry_experiments.workflows.experiment import Experiment, load_configured_model, require_from_scratch
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
@@ -60,7 +60,7 @@ class Sweep(Result):
 
 def sweep(config: Config, trials: int | None, study: str | None, timeout: float | None) -> Sweep:
     """Start or resume a study, run its remaining trials, and refit the best."""
-    model = model_of(from_scratch(config))
+    model = load_configured_model(require_from_scratch(config))
     search = Search.of(model, config)
     connect()
     name = study or _default_study_name(model.short_name, config)
@@ -80,7 +80,7 @@ def _count_trials(requested: int | None, grid_size: int) -> int:
 
 
 def _default_study_name(model_name: str, config: Config) -> str:
-    mlflow_experiment = experiment_name(config.experiment)
+    mlflow_experiment = resolve_experiment_name(config.experiment)
     words = [model_name, config.preset, locate(config.data).name]
     if mlflow_experiment != DEFAULT_EXPERIMENT:
         words += ["in", mlflow_experiment]
@@ -89,13 +89,13 @@ def _default_study_name(model_name: str, config: Config) -> str:
 
 def _load_experiment(study: Study, config: Config) -> Experiment:
     """Load the study's experiment. Where a default may have changed, a resumed study keeps what it began with."""
-    study.keep_its_defaults(config)
+    study.restore_old_defaults(config)
     options = {name: getattr(config, name) or study.identity.get(name) for name in ("hear", "level", "augment")}
     if options["augment"] != NONE:
         options["copies"] = config.copies or int(study.identity.get("copies", 0)) or None
 
     experiment = Experiment.of(config.model_copy(update=options), study.search.start)
-    experiment.stress_test()  # so that a mistake in its options stops the sweep before the trials
+    experiment.make_stress_test()  # so that a mistake in its options stops the sweep before the trials
     return experiment
 
 
@@ -138,7 +138,7 @@ def _refit_best(study: Study, parent: Run, experiment: Experiment, best: FrozenT
     state = {"trials": len(study.finished), "identity": Identity.of(experiment).fingerprint}
     earlier = study.get_attribute("winner") or {}
     if all(earlier.get(key) == value for key, value in state.items()):
-        winner = past_run(earlier["run_id"])
+        winner = find_run(earlier["run_id"])
         if winner.status == "FINISHED":
             return winner
 
@@ -146,7 +146,7 @@ def _refit_best(study: Study, parent: Run, experiment: Experiment, best: FrozenT
     with parent.sibling(experiment.run_name("tuned"), "train", tags).ending() as run:
         train_in_run(run, experiment, Correction())
     study.set_attribute("winner", state | {"run_id": run.id})
-    return past_run(run.id)
+    return find_run(run.id)
 
 
 def _log_history(
@@ -156,18 +156,18 @@ def _log_history(
     metric = assessment.task.metric
     cv_metric = f"cv_{metric}"
     correction = assessment.correction or Correction()
-    corrected = correction.interval(assessment.judged["cv"].counts)
+    corrected = correction.interval(assessment.verdict_parts["cv"].counts)
 
     parent.log_files(
         {
             "best_config.yaml": best_config.to_yaml(),
-            "trials.csv": spreadsheet_csv(history.reset_index().rename(columns={"score": cv_metric})),
-            "history.png": history_plot(history, corrected, assessment.parts["cv"].chance, cv_metric),
-            "importances.png": importances_plot(study.importances(), cv_metric),
-            "parallel_coordinates.png": parallel_coordinates_plot(history, cv_metric),
+            "trials.csv": format_csv(history.reset_index().rename(columns={"score": cv_metric})),
+            "history.png": plot_history(history, corrected, assessment.parts["cv"].chance, cv_metric),
+            "importances.png": plot_setting_importances(study.importances(), cv_metric),
+            "parallel_coordinates.png": plot_parallel_coordinates(history, cv_metric),
         }
     )
-    metrics = {f"best_{cv_metric}": best_score, COMPARISONS: correction.comparisons}
+    metrics = {f"best_{cv_metric}": best_score, COMPARISONS_METRIC: correction.comparisons}
     parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
 
 

@@ -10,26 +10,25 @@ from rich.progress import TaskID
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.common.deadline import check_time
-from cry_experiments.common.paths import feature_store
-from cry_experiments.common.progress import TRAINING, ProgressEvent, progress_bar, progress_lines
-from cry_experiments.common.text import count_noun, spreadsheet_csv
+from cry_experiments.common.paths import open_feature_store
+from cry_experiments.common.progress import TRAINING, ProgressEvent, make_progress_bars, progress_bar
+from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
-from cry_experiments.evaluation.cues import effect_sizes
-from cry_experiments.evaluation.predictions import part_of, prediction_rows
-from cry_experiments.evaluation.readable_names import is_egemaps_or_prosody
+from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
+from cry_experiments.evaluation.predictions import make_predictions_table, part_of
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
-from cry_experiments.pipeline.training_cries import TrainingCries
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.selection import FRONT, GENERATIONS
+from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     judge_new_run,
@@ -43,11 +42,10 @@ from cry_experiments.tracking.results import (
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate
+from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
 from cry_experiments.training.fold_jobs import FINAL
-from cry_experiments.training.masks import mean_masks
-from cry_experiments.training.matching import with_any_matched_test
-from cry_experiments.training.permutations import permuted_scores
+from cry_experiments.training.masks import compute_mean_masks
+from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.result import Result
@@ -130,7 +128,7 @@ def log_model_and_report(
         extra_metrics = extra_metrics | {"threshold": threshold}
         report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
 
-    with workers.meanwhile(report.html) as get_html:
+    with workers.in_background(report.html) as get_html:
         run.log_metrics(extra_metrics)
         run.tag(RunTags(checks_for_cry=bool(pipeline.cries)))
         try:
@@ -148,7 +146,7 @@ def log_model_and_report(
         verdict=verdict,
         metrics=logged_metrics(report.assessment, unjudged) | extra_metrics,
         report=report,
-        report_path=run.location_of("report.html"),
+        report_path=run.locate_artifact("report.html"),
         takes_audio=pipeline.spec.takes_audio,
     )
 
@@ -159,7 +157,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
     share_done: dict[int, float] = {}
     stage_lines: dict[tuple[int, str], TaskID] = {}
 
-    with progress_lines() as lines:
+    with make_progress_bars() as lines:
         main_line = lines.add_task(title, total=fits)
 
         def show(fold: int, event: ProgressEvent) -> None:
@@ -167,7 +165,7 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
             if event.stage == TRAINING:
                 share_done[fold] = event.done or event.number / event.of
                 lines.update(main_line, completed=sum(share_done.values()))
-            elif event.stage != FRONT and (fold, event.stage) not in stage_lines:
+            elif event.stage != FRONT_STAGE and (fold, event.stage) not in stage_lines:
                 name = "final fit" if fold == FINAL else f"fold {fold}"
                 stage_lines[fold, event.stage] = lines.add_task(f"  {name}: {event.stage}")
 
@@ -188,7 +186,7 @@ def _log_inputs(run: Run, experiment: Experiment) -> None:
         log_config(run, experiment.config)
         run.log_params({"device": experiment.device})
         run.log_corpus(experiment.corpus, "training")
-        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.fingerprint_of_names))
+        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.name_fingerprint))
     log_skipped(run, experiment.skipped)
 
 
@@ -198,7 +196,7 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
     job = experiment.job
     job = replace(job, context=replace(job.context, checkpoints=checkpoints))
     title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
-    stress = experiment.stress_test()
+    stress = experiment.make_stress_test()
 
     with (
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(fits)) as pool,
@@ -211,10 +209,10 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
 
         trained = cross_validate(job, pool, observe, keep=bool(stress))
 
-    predictions = with_any_matched_test(trained.predictions, job, experiment.corpus.spec, experiment.workers)
+    predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
     if stress:
         cries = _measure_training_cries(experiment)
-        predictions = stress.added_to(predictions, experiment.folds.of_the_headline, trained.by_fold, cries)
+        predictions = stress.add_answers(predictions, experiment.folds.headline_clips, trained.by_fold, cries)
     return replace(trained, predictions=predictions)
 
 
@@ -247,11 +245,11 @@ def _make_report(experiment: Experiment, trained: CrossValidation, assessment: A
         curves=final.curves,
         fold_curves=trained.fold_curves,
         importances=None if importances is None else pd.Series(importances, corpus.feature_names),
-        masks=mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
+        masks=compute_mean_masks(final.predictor, corpus.features, clips["label"], corpus.feature_names),
         effects=effects,
         libraries=(*corpus.spec.requirements, *model.requirements),
-        search=final.stage(GENERATIONS),
-        front=final.stage(FRONT),
+        search=final.stage(GENERATIONS_STAGE),
+        front=final.stage(FRONT_STAGE),
     )
 
 
@@ -273,14 +271,14 @@ def _compute_start_loss(start: Pipeline, experiment: Experiment, trained: CrossV
     predictor = replace(start.predictor, temperature=1)
     clips = experiment.folds.clips.loc[part_of(trained.final.predictions, "train").index]
     answers = predictor.answers(experiment.corpus.features, clips.index.to_numpy())
-    return ClassificationScores(prediction_rows(clips, "train", answers, predictor.task.columns)).log_loss
+    return ClassificationScores(make_predictions_table(clips, "train", answers, predictor.task.columns)).log_loss
 
 
 def _run_permutation_test(run: Run, experiment: Experiment, report: Report, permutations: int) -> float:
     """Refit on permuted labels, log those scores, add a note to the report, and return the p-value."""
     scores: list[float] = []
     with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
-        for score in permuted_scores(experiment.job, pool, permutations):
+        for score in score_permutations(experiment.job, pool, permutations):
             scores.append(score)
             advance(len(scores), permutations)
 
@@ -289,7 +287,7 @@ def _run_permutation_test(run: Run, experiment: Experiment, report: Report, perm
     p_value = (1 + as_good) / (1 + permutations)
 
     table = pd.DataFrame({f"cv_{report.assessment.task.metric}": scores})
-    run.log_files({"permutations.csv": spreadsheet_csv(table)})
+    run.log_files({"permutations.csv": format_csv(table)})
     report.notes.append(
         f"{as_good:,} of {count_noun(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
     )
@@ -310,7 +308,7 @@ def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline
     clips = experiment.folds.development
 
     provenance = experiment.start.provenance if experiment.start else TrainingProvenance()
-    provenance = provenance.adding(clips, corpus.peaks, corpus.source.synthetic)
+    provenance = provenance.with_clips(clips, corpus.peaks, corpus.source.synthetic)
     noise_peaks = experiment.augmentation.noise.peaks_by_digest.to_dict()
     provenance = replace(provenance, peaks=provenance.peaks | noise_peaks)
 
@@ -318,9 +316,11 @@ def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline
     with threadpool_limits(1):
         novelty = NoveltyDetector.fit(corpus, clips)
     pipeline = Pipeline(corpus.spec, trained.predictor, provenance, cries, novelty)
-    return pipeline.screening_for(experiment.config.positive)
+    return pipeline.with_positive_class(experiment.config.positive)
 
 
 def _measure_training_cries(experiment: Experiment) -> TrainingCries | None:
     with threadpool_limits(1):  # one thread in this process, as in a worker
-        return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, feature_store(experiment.workers))
+        return TrainingCries.of(
+            experiment.folds.development, experiment.corpus.spec, open_feature_store(experiment.workers)
+        )

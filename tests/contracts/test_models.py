@@ -18,16 +18,16 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.provenance import TrainingProvenance
 from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
 from cry_experiments.splitting.folds import TEST, make_folds
-from cry_experiments.training.fitting import prepare
+from cry_experiments.training.fitting import prepare_training_data
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
 from feature_store.errors import InputError
 from tests.rows import blobs, fitted, spectrograms
 from tests.support import clip_table
 
 MODELS = model_names()
-
-
 TABULAR = [name for name in MODELS if not load_model(name, {}).frames]
+LOWER_ACCURACIES = {"knn": 0.7, "cnn": 0.6}
+"""Noise dilutes the distances of the one, and the other's trunk is random."""
 
 
 @pytest.fixture
@@ -55,9 +55,7 @@ def rows_for(name, *shape, **options):
 def test_defaults_learn_from_a_hundred_rows(name, classes, small):
     unseen = rows_for(name, 300, classes, seed=1)
     answers = fitted(small(name), rows_for(name, 100, classes)).probabilities(unseen.features).argmax(axis=1)
-    assert (answers == unseen.labels).mean() > {"knn": 0.7, "cnn": 0.6}.get(name, 0.8), (
-        "noise dilutes distances, and the trunk is random"
-    )
+    assert (answers == unseen.labels).mean() > LOWER_ACCURACIES.get(name, 0.8)
 
 
 @pytest.mark.parametrize("fold", [2, TEST])
@@ -125,7 +123,7 @@ class TestNetworks:
     def test_early_stopping_validates_on_other_subjects_and_keeps_the_best_epoch(self, quick, name):
         rows, epochs = rows_for(name, 120), []
         model = quick(name, epochs=200, validation_share=0.25, patience=3, schedule="constant")
-        _, prepared, validating = prepare(model, deepcopy(rows), FitContext())
+        _, prepared, validating = prepare_training_data(model, deepcopy(rows), FitContext())
         predictor = fitted(model, rows, FitContext(observer=epochs.append))
         epochs = [epoch for epoch in epochs if epoch.metrics]
         assert set(prepared.train.groups).isdisjoint(prepared.validation.groups)
@@ -151,7 +149,7 @@ class TestNetworks:
         resumed = fitted(model, rows, FitContext(observer=epochs.append, checkpoints=tmp_path))
         np.testing.assert_equal(resumed.weights, expected.weights)
         assert [epoch.number for epoch in epochs if epoch.metrics] == [1, 2, 3, 4, 5, 6]
-        assert len(steps) == 2 * len(model.batches(40))
+        assert len(steps) == 2 * len(model.batch_sizes(40))
 
 
 @pytest.mark.parametrize(
@@ -181,5 +179,7 @@ def test_a_model_of_frames_has_no_settings_for_tables():
 
 
 def test_unit_scaling_gives_rows_of_about_length_one():
-    scaled = prepare(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext())[1].train.features
+    scaled = prepare_training_data(load_model("majority", {"scale": "unit", "clip": 0}), blobs(60), FitContext())[
+        1
+    ].train.features
     assert (scaled**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)

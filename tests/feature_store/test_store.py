@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.common.paths import feature_store
+from cry_experiments.common.paths import open_feature_store
 from cry_experiments.data.named.synthetic import write_wav
 from feature_store import maintenance, parts
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.level import normalised
+from feature_store.level import with_normalisation
 from feature_store.maintenance import compact
 from feature_store.store import FeatureStore
 from tests.support import CRY, load_corpus, wait_until
@@ -93,13 +93,13 @@ def rewritten(data):
 )
 def test_a_damaged_part_is_named_and_extracted_again(clips, tmp_path, monkeypatch, damage):
     monkeypatch.setenv("CRY_HOME", str(tmp_path / "home"))
-    expected = feature_store().features(clips, EGEMAPS).values
-    damaged = parts.part_paths(feature_store().folder(EGEMAPS))
+    expected = open_feature_store().features(clips, EGEMAPS).values
+    damaged = parts.part_paths(open_feature_store().folder(EGEMAPS))
     assert cry.store_verify().exit_status == 0
     for part in damaged:
         part.write_bytes(damage(part.read_bytes()))
     assert (cry.store_verify().damaged, cry.store_verify().exit_status) == (damaged, 1)
-    again = feature_store().features(clips[::-1], EGEMAPS)
+    again = open_feature_store().features(clips[::-1], EGEMAPS)
     assert again.extracted == 4
     np.testing.assert_array_equal(again.values, expected[::-1])
     assert cry.store_compact().damaged_removed == len(damaged)
@@ -152,9 +152,9 @@ def test_a_killed_extraction_resumes_and_two_at_once_do_no_harm(cries, cueless_c
     for counts in [json.loads(rival.communicate()[0]) for rival in rivals]:
         assert counts["cached"] > 0
         assert counts["cached"] + counts["extracted"] == 204
-    found = FeatureStore(tmp_path / "features").features(find_audio(cries), normalised(COMPARE13))
+    found = FeatureStore(tmp_path / "features").features(find_audio(cries), with_normalisation(COMPARE13))
     assert found.extracted == 0
-    np.testing.assert_array_equal(found.values[-1], normalised(COMPARE13)(decode(find_audio(cries)[-1])))
+    np.testing.assert_array_equal(found.values[-1], with_normalisation(COMPARE13)(decode(find_audio(cries)[-1])))
 
 
 @pytest.mark.parametrize(("name", "read"), [("wide.parquet", pd.read_parquet), ("wide.csv", pd.read_csv)])

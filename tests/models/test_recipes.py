@@ -18,11 +18,11 @@ from cry_experiments.config import PRESETS, Config, resolve_config
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Classification, Regression
 from cry_experiments.models import load_model
-from cry_experiments.models.neural._residual_noise import with_residual_noise
-from cry_experiments.reports.masks import mask_sections
-from cry_experiments.training.checkpoints import load_checkpoint, save_checkpoint
+from cry_experiments.models.neural.tabnet import with_residual_noise
+from cry_experiments.reports.cues import mask_sections
 from cry_experiments.training.fitting import fit_predictor
-from cry_experiments.training.masks import mean_masks
+from cry_experiments.training.fold_jobs import load_checkpoint, save_checkpoint
+from cry_experiments.training.masks import compute_mean_masks
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from tests.rows import blobs, fitted
@@ -84,14 +84,14 @@ def test_where_the_defaults_win_they_are_fitted_on_all_rows_as_if_there_were_no_
     rows = interacting()
     rows = replace(rows, labels=np.random.default_rng(1).permutation(rows.labels))
     model = load_model("tabnet", {"epochs": 2})
-    chosen, plain = fit(model, rows), fit(model.settled(), rows)
+    chosen, plain = fit(model, rows), fit(model.with_recipe(), rows)
     assert "chose the small recipe" in chosen.choice
     assert (plain.choice, chosen.validating.any()) == (None, False)
     np.testing.assert_equal(chosen.predictor.weights, plain.predictor.weights)
 
 
 def test_altered_copies_dont_make_a_corpus_large():
-    rows = replace(interacting(), altered=np.arange(1200) % 2 == 1)
+    rows = replace(interacting(), augmented=np.arange(1200) % 2 == 1)
     assert fit(load_model("tabnet", {"epochs": 1}), rows).choice is None
 
 
@@ -112,7 +112,7 @@ def test_a_checkpoint_keeps_the_recipe_that_was_chosen(tall_fit, tmp_path):
 
 def test_masks_are_shown_for_each_step_and_class_by_name_and_by_family(tall_fit):
     rows, names = interacting(), ["F0final_sma_amean", "jitterLocal_sma_amean", "x2", "x3"]
-    masks = mean_masks(tall_fit.predictor, rows.features, pd.Series(np.array(rows.classes)[rows.labels]), names)
+    masks = compute_mean_masks(tall_fit.predictor, rows.features, pd.Series(np.array(rows.classes)[rows.labels]), names)
     np.testing.assert_allclose(masks.groupby(["step", "class"])["share"].sum(), [1] * 6, atol=1e-4)
     assert set(masks.groupby("feature")["share"].sum().nlargest(2).index) == set(names[:2])
     (section,) = mask_sections(masks)
@@ -122,12 +122,15 @@ def test_masks_are_shown_for_each_step_and_class_by_name_and_by_family(tall_fit)
 def test_flat_masks_are_not_shown():
     rows = blobs(30)
     predictor = fitted(load_model("tabnet", {"epochs": 1}), rows)
-    assert mask_sections(mean_masks(predictor, rows.features, pd.Series(rows.labels), list(map(str, range(40))))) == []
+    assert (
+        mask_sections(compute_mean_masks(predictor, rows.features, pd.Series(rows.labels), list(map(str, range(40)))))
+        == []
+    )
 
 
 def test_a_small_corpus_gets_the_released_defaults_and_a_released_config_keeps_them_at_any_size():
     stored = load_model("tabnet", resolve_config(config=RELEASED / "tabnet.yaml").settings)
-    assert stored == load_model("tabnet", {}).settled()
+    assert stored == load_model("tabnet", {}).with_recipe()
     assert stored.rivals(50_000, 11) == stored.rivals(50_000, 4096) == {}
 
 
@@ -141,9 +144,9 @@ def test_a_released_study_resumes_with_its_own_settings_and_space(tmp_path):
     (name,) = (name for name, identity in began.items() if identity["model"] == "tabnet")
     today = Search.of(load_model("tabnet", {}), Config())
     with join_study(f"sqlite:///{(tmp_path / 'optuna.db').as_posix()}", tmp_path, name, today, seed=0) as study:
-        study.keep_its_defaults(Config())
+        study.restore_old_defaults(Config())
         study.begin({key: text for key, text in study.identity.items() if not key.startswith(("setting ", "search "))})
-        assert (study.search.start.open_settings, study.search.starts) == ([], [])
+        assert (study.search.start.unset_settings, study.search.starts) == ([], [])
         assert study.search.describe_space()["n_steps"] == "1 to 2"
         assert 1e-4 <= study.ask(total=99).params["mask_gain"] <= 1e-2
 

@@ -14,8 +14,8 @@ import cry_experiments as cry
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web import server, uploads
 from cry_experiments.web.card import Card
-from cry_experiments.web.handover import write_folder
-from cry_experiments.web.server import Site, application
+from cry_experiments.web.exported_folder import write_folder
+from cry_experiments.web.server import Site, create_app
 from cry_experiments.web.uploads import PageModel
 from feature_store.audio import decode
 from feature_store.errors import InputError
@@ -30,7 +30,7 @@ CLIP = RELEASED / "cry0.wav"
 @contextmanager
 def serving(model="0.2.0/linear_svc", password=None):
     site = Site(PageModel(read_pipeline(RELEASED / model), Card()))
-    running = uvicorn.Server(uvicorn.Config(application(site, password, "127.0.0.1"), lifespan="off", log_config=None))
+    running = uvicorn.Server(uvicorn.Config(create_app(site, password, "127.0.0.1"), lifespan="off", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         (thread := threading.Thread(target=running.run, args=[[listening]])).start()
         try:
@@ -112,7 +112,11 @@ def test_with_a_password_everything_needs_the_login():
     with serving(password="sésame") as address:
         logins = (None, ("cry", "wrong"), (b"cry", "sésame".encode()))
         for path in ("/", "/about"):
-            assert [requests.get(address + path, auth=own, timeout=9).status_code for own in logins] == [401, 401, 200]
+            assert [requests.get(address + path, auth=login, timeout=9).status_code for login in logins] == [
+                401,
+                401,
+                200,
+            ]
 
 
 def test_the_table_is_safe_to_open_in_a_spreadsheet(address):

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cry_experiments.evaluation.reliability import Reliability
+from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.task import Classification, Regression
-from cry_experiments.pipeline.answers import described
+from cry_experiments.pipeline.answers import answer_as_json
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web.card import Card
-from cry_experiments.web.uploads import card_html
+from cry_experiments.web.uploads import render_card
 from cry_experiments.web.wording import Wording
 from tests.support import ROOT
 
@@ -25,8 +25,10 @@ def wording(task, verdict="above_chance", synthetic=False, **card):
 
 def statement(p_pain, task=TASK, **options):
     words = wording(task, **options)
-    answer = described(words.pipeline.qualified(task.answers(np.log([[1 - p_pain, p_pain]]))).to_dict("records")[0])
-    said = words.of(answer)
+    answer = answer_as_json(
+        words.pipeline.add_caveats(task.answers(np.log([[1 - p_pain, p_pain]]))).to_dict("records")[0]
+    )
+    said = words.describe_answer(answer)
     assert answer["unsure"] == (said.kind == "unsure"), "`predict` and the page agree"
     return said
 
@@ -66,15 +68,17 @@ def test_a_model_of_synthetic_cries_warns_whatever_its_verdict():
 
 
 def test_a_number_comes_with_its_usual_error():
-    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).of(described({"label": 4.5}))
+    said = wording(Regression(3), target="nips", mean_absolute_error=1.25).describe_answer(
+        answer_as_json({"label": 4.5})
+    )
     assert (said.headline, "off by 1.25" in said.detail) == ("nips is about 4.5", True)
-    assert wording(Regression(3), "chance").of(described({"label": 4.5})).kind == "unsure"
+    assert wording(Regression(3), "chance").describe_answer(answer_as_json({"label": 4.5})).kind == "unsure"
 
 
 def test_a_card_has_no_markup_of_its_own_no_link_and_no_image():
-    html = card_html(Card(text="### Data\n<b>ward</b> [a](b) ![c](d)"))
+    html = render_card(Card(text="### Data\n<b>ward</b> [a](b) ![c](d)"))
     assert html == "<h3>Data</h3>\n<p>&lt;b&gt;ward&lt;/b&gt; [a](b) ![c](d)</p>\n"
 
 
 def test_a_cards_stress_test_is_shown_as_a_table():
-    assert "<td>rain</td>" in card_html(Card(text="| With | UAR |\n| --- | --- |\n| rain | 0.8 |"))
+    assert "<td>rain</td>" in render_card(Card(text="| With | UAR |\n| --- | --- |\n| rain | 0.8 |"))
