@@ -149,13 +149,13 @@ def _open_search_run(
 
 def _search(candidates: Candidates, minutes: float) -> None:
     """Audit the corpus and train every family, then augment and tune the promising ones."""
-    families = choose_model_families(candidates.reference.corpus.kind == "table", candidates.config.features)
+    model_families = choose_model_families(candidates.reference.corpus.kind == "table", candidates.config.features)
     with time_share(_TRAINING_SHARE):
         _audit_once(candidates)
-        for family in families:
-            candidates.train(family)
+        for model_family in model_families:
+            candidates.train(model_family)
     with time_share(_REFINING_SHARE):
-        candidates.augment(families)
+        candidates.augment(model_families)
         candidates.tune(_STUDY_SHARE * minutes * 60)
 
 
@@ -173,13 +173,13 @@ def _audit_once(candidates: Candidates) -> None:
 def _conclude(candidates: Candidates, config: Config) -> Auto:
     """Choose and train the winner, and log the outcome to the search's run."""
     parent = candidates.parent
-    families = list(candidates.by_family().values())
-    if not families:
+    model_families = list(candidates.runs_by_model_family().values())
+    if not model_families:
         step, reason = next(iter(candidates.passed_over.items()))
         raise InputError(f"No model could be trained. The first was {step}. {reason}")
 
     runs = candidates.runs
-    choice = _choose_members(families, runs)
+    choice = _choose_members(model_families, runs)
     wants_stress = candidates.reference.corpus.kind == "audio" and choice.beats_chance  # or it has nothing to lose
     notes = [f"Passed over {step}. {reason}" for step, reason in candidates.passed_over.items()]
     winner = _find_or_train_winner(parent, choice, config.model_copy(update={"stress": wants_stress or None}), notes)
@@ -189,7 +189,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
         f"The correction allows for {count_noun(choice.models_tried, 'model')}, "
         "and for the choice of members among them."
     )
-    some_were_replaced = len(runs) > sum(len(family) for family in families)
+    some_were_replaced = len(runs) > sum(len(model_family) for model_family in model_families)
     if some_were_replaced and any(run.is_augmented for run in choice.members):
         notes.append("Augmented runs were preferred, even where plain ones score more. They hold in another room.")
     notes += candidates.reference.notes + assessment.notes()
@@ -214,12 +214,12 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
     return result
 
 
-def _choose_members(families: list[list[PastRun]], all_runs: list[PastRun]) -> _Choice:
+def _choose_members(model_families: list[list[PastRun]], all_runs: list[PastRun]) -> _Choice:
     """Take the best run of each good family, and work out the correction for having chosen them."""
     owners: list[list[PastRun]] = []
     predictions: list[list[pd.DataFrame]] = []
-    for family in families:
-        pairs = [(run, trial) for run in family for trial in _trials_or_run(run)]
+    for model_family in model_families:
+        pairs = [(run, trial) for run in model_family for trial in _trials_or_run(run)]
         owners.append([run for run, _ in pairs])
         predictions.append([part_of(trial.predictions, "cv") for _, trial in pairs])
     places, correction = choose_members(predictions)

@@ -1,6 +1,6 @@
-"""The search of `cry auto`: trains each family, then augments and tunes the promising ones, while there is time.
+"""The search of `cry auto`: trains each model family, then augments and tunes the promising ones while time lasts.
 
-A family is a feature set with the models that are tried on it. A step is one attempt at a run, such as
+A model family is a feature set with the models that are tried on it. A step is one attempt at a run, such as
 "linear_svc on mfcc". Its name is a tag of that run, by which a resumed search knows that the step is done.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left
+from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left, time_share
 from cry_experiments.common.progress import say
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
@@ -58,23 +58,23 @@ class Candidates:
         """The finished candidates, from this command or from one that it resumes. The oldest comes first."""
         return [run for run in self.children if run.tags.step and run.status == "FINISHED"]
 
-    def by_family(self) -> dict[str, list[PastRun]]:
+    def runs_by_model_family(self) -> dict[str, list[PastRun]]:
         """Return the runs of each family that may win.
 
         Good augmented runs replace the plain ones. They hold in another room, which a clean score doesn't show.
         """
-        families: dict[str, list[PastRun]] = {}
+        model_families: dict[str, list[PastRun]] = {}
         for run in self.runs:
-            families.setdefault(run.tags.family, []).append(run)
+            model_families.setdefault(run.tags.family, []).append(run)
 
         eligible = {}
-        for name, runs in families.items():
+        for name, runs in model_families.items():
             prefer_augmented = any(run.is_augmented for run in _good_runs(runs))
             preferred = [run for run in runs if run.is_augmented == prefer_augmented]
             eligible[name] = preferred or runs
         return eligible
 
-    def train(self, family: ModelFamily, augmented: bool = False) -> None:
+    def train(self, model_family: ModelFamily, augmented: bool = False) -> None:
         """Train each of a family's models that has no run yet.
 
         Unless `augmented`, the clips are augmented only if the user has asked for that.
@@ -85,7 +85,7 @@ class Candidates:
             config = self.config.without_augmentation()
 
         experiment = None  # the first step loads it, and the others share it
-        for step, model in self._remaining_steps(family, augmented).items():
+        for step, model in self._remaining_steps(model_family, augmented).items():
             # Families are augmented in the order of their worth, so that may take all the time. So may the first run.
             may_take_all_time = (augmented and experiment is None) or not self.runs
             with self._attempt(step, 1 if may_take_all_time else _STEP_SHARE):
@@ -94,29 +94,29 @@ class Candidates:
                 model = model.with_pinned_weights()
                 if experiment is None:
                     experiment = self._load(
-                        config.model_copy(update={"model": model.name, "features": family.features})
+                        config.model_copy(update={"model": model.name, "features": model_family.features})
                     )
                 experiment = experiment.with_model(model)
-                with self.parent.sibling(experiment.run_name(family.features), "train").ending() as run:
+                with self.parent.sibling(experiment.run_name(model_family.features), "train").ending() as run:
                     train_in_run(run, experiment)
-                    run.tag(RunTags(family=family.name, step=step, width=len(experiment.corpus.feature_names)))
+                    run.tag(RunTags(family=model_family.name, step=step, width=len(experiment.corpus.feature_names)))
             if experiment is None:  # the family's features can't be had
                 return
 
-    def augment(self, families: Sequence[ModelFamily]) -> None:
+    def augment(self, model_families: Sequence[ModelFamily]) -> None:
         """Train the promising families' good models again with augmentation, which may make others promising."""
         if self.reference.corpus.kind == "table" or self.config.sets_augmentation:
             return
-        waiting = {family.name: family for family in families}
+        waiting = {model_family.name: model_family for model_family in model_families}
         while True:
             promising = [run.tags.family for run in self._promising_runs() if run.tags.family in waiting]
             if not promising:
                 return
-            family = waiting.pop(promising[0])
-            model_of_step = {_step_name(model, family): model for model in family.models}
+            model_family = waiting.pop(promising[0])
+            model_of_step = {_step_name(model, model_family): model for model in model_family.models}
             good_runs = _good_runs([run for run in self.runs if run.tags.step in model_of_step])
             good_models = tuple(model_of_step[run.tags.step] for run in good_runs)
-            self.train(replace(family, models=good_models), augmented=True)
+            self.train(replace(model_family, models=good_models), augmented=True)
 
     def tune(self, seconds_per_study: float) -> None:
         """Sweep the best model of each of the most promising families."""
@@ -131,12 +131,12 @@ class Candidates:
                 swept = sweep(_tuning_config(run).with_runtime_of(self.config), _TRIALS, f"auto-{run.id[:8]}", timeout)
                 Run(self.parent.client, swept.best_run_id).tag(RunTags(family=run.tags.family, step=step))
 
-    def _remaining_steps(self, family: ModelFamily, augmented: bool) -> dict[str, Model]:
+    def _remaining_steps(self, model_family: ModelFamily, augmented: bool) -> dict[str, Model]:
         """Return the family's models that suit the task and have no run yet, by the names of their steps."""
         done = {run.tags.step for run in self.runs}
         steps = {}
-        for model_name in family.models:
-            step = _step_name(model_name, family, augmented)
+        for model_name in model_family.models:
+            step = _step_name(model_name, model_family, augmented)
             if step in done:
                 continue
             model = load_model(model_name, {})
@@ -147,7 +147,7 @@ class Candidates:
     def _promising_runs(self) -> list[PastRun]:
         """Return each family's best untuned run, if it is a good one."""
         best_runs = []
-        for runs in self.by_family().values():
+        for runs in self.runs_by_model_family().values():
             untuned = [run for run in runs if not run.tags.sweep]
             best_runs.append(max(untuned, key=lambda run: run.score))
         return _good_runs(best_runs)
@@ -162,10 +162,10 @@ class Candidates:
         return experiment if config.augment == NONE else experiment.augmented(config)
 
     @contextmanager
-    def _attempt(self, step: str, time_share: float) -> Iterator[None]:
+    def _attempt(self, step: str, share: float) -> Iterator[None]:
         """Give a step a share of the time that is left. If it fails, note the reason and go on."""
         try:
-            with time_share(time_share):
+            with time_share(share):
                 yield
         except OutOfTime:
             self.passed_over[step] = "There was no time for it. See --minutes."
@@ -179,8 +179,8 @@ class Candidates:
             say(f"Going on without {step}. {self.passed_over[step]}")
 
 
-def _step_name(model_name: str, family: ModelFamily, augmented: bool = False) -> str:
-    name = f"{model_name} on {family.name}"
+def _step_name(model_name: str, model_family: ModelFamily, augmented: bool = False) -> str:
+    name = f"{model_name} on {model_family.name}"
     return f"{name}, augmented" if augmented else name
 
 

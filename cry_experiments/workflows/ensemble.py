@@ -61,9 +61,8 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     positive = pipeline.predictor.task.with_positive_class(asked.positive, asked.prevalence).recorded.get("positive")
     config = _make_config(runs, spec, asked.model_copy(update={"positive": positive}))
     workers = make_workers(config)
-    stress = StressTest.of(
-        config, spec, pd.Series(pipeline.provenance.peaks, dtype=object), open_feature_store(workers)
-    )
+    training_peaks = pd.Series(pipeline.provenance.peaks, dtype=object)
+    stress = StressTest.of(config, spec, training_peaks, open_feature_store(workers))
 
     doubts = [run.tags.doubt for run in runs if run.tags.doubt]
     assessment = replace(runs[0].assessment_alone, doubt=doubts[0] if doubts else None)
@@ -164,9 +163,8 @@ def _refit_folds(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tu
     """Return the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
     members_by_fold: dict[int, list[Predictor]] = {}
     for run in reversed(runs):  # to end with the first run's clips, whose names the predictions have
-        experiment = Experiment.of(
-            run.config.with_runtime_of(config).model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
-        )
+        member_config = run.config.with_runtime_of(config).model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
+        experiment = Experiment.of(member_config)
         for fold, predictor in _refit_member(run, experiment).items():
             members_by_fold.setdefault(fold, []).insert(0, predictor)
 

@@ -12,7 +12,7 @@ from cry_experiments.config import DEFAULT_FOLDS, Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.labels import classes_or_all
 from cry_experiments.data.loading import load_corpus
-from cry_experiments.data.manifest import Manifest, Skipped, leave_out
+from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
 from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.feature_names import readable_name
@@ -111,7 +111,7 @@ def _select_unseen_clips(
     kept, skipped = leave_out(clips, reasons)
 
     if kept["label"].nunique() < 2:
-        message = f"Fewer than two different labels are left to score.{count_reasons(skipped)}"
+        message = f"Fewer than two different labels are left to score.{format_reason_counts(skipped)}"
         if (seen_subject & ~seen_audio).any():
             message += "\nIf equal subject ids are different infants, add --distinct-subjects."
         if no_cry.any():
@@ -143,9 +143,8 @@ def _predict_clips(
     if len(long_clips):
         pooled = pipeline.predict(Manifest(long_clips[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(pooled.set_index("file"))
-    predictions = make_predictions_table(clips, "test", answers, predictor.task.columns).assign(
-        **predictor.task.recorded
-    )
+    predictions = make_predictions_table(clips, "test", answers, predictor.task.columns)
+    predictions = predictions.assign(**predictor.task.recorded)
 
     if stress:
         cries = None if any_sound else pipeline.cries

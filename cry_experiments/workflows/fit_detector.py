@@ -14,6 +14,8 @@ from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
+from cry_experiments.data.duplicates import link_duplicates
+from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.mark import CRY
@@ -99,8 +101,8 @@ def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -
             "with --subject-pattern '^([^_]+)_', for baby12_004.wav."
         )
 
-    peaks = of_recordings(recordings, Peaks(), store, "Listening for copies")
-    recordings = add_groups(with_recordings(recordings, peaks)).sort_values("audio")
+    peaks = extract_per_recording(recordings, Peaks(), store, "Listening for copies")
+    recordings = add_groups(link_duplicates(recordings, peaks)).sort_values("audio")
     has_cries = recordings["cries"].map(bool)
     subjects = recordings["group"][has_cries].nunique()
     if subjects < 2 or config.folds == 1:

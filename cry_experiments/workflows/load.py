@@ -15,9 +15,8 @@ from cry_experiments.workflows.resources import make_feature_spec, make_workers
 def load(config: Config, frames: bool) -> Dataset:
     """Load and split a corpus as a run would, and warn of all that a run's notes would say."""
     spec = make_feature_spec(config, "mfcc" if frames else None)
-    corpus = load_corpus(
-        config, spec, open_feature_store(make_workers(config)), partial(choose_split_kind, config=config)
-    )
+    store = open_feature_store(make_workers(config))
+    corpus = load_corpus(config, spec, store, partial(choose_split_kind, config=config))
     folds = make_folds(corpus.clips, config)
     doubt = find_subject_doubt(corpus, config)
 

@@ -12,6 +12,7 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config, Segmentation
+from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.manifest import Manifest, NoCry
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.listed_segments import TIER
@@ -21,6 +22,7 @@ from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import score_detectors
+from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -180,7 +182,7 @@ def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.Data
 
 def _find_cries(recordings: Manifest, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the recordings that could be read, and a clip for each cry in them."""
-    found = cut_recordings(recordings, Segmentation(segment="cries"), finder, store)
+    found = cut_recordings(recordings, Segmentation.parse({"segment": "cries"}), finder, store)
     failures = [entry for entry in found.skipped if not isinstance(entry, NoCry)]
     for name, reason in failures:
         warn(f"Left out {name}: {reason}")
@@ -198,7 +200,9 @@ def _add_scores(
     finders = {"shipped": Cries()}
     if finder != Cries():
         finders["given"] = finder
-    outputs = {name: stored(marked, each, store, "Finding cries", in_memory=True) for name, each in finders.items()}
+    outputs = {
+        name: extract_features(marked, each, store, "Finding cries", in_memory=True) for name, each in finders.items()
+    }
     found = pd.DataFrame({name: output.values for name, output in outputs.items()})
     result = replace(result, marked_recordings=len(marked))
     if not fit:
@@ -242,7 +246,7 @@ def _write_recording(recording: Path, spans: list[Span], stem: Path, pictures: b
     if not pictures:
         return
     title = f"{recording.name}: {count_noun(len(spans), 'cry unit')}"
-    for number, page in enumerate(spectrogram_pages(Stream(recording), spans, title), start=1):
+    for number, page in enumerate(plot_spectrograms(Stream(recording), spans, title), start=1):
         suffix = ".png" if number == 1 else f".page{number}.png"
         Path(f"{stem}{suffix}").write_bytes(page)
 

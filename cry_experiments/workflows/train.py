@@ -16,6 +16,7 @@ from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
+from cry_experiments.evaluation.effect_sizes import compute_effect_sizes
 from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.predictions import make_predictions_table, part_of
 from cry_experiments.evaluation.scores import ClassificationScores
@@ -234,7 +235,9 @@ def _make_report(experiment: Experiment, trained: CrossValidation, assessment: A
     importances = final.predictor.importances(corpus.features[clips.index[:_MAX_ROWS_FOR_IMPORTANCES]])
     effects = pd.DataFrame()
     if corpus.has_subjects and not model.frames and any(map(is_egemaps_or_prosody, corpus.feature_names)):
-        effects = effect_sizes(corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"])
+        effects = compute_effect_sizes(
+            corpus.features[clips.index], corpus.feature_names, clips["label"], clips["group"]
+        )
 
     return Report(
         model.short_name,
@@ -320,7 +323,6 @@ def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline
 
 
 def _measure_training_cries(experiment: Experiment) -> TrainingCries | None:
+    store = open_feature_store(experiment.workers)
     with threadpool_limits(1):  # one thread in this process, as in a worker
-        return TrainingCries.of(
-            experiment.folds.development, experiment.corpus.spec, open_feature_store(experiment.workers)
-        )
+        return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, store)
