@@ -220,9 +220,10 @@ class Run:
         names = {tag_name(field) for field in ("corpus", "corpus_name", "synthetic", "folds", "clips")}
         self.set_tags({name: value for name, value in other.data.tags.items() if name in names})
 
-    def child(self, name: str, kind: str, tags: Mapping[str, str]) -> "Run":
+    def child(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
         """Start a run under this one."""
-        info = _create_run(self.client, self.experiment_id, {**tags, tag_name("kind"): kind, _PARENT_TAG: self.id})
+        all_tags = {**(tags or {}), tag_name("kind"): kind, _PARENT_TAG: self.id}
+        info = _create_run(self.client, self.experiment_id, all_tags)
         run = Run(self.client, info.run_id)
         run.rename(name)
         return run

@@ -52,6 +52,7 @@ def test_a_download_from_a_run_or_a_model_shuts_down_its_thread_pool(run, model_
         return repositories[-1]
 
     monkeypatch.setattr(internals, "get_artifact_repository", get_and_record)
+    monkeypatch.setenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")  # a bar has a thread too
     run.log_folder(tmp_path / "model")
     for root in (run.client.get_run(run.id).info.artifact_uri, f"models:/{model_id}"):
         assert (internals.has_files(root, "data"), internals.has_files(root, "other")) == (True, False)
