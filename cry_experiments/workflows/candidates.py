@@ -93,9 +93,8 @@ class Candidates:
                 say(f"Trying {step}.")
                 model = model.with_pinned_weights()
                 if experiment is None:
-                    experiment = self._load(
-                        config.model_copy(update={"model": model.name, "features": model_family.features})
-                    )
+                    options = {"model": model.name, "features": model_family.features}
+                    experiment = self._load(config.model_copy(update=options))
                 experiment = experiment.with_model(model)
                 with self.parent.sibling(experiment.run_name(model_family.features), "train").ending() as run:
                     train_in_run(run, experiment)
