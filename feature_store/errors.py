@@ -22,14 +22,15 @@ class NotStorableError(Exception):
 
 
 def unknown_name_error(kind: str, name: str, valid: Iterable[str]) -> InputError:
-    """The error for a name that isn't among the valid ones."""
-    by_folded = {choice.casefold(): choice for choice in sorted(valid)}
-    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
-    hint = f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
-    return InputError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(by_folded.values()) or 'none'}.")
+    """Return the error for a name that isn't among the valid ones. It suggests the nearest of those."""
+    choices = {choice.casefold(): choice for choice in sorted(valid)}
+    nearest = get_close_matches(name.casefold(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean '{choices[nearest[0]]}'?" if nearest else ""
+    return InputError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(choices.values()) or 'none'}.")
 
 
 def require_format(what: str, found: int, supported: int) -> None:
+    """Raise InputError if something was stored in a newer format than this release reads."""
     if found > supported:
         raise InputError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade cry-experiments."
@@ -37,6 +38,7 @@ def require_format(what: str, found: int, supported: int) -> None:
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Raise InputError if a module of an optional extra is not installed."""
     if find_spec(module) is None:
         raise InputError(
             f"{purpose} needs {module}, of the extra `{extra}`. "

@@ -1,5 +1,6 @@
-"""What `--features` names: one extractor or several, as frames or as one row for each clip."""
+"""What `--features` names: one extractor or several, giving frames or one row for each clip."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -18,86 +19,121 @@ from feature_store.trimming import with_trimming
 
 @dataclass(frozen=True)
 class FeatureSet:
+    """The extractors whose features, side by side, make a model's input.
+
+    A feature set's "spelling" is its text as a value of `--features`, such as "compare13,whisper".
+
+    Attributes:
+        framewise: Whether frames are kept. Otherwise they are summarised by their mean and deviation.
+    """
+
     extractors: tuple[Extractor, ...]
     framewise: bool
-    """Otherwise any frames are summed up by their mean and deviation."""
 
     @classmethod
     def parse(cls, spelling: str, framewise: bool = False, level: Level = "keep") -> Self:
+        """Return the feature set that a value of `--features` names."""
         extractors = tuple(load_extractor(word) for word in spelling.split(",") if word.strip())
-        pairs = combinations(extractors, 2)
-        if not extractors or any(one.name == other.name and one.spelling == other.spelling for one, other in pairs):
+        has_repeats = any(
+            one.name == other.name and one.spelling == other.spelling for one, other in combinations(extractors, 2)
+        )
+        if not extractors or has_repeats:
             raise InputError(f"--features {spelling}: name each feature set once, as in compare13,whisper.")
         if framewise and not (len(extractors) == 1 and extractors[0].framewise):
             raise InputError(f"This model takes one set of frames, such as mfcc or logmel, and not {spelling}.")
-        return cls(extractors if level == "keep" else tuple(map(with_normalisation, extractors)), framewise)
+
+        if level != "keep":
+            extractors = tuple(with_normalisation(extractor) for extractor in extractors)
+        return cls(extractors, framewise)
 
     @staticmethod
     def spelling_of(features: Any) -> str:
-        """Gives the text for `parse`, from names, functions or a list of either."""
-        words = features if isinstance(features, list | tuple) else [features]
-        return ",".join(FunctionExtractor.of(own).spelling if callable(own) else str(own) for own in words)
+        """Return the text for `parse`, given a name, a function or a list of either."""
+        items = features if isinstance(features, list | tuple) else [features]
+        return ",".join(
+            FunctionExtractor.from_function(item).spelling if callable(item) else str(item) for item in items
+        )
 
     @staticmethod
     def trusted(spelling: str) -> str:
-        """Takes a stored model's features, and gives their spelling here if any function in it may be run."""
-        words = spelling.split(",")
-        for number, word in enumerate(words):
+        """Return a stored model's spelling with its functions' places on this machine.
+
+        Raises InputError if it names a function that the user hasn't trusted.
+        """
+        words = []
+        for word in spelling.split(","):
             if is_users_function(word) and word not in user_code.GIVEN:
                 place, _, name = word.rpartition(":")
-                words[number] = f"{user_code.import_trusted(place, f'the function {word}')}:{name}"
+                place = user_code.import_trusted(place, f"the function {word}")
+                words.append(f"{place}:{name}")
+            else:
+                words.append(word)
         return ",".join(words)
 
     def trimmed(self) -> Self:
-        """Gives the same features of the audio without its quiet."""
-        return replace(self, extractors=tuple(map(with_trimming, self.extractors)))
+        """Return the same feature set, for audio whose quiet has been trimmed."""
+        return replace(self, extractors=tuple(with_trimming(extractor) for extractor in self.extractors))
 
-    def after(self, alteration: Transform) -> Self:
-        """Gives the same features of the altered audio."""
-        return replace(
-            self, extractors=tuple(TransformedExtractor(own, alteration, "-altered") for own in self.extractors)
-        )
+    def after(self, transform: Transform) -> Self:
+        """Return the same feature set, for audio that has first been through a transform, such as an augmentation."""
+        extractors = tuple(TransformedExtractor(extractor, transform, "-altered") for extractor in self.extractors)
+        return replace(self, extractors=extractors)
 
     def __str__(self) -> str:
         return ",".join(extractor.spelling for extractor in self.extractors)
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        by_name = {name: extractor.settings for name, extractor in zip(self._names, self.extractors, strict=True)}
-        return by_name if len(by_name) > 1 else self.extractors[0].settings
+        """The one extractor's settings or, if there are several, each one's under its name."""
+        if len(self.extractors) == 1:
+            return self.extractors[0].settings
+        return {name: extractor.settings for name, extractor in zip(self._unique_names(), self.extractors, strict=True)}
 
     @property
     def requirements(self) -> list[str]:
+        """The packages that the extractors import."""
         return [name for extractor in self.extractors for name in extractor.requirements]
 
-    def join(self, stored: Sequence[Features]) -> Features:
-        """From each extractor's features of the same clips, those of the clips that all could measure."""
-        stored = [each if self.framewise or each.values.ndim == 2 else _summed_up(each) for each in stored]
-        if len(stored) == 1:
-            return stored[0]
-        unusable = {row: reason for each in reversed(stored) for row, reason in each.unusable.items()}
-        asked = range(len(stored[0].recordings) + len(stored[0].unusable))
-        kept = [np.flatnonzero([row not in unusable for row in asked if row not in each.unusable]) for each in stored]
+    def join(self, results: Sequence[Features]) -> Features:
+        """Put each extractor's features of the same clips side by side, keeping the clips that all could measure."""
+        if not self.framewise:
+            results = [result if result.values.ndim == 2 else _summarise_frames(result) for result in results]
+        if len(results) == 1:
+            return results[0]
+
+        unusable = {}
+        for result in reversed(results):  # the first extractor's reason wins
+            unusable.update(result.unusable)
+
+        n_clips = len(results[0].recordings) + len(results[0].unusable)
+        kept_rows = []
+        names: list[str] = []
+        for prefix, result in zip(self._unique_names(), results, strict=True):
+            measured = [clip for clip in range(n_clips) if clip not in result.unusable]
+            kept_rows.append(np.flatnonzero([clip not in unusable for clip in measured]))
+            names += [f"{prefix}.{name}" for name in result.names]
+
         return Features(
-            recordings=[stored[0].recordings[row] for row in kept[0]],
-            values=np.hstack([each.values[rows] for each, rows in zip(stored, kept, strict=True)]),
-            names=self._distinct([each.names for each in stored]),
+            recordings=[results[0].recordings[row] for row in kept_rows[0]],
+            values=np.hstack([result.values[rows] for result, rows in zip(results, kept_rows, strict=True)]),
+            names=names,
             unusable=unusable,
-            extracted=min(max(each.extracted for each in stored), len(kept[0])),
+            extracted=min(max(result.extracted for result in results), len(kept_rows[0])),
         )
 
-    def _distinct(self, names: list[list[str]]) -> list[str]:
-        return [f"{prefix}.{name}" for prefix, own in zip(self._names, names, strict=True) for name in own]
+    def _unique_names(self) -> list[str]:
+        """Return the extractors' names. A second encoder of one architecture is numbered, as in `hubert-2`."""
+        names = []
+        counts: Counter[str] = Counter()
+        for extractor in self.extractors:
+            counts[extractor.name] += 1
+            count = counts[extractor.name]
+            names.append(extractor.name if count == 1 else f"{extractor.name}-{count}")
+        return names
 
-    @property
-    def _names(self) -> list[str]:
-        """A second encoder of one architecture is numbered, as in `hubert` and `hubert-2`."""
-        names = [extractor.name for extractor in self.extractors]
-        earlier = [names[:place].count(name) for place, name in enumerate(names)]
-        return [f"{name}-{count + 1}" if count else name for name, count in zip(names, earlier, strict=True)]
 
-
-def _summed_up(frames: Features) -> Features:
+def _summarise_frames(frames: Features) -> Features:
+    """Replace each clip's frames with their mean and deviation."""
     names = [f"{name}_{statistic}" for statistic in ("mean", "deviation") for name in frames.names]
     rows = [np.r_[clip.mean(axis=0), clip.std(axis=0)] for clip in map(np.asarray, frames.values)]
     return replace(frames, values=np.array(rows, np.float32).reshape(len(rows), len(names)), names=names)

@@ -1,4 +1,4 @@
-"""The store's file format: immutable Parquet parts that describe themselves."""
+"""The store's file format. A part is an immutable Parquet file of rows, whose metadata says how they were made."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,19 +16,24 @@ from feature_store.errors import InputError, require_format
 from feature_store.runtime.files import atomic_write, file_digest
 
 FORMAT_VERSION = 1
-_BYTES_IN_A_ROW_GROUP = 2**18
-"""Of frames, which are read a clip at a time."""
-_NAMED_AFTER_ITS_BYTES = re.compile(r"part-[0-9a-f]{64}")
+_BYTES_PER_ROW_GROUP = 2**18
+"""Frames are read a clip at a time, so their row groups are kept small."""
+_DIGEST_NAME = re.compile(r"part-[0-9a-f]{64}")
 """A part with any other name is checked by its pages' checksums alone."""
-_DAMAGE = (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError)
+_DAMAGE_ERRORS = (pa.ArrowException, OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError)
 
 
 @dataclass(frozen=True)
 class Recording:
-    """What is stored about a file beside its features."""
+    """What is stored about a clip beside its features. The fields are the part's columns.
+
+    Attributes:
+        file_sha256: The row's key: the digest of the file's bytes. For a segment, its span follows.
+        audio_sha256: The digest of the decoded sound, which lossless duplicates share.
+        loudness: The RMS level in dBFS, before any normalisation.
+    """
 
     file_sha256: str
-    """The key. For a segment, its span follows."""
     audio_sha256: str
     seconds: float
     source_rate: int
@@ -38,13 +43,92 @@ class Recording:
 
 @dataclass(frozen=True)
 class Part:
+    """Everything in a part but the features' values."""
+
     extractor: str
     settings: Mapping[str, Any]
     feature_names: list[str]
     recordings: list[Recording]
 
 
-@dataclass(frozen=True)
+class StoredPart(NamedTuple):
+    """A part that has been read, with an array of values for each of its recordings."""
+
+    path: Path
+    part: Part
+    values: list[np.ndarray]
+
+
+def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> Path:
+    """Write a part, named after the digest of its bytes, and return its path."""
+    # One list column: thousands of plain columns are some 25 times slower to write and to read.
+    features = pa.FixedSizeListArray.from_arrays(np.concatenate(values).ravel(), len(part.feature_names))
+    row_group_size = None
+    if values[0].ndim == 2:
+        row_group_size = max(1, len(values) * _BYTES_PER_ROW_GROUP // max(features.nbytes, 1))
+        features = pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)]), features)
+
+    header = {
+        "format_version": FORMAT_VERSION,
+        "extractor": part.extractor,
+        "settings": dict(part.settings),
+        "feature_names": part.feature_names,
+    }
+    table = pa.Table.from_pylist([asdict(recording) for recording in part.recordings])
+    table = table.append_column("features", features).replace_schema_metadata({"cry": json.dumps(header)})
+
+    buffer = pa.BufferOutputStream()
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, buffer, row_group_size, **options)
+    content = buffer.getvalue()
+
+    path = folder / f"part-{hashlib.sha256(content).hexdigest()}.parquet"
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
+    return path
+
+
+def part_paths(folder: Path) -> list[Path]:
+    """Return the paths of a folder's parts."""
+    return sorted(folder.glob("part-*.parquet"))
+
+
+def read_parts(folder: Path, keys: Container[str] | None = None) -> Iterator[StoredPart]:
+    """Yield a folder's parts, or only those that hold any of the `keys`.
+
+    Damaged parts are passed over, so their rows count as missing and are extracted again.
+    """
+    for path in part_paths(folder):
+        stored = read_part(path, keys)
+        if stored:
+            yield stored
+
+
+def read_part(path: Path, keys: Container[str] | None = None) -> StoredPart | None:
+    """Read one part. Return None if it is damaged, or holds none of the `keys`."""
+    try:
+        with _open_parquet(path) as file:
+            header = json.loads(file.schema_arrow.metadata[b"cry"])
+            require_format(str(path), header["format_version"], FORMAT_VERSION)
+            if keys is not None and not any(key in keys for key in _read_keys(file)):
+                return None
+            table = file.read(use_threads=False)
+        if _DIGEST_NAME.fullmatch(path.stem) and not matches_its_name(path):
+            return None
+
+        recordings = [Recording(**row) for row in table.drop_columns("features").to_pylist()]
+        part = Part(header["extractor"], header["settings"], header["feature_names"], recordings)
+        return StoredPart(path, part, _to_arrays(table))
+    except _DAMAGE_ERRORS:
+        return None
+
+
+def matches_its_name(path: Path) -> bool:
+    """Return whether a part's bytes still have the digest that it was named after."""
+    return path.stem == f"part-{file_digest(path)}"
+
+
+@dataclass(unsafe_hash=True)
 class StoredFrames:
     """A clip's frames, which stay on disk until `np.asarray` asks for them."""
 
@@ -54,83 +138,30 @@ class StoredFrames:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         try:
-            with _opened(self.part) as file:
-                group, row = divmod(self.row, file.metadata.row_group(0).num_rows)
-                return _arrays(file.read_row_group(group, ["features"], use_threads=False))[row]
-        except _DAMAGE as error:
-            for path, part, values in read_parts(self.part.parent, {self.key}):  # compaction may have moved it
-                keys = [recording.file_sha256 for recording in part.recordings]
-                if self.key in keys:
-                    vars(self).update(part=path, row=keys.index(self.key))
-                    return values[self.row]
+            with _open_parquet(self.part) as file:
+                row_group, row = divmod(self.row, file.metadata.row_group(0).num_rows)
+                return _to_arrays(file.read_row_group(row_group, ["features"], use_threads=False))[row]
+        except _DAMAGE_ERRORS as error:
+            for path, part, values in read_parts(self.part.parent, {self.key}):  # compaction may have moved the row
+                self.part = path
+                self.row = [recording.file_sha256 for recording in part.recordings].index(self.key)
+                return values[self.row]
             raise InputError(f"{self.part} was deleted or damaged during this run. Run the command again.") from error
 
 
-def write_part(folder: Path, part: Part, values: Sequence[np.ndarray]) -> Path:
-    header = {
-        "format_version": FORMAT_VERSION,
-        "extractor": part.extractor,
-        "settings": dict(part.settings),
-        "feature_names": part.feature_names,
-    }
-    # One list column: thousands of plain columns are some 25 times slower to write and to read.
-    features = pa.FixedSizeListArray.from_arrays(np.concatenate(values).ravel(), len(part.feature_names))
-    group_size = None
-    if values[0].ndim == 2:
-        group_size = max(1, len(values) * _BYTES_IN_A_ROW_GROUP // max(features.nbytes, 1))
-        features = pa.ListArray.from_arrays(np.cumsum([0, *map(len, values)]), features)
-    table = pa.Table.from_pylist([asdict(recording) for recording in part.recordings])
-    table = table.append_column("features", features).replace_schema_metadata({"cry": json.dumps(header)})
-    options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    pq.write_table(table, buffer := pa.BufferOutputStream(), group_size, **options)
-    content = buffer.getvalue()
-    path = folder / f"part-{hashlib.sha256(content).hexdigest()}.parquet"
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(content)
-    return path
-
-
-def part_paths(folder: Path) -> list[Path]:
-    return sorted(folder.glob("part-*.parquet"))
-
-
-def read_parts(folder: Path, keys: Container[str] | None = None) -> Iterator[tuple[Path, Part, list[np.ndarray]]]:
-    """Damaged parts are passed over, so their rows count as missing and are extracted again."""
-    return ((path, *found) for path in part_paths(folder) if (found := read_part(path, keys)))
-
-
-def read_part(path: Path, keys: Container[str] | None = None) -> tuple[Part, list[np.ndarray]] | None:
-    """A part and its values, or None if it is damaged or has none of the `keys`."""
-    try:
-        with _opened(path) as file:
-            header = json.loads(file.schema_arrow.metadata[b"cry"])
-            require_format(str(path), header["format_version"], FORMAT_VERSION)
-            if keys is not None and not any(key in keys for key in _keys(file)):
-                return None
-            table = file.read(use_threads=False)
-        if _NAMED_AFTER_ITS_BYTES.fullmatch(path.stem) and not is_as_written(path):
-            return None
-        recordings = [Recording(**row) for row in table.drop_columns("features").to_pylist()]
-        return Part(header["extractor"], header["settings"], header["feature_names"], recordings), _arrays(table)
-    except _DAMAGE:
-        return None
-
-
-def is_as_written(path: Path) -> bool:
-    return path.stem == f"part-{file_digest(path)}"
-
-
-def _opened(path: Path) -> pq.ParquetFile:
+def _open_parquet(path: Path) -> pq.ParquetFile:
     return pq.ParquetFile(path, memory_map=True, pre_buffer=False, page_checksum_verification=True)
 
 
-def _keys(file: pq.ParquetFile) -> list[str]:
+def _read_keys(file: pq.ParquetFile) -> list[str]:
     return file.read(["file_sha256"], use_threads=False)["file_sha256"].to_pylist()
 
 
-def _arrays(table: pa.Table) -> list[np.ndarray]:
+def _to_arrays(table: pa.Table) -> list[np.ndarray]:
+    """Return each row's features: a vector or, for frames, a matrix."""
     features = table["features"].combine_chunks()
-    framewise = pa.types.is_list(features.type)
-    width = (features.type.value_type if framewise else features.type).list_size
-    values = features.flatten(recursive=True).to_numpy().reshape(-1, width)
-    return np.split(values, features.offsets[1:-1].tolist()) if framewise else list(values)
+    values = features.flatten(recursive=True).to_numpy()
+    if not pa.types.is_list(features.type):
+        return list(values.reshape(-1, features.type.list_size))
+    frames = values.reshape(-1, features.type.value_type.list_size)
+    return np.split(frames, features.offsets[1:-1].tolist())

@@ -18,33 +18,38 @@ from feature_store.runtime.files import file_digest, short_digest
 
 @dataclass(frozen=True)
 class Pretrained:
+    """One exact version of a pretrained model.
+
+    Attributes:
+        place: A name on the hub, or an absolute path.
+        revision: A commit on the hub, or a digest of the folder's files.
+    """
+
     place: str
-    """A name on the hub, or an absolute path."""
     revision: str
-    """A commit on the hub, or a digest of the folder's files."""
 
     def __str__(self) -> str:
         return f"{self.place}@{self.revision}"
 
     @property
     def folder(self) -> Path:
-        """Where its configuration is."""
-        return Path(self.place) if self._is_local else _hub_folder(self.place, self.revision)
+        """The folder that holds its configuration."""
+        return Path(self.place) if self._is_local else _fetch_folder(self.place, self.revision)
 
     @property
     def _is_local(self) -> bool:
         return Path(self.place).is_absolute()
 
-    def configuration(self, name: str) -> dict[str, Any]:
-        """Gives the contents of one of the model's JSON files, or nothing if it has no such file."""
-        path = Path(self.place, name) if self._is_local else _hub_file(self.place, name, self.revision)
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Return the contents of one of the model's JSON files, which are empty if it has no such file."""
+        path = Path(self.place, name) if self._is_local else _fetch_file(self.place, name, self.revision)
         try:
             return dict(json.loads(path.read_bytes())) if path and path.exists() else {}
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"Can't read the {name} of {self.place} ({error}). Fetch or save it again.") from error
 
     def load(self, architecture: Any, **options: Any) -> Any:
-        """`architecture` is a transformers model class. Of a `pytorch_model.bin`, torch reads nothing but tensors."""
+        """Load the weights into a transformers model class. From a `.bin` file, torch reads nothing but tensors."""
         from safetensors import SafetensorError
         from transformers.utils import logging as transformers_logging
 
@@ -52,7 +57,9 @@ class Pretrained:
         transformers_logging.disable_progress_bar()
         os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"  # or it asks a bot to convert a .bin, and fetches that too
         options |= {"weights_only": True, "output_loading_info": True, "dtype": "float32"}
-        options |= {} if self._is_local else {"revision": self.revision}
+        if not self._is_local:
+            options["revision"] = self.revision
+
         fetch = partial(architecture.from_pretrained, self.place, **options)
         try:
             try:
@@ -73,39 +80,50 @@ class Pretrained:
 
 @cache
 def find_pretrained(spelling: str, other_files: tuple[str, ...] = ()) -> Pretrained:
-    """Takes a hub name or a folder, either of which may end in `@revision`.
+    """Return the exact version of a model, given a hub name or a folder. Either may end in `@revision`.
 
     A folder's revision covers its configuration, its weights, and those of `other_files` that it has.
     """
     require_working_torchvision()
-    pinned = "@" in spelling and not Path(spelling).expanduser().is_dir()
-    place, revision = spelling.rsplit("@", 1) if pinned else (spelling, None)
+    place = spelling
+    revision = None
+    if "@" in spelling and not Path(spelling).expanduser().is_dir():
+        place, revision = spelling.rsplit("@", 1)
+
     folder = Path(place).expanduser()
-    if not (folder.is_dir() or folder.is_absolute()):
-        return Pretrained(place, _hub_folder(place, revision).name)
-    files = [folder / "config.json", *sorted(folder.glob("*.safetensors"))]
-    if not any(folder.glob("model*.safetensors")):
-        files += sorted(folder.glob("pytorch_model*.bin"))
-    if len(files) == 1 or not files[0].is_file():
-        raise InputError(
-            f"{folder} has no weights. It should hold a config.json, and a model.safetensors or pytorch_model.bin."
-        )
-    files += [folder / name for name in other_files if (folder / name).is_file()]
-    digest = short_digest([file_digest(file) for file in files])
+    if not folder.is_dir() and not folder.is_absolute():
+        return Pretrained(place, _fetch_folder(place, revision).name)
+
+    digest = _digest_folder(folder, other_files)
     if revision not in (None, digest):
         raise InputError(f"The model's files in {folder} are no longer those of revision {revision}. Put those back.")
     return Pretrained(str(folder.resolve()), digest)
 
 
-def _hub_folder(name: str, revision: str | None) -> Path:
-    if not (config := _hub_file(name, "config.json", revision)):
+def _digest_folder(folder: Path, other_files: tuple[str, ...]) -> str:
+    config = folder / "config.json"
+    weights = sorted(folder.glob("*.safetensors"))
+    if not any(folder.glob("model*.safetensors")):
+        weights += sorted(folder.glob("pytorch_model*.bin"))
+    if not weights or not config.is_file():
+        raise InputError(
+            f"{folder} has no weights. It should hold a config.json, and a model.safetensors or pytorch_model.bin."
+        )
+
+    others = [folder / name for name in other_files if (folder / name).is_file()]
+    return short_digest([file_digest(file) for file in [config, *weights, *others]])
+
+
+def _fetch_folder(name: str, revision: str | None) -> Path:
+    config = _fetch_file(name, "config.json", revision)
+    if config is None:
         raise InputError(f"{name} has no config.json on the Hugging Face hub. Give a model that transformers can load.")
     return config.parent
 
 
 @cache
-def _hub_file(name: str, file: str, revision: str | None) -> Path | None:
-    """Gives None only if the hub has said, now or earlier, that this commit has no such file."""
+def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
+    """Fetch one of a model's files. Return None only if the hub has said, now or earlier, that it doesn't exist."""
     from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
@@ -124,7 +142,7 @@ def _hub_file(name: str, file: str, revision: str | None) -> Path | None:
 
 
 def _from_hub_or_cache(fetch: Callable[..., Any]) -> Any:
-    """The hub's client turns to its cache when the network is down, but not when a proxy refuses it."""
+    """Fetch, or else use the cache. The hub's client does so when the network is down, but not if a proxy refuses."""
     from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     try:
@@ -135,7 +153,10 @@ def _from_hub_or_cache(fetch: Callable[..., Any]) -> Any:
 
 @cache
 def require_working_torchvision() -> None:
-    """Lightning and transformers import it if it is there, and one that was built for another torch stops them."""
+    """Raise InputError if torchvision is installed but doesn't import.
+
+    Lightning and transformers import it if it is there, and one that was built for another torch stops them.
+    """
     try:
         if find_spec("torchvision"):
             import_module("torchvision")

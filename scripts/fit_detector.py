@@ -28,7 +28,7 @@ from tests.sounds import CRIES, OTHERS, boundaries_within, cry_at, demo_cry, war
 
 STEPS = 2200
 LEARNING_RATES = (6e-3, 4e-3)
-"""One for each round of so many steps. A round starts from the weights of the one before."""
+"""One for each round of `STEPS` steps. A round starts from the weights of the one before."""
 SHARES = {
     "cry-marks": 0.42,
     "esc10 baby_cry": 0.05,
@@ -40,13 +40,15 @@ SHARES = {
     "generated others": 0.06,
 }
 """How often training draws from each source."""
+N_GENERATED = 100
+"""How many recordings each generated source has."""
 VOICES = ("rooster", "dog_bark", "person_sneeze")
 EMODB_PARTS = {"11": "validation", "14": "validation", "12": "test", "13": "test", "15": "test", "16": "test"}
 ESC10_PARTS = {4: "validation", 5: "test"}
 
 
 def list_clips(corpora: Path) -> pd.DataFrame:
-    """Returns each clip's `path`, `part`, `marks` if it has any, `source` for training and `group` for scoring."""
+    """Return each clip's `path`, `part`, `marks` if it has any, `source` for training and `group` for scoring."""
     marked, emodb, esc10, pain = (
         pd.read_csv(corpora / name / "manifest.csv", dtype={"subject": str}).assign(corpus=name, source=name)
         for name in ("cry-marks", "emodb", "esc10", "pain-cries")
@@ -55,19 +57,21 @@ def list_clips(corpora: Path) -> pd.DataFrame:
         [mark.span for mark in read_marks(corpora / "cry-marks" / name) or () if mark.text == CRY]
         for name in marked["label_file"]
     ]
+
     fifth = pd.factorize(marked["subject"], sort=True)[0] % 5
     marked["part"] = np.array(["train", "train", "train", "validation", "test"])[fifth]
     emodb["part"] = emodb["subject"].map(EMODB_PARTS).fillna("train")
     esc10["part"] = esc10["fold"].map(ESC10_PARTS).fillna("train")
     kinds = {"baby_cry": "baby_cry"} | dict.fromkeys(VOICES, "voices")
     esc10["source"] = "esc10 " + esc10["label"].map(kinds).fillna("others")
+
     clips = pd.concat([marked, emodb, esc10, pain.assign(part="test")], ignore_index=True)
     clips["group"] = clips["source"].replace(dict.fromkeys(["esc10 voices", "esc10 others"], "esc10 other sounds"))
     return clips.assign(path=[corpora / clip.corpus / clip.file for clip in clips.itertuples()])
 
 
 def loud_stretches(samples: np.ndarray) -> np.ndarray:
-    """Stands in for marks in a clip that holds nothing but crying: it returns what is within 22 dB of the loudest."""
+    """Return the spans within 22 dB of the loudest frame. They stand in for marks in a clip that is all crying."""
     power = (np.concatenate(list(power_spectra([samples]))) @ mel_filters()).mean(axis=1)
     tenth = np.ones(FRAME_RATE // 10)
     loud = np.pad(power > power.max() * 10**-2.2, len(tenth))
@@ -76,8 +80,9 @@ def loud_stretches(samples: np.ndarray) -> np.ndarray:
 
 
 def real_recordings(clips: pd.DataFrame) -> Iterator[MarkedRecording]:
-    for source, own in clips.groupby("source"):
-        for clip in own.itertuples():
+    """Yield the corpora's clips, weighted so that each source gets its share of the training."""
+    for source, source_clips in clips.groupby("source"):
+        for clip in source_clips.itertuples():
             samples = np.concatenate(list(Stream(clip.path)))
             if source == "cry-marks":
                 cries = clip.marks
@@ -85,28 +90,32 @@ def real_recordings(clips: pd.DataFrame) -> Iterator[MarkedRecording]:
                 # Many clips are padded with silence, which would fill most excerpts.
                 samples = samples[: np.flatnonzero(np.abs(samples) > 1e-3 * np.abs(samples).max())[-1]]
                 cries = loud_stretches(samples) if source == "esc10 baby_cry" else ()
-            copies = [samples]
+
+            versions = [samples]
             if source in ("esc10 voices", "emodb"):  # there are few of them, and they are the most like a cry
-                copies += [samples, samples[::-1], resample_poly(samples, 3, 4), resample_poly(samples, 5, 4)]
-            for copy in copies:
-                yield MarkedRecording([copy], cries, SHARES[source] / len(own) / len(copies))
+                versions += [samples, samples[::-1], resample_poly(samples, 3, 4), resample_poly(samples, 5, 4)]
+            for version in versions:
+                yield MarkedRecording([version], cries, SHARES[source] / len(source_clips) / len(versions))
 
 
-def generated_recordings(count: int = 100) -> Iterator[MarkedRecording]:
+def generated_recordings() -> Iterator[MarkedRecording]:
+    """Yield generated wards with cries and without, and clips of one generated cry."""
     rng = np.random.default_rng(1000)
     cries = (*CRIES, *CRIES, *cry_at(360), *cry_at(560))
-    for _ in range(count):
+    for _ in range(N_GENERATED):
         samples, spans = ward(rng, 15, cries)
-        yield MarkedRecording([samples], spans, SHARES["generated wards"] / count)
+        yield MarkedRecording([samples], spans, SHARES["generated wards"] / N_GENERATED)
         samples, _ = ward(rng, 12, (), (*OTHERS, melody, melody, siren, beeps))
-        yield MarkedRecording([samples], (), SHARES["generated others"] / count)
+        yield MarkedRecording([samples], (), SHARES["generated others"] / N_GENERATED)
         samples = demo_cry(rng)
-        yield MarkedRecording([samples], [(0, len(samples) / SAMPLE_RATE)], SHARES["generated clips"] / count)
+        yield MarkedRecording([samples], [(0, len(samples) / SAMPLE_RATE)], SHARES["generated clips"] / N_GENERATED)
 
 
 def fit(clips: pd.DataFrame) -> Detector:
+    """Fit a detector from random weights, on these clips and on generated sounds."""
     torch.set_num_threads(1)  # the order of sums, and so the weights, would depend on the number of cores
-    recordings, detector = [*real_recordings(clips), *generated_recordings()], None
+    recordings = [*real_recordings(clips), *generated_recordings()]
+    detector = None
     for seed, learning_rate in enumerate(LEARNING_RATES):
         detector = fit_detector(recordings, detector, steps=STEPS, learning_rate=learning_rate, seed=seed)
     assert detector
@@ -114,21 +123,23 @@ def fit(clips: pd.DataFrame) -> Detector:
 
 
 def score(cries: Cries, clips: pd.DataFrame) -> dict[str, float]:
-    """Returns the F1 scores on the marked clips, and the share of each group's clips in which a cry is found."""
+    """Return the F1 scores on the marked clips, and the share of each group's clips in which a cry is found."""
     found = clips["path"].map(lambda path: cries.find(Stream(path)))
-    marked = clips["source"] == "cry-marks"
-    pair = clips["marks"][marked], found[marked]
+    is_marked = clips["source"] == "cry-marks"
+    marks = clips["marks"][is_marked]
     shares = (found.map(len) > 0).groupby(clips["group"]).mean()
-    return {"frame F1": frame_f1(*pair), "event F1": event_f1(*pair), **shares}
+    return {"frame F1": frame_f1(marks, found[is_marked]), "event F1": event_f1(marks, found[is_marked]), **shares}
 
 
 def report(cries: Cries, clips: pd.DataFrame) -> None:
+    """Print the scores on these clips, and on ten minutes of a generated ward."""
     sizes = clips["group"].value_counts()
     for name, value in score(cries, clips).items():
         if name in sizes:
             print(f"{name}: a cry in {value * sizes[name]:.0f} of {sizes[name]} clips, {value:.1%}")
         else:
             print(f"{name}: {value:.3f}")
+
     samples, true = ward(np.random.default_rng(1), 600)
     spans = cries.find(np.array_split(samples, 150))
     print(f"{len(true)} generated cries, {len(spans)} found, {boundaries_within(spans, true):.1%} of ends within 0.1 s")

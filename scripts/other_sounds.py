@@ -11,10 +11,15 @@ def _times(seconds: float) -> np.ndarray:
 
 
 def melody(rng: np.random.Generator) -> np.ndarray:
-    """Returns a few notes or chords of a tempered scale, struck or held."""
-    tonic, beat, tilt = 2 ** rng.uniform(7.3, 9.5), rng.uniform(0.15, 0.5), rng.uniform(0.6, 2.5)
-    decay, vibrato = (rng.uniform(2, 10), 0) if rng.random() < 0.6 else (0, rng.uniform(0, 0.008))
+    """Return a few notes or chords of a tempered scale, struck or held."""
+    tonic = 2 ** rng.uniform(7.3, 9.5)
+    beat = rng.uniform(0.15, 0.5)
+    tilt = rng.uniform(0.6, 2.5)
+    is_struck = rng.random() < 0.6
+    decay = rng.uniform(2, 10) if is_struck else 0
+    vibrato = 0 if is_struck else rng.uniform(0, 0.008)
     chord = [0, 4, 7][: rng.choice([1, 1, 2, 3])]
+
     notes = []
     for semitones in rng.choice([0, 2, 4, 5, 7, 9, 12], rng.integers(3, 8)):
         times = _times(beat * rng.integers(1, 3))
@@ -26,7 +31,7 @@ def melody(rng: np.random.Generator) -> np.ndarray:
 
 
 def siren(rng: np.random.Generator) -> np.ndarray:
-    """Returns a tone that sweeps up and down, or switches between two pitches, again and again."""
+    """Return a tone that sweeps up and down, or switches between two pitches, again and again."""
     phase = _times(rng.uniform(2, 4)) * rng.uniform(0.7, 5) % 1
     sweep = rng.choice([phase, np.abs(2 * phase - 1), np.sin(np.pi * phase) ** 2, phase > 0.5])
     pitch = rng.uniform(400, 1000) * (1 + rng.uniform(0.25, 1) * sweep)
@@ -34,7 +39,8 @@ def siren(rng: np.random.Generator) -> np.ndarray:
 
 
 def beeps(rng: np.random.Generator) -> np.ndarray:
-    """Returns a steady tone or hum, held or pulsed."""
+    """Return a steady tone or hum, held or pulsed."""
     times = _times(rng.uniform(1, 4))
     tone = harmonic(np.full(len(times), 50 * 2 ** rng.uniform(0, 6)), rng.uniform(0.3, 2), rng.integers(1, 15))
-    return faded(tone * (times * rng.uniform(0.7, 6) % 1 < rng.uniform(0.3, 1.4)), 0.01)
+    is_on = times * rng.uniform(0.7, 6) % 1 < rng.uniform(0.3, 1.4)
+    return faded(tone * is_on, 0.01)

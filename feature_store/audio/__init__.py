@@ -1,4 +1,4 @@
-"""The one decoder: any supported file in, mono samples at one rate out."""
+"""The audio decoder: any supported file in, mono samples at one sample rate out."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -17,118 +17,36 @@ from feature_store.errors import UnusableAudioError
 SAMPLE_RATE = 16_000
 MIN_SECONDS = 0.1
 MAX_SECONDS = 3600
-"""For a clip, which is held whole. A recording that is cut may be of any length."""
+"""The limit for a clip, which is held whole in memory. A recording that is cut into segments may be of any length."""
 SILENCE = 10 ** (-72 / 20)
 
 # openSMILE wraps +1.0 round to -32,768.
 _FULL_SCALE = 32767 / 32768
-_SECONDS_IN_A_BLOCK = 4
-_SECONDS_PAST_THE_END = 0.25
+_SECONDS_PER_BLOCK = 4
+_MAX_SECONDS_PAST_END = 0.25
 # Enough to judge a clip's channels as a whole: 22 s of stereo at 48 kHz, in 8 MiB.
 _SAMPLES_MIXED_AT_ONCE = 2**21
 # The power of the channels' sum over the sum of their powers: 2 for two alike, 1 for unrelated ones, 0 for opposites.
-_CANCELLING = 0.5
+_CANCELLING_RATIO = 0.5
 
 
 class Span(NamedTuple):
-    """In seconds."""
+    """A stretch of a recording, in seconds."""
 
     start: float
     end: float
 
 
-class Stream:
-    """A file's sound, a few seconds at a time. Its digest and its length are known once it has been read."""
-
-    def __init__(self, source: Path | bytes, rate: int = SAMPLE_RATE, longest: float = np.inf) -> None:
-        self.source, self.rate, self._longest = source, rate, longest
-        self.seconds, self.source_rate, self.codec = 0.0, 0, ""
-        self._digest = hashlib.sha256()
-
-    @property
-    def digest(self) -> str:
-        """Of the sound before resampling, so a WAV file and its FLAC copy share it."""
-        return self._digest.hexdigest()
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        pieces, count = [], 0
-        for piece in self._resampled():
-            pieces.append(piece.to_ndarray()[0])
-            if (count := count + piece.samples) >= _SECONDS_IN_A_BLOCK * self.rate:
-                yield _within_full_scale(np.concatenate(pieces))
-                pieces, count = [], 0
-        if pieces:
-            yield _within_full_scale(np.concatenate(pieces))
-
-    def whole(self) -> np.ndarray:
-        return audible(np.concatenate(list(self)), self.seconds)
-
-    def excerpts(self, spans: Iterable[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-        """In order of time, holding little more than one of them. One far past the end comes out empty."""
-        blocks, held, position = iter(self), np.empty(0, np.float32), 0
-        for span in sorted(spans):
-            first, last = round(span.start * self.rate), round(span.end * self.rate)
-            _refuse_longer(span.end - span.start, MAX_SECONDS)
-            while position + len(held) < last and (block := next(blocks, None)) is not None:
-                passed = min(first - position, len(held))
-                held, position = np.concatenate([held[passed:], block]), position + passed
-            beyond = last > position + len(held) + _SECONDS_PAST_THE_END * self.rate
-            yield span, held[:0] if beyond else held[first - position : last - position]
-        for _ in blocks:
-            pass
-
-    def _resampled(self) -> Iterator[av.AudioFrame]:
-        with open_track(self.source) as track:
-            self.source_rate, self.codec = track.rate, track.codec
-            _refuse_longer(track.declared_seconds, self._longest)
-            for (rate, *_), frames in groupby(track.frames(), _frame_format):
-                to_rate = av.AudioResampler(format="flt", layout="mono", rate=self.rate)
-                for mono in _mixed(self._stretches(frames), rate):
-                    self._digest.update(mono.tobytes())
-                    for start in range(0, len(mono), rate):
-                        second = av.AudioFrame.from_ndarray(mono[np.newaxis, start : start + rate], "flt", "mono")
-                        second.sample_rate = rate
-                        yield from to_rate.resample(second)
-                yield from to_rate.resample(None)
-        if not self.seconds:
-            raise UnusableAudioError("empty: it has no samples")
-        _refuse_too_short(self.seconds)
-
-    def _stretches(self, frames: Iterable[av.AudioFrame]) -> Iterator[np.ndarray]:
-        """Frames of one format, gathered into matrices with a column for each channel."""
-        to_float = av.AudioResampler(format="flt")
-        held, count = [], 0
-        for decoded in frames:
-            for frame in to_float.resample(decoded):
-                self.seconds += frame.samples / frame.sample_rate
-                _refuse_longer(self.seconds, self._longest)
-                held.append(frame.to_ndarray().reshape(frame.samples, -1))
-                if (count := count + held[-1].size) >= _SAMPLES_MIXED_AT_ONCE:
-                    stretch, held, count = np.concatenate(held), [], 0
-                    yield stretch
-        if held:
-            stretch, held = np.concatenate(held), []  # or its frames would be held beside it
-            yield stretch
-
-
-def rechunk(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    """All but the last have this size."""
-    held = np.empty(0, np.float32)
-    for block in blocks:
-        held = np.concatenate([held, block])
-        while len(held) > size:
-            yield held[:size]
-            held = held[size:]
-    yield held
-
-
 def decode(source: Path | bytes, rate: int = SAMPLE_RATE) -> np.ndarray:
-    """Raises UnusableAudioError for a clip that is corrupt, empty, silent, too short or too long."""
-    return Stream(source, rate, MAX_SECONDS).whole()
+    """Return all the samples of a clip, as mono float32.
+
+    Raises UnusableAudioError for a clip that is corrupt, empty, silent, too short or too long.
+    """
+    return Stream(source, rate, MAX_SECONDS).read_all()
 
 
 def declared_seconds(source: Path | bytes) -> float:
-    """The length without decoding: as the header has it, or else by the packets. 0 for a file that doesn't open."""
+    """Return a file's length without decoding it, from its header or else its packets. It is 0 if it doesn't open."""
     try:
         with open_track(source) as track:
             return track.declared_seconds or track.count_seconds()
@@ -136,45 +54,182 @@ def declared_seconds(source: Path | bytes) -> float:
         return 0
 
 
-def audible(samples: np.ndarray, seconds: float) -> np.ndarray:
-    _refuse_too_short(seconds)
+class Stream:
+    """A file's sound, decoded as it is iterated, in blocks of a few seconds.
+
+    Attributes:
+        rate: The sample rate of the blocks.
+        seconds: How much has been decoded. Once the stream has been read, this is the file's length.
+        source_rate, codec: Those of the file. They are known once reading has begun.
+    """
+
+    def __init__(self, source: Path | bytes, rate: int = SAMPLE_RATE, max_seconds: float = np.inf) -> None:
+        self.source = source
+        self.rate = rate
+        self.seconds = 0.0
+        self.source_rate = 0
+        self.codec = ""
+        self._max_seconds = max_seconds
+        self._digest = hashlib.sha256()
+
+    @property
+    def digest(self) -> str:
+        """The digest of the sound read so far. It is taken before resampling, so a WAV file and its FLAC share it."""
+        return self._digest.hexdigest()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        pieces = []
+        count = 0
+        for frame in self._resample():
+            pieces.append(frame.to_ndarray()[0])
+            count += frame.samples
+            if count >= _SECONDS_PER_BLOCK * self.rate:
+                yield _clip_to_full_scale(np.concatenate(pieces))
+                pieces = []
+                count = 0
+        if pieces:
+            yield _clip_to_full_scale(np.concatenate(pieces))
+
+    def read_all(self) -> np.ndarray:
+        """Return all the samples. Raises UnusableAudioError if they are silent or too few."""
+        samples = np.concatenate(list(self))
+        check_audible(samples, self.seconds)
+        return samples
+
+    def excerpts(self, spans: Iterable[Span]) -> Iterator[tuple[Span, np.ndarray]]:
+        """Yield each span with its samples, in order of time, while holding little more than one span in memory.
+
+        A span that ends far past the end of the recording gets no samples.
+        """
+        blocks = iter(self)
+        buffer = np.empty(0, np.float32)
+        buffer_start = 0
+        for span in sorted(spans):
+            first = round(span.start * self.rate)
+            last = round(span.end * self.rate)
+            _check_not_too_long(span.end - span.start, MAX_SECONDS)
+
+            while buffer_start + len(buffer) < last:
+                block = next(blocks, None)
+                if block is None:
+                    break
+                dropped = min(first - buffer_start, len(buffer))
+                buffer = np.concatenate([buffer[dropped:], block])
+                buffer_start += dropped
+
+            if last > buffer_start + len(buffer) + _MAX_SECONDS_PAST_END * self.rate:
+                yield span, buffer[:0]
+            else:
+                yield span, buffer[first - buffer_start : last - buffer_start]
+
+        for _ in blocks:  # the digest and the length cover the whole file
+            pass
+
+    def _resample(self) -> Iterator[av.AudioFrame]:
+        """Yield the file's sound as mono frames at this stream's rate."""
+        with open_track(self.source) as track:
+            self.source_rate = track.rate
+            self.codec = track.codec
+            _check_not_too_long(track.declared_seconds, self._max_seconds)
+
+            for frame_format, frames in groupby(track.frames(), _FrameFormat.of):
+                rate = frame_format.rate
+                resampler = av.AudioResampler(format="flt", layout="mono", rate=self.rate)
+                for mono in _mix_to_mono(self._gather_frames(frames), rate):
+                    self._digest.update(mono.tobytes())
+                    for start in range(0, len(mono), rate):
+                        second = av.AudioFrame.from_ndarray(mono[np.newaxis, start : start + rate], "flt", "mono")
+                        second.sample_rate = rate
+                        yield from resampler.resample(second)
+                yield from resampler.resample(None)
+
+        if not self.seconds:
+            raise UnusableAudioError("empty: it has no samples")
+        _check_not_too_short(self.seconds)
+
+    def _gather_frames(self, frames: Iterable[av.AudioFrame]) -> Iterator[np.ndarray]:
+        """Gather frames of one format into long matrices, with a column for each channel."""
+        to_float = av.AudioResampler(format="flt")
+        pending = []
+        count = 0
+        for decoded in frames:
+            for frame in to_float.resample(decoded):
+                self.seconds += frame.samples / frame.sample_rate
+                _check_not_too_long(self.seconds, self._max_seconds)
+                pending.append(frame.to_ndarray().reshape(frame.samples, -1))
+                count += pending[-1].size
+                if count >= _SAMPLES_MIXED_AT_ONCE:
+                    stretch = np.concatenate(pending)
+                    pending.clear()
+                    count = 0
+                    yield stretch
+        if pending:
+            stretch = np.concatenate(pending)
+            pending.clear()  # or the frames would stay in memory beside the stretch
+            yield stretch
+
+
+def rechunk(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Yield the same samples in pieces of this size. The last piece may be shorter."""
+    buffer = np.empty(0, np.float32)
+    for block in blocks:
+        buffer = np.concatenate([buffer, block])
+        while len(buffer) > size:
+            yield buffer[:size]
+            buffer = buffer[size:]
+    yield buffer
+
+
+def check_audible(samples: np.ndarray, seconds: float) -> None:
+    """Raise UnusableAudioError for a clip that is too short or silent."""
+    _check_not_too_short(seconds)
     # The ends are ignored, because resampling a constant offset rings there.
     if np.ptp(samples[32:-32]) < 2 * SILENCE:
         raise UnusableAudioError("silent: it never rises above -72 dBFS")
-    return samples
 
 
-def _frame_format(frame: av.AudioFrame) -> tuple[int, str, str]:
-    return frame.sample_rate, frame.layout.name, frame.format.name
+class _FrameFormat(NamedTuple):
+    """What a resampler needs to stay the same. It may change in the middle of a file."""
+
+    rate: int
+    layout: str
+    sample_format: str
+
+    @staticmethod
+    def of(frame: av.AudioFrame) -> "_FrameFormat":
+        return _FrameFormat(frame.sample_rate, frame.layout.name, frame.format.name)
 
 
-def _mixed(stretches: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
-    """The mean of each stretch's channels or, where they cancel each other, the loudest channel alone."""
-    alone = None
+def _mix_to_mono(stretches: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+    """Yield the mean of each stretch's channels or, where they cancel each other, the loudest channel alone."""
+    chosen_channel = None
     for number, channels in enumerate(stretches):
+        n_channels = channels.shape[1]
         with np.errstate(all="ignore"):  # samples that aren't numbers are refused later
-            mean, count = channels.mean(axis=1), channels.shape[1]
+            mean = channels.mean(axis=1)
             # The last moment of a long recording is too little to judge by, and is mixed like what came before.
-            if count > 1 and (not number or len(mean) >= rate):
+            if n_channels > 1 and (number == 0 or len(mean) >= rate):
                 powers = np.array([channel.var() for channel in channels.T])
-                if not count**2 * mean.var() < _CANCELLING * powers.sum():
-                    alone = None
-                elif alone is None or powers[alone] < powers.max() / 2:  # a change between equals would only click
-                    alone = int(powers.argmax())
-        yield mean if alone is None else np.ascontiguousarray(channels[:, alone])
+                cancelling = n_channels**2 * mean.var() < _CANCELLING_RATIO * powers.sum()
+                if not cancelling:
+                    chosen_channel = None
+                elif chosen_channel is None or powers[chosen_channel] < powers.max() / 2:
+                    # Only a much louder channel takes over, as a change between equals would only click.
+                    chosen_channel = int(powers.argmax())
+        yield mean if chosen_channel is None else np.ascontiguousarray(channels[:, chosen_channel])
 
 
-def _refuse_longer(seconds: float, longest: float) -> None:
-    if seconds > longest:
-        raise UnusableAudioError(f"too long: the limit is {longest // 60:.0f} minutes")
+def _check_not_too_long(seconds: float, max_seconds: float) -> None:
+    if seconds > max_seconds:
+        raise UnusableAudioError(f"too long: the limit is {max_seconds // 60:.0f} minutes")
 
 
-def _refuse_too_short(seconds: float) -> None:
+def _check_not_too_short(seconds: float) -> None:
     if seconds < MIN_SECONDS:
         raise UnusableAudioError(f"too short: {seconds * 1000:.0f} ms, and {MIN_SECONDS * 1000:.0f} ms are needed")
 
 
-def _within_full_scale(samples: np.ndarray) -> np.ndarray:
+def _clip_to_full_scale(samples: np.ndarray) -> np.ndarray:
     if not np.isfinite(samples).all():
         raise UnusableAudioError("corrupt: some samples are not numbers")
     return np.clip(samples, -1, _FULL_SCALE)

@@ -16,7 +16,7 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 _BACKUPS_AND_UNFINISHED = (".bak", ".old", ".orig", "~", ".tmp", ".part", ".crdownload")
-_LITTER = re.compile(
+_SYSTEM_FILE = re.compile(
     r"\..*|~\$.*|.*:Zone\.Identifier|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|@eaDir"
     r"|System Volume Information|lost\+found",
     re.DOTALL | re.IGNORECASE,
@@ -24,19 +24,23 @@ _LITTER = re.compile(
 
 
 def find_audio(folder: Path) -> list[Path]:
-    """The recordings at any depth, known by their extension or else by their first bytes."""
+    """Return a folder's recordings at any depth, known by their extension or else by their first bytes."""
     return [file for file in walk_files(folder) if _is_audio(file)]
 
 
 def walk_files(folder: Path) -> Iterator[Path]:
-    """The files at any depth, without what operating systems and archivers leave behind."""
+    """Yield a folder's files at any depth, without what operating systems and archivers leave behind."""
     for entry in sorted(folder.iterdir()):
-        if _LITTER.fullmatch(entry.name):
+        if _SYSTEM_FILE.fullmatch(entry.name):
             continue
         if not entry.is_dir():
             yield entry
-        elif entry.resolve() not in {ancestor.resolve() for ancestor in entry.parents}:
+        elif not _links_to_an_ancestor(entry):
             yield from walk_files(entry)
+
+
+def _links_to_an_ancestor(folder: Path) -> bool:
+    return folder.resolve() in {ancestor.resolve() for ancestor in folder.parents}
 
 
 def _is_audio(path: Path) -> bool:

@@ -1,4 +1,7 @@
-"""Feature sets. Each public file here defines `EXTRACTOR`, and its name is the value for `--features`."""
+"""Extractors, which turn audio into features: their base classes, and how one is found by name.
+
+To add one, put a file here that defines `EXTRACTOR`. The file's name becomes its value for `--features`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -14,43 +17,42 @@ ENTRY_POINTS = "cry_experiments.extractors"
 
 
 class BaseExtractor(ABC):
-    """Anything that the store keeps for a clip."""
+    """Anything whose output the store can keep for a clip. Subclass `Extractor` or `StreamExtractor`.
+
+    Attributes:
+        name: The start of its folder's name in the store.
+        framewise: Whether a clip gets any number of rows, and not just one.
+        sample_rate: The rate of the samples that it is given.
+    """
 
     name: str
     framewise: bool = False
-    """Whether a clip gets any number of rows, and not just one."""
     sample_rate: int = SAMPLE_RATE
 
     @property
     @abstractmethod
     def settings(self) -> Mapping[str, str | float]:
-        """Everything that decides the values. A change here is a new feature set in the store."""
+        """Everything that decides the values. A change here makes a new feature set in the store."""
 
     @abstractmethod
-    def feature_names(self) -> list[str]: ...
-
-
-class StreamExtractor(BaseExtractor):
-    """Hears a recording of any length as a stream."""
-
-    framewise = True
-
-    @abstractmethod
-    def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        """A row for each thing that it finds. It holds only so many of the samples at a time."""
+    def feature_names(self) -> list[str]:
+        """Return the name of each column."""
 
 
 class Extractor(BaseExtractor):
-    """Turns the samples of one clip into features."""
+    """Turns the samples of one clip into features.
+
+    Attributes:
+        requirements: The packages that it imports, for a stored model to list.
+        measures_pauses: Whether its features describe pauses. If so, trimming cuts only the ends of its clips.
+    """
 
     requirements: tuple[str, ...] = ()
-    """The packages that it imports, for a stored model to list."""
     measures_pauses: bool = False
-    """If so, trimming cuts only the ends of its clips."""
 
     @property
     def gains_from_equalising(self) -> bool:
-        """If so, its trimmed clips are equalised. That would falsify a measure such as the spectral slope."""
+        """Whether its trimmed clips are equalised too. That would falsify a measure such as the spectral slope."""
         return False
 
     @property
@@ -59,42 +61,35 @@ class Extractor(BaseExtractor):
         return self.name
 
     def variant(self, argument: str) -> Self:
-        """For `--features name:argument`."""
+        """Return the extractor for `--features name:argument`."""
         raise InputError(f"The feature set {self.name} takes nothing after a colon. Leave out ':{argument}'.")
 
     @abstractmethod
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """One float32 value for each name, or rows of them. NaN stands for what a clip doesn't have."""
+        """Return one float32 value for each name, or rows of them. NaN stands for what a clip doesn't have."""
 
     def extract(self, samples: np.ndarray) -> np.ndarray:
+        """Return a clip's features. Raises UnusableAudioError if any is infinite, or its one row is all 0 or NaN."""
         values = self(samples)
-        if np.isinf(values).any() or not (self.framewise or np.nan_to_num(values).any()):
+        is_empty_row = not self.framewise and not np.nan_to_num(values).any()
+        if is_empty_row or np.isinf(values).any():
             raise UnusableAudioError("unmeasurable: the extractor gave no values for it")
         return values
 
 
-def load_extractor(spelling: str) -> Extractor:
-    """Gives the extractor for one word of `--features`: a built-in or installed one, or `file.py:function`."""
-    from feature_store.extractors._function import FunctionExtractor  # it is an Extractor itself
+class StreamExtractor(BaseExtractor):
+    """Reads a recording of any length block by block, holding only a bounded part of it in memory."""
 
-    name, _, argument = (word.strip() for word in spelling.partition(":"))
-    if is_users_function(spelling):
-        return FunctionExtractor.named(spelling.strip())
-    if name in plugin_names(__name__) or name not in installed_entry_points(ENTRY_POINTS):
-        extractor = load_plugin([__name__], "feature set", name, ENTRY_POINTS).EXTRACTOR
-    else:
-        extractor = installed_entry_points(ENTRY_POINTS)[name].load()
-    if not isinstance(extractor, Extractor):
-        return FunctionExtractor(extractor, name, name)
-    return extractor.variant(argument) if argument else extractor
+    framewise = True
 
-
-def is_users_function(spelling: str) -> bool:
-    name, colon, _ = spelling.partition(":")
-    return bool(colon) and name.strip() not in (*plugin_names(__name__), *installed_entry_points(ENTRY_POINTS))
+    @abstractmethod
+    def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        """Return a row for each item that it finds in a recording, such as a cry or a spectrogram peak."""
 
 
 class Transform(Protocol):
+    """A change to a clip's audio before its features are extracted: trimming, normalisation or an augmentation."""
+
     @property
     def settings(self) -> Mapping[str, str | float]:
         """Everything that decides what it does to a clip."""
@@ -103,10 +98,18 @@ class Transform(Protocol):
 
 
 class TransformedExtractor(Extractor):
+    """Applies a `Transform` to each clip, and then another extractor.
+
+    Its settings include the transform's, so the store keeps its rows apart from those of the unchanged audio.
+    """
+
     def __init__(self, extractor: Extractor, transform: Transform, suffix: str = "") -> None:
-        self._extractor, self._transform = extractor, transform
-        self.name, self.requirements = extractor.name + suffix, extractor.requirements
-        self.framewise, self.sample_rate = extractor.framewise, extractor.sample_rate
+        self._extractor = extractor
+        self._transform = transform
+        self.name = extractor.name + suffix
+        self.requirements = extractor.requirements
+        self.framewise = extractor.framewise
+        self.sample_rate = extractor.sample_rate
         self.measures_pauses = extractor.measures_pauses
 
     @property
@@ -127,4 +130,31 @@ class TransformedExtractor(Extractor):
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         return self._extractor.extract(self._transform(samples, self.sample_rate))
 
-    extract = __call__
+    def extract(self, samples: np.ndarray) -> np.ndarray:
+        return self(samples)  # the inner extractor has checked the values, by its rules
+
+
+def load_extractor(spelling: str) -> Extractor:
+    """Return the extractor for one word of `--features`: a built-in or installed one, or `file.py:function`."""
+    from feature_store.extractors._function import FunctionExtractor  # it imports this module for its base class
+
+    if is_users_function(spelling):
+        return FunctionExtractor.from_spelling(spelling.strip())
+
+    name, _, argument = (word.strip() for word in spelling.partition(":"))
+    if name not in plugin_names(__name__) and name in installed_entry_points(ENTRY_POINTS):
+        extractor = installed_entry_points(ENTRY_POINTS)[name].load()
+    else:
+        extractor = load_plugin([__name__], "feature set", name, ENTRY_POINTS).EXTRACTOR
+
+    if not isinstance(extractor, Extractor):
+        return FunctionExtractor(extractor, name, spelling=name)
+    return extractor.variant(argument) if argument else extractor
+
+
+def is_users_function(spelling: str) -> bool:
+    """Return whether a word of `--features` is `place:function`, and not a known extractor with an argument."""
+    if ":" not in spelling:
+        return False
+    name = spelling.partition(":")[0].strip()
+    return name not in plugin_names(__name__) and name not in installed_entry_points(ENTRY_POINTS)

@@ -1,4 +1,4 @@
-"""A pretrained encoder as a feature set: the mean and deviation of every layer, over the clip's real length."""
+"""The base of the pretrained encoders. Their features are the mean and deviation of every layer, over a clip."""
 
 import ctypes
 import logging
@@ -7,6 +7,7 @@ import os
 import platform
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from itertools import product
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -28,29 +29,34 @@ _failed_devices: set[str] = set()
 
 @dataclass(frozen=True)
 class Encoder(Extractor):
-    """Its `name` is the `model_type` of the weights that it takes."""
+    """A pretrained transformer as an extractor. It pools over the clip's real length, with no padding.
+
+    Attributes:
+        name: The `model_type` of the weights that it takes.
+        weights: A name on the hub or a folder, either of which may end in `@revision`.
+        title: Its name in messages.
+        size_keys: What `config.json` calls the number of layers, and their width.
+        other_files: The model's files that decide the values, besides its configuration and weights.
+    """
 
     weights: str
-    """A name on the hub or a folder, either of which may end in `@revision`."""
     requirements = ("torch", "transformers", "huggingface-hub", "threadpoolctl")
     title: ClassVar[str]
     size_keys: ClassVar[tuple[str, str]]
-    """What `config.json` calls the number of layers, and their width."""
     other_files: ClassVar[tuple[str, ...]] = ()
-    """The model's files that decide the values, besides its configuration and weights."""
 
     @classmethod
     @abstractmethod
-    def network(cls, pretrained: Pretrained) -> Any:
-        """Loads the part of the model that `hidden_states` needs."""
+    def load_network(cls, pretrained: Pretrained) -> Any:
+        """Load the part of the model that `hidden_states` needs."""
 
     @abstractmethod
-    def longest_piece(self, network: Any) -> int:
-        """A clip of more samples than this is heard in equal pieces."""
+    def max_samples(self, network: Any) -> int:
+        """Return how many samples the network takes at once. A longer clip is split into equal pieces."""
 
     @abstractmethod
     def hidden_states(self, network: Any, samples: np.ndarray) -> Iterable["Tensor"]:
-        """Gives the input of each layer and then the encoder's output, each as a batch of one."""
+        """Return the input of each layer and then the encoder's output, each as a batch of one."""
 
     @cached_property
     def pretrained(self) -> Pretrained:
@@ -68,70 +74,95 @@ class Encoder(Extractor):
         return replace(self, weights=argument)
 
     def feature_names(self) -> list[str]:
-        config, place = self.pretrained.configuration("config.json"), self.pretrained.place
-        if (found := config.get("model_type")) != self.name:
-            fitting = f"{found}:{place}" if found in plugin_names(__package__) else f"{self.name} alone"
-            raise InputError(f"{place} is no {self.title} model: its model_type is {found}. Try --features {fitting}.")
-        if absent := [key for key in self.size_keys if key not in config]:
-            raise InputError(f"The config.json of {place} has no {absent[0]}. Save the model with save_pretrained.")
-        layers, width = (config[key] for key in self.size_keys)
-        prefix = self.name + "_" * self.name[-1].isdigit()
-        return [
-            f"{prefix}{layer}_{statistic}{unit}"
-            for layer in range(layers + 1)
-            for statistic in ("mean", "deviation")
-            for unit in range(width)
-        ]
+        n_layers, width = self._read_size()
+        prefix = f"{self.name}_" if self.name[-1].isdigit() else self.name
+        columns = product(range(n_layers + 1), ("mean", "deviation"), range(width))
+        return [f"{prefix}{layer}_{statistic}{unit}" for layer, statistic, unit in columns]
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         import torch
 
         if "cuda" not in _failed_devices and torch.cuda.is_available():
             try:
-                return self._pooled(samples, "cuda")
+                return self._encode(samples, "cuda")
             except (RuntimeError, AssertionError) as error:  # other workers fill it, or torch has no kernels for it
                 cause = str(error).partition("\n")[0]
                 logging.getLogger(__name__).warning(f"{self.title} can't use the GPU ({cause}). The CPU is used.")
             _failed_devices.add("cuda")
-            _loaded.cache_clear()
-        return self._pooled(samples, "cpu")
+            _prepare_network.cache_clear()
+        return self._encode(samples, "cpu")
 
-    def _pooled(self, samples: np.ndarray, device: str) -> np.ndarray:
-        network = _loaded(type(self), self.pretrained, device)
-        pieces = np.array_split(samples, math.ceil(len(samples) / self.longest_piece(network)))
+    def _read_size(self) -> tuple[int, int]:
+        """Return the number of layers and their width. Raises InputError for the weights of another architecture."""
+        config = self.pretrained.read_json("config.json")
+        place = self.pretrained.place
+
+        model_type = config.get("model_type")
+        if model_type != self.name:
+            advice = f"{model_type}:{place}" if model_type in plugin_names(__package__) else f"{self.name} alone"
+            raise InputError(
+                f"{place} is no {self.title} model: its model_type is {model_type}. Try --features {advice}."
+            )
+        for key in self.size_keys:
+            if key not in config:
+                raise InputError(f"The config.json of {place} has no {key}. Save the model with save_pretrained.")
+
+        layers_key, width_key = self.size_keys
+        return config[layers_key], config[width_key]
+
+    def _encode(self, samples: np.ndarray, device: str) -> np.ndarray:
+        network = _prepare_network(type(self), self.pretrained, device)
+        pieces = np.array_split(samples, math.ceil(len(samples) / self.max_samples(network)))
         with _one_thread(), _without_tf32(device):
             moments = [[_moments(states) for states in self.hidden_states(network, piece)] for piece in pieces]
-        _return_free_memory()
-        mean, square = np.mean(moments, axis=0).swapaxes(0, 1)
-        return np.hstack([mean, np.sqrt((square - mean**2).clip(min=0))]).ravel().astype(np.float32)
+        _release_free_memory()
+
+        mean, mean_square = np.mean(moments, axis=0).swapaxes(0, 1)
+        deviation = np.sqrt((mean_square - mean**2).clip(min=0))
+        return np.hstack([mean, deviation]).ravel().astype(np.float32)
 
 
 def _moments(states: "Tensor") -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the mean square of each unit over time."""
     frames = states[0].cpu().double().numpy()
     return frames.mean(axis=0), (frames**2).mean(axis=0)
 
 
 @cache
-def _loaded(kind: type[Encoder], pretrained: Pretrained, device: str) -> Any:
+def _prepare_network(encoder: type[Encoder], pretrained: Pretrained, device: str) -> Any:
+    """Load a network once in each process, and make it ready for inference."""
     import torch
     from torch.nn.utils import parametrize
 
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # each length of clip adds its own kernels
-        os.environ.setdefault(name, "256")
-    network = kind.network(pretrained).eval()
+    _limit_onednn_caches()
+    network = encoder.load_network(pretrained).eval()
     has_onednn = device == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     for module in list(network.modules()):
         if parametrize.is_parametrized(module, "weight"):  # it would be normalised again for each clip
             with _one_thread():
                 parametrize.remove_parametrizations(module, "weight")
-        if has_onednn and isinstance(module, torch.nn.Linear):  # on AMD processors, MKL's products take twice as long
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
-            module.register_forward_hook(lambda _, inputs, output: output.to_dense())
+        if has_onednn and isinstance(module, torch.nn.Linear):
+            _route_through_onednn(module)
     return network.requires_grad_(False).to(device)
 
 
+def _limit_onednn_caches() -> None:
+    """Bound the caches of compiled kernels, to which each length of clip adds more.
+
+    oneDNN documents the first variable. The second is read by ideep, torch's wrapper of it, and is undocumented.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
+
+
+def _route_through_onednn(linear: Any) -> None:
+    """Make a linear layer multiply with oneDNN. On AMD processors, MKL's products take twice as long."""
+    linear.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
+    linear.register_forward_hook(lambda _, inputs, output: output.to_dense())
+
+
 def _one_thread() -> Any:
-    """The number of threads changes how sums are rounded."""
+    """Return a context that allows one thread. The number of threads changes how sums are rounded."""
     import torch
 
     torch.get_num_threads()  # torch sets a new thread's count at its first use, which would undo the limit
@@ -140,18 +171,23 @@ def _one_thread() -> Any:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
-    """Finds the libraries that are loaded, torch's among them, which takes too long to do for each clip."""
+    """Find the libraries that are loaded, torch's among them, which takes too long to do for each clip."""
     return ThreadpoolController()
 
 
-def _return_free_memory() -> None:
-    """Clips of many lengths leave glibc's heap full of holes, and a worker that grows by 300 MB is started again."""
+def _release_free_memory() -> None:
+    """Return freed memory to the system.
+
+    Clips of many lengths leave glibc's heap full of holes, and loky restarts a worker that grows by 300 MB.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def _without_tf32(device: str) -> AbstractContextManager[None]:
-    """By default a GPU's convolutions keep three digits, and its features wouldn't be those of a CPU."""
+    """Return a context with full precision. A GPU's convolutions keep three digits by default, unlike a CPU's."""
     from torch.backends import cudnn
 
-    return cudnn.flags(enabled=True, deterministic=True, allow_tf32=False) if device == "cuda" else nullcontext()
+    if device != "cuda":
+        return nullcontext()
+    return cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

@@ -18,15 +18,22 @@ from feature_store.extractors import Extractor
 
 # openSMILE releases the GIL, and is reported to crash when threads share a process.
 _ONE_AT_A_TIME = threading.Lock()
-_SOURCE, _SINK = "extsource", "extsink"
+_SOURCE = "extsource"
+_SINK = "extsink"
 _COMPARE_LEVELS = ";".join(f"is13_functionals{level}" for level in ("A", "B", "Nz", "F0", "LLD", "Delta"))
 
 
 @dataclass(frozen=True)
 class Functionals(Extractor):
+    """One of openSMILE's feature sets.
+
+    Attributes:
+        configuration: The path of its configuration in the opensmile package, without `.conf`.
+        is_compare: Whether it is a ComParE set. Those run from the leaner `_compare.conf`, on equalised clips.
+    """
+
     name: str
     configuration: str
-    """Its path among openSMILE's own, without `.conf`."""
     is_compare: bool = False
     requirements = ("opensmile",)
 
@@ -43,17 +50,19 @@ class Functionals(Extractor):
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         rows: list[np.ndarray] = []
-        with _interrupts_deferred(), _instance(self.configuration, lean=self.is_compare) as smile:
+        with _interrupts_deferred(), _open_smile(self.configuration, lean=self.is_compare) as smile:
             smile.external_sink_set_callback(_SINK, lambda values: rows.append(values.copy()))
             smile.external_audio_source_write_data(_SOURCE, (samples * 32768).astype(np.int16).tobytes())
             smile.external_audio_source_set_eoi(_SOURCE)
             smile.run()
-        return rows[0] if rows else np.full(len(self.feature_names()), np.nan, np.float32)
+        if not rows:
+            return np.full(len(self.feature_names()), np.nan, np.float32)
+        return rows[0]
 
 
 @contextmanager
 def _interrupts_deferred() -> Iterator[None]:
-    """Ctrl-C would be raised in openSMILE's callback, where ctypes swallows it, and the clip's row with it."""
+    """Hold back Ctrl-C until the block ends. In openSMILE's callback, ctypes would swallow it and the clip's row."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -74,14 +83,18 @@ def _version() -> str:
 
 @cache
 def _feature_names(configuration: str) -> list[str]:
-    with _instance(configuration, lean=False) as smile:
+    with _open_smile(configuration, lean=False) as smile:
         size = smile.external_sink_get_num_elements(_SINK)
         return [smile.external_sink_get_element_name(_SINK, place) for place in range(size)]
 
 
 @contextmanager
-def _instance(configuration: str, lean: bool) -> Iterator[Any]:
-    """Through the C interface: the package's own wrapper encodes paths as ASCII, and fails under an accented folder."""
+def _open_smile(configuration: str, lean: bool) -> Iterator[Any]:
+    """Yield an openSMILE instance that is ready for one clip.
+
+    This is the only use of the opensmile package's private parts. It goes through the C interface, because the public
+    wrapper encodes paths as ASCII, and fails under an accented folder.
+    """
     from opensmile.core import lib  # slow, and not needed when every clip is in the store
 
     root = Path(lib.__file__).with_name("config")
@@ -96,13 +109,23 @@ def _instance(configuration: str, lean: bool) -> Iterator[Any]:
         options["descriptors"] = root / f"{configuration}_core.lld.conf.inc"
         options["functionals"] = root / f"{configuration}_core.func.conf.inc"
         options["sinkLevel"] = _COMPARE_LEVELS
-    path, *words = (str(word).encode(locale.getencoding()) for word in (main, *sum(options.items(), ())))
+
+    encoding = locale.getencoding()
+    path = str(main).encode(encoding)
+    words = []
+    for name, value in options.items():
+        words += [name.encode(encoding), str(value).encode(encoding)]
+
     with _ONE_AT_A_TIME:
         smile = lib.OpenSMILE()
-        smile._smileobj, smile._callbacks = lib.smileapi.smile_new(), []
+        smile._smileobj = lib.smileapi.smile_new()
+        smile._callbacks = []
         try:
-            arguments = (smile._smileobj, path, len(options), lib.c_char_p_arr(words), 2, 0, 0, 0)
-            smile._check_smile_result(lib.smileapi.smile_initialize(*arguments))
+            log_settings = (2, 0, 0, 0)  # the level, and no debugging, console output or log file
+            status = lib.smileapi.smile_initialize(
+                smile._smileobj, path, len(options), lib.c_char_p_arr(words), *log_settings
+            )
+            smile._check_smile_result(status)
             yield smile
         finally:
             smile.free()

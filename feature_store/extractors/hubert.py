@@ -4,7 +4,10 @@ from feature_store.extractors.wav2vec2 import Wav2Vec2
 
 
 class Hubert(Wav2Vec2):
-    name, title = "hubert", "HuBERT"
+    """The HuBERT encoder."""
+
+    name = "hubert"
+    title = "HuBERT"
     architecture = "HubertModel"
 
 

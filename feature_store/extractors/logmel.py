@@ -7,10 +7,14 @@ import numpy as np
 from feature_store.extractors import Extractor
 from feature_store.spectra import log_mel
 
-_WINDOW, _HOP, _BANDS = 1024, 256, 128
+_WINDOW = 1024
+_HOP = 256
+_BANDS = 128
 
 
 class LogMel(Extractor):
+    """Gives a row of mel bands for each frame."""
+
     name = "logmel"
     framewise = True
     sample_rate = 22_050

@@ -9,13 +9,18 @@ from scipy.ndimage import correlate1d
 from feature_store.extractors import Extractor
 from feature_store.spectra import log_mel
 
-_WINDOW, _HOP, _BANDS, _COEFFICIENTS = 400, 160, 40, 13
+_WINDOW = 400
+_HOP = 160
+_BANDS = 40
+_COEFFICIENTS = 13
 _RANGE_DB = 80
-"""Digital silence would otherwise lie far from every real frame."""
+"""Levels are clipped this far below the highest. Digital silence would otherwise lie far from every real frame."""
 _SLOPE_OF_NINE_FRAMES = np.arange(-4, 5) / 60
 
 
 class Mfcc(Extractor):
+    """Gives a row of coefficients and their deltas for each frame."""
+
     name = "mfcc"
     framewise = True
 
@@ -29,7 +34,8 @@ class Mfcc(Extractor):
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         decibels = log_mel(samples, self.sample_rate, _WINDOW, _HOP, _BANDS)
         cepstra = dct(decibels.clip(min=decibels.max() - _RANGE_DB), norm="ortho")[:, :_COEFFICIENTS]
-        return np.hstack([cepstra, _deltas(cepstra), _deltas(_deltas(cepstra))])
+        deltas = _deltas(cepstra)
+        return np.hstack([cepstra, deltas, _deltas(deltas)])
 
 
 def _deltas(frames: np.ndarray) -> np.ndarray:

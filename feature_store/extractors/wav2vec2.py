@@ -1,4 +1,4 @@
-"""wav2vec 2.0, which hears the waveform. HuBERT and WavLM are built in the same way."""
+"""wav2vec 2.0, which takes the waveform. HuBERT and WavLM are built in the same way."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -13,22 +13,26 @@ from feature_store.pretrained import Pretrained
 if TYPE_CHECKING:
     from torch import Tensor
 
-_SECONDS_IN_A_PIECE = 15
+_MAX_PIECE_SECONDS = 15
 """These models were pretrained on crops of 15 to 20 s, and the cost of attention grows with the square."""
 
 
 class Wav2Vec2(Encoder):
-    name, title = "wav2vec2", "wav2vec 2.0"
+    """An encoder of the waveform. `architecture` names its class in transformers."""
+
+    name = "wav2vec2"
+    title = "wav2vec 2.0"
     size_keys = ("num_hidden_layers", "hidden_size")
     other_files = ("preprocessor_config.json", "processor_config.json")
     architecture = "Wav2Vec2Model"
 
     @cached_property
     def _preprocessing(self) -> Mapping[str, Any]:
-        """A feature extractor that was saved as part of a processor is described in the processor's file."""
-        own, processors = self.other_files
-        read = self.pretrained.configuration
-        return read(own) or dict(read(processors).get("feature_extractor", {}))
+        """The preprocessor's settings. If it was saved as part of a processor, that one's file has them."""
+        settings = self.pretrained.read_json("preprocessor_config.json")
+        if settings:
+            return settings
+        return dict(self.pretrained.read_json("processor_config.json").get("feature_extractor", {}))
 
     @property
     def _standardises(self) -> bool:
@@ -40,19 +44,20 @@ class Wav2Vec2(Encoder):
 
     @property
     def settings(self) -> Mapping[str, str | int]:
-        return {**super().settings, "do_normalize": self._standardises, "piece_seconds": _SECONDS_IN_A_PIECE}
+        return {**super().settings, "do_normalize": self._standardises, "piece_seconds": _MAX_PIECE_SECONDS}
 
     @classmethod
-    def network(cls, pretrained: Pretrained) -> Any:
-        """Leaves out the vector that masks frames in training, which many checkpoints lack, and a decoder's adapter."""
+    def load_network(cls, pretrained: Pretrained) -> Any:
+        """Load it without a decoder's adapter, or the vector for masking frames, which many checkpoints lack."""
         import transformers
 
-        adapter = {"add_adapter": False} if pretrained.configuration("config.json").get("add_adapter") else {}
-        architecture = getattr(transformers, cls.architecture)
-        return pretrained.load(architecture, mask_time_prob=0.0, mask_feature_prob=0.0, **adapter)
+        options = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}
+        if pretrained.read_json("config.json").get("add_adapter"):
+            options["add_adapter"] = False
+        return pretrained.load(getattr(transformers, cls.architecture), **options)
 
-    def longest_piece(self, network: Any) -> int:
-        return _SECONDS_IN_A_PIECE * self.sample_rate
+    def max_samples(self, network: Any) -> int:
+        return _MAX_PIECE_SECONDS * self.sample_rate
 
     def hidden_states(self, network: Any, samples: np.ndarray) -> list["Tensor"]:
         import torch

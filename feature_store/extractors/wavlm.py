@@ -4,7 +4,10 @@ from feature_store.extractors.wav2vec2 import Wav2Vec2
 
 
 class WavLM(Wav2Vec2):
-    name, title = "wavlm", "WavLM"
+    """The WavLM encoder."""
+
+    name = "wavlm"
+    title = "WavLM"
     architecture = "WavLMModel"
 
 

@@ -1,4 +1,4 @@
-"""Whisper's encoder, which hears a log-mel spectrogram."""
+"""Whisper's encoder, which takes a log-mel spectrogram."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -12,24 +12,27 @@ from feature_store.pretrained import Pretrained
 if TYPE_CHECKING:
     from torch import Tensor
 
-_SAMPLES_A_POSITION = 320
+_SAMPLES_PER_POSITION = 320
 
 
 class Whisper(Encoder):
-    name, title = "whisper", "Whisper"
+    """The encoder half of Whisper, run on the clip's real length."""
+
+    name = "whisper"
+    title = "Whisper"
     size_keys = ("encoder_layers", "d_model")
 
     @classmethod
-    def network(cls, pretrained: Pretrained) -> Any:
+    def load_network(cls, pretrained: Pretrained) -> Any:
         from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
         return pretrained.load(WhisperEncoder, key_mapping={r"^(?:model\.)?encoder\.": ""})
 
-    def longest_piece(self, network: Any) -> int:
-        return int(network.config.max_source_positions) * _SAMPLES_A_POSITION
+    def max_samples(self, network: Any) -> int:
+        return int(network.config.max_source_positions) * _SAMPLES_PER_POSITION
 
     def hidden_states(self, network: Any, samples: np.ndarray) -> Iterator["Tensor"]:
-        """The library's forward pass insists on 30 s of input. This one cuts the position table to the clip."""
+        """Run the layers with the position table cut to the clip. The library's forward pass insists on 30 s."""
         from torch.nn.functional import gelu
 
         front_end = _front_end(network.config.num_mel_bins)

@@ -1,1 +1,1 @@
-"""Recognising copies of a recording."""
+"""Audio fingerprints, which recognise duplicates: the same recording re-encoded, trimmed, sped up or transposed."""

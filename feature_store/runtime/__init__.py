@@ -1,1 +1,1 @@
-"""Workers, files, plugins and the user's own code."""
+"""Workers, files, plugins and the user's code."""

@@ -7,13 +7,15 @@ from typing import Any
 
 from feature_store.errors import InputError, require_extra
 
-_SECONDS_TO_CONNECT = 5
-_SECONDS_FOR_A_FIRST_WORKER = 60
+_CONNECT_TIMEOUT_SECONDS = 5
+_FIRST_WORKER_TIMEOUT_SECONDS = 60
 # Threads of one worker would share torch's random numbers, and results would depend on their timing.
-_ONE_TASK_A_PROCESS = threading.Lock()
+_ONE_TASK_AT_A_TIME = threading.Lock()
 
 
 class ClusterExecutor(Executor):
+    """Runs the submitted functions on the workers of the Dask cluster at an address."""
+
     def __init__(self, address: str) -> None:
         self._client = _connect(address)
         self._executor = self._client.get_executor(pure=False)
@@ -27,16 +29,17 @@ class ClusterExecutor(Executor):
 
 
 def cluster_size(address: str) -> int:
+    """Return the number of a cluster's workers, after waiting for there to be one."""
     with _connect(address) as client:
         try:
-            client.wait_for_workers(1, timeout=_SECONDS_FOR_A_FIRST_WORKER)
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_SECONDS)
         except TimeoutError as error:
             raise InputError(f"The Dask cluster at {address} has no workers. Start some, and try again.") from error
         return len(client.nthreads())
 
 
 def run_on_each_worker(address: str, function: Callable[[], Any]) -> dict[str, Any]:
-    """What it returns or raises, by the worker's address."""
+    """Call a function on every worker, and return what it returns or raises, by the worker's address."""
     with _connect(address) as client:
         return client.run(function, on_error="return")
 
@@ -46,7 +49,7 @@ def _connect(address: str) -> Any:
     from distributed import Client
 
     try:
-        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        return Client(address, timeout=_CONNECT_TIMEOUT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address}. Give the address that it prints, such as tcp://HOST:8786."
@@ -54,12 +57,13 @@ def _connect(address: str) -> Any:
 
 
 class _Task:
-    """Keeps the arguments from Dask, which would search them for keys and futures."""
+    """A call that hides its arguments from Dask, which would search them for keys and futures."""
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._call = function, args, kwargs
+        self._function = function
+        self._args = args
+        self._kwargs = kwargs
 
     def __call__(self) -> Any:
-        function, args, kwargs = self._call
-        with _ONE_TASK_A_PROCESS:
-            return function(*args, **kwargs)
+        with _ONE_TASK_AT_A_TIME:
+            return self._function(*self._args, **self._kwargs)

@@ -1,4 +1,4 @@
-"""Naming files by content, and writing them whole or not at all."""
+"""Digests of files and values, and writing a file whole or not at all."""
 
 import hashlib
 import json
@@ -12,11 +12,13 @@ import numpy as np
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def arrays_digest(arrays: Iterable[np.ndarray]) -> str:
+    """Return the SHA-256 of the arrays' bytes, one array after another."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(array.tobytes())
@@ -24,13 +26,13 @@ def arrays_digest(arrays: Iterable[np.ndarray]) -> str:
 
 
 def short_digest(value: object) -> str:
-    """A short digest of anything that JSON can hold."""
+    """Return a digest of 16 characters for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, which becomes `path` on success. Parquet readers skip it for its leading dot."""
+    """Yield a name to write to, which becomes `path` on success. Parquet readers skip it for its leading dot."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -1,8 +1,9 @@
-"""The user's own Python: finding it by name, and deciding whether a stored model may run it."""
+"""Imports the user's Python code by name, and decides whether a stored model may run it."""
 
 import os
 import sys
-from functools import cache, reduce
+from functools import cache
+from operator import attrgetter
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -13,18 +14,18 @@ import cloudpickle
 from feature_store.errors import InputError
 
 TRUST = "CRY_TRUST"
-"""A variable that lists, with commas, the files and packages whose code a stored model may run."""
+"""The environment variable that lists, with commas, the files and packages whose code a stored model may run."""
 
-# A served model has its own copy of this file, and goes by what the user gave to the installed one.
+# A served model carries this file too, and shares the installed one's dictionary. So neither name may change.
 GIVEN: dict[str, Any] = getattr(sys.modules.get("feature_store.runtime.user_code"), "GIVEN", {})
 """What the user has handed to this process, by name. It has run here already, so it needs no further trust."""
 
 
 def import_object(spelling: str) -> Any:
-    """Imports `file.py:name` or `package.module:name`, which the user has typed."""
+    """Import `file.py:name` or `package.module:name`, which the user has typed."""
     place, _, name = spelling.rpartition(":")
     try:
-        return reduce(getattr, name.split("."), _module(place))
+        return attrgetter(name)(_import_place(place))
     except InputError:
         raise
     except Exception as error:
@@ -35,26 +36,33 @@ def import_object(spelling: str) -> Any:
 
 
 def make_absolute(spelling: str) -> str:
-    """Gives a spelling that finds the same code from any folder."""
+    """Return a spelling that finds the same code from any folder."""
     place, _, name = spelling.rpartition(":")
-    return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else spelling
+    if not place.endswith(".py"):
+        return spelling
+    return f"{Path(place).expanduser().resolve()}:{name}"
 
 
 def import_trusted(place: str, purpose: str) -> str:
-    """Imports the file or module that a stored model names, if the user trusts it, and gives its place here."""
+    """Import the file or module that a stored model names, if the user trusts it, and return its place here."""
     module = Path(place.replace("\\", "/")).stem if place.endswith(".py") else place
-    for entry in filter(None, map(str.strip, os.environ.get(TRUST, "").split(","))):
-        is_file = entry.endswith(".py")
-        if Path(entry).stem == module if is_file else f"{module}.".startswith(f"{entry}."):
-            import_object(f"{entry if is_file else module}:__name__")
-            return entry if is_file else module
+    for entry in os.environ.get(TRUST, "").split(","):
+        trusted = entry.strip()
+        if trusted.endswith(".py"):
+            if Path(trusted).stem == module:
+                import_object(f"{trusted}:__name__")
+                return trusted
+        elif trusted and (module == trusted or module.startswith(f"{trusted}.")):
+            import_object(f"{module}:__name__")
+            return module
+
     raise InputError(
         f"This model needs {purpose}, which is code that doesn't come with it. If you trust that code, "
         f"set {TRUST} to its file or its package, as in {TRUST}={module}.py or {TRUST}={module.partition('.')[0]}."
     )
 
 
-def _module(place: str) -> ModuleType:
+def _import_place(place: str) -> ModuleType:
     if place.endswith(".py"):
         path = Path(place).expanduser().resolve()
         return _run_file(path, path.read_bytes())
@@ -65,11 +73,13 @@ def _module(place: str) -> ModuleType:
 
 @cache
 def _run_file(path: Path, source: bytes) -> ModuleType:
-    """Runs it again once it is edited, which an import would not."""
+    """Run a file as a module. Unlike an import, this runs it again once its source has been edited."""
     if path.stem in sys.stdlib_module_names or hasattr(sys.modules.get(path.stem), "__path__"):
         raise InputError(f"Python has a module called {path.stem} already. Give {path} another name.")
-    module = sys.modules[path.stem] = ModuleType(path.stem)
+
+    module = ModuleType(path.stem)
     module.__file__ = str(path)
+    sys.modules[path.stem] = module
     sys.path.append(str(path.parent))
     exec(compile(source, path, "exec"), vars(module))
     cloudpickle.register_pickle_by_value(module)  # a cluster's workers may not see the file

@@ -28,13 +28,14 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Workers:
-    """So many single-threaded processes: on this machine, or those of a Dask cluster."""
+    """How many single-threaded processes to work with: on this machine, or on the Dask cluster at an address."""
 
     count: int = 1
     cluster: str | None = None
 
     @classmethod
     def of(cls, jobs: int | None, cluster: str | None = None) -> Self:
+        """Return the workers for `--jobs` and `--cluster`. If `jobs` is None or -1, all available ones are used."""
         if jobs is not None and jobs < 1 and jobs != -1:
             raise InputError(f"--jobs is {jobs}. Give 1 or more, or leave it out to use all cores.")
         available = cluster_size(cluster) if cluster else cpu_count()
@@ -47,51 +48,54 @@ class Workers:
 
     @property
     def forked(self) -> bool:
-        """Whether they would be copies of this process, and so have whatever it has imported."""
+        """Whether the workers would be forked from this process, and so have whatever it has imported."""
         return not self.inline and not self.cluster and can_fork()
 
     def at_most(self, count: int) -> Self:
+        """Return the same workers, but no more than `count`, and at least one."""
         return replace(self, count=max(1, min(self.count, count)))
 
     def start(self) -> Executor:
-        """To use in a `with` block."""
+        """Start the workers, and return an executor to use in a `with` block."""
         if self.cluster:
             return ClusterExecutor(self.cluster)
         return _Inline() if self.inline else _Processes(self.count)
 
     @contextmanager
     def in_background(self, function: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
-        """Yields what gives the function's result, once. A copy of this process works it out during the block.
+        """Run a function in a forked worker during the block. Yield a getter for its result, to be called once.
 
-        Where no copy can be forked, or the copy fails, this process does so when it is asked.
+        If no worker can be forked, or the worker fails, the getter runs the function in this process.
         """
         if not self.forked:
             yield function
             return
 
-        def work(parent: int) -> None:
+        def work(parent_pid: int) -> None:
             with suppress(Exception):
-                _after_fork(parent)
+                _after_fork(parent_pid)
                 sender.send(function())
 
-        def result() -> _Result:
+        def get_result() -> _Result:
             with suppress(EOFError, OSError):
                 return receiver.recv()
             return function()
 
         receiver, sender = multiprocessing.Pipe(duplex=False)
-        copy = multiprocessing.get_context("fork").Process(target=work, args=(os.getpid(),))
+        worker = multiprocessing.get_context("fork").Process(target=work, args=(os.getpid(),))
         with receiver:
             with sender, _garbage_frozen():
-                copy.start()
+                worker.start()
             try:
-                yield result
+                yield get_result
             finally:
-                copy.kill()
-                copy.join()
+                worker.kill()
+                worker.join()
 
 
 class _Inline(Executor):
+    """Runs each function in this process, as it is submitted."""
+
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
         try:
@@ -102,7 +106,7 @@ class _Inline(Executor):
 
 
 class _Processes(Executor):
-    """A crashed process fails the work in hand. Later work gets new processes."""
+    """A pool of local workers. A crashed worker fails the work in hand, and later work gets a new pool."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -132,7 +136,7 @@ class _Processes(Executor):
 
 @contextmanager
 def _garbage_frozen() -> Iterator[None]:
-    """A copy that collected this process's garbage would close its connections, or wait for its threads."""
+    """Hide this process's garbage from a fork. Collecting it there would close our connections, or await our threads."""
     gc.collect(1)
     gc.freeze()
     try:
@@ -141,29 +145,39 @@ def _garbage_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _after_fork(parent: int) -> None:
-    """Makes a copy like a new process. The threads of its parent's libraries are gone, so it must not ask for them."""
+def _after_fork(parent_pid: int) -> None:
+    """Make a forked worker like a new process. Its parent's library threads are gone, so it must not ask for them."""
     from threadpoolctl import threadpool_limits  # a served model never forks, and doesn't require it
 
-    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # loky would fork a successor, beside its own threads
+    _disable_loky_restarts()
     os.environ.update(_ONE_THREAD)
     threadpool_limits(1)
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.set_num_threads(1)
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:
-            signal.signal(stop, signal.SIG_DFL)
-    _follow_parent(parent)
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signal_number) != signal.SIG_IGN:
+            signal.signal(signal_number, signal.SIG_DFL)
+    _follow_parent(parent_pid)
 
 
-def _follow_parent(parent: int) -> None:
-    """Leaves Ctrl-C to the parent, and exits if the parent is killed."""
+def _disable_loky_restarts() -> None:
+    """Keep loky from replacing this worker when its memory grows. It would fork the successor beside its threads.
+
+    loky has no public setting for this. This is the only use of its private parts, and a test checks that it works.
+    """
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+
+
+def _follow_parent(parent_pid: int) -> None:
+    """Leave Ctrl-C to the parent, and exit if the parent is killed."""
 
     def watch() -> None:
-        if os.name == "nt" and (process := multiprocessing.parent_process()):
+        process = multiprocessing.parent_process()
+        if os.name == "nt" and process:
             process.join()  # Windows gives an orphan no new parent, but loky gives it a handle to wait on
         else:
-            while os.getppid() == parent:
+            while os.getppid() == parent_pid:
                 time.sleep(0.2)
         os._exit(1)
 

@@ -14,63 +14,84 @@ from feature_store.segmenters.spectrogram import FRAME_RATE
 
 
 class _Region(NamedTuple):
-    """Frames that score above the offset threshold, with how many of them pass the two higher ones."""
+    """A run of frames that score above the offset threshold, with how many of them pass the two higher ones."""
 
     start: int
     end: int
-    above_onset: int
-    confident: int
+    n_above_onset: int
+    n_confident: int
+
+    def joined_to(self, later: "_Region") -> "_Region":
+        n_above_onset = self.n_above_onset + later.n_above_onset
+        return _Region(self.start, later.end, n_above_onset, self.n_confident + later.n_confident)
 
 
 @dataclass(frozen=True)
 class Hysteresis:
-    """Thresholds for frame scores, and durations in seconds. The defaults were chosen on validation subjects."""
+    """The rules that turn frame scores into cries. The defaults were chosen on validation subjects.
+
+    Durations are in seconds. Every field is among the settings of `Cries`, so a new one changes its stored set.
+
+    Attributes:
+        onset: A cry's score passes this somewhere.
+        offset: A cry lasts for as long as its score is above this.
+        min_duration_on: A shorter cry is dropped.
+        min_duration_off: A shorter gap is bridged.
+        confident, min_duration_confident: A cry is confident if it has this score for this long in all.
+        max_distance_to_confident: Any other cry counts only this near a confident one. Alone, a short or doubtful
+            sound is as likely a bark or a sneeze.
+    """
 
     onset: float = 0.6
-    """A cry's score passes this somewhere."""
     offset: float = 0.3
-    """A cry lasts for as long as its score is above this."""
     min_duration_on: float = 0.12
     min_duration_off: float = 0.1
     confident: float = 0.85
     min_duration_confident: float = 0.2
     max_distance_to_confident: float = 3
-    """Alone, a short or doubtful sound is as likely a bark or a sneeze. It counts only near a confident cry."""
 
     def spans(self, scores: Iterable[np.ndarray]) -> np.ndarray:
-        """Takes frame scores in pieces of any size, and returns a start and an end in seconds for each cry."""
+        """Return a start and an end in seconds for each cry, given frame scores in pieces of any size."""
         regions = [
             region
-            for region in self._regions(scores)
-            if region.above_onset and (region.end - region.start) / FRAME_RATE >= self.min_duration_on
+            for region in self._bridge_gaps(self._find_regions(scores))
+            if region.n_above_onset and (region.end - region.start) / FRAME_RATE >= self.min_duration_on
         ]
         table = np.array(regions).reshape(-1, len(_Region._fields)) / FRAME_RATE
         starts, ends, _, confident_seconds = table.T
-        confident = confident_seconds >= self.min_duration_confident
-        previous_end = np.maximum.accumulate(np.where(confident, ends, -np.inf))
-        next_start = np.minimum.accumulate(np.where(confident, starts, np.inf)[::-1])[::-1]
-        near = np.minimum(starts - previous_end, next_start - ends) <= self.max_distance_to_confident
-        return table[near, :2].astype(np.float32)
 
-    def _regions(self, scores: Iterable[np.ndarray]) -> Iterator[_Region]:
-        held, position = None, 0
+        is_confident = confident_seconds >= self.min_duration_confident
+        previous_confident_end = np.maximum.accumulate(np.where(is_confident, ends, -np.inf))
+        next_confident_start = np.minimum.accumulate(np.where(is_confident, starts, np.inf)[::-1])[::-1]
+        distance = np.minimum(starts - previous_confident_end, next_confident_start - ends)
+        return table[distance <= self.max_distance_to_confident, :2].astype(np.float32)
+
+    def _find_regions(self, scores: Iterable[np.ndarray]) -> Iterator[_Region]:
+        position = 0
         for piece in scores:
             edges = np.flatnonzero(np.diff(piece > self.offset, prepend=False, append=False))
             for first, last in edges.reshape(-1, 2).tolist():
-                above_onset, confident = (int((piece[first:last] > own).sum()) for own in (self.onset, self.confident))
-                region = _Region(position + first, position + last, above_onset, confident)
-                if held and (region.start - held.end) / FRAME_RATE < max(self.min_duration_off, 1 / FRAME_RATE):
-                    region = _Region(held.start, region.end, held.above_onset + above_onset, held.confident + confident)
-                elif held:
-                    yield held
-                held = region
+                n_above_onset = int((piece[first:last] > self.onset).sum())
+                n_confident = int((piece[first:last] > self.confident).sum())
+                yield _Region(position + first, position + last, n_above_onset, n_confident)
             position += len(piece)
-        if held:
-            yield held
+
+    def _bridge_gaps(self, regions: Iterable[_Region]) -> list[_Region]:
+        """Join regions with a short gap between them, and those that the end of a piece has split."""
+        min_gap = max(self.min_duration_off, 1 / FRAME_RATE)
+        joined: list[_Region] = []
+        for region in regions:
+            if joined and (region.start - joined[-1].end) / FRAME_RATE < min_gap:
+                joined[-1] = joined[-1].joined_to(region)
+            else:
+                joined.append(region)
+        return joined
 
 
 @dataclass(frozen=True)
 class Cries(Segmenter):
+    """Gives a segment for each cry in a recording."""
+
     detector: Detector = field(default_factory=shipped_detector)
     hysteresis: Hysteresis = Hysteresis()
     name = "cries"
@@ -83,24 +104,28 @@ class Cries(Segmenter):
         return self.hysteresis.spans(self.detector.frame_scores(blocks))
 
 
-_FRAMES = round(Hysteresis.min_duration_confident * FRAME_RATE)
+_CONFIDENT_FRAMES = round(Hysteresis.min_duration_confident * FRAME_RATE)
 
 
 @dataclass(frozen=True)
 class CryScore(Extractor):
-    """Gives the highest frame score that is held for 0.2 s, or throughout a shorter clip."""
+    """Gives how sure a detector is that a clip holds a cry, with no context around the clip.
+
+    That is the highest frame score that is held for 0.2 s, or throughout a shorter clip.
+    """
 
     detector: Detector
     name = "cry_score"
 
     @property
     def settings(self) -> Mapping[str, str | float]:
-        return {"frames": _FRAMES, "weights": self.detector.digest}
+        return {"frames": _CONFIDENT_FRAMES, "weights": self.detector.digest}
 
     def feature_names(self) -> list[str]:
         return [self.name]
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         scores = np.concatenate(list(self.detector.frame_scores([samples])))
-        held = sliding_window_view(scores, min(_FRAMES, len(scores))).min(axis=1).max()
-        return np.array([max(held, np.finfo(np.float32).tiny)], np.float32)  # 0 would count as no value
+        windows = sliding_window_view(scores, min(_CONFIDENT_FRAMES, len(scores)))
+        best = windows.min(axis=1).max()
+        return np.array([max(best, np.finfo(np.float32).tiny)], np.float32)  # 0 would count as no value

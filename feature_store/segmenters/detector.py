@@ -22,7 +22,7 @@ _CONTEXT = LEVEL_CONTEXT + network.CONTEXT
 
 
 class Detector:
-    """An immutable value: two detectors with the same weights are equal."""
+    """The weights of a cry detector. They are immutable, and two detectors with the same weights are equal."""
 
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
         self.weights = {name: np.array(weights[name], np.float32, order="C") for name in network.SHAPES}
@@ -41,7 +41,7 @@ class Detector:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Reads a file that `save` wrote, and raises InputError for any other."""
+        """Read a file that `save` wrote. Raises InputError for any other."""
         advice = "Give the .safetensors file that fitting a detector wrote."
         try:
             with safe_open(path, "numpy") as file:
@@ -52,29 +52,33 @@ class Detector:
                 weights = file.get_tensors()
         except (OSError, SafetensorError) as error:
             raise InputError(f"Can't read the cry detector {path} ({error}). {advice}") from error
+
         shapes = {name: array.shape for name, array in weights.items() if np.isfinite(array).all()}
         if shapes != network.SHAPES:
             raise InputError(f"The cry detector {path} is damaged: some weights are missing or wrong. {advice}")
         return cls(weights)
 
     def save(self, path: Path) -> None:
+        """Write the weights as a safetensors file."""
         with atomic_write(path) as temporary:
             temporary.write_bytes(save(self.weights, {_VERSION_KEY: str(FORMAT_VERSION)}))
 
     def frame_scores(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Yields, a piece at a time, a score from 0 to 1 for each 20 ms of 16 kHz samples. A cry scores high."""
-        held, scored = np.empty((0, BANDS), np.float32), 0
+        """Yield, a piece at a time, a score from 0 to 1 for each 20 ms of 16 kHz samples. A cry scores high."""
+        bands = np.empty((0, BANDS), np.float32)
+        n_scored = 0  # the first frames of `bands` have been scored, and are kept as context
         for spectra in power_spectra(blocks):
-            if (settled := len(held) - _CONTEXT) > scored:
-                yield self._scores(held, scored, settled)
-                scored = min(settled, _CONTEXT)
-                held = held[settled - scored :]
-            held = np.concatenate([held, spectra @ mel_filters()])
-        if len(held):
-            yield self._scores(held, scored, len(held))
+            n_ready = len(bands) - _CONTEXT  # later frames wait for the context that follows them
+            if n_ready > n_scored:
+                yield self._score_frames(bands, n_scored, n_ready)
+                n_scored = min(n_ready, _CONTEXT)
+                bands = bands[n_ready - n_scored :]
+            bands = np.concatenate([bands, spectra @ mel_filters()])
+        if len(bands):
+            yield self._score_frames(bands, n_scored, len(bands))
 
-    def _scores(self, bands: np.ndarray, first: int, last: int) -> np.ndarray:
-        """Scores the frames from `first` up to `last`. The others are their context."""
+    def _score_frames(self, bands: np.ndarray, first: int, last: int) -> np.ndarray:
+        """Score the frames from `first` up to `last`. The others are their context."""
         before = min(first, network.CONTEXT)
         features = relative_log_power(bands)[None, first - before : last + network.CONTEXT]
         return expit(network.logits(features, self.weights)[0, before : before + last - first])
@@ -82,5 +86,5 @@ class Detector:
 
 @cache
 def shipped_detector() -> Detector:
-    """Returns the detector that comes with the package. `scripts/fit_detector.py` rebuilds it."""
+    """Return the detector that comes with the package. `scripts/fit_detector.py` rebuilds it."""
     return Detector.load(SHIPPED_WEIGHTS)

@@ -13,9 +13,9 @@ from feature_store.errors import InputError
 from feature_store.segmenters import network
 from feature_store.segmenters.detector import Detector
 from feature_store.segmenters.spectrogram import BINS, FRAME_RATE, mel_filters, power_spectra
-from feature_store.segmenters.training_examples import Examples, MarkedSpectrogram
+from feature_store.segmenters.training_examples import ExampleSampler, MarkedSpectrogram
 
-_FRAMES_IN_A_BATCH = 3600
+_FRAMES_PER_BATCH = 3600
 _EXAMPLE_FRAMES = (300, 150, 300, 200, 300, 60)
 """The steps take these lengths in turn, so that a clip of one cry is as familiar as the middle of a recording."""
 _WEIGHT_DECAY = 0.1
@@ -28,9 +28,9 @@ class MarkedRecording(NamedTuple):
     blocks: Iterable[np.ndarray]
     """Samples at 16 kHz, such as a `Stream`. They are read once."""
     cries: ArrayLike = ()
-    """Start and end rows, in seconds."""
+    """Rows of start and end, in seconds."""
     weight: float | None = None
-    """How often it is drawn, in relation to the others. The default is its length in seconds."""
+    """How often it is drawn, relative to the others. The default is its length in seconds."""
 
 
 def fit_detector(
@@ -42,79 +42,118 @@ def fit_detector(
     seed: int = 0,
     on_step: Callable[[int, float], None] | None = None,
 ) -> Detector:
-    """Returns a new detector, fitted from the weights of `start`, or from random ones if that is None.
+    """Return a new detector, fitted from the weights of `start`, or from random ones if that is None.
 
-    The defaults suit fitting further. A step sees 72 s of sound, and `on_step` is told its number and its loss.
+    The defaults suit fitting further. A step sees 72 s of sound, and `on_step` is called with its number and its loss.
     Spectrograms wait in a temporary file, of 115 MB for each hour, and only the excerpts that are drawn are read.
     """
     rng = np.random.default_rng(seed)
-    weights = {name: torch.tensor(own, requires_grad=True) for name, own in (start or _random(rng)).weights.items()}
-    matrices, vectors = ([own for own in weights.values() if own.ndim == ndim] for ndim in (2, 1))
+    if start is None:
+        start = _random_detector(rng)
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in start.weights.items()}
+    matrices = [tensor for tensor in weights.values() if tensor.ndim == 2]
+    vectors = [tensor for tensor in weights.values() if tensor.ndim == 1]
     optimizers = [
         torch.optim.Muon(matrices, learning_rate, _WEIGHT_DECAY, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
         torch.optim.Adam(vectors, learning_rate),
     ]
+
     with tempfile.TemporaryFile() as file, torch.enable_grad():
-        examples = Examples(_spectrograms(recordings, file), rng)
+        sampler = ExampleSampler(_write_spectrograms(recordings, file), rng)
         for step in range(steps):
-            frames = _EXAMPLE_FRAMES[step % len(_EXAMPLE_FRAMES)]
-            batch = [examples.draw(frames) for _ in range(_FRAMES_IN_A_BATCH // frames)]
-            features, crying = (torch.from_numpy(np.array(own, np.float32)) for own in zip(*batch, strict=True))
+            features, crying = _draw_batch(sampler, _EXAMPLE_FRAMES[step % len(_EXAMPLE_FRAMES)])
             with torch.autocast("cpu", torch.bfloat16, enabled=_FAST_BFLOAT16):
                 logits = network.logits(features, weights, _convolve)
             loss = functional.binary_cross_entropy_with_logits(logits.float(), crying)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights.values(), 1)
+
+            warm_up = 20 * (step + 1) / steps
+            decay = 1 - step / steps
             for optimizer in optimizers:
-                optimizer.param_groups[0]["lr"] = learning_rate * min(20 * (step + 1) / steps, 1 - step / steps)
+                optimizer.param_groups[0]["lr"] = learning_rate * min(warm_up, decay)
                 optimizer.step()
                 optimizer.zero_grad()
             if on_step:
                 on_step(step, loss.item())
-    return Detector({name: own.detach().numpy() for name, own in weights.items()})
+    return Detector({name: tensor.detach().numpy() for name, tensor in weights.items()})
 
 
-def _random(rng: np.random.Generator) -> Detector:
-    return Detector(
-        {
-            name: rng.normal(scale=shape[1] ** -0.5, size=shape) if len(shape) == 2 else np.zeros(shape)
-            for name, shape in network.SHAPES.items()
-        }
-    )
+def _random_detector(rng: np.random.Generator) -> Detector:
+    weights = {}
+    for name, shape in network.SHAPES.items():
+        if len(shape) == 2:
+            weights[name] = rng.normal(scale=shape[1] ** -0.5, size=shape)
+        else:
+            weights[name] = np.zeros(shape)
+    return Detector(weights)
+
+
+def _draw_batch(sampler: ExampleSampler, n_frames: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the inputs and the frame labels of a batch of examples, each `n_frames` long."""
+    examples = [sampler.draw(n_frames) for _ in range(_FRAMES_PER_BATCH // n_frames)]
+    features, crying = zip(*examples, strict=True)
+    return torch.from_numpy(np.array(features, np.float32)), torch.from_numpy(np.array(crying, np.float32))
 
 
 def _convolve(
     values: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, layer: network.Convolution
 ) -> torch.Tensor:
-    kernel = weight.view(layer.outputs, layer.frames, layer.bands, layer.inputs)
+    """Apply a layer in torch, to values whose axes are examples, frames, bands and channels."""
     if layer.bands == 1:  # torch is several times faster with time as the last axis than with one band there
-        order, stride, padding, dilation = (0, 3, 2, 1), 1, layer.padding[::-1], (1, layer.dilation)
+        axes = (0, 3, 2, 1)
+        padding = layer.padding[::-1]
+        dilation = (1, layer.dilation)
     else:
-        order, stride, padding, dilation = (0, 3, 1, 2), layer.band_stride, layer.padding, (layer.dilation, 1)
-    sums = functional.conv2d(values.permute(order), kernel.permute(order), bias, (1, stride), padding, dilation)
-    return sums.relu_().permute(np.argsort(order).tolist())
+        axes = (0, 3, 1, 2)
+        padding = layer.padding
+        dilation = (layer.dilation, 1)
+
+    kernel = weight.view(layer.outputs, layer.frames, layer.bands, layer.inputs)
+    stride = (1, layer.band_stride)
+    sums = functional.conv2d(values.permute(axes), kernel.permute(axes), bias, stride, padding, dilation)
+    return sums.relu_().permute(np.argsort(axes).tolist())
 
 
-def _spectrograms(recordings: Iterable[MarkedRecording], file: IO[bytes]) -> list[MarkedSpectrogram]:
-    """Writes the recordings' spectra to the file, and returns views of it."""
-    written, position = [], 0
+class _WrittenRecording(NamedTuple):
+    """A `MarkedSpectrogram` whose spectra are still rows of the temporary file."""
+
+    rows: slice
+    cries: np.ndarray
+    level: float
+    weight: float
+
+
+def _write_spectrograms(recordings: Iterable[MarkedRecording], file: IO[bytes]) -> list[MarkedSpectrogram]:
+    """Write the recordings' spectra to the file, and return views of it."""
+    written = []
+    n_rows = 0
     for number, recording in enumerate(recordings, 1):
-        first, level = position, 0.0
+        first_row = n_rows
+        level = 0.0
         for spectra in power_spectra(recording.blocks):
             file.write(spectra.tobytes())
-            position, level = position + len(spectra), max(level, float((spectra @ mel_filters()).mean(axis=1).max()))
-        seconds = (position - first) / FRAME_RATE
+            n_rows += len(spectra)
+            level = max(level, float((spectra @ mel_filters()).mean(axis=1).max()))
+
+        seconds = (n_rows - first_row) / FRAME_RATE
         cries = np.asarray(recording.cries, float).reshape(-1, 2)
-        for start, end in cries:
-            if not 0 <= start < min(end, seconds + 1 / FRAME_RATE):
-                raise InputError(
-                    f"Recording {number} lasts {seconds:g} s, and has a cry marked from {start:g} to {end:g}. "
-                    "Give each cry a start within its recording and a later end, in seconds."
-                )
+        _check_marks(cries, seconds, number)
         weight = seconds if recording.weight is None else recording.weight
-        written.append((slice(first, position), cries * FRAME_RATE, level or 1, weight))
-    if not position or not any(len(cries) and weight for _, cries, _, weight in written):
+        written.append(_WrittenRecording(slice(first_row, n_rows), cries * FRAME_RATE, level or 1, weight))
+
+    if not n_rows or not any(len(entry.cries) and entry.weight for entry in written):
         raise InputError("No cry is marked in any of the recordings. Mark some, to fit a detector to them.")
+
     file.flush()
-    power = np.asarray(np.memmap(file, np.float32, "r", shape=(position, BINS)))
-    return [MarkedSpectrogram(power[frames], cries, level, weight) for frames, cries, level, weight in written]
+    power = np.asarray(np.memmap(file, np.float32, "r", shape=(n_rows, BINS)))
+    return [MarkedSpectrogram(power[entry.rows], entry.cries, entry.level, entry.weight) for entry in written]
+
+
+def _check_marks(cries: np.ndarray, seconds: float, number: int) -> None:
+    for start, end in cries:
+        if not 0 <= start < min(end, seconds + 1 / FRAME_RATE):
+            raise InputError(
+                f"Recording {number} lasts {seconds:g} s, and has a cry marked from {start:g} to {end:g}. "
+                "Give each cry a start within its recording and a later end, in seconds."
+            )

@@ -10,7 +10,7 @@ from feature_store.segmenters.spectrogram import BANDS
 
 
 class Convolution(NamedTuple):
-    """A layer with a ReLU. One whose kernel spans several bands halves their number."""
+    """The shape of a convolution with a ReLU. One whose kernel spans several bands halves their number."""
 
     inputs: int
     outputs: int
@@ -20,11 +20,16 @@ class Convolution(NamedTuple):
 
     @property
     def padding(self) -> tuple[int, int]:
+        """The padding on each side, in frames and in bands."""
         return self.dilation * (self.frames // 2), self.bands // 2
 
     @property
     def band_stride(self) -> int:
         return min(self.bands, 2)
+
+    @property
+    def weight_shape(self) -> tuple[int, int]:
+        return self.outputs, self.frames * self.bands * self.inputs
 
 
 _WIDTH = 64
@@ -43,14 +48,16 @@ _LAYERS = {**_SPECTRAL, "projection": _PROJECTION, **_TEMPORAL}
 CONTEXT = sum(layer.padding[0] for layer in _LAYERS.values())
 """How many frames before and after a frame its score depends on."""
 SHAPES: dict[str, tuple[int, ...]] = {
-    **{f"{name}.weight": (own.outputs, own.frames * own.bands * own.inputs) for name, own in _LAYERS.items()},
-    **{f"{name}.bias": (own.outputs,) for name, own in _LAYERS.items()},
+    **{f"{name}.weight": layer.weight_shape for name, layer in _LAYERS.items()},
+    **{f"{name}.bias": (layer.outputs,) for name, layer in _LAYERS.items()},
     "output.weight": (_WIDTH,),
     "output.bias": (1,),
 }
+"""The name and shape of each array of weights. A detector's digest depends on their order."""
 
 
 def _convolve(values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: Convolution) -> np.ndarray:
+    """Apply a layer in NumPy, to values whose axes are examples, frames, bands and channels."""
     frames, bands = layer.padding
     padded = np.pad(values, [(0, 0), (frames, frames), (bands, bands), (0, 0)])
     windows = sliding_window_view(padded, (2 * frames + 1, layer.bands), axis=(1, 2))
@@ -61,7 +68,7 @@ def _convolve(values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: C
 
 
 def logits(features: Any, weights: Mapping[str, Any], convolve: Callable[..., Any] = _convolve) -> Any:
-    """Takes examples by frames by bands, and returns each frame's log odds of being part of a cry.
+    """Return each frame's log odds of being part of a cry. The axes of `features` are examples, frames and bands.
 
     Training passes torch's tensors and its convolution, so that one definition of the network serves both.
     """

@@ -1,4 +1,4 @@
-"""What the detector hears: mel bands that a telephone keeps, in relation to the loudest sound nearby."""
+"""The detector's input: mel bands that a telephone keeps, relative to the loudest sound nearby."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -19,28 +19,31 @@ BINS = 160
 LEVEL_CONTEXT = 3 * FRAME_RATE
 """How many frames before and after a frame decide the level that it is measured against."""
 
-_WINDOW, _HOP = 512, SAMPLE_RATE // FRAME_RATE
+_WINDOW = 512
+_HOP = SAMPLE_RATE // FRAME_RATE
 _FRAMES_AT_ONCE = 20 * FRAME_RATE
-_LOWEST_HERTZ, _HIGHEST_HERTZ = 100, 3600
-_FLOOR, _DIGITAL_SILENCE = 1e-5, 1e-12
+_MIN_HERTZ = 100
+_MAX_HERTZ = 3600
+_FLOOR = 1e-5
+_DIGITAL_SILENCE = 1e-12
 
 
 def power_spectra(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Yields a row of power for each whole 20 ms of the samples, in pieces that don't depend on the blocks' sizes."""
+    """Yield a row of power for each whole 20 ms of the samples, in pieces that don't depend on the blocks' sizes."""
     overhang = np.zeros((_WINDOW - _HOP) // 2, np.float32)
-    held = overhang
+    buffer = overhang
     for piece in rechunk(chain(blocks, [overhang]), _FRAMES_AT_ONCE * _HOP):
-        held = np.concatenate([held, piece], dtype=np.float32)
-        if len(held) >= _WINDOW:
-            frames = sliding_window_view(held, _WINDOW)[::_HOP]
+        buffer = np.concatenate([buffer, piece], dtype=np.float32)
+        if len(buffer) >= _WINDOW:
+            frames = sliding_window_view(buffer, _WINDOW)[::_HOP]
             yield np.abs(rfft(frames * hann(_WINDOW))[:, :BINS]) ** 2
-            held = held[len(frames) * _HOP :]
+            buffer = buffer[len(frames) * _HOP :]
 
 
 @cache
 def mel_filters(pitch_factor: float = 1) -> np.ndarray:
-    """Returns the matrix from power spectra to mel bands, for a sound whose frequencies are multiplied by a factor."""
-    centres = (np.geomspace(700 + _LOWEST_HERTZ, 700 + _HIGHEST_HERTZ, BANDS) - 700) / pitch_factor
+    """Return the matrix from power spectra to mel bands, for a sound whose frequencies are multiplied by a factor."""
+    centres = (np.geomspace(700 + _MIN_HERTZ, 700 + _MAX_HERTZ, BANDS) - 700) / pitch_factor
     bin_width = SAMPLE_RATE / _WINDOW
     distances = np.abs(bin_width * np.arange(BINS)[:, None] - centres)
     triangles = np.maximum(1 - distances / np.maximum(np.gradient(centres), bin_width), 0)
@@ -48,6 +51,6 @@ def mel_filters(pitch_factor: float = 1) -> np.ndarray:
 
 
 def relative_log_power(bands: np.ndarray) -> np.ndarray:
-    """Turns frames of mel power into the network's input, which is the same however much they were amplified."""
+    """Turn frames of mel power into the network's input, which is the same however much they were amplified."""
     loudest = maximum_filter1d(bands.mean(axis=1), 2 * LEVEL_CONTEXT + 1, mode="nearest")
     return (np.log10(bands / (loudest[:, None] + _DIGITAL_SILENCE) + _FLOOR) + 2.5) / 1.5

@@ -1,4 +1,4 @@
-"""Windows of one length."""
+"""Cuts a recording into windows of one length."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from feature_store.segmenters import EVERYWHERE, Segmenter
 
 @dataclass(frozen=True)
 class Windows(Segmenter):
+    """Gives a window of `window` seconds every `hop` seconds."""
+
     window: float
     hop: float
     name = "length"
@@ -21,12 +23,16 @@ class Windows(Segmenter):
         return {"sample_rate": self.sample_rate}
 
     def find(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        return np.array([[0, sum(map(len, blocks)) / self.sample_rate]], np.float32)
+        """Return one row, which spans the whole recording."""
+        n_samples = sum(len(block) for block in blocks)
+        return np.array([[0, n_samples / self.sample_rate]], np.float32)
 
     def segments(self, found: np.ndarray, within: Span = EVERYWHERE) -> list[Span]:
-        """What is shorter than a window is one. Otherwise an end that fills no window is dropped."""
-        return [
-            Span(round(start, 3), round(min(start + self.window, end), 3))
-            for first, end in super().segments(found, within)
-            for start in np.arange(first, max(end - self.window, first) + 1e-3, self.hop).tolist()
-        ]
+        """Return the windows. A stretch shorter than a window is one. Otherwise an end that fills none is dropped."""
+        windows = []
+        for stretch in super().segments(found, within):
+            last_start = max(stretch.end - self.window, stretch.start)
+            for start in np.arange(stretch.start, last_start + 1e-3, self.hop).tolist():
+                end = min(start + self.window, stretch.end)
+                windows.append(Span(round(start, 3), round(end, 3)))
+        return windows

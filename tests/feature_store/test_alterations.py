@@ -57,9 +57,9 @@ def test_a_line_keeps_the_band_below_4_khz_and_nothing_above(name):
 
 def test_own_noise_is_taken_from_where_it_sounds_and_must_be_readable(cry, tmp_path):
     write_wav(tmp_path / "bang.wav", np.pad(np.random.default_rng(0).normal(0, 0.1, 4000), 300_000))
-    own = StressCondition(USER_NOISE, recordings=RecordedNoise((tmp_path / "bang.wav",), ("bang",)))
+    condition = StressCondition(USER_NOISE, recordings=RecordedNoise((tmp_path / "bang.wav",), ("bang",)))
     for clip in (cry, cry[1:], cry[2:]):
-        assert 20 * np.log10(clip.std() / (own(clip, 16_000) - clip).std()) == pytest.approx(20, abs=0.01)
+        assert 20 * np.log10(clip.std() / (condition(clip, 16_000) - clip).std()) == pytest.approx(20, abs=0.01)
     with pytest.raises(InputError, match="can't read the noise") as error:
         StressCondition(USER_NOISE, recordings=RecordedNoise((tmp_path / "gone.wav",), ("gone",)))(cry, 16_000)
     assert not isinstance(error.value, UnusableAudioError)

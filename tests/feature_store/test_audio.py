@@ -107,7 +107,7 @@ def test_a_lossless_copy_has_the_same_digest(tmp_path):
     for name, content in {"a.wav": samples, "a.flac": samples, "b.wav": samples[::-1]}.items():
         soundfile.write(tmp_path / name, content, 22050)
     first, copy, other = (Stream(tmp_path / name) for name in ("a.wav", "a.flac", "b.wav"))
-    assert all(len(stream.whole()) for stream in (first, copy, other))
+    assert all(len(stream.read_all()) for stream in (first, copy, other))
     assert first.digest == copy.digest != other.digest
 
 

@@ -44,7 +44,7 @@ def test_streaming_gives_the_scores_of_the_whole_recording(recording):
 def test_training_and_inference_run_the_same_network():
     features = np.random.default_rng(0).standard_normal((2, 90, BANDS), np.float32)
     weights = shipped_detector().weights
-    tensors = {name: torch.tensor(own) for name, own in weights.items()}
+    tensors = {name: torch.tensor(array) for name, array in weights.items()}
     trained = network.logits(torch.tensor(features), tensors, fitting._convolve)
     np.testing.assert_allclose(network.logits(features, weights), trained, atol=1e-3)
 

@@ -102,8 +102,8 @@ def test_an_hour_of_one_sound_has_the_features_of_a_piece_of_it(tmp_path):
 @pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
 def test_the_models_own_preprocessing_is_followed_and_pinned(file, tmp_path):
     before = load_extractor(f"wav2vec2:{save_tiny_encoder(tmp_path, 'wav2vec2', **LARGE)}").spelling
-    own = {"do_normalize": False, "sampling_rate": 8000}
-    (tmp_path / file).write_text(json.dumps(own if file.startswith("pre") else {"feature_extractor": own}))
+    settings = {"do_normalize": False, "sampling_rate": 8000}
+    (tmp_path / file).write_text(json.dumps(settings if file.startswith("pre") else {"feature_extractor": settings}))
     find_pretrained.cache_clear()
     extractor = load_extractor(f"wav2vec2:{tmp_path}")
     assert extractor.sample_rate == 8000
@@ -134,7 +134,7 @@ def test_two_encoders_of_one_architecture_combine_and_one_is_not_taken_twice(cri
     for path in sorted(cries.rglob("*.wav"))[::30]:
         (tmp_path / "few" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / "few" / path.parent.name)
-    both, *alone = (load_corpus(tmp_path / "few", features=own) for own in (f"{one},{other}", one, other))
+    both, *alone = (load_corpus(tmp_path / "few", features=features) for features in (f"{one},{other}", one, other))
     np.testing.assert_array_equal(both.features, np.hstack([corpus.features for corpus in alone]))
     assert list(both.feature_names[::48]) == ["hubert.hubert0_mean0", "hubert-2.hubert0_mean0"]
     assert list(both.spec.feature_set.settings) == ["hubert", "hubert-2"]
@@ -244,7 +244,7 @@ def test_real_wav2vec2_weights_give_the_librarys_layers_to_the_same_bits_on_any_
     values = extractor(SAMPLES)
     np.testing.assert_allclose(values, pooled_by_the_library(extractor.pretrained.folder, [SAMPLES]), atol=1e-3)
     for threads in (1, 3):
-        _encoder._loaded.cache_clear()
+        _encoder._prepare_network.cache_clear()
         with threadpool_limits(threads):
             np.testing.assert_array_equal(extractor(SAMPLES), values)
 

@@ -12,7 +12,7 @@ import os, sys, threading
 from feature_store.runtime.process import dedicate
 from feature_store.runtime.workers import Workers
 
-def is_a_copy():
+def is_forked():
     with Workers(2).start() as executor:
         return executor.submit(lambda: "this" in sys.modules).result(60)
 
@@ -25,18 +25,37 @@ def run(script):
     assert done.returncode == 0, done.stderr
 
 
-def test_workers_are_copies_only_of_a_dedicated_process_with_one_thread():
+def test_workers_are_forked_only_from_a_dedicated_process_with_one_thread():
     run("""
 assert not Workers(2).forked
 dedicate()
-assert is_a_copy() and is_a_copy()
+assert is_forked() and is_forked()
 threading.Thread(target=threading.Event().wait, daemon=True).start()
-assert not is_a_copy()
+assert not is_forked()
+""")
+
+
+def test_loky_replaces_a_grown_worker_unless_we_forked_it():
+    """This fails if loky no longer reads the private limit that `_disable_loky_restarts` sets."""
+    run("""
+import multiprocessing
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
+process_executor._MEMORY_LEAK_CHECK_DELAY = -1
+process_executor._MAX_MEMORY_LEAK_SIZE = -sys.maxsize  # so that every worker counts as grown
+
+def count_workers(executor):
+    with executor:
+        return len({executor.submit(os.getpid).result(60) for _ in range(7)})
+
+dedicate()
+assert Workers(2).forked
+assert count_workers(Workers(2).start()) <= 2
+assert count_workers(ProcessPoolExecutor(2, context=multiprocessing.get_context("fork"))) > 2
 """)
 
 
 @pytest.mark.slow
-def test_a_copy_computes_on_one_thread_after_its_parent_has_used_several():
+def test_a_forked_worker_computes_on_one_thread_after_its_parent_has_used_several():
     run("""
 import torch
 dedicate()

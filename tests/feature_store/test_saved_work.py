@@ -21,13 +21,15 @@ def test_a_by_product_is_what_its_extractor_finds_alone_and_is_stored_once(other
     clips, store = find_audio(cries)[:3], FeatureStore(tmp_path / "together")
     store.features(clips[:1], other)
     store.with_by_products(other).features(clips, MFCC)
-    together, alone = (own.features(clips, other, in_memory=True) for own in (store, FeatureStore(tmp_path / "alone")))
+    together, alone = (
+        source.features(clips, other, in_memory=True) for source in (store, FeatureStore(tmp_path / "alone"))
+    )
     assert (together.extracted, alone.extracted) == (0, 3)
     assert sum(len(part.recordings) for _, part, _ in parts.read_parts(store.folder(other))) == 3
     for one, another in zip(together.values, alone.values, strict=True):
         np.testing.assert_array_equal(one, another)
-    assert [replace(own, loudness=0) for own in together.recordings] == [
-        replace(own, loudness=0) for own in alone.recordings
+    assert [replace(recording, loudness=0) for recording in together.recordings] == [
+        replace(recording, loudness=0) for recording in alone.recordings
     ]
 
 

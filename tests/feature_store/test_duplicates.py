@@ -16,11 +16,11 @@ from tests.sounds import demo_cry, faded, harmonic, ward
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
 
 
-def heard(samples):
+def fingerprint(samples):
     return Peaks().find(rechunk([samples.astype(np.float32)], 4 * SAMPLE_RATE))
 
 
-def in_files(paths):
+def fingerprint_files(paths):
     return [Peaks().find(Stream(path)) for path in paths]
 
 
@@ -43,21 +43,21 @@ def bouts():
 def test_augmented_copies_join_their_original(bouts, kind, tmp_path):
     rng = np.random.default_rng(1)
     copies = [augmented_copy(bout, kind, tmp_path / str(number), rng) for number, bout in enumerate(bouts[:5])]
-    assert share_found([heard(bout) for bout in bouts], in_files(copies)) == 1
+    assert share_found([fingerprint(bout) for bout in bouts], fingerprint_files(copies)) == 1
 
 
 def test_short_calls_that_look_alike_join_only_their_own_copies(cries):
     rng, calls = np.random.default_rng(2), [decode(path) for path in find_audio(cries)]
     kinds = ["speed", "tempo by overlap-add", "pitch by overlap-add"] * 10
     copies = [AUGMENTATIONS[kind](call, rng) for kind, call in zip(kinds, calls, strict=False)]
-    assert share_found([heard(call) for call in calls], [heard(copy) for copy in copies]) >= 0.9
+    assert share_found([fingerprint(call) for call in calls], [fingerprint(copy) for copy in copies]) >= 0.9
 
 
 def test_copies_of_copies_make_one_group_without_their_original(bouts):
     rng = np.random.default_rng(3)
     changed = [at_speed(bouts[0], 0.85), at_speed(bouts[0], 1.15), at_pitch(overlap_add(bouts[0], 1.1), 2)]
-    copies = [heard(with_noise(copy, 30, rng)) for copy in changed for _ in range(5)]
-    *groups, other = group_duplicates([*copies, heard(bouts[1])])
+    copies = [fingerprint(with_noise(copy, 30, rng)) for copy in changed for _ in range(5)]
+    *groups, other = group_duplicates([*copies, fingerprint(bouts[1])])
     assert len(set(groups)) == 1
     assert other not in groups
 
@@ -66,45 +66,54 @@ def test_a_long_recording_is_joined_by_a_faster_copy_and_a_slower_excerpt(bouts)
     long = np.concatenate([at_speed(bout[::-1], speed) for speed in (0.6, 1) for bout in bouts])
     assert len(long) > 2 * 60 * SAMPLE_RATE
     excerpt = long[115 * SAMPLE_RATE : 125 * SAMPLE_RATE]
-    assert len(set(group_duplicates([heard(long), heard(at_speed(long, 1.07)), heard(at_speed(excerpt, 0.9))]))) == 1
+    assert (
+        len(
+            set(
+                group_duplicates(
+                    [fingerprint(long), fingerprint(at_speed(long, 1.07)), fingerprint(at_speed(excerpt, 0.9))]
+                )
+            )
+        )
+        == 1
+    )
 
 
 def test_one_shared_call_does_not_join_two_recordings(bouts):
     call = 0.1 * demo_cry(np.random.default_rng(4))
     first, second = np.r_[bouts[0], call, bouts[1]], np.r_[bouts[2], at_speed(call, 1.1), bouts[3]]
-    assert group_duplicates([heard(first), heard(second)]) == [0, 1]
+    assert group_duplicates([fingerprint(first), fingerprint(second)]) == [0, 1]
 
 
 def test_steady_tones_of_different_pitch_stay_apart():
     tones = [np.pad(0.1 * faded(harmonic(np.full(SAMPLE_RATE, hertz))), 2000) for hertz in range(400, 640, 20)]
-    assert group_duplicates([heard(tone) for tone in tones]) == list(range(len(tones)))
+    assert group_duplicates([fingerprint(tone) for tone in tones]) == list(range(len(tones)))
 
 
 def test_clips_with_nothing_to_compare_stay_apart():
     rng = np.random.default_rng(5)
     clips = [np.zeros(SAMPLE_RATE), np.zeros(1600), rng.normal(size=1600), np.r_[np.zeros(8000), 1, np.zeros(8000)]]
-    assert group_duplicates([heard(clip) for clip in clips]) == [0, 1, 2, 3]
-    assert group_duplicates([heard(clips[0])]) == [0]
+    assert group_duplicates([fingerprint(clip) for clip in clips]) == [0, 1, 2, 3]
+    assert group_duplicates([fingerprint(clips[0])]) == [0]
     assert group_duplicates([]) == []
 
 
 def test_the_peaks_that_a_released_model_holds_still_recognise_its_audio(bouts):
     seen = list(load_file(RELEASED / "linear_svc" / "seen.safetensors").values())
-    assert {own.shape[1] for own in seen} == {3}
-    held = peaks_and_contour(heard(bouts[0]))[0]
-    groups = group_duplicates([*seen, held, heard(2 * bouts[0][3000:]), heard(bouts[1])])
+    assert {peaks.shape[1] for peaks in seen} == {3}
+    held = peaks_and_contour(fingerprint(bouts[0]))[0]
+    groups = group_duplicates([*seen, held, fingerprint(2 * bouts[0][3000:]), fingerprint(bouts[1])])
     assert groups[-3] == groups[-2]
     assert len(set(groups)) == len(groups) - 1
 
 
 def test_little_is_kept_of_a_recording(bouts):
-    assert heard(bouts[0]).dtype == np.float32
-    assert heard(bouts[0]).nbytes <= 1300 * 6
+    assert fingerprint(bouts[0]).dtype == np.float32
+    assert fingerprint(bouts[0]).nbytes <= 1300 * 6
 
 
 @pytest.mark.slow
 def test_no_two_calls_of_the_demo_are_joined(tmp_path):
-    assert len(set(group_duplicates(in_files(find_audio(demo(tmp_path / "demo")))))) == 820
+    assert len(set(group_duplicates(fingerprint_files(find_audio(demo(tmp_path / "demo")))))) == 820
 
 
 @pytest.mark.corpora
@@ -116,4 +125,4 @@ def test_augmented_copies_of_real_recordings_are_found(corpora, corpus, least, t
         augmented_copy(decode(path), kind, tmp_path / path.stem, rng)
         for path, kind in zip(paths, [*AUGMENTATIONS] * 20, strict=False)
     ]
-    assert share_found(in_files(paths), in_files(copies)) >= least
+    assert share_found(fingerprint_files(paths), fingerprint_files(copies)) >= least
