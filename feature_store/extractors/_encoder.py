@@ -7,10 +7,10 @@ import os
 import platform
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from itertools import product
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np

@@ -3,8 +3,8 @@
 import os
 import sys
 from functools import cache
-from operator import attrgetter
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any

@@ -136,7 +136,7 @@ class _Processes(Executor):
 
 @contextmanager
 def _garbage_frozen() -> Iterator[None]:
-    """Hide this process's garbage from a fork. Collecting it there would close our connections, or await our threads."""
+    """Hide this process's garbage from a fork, which would close our connections or wait for our threads to free it."""
     gc.collect(1)
     gc.freeze()
     try:

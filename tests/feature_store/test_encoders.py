@@ -1,4 +1,5 @@
 import json
+import mmap
 import os
 import platform
 import shutil
@@ -8,6 +9,7 @@ import threading
 from fractions import Fraction
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -180,6 +182,20 @@ def test_a_gpu_that_fails_is_left_for_the_cpu_with_one_warning(tmp_path, monkeyp
     monkeypatch.setattr(_encoder, "_failed_devices", set())
     np.testing.assert_array_equal([extractor(SAMPLES), extractor(SAMPLES)], [expected, expected])
     assert caplog.text.count("can't use the GPU") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not torch.backends.mkldnn.is_available(), reason="needs oneDNN on Linux")
+def test_torch_still_has_what_an_encoder_uses_of_onednn():
+    linear = torch.nn.Linear(8, 3).requires_grad_(False)
+    inputs = torch.randn(1, 5, 8)
+    expected = linear(inputs)
+    _encoder._route_through_onednn(linear)
+    torch.testing.assert_close(linear(inputs), expected)
+
+    library = Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for variable in (b"PRIMITIVE_CACHE_CAPACITY", b"LRU_CACHE_CAPACITY"):  # oneDNN adds its prefix as it runs
+            assert content.find(variable) >= 0
 
 
 def test_a_gpu_is_kept_from_tf32_only_while_it_extracts():
