@@ -76,8 +76,8 @@ class PageModel:
             try:
                 if declared_seconds(upload) > MAX_SECONDS:  # a browser's recording says so only in its packets
                     raise UnusableAudioError(f"too long: the limit is {MAX_SECONDS // 60} minutes")
-                stream = Stream(upload, longest=MAX_SECONDS)
-                samples = stream.whole()
+                stream = Stream(upload, max_seconds=MAX_SECONDS)
+                samples = stream.read_all()
             except UnusableAudioError as reason:
                 return AudioResponse({"statement": asdict(describe_unusable(str(reason)))})
 

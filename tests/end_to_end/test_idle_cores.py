@@ -28,12 +28,12 @@ def test_a_copy_works_meanwhile_and_this_process_takes_over_if_it_fails():
 import multiprocessing
 parent = os.getpid()
 for workers in (Workers(1), Workers(2)):
-    with workers.meanwhile(os.getpid) as result:
+    with workers.in_background(os.getpid) as result:
         assert (result() == parent) == workers.inline
 for failure in (lambda: 1 / 0, lambda: os._exit(1)):
-    with Workers(2).meanwhile(lambda: os.getpid() == parent or failure()) as result:
+    with Workers(2).in_background(lambda: os.getpid() == parent or failure()) as result:
         assert result() is True
-with Workers(2).meanwhile(lambda: time.sleep(600)):
+with Workers(2).in_background(lambda: time.sleep(600)):
     pass
 assert not multiprocessing.active_children()
 """)
