@@ -71,7 +71,7 @@ def test_no_altered_copy_of_a_held_out_clip_reaches_a_fit(tones, client, experim
     for features, clips in zip(matched, without_copies, strict=True):
         assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1)
     for features, clips in zip(with_copies, allowed, strict=True):
-        assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1 + augmentation.COPIES_OF_A_CLIP)
+        assert Counter(features[:, 0]) == dict.fromkeys(clips["length"], 1 + augmentation.DEFAULT_AUGMENTED_PER_CLIP)
         assert len(np.unique(features, axis=0)) == len(features)
 
 

@@ -20,7 +20,7 @@ def read_marked_cries(manifest: Manifest, tier: str | None) -> Manifest:
     A mark is a cry if its text says just that, or names a class that the recordings have. Marks that can't be used
     raise an `InputError`.
     """
-    marked = apply_marks(Manifest(manifest.clips), Segmentation(tier=tier), None)
+    marked = apply_marks(Manifest(manifest.clips), Segmentation.parse({"tier": tier}), None)
     check_marks_are_readable(marked)
     segments = marked.clips.reindex(columns=["clip", "span"]).assign(label=marked.clips.get("label", ""))
     unmarked = segments["clip"][segments["span"].isna()]
