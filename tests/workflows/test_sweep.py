@@ -211,7 +211,7 @@ def join(tmp_path):
 def test_a_worker_says_that_it_waits_for_a_paused_one_and_then_goes_on(join, tmp_path, monkeypatch):
     said = []
     monkeypatch.setattr(waiting, "say", said.append)
-    monkeypatch.setattr(waiting, "_SECONDS_IN_SILENCE", 0)
+    monkeypatch.setattr(waiting, "_SECONDS_BEFORE_MESSAGE", 0)
     with join() as paused, join() as study, closing(sqlite3.connect(tmp_path / "optuna.db")) as database:
         beginning = threading.Thread(target=study.begin, args=({},))
         database.execute("BEGIN EXCLUSIVE")
