@@ -156,7 +156,7 @@ class _Evolution:
                 return tree
 
     def _breed(self, population: list[_Individual], fitness: np.ndarray, operators: _Operators) -> Tree:
-        """Breed a child of two parents, each drawn by one row of `fitness`. If no attempt is allowed, keep the first."""
+        """Breed a child of two parents, each drawn by one row of `fitness`. If no child is allowed, keep the first."""
         mother = population[_draw_parent(operators.parent_selection, fitness[0], self.rng)].tree
         father = population[_draw_parent(operators.parent_selection, fitness[1], self.rng)].tree
         for _ in range(_MAX_BREEDING_ATTEMPTS):
