@@ -19,7 +19,7 @@ from cry_experiments.evaluation.confounds import (
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, classes_of, part_of
-from cry_experiments.evaluation.scores import ClassificationScores, Scores
+from cry_experiments.evaluation.scores import MEANINGS, ClassificationScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.task import (
     Classification,
@@ -29,7 +29,6 @@ from cry_experiments.evaluation.task import (
     task_from_predictions,
     without_threshold,
 )
-from cry_experiments.evaluation.verdict import MEANINGS, Verdict
 from cry_experiments.splitting.folds import SplitKind
 
 _MIN_SHARE_WITH_ONE_LABEL = 0.8

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -294,3 +295,14 @@ def _mean_absolute_error(labels: np.ndarray, predicted: np.ndarray) -> float:
 def _spearman_as_fishers_z(labels: np.ndarray, predicted: np.ndarray) -> float:
     correlation = pd.DataFrame({"label": labels, "predicted": predicted}).corr("spearman").iloc[0, 1]
     return np.arctanh(np.clip(np.nan_to_num(correlation), -0.9999, 0.9999))
+
+
+Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
+
+MEANINGS: dict[Verdict, str] = {
+    "above_chance": "above chance on unseen subjects",
+    "chance": "not shown to be above chance on unseen subjects",
+    "confounded": "confounded, because the label can be told without the cry",
+    "unverified": "unverified, because without subjects one infant may be on both sides",
+    "leaky": "inflated, because the same subjects are on both sides",
+}

@@ -1,5 +1,7 @@
 """The `Pipeline`, from audio to answer. Training makes one, and `predict`, `evaluate` and the served model run it."""
 
+import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,17 +10,19 @@ import pandas as pd
 
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
+from cry_experiments.data.groups import recording_digests, subject_key
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import apply_marks, lists_segments, require_marks
 from cry_experiments.data.segmentation import LONG_SECONDS, NO_CRY
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification, Task
-from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.answers import Answers
 from cry_experiments.pipeline.cry_check import TrainingCries, cut_at_cries, mark_cryless
 from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.provenance import TrainingProvenance
+from feature_store.fingerprints.duplicates import group_duplicates
+from feature_store.runtime.files import short_digest
 from feature_store.segmenters.detector import Detector
 from feature_store.store import FeatureStore
 
@@ -218,3 +222,59 @@ def _durations(extracted: Manifest) -> pd.Series:
 
 def _with_note(manifest: Manifest, note: str) -> Manifest:
     return replace(manifest, notes=[*manifest.notes, note])
+
+
+@dataclass(frozen=True)
+class TrainingProvenance:
+    """The subjects and the recordings that a model was trained on.
+
+    Attributes:
+        subjects: Salted digests of their ids, so that a model names no infant. It has "" if any clip had no subject.
+        audio: The digest of each clip's sound.
+        peaks: Each recording's spectrogram peaks, by its digest, to recognise near-duplicates. Audio can't be played
+            back from them.
+        salt: The salt of the subjects' digests.
+        synthetic: Whether the cries were synthetic.
+    """
+
+    subjects: list[str] = field(default_factory=list)
+    audio: list[str] = field(default_factory=list)
+    peaks: dict[str, np.ndarray] = field(default_factory=dict)
+    salt: str = field(default_factory=secrets.token_hex)
+    synthetic: bool = False
+
+    def with_clips(self, clips: pd.DataFrame, peaks: pd.Series, synthetic: bool) -> Self:
+        """Return it with these training clips added. `peaks` has those of their corpus, by recording."""
+        new_peaks = peaks[peaks.index.isin(recording_digests(clips["audio"]))].to_dict()
+        audio = sorted({*self.audio, *clips["audio"]})
+        provenance = replace(self, audio=audio, peaks=self.peaks | new_peaks, synthetic=synthetic)
+        return provenance.with_subjects(clips["subject"])
+
+    def with_subjects(self, names: Iterable[str]) -> Self:
+        """Return it with these subjects added."""
+        digests = {self._digest(name) for name in set(names)}
+        return replace(self, subjects=sorted({*self.subjects, *digests}))
+
+    @property
+    def names_every_subject(self) -> bool:
+        """Whether every training clip had a subject."""
+        return "" not in self.subjects
+
+    def has_seen_subject(self, clips: pd.DataFrame) -> pd.Series:
+        """Mark the clips whose subject was trained on."""
+        return clips["subject"].map(self._digest).isin(set(self.subjects) - {""})
+
+    def has_seen_recording(self, clips: pd.DataFrame, peaks: pd.Series) -> pd.Series:
+        """Mark the clips whose recording, or a near-duplicate of it, was trained on."""
+        seen = recording_digests(pd.Series(self.audio, dtype=str))
+        new_peaks = peaks[~peaks.index.isin(seen)]
+
+        duplicates = []
+        if len(new_peaks):
+            groups = group_duplicates([*self.peaks.values(), *new_peaks])
+            n_seen = len(self.peaks)
+            duplicates = list(new_peaks.index[np.isin(groups[n_seen:], groups[:n_seen])])
+        return recording_digests(clips["audio"]).isin([*seen, *duplicates])
+
+    def _digest(self, subject: str) -> str:
+        return short_digest([self.salt, subject_key(subject)]) if subject else ""

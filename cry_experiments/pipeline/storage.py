@@ -10,16 +10,15 @@ from safetensors.numpy import load_file
 from cry_experiments.common.progress import warn
 from cry_experiments.config import Segmentation
 from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import task_from_dict
-from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.models import load_model, model_names
 from cry_experiments.models.base import Model, save_arrays
 from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.ensemble import make_ensemble
 from cry_experiments.pipeline.novelty import NoveltyDetector
-from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
 from cry_experiments.pipeline.predictor import Predictor
-from cry_experiments.pipeline.provenance import TrainingProvenance
 from feature_store.errors import InputError, require_format
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector

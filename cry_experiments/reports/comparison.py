@@ -11,9 +11,17 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.description import score_columns
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, format_label, render_png
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.plots import plot_losses, plot_small_answers
+from cry_experiments.reports.plots import (
+    BLUE,
+    GREY,
+    ORANGE,
+    canvas,
+    format_label,
+    plot_losses,
+    plot_small_answers,
+    render_png,
+)
 from cry_experiments.reports.run_record import RunRecord
 
 MAX_RUNS_DRAWN = 9

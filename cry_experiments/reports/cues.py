@@ -18,7 +18,8 @@ from cry_experiments.evaluation.feature_names import (
     feature_group_of,
     readable_name,
 )
-from cry_experiments.reports.figures import (
+from cry_experiments.reports.pages import Section
+from cry_experiments.reports.plots import (
     BLUE,
     GREEN,
     GREY,
@@ -31,7 +32,6 @@ from cry_experiments.reports.figures import (
     render_figure,
     render_png,
 )
-from cry_experiments.reports.pages import Section
 
 _MAX_FEATURES_SHOWN = 20
 _MAX_FEATURES_LISTED = 3

@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.reports.figures import BLUE, GREY, canvas, format_label, render_png
 from cry_experiments.reports.pages import Section, render_page
+from cry_experiments.reports.plots import BLUE, GREY, canvas, format_label, render_png
 
 Unit = Literal["subject", "recording"]
 _MAX_SUBJECTS = 10**9

@@ -14,10 +14,9 @@ import pandas as pd
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
+from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.task import task_from_predictions
-from cry_experiments.evaluation.verdict import Verdict
 from feature_store.augmentation import CONDITIONS
 
 PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}

@@ -9,7 +9,8 @@ import pandas as pd
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.breakdowns import find_worst_errors, score_by_subject
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
-from cry_experiments.reports.figures import (
+from cry_experiments.reports.pages import Section
+from cry_experiments.reports.plots import (
     BLUE,
     GREEN,
     GREY,
@@ -21,7 +22,6 @@ from cry_experiments.reports.figures import (
     format_label,
     render_figure,
 )
-from cry_experiments.reports.pages import Section
 
 _MAX_SUBJECTS_SHOWN = 40
 _MAX_ERRORS_SHOWN = 20

@@ -1,5 +1,6 @@
 """HTML pages that stand alone: they have no scripts, and fetch nothing. Their templates are in `templates`."""
 
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from dataclasses import dataclass
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cry_experiments.reports.tables import format_cell
+from cry_experiments.common.text import format_csv
+from cry_experiments.evaluation.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,97 @@ _templates = Environment(
 )
 _templates.filters["inline"] = inline_png
 _templates.filters["cell"] = format_cell
+
+
+_LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # After the end of a row, a bracket or a star would be read as part of that command.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\textquotedbl{}",
+    "²": r"\textsuperscript{2}",
+    "–": "--",
+}
+# Two hyphens would become a dash, and a backquote after ! or ? would turn that over.
+_INSIDE_A_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=[!?])(?=`)")
+_MAX_ROWS_ON_A_PAGE = 40
+
+
+def format_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with every cell as text. A column of estimates says in its heading what its brackets hold."""
+    headings = {name: f"{name} (95% interval)" for name in _estimate_columns(table)}
+    return table.map(_format_with_interval).rename(columns=headings)
+
+
+def format_cell(value: object) -> str:
+    """Return a cell as text. A float has three decimals, and a missing one is a dash."""
+    if isinstance(value, float):
+        return "–" if pd.isna(value) else f"{value:z.3f}"
+    return str(value)
+
+
+def split_estimates(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with three columns of numbers in place of each column of estimates."""
+    estimate_columns = _estimate_columns(table)
+    columns = {}
+    for name, cells in table.items():
+        if name in estimate_columns:
+            triples = [cell if isinstance(cell, Estimate) else (cell, None, None) for cell in cells]
+            columns[name] = [value for value, _, _ in triples]
+            columns[f"{name} low"] = [low for _, low, _ in triples]
+            columns[f"{name} high"] = [high for _, _, high in triples]
+        else:
+            columns[name] = cells.tolist()
+    return pd.DataFrame(columns)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Return the table as CSV, with the ends of each interval in columns of their own."""
+    return format_csv(split_estimates(table))
+
+
+def as_latex(table: pd.DataFrame) -> str:
+    """Return the table as a `tabular` for the booktabs package, or as a `longtable` if it would not fit on a page."""
+    is_long = len(table) > _MAX_ROWS_ON_A_PAGE
+    environment = "longtable" if is_long else "tabular"
+    packages = "booktabs,longtable" if is_long else "booktabs"
+    alignment = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)
+    texts = format_table(table)
+
+    lines = [
+        rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}.",
+        rf"\begin{{{environment}}}{{{alignment}}}",
+        r"\toprule",
+        _latex_row(list(texts.columns)),
+        r"\midrule \endhead" if is_long else r"\midrule",
+        *map(_latex_row, texts.to_numpy()),
+        r"\bottomrule",
+        rf"\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _estimate_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name, cells in table.items() if any(isinstance(cell, Estimate) for cell in cells)]
+
+
+def _format_with_interval(value: object) -> str:
+    if not isinstance(value, Estimate):
+        return format_cell(value)
+    if pd.isna(value.low):
+        return format_cell(value.value)
+    return "{:z.3f} ({:z.3f} to {:z.3f})".format(*value)
+
+
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(map(_escape_latex, cells)) + r" \\"
+
+
+def _escape_latex(text: str) -> str:
+    pieces = _INSIDE_A_LIGATURE.split(" ".join(text.split()))
+    return "{}".join(piece.translate(str.maketrans(_LATEX_ESCAPES)) for piece in pieces)

@@ -9,9 +9,8 @@ from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.description import PART_TITLES
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, render_png
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.plots import draw_matrix
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, draw_matrix, render_png
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from cry_experiments.reports.cues import (
 )
 from cry_experiments.reports.description import class_table
 from cry_experiments.reports.methods import render_methods
+from cry_experiments.reports.pages import as_csv, as_latex
 from cry_experiments.reports.plots import plot_roc
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
 from cry_experiments.reports.screening import plot_screening, screening_table
 from cry_experiments.reports.subgroups import plot_subgroups
-from cry_experiments.reports.tables import as_csv, as_latex
 
 
 class _Table(NamedTuple):

@@ -11,9 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cry_experiments.common.text import format_duration
-from cry_experiments.pipeline.episodes import HOUR, Crying
-from cry_experiments.reports.crying import describe_crying
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, format_label, render_png
+from cry_experiments.pipeline.episodes import HOUR, Crying, describe_crying
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, format_label, render_png
 from feature_store.audio import Span, Stream, rechunk
 from feature_store.spectra import log_mel
 

@@ -21,11 +21,9 @@ from cry_experiments.reports.description import (
     format_p_value,
 )
 from cry_experiments.reports.errors import ErrorReport
-from cry_experiments.reports.figures import ImageFormat
-from cry_experiments.reports.pages import render_template
-from cry_experiments.reports.plots import plot_answers, plot_curves, plot_roc, plot_search
+from cry_experiments.reports.pages import format_table, render_template
+from cry_experiments.reports.plots import ImageFormat, plot_answers, plot_curves, plot_roc, plot_search
 from cry_experiments.reports.screening import screening_section
-from cry_experiments.reports.tables import format_table
 from cry_experiments.reports.terminal import Headline, Summary
 
 

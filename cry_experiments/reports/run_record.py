@@ -20,9 +20,8 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.scores import Scores, Verdict
 from cry_experiments.evaluation.task import Classification, score_predictions
-from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.splitting.folds import SplitKind
 
 CLASS_WEIGHTS = "class_weights.json"

@@ -8,9 +8,8 @@ from cry_experiments.evaluation.calibration import apply_temperature, fit_temper
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve, roc_band
 from cry_experiments.reports.description import PART_TITLES, describe_screening
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
-from cry_experiments.reports.pages import Section
-from cry_experiments.reports.tables import format_table
+from cry_experiments.reports.pages import Section, format_table
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 
 
 def screening_section(assessment: Assessment) -> Section:

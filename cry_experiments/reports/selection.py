@@ -11,8 +11,8 @@ import pandas as pd
 from cry_experiments.evaluation.correction import compute_correction
 from cry_experiments.evaluation.feature_names import FEATURE_GROUPS, feature_group_of
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
-from cry_experiments.reports.figures import GREY, canvas, render_png
 from cry_experiments.reports.pages import Section, render_page
+from cry_experiments.reports.plots import GREY, canvas, render_png
 
 ALL_FEATURES = "none"
 """The selector that keeps every feature, against which the others are compared."""

@@ -11,7 +11,7 @@ from cry_experiments.evaluation.breakdowns import split_into_subgroups
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.reports.figures import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
+from cry_experiments.reports.plots import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
 
 _MISSING = Estimate(np.nan, np.nan, np.nan)
 _MAX_SUBGROUPS_DRAWN = 60

@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.reports.figures import BLUE, GREY, ORANGE, canvas, render_png
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, render_png
 
 _MAX_DISCRETE_NUMBERS = 4
 """A setting that took more numbers than this gets a continuous axis."""

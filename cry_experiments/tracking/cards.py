@@ -7,7 +7,7 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from cry_experiments.common.text import escape_markdown
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.model_card import render_model_card, without_usage
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.history import PastRun

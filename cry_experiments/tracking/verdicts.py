@@ -17,7 +17,7 @@ from cry_experiments.evaluation.confounds import RECORDING_CONDITIONS, Shortcut
 from cry_experiments.evaluation.correction import Correction, compute_correction
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import SHORTCUT_PREFIX
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.names import as_query, tag_name

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 
 
 @dataclass(frozen=True)

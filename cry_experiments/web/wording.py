@@ -8,8 +8,8 @@ from typing import Any, Literal
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.calibration import SimilarAnswers
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
-from cry_experiments.evaluation.verdict import Verdict
 from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
 from cry_experiments.web.card import Card
 

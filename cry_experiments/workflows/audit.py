@@ -11,11 +11,10 @@ from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.manifest import Conflicting
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.findings import Findings
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import score_predictions, task_from_labels
 from cry_experiments.models import load_model
-from cry_experiments.reports.audit import AuditReport
+from cry_experiments.reports.audit import AuditReport, Findings
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds

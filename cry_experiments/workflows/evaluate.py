@@ -17,7 +17,7 @@ from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.feature_names import readable_name
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.exported_folder import write_folder
 from cry_experiments.web.wording import Wording

@@ -15,8 +15,8 @@ from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.pipeline.answers import Answers, answer_as_json
+from cry_experiments.pipeline.episodes import summarise_crying
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
-from cry_experiments.reports.crying import summarise_crying
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.card import Card
 from cry_experiments.web.wording import Wording

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores

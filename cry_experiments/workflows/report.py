@@ -8,11 +8,11 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, split_names
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
+from cry_experiments.reports.pages import format_table, split_estimates
 from cry_experiments.reports.paper import render_paper_files
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
-from cry_experiments.reports.tables import format_table, split_estimates
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
 from cry_experiments.tracking.runs import name_launcher_run

@@ -12,7 +12,7 @@ from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
 from cry_experiments.reports.terminal import Headline, Summary

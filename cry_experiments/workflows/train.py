@@ -19,12 +19,10 @@ from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.effect_sizes import compute_effect_sizes
 from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.predictions import make_predictions_table, part_of
-from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.evaluation.verdict import Verdict
+from cry_experiments.evaluation.scores import ClassificationScores, Verdict
 from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.novelty import NoveltyDetector
-from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
 from cry_experiments.reports.pages import inline_png
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags

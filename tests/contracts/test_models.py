@@ -14,8 +14,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model, model_names
-from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.pipeline.provenance import TrainingProvenance
+from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
 from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
 from cry_experiments.splitting.folds import TEST, make_folds
 from cry_experiments.training.fitting import prepare_training_data

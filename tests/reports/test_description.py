@@ -8,9 +8,9 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.reports.description import Score, ScoreSet
 from cry_experiments.reports.model_card import render_model_card, without_usage
+from cry_experiments.reports.pages import as_csv
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.reports.tables import as_csv
 from cry_experiments.reports.terminal import summary_html
 from tests.reports.test_findings import predictions
 

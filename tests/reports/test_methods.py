@@ -8,7 +8,7 @@ import pytest
 import cry_experiments as cry
 from cry_experiments.models import load_model, model_names
 from cry_experiments.reports import methods, methods_pipeline
-from cry_experiments.reports.references import REFERENCES
+from cry_experiments.reports.methods import REFERENCES
 
 
 def methods_of(run, folder):
