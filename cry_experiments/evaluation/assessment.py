@@ -19,7 +19,7 @@ from cry_experiments.evaluation.confounds import (
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, classes_of, part_of
-from cry_experiments.evaluation.scores import MEANINGS, ClassificationScores, Scores, Verdict
+from cry_experiments.evaluation.scores import ClassificationScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.task import (
     Classification,
@@ -31,6 +31,13 @@ from cry_experiments.evaluation.task import (
 )
 from cry_experiments.splitting.folds import SplitKind
 
+MEANINGS: dict[Verdict, str] = {
+    "above_chance": "above chance on unseen subjects",
+    "chance": "not shown to be above chance on unseen subjects",
+    "confounded": "confounded, because the label can be told without the cry",
+    "unverified": "unverified, because without subjects one infant may be on both sides",
+    "leaky": "inflated, because the same subjects are on both sides",
+}
 _MIN_SHARE_WITH_ONE_LABEL = 0.8
 """Answers are pooled by subject only if this share of the subjects has a single label."""
 

@@ -30,6 +30,9 @@ from cry_experiments.evaluation.predictions import classes_of
 Metric = Callable[[np.ndarray, np.ndarray], float]
 """A function of the true and the predicted labels, like those of `sklearn.metrics`."""
 
+Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
+"""One word for what a score shows. `Assessment` gives it, and a served model carries it."""
+
 _UNDEFINED = Estimate(np.nan, np.nan, np.nan)
 
 
@@ -295,14 +298,3 @@ def _mean_absolute_error(labels: np.ndarray, predicted: np.ndarray) -> float:
 def _spearman_as_fishers_z(labels: np.ndarray, predicted: np.ndarray) -> float:
     correlation = pd.DataFrame({"label": labels, "predicted": predicted}).corr("spearman").iloc[0, 1]
     return np.arctanh(np.clip(np.nan_to_num(correlation), -0.9999, 0.9999))
-
-
-Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
-
-MEANINGS: dict[Verdict, str] = {
-    "above_chance": "above chance on unseen subjects",
-    "chance": "not shown to be above chance on unseen subjects",
-    "confounded": "confounded, because the label can be told without the cry",
-    "unverified": "unverified, because without subjects one infant may be on both sides",
-    "leaky": "inflated, because the same subjects are on both sides",
-}

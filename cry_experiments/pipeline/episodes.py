@@ -4,7 +4,7 @@ A cry is one breath's sound. A bout is a run of cries with short pauses. The mod
 like its training clips. An episode is a bout, or a part of one in which the pieces' answer stays the same.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +13,6 @@ import pandas as pd
 
 from cry_experiments.common.text import format_duration
 from cry_experiments.evaluation.task import Task
-from cry_experiments.reports.terminal import Summary
 from feature_store.audio import Span
 
 HOUR = 3600
@@ -80,6 +79,30 @@ class Crying:
             "cry_unit_seconds": _seconds_between(edges, self.cries),
         }
         return pd.DataFrame(columns)
+
+    def describe(self) -> str:
+        """Say how long the crying lasts, with and without its pauses."""
+        total = self.by_hour().sum()
+        return (
+            f"crying for {format_duration(total['crying_seconds'])} of {format_duration(self.seconds)} minutes "
+            f"({total['crying_seconds'] / self.seconds:.0%}). Without the pauses between single cries, "
+            f"it is {format_duration(total['cry_unit_seconds'])}."
+        )
+
+
+def summarise_crying(name: str, crying: Crying) -> Iterator[str | pd.DataFrame]:
+    """Yield a line on the recording of this name and, if it is longer than an hour, a table by the hour."""
+    yield f"{name}: {crying.describe()}"
+    hours = crying.by_hour()
+    if len(hours) > 1:
+        yield pd.DataFrame(
+            {
+                "Hour": hours["hour"],
+                "Recorded": hours["recorded_seconds"].map(format_duration),
+                "Crying": hours["crying_seconds"].map(format_duration),
+                "Without pauses": hours["cry_unit_seconds"].map(format_duration),
+            }
+        )
 
 
 def overlaps(spans: Sequence[Span], cries: Sequence[Span]) -> np.ndarray:
@@ -148,28 +171,3 @@ def _pool(pieces: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 def _centres(spans: pd.DataFrame) -> pd.Series:
     return (spans["start"] + spans["end"]) / 2
-
-
-def summarise_crying(name: str, crying: Crying) -> Summary:
-    """Yield a line on the recording of this name and, if it is longer than an hour, a table by the hour."""
-    yield f"{name}: {describe_crying(crying)}"
-    hours = crying.by_hour()
-    if len(hours) > 1:
-        yield pd.DataFrame(
-            {
-                "Hour": hours["hour"],
-                "Recorded": hours["recorded_seconds"].map(format_duration),
-                "Crying": hours["crying_seconds"].map(format_duration),
-                "Without pauses": hours["cry_unit_seconds"].map(format_duration),
-            }
-        )
-
-
-def describe_crying(crying: Crying) -> str:
-    """Say how long the crying lasts, with and without its pauses."""
-    total = crying.by_hour().sum()
-    return (
-        f"crying for {format_duration(total['crying_seconds'])} of {format_duration(crying.seconds)} minutes "
-        f"({total['crying_seconds'] / crying.seconds:.0%}). Without the pauses between single cries, "
-        f"it is {format_duration(total['cry_unit_seconds'])}."
-    )

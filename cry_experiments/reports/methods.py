@@ -1,7 +1,7 @@
 """A paper's methods paragraph and result, written as Markdown from what a run logged.
 
 Each `_describe_` function yields the sentences of one topic. Those on the features and the model are in
-`methods_pipeline.py`. Words in braces are for the author to replace.
+`methods_pipeline.py`. Words in braces are for the author to replace. The works that may be cited are at the end.
 """
 
 import re

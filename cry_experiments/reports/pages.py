@@ -1,4 +1,8 @@
-"""HTML pages that stand alone: they have no scripts, and fetch nothing. Their templates are in `templates`."""
+"""The formats of a report: HTML pages, and tables as text, CSV and LaTeX.
+
+A page stands alone: it has no scripts, and fetches nothing. Its templates are in `templates`. A table's cells may be
+estimates with intervals.
+"""
 
 import re
 from base64 import b64encode
@@ -10,6 +14,24 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cry_experiments.common.text import format_csv
 from cry_experiments.evaluation.intervals import Estimate
+
+_LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # After the end of a row, a bracket or a star would be read as part of that command.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\textquotedbl{}",
+    "²": r"\textsuperscript{2}",
+    "–": "--",
+}
+# Two hyphens would become a dash, and a backquote after ! or ? would turn that over.
+_INSIDE_A_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=[!?])(?=`)")
+_MAX_ROWS_ON_A_PAGE = 40
 
 
 @dataclass(frozen=True)
@@ -45,36 +67,6 @@ def render_template(template: str, **values: object) -> str:
 def inline_png(image: bytes) -> str:
     """Return a PNG as a data URI, for the `src` of an image."""
     return f"data:image/png;base64,{b64encode(image).decode()}"
-
-
-_templates = Environment(
-    loader=PackageLoader("cry_experiments.reports"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters["inline"] = inline_png
-_templates.filters["cell"] = format_cell
-
-
-_LATEX_ESCAPES = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # After the end of a row, a bracket or a star would be read as part of that command.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\textquotedbl{}",
-    "²": r"\textsuperscript{2}",
-    "–": "--",
-}
-# Two hyphens would become a dash, and a backquote after ! or ? would turn that over.
-_INSIDE_A_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=[!?])(?=`)")
-_MAX_ROWS_ON_A_PAGE = 40
 
 
 def format_table(table: pd.DataFrame) -> pd.DataFrame:
@@ -150,3 +142,14 @@ def _latex_row(cells: list[str]) -> str:
 def _escape_latex(text: str) -> str:
     pieces = _INSIDE_A_LIGATURE.split(" ".join(text.split()))
     return "{}".join(piece.translate(str.maketrans(_LATEX_ESCAPES)) for piece in pieces)
+
+
+_templates = Environment(
+    loader=PackageLoader("cry_experiments.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["inline"] = inline_png
+_templates.filters["cell"] = format_cell

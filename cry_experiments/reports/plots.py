@@ -1,4 +1,4 @@
-"""The plots of one run: its answers, its ROC curves, its training curves and its search for features."""
+"""What every plot shares, and the plots of one run: answers, ROC curves, training curves and feature search."""
 
 import io
 import math
@@ -19,6 +19,15 @@ from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
 
+BLUE = "#1f66a8"
+ORANGE = "#d9731a"
+GREEN = "#3a9a5b"
+RED = "#b8383b"
+PURPLE = "#8659b5"
+GREY = "#8a8f98"
+
+ImageFormat = Literal["png", "svg"]
+
 _CURVE_PANELS = {
     "Loss": {"train_loss": BLUE, "val_loss": ORANGE},
     "Accuracy": {"batch_accuracy": BLUE, "val_accuracy": ORANGE, "val_uar": GREEN},
@@ -36,6 +45,53 @@ _SEARCH_PANELS = {
 """By each panel's title: a pattern for the columns that it shows."""
 _MAX_CLASSES_WITH_NUMBERS = 30
 _MAX_CLASSES_IN_A_LEGEND = 20
+
+
+@contextmanager
+def canvas(width: float, height: float) -> Iterator[Figure]:
+    """Open a figure of this size in inches, in the reports' style. Render it before the block ends."""
+    style = {
+        "text.parse_math": False,
+        "font.family": "DejaVu Sans",
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "svg.fonttype": "none",  # text stays text
+        "svg.hashsalt": "cry",  # the same figure gives the same file
+    }
+    with mpl.rc_context(style):  # type: ignore[arg-type]
+        yield Figure(figsize=(width, height), dpi=120, layout="constrained")
+
+
+def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
+    """Return the figure as the content of an image file. Call this while its `canvas` is open."""
+    buffer = io.BytesIO()
+    if image_format == "png":
+        FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw the figure twice
+    else:
+        figure.savefig(buffer, format=image_format, dpi=300, metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def render_png(figure: Figure) -> bytes:
+    """Return the figure as a PNG. Call this while its `canvas` is open."""
+    return render_figure(figure, "png")
+
+
+def put_legend_below(axes: Axes) -> None:
+    """Put the legend under the label of the x axis, where no line can cross it."""
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=2, columnspacing=1)
+
+
+def format_label(name: str, max_length: int = 32) -> str:
+    """Return a name as a plot can show it: in the letters of its font, and shortened in the middle if it is long."""
+    if not set(map(ord, name)) <= _glyphs():
+        name = anyascii(name)  # or it would be a row of boxes
+    if len(name) <= max_length:
+        return name
+    half = max_length // 2
+    return f"{name[:half]}…{name[1 - half :]}"
 
 
 def plot_answers(scores: Scores, title: str, image_format: ImageFormat = "png") -> bytes:
@@ -170,63 +226,6 @@ def _find_best_epoch(curves: pd.DataFrame) -> tuple[float, str]:
         return curves["best_epoch"].iloc[-1], "best epoch, which is kept"
     loss = "val_loss" if "val_loss" in curves else "train_loss"
     return curves[loss].idxmin(), f"best epoch, by {loss}"
-
-
-BLUE = "#1f66a8"
-ORANGE = "#d9731a"
-GREEN = "#3a9a5b"
-RED = "#b8383b"
-PURPLE = "#8659b5"
-GREY = "#8a8f98"
-
-ImageFormat = Literal["png", "svg"]
-
-
-@contextmanager
-def canvas(width: float, height: float) -> Iterator[Figure]:
-    """Open a figure of this size in inches, in the reports' style. Render it before the block ends."""
-    style = {
-        "text.parse_math": False,
-        "font.family": "DejaVu Sans",
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "svg.fonttype": "none",  # text stays text
-        "svg.hashsalt": "cry",  # the same figure gives the same file
-    }
-    with mpl.rc_context(style):  # type: ignore[arg-type]
-        yield Figure(figsize=(width, height), dpi=120, layout="constrained")
-
-
-def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
-    """Return the figure as the content of an image file. Call this while its `canvas` is open."""
-    buffer = io.BytesIO()
-    if image_format == "png":
-        FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw the figure twice
-    else:
-        figure.savefig(buffer, format=image_format, dpi=300, metadata={"Date": None})
-    return buffer.getvalue()
-
-
-def render_png(figure: Figure) -> bytes:
-    """Return the figure as a PNG. Call this while its `canvas` is open."""
-    return render_figure(figure, "png")
-
-
-def put_legend_below(axes: Axes) -> None:
-    """Put the legend under the label of the x axis, where no line can cross it."""
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=2, columnspacing=1)
-
-
-def format_label(name: str, max_length: int = 32) -> str:
-    """Return a name as a plot can show it: in the letters of its font, and shortened in the middle if it is long."""
-    if not set(map(ord, name)) <= _glyphs():
-        name = anyascii(name)  # or it would be a row of boxes
-    if len(name) <= max_length:
-        return name
-    half = max_length // 2
-    return f"{name[:half]}…{name[1 - half :]}"
 
 
 @cache

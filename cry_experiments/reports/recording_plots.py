@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cry_experiments.common.text import format_duration
-from cry_experiments.pipeline.episodes import HOUR, Crying, describe_crying
+from cry_experiments.pipeline.episodes import HOUR, Crying
 from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, format_label, render_png
 from feature_store.audio import Span, Stream, rechunk
 from feature_store.spectra import log_mel
@@ -50,7 +50,7 @@ def plot_crying(name: str, crying: Crying, episodes: list[dict[str, Any]]) -> by
             panels[1].bar(hours["hour"] - 0.5, hours["crying_seconds"] / 60, width=0.9, color=BLUE)
             panels[1].set(xlim=panels[0].get_xlim(), xlabel="Hours from the start", ylabel="Minutes of crying")
             panels[1].xaxis.set_major_locator(MaxNLocator(integer=True))
-        figure.suptitle(f"{format_label(name, 40)}: {describe_crying(crying) if crying.cries else 'no cry'}")
+        figure.suptitle(f"{format_label(name, 40)}: {crying.describe() if crying.cries else 'no cry'}")
         return render_png(figure)
 
 
