@@ -1,4 +1,5 @@
 import json
+import mmap
 import os
 import platform
 import shutil
@@ -8,6 +9,7 @@ import threading
 from fractions import Fraction
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,8 +104,8 @@ def test_an_hour_of_one_sound_has_the_features_of_a_piece_of_it(tmp_path):
 @pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
 def test_the_models_own_preprocessing_is_followed_and_pinned(file, tmp_path):
     before = load_extractor(f"wav2vec2:{save_tiny_encoder(tmp_path, 'wav2vec2', **LARGE)}").spelling
-    own = {"do_normalize": False, "sampling_rate": 8000}
-    (tmp_path / file).write_text(json.dumps(own if file.startswith("pre") else {"feature_extractor": own}))
+    settings = {"do_normalize": False, "sampling_rate": 8000}
+    (tmp_path / file).write_text(json.dumps(settings if file.startswith("pre") else {"feature_extractor": settings}))
     find_pretrained.cache_clear()
     extractor = load_extractor(f"wav2vec2:{tmp_path}")
     assert extractor.sample_rate == 8000
@@ -134,7 +136,7 @@ def test_two_encoders_of_one_architecture_combine_and_one_is_not_taken_twice(cri
     for path in sorted(cries.rglob("*.wav"))[::30]:
         (tmp_path / "few" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / "few" / path.parent.name)
-    both, *alone = (load_corpus(tmp_path / "few", features=own) for own in (f"{one},{other}", one, other))
+    both, *alone = (load_corpus(tmp_path / "few", features=features) for features in (f"{one},{other}", one, other))
     np.testing.assert_array_equal(both.features, np.hstack([corpus.features for corpus in alone]))
     assert list(both.feature_names[::48]) == ["hubert.hubert0_mean0", "hubert-2.hubert0_mean0"]
     assert list(both.spec.feature_set.settings) == ["hubert", "hubert-2"]
@@ -180,6 +182,20 @@ def test_a_gpu_that_fails_is_left_for_the_cpu_with_one_warning(tmp_path, monkeyp
     monkeypatch.setattr(_encoder, "_failed_devices", set())
     np.testing.assert_array_equal([extractor(SAMPLES), extractor(SAMPLES)], [expected, expected])
     assert caplog.text.count("can't use the GPU") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not torch.backends.mkldnn.is_available(), reason="needs oneDNN on Linux")
+def test_torch_still_has_what_an_encoder_uses_of_onednn():
+    linear = torch.nn.Linear(8, 3).requires_grad_(False)
+    inputs = torch.randn(1, 5, 8)
+    expected = linear(inputs)
+    _encoder._route_through_onednn(linear)
+    torch.testing.assert_close(linear(inputs), expected)
+
+    library = Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for variable in (b"PRIMITIVE_CACHE_CAPACITY", b"LRU_CACHE_CAPACITY"):  # oneDNN adds its prefix as it runs
+            assert content.find(variable) >= 0
 
 
 def test_a_gpu_is_kept_from_tf32_only_while_it_extracts():
@@ -244,7 +260,7 @@ def test_real_wav2vec2_weights_give_the_librarys_layers_to_the_same_bits_on_any_
     values = extractor(SAMPLES)
     np.testing.assert_allclose(values, pooled_by_the_library(extractor.pretrained.folder, [SAMPLES]), atol=1e-3)
     for threads in (1, 3):
-        _encoder._loaded.cache_clear()
+        _encoder._prepare_network.cache_clear()
         with threadpool_limits(threads):
             np.testing.assert_array_equal(extractor(SAMPLES), values)
 
