@@ -10,10 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from feature_store.extractors import Extractor, TransformedExtractor
 
 Level = Literal["normalise", "keep"]
+
+# Normalising.
 TARGET_DBFS = -20
 NOISE_FLOOR_DBFS = -65
 _MAX_PEAK = 0.99
-_FRAME_RATE = 40
+_LEVEL_FRAME_RATE = 40
 _CACHED_NOISE_LENGTH = 2**19
 
 
@@ -40,7 +42,7 @@ def normalise(samples: np.ndarray, rate: int) -> np.ndarray:
 
 def loud_level(samples: np.ndarray, rate: int) -> float:
     """Return the RMS amplitude of a clip's loud frames."""
-    frame_length = rate // _FRAME_RATE
+    frame_length = rate // _LEVEL_FRAME_RATE
     frames = sliding_window_view(samples, frame_length)[::frame_length]
     return np.percentile(frames.std(axis=1), 95)
 

@@ -1,10 +1,10 @@
-"""Short-time power spectra and mel spectrograms, in NumPy and SciPy."""
+"""Short-time power spectra, mel spectrograms and filtering, in NumPy and SciPy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import next_fast_len, rfft, rfftfreq
+from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
 
 _FRAMES_AT_ONCE = 2048
 _MIN_POWER = 1e-10
@@ -24,6 +24,12 @@ def power_spectra(samples: np.ndarray, rate: int, hop: int) -> tuple[np.ndarray,
     padded = np.pad(samples, window // 2)
     power = np.concatenate(list(_power_in_batches(padded, window, hop)))
     return power, rfftfreq(window, 1 / rate)
+
+
+def apply_filter(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Filter a clip. `gain` takes frequencies in hertz, and returns the factor for each."""
+    size = next_fast_len(len(samples) + rate // 20, real=True)
+    return irfft(rfft(samples, size) * gain(rfftfreq(size, 1 / rate)), size)[: len(samples)]
 
 
 def mel_filters(rate: int, window: int, bands: int) -> np.ndarray:

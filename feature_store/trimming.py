@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import binary_dilation, grey_opening, median_filter
+from scipy.ndimage import binary_dilation, gaussian_filter1d, grey_opening, median_filter
 
-from feature_store.augmentation.effects import equalise
 from feature_store.extractors import Extractor, TransformedExtractor
-from feature_store.spectra import power_spectra
+from feature_store.spectra import apply_filter, power_spectra
 
 MAX_PAUSE_SECONDS = 0.16
 _FRAME_RATE = 100
@@ -34,6 +33,10 @@ _CLICK_FRAMES = 5
 _CRY_FRAMES = 21
 _STEADY_NOISE_FRAMES = 151
 
+# Equalising.
+_SMOOTHING_HERTZ = 300
+_MAX_BOOST_DB = 30
+
 
 def with_trimming(extractor: Extractor) -> Extractor:
     """Return an extractor that first trims each clip, and equalises it if the extractor gains from that."""
@@ -47,7 +50,7 @@ class _Trimming:
 
     @property
     def settings(self) -> Mapping[str, float]:
-        # A change to what this file does needs a new method number, and stored models need the old method.
+        # A change to `trim` or `equalise` needs a new method number, and stored models need the old method.
         return {"trimming_method": 1, "keep_pauses": self.keep_pauses, "equalise": self.equalise}
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
@@ -56,7 +59,10 @@ class _Trimming:
 
 
 def trim(samples: np.ndarray, rate: int, keep_pauses: bool = False) -> np.ndarray:
-    """Keep a clip's sounds, with a margin on each side. Where the clip ends too soon for that, silence is added."""
+    """Keep a clip's sounds, with a margin on each side. Where the clip ends too soon for that, silence is added.
+
+    Quiet is found by its level, and not by the cry detector, so a cry that the detector would miss is kept.
+    """
     sounding = np.pad(_find_sounding_frames(samples, rate), _MARGIN_FRAMES)
     kept = binary_dilation(sounding, iterations=_MARGIN_FRAMES)
     if keep_pauses:
@@ -66,6 +72,20 @@ def trim(samples: np.ndarray, rate: int, keep_pauses: bool = False) -> np.ndarra
     hop = rate // _FRAME_RATE
     padded = np.pad(samples, (_MARGIN_FRAMES * hop + hop // 2, (_MARGIN_FRAMES + 1) * hop))
     return padded[: len(kept) * hop][np.repeat(kept, hop)]
+
+
+def equalise(samples: np.ndarray, rate: int) -> np.ndarray:
+    """Give every clip the same long-term spectrum, which undoes most of a microphone's response.
+
+    The spectrum is smoothed over several hundred hertz, so the harmonics keep their shape. It falls by 6 dB an octave.
+    """
+    power, hertz = power_spectra(samples, rate, rate // 100)
+    spectrum = gaussian_filter1d(power.mean(axis=0), _SMOOTHING_HERTZ / hertz[1])
+    spectrum = spectrum / spectrum.max() + 10 ** (-_MAX_BOOST_DB / 10)
+    gain = 1 / np.sqrt(spectrum * (1 + (hertz / 1000) ** 2))
+
+    flattened = apply_filter(samples, rate, lambda frequencies: np.interp(frequencies, hertz, gain))
+    return (flattened * samples.std() / flattened.std()).astype(samples.dtype)
 
 
 def _find_sounding_frames(samples: np.ndarray, rate: int) -> np.ndarray:

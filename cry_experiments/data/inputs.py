@@ -11,9 +11,14 @@ from cry_experiments.data.annotations import read_subjects
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.data.marks.given_segments import find_mark_columns, lists_segments
-from cry_experiments.data.readers import read_corpus, table, table_folder
-from cry_experiments.data.readers.folders import describe_unread_files
-from cry_experiments.data.sources import locate
+from cry_experiments.data.readers import (
+    DATA_FRAME,
+    describe_unread_files,
+    is_table,
+    is_table_folder,
+    read_corpus,
+    read_frame,
+)
 from cry_experiments.data.tables import SUFFIXES
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
@@ -32,14 +37,14 @@ def read_inputs(
     for source in inputs:
         try:
             if isinstance(source, pd.DataFrame):
-                manifest = locate(source).read(None)
+                manifest = read_frame(source, None)
                 manifests.append(_keep_audio_columns(manifest, "The DataFrame") if takes_audio else manifest)
-            elif not takes_audio and (source.suffix.lower() in SUFFIXES or table_folder.accepts(source)):
+            elif not takes_audio and (source.suffix.lower() in SUFFIXES or is_table_folder(source)):
                 manifests.append(read_corpus(source, None))
             else:
                 manifests.append(_read_audio(source, is_cut, by_subject))
         except InputError as error:
-            failures.append(Skipped(str(source) if isinstance(source, Path) else "DataFrame", str(error)))
+            failures.append(Skipped(str(source) if isinstance(source, Path) else DATA_FRAME, str(error)))
 
     if not manifests:
         raise InputError(" ".join(reason for _, reason in failures) or "Give at least one file or folder.")
@@ -92,7 +97,7 @@ def _read_audio(path: Path, is_cut: bool, by_subject: bool) -> Manifest:
     else:
         files = [path]
 
-    if (is_cut or by_subject or not files) and table.accepts(path):
+    if (is_cut or by_subject or not files) and is_table(path):
         listed = _keep_audio_columns(read_corpus(path, None), str(path))
         if not files or (is_cut and lists_segments(listed.clips)) or (by_subject and "subject" in listed.clips):
             return listed

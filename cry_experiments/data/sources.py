@@ -8,12 +8,8 @@ import pandas as pd
 from cry_experiments.common.paths import home
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named import donateacry, pain, synthetic
-from cry_experiments.data.readers import read_corpus
-from cry_experiments.data.readers.table import manifest_from_table
-from cry_experiments.data.tables import table_from_frame
+from cry_experiments.data.readers import DATA_FRAME, read_corpus, read_frame
 from feature_store.errors import InputError
-
-_DATA_FRAME = "DataFrame"
 
 
 @dataclass(frozen=True)
@@ -34,9 +30,7 @@ class Source:
 
     def read(self, label: str | None) -> Manifest:
         """List its clips. `label` is the column that is to be predicted, or None if no label is needed."""
-        if self.frame is None:
-            return read_corpus(self.path, label)
-        return manifest_from_table(table_from_frame(self.frame, self.path, label))
+        return read_corpus(self.path, label) if self.frame is None else read_frame(self.frame, label)
 
     @property
     def synthetic(self) -> bool:
@@ -53,7 +47,7 @@ class Source:
 def locate(data: str | Path | pd.DataFrame) -> Source:
     """Return the source that `data` refers to. A named corpus is downloaded or generated if it isn't here yet."""
     if isinstance(data, pd.DataFrame):
-        return Source(_DATA_FRAME, Path.cwd() / _DATA_FRAME, _DATA_FRAME, data)
+        return Source(DATA_FRAME, Path.cwd() / DATA_FRAME, DATA_FRAME, data)
     if not isinstance(data, str | Path):
         raise InputError(
             f"`data` takes a path, the name of a corpus or a DataFrame, and this is a {type(data).__name__}."

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from feature_store.audio.files import SUFFIXES as SUFFIXES
-from feature_store.audio.files import find_audio as find_audio
 from feature_store.audio.tracks import open_track
 from feature_store.errors import UnusableAudioError
 

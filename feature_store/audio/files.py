@@ -23,6 +23,9 @@ _SYSTEM_FILE = re.compile(
 )
 
 
+# Finding the recordings in a folder
+
+
 def find_audio(folder: Path) -> list[Path]:
     """Return a folder's recordings at any depth, known by their extension or else by their first bytes."""
     return [file for file in walk_files(folder) if _is_audio(file)]

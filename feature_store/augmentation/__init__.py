@@ -7,23 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from feature_store.audio import decode
 from feature_store.augmentation import noises
 from feature_store.augmentation.effects import (
-    Codec,
     add_noise,
     add_reverberation,
     apply_codec,
-    apply_filter,
-    equalise,
     limit_band,
 )
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.level import loud_level
 from feature_store.runtime.files import short_digest
+from feature_store.spectra import apply_filter
+from feature_store.trimming import equalise
 
 KINDS = ("reverberation", "noise", "voices", "microphone", "bandwidth", "codec")
 """The kinds of training augmentation, in the order in which they reach a real recording."""
@@ -47,10 +47,20 @@ _MATCHED_DIRECT_DB = -10
 """As if far from the microphone. More of the direct sound would bring more of the first room with it."""
 
 _VERSION = 1
-"""The version of all that this package does to audio. A change needs a new number, or the store would give old rows."""
+"""The version of what this file and `noises.py` do. A change needs a new number, or the store gives old rows."""
 _HARDEST_KINDS = (("voices",), ("noise",), ("voices",), ("bandwidth", "codec"))
 """A clip's augmentations take these in turn. Voices come twice, because a voice is the noise most like a cry."""
 _CHANCE_OF_ANOTHER_KIND = 0.25
+
+
+class Codec(NamedTuple):
+    """An FFmpeg encoder, with the sample rate and the bit rate to run it at."""
+
+    name: str
+    rate: int
+    bit_rate: int
+
+
 _TRAINING_CODECS = (
     Codec("libopus", 8000, 8000),
     Codec("libopus", 16_000, 16_000),

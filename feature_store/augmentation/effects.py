@@ -1,30 +1,23 @@
 """Audio effects: what a room, a microphone and a line do to a sound. Each keeps the clip's length."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
-from scipy.ndimage import gaussian_filter1d
+from scipy.fft import irfft, next_fast_len, rfft
 
-from feature_store.augmentation.noises import Noise
-from feature_store.spectra import power_spectra
+from feature_store.augmentation import noises
+from feature_store.spectra import apply_filter
 
 _MAX_NOISE_SECONDS = 30
-_SMOOTHING_HERTZ = 300
-_MAX_BOOST_DB = 30
 
 
-class Codec(NamedTuple):
-    """An FFmpeg encoder, with the sample rate and the bit rate to run it at."""
-
-    name: str
-    rate: int
-    bit_rate: int
+# The effects of a room, a microphone and a line. Each keeps the clip's length.
 
 
-def add_noise(samples: np.ndarray, rate: int, noise: Noise, snr_db: float, rng: np.random.Generator) -> np.ndarray:
+def add_noise(
+    samples: np.ndarray, rate: int, noise: noises.Noise, snr_db: float, rng: np.random.Generator
+) -> np.ndarray:
     """Add noise to a clip. `snr_db` is the ratio of the whole clip's power to the whole noise's."""
     length = next_fast_len(min(len(samples), _MAX_NOISE_SECONDS * rate), real=True)
     sound = np.resize(noise(length, rate, rng), len(samples))
@@ -42,26 +35,6 @@ def add_reverberation(
 
     size = next_fast_len(len(samples) + len(response), real=True)
     return irfft(rfft(samples, size) * rfft(response, size), size)[: len(samples)]
-
-
-def apply_filter(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Filter a clip. `gain` takes frequencies in hertz, and returns the factor for each."""
-    size = next_fast_len(len(samples) + rate // 20, real=True)
-    return irfft(rfft(samples, size) * gain(rfftfreq(size, 1 / rate)), size)[: len(samples)]
-
-
-def equalise(samples: np.ndarray, rate: int) -> np.ndarray:
-    """Give every clip the same long-term spectrum, which undoes most of a microphone's response.
-
-    The spectrum is smoothed over several hundred hertz, so the harmonics keep their shape. It falls by 6 dB an octave.
-    """
-    power, hertz = power_spectra(samples, rate, rate // 100)
-    spectrum = gaussian_filter1d(power.mean(axis=0), _SMOOTHING_HERTZ / hertz[1])
-    spectrum = spectrum / spectrum.max() + 10 ** (-_MAX_BOOST_DB / 10)
-    gain = 1 / np.sqrt(spectrum * (1 + (hertz / 1000) ** 2))
-
-    flattened = apply_filter(samples, rate, lambda frequencies: np.interp(frequencies, hertz, gain))
-    return (flattened * samples.std() / flattened.std()).astype(samples.dtype)
 
 
 def limit_band(samples: np.ndarray, rate: int, low: float, high: float) -> np.ndarray:

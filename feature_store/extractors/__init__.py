@@ -5,15 +5,21 @@ To add one, put a file here that defines `EXTRACTOR`. The file's name becomes it
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from typing import Protocol, Self
 
 import numpy as np
 
 from feature_store.audio import SAMPLE_RATE
-from feature_store.errors import InputError, UnusableAudioError
+from feature_store.errors import InputError, UnusableAudioError, unknown_name_error
 from feature_store.runtime.plugins import installed_entry_points, load_plugin, plugin_names
 
 ENTRY_POINTS = "cry_experiments.extractors"
+_SHARED_FILES = {
+    **dict.fromkeys(("compare13", "compare16", "egemaps"), "_opensmile"),
+    **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), "wav2vec2"),
+}
+"""Extractors that differ in a few words share a file, which has them in `EXTRACTORS`."""
 
 
 class BaseExtractor(ABC):
@@ -134,6 +140,11 @@ class TransformedExtractor(Extractor):
         return self(samples)  # the inner extractor has checked the values, by its rules
 
 
+def extractor_names() -> list[str]:
+    """Return the names of the built-in extractors, without importing any."""
+    return sorted({*_SHARED_FILES, *plugin_names(__name__)})
+
+
 def load_extractor(spelling: str) -> Extractor:
     """Return the extractor for one word of `--features`: a built-in or installed one, or `file.py:function`."""
     from feature_store.extractors._function import FunctionExtractor  # it imports this module for its base class
@@ -142,10 +153,14 @@ def load_extractor(spelling: str) -> Extractor:
         return FunctionExtractor.from_spelling(spelling.strip())
 
     name, _, argument = (word.strip() for word in spelling.partition(":"))
-    if name not in plugin_names(__name__) and name in installed_entry_points(ENTRY_POINTS):
+    if name in _SHARED_FILES:
+        extractor = import_module(f"{__name__}.{_SHARED_FILES[name]}").EXTRACTORS[name]
+    elif name in plugin_names(__name__):
+        extractor = import_module(f"{__name__}.{name}").EXTRACTOR
+    elif name in installed_entry_points(ENTRY_POINTS):
         extractor = installed_entry_points(ENTRY_POINTS)[name].load()
     else:
-        extractor = load_plugin([__name__], "feature set", name, ENTRY_POINTS).EXTRACTOR
+        raise unknown_name_error("feature set", name, [*extractor_names(), *installed_entry_points(ENTRY_POINTS)])
 
     if not isinstance(extractor, Extractor):
         return FunctionExtractor(extractor, name, spelling=name)
@@ -157,4 +172,4 @@ def is_users_function(spelling: str) -> bool:
     if ":" not in spelling:
         return False
     name = spelling.partition(":")[0].strip()
-    return name not in plugin_names(__name__) and name not in installed_entry_points(ENTRY_POINTS)
+    return name not in extractor_names() and name not in installed_entry_points(ENTRY_POINTS)

@@ -17,9 +17,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from feature_store.errors import InputError
-from feature_store.extractors import Extractor
+from feature_store.extractors import Extractor, extractor_names
 from feature_store.pretrained import Pretrained, find_pretrained
-from feature_store.runtime.plugins import plugin_names
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -99,7 +98,7 @@ class Encoder(Extractor):
 
         model_type = config.get("model_type")
         if model_type != self.name:
-            advice = f"{model_type}:{place}" if model_type in plugin_names(__package__) else f"{self.name} alone"
+            advice = f"{model_type}:{place}" if model_type in extractor_names() else f"{self.name} alone"
             raise InputError(
                 f"{place} is no {self.title} model: its model_type is {model_type}. Try --features {advice}."
             )

@@ -1,4 +1,4 @@
-"""openSMILE functionals: one row of statistics for a whole clip."""
+"""openSMILE's ComParE and eGeMAPS functionals: one row of statistics for a whole clip."""
 
 import locale
 import signal
@@ -58,6 +58,16 @@ class Functionals(Extractor):
         if not rows:
             return np.full(len(self.feature_names()), np.nan, np.float32)
         return rows[0]
+
+
+EXTRACTORS = {
+    # 6,373 features.
+    "compare13": Functionals("compare13", "is09-13/IS13_ComParE", is_compare=True),
+    # The same names, with other values for about half of them.
+    "compare16": Functionals("compare16", "compare/ComParE_2016", is_compare=True),
+    # 88 features.
+    "egemaps": Functionals("egemaps", "egemaps/v02/eGeMAPSv02"),
+}
 
 
 @contextmanager

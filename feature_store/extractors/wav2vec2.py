@@ -1,4 +1,4 @@
-"""wav2vec 2.0, which takes the waveform. HuBERT and WavLM are built in the same way."""
+"""The encoders that take the waveform: wav2vec 2.0, HuBERT and WavLM."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -70,4 +70,24 @@ class Wav2Vec2(Encoder):
         return [*output.hidden_states[:-1], output.last_hidden_state]
 
 
-EXTRACTOR = Wav2Vec2("facebook/wav2vec2-base-960h")
+class Hubert(Wav2Vec2):
+    """HuBERT, which has the layers of wav2vec 2.0 and was pretrained to predict clusters of frames."""
+
+    name = "hubert"
+    title = "HuBERT"
+    architecture = "HubertModel"
+
+
+class WavLM(Wav2Vec2):
+    """WavLM, which adds relative positions to HuBERT and was pretrained on noisy and overlapping speech."""
+
+    name = "wavlm"
+    title = "WavLM"
+    architecture = "WavLMModel"
+
+
+EXTRACTORS = {
+    "wav2vec2": Wav2Vec2("facebook/wav2vec2-base-960h"),
+    "hubert": Hubert("facebook/hubert-base-ls960"),
+    "wavlm": WavLM("microsoft/wavlm-base-plus"),
+}

@@ -15,7 +15,7 @@ from cry_experiments.data.named.synthetic import generate, write_wav
 from cry_experiments.models import load_model, model_names
 from cry_experiments.selection import selector_names
 from feature_store.audio import find_audio
-from feature_store.runtime.plugins import plugin_names
+from feature_store.extractors import extractor_names
 from tests.sounds import labelled_wards, ward
 from tests.support import ROOT, manifest_of
 
@@ -42,7 +42,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 
 def test_every_model_setting_selector_and_feature_set_is_described():
-    names = {*selector_names(), *plugin_names("feature_store.extractors"), *model_names()}
+    names = {*selector_names(), *extractor_names(), *model_names()}
     names |= {setting for model in model_names() for setting in load_model(model, {}).names()}
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert {name for name in names if f"`{name}`" not in text} == set()

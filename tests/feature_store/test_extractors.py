@@ -14,11 +14,10 @@ from cry_experiments.data.named.synthetic import write_wav
 from feature_store import errors
 from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
 from feature_store.errors import InputError
-from feature_store.extractors import load_extractor
+from feature_store.extractors import extractor_names, load_extractor
 from feature_store.feature_set import FeatureSet
 from feature_store.level import normalise, with_normalisation
 from feature_store.pretrained import find_pretrained
-from feature_store.runtime.plugins import plugin_names
 from tests.feature_store.test_encoders import FAMILIES, save_tiny_encoder
 from tests.sounds import faded, harmonic, plain_cry, rustle, ward
 from tests.support import load_corpus
@@ -29,7 +28,7 @@ def clip(cries):
     return find_audio(cries)[0]
 
 
-@pytest.mark.parametrize("name", plugin_names("feature_store.extractors"))
+@pytest.mark.parametrize("name", extractor_names())
 def test_every_extractor_gives_a_value_for_each_name_even_on_the_shortest_clip(name, clip, tiny_whisper, tmp_path):
     if name in FAMILIES:
         name = f"{name}:{save_tiny_encoder(tmp_path, name)}"
