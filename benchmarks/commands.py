@@ -20,8 +20,8 @@ from pathlib import Path
 from benchmarks.measuring import HEADER, Cost, Result, row
 from cry_experiments.common.paths import PACKAGES
 from cry_experiments.config import Config
+from cry_experiments.data.corpus import read_labelled_clips
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -8,8 +8,8 @@ import pandas as pd
 
 from cry_experiments.common.paths import home, open_feature_store
 from cry_experiments.config import Config
+from cry_experiments.data.corpus import read_labelled_clips
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.rows import Rows

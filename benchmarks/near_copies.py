@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from benchmarks.large_table import large_corpus
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.common.paths import open_feature_store
+from feature_store.fingerprints import Peaks
 from feature_store.fingerprints.duplicates import group_duplicates
-from feature_store.fingerprints.peaks import Peaks
 from feature_store.runtime.workers import Workers
 
 

@@ -11,10 +11,9 @@ import numpy as np
 from feature_store.errors import InputError
 from feature_store.extractors import Extractor, Transform, TransformedExtractor, is_users_function, load_extractor
 from feature_store.extractors._function import FunctionExtractor
-from feature_store.level import Level, with_normalisation
+from feature_store.preprocessing import Level, with_normalisation, with_trimming
 from feature_store.runtime import user_code
 from feature_store.store import Features
-from feature_store.trimming import with_trimming
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ import torch
 from scipy.ndimage import binary_closing, binary_opening
 from scipy.signal import resample_poly
 
+from cry_experiments.data.marks import CRY
 from cry_experiments.data.marks.label_files import read_marks
-from cry_experiments.data.marks.mark import CRY
 from feature_store.audio import SAMPLE_RATE, Stream
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import SHIPPED_WEIGHTS, Detector

@@ -15,7 +15,7 @@ import requests
 
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.config import Config
-from cry_experiments.data import loading
+from cry_experiments.data import corpus as loading
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.sources import locate
 

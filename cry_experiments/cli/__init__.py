@@ -14,7 +14,7 @@ from cry_experiments.cli.commands import app, list_flags
 from cry_experiments.common.progress import show_progress
 from cry_experiments.common.text import hide_passwords
 from feature_store.errors import InputError
-from feature_store.runtime.process import dedicate
+from feature_store.runtime import dedicate
 
 # SQLite, safetensors, torch and MLflow each wrap a full disk in an error of their own, and keep only its words.
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full|not enough space on the disk")

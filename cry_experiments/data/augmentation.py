@@ -16,8 +16,8 @@ from cry_experiments.data.extraction import extract_features
 from feature_store.audio import MAX_SECONDS, find_audio
 from feature_store.augmentation import KINDS, RecordedNoise, TrainingAugmentation
 from feature_store.errors import InputError, unknown_name_error
+from feature_store.fingerprints import Peaks
 from feature_store.fingerprints.duplicates import group_duplicates
-from feature_store.fingerprints.peaks import Peaks
 from feature_store.runtime.files import short_digest
 from feature_store.store import FeatureStore
 

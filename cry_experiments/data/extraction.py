@@ -1,16 +1,23 @@
 """Asks the feature store about a table of clips: for any extractor's features, or for how much each is like a cry."""
 
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 
 from cry_experiments.common.deadline import with_pace_check
 from cry_experiments.common.progress import progress_bar
-from cry_experiments.common.text import abbreviate
+from cry_experiments.common.text import abbreviate, count_noun
+from cry_experiments.config import Segmentation
 from cry_experiments.data.groups import recording_digests
-from cry_experiments.data.manifest import get_spans
+from cry_experiments.data.manifest import Manifest, NoCry, PastTheEnd, Skipped, get_spans, list_unusable, segment_name
+from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
 from feature_store.extractors import BaseExtractor, StreamExtractor, Transform, TransformedExtractor
 from feature_store.runtime.files import short_digest
-from feature_store.segmenters.cries import CryScore, Hysteresis
+from feature_store.segmenters import EVERYWHERE, Segmenter
+from feature_store.segmenters.cries import Cries, CryScore, Hysteresis
 from feature_store.segmenters.detector import Detector
 from feature_store.store import Clip, Features, FeatureStore
 
@@ -73,3 +80,95 @@ def are_cries(scores: pd.Series) -> bool:
     """Return whether most clips of each class are cries, given the result of `sample_cry_scores`."""
     share_by_class = (scores > Hysteresis.offset).groupby(level=0).mean()
     return bool((share_by_class > 0.5).all())
+
+
+LONG_SECONDS = 60
+NO_CRY = "no cry"
+NO_CRY_FOUND = f"{NO_CRY}: none was found in it"
+_NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file, --segment cries or --window"
+_SHORT_FILES_TO_OPEN = 50
+
+
+def cut_recordings(
+    manifest: Manifest, segmentation: Segmentation, segmenter: Segmenter | None, store: FeatureStore
+) -> Manifest:
+    """Return a row for each clip: the segments that the `segmenter` finds, those that are given, or whole files."""
+    if segmenter:
+        manifest = _find_segments(manifest, segmenter, store)
+    elif segmentation.segment == "given" or manifest.is_segmented:
+        manifest = _skip_long_recordings(manifest)
+    elif segmentation.segment != "none":
+        manifest = _take_whole(manifest)
+    return name_segments(manifest)
+
+
+def name_segments(manifest: Manifest) -> Manifest:
+    """If any clip is a segment, give each clip the `file` that it is from, and put a segment's times in its name."""
+    if not manifest.is_segmented:
+        return manifest
+    clips = manifest.clips
+    clips = clips[~clips.duplicated(clips.columns.intersection(["clip", "span", "label"]))]  # as overlaps may give
+    names = list(map(segment_name, clips["clip"], clips["span"]))
+    return replace(manifest, clips=clips.assign(file=clips["clip"], clip=names))
+
+
+def _find_segments(manifest: Manifest, segmenter: Segmenter, store: FeatureStore) -> Manifest:
+    """Cut each recording with the segmenter. Where the corpus gives segments, those are cut further."""
+    clips = manifest.clips.reset_index(drop=True)
+    found = extract_features(clips[["path"]], segmenter, store, "Cutting", in_memory=True)
+    skipped = list_unusable(clips, found.unusable)
+    clips = clips.drop(list(found.unusable))
+
+    spans = [
+        segmenter.segments(values, given or EVERYWHERE)
+        for values, given in zip(found.values, get_spans(clips), strict=True)
+    ]
+    empty = [name for name, segments in zip(clips["clip"], spans, strict=True) if not segments]
+    if isinstance(segmenter, Cries):
+        skipped += [NoCry(name, NO_CRY_FOUND) for name in empty]
+    else:
+        skipped += [PastTheEnd(name, "past the end of its recording") for name in empty]
+
+    clips = clips.assign(span=pd.Series(spans, clips.index, object)).explode("span").dropna(subset="span")
+    return replace(manifest, clips=clips, skipped=manifest.skipped + skipped)
+
+
+def _skip_long_recordings(manifest: Manifest) -> Manifest:
+    """Leave out the long recordings that have no segments, in a corpus where others do."""
+    clips = manifest.clips
+    rows = zip(clips["path"], get_spans(clips), strict=True)
+    is_long = np.array([not span and declared_seconds(path) > LONG_SECONDS for path, span in rows], bool)
+    skipped = [Skipped(name, _NOT_CUT) for name in clips["clip"][is_long]]
+    return replace(manifest, clips=clips[~is_long], skipped=manifest.skipped + skipped)
+
+
+def _take_whole(manifest: Manifest) -> Manifest:
+    """Note any long recordings, and refuse a corpus that is mostly those."""
+    clips = manifest.clips
+    long_seconds: dict[Path, float] = {}
+    short_seconds: list[float] = []
+    # Opening every file would slow each run down, so the largest are opened until enough of them are short.
+    for path in sorted(filter(Path.is_file, clips["path"]), key=lambda path: -path.stat().st_size):
+        seconds = declared_seconds(path)
+        if seconds > LONG_SECONDS:
+            long_seconds[path] = seconds
+        else:
+            short_seconds.append(seconds)
+        if len(short_seconds) == _SHORT_FILES_TO_OPEN:
+            break
+    if not long_seconds:
+        return manifest
+
+    names = abbreviate(clips["clip"][clips["path"].isin(long_seconds)])
+    description = f"{count_noun(len(long_seconds), 'recording')} of over a minute ({names})"
+    estimated_short_total = (len(clips) - len(long_seconds)) * np.median(short_seconds or [0])
+    if sum(long_seconds.values()) > estimated_short_total:
+        raise InputError(
+            f"The corpus is mostly {description}. Each would become one row, voices, alarms and all. Either:\n"
+            "  - add --segment cries, to find the cries in them;\n"
+            "  - give segments: `start` and `end` columns in a manifest, or Audacity label files, Praat TextGrids "
+            "or ELAN files beside the audio;\n"
+            "  - cut them into windows, with --window SECONDS and --hop SECONDS;\n"
+            "  - or add --segment none, to take them whole."
+        )
+    return replace(manifest, notes=[*manifest.notes, f"Taken whole: {description}. See --segment."])

@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Config, Hear, Segmentation
-from cry_experiments.data.extraction import are_cries, extract_features, sample_cry_scores
+from cry_experiments.data.extraction import are_cries, cut_recordings, extract_features, sample_cry_scores
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import Manifest, list_unusable
 from cry_experiments.data.marks.given_segments import check_times_past_the_end
-from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.table_features import choose_columns, take_columns
 from feature_store.errors import InputError
 from feature_store.extractors import Transform
 from feature_store.feature_set import FeatureSet
-from feature_store.level import Level
+from feature_store.preprocessing import Level
 from feature_store.segmenters import Segmenter
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import Detector

@@ -17,8 +17,7 @@ from cry_experiments.data.marks import label_files
 from cry_experiments.data.named.synthetic import MARKER
 from cry_experiments.data.tables import SUFFIXES, Table, read_table, table_from_frame
 from cry_experiments.data.tables.columns import find_role, looks_like_time
-from feature_store.audio import find_audio
-from feature_store.audio.files import walk_files
+from feature_store.audio import find_audio, walk_files
 from feature_store.errors import InputError
 
 DATA_FRAME = "DataFrame"

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import casefold, is_blank, sorted_names
+from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.metadata import get_metadata
-from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX, select_prefixed
 from cry_experiments.evaluation.scores import ClassificationScores, Scores

@@ -11,7 +11,7 @@ from cry_experiments.config import match_name
 from cry_experiments.models.base import Model
 from feature_store.errors import unknown_name_error
 from feature_store.runtime import user_code
-from feature_store.runtime.plugins import installed_entry_points, load_plugin, plugin_names
+from feature_store.runtime.user_code import installed_entry_points, load_plugin, plugin_names
 
 ENTRY_POINTS = "cry_experiments.models"
 """The group under which an installed package adds models."""

@@ -7,8 +7,8 @@ from typing import Any, Self
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
+from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.manifest import Manifest, NoCry
-from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Task
 from cry_experiments.pipeline.episodes import Crying
 

@@ -12,10 +12,17 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
-from cry_experiments.data.extraction import are_cries, compute_cry_scores, extract_features, sample_cry_scores
+from cry_experiments.data.extraction import (
+    NO_CRY_FOUND,
+    are_cries,
+    compute_cry_scores,
+    cut_recordings,
+    extract_features,
+    name_segments,
+    sample_cry_scores,
+)
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.manifest import Manifest, NoCry, list_unusable
-from cry_experiments.data.segmentation import NO_CRY_FOUND, cut_recordings, name_segments
 from cry_experiments.pipeline.episodes import Crying, overlaps
 from feature_store.audio import Span
 from feature_store.segmenters import EVERYWHERE

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
+from cry_experiments.data.extraction import LONG_SECONDS, NO_CRY
 from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
 from cry_experiments.data.groups import recording_digests, subject_key
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import apply_marks, lists_segments, require_marks
-from cry_experiments.data.segmentation import LONG_SECONDS, NO_CRY
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification, Task
 from cry_experiments.pipeline.answers import Answers

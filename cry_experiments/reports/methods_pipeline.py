@@ -12,8 +12,7 @@ from cry_experiments.reports.run_record import RunRecord
 from feature_store.audio import SAMPLE_RATE
 from feature_store.augmentation import KINDS
 from feature_store.extractors.logmel import LogMel
-from feature_store.level import NOISE_FLOOR_DBFS, TARGET_DBFS
-from feature_store.trimming import MAX_PAUSE_SECONDS
+from feature_store.preprocessing import MAX_PAUSE_SECONDS, NOISE_FLOOR_DBFS, TARGET_DBFS
 
 _OPENSMILE = "from openSMILE (Eyben et al., 2010)"
 _FEATURES = {

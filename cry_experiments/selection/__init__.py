@@ -12,7 +12,7 @@ from cry_experiments.config import Settings
 from cry_experiments.data.rows import Rows
 from cry_experiments.selection.filters import FILTERS
 from feature_store.errors import unknown_name_error
-from feature_store.runtime.plugins import load_plugin, plugin_names
+from feature_store.runtime.user_code import load_plugin, plugin_names
 
 GENERATIONS_STAGE = "selection"
 """The stage under which a selector reports each generation of its search."""

@@ -14,7 +14,7 @@ from cry_experiments.data.annotations import get_names, suggest_label_patterns, 
 from cry_experiments.data.groups import add_groups, link_groups, subject_key
 from cry_experiments.data.labels import classes_or_all, is_numeric, label_keys, list_classes
 from cry_experiments.data.manifest import Skipped, format_reason_counts, leave_out
-from cry_experiments.splitting.group_kfold import group_holdout, stratified_group_kfold
+from cry_experiments.splitting import group_holdout, stratified_group_kfold
 from feature_store.errors import InputError
 from feature_store.runtime.files import short_digest
 
@@ -343,3 +343,50 @@ def _choose_scored_folds(clips: pd.DataFrame, folds: pd.Series, config: Config) 
         f"Fewer than two classes can be scored, of {abbreviate(sorted(set(clips['label'])), 8)}. "
         f"Each needs clips from two {config.group or 'subject'}s or more. Check the labels and the subjects."
     )
+
+
+_MIN_GROUPS_PER_CLASS = 2
+"""A model may set one aside to validate on."""
+_MIN_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class NestedSubsets:
+    """A random order of one fold's training groups. A subset is the first so many, and so holds each smaller one.
+
+    Attributes:
+        folds: All folds.
+        fold: The fold whose training groups these are.
+        order: The groups.
+        fewest: The size of the smallest subset that can be trained on.
+    """
+
+    folds: Folds
+    fold: int
+    order: pd.Index
+    fewest: int
+
+    @classmethod
+    def drawn(cls, folds: Folds, fold: int, rng: np.random.Generator) -> Self:
+        """Draw an order in which each subset has the classes in about their usual shares.
+
+        Numeric labels aren't stratified.
+        """
+        training = folds.training(fold)
+        strata = np.zeros(len(training)) if is_numeric(training["label"]) else training["label"]
+        has_class = pd.crosstab(training["split_group"], strata) > 0
+        rarest_first = has_class.sum().to_numpy().argsort(kind="stable")
+        has_class = has_class.iloc[rng.permutation(len(has_class)), rarest_first]
+
+        # The first groups of each class go to the front. The others are spread evenly, by their rarest class.
+        is_needed = (has_class & (has_class.cumsum() <= _MIN_GROUPS_PER_CLASS)).any(axis="columns")
+        by_rarest_class = has_class.groupby(has_class.idxmax(axis="columns"))
+        position = (by_rarest_class.cumcount() + 0.5) / by_rarest_class.transform("size")
+        order = position.mask(is_needed, 0).sort_values(kind="stable").index
+        return cls(folds, fold, order, max(int(is_needed.sum()), _MIN_GROUPS))
+
+    def first(self, groups: int) -> Folds:
+        """Return folds in which this fold holds out the same clips as ever, and trains on so many groups."""
+        training = self.folds.training(self.fold)
+        left_out = training.index[training["split_group"].isin(self.order[groups:])]
+        return replace(self.folds, clips=self.folds.clips.drop(left_out))

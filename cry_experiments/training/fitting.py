@@ -13,7 +13,7 @@ from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.task import Task
 from cry_experiments.models.base import RECIPE_VALIDATION_SHARE, Model, TrainingData, Weights
 from cry_experiments.pipeline.predictor import Predictor, Preprocessing, preprocessor_class_for
-from cry_experiments.splitting.group_kfold import group_holdout
+from cry_experiments.splitting import group_holdout
 from cry_experiments.training.contest import CHOICE_STAGE, choose_recipe, describe_choice
 
 

@@ -18,8 +18,8 @@ from cry_experiments.evaluation.screening import OperatingPoint
 from cry_experiments.evaluation.task import Task, apply_threshold, task_from_labels, without_tuning
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
+from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.splitting.folds import NEVER_HELD_OUT, TEST, Folds
-from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.training.fitting import Fit, fit_predictor
 from feature_store.errors import InputError
 from feature_store.runtime.files import atomic_write

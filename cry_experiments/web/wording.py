@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.data.segmentation import NO_CRY
+from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.evaluation.calibration import SimilarAnswers
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification

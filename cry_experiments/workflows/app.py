@@ -82,7 +82,7 @@ def site_of_run(run_id: str, data: Any) -> Site:
 
 def _find_unchanged_clips(run: "PastRun", config: Config, spec: FeatureSpec, model: PageModel | None) -> pd.DataFrame:
     """Return the corpus's clips whose audio is known to be what the run had."""
-    from cry_experiments.data.loading import load_corpus  # a model's page reads no corpus
+    from cry_experiments.data.corpus import load_corpus  # a model's page reads no corpus
 
     try:
         corpus = load_corpus(config, spec, open_feature_store(make_workers(config)))

@@ -7,8 +7,7 @@ import pandas as pd
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import DEFAULT_FOLDS, Config
-from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.loading import load_corpus
+from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.manifest import Conflicting
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import Scores

@@ -13,8 +13,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.reports.curve import CurvePoint, CurveReport, Unit
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.splitting.folds import Folds
-from cry_experiments.splitting.subsets import NestedSubsets
+from cry_experiments.splitting.folds import Folds, NestedSubsets
 from cry_experiments.tracking.results import log_config, log_skipped
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.matching import add_matched_test_if_needed

@@ -9,11 +9,10 @@ import yaml
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import DEFAULT_FOLDS, Config
-from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.corpus import Corpus, load_corpus
+from cry_experiments.data.extraction import NO_CRY_FOUND
 from cry_experiments.data.labels import classes_or_all
-from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
-from cry_experiments.data.segmentation import NO_CRY_FOUND
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.feature_names import readable_name
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
@@ -22,8 +21,8 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
+from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.splitting.folds import TEST, Folds
-from cry_experiments.splitting.group_kfold import stratified_group_kfold
 from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt

@@ -12,9 +12,8 @@ from cry_experiments.common.progress import FitContext, ignore_progress
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE, Augmentation
-from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction

@@ -14,18 +14,18 @@ from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
-from cry_experiments.data.duplicates import link_duplicates
+from cry_experiments.data.corpus import link_duplicates
 from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks.mark import CRY
+from cry_experiments.data.marks import CRY
 from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
-from cry_experiments.splitting.group_kfold import stratified_group_kfold
+from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.tracking.models import log_detector
 from cry_experiments.tracking.runs import new_run
 from feature_store.audio import Stream
 from feature_store.errors import InputError
-from feature_store.fingerprints.peaks import Peaks
+from feature_store.fingerprints import Peaks
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import Detector
 from feature_store.segmenters.fitting import MarkedRecording, fit_detector

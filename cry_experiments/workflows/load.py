@@ -5,7 +5,7 @@ from functools import partial
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.config import Config
-from cry_experiments.data.loading import load_corpus
+from cry_experiments.data.corpus import load_corpus
 from cry_experiments.splitting.folds import choose_split_kind, make_folds
 from cry_experiments.training.checks import find_subject_doubt
 from cry_experiments.training.estimator import Dataset

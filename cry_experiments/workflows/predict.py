@@ -10,9 +10,9 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
+from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
 from cry_experiments.data.manifest import Manifest, Skipped
-from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.episodes import summarise_crying

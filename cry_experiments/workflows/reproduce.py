@@ -10,8 +10,8 @@ import pandas as pd
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import casefold, count_noun, format_csv
 from cry_experiments.config import Config, match_name, resolve_config
+from cry_experiments.data.corpus import read_labelled_clips
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings

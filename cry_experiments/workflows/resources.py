@@ -13,8 +13,7 @@ from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from feature_store.errors import InputError
-from feature_store.runtime.cluster import run_on_each_worker
-from feature_store.runtime.workers import Workers
+from feature_store.runtime.workers import Workers, run_on_each_worker
 from feature_store.segmenters.detector import Detector
 
 

@@ -12,13 +12,12 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config, Segmentation
-from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.extraction import cut_recordings, extract_features
 from cry_experiments.data.manifest import Manifest, NoCry
 from cry_experiments.data.marks import label_files
+from cry_experiments.data.marks.given_segments import read_marked_cries
 from cry_experiments.data.marks.listed_segments import TIER
-from cry_experiments.data.marks.marked_cries import read_marked_cries
 from cry_experiments.data.readers import read_corpus
-from cry_experiments.data.segmentation import cut_recordings
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import score_detectors

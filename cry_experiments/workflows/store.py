@@ -13,17 +13,15 @@ from cry_experiments.common.paths import checkpoints_folder, open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.duplicates import AUDIO_DIGEST, RECORDING_DIGEST
+from cry_experiments.data.corpus import AUDIO_DIGEST, RECORDING_DIGEST, Corpus, load_corpus
 from cry_experiments.data.groups import recording_digests
-from cry_experiments.data.loading import load_corpus
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
 from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
-from feature_store.fingerprints.peaks import Peaks
+from feature_store.fingerprints import Peaks
 from feature_store.maintenance import compact, list_stored_sets
 from feature_store.parts import part_paths
 from feature_store.recording_statistics import RecordingStatistics

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 
-from feature_store.fingerprints.peaks import parabolic_offset
+from feature_store.fingerprints import parabolic_offset
 
 _GAP = 64
 """The frames of silence between two recordings on the shared time axis."""

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from feature_store.fingerprints import peaks_and_contour, warp_peaks
 from feature_store.fingerprints.alignment import Contours
-from feature_store.fingerprints.peaks import peaks_and_contour, warp_peaks
 
 _FAN_OUT = 5
 """A peak makes a triple with any two of this many peaks after it."""

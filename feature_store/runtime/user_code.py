@@ -1,9 +1,13 @@
 """Imports the user's Python code by name, and decides whether a stored model may run it."""
 
+import importlib
 import os
+import pkgutil
 import sys
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from feature_store.errors import InputError
+from feature_store.errors import InputError, unknown_name_error
 
 TRUST = "CRY_TRUST"
 """The environment variable that lists, with commas, the files and packages whose code a stored model may run."""
@@ -84,3 +88,28 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     exec(compile(source, path, "exec"), vars(module))
     cloudpickle.register_pickle_by_value(module)  # a cluster's workers may not see the file
     return module
+
+
+def plugin_names(package: str) -> list[str]:
+    """Return the names of a package's public modules, without importing them."""
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+@cache
+def installed_entry_points(group: str) -> dict[str, EntryPoint]:
+    """Return the entry points that installed packages add to a group, by name."""
+    return {point.name: point for point in entry_points(group=group)}
+
+
+def load_plugin(packages: Sequence[str], kind: str, name: str, group: str = "") -> ModuleType:
+    """Import the module of that name from one of the packages.
+
+    The error for an unknown name calls it a `kind`, and lists the entry points of `group` among the valid names.
+    """
+    package_of = {}
+    for package in packages:
+        package_of.update(dict.fromkeys(plugin_names(package), package))
+    if name not in package_of:
+        raise unknown_name_error(kind, name, [*package_of, *installed_entry_points(group)])
+    return importlib.import_module(f"{package_of[name]}.{name}")

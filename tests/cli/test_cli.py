@@ -10,7 +10,7 @@ import pytest
 import yaml
 from mlflow.projects._project_spec import load_project
 
-from feature_store.audio.files import find_audio
+from feature_store.audio import find_audio
 from tests.support import ROOT, manifest_of, run_cry
 
 

@@ -2,9 +2,9 @@ import shutil
 
 import pandas as pd
 
-from cry_experiments.data.duplicates import link_duplicates
+from cry_experiments.data.corpus import link_duplicates
 from feature_store.audio import Stream, find_audio
-from feature_store.fingerprints.peaks import Peaks
+from feature_store.fingerprints import Peaks
 
 
 def test_a_search_for_duplicates_is_kept_for_the_same_recordings_and_repeated_if_damaged(cries, tmp_path, monkeypatch):

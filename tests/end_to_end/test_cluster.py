@@ -16,9 +16,8 @@ import cry_experiments as cry
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.level import with_normalisation
+from feature_store.preprocessing import with_normalisation, with_trimming
 from feature_store.store import FeatureStore
-from feature_store.trimming import with_trimming
 from tests.support import ROOT, free_port, predictions_of, wait_until
 
 pytestmark = pytest.mark.slow

@@ -44,7 +44,7 @@ def test_after_twenty_kills_at_random_moments_the_store_equals_an_uninterrupted_
     for corpus in (cries, cueless_cries):
         shutil.copytree(corpus, tmp_path / "audio" / corpus.name)
     # The command itself, but writing a part for every clip, so that kills land in writes too.
-    script = "import cry_experiments.cli as c, feature_store.extraction as e; e._SECONDS_IN_A_BATCH = 0; c.main()"
+    script = "import cry_experiments.cli as c, feature_store.store as e; e._SECONDS_IN_A_BATCH = 0; c.main()"
     command, environment = (
         ["extract", "--data", tmp_path / "audio", "--jobs", "1", "--hear", "recording", "--level", "keep"],
         os.environ | {"CRY_HOME": str(tmp_path)},

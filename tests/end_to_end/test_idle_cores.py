@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 
 PRELUDE = """
 import os, sys, time
-from feature_store.runtime.process import dedicate
+from feature_store.runtime import dedicate
 from feature_store.runtime.workers import Workers
 dedicate()
 """

@@ -4,7 +4,7 @@ import soundfile
 
 import cry_experiments as cry
 from feature_store.audio import decode
-from feature_store.augmentation.effects import add_reverberation
+from feature_store.augmentation import add_reverberation
 
 pytestmark = pytest.mark.corpora
 

@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 
 from cry_experiments.data.named.synthetic import demo
 from feature_store.audio import SAMPLE_RATE, Stream, decode, find_audio, rechunk
+from feature_store.fingerprints import Peaks, peaks_and_contour
 from feature_store.fingerprints.duplicates import group_duplicates
-from feature_store.fingerprints.peaks import Peaks, peaks_and_contour
 from tests.alterations import AUGMENTATIONS, at_pitch, at_speed, augmented_copy, overlap_add, with_noise
 from tests.sounds import demo_cry, faded, harmonic, ward
 

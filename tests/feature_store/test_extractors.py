@@ -16,7 +16,7 @@ from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import extractor_names, load_extractor
 from feature_store.feature_set import FeatureSet
-from feature_store.level import normalise, with_normalisation
+from feature_store.preprocessing import normalise, with_normalisation
 from feature_store.pretrained import find_pretrained
 from tests.feature_store.test_encoders import FAMILIES, save_tiny_encoder
 from tests.sounds import faded, harmonic, plain_cry, rustle, ward

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 
 PRELUDE = """
 import os, sys, threading
-from feature_store.runtime.process import dedicate
+from feature_store.runtime import dedicate
 from feature_store.runtime.workers import Workers
 
 def is_forked():

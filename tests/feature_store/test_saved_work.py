@@ -8,8 +8,8 @@ import pytest
 from feature_store import parts
 from feature_store.audio import find_audio
 from feature_store.extractors import load_extractor
-from feature_store.fingerprints.peaks import Peaks
-from feature_store.level import NOISE_FLOOR_DBFS, add_noise_floor
+from feature_store.fingerprints import Peaks
+from feature_store.preprocessing import NOISE_FLOOR_DBFS, add_noise_floor
 from feature_store.recording_statistics import RecordingStatistics
 from feature_store.store import FeatureStore
 

@@ -21,8 +21,8 @@ from feature_store import maintenance, parts
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
-from feature_store.level import with_normalisation
 from feature_store.maintenance import compact
+from feature_store.preprocessing import with_normalisation
 from feature_store.store import FeatureStore
 from tests.support import CRY, load_corpus, wait_until
 

@@ -5,10 +5,9 @@ import pytest
 from scipy.signal import lfilter
 
 from feature_store.audio import SAMPLE_RATE
-from feature_store.augmentation import MatchedConditions
-from feature_store.augmentation.effects import add_reverberation, equalise
+from feature_store.augmentation import MatchedConditions, add_reverberation, equalise
+from feature_store.preprocessing import MAX_PAUSE_SECONDS, trim
 from feature_store.recording_statistics import BACKGROUND, DECAY, LOW_BANDS, MEAN, ClipStatistics
-from feature_store.trimming import MAX_PAUSE_SECONDS, trim
 from tests.sounds import faded, harmonic
 
 STATISTICS = ClipStatistics()

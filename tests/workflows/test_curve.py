@@ -4,8 +4,7 @@ import pytest
 
 import cry_experiments as cry
 from cry_experiments.config import Config
-from cry_experiments.splitting.folds import Folds, make_folds
-from cry_experiments.splitting.subsets import NestedSubsets
+from cry_experiments.splitting.folds import Folds, NestedSubsets, make_folds
 from feature_store.errors import InputError
 from tests.support import artifact, clip_table, predictions_of
 

@@ -24,7 +24,7 @@ from cry_experiments.tracking.history import find_run
 from cry_experiments.training.cross_validation import permute_labels
 from cry_experiments.training.fitting import fit_predictor
 from cry_experiments.training.fold_jobs import FoldJob, fit_fold
-from feature_store.audio.files import find_audio
+from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from tests.rows import blobs
 from tests.support import clip_table, load_corpus, manifest_of, predictions_of

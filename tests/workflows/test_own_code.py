@@ -25,7 +25,7 @@ import cry_experiments as cry
 from cry_experiments.config import Config
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from feature_store.audio.files import find_audio
+from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from tests.rows import fitted
 from tests.support import manifest_of, run_cry

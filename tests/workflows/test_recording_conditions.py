@@ -13,7 +13,7 @@ from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.web.card import Card
 from cry_experiments.web.uploads import PageModel
 from feature_store.audio import decode, find_audio
-from feature_store.augmentation.effects import add_reverberation
+from feature_store.augmentation import add_reverberation
 from tests.sounds import rustle
 from tests.support import artifact, class_folders, load_corpus
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cry_experiments.common.text import abbreviate, casefold, clean_text, read_text
-from cry_experiments.data.marks.mark import CRY, Mark, Tier, name_key
+from cry_experiments.data.marks import CRY, Mark, Tier, name_key
 from cry_experiments.data.marks.text_files import read_text_tiers
 from feature_store.audio import Span
 from feature_store.errors import InputError

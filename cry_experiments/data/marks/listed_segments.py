@@ -6,8 +6,8 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, is_blank
 from cry_experiments.data.manifest import Manifest, Skipped, UnreadableMarks
+from cry_experiments.data.marks import Mark, Tier, name_key, parse_span
 from cry_experiments.data.marks.label_files import choose_tier
-from cry_experiments.data.marks.mark import Mark, Tier, name_key, parse_span
 from cry_experiments.data.tables.columns import (
     SegmentColumns,
     TimeColumn,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cry_experiments.common.text import clean_text, read_text
-from cry_experiments.data.marks.mark import Mark, Tier, name_key, parse_seconds, parse_span
+from cry_experiments.data.marks import Mark, Tier, name_key, parse_seconds, parse_span
 from cry_experiments.data.tables.columns import SegmentColumns, TimeColumn, bare_name, find_role, find_segment_columns
 from feature_store.errors import InputError
 

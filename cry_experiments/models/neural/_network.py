@@ -26,7 +26,7 @@ from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazi
 from cry_experiments.models.neural._training import ParameterGroup, Stage, TrainingSettings
 from feature_store.errors import InputError
 from feature_store.pretrained import require_working_torchvision
-from feature_store.runtime.process import is_dedicated
+from feature_store.runtime import is_dedicated
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

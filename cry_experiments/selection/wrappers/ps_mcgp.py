@@ -17,7 +17,7 @@ from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE, Selection
 from cry_experiments.selection.filters import fisher_ratios, ps, unit_columns
 from cry_experiments.selection.wrappers._mcgp_trees import Breeder, Tree, Wiring
 from cry_experiments.selection.wrappers._mcgp_weights import NetworkBatch
-from cry_experiments.splitting.group_kfold import group_holdout
+from cry_experiments.splitting import group_holdout
 
 _VALIDATION_SHARE = 0.3
 _MAX_ROWS = 1000
