@@ -1,4 +1,8 @@
-"""Brings clips to one level, so that a recording's volume can't change its features."""
+"""Prepares a clip for extraction, so that neither its volume nor its quiet can change its features.
+
+Trimming cuts the quiet before, after and between its sounds to a short, fixed length, and may equalise what is left.
+Normalising then brings all clips to one level.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,6 +24,31 @@ NOISE_FLOOR_DBFS = -65
 _MAX_PEAK = 0.99
 _LEVEL_FRAME_RATE = 40
 _CACHED_NOISE_LENGTH = 2**19
+
+MAX_PAUSE_SECONDS = 0.16
+_FRAME_RATE = 100
+_MARGIN_FRAMES = round(MAX_PAUSE_SECONDS * _FRAME_RATE / 2)
+"""How much is kept on each side of a sound."""
+
+# A telephone keeps this band, so the sample rate doesn't move the cuts, and neither does a hum.
+_MIN_HERTZ = 250
+_MAX_HERTZ = 3400
+
+# These levels are relative to the clip's loudest sound.
+_LOUD_DB = -18
+_FAINT_DB = -35
+_SILENT_DB = -90
+_PROMINENCE_DB = 8
+"""How far a faint sound must rise above its background."""
+
+# How long each kind of sound lasts.
+_CLICK_FRAMES = 5
+_CRY_FRAMES = 21
+_STEADY_NOISE_FRAMES = 151
+
+# Equalising.
+_SMOOTHING_HERTZ = 300
+_MAX_BOOST_DB = 30
 
 
 def with_normalisation(extractor: Extractor) -> Extractor:
@@ -68,32 +97,6 @@ def _make_noise_floor(length: int) -> np.ndarray:
 @cache
 def _cached_noise_floor() -> np.ndarray:
     return _make_noise_floor(_CACHED_NOISE_LENGTH)
-
-
-MAX_PAUSE_SECONDS = 0.16
-_FRAME_RATE = 100
-_MARGIN_FRAMES = round(MAX_PAUSE_SECONDS * _FRAME_RATE / 2)
-"""How much is kept on each side of a sound."""
-
-# A telephone keeps this band, so the sample rate doesn't move the cuts, and neither does a hum.
-_MIN_HERTZ = 250
-_MAX_HERTZ = 3400
-
-# These levels are relative to the clip's loudest sound.
-_LOUD_DB = -18
-_FAINT_DB = -35
-_SILENT_DB = -90
-_PROMINENCE_DB = 8
-"""How far a faint sound must rise above its background."""
-
-# How long each kind of sound lasts.
-_CLICK_FRAMES = 5
-_CRY_FRAMES = 21
-_STEADY_NOISE_FRAMES = 151
-
-# Equalising.
-_SMOOTHING_HERTZ = 300
-_MAX_BOOST_DB = 30
 
 
 def with_trimming(extractor: Extractor) -> Extractor:

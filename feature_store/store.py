@@ -1,4 +1,7 @@
-"""The feature store: a cache of features, keyed by a file's content and the extractor's settings."""
+"""The feature store: a cache of features, keyed by a file's content and the extractor's settings.
+
+What it lacks is decoded and extracted by the workers, and written as it comes back.
+"""
 
 import socket
 import time
@@ -20,6 +23,12 @@ from feature_store.runtime.files import file_digest, short_digest
 from feature_store.runtime.workers import Workers
 
 _MAX_SECONDS_OF_FRAMES_PER_REQUEST = 7200
+
+_SECONDS_IN_A_BATCH = 3
+# A worker takes time to start, so it must have this much to do. A forked one starts sooner.
+_MIN_CLIPS_PER_WORKER = 64
+_MIN_CLIPS_PER_FORKED_WORKER = 8
+_MIN_BYTES_PER_WORKER = 2**24
 
 
 class Clip(NamedTuple):
@@ -48,6 +57,33 @@ class Features:
     names: list[str]
     unusable: dict[int, UnusableAudioError]
     extracted: int
+
+
+class FileRequest(NamedTuple):
+    """The work to do on one file."""
+
+    path: Path
+    digest: str
+    spans: list[Span]
+    """The segments to extract. If there are none, the whole file is one clip."""
+    by_products: tuple[StreamExtractor, ...] = ()
+    """Other extractors to run on the same samples, if the file is decoded whole and at their rate."""
+
+
+class Row(NamedTuple):
+    """One clip's features."""
+
+    recording: Recording
+    values: np.ndarray
+    by_products: Mapping[str, np.ndarray] = {}
+    """What the request's other extractors found in the same samples, by their names."""
+
+
+Batch = dict[str, Row | UnusableAudioError]
+"""For each clip's key, its row or the reason why it has none."""
+
+Progress = Callable[[int, int], None]
+"""Called with the number of files done and the number to do."""
 
 
 class FeatureStore:
@@ -89,7 +125,7 @@ class FeatureStore:
         missing = [asked[positions[0]] for positions in collector.missing.values() if positions[0] not in unusable]
         names = extractor.feature_names() if missing else []
         requests = self._add_by_products(_make_requests(missing, digests, extractor.framewise))
-        for batch in extract(requests, extractor, self.workers, progress):
+        for batch in _extract_batches(requests, extractor, self.workers, progress):
             rows = []
             for key, outcome in batch.items():
                 if isinstance(outcome, Row):
@@ -203,41 +239,10 @@ def _make_requests(clips: Sequence[Clip], digests: dict[Path, str], framewise: b
     return list(requests.values())
 
 
-_SECONDS_IN_A_BATCH = 3
-# A worker takes time to start, so it must have this much to do. A forked one starts sooner.
-_MIN_CLIPS_PER_WORKER = 64
-_MIN_CLIPS_PER_FORKED_WORKER = 8
-_MIN_BYTES_PER_WORKER = 2**24
+# Decoding files and running an extractor on them, on all workers
 
 
-class FileRequest(NamedTuple):
-    """The work to do on one file."""
-
-    path: Path
-    digest: str
-    spans: list[Span]
-    """The segments to extract. If there are none, the whole file is one clip."""
-    by_products: tuple[StreamExtractor, ...] = ()
-    """Other extractors to run on the same samples, if the file is decoded whole and at their rate."""
-
-
-class Row(NamedTuple):
-    """One clip's features."""
-
-    recording: Recording
-    values: np.ndarray
-    by_products: Mapping[str, np.ndarray] = {}
-    """What the request's other extractors found in the same samples, by their names."""
-
-
-Batch = dict[str, Row | UnusableAudioError]
-"""For each clip's key, its row or the reason why it has none."""
-
-Progress = Callable[[int, int], None]
-"""Called with the number of files done and the number to do."""
-
-
-def extract(
+def _extract_batches(
     requests: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers, progress: Progress
 ) -> Iterator[Batch]:
     """Carry out the requests, and yield a batch of finished rows every few seconds."""

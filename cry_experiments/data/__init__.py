@@ -1,1 +1,1 @@
-"""From the user's files to a validated `Corpus`. `loading.load_corpus` takes the steps in order."""
+"""From the user's files to a validated `Corpus`. `corpus.load_corpus` takes the steps in order."""

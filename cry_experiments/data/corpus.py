@@ -1,4 +1,4 @@
-"""The `Corpus`: usable, labelled clips with their features."""
+"""The `Corpus`, and the one way to it: read, annotate, extract, and look for duplicates."""
 
 import gzip
 import json
@@ -31,6 +31,10 @@ from feature_store.fingerprints.duplicates import group_duplicates
 from feature_store.recording_statistics import SECONDS_PER_ROW, RecordingStatistics
 from feature_store.runtime.files import arrays_digest, atomic_write, short_digest
 from feature_store.store import FeatureStore
+
+# The columns in which an exported table names its audio.
+AUDIO_DIGEST = "audio_sha256"
+RECORDING_DIGEST = "recording_sha256"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,11 +214,6 @@ def _require_clips(source: Source, manifest: Manifest) -> None:
         reasons = abbreviate(f"{clip} ({reason})" for clip, reason in manifest.skipped)
         left_out = f"{count_noun(len(manifest.skipped), 'clip')} left out: {reasons}"
         raise InputError(f"{source.path} has no usable, labelled clips. {left_out}.")
-
-
-# The columns in which an exported table names its audio.
-AUDIO_DIGEST = "audio_sha256"
-RECORDING_DIGEST = "recording_sha256"
 
 
 def link_duplicates(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Asks the feature store about a table of clips: for any extractor's features, or for how much each is like a cry."""
+"""Asks the feature store about a table of clips: for features, for how like a cry each is, or where to cut."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,12 @@ _SAMPLE_SIZE = 100
 _MIN_SAMPLE_PER_CLASS = 15
 _MAX_CLASSES = 50
 """More labels than these are taken for the values of a number."""
+
+LONG_SECONDS = 60
+NO_CRY = "no cry"
+NO_CRY_FOUND = f"{NO_CRY}: none was found in it"
+_NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file, --segment cries or --window"
+_SHORT_FILES_TO_OPEN = 50
 
 
 def extract_features(
@@ -82,11 +88,7 @@ def are_cries(scores: pd.Series) -> bool:
     return bool((share_by_class > 0.5).all())
 
 
-LONG_SECONDS = 60
-NO_CRY = "no cry"
-NO_CRY_FOUND = f"{NO_CRY}: none was found in it"
-_NOT_CUT = "not cut: it lasts over a minute and has no segments. Use a label file, --segment cries or --window"
-_SHORT_FILES_TO_OPEN = 50
+# Cutting recordings into clips
 
 
 def cut_recordings(

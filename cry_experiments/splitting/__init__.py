@@ -1,4 +1,8 @@
-"""Folds that keep each subject on one side."""
+"""Deals groups of clips to folds, or holds a share of them out, so that each class is spread evenly.
+
+The outcome depends on the groups' names and classes alone: there is no seed, and row order doesn't matter.
+`folds.make_folds` applies this to a corpus.
+"""
 
 import numpy as np
 import pandas as pd

@@ -24,6 +24,10 @@ TEST = 0
 NEVER_HELD_OUT = -1
 """The `fold` of clips that train in every fold, because the starting model knows them."""
 
+_MIN_GROUPS_PER_CLASS = 2
+"""A model may set one aside to validate on."""
+_MIN_GROUPS = 3
+
 
 @dataclass(frozen=True)
 class Folds:
@@ -345,19 +349,13 @@ def _choose_scored_folds(clips: pd.DataFrame, folds: pd.Series, config: Config) 
     )
 
 
-_MIN_GROUPS_PER_CLASS = 2
-"""A model may set one aside to validate on."""
-_MIN_GROUPS = 3
-
-
 @dataclass(frozen=True)
 class NestedSubsets:
-    """A random order of one fold's training groups. A subset is the first so many, and so holds each smaller one.
+    """A random order of one fold's training groups, for a learning curve.
+
+    A subset is the first so many, and so holds each smaller one.
 
     Attributes:
-        folds: All folds.
-        fold: The fold whose training groups these are.
-        order: The groups.
         fewest: The size of the smallest subset that can be trained on.
     """
 

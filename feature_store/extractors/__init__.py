@@ -12,7 +12,7 @@ import numpy as np
 
 from feature_store.audio import SAMPLE_RATE
 from feature_store.errors import InputError, UnusableAudioError, unknown_name_error
-from feature_store.runtime.user_code import installed_entry_points, load_plugin, plugin_names
+from feature_store.runtime.user_code import installed_entry_points, plugin_names
 
 ENTRY_POINTS = "cry_experiments.extractors"
 _SHARED_FILES = {

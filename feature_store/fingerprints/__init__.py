@@ -1,4 +1,8 @@
-"""Audio fingerprints, which recognise duplicates: the same recording re-encoded, trimmed, sped up or transposed."""
+"""A recording's fingerprint, which recognises its duplicates: re-encoded, trimmed, sped up or transposed.
+
+The strongest points of its spectrogram survive re-encoding, resampling, trimming, gain and noise. Its contour, which is
+its level and its one strongest frequency over time, keeps its shape at another speed, tempo or pitch too.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import reduce

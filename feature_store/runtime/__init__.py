@@ -1,4 +1,8 @@
-"""Workers, files, plugins and the user's code."""
+"""What the code runs on: this process here, and in the submodules the workers, files, plugins and the user's code.
+
+A process is dedicated to us, as the `cry` command's is, or shared with a Python caller. Only a dedicated one may be
+forked, or have its garbage collector tuned.
+"""
 
 import atexit
 import gc

@@ -1,4 +1,7 @@
-"""Imports the user's Python code by name, and decides whether a stored model may run it."""
+"""Imports code by name: the user's own, plugins and entry points. Decides whether a stored model may run it.
+
+Plugins are the public files of a package. Each adds one choice, which is named after the file.
+"""
 
 import importlib
 import os

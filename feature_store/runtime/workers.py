@@ -24,6 +24,11 @@ _ONE_THREAD = dict.fromkeys(
 )
 _Result = TypeVar("_Result")
 
+_CONNECT_TIMEOUT_SECONDS = 5
+_FIRST_WORKER_TIMEOUT_SECONDS = 60
+# Threads of one worker would share torch's random numbers, and results would depend on their timing.
+_ONE_TASK_AT_A_TIME = threading.Lock()
+
 
 @dataclass(frozen=True)
 class Workers:
@@ -37,7 +42,7 @@ class Workers:
         """Return the workers for `--jobs` and `--cluster`. If `jobs` is None or -1, all available ones are used."""
         if jobs is not None and jobs < 1 and jobs != -1:
             raise InputError(f"--jobs is {jobs}. Give 1 or more, or leave it out to use all cores.")
-        available = cluster_size(cluster) if cluster else cpu_count()
+        available = _cluster_size(cluster) if cluster else cpu_count()
         return cls(available if jobs in (None, -1) else jobs, cluster)
 
     @property
@@ -57,7 +62,7 @@ class Workers:
     def start(self) -> Executor:
         """Start the workers, and return an executor to use in a `with` block."""
         if self.cluster:
-            return ClusterExecutor(self.cluster)
+            return _Cluster(self.cluster)
         return _Inline() if self.inline else _Processes(self.count)
 
     @contextmanager
@@ -185,14 +190,8 @@ def _follow_parent(parent_pid: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-_CONNECT_TIMEOUT_SECONDS = 5
-_FIRST_WORKER_TIMEOUT_SECONDS = 60
-# Threads of one worker would share torch's random numbers, and results would depend on their timing.
-_ONE_TASK_AT_A_TIME = threading.Lock()
-
-
-class ClusterExecutor(Executor):
-    """Runs the submitted functions on the workers of the Dask cluster at an address."""
+class _Cluster(Executor):
+    """The Dask cluster at an address. Dask does the scheduling, and gives a dead worker's tasks to the others."""
 
     def __init__(self, address: str) -> None:
         self._client = _connect(address)
@@ -206,7 +205,7 @@ class ClusterExecutor(Executor):
         self._client.close()
 
 
-def cluster_size(address: str) -> int:
+def _cluster_size(address: str) -> int:
     """Return the number of a cluster's workers, after waiting for there to be one."""
     with _connect(address) as client:
         try:

@@ -1,4 +1,7 @@
-"""The segments that a corpus marks itself: in label files, or in its manifest."""
+"""The segments that a corpus marks itself, in label files or in its manifest.
+
+This file has what those hold: marks on tiers, with their times as people write them.
+"""
 
 import re
 from typing import NamedTuple

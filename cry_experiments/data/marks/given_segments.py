@@ -215,6 +215,9 @@ def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]
     return replace(manifest, clips=clips, notes=[*manifest.notes, "The label files' texts are the classes."])
 
 
+# The cries that a listener has marked, which a detector is scored on and fitted to
+
+
 def read_marked_cries(manifest: Manifest, tier: str | None) -> Manifest:
     """Return a row for each recording that has marks, with the spans of its `cries`, which may be none.
 

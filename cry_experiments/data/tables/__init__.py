@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV with any separator, xlsx, ARFF and Parquet."""
+"""Reads a `Table` as people save it: CSV with any separator, ARFF, xlsx, Parquet or a DataFrame."""
 
 import csv
 import re

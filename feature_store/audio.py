@@ -1,4 +1,4 @@
-"""The audio decoder: any supported file in, mono samples at one sample rate out."""
+"""Finds and decodes recordings: any supported file in, mono samples at one sample rate out."""
 
 import hashlib
 import re
@@ -27,6 +27,24 @@ _MAX_SECONDS_PAST_END = 0.25
 _SAMPLES_MIXED_AT_ONCE = 2**21
 # The power of the channels' sum over the sum of their powers: 2 for two alike, 1 for unrelated ones, 0 for opposites.
 _CANCELLING_RATIO = 0.5
+
+_SOUND = "aac ac3 aif aifc aiff amr au awb caf eac3 flac m4a m4b m4r mka mp2 mp3 mpga oga ogg opus snd sph wma wv"
+_WAVE = "bwf rf64 w64 wav wave"
+_VIDEO = "3g2 3ga 3gp 3gpp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv qta ts weba webm wmv"
+SUFFIXES = frozenset(f".{name}" for name in f"{_SOUND} {_WAVE} {_VIDEO}".split())
+
+# Photographs in HEIF, AVIF and Canon's raw format begin as an MP4 file does.
+_SIGNATURE = re.compile(
+    rb"(RIFF|RF64)....WAVE|FORM....AIF|fLaC|OggS|caff\0|#!AMR|ID3[\2-\4]\0|\x1a\x45\xdf\xa3"
+    rb"|....ftyp(?!he|mif|msf|avi|crx)",
+    re.DOTALL,
+)
+_BACKUPS_AND_UNFINISHED = (".bak", ".old", ".orig", "~", ".tmp", ".part", ".crdownload")
+_SYSTEM_FILE = re.compile(
+    r"\..*|~\$.*|.*:Zone\.Identifier|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|@eaDir"
+    r"|System Volume Information|lost\+found",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 class Span(NamedTuple):
@@ -232,25 +250,6 @@ def _clip_to_full_scale(samples: np.ndarray) -> np.ndarray:
     if not np.isfinite(samples).all():
         raise UnusableAudioError("corrupt: some samples are not numbers")
     return np.clip(samples, -1, _FULL_SCALE)
-
-
-_SOUND = "aac ac3 aif aifc aiff amr au awb caf eac3 flac m4a m4b m4r mka mp2 mp3 mpga oga ogg opus snd sph wma wv"
-_WAVE = "bwf rf64 w64 wav wave"
-_VIDEO = "3g2 3ga 3gp 3gpp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv qta ts weba webm wmv"
-SUFFIXES = frozenset(f".{name}" for name in f"{_SOUND} {_WAVE} {_VIDEO}".split())
-
-# Photographs in HEIF, AVIF and Canon's raw format begin as an MP4 file does.
-_SIGNATURE = re.compile(
-    rb"(RIFF|RF64)....WAVE|FORM....AIF|fLaC|OggS|caff\0|#!AMR|ID3[\2-\4]\0|\x1a\x45\xdf\xa3"
-    rb"|....ftyp(?!he|mif|msf|avi|crx)",
-    re.DOTALL,
-)
-_BACKUPS_AND_UNFINISHED = (".bak", ".old", ".orig", "~", ".tmp", ".part", ".crdownload")
-_SYSTEM_FILE = re.compile(
-    r"\..*|~\$.*|.*:Zone\.Identifier|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|@eaDir"
-    r"|System Volume Information|lost\+found",
-    re.DOTALL | re.IGNORECASE,
-)
 
 
 # Finding the recordings in a folder

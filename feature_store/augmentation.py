@@ -13,6 +13,7 @@ import av
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
+from feature_store import noises
 from feature_store.audio import decode
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.preprocessing import equalise, loud_level
