@@ -117,8 +117,8 @@ def run(data: str, *parts: str) -> Iterator[Result]:
 
 def _against_the_peer(data: str, ours: Program, peer: Program, configuration: Path) -> Iterator[Result]:
     for state, runs in (("cold", 1), ("warm", WARM_RUNS)):
-        own = ours("train", "linear_svc", "--data", data, "--augment", "none", runs=runs)
-        yield Result(f"`cry train linear_svc`, {state}", own, peer("--config", configuration, runs=runs), PEER)
+        our_cost = ours("train", "linear_svc", "--data", data, "--augment", "none", runs=runs)
+        yield Result(f"`cry train linear_svc`, {state}", our_cost, peer("--config", configuration, runs=runs), PEER)
 
 
 def _against_the_release(data: str, programs: tuple[Program, Program], parts: tuple[str, ...]) -> Iterator[Result]:
@@ -129,7 +129,9 @@ def _against_the_release(data: str, programs: tuple[Program, Program], parts: tu
         trained = [program("train", "tabnet", "--data", data, runs=2) for program in programs]
         yield Result("`cry train tabnet`, warm", *trained, note)
         models = [re.findall(r"cry predict (\S+)", cost.detail)[-1] for cost in trained]
-        costs = [own("predict", model, clip, runs=WARM_RUNS) for own, model in zip(programs, models, strict=True)]
+        costs = [
+            program("predict", model, clip, runs=WARM_RUNS) for program, model in zip(programs, models, strict=True)
+        ]
         yield Result("`cry predict`, one clip, TabNet", *costs, note)
     if "sweep" in parts:
         costs = [program("sweep", "tabnet", "--data", data, "--trials", "10") for program in programs]

@@ -57,8 +57,8 @@ def adult_praat(samples: np.ndarray, rate: int) -> dict[str, float]:
 
 def selected(rows: Rows, settings: Mapping[str, object]) -> np.ndarray:
     """Gives the columns that a run with these settings would keep, if these were its training rows."""
-    own = replace(rows, features=rows.features.copy())
-    return Preprocessor.fit_transform_in_place(load_model("knn", settings), own, FitContext())[0].columns
+    copied = replace(rows, features=rows.features.copy())
+    return Preprocessor.fit_transform_in_place(load_model("knn", settings), copied, FitContext())[0].columns
 
 
 def knn_counts(data: Dataset, speakers: pd.Series, columns_by_fold: Sequence[np.ndarray], scale: str) -> SubjectCounts:
@@ -82,7 +82,7 @@ def print_comparison(
     rng, varying = np.random.default_rng(0), np.flatnonzero(data.features.nunique() > 1)
     everything = [np.arange(data.features.shape[1])] * len(ps)
     draws = [
-        knn_counts(data, speakers, [rng.choice(varying, len(own), replace=False) for own in ps_mcgp], scale)
+        knn_counts(data, speakers, [rng.choice(varying, len(columns), replace=False) for columns in ps_mcgp], scale)
         for _ in range(RANDOM_SUBSETS)
     ]
     ours = knn_counts(data, speakers, ps_mcgp, scale)
@@ -92,7 +92,7 @@ def print_comparison(
         ("Random", ps_mcgp, replace(ours, hits=np.mean([draw.hits for draw in draws], axis=0))),
         ("PS + MCGP", ps_mcgp, ours),
     ):
-        size, accuracy = np.mean([len(own) for own in kept]), counts.hits.sum() / counts.clips.sum()
+        size, accuracy = np.mean([len(columns) for columns in kept]), counts.hits.sum() / counts.clips.sum()
         gain = "" if counts is ours else shown(difference_interval(ours, counts), "+.3f")
         print(f"| {protocol} | {name} | {size:.0f} | {accuracy:.3f} | {shown(counts.interval(), '.3f')} | {gain} |")
 

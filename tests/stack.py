@@ -51,8 +51,8 @@ class Stack:
         return text.replace("$$", "$").replace("/app/", f"{ROOT}/").replace("/srv/", f"{self.folder}/")
 
     def environment(self, service):
-        own = {name: self._here(value) for name, value in self.services[service]["environment"].items() if value}
-        return {name: value for name, value in with_this_python().items() if name != "MLFLOW_TRACKING_URI"} | own
+        given = {name: self._here(value) for name, value in self.services[service]["environment"].items() if value}
+        return {name: value for name, value in with_this_python().items() if name != "MLFLOW_TRACKING_URI"} | given
 
     def start(self, service, command=None, **options):
         command = command or list(map(self._here, self.services[service]["command"]))

@@ -88,9 +88,9 @@ def test_every_entry_point_runs_its_command(cries, tiny_resnet, tmp_path):
     project = load_project(ROOT)
     commands = [
         shlex.split(
-            project.get_entry_point(name).compute_command({key: str(value) for key, value in own.items()}, tmp_path)
+            project.get_entry_point(name).compute_command({key: str(value) for key, value in given.items()}, tmp_path)
         )
-        for name, own in parameters.items()
+        for name, given in parameters.items()
     ]
     assert {tuple(words[:3]) for words in commands} == {("python", "-m", "cry_experiments")}
     script = f"""

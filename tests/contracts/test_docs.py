@@ -35,7 +35,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         target = page.parent / file if file else page
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
         if not target.exists() or anchor not in [
-            re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]:
             broken.append(f"{file}#{anchor}")
     assert broken == []
@@ -54,7 +54,9 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
     for name, source in {"my-corpus": cries, "other-ward": others, "new-cries": None}.items():
         (tmp_path / name).mkdir()
         if source:
-            manifest_of(source, tmp_path / name / "manifest.csv", lambda own: own.assign(subject=name + own["subject"]))  # noqa: B023
+            manifest_of(
+                source, tmp_path / name / "manifest.csv", lambda table: table.assign(subject=name + table["subject"])
+            )  # noqa: B023
     for name in ("new-cry.flac", "another.m4a", "new-cries/a.wav"):
         shutil.copy(find_audio(others)[0], tmp_path / name)
     labelled_wards(tmp_path / "ward")

@@ -58,7 +58,7 @@ def test_after_twenty_kills_at_random_moments_the_store_equals_an_uninterrupted_
             process.kill()
         assert process.returncode == -signal.SIGKILL
     assert [
-        run_cry(*own, env=environment).returncode for own in (["store", "verify"], command, ["store", "verify"])
+        run_cry(*words, env=environment).returncode for words in (["store", "verify"], command, ["store", "verify"])
     ] == [0] * 3
     whole.features(find_audio(tmp_path / "audio"), COMPARE13)
     pd.testing.assert_frame_equal(rows_of(killed, COMPARE13), rows_of(whole, COMPARE13), check_exact=True)
@@ -94,10 +94,10 @@ def test_a_killed_training_goes_on_from_its_finished_fits_to_the_same_result(cri
 
     def kept():
         return [
-            own
-            for own in set(checkpoints_folder().glob("*/")) - earlier
-            if (own / "fold0/fit.json").exists()
-            and (own / "run").read_text() in {run.info.run_id for run in runs_in(client, experiment)}
+            folder
+            for folder in set(checkpoints_folder().glob("*/")) - earlier
+            if (folder / "fold0/fit.json").exists()
+            and (folder / "run").read_text() in {run.info.run_id for run in runs_in(client, experiment)}
         ]
 
     with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, stderr=subprocess.PIPE) as process:
@@ -204,11 +204,13 @@ def test_four_first_runs_at_once_in_an_empty_folder_all_finish(cries, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     command = [*CRY, "train", "linear_svc", "--data", cries, "--folds=2", "--jobs=1", "--experiment=first", "--json"]
     options = {"cwd": tmp_path, "env": environment | {"CRY_HOME": str(tmp_path / "home")}, "stdout": subprocess.PIPE}
-    printed = [json.loads(own.communicate()[0]) for own in [subprocess.Popen(command, **options) for _ in range(4)]]
-    assert len({own["metrics"]["cv_auc"] for own in printed}) == 1
+    printed = [
+        json.loads(process.communicate()[0]) for process in [subprocess.Popen(command, **options) for _ in range(4)]
+    ]
+    assert len({result["metrics"]["cv_auc"] for result in printed}) == 1
     runs = runs_in(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), "first")
     assert [run.info.status for run in runs] == ["FINISHED"] * 4
-    assert not [own.damaged for own in list_stored_sets(tmp_path / "home/features") if own.damaged]
+    assert not [stored.damaged for stored in list_stored_sets(tmp_path / "home/features") if stored.damaged]
 
 
 def test_runs_that_record_a_new_corpus_at_the_same_moment_all_have_it(cries, client, experiment):

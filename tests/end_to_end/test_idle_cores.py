@@ -67,8 +67,10 @@ def test_trials_whose_folds_ran_ahead_have_the_same_predictions(cries, client, e
         name = f"{experiment}-{jobs}"
         options = {"data": cries, "config": tmp_path / "grid.yaml", "study": name, "experiment": name, "jobs": jobs}
         options |= {"select": "anova", "features": "mfcc", "augment": "none"}
-        subprocess.run([*CRY, "sweep", "naive_bayes", *(f"--{key}={own}" for key, own in options.items())], check=True)
+        subprocess.run(
+            [*CRY, "sweep", "naive_bayes", *(f"--{key}={value}" for key, value in options.items())], check=True
+        )
         trials = runs_in(client, name, "tags.`cry.kind` = 'trial'")
-        predictions[jobs] = pd.concat([predictions_of(client, own.info.run_id) for own in trials])
-        assert [own.data.metrics["folds_scored"] for own in trials] == [5] * 3
+        predictions[jobs] = pd.concat([predictions_of(client, trial.info.run_id) for trial in trials])
+        assert [trial.data.metrics["folds_scored"] for trial in trials] == [5] * 3
     pd.testing.assert_frame_equal(*predictions.values(), check_exact=True)

@@ -53,5 +53,10 @@ def test_it_brings_its_data_trains_tabnet_and_finds_cries(source, cries, client,
     samples, true = ward(np.random.default_rng(2), 60)
     write_wav(tmp_path / "ward.wav", samples)
     command = [site / "bin" / "cry", "segment", "ward.wav", "--out", "found", "--json"]
-    found = np.array([(own["start"], own["end"]) for own in json.loads(subprocess.check_output(command, **options))])
+    found = np.array(
+        [
+            (found_cry["start"], found_cry["end"])
+            for found_cry in json.loads(subprocess.check_output(command, **options))
+        ]
+    )
     assert min(boundaries_within(found, true), boundaries_within(true, found)) >= 0.8
