@@ -40,8 +40,6 @@ if TYPE_CHECKING:
     from cry_experiments.workflows.compare import Comparison
     from cry_experiments.workflows.curve import LearningCurve
     from cry_experiments.workflows.evaluate import Evaluation
-    from cry_experiments.workflows.export import ExportedModel
-    from cry_experiments.workflows.extract import Extraction
     from cry_experiments.workflows.pairwise import PairwiseScores
     from cry_experiments.workflows.predict import Predictions
     from cry_experiments.workflows.register import Registration
@@ -49,7 +47,8 @@ if TYPE_CHECKING:
     from cry_experiments.workflows.reproduce import Reproduction
     from cry_experiments.workflows.segment import FoundCries
     from cry_experiments.workflows.select import SelectorScores
-    from cry_experiments.workflows.store import Compaction, Export, StoreContents, Verification
+    from cry_experiments.workflows.store import Compaction, Export, Extraction, StoreContents, Verification
+    from cry_experiments.workflows.stored_models import ExportedModel
     from cry_experiments.workflows.sweep import Sweep
     from cry_experiments.workflows.train import Training
 
@@ -143,7 +142,7 @@ def extract(**options: Any) -> "Extraction":
     Returns:
         How many clips were `extracted`, `cached` and `skipped`, and the `reasons` for skipping.
     """
-    from cry_experiments.workflows.extract import extract
+    from cry_experiments.workflows.store import extract
 
     return extract(_make_config(**options))
 
@@ -250,7 +249,7 @@ def baselines(**options: Any) -> "Comparison":
     Returns:
         The `runs`, ranked, with their paired differences.
     """
-    from cry_experiments.workflows.baselines import baselines
+    from cry_experiments.workflows.train import baselines
 
     return baselines(_make_config(**options))
 
@@ -344,7 +343,7 @@ def ui(
     Returns:
         The server's exit status, once it is stopped.
     """
-    from cry_experiments.workflows.ui import ui
+    from cry_experiments.tracking.server import ui
 
     return ui(port)
 
@@ -593,7 +592,7 @@ def export(model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder
     Returns:
         The `folder`, with the model's `verdict` and any `warnings`.
     """
-    from cry_experiments.workflows.export import export
+    from cry_experiments.workflows.stored_models import export
 
     return export(str(model_uri), folder)
 

@@ -18,8 +18,7 @@ from cry_experiments.config import Config, resolve_config
 from cry_experiments.reports.run_record import RunRecord, RunTags, Tuning
 from cry_experiments.tracking.client import connect, resolve_experiment_name
 from cry_experiments.tracking.mlflow_internals import download
-from cry_experiments.tracking.names import as_query, from_mlflow_tags
-from cry_experiments.tracking.runs import DESCRIPTION_TAG, SHORT_ID_LENGTH, format_run_page
+from cry_experiments.tracking.runs import DESCRIPTION_TAG, SHORT_ID_LENGTH, as_query, format_run_page, from_mlflow_tags
 from feature_store.errors import InputError
 
 _START_OF_AN_ID = re.compile("[0-9a-f]{4,31}")

@@ -19,8 +19,7 @@ from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.mlflow_internals import download, has_files
-from cry_experiments.tracking.names import from_mlflow_tags
-from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.runs import Run, from_mlflow_tags
 from feature_store.errors import InputError
 from feature_store.segmenters.detector import Detector
 

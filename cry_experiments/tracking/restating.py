@@ -15,9 +15,8 @@ from cry_experiments.pipeline.storage import save_verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.models import PIPELINE_FOLDER
-from cry_experiments.tracking.names import as_query
 from cry_experiments.tracking.registry import update_cards
-from cry_experiments.tracking.runs import DESCRIPTION_TAG, Run
+from cry_experiments.tracking.runs import DESCRIPTION_TAG, Run, as_query
 from cry_experiments.tracking.verdicts import BEATS_CHANCE, NO_SHORTCUTS, judge, judge_briefly
 from feature_store.errors import InputError
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import mlflow
 
+from cry_experiments.common.progress import say, warn
 from cry_experiments.tracking.client import connect
 from feature_store.errors import InputError
 
@@ -67,3 +68,10 @@ def _start_server(port: int) -> subprocess.Popen[bytes]:
 def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
+
+
+def ui(port: int | None = None) -> int:
+    """Serve the MLflow UI until it is stopped, and return its exit status."""
+    port = choose_port(port)
+    say("Starting the MLflow UI.")
+    return serve(port, lambda address: warn(f"Open {address} in a browser. Ctrl-C stops it."))

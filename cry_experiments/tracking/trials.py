@@ -13,9 +13,8 @@ from cry_experiments.reports.plots import plot_answers
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search_runs
-from cry_experiments.tracking.names import as_mlflow_tags, as_query, tag_name
 from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
-from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.runs import Run, as_mlflow_tags, as_query, tag_name
 from cry_experiments.tuning.trials import TrialRun
 
 _ONLY_AS_MEANS = ("batch_accuracy", "batch_precision", "batch_recall", "batch_f1", "learning_rate", "momentum")

@@ -12,8 +12,7 @@ from starlette.routing import Route
 from cry_experiments.tracking.client import connect, get_or_create_experiment
 from cry_experiments.tracking.history import list_experiment_ids
 from cry_experiments.tracking.mlflow_internals import create_server_app
-from cry_experiments.tracking.names import from_mlflow_tags, tag_name
-from cry_experiments.tracking.runs import TRAINING_PAGES
+from cry_experiments.tracking.runs import TRAINING_PAGES, from_mlflow_tags, tag_name
 from cry_experiments.tracking.server import START_PAGE
 
 _VIEW_NAME = "cry"

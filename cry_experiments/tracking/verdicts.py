@@ -20,7 +20,7 @@ from cry_experiments.evaluation.predictions import SHORTCUT_PREFIX
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
-from cry_experiments.tracking.names import as_query, tag_name
+from cry_experiments.tracking.runs import as_query, tag_name
 from feature_store.runtime.files import short_digest
 
 NO_SHORTCUTS = "none"

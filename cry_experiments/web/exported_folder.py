@@ -13,8 +13,7 @@ from cry_experiments.common.paths import PACKAGES, ROOT
 from cry_experiments.common.text import read_text
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import read_pipeline, save_pipeline
-from cry_experiments.web.card import Card
-from cry_experiments.web.wording import Wording
+from cry_experiments.web.wording import Card, Wording
 from feature_store.errors import InputError
 
 _PIPELINE_FOLDER = Path("data", "classifier")

@@ -29,8 +29,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from cry_experiments.common.paths import scratch_folder
 from cry_experiments.common.progress import show_progress, warn
 from cry_experiments.common.text import format_csv
-from cry_experiments.web.run_errors import RunErrors
-from cry_experiments.web.sound import AudioResponse
+from cry_experiments.web.playback import AudioResponse, RunErrors
 from cry_experiments.web.uploads import PageModel
 from feature_store.audio import MAX_SECONDS
 from feature_store.errors import InputError

@@ -19,9 +19,8 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.web.card import Card
-from cry_experiments.web.sound import AudioResponse
-from cry_experiments.web.wording import Wording, describe_episodes, describe_unusable
+from cry_experiments.web.playback import AudioResponse
+from cry_experiments.web.wording import Card, Wording, describe_episodes, describe_unusable
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.runtime.files import short_digest

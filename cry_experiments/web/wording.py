@@ -11,7 +11,6 @@ from cry_experiments.evaluation.calibration import SimilarAnswers
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
 from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
-from cry_experiments.web.card import Card
 
 _VERDICT_WARNINGS: dict[Verdict | None, str] = {
     "chance": "This model is not shown to be better than a guess on {subjects} that it has never heard.",
@@ -155,3 +154,20 @@ def describe_episodes(episodes: Sequence[Statement]) -> Statement:
 def describe_unusable(reason: str) -> Statement:
     """Return the statement for a file that gets no answer, for a reason such as "silent"."""
     return Statement("unusable", "not usable", "This file can't be used", f"It is {reason}.")
+
+
+@dataclass(frozen=True)
+class Card:
+    """What is known of how a stored model scored. The defaults are for a model whose run is not at hand.
+
+    Attributes:
+        text: The model card, as Markdown.
+        target: The name of the column that the model predicts.
+        mean_absolute_error: Its error on unseen subjects, if the target is a number.
+    """
+
+    title: str = "A model without a card"
+    verdict: Verdict | None = None
+    text: str = "Nothing is known here of the data that this model learnt from, or of how it scored."
+    target: str = "label"
+    mean_absolute_error: float | None = None

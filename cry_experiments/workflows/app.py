@@ -16,7 +16,7 @@ from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
-from cry_experiments.web.run_errors import RunErrors
+from cry_experiments.web.playback import RunErrors
 from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -50,7 +50,7 @@ def app(source: str, data: Any, host: str | None, port: int | None, follow: bool
 
 def site_of_run(run_id: str, data: Any) -> Site:
     """Return a site with a run's errors, and with its model if it has one. `data` is for a corpus that has moved."""
-    from cry_experiments.tracking.past_reports import find_scored_run, rebuild_report
+    from cry_experiments.tracking.results import find_scored_run, rebuild_report
 
     run = find_scored_run(run_id)
     if run.params.get("features") == TABLE:
@@ -123,7 +123,7 @@ class _AliasFollower:
         self._lock = threading.Lock()
 
     def __call__(self, site: Site) -> None:
-        from cry_experiments.tracking.cards import find_aliased_version
+        from cry_experiments.tracking.registry import find_aliased_version
 
         with self._lock:
             last_notice = site.notice

@@ -18,10 +18,14 @@ from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.episodes import summarise_crying
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.web.card import Card
-from cry_experiments.web.wording import Wording
-from cry_experiments.workflows.folders import check_empty_folder, output_stems
-from cry_experiments.workflows.resources import load_detector, make_workers, name_any_launcher
+from cry_experiments.web.wording import Card, Wording
+from cry_experiments.workflows.resources import (
+    check_empty_folder,
+    load_detector,
+    make_workers,
+    name_any_launcher,
+    output_stems,
+)
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline
 

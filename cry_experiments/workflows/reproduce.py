@@ -26,7 +26,7 @@ from cry_experiments.tuning.search import Search
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.pairwise import make_class_variants, pairwise_in_run
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
+from cry_experiments.workflows.sweep import open_parent_run, open_study, run_trials
 from cry_experiments.workflows.train import Training, train_in_run
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")

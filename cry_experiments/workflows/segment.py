@@ -23,8 +23,13 @@ from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import score_detectors
 from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.workflows.folders import check_empty_folder, numbered_folder, output_stems
-from cry_experiments.workflows.resources import make_feature_spec, make_workers
+from cry_experiments.workflows.resources import (
+    check_empty_folder,
+    make_feature_spec,
+    make_workers,
+    numbered_folder,
+    output_stems,
+)
 from cry_experiments.workflows.result import Result
 from feature_store.audio import Span, Stream
 from feature_store.errors import InputError

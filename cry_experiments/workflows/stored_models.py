@@ -4,12 +4,18 @@ A folder needs no tracking store, so MLflow is imported only where it is used.
 """
 
 import re
-from dataclasses import replace
+import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
-from cry_experiments.web.card import Card
-from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
+from cry_experiments.reports.terminal import Summary
+from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline, write_folder
+from cry_experiments.web.wording import Card, Wording
+from cry_experiments.workflows.resources import name_any_launcher
+from cry_experiments.workflows.result import Result
+from feature_store.errors import InputError
 
 
 def is_uri(source: str) -> bool:
@@ -22,8 +28,8 @@ def open_pipeline(source: str) -> Pipeline:
     if not is_uri(source):
         return read_exported_pipeline(Path(source).expanduser())
 
-    from cry_experiments.tracking.cards import read_verdict
     from cry_experiments.tracking.models import load_pipeline
+    from cry_experiments.tracking.registry import read_verdict
 
     pipeline = load_pipeline(source)
     return replace(pipeline, verdict=read_verdict(source) or pipeline.verdict)
@@ -34,6 +40,44 @@ def open_card(source: str) -> Card:
     if not is_uri(source):
         return read_exported_card(Path(source).expanduser())
 
-    from cry_experiments.tracking.cards import read_card
+    from cry_experiments.tracking.registry import read_card
 
     return read_card(source)
+
+
+@dataclass(frozen=True)
+class ExportedModel(Result):
+    """The folder that a model was exported to, with the verdict and the warnings that go with the model."""
+
+    folder: Path
+    verdict: Verdict | None
+    warnings: list[str]
+    takes_audio: bool = field(repr=False)
+
+    def summary(self) -> Summary:
+        yield from self.warnings
+        yield f"{self.folder} has the model, its card and the program. Its README.txt says how to open it elsewhere."
+        if self.takes_audio:
+            yield f"Next: cry app {self.folder}"
+        else:
+            yield f"Next: cry predict {self.folder} TABLE"
+
+
+def export(model_uri: str, target: str | Path) -> ExportedModel:
+    """Write a model, its card and the program that opens them into a new folder."""
+    name_any_launcher("export")
+    folder = Path(target).expanduser().resolve()
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty. Export to a new folder.")
+    for parent in folder.parents:
+        if parent.is_file():
+            raise InputError(f"{parent} is a file. Export to a new folder.")
+
+    pipeline = open_pipeline(model_uri)
+    card = open_card(model_uri)
+    try:
+        write_folder(pipeline, card, folder)
+    except BaseException:  # half a folder would be handed over, or stand in the way of the next try
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return ExportedModel(folder, card.verdict, Wording(pipeline, card).warnings, pipeline.spec.takes_audio)

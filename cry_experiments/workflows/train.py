@@ -20,6 +20,7 @@ from cry_experiments.evaluation.effect_sizes import compute_effect_sizes
 from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
 from cry_experiments.evaluation.predictions import make_predictions_table, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Verdict
+from cry_experiments.models import load_model, with_settings
 from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
@@ -28,6 +29,7 @@ from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.selection import FRONT_STAGE, GENERATIONS_STAGE
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     judge_new_run,
@@ -46,7 +48,8 @@ from cry_experiments.training.fold_jobs import FINAL
 from cry_experiments.training.masks import compute_mean_masks
 from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
-from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.compare import Comparison, compare_in_run
+from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.resuming import checkpoint_folder
 from feature_store.errors import NotStorableError
@@ -324,3 +327,20 @@ def _measure_training_cries(experiment: Experiment) -> TrainingCries | None:
     store = open_feature_store(experiment.workers)
     with threadpool_limits(1):  # one thread in this process, as in a worker
         return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, store)
+
+
+MODELS = ("tabnet", "mlp", "linear_svc")
+
+
+def baselines(config: Config) -> Comparison:
+    """Train each of `MODELS` on the same folds, and compare them. A setting goes to the models that have it."""
+    models = with_settings([load_model(name, {}) for name in MODELS], config.settings)
+    base = Experiment.of(require_from_scratch(config), models[0])
+    with new_run(f"compare {base.corpus.source.name}", "compare", config.experiment).ending() as comparison:
+        runs = []
+        for model in models:
+            experiment = base.with_model(model)
+            with comparison.sibling(experiment.run_name(), "train").ending() as run:
+                train_in_run(run, experiment)
+            runs.append(find_run(run.id))
+        return compare_in_run(comparison, runs, base.notes)

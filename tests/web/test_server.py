@@ -13,10 +13,10 @@ import uvicorn
 import cry_experiments as cry
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web import server, uploads
-from cry_experiments.web.card import Card
 from cry_experiments.web.exported_folder import write_folder
 from cry_experiments.web.server import Site, create_app
 from cry_experiments.web.uploads import PageModel
+from cry_experiments.web.wording import Card
 from feature_store.audio import decode
 from feature_store.errors import InputError
 from tests.feature_store.test_audio import encode

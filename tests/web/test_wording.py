@@ -7,9 +7,8 @@ from cry_experiments.evaluation.calibration import Reliability
 from cry_experiments.evaluation.task import Classification, Regression
 from cry_experiments.pipeline.answers import answer_as_json
 from cry_experiments.pipeline.storage import read_pipeline
-from cry_experiments.web.card import Card
 from cry_experiments.web.uploads import render_card
-from cry_experiments.web.wording import Wording
+from cry_experiments.web.wording import Card, Wording
 from tests.support import ROOT
 
 # Of 1,000 clips, 900 are of hunger. Each class's answers are parted at a probability of 0.8.

@@ -15,8 +15,8 @@ from cry_experiments.evaluation.task import Classification
 from cry_experiments.pipeline.cry_check import TrainingCries
 from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.web.card import Card
 from cry_experiments.web.exported_folder import write_folder
+from cry_experiments.web.wording import Card
 from feature_store.audio import Span
 from feature_store.errors import InputError
 from tests.sounds import SOUNDS, adult, alarm, faded, harmonic, ward

@@ -10,8 +10,8 @@ import cry_experiments as cry
 from cry_experiments.config import PRESETS, resolve_config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.tracking.models import load_pipeline
-from cry_experiments.web.card import Card
 from cry_experiments.web.uploads import PageModel
+from cry_experiments.web.wording import Card
 from feature_store.audio import decode, find_audio
 from feature_store.augmentation import add_reverberation
 from tests.sounds import rustle
