@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.models.ridge import fit_ridge
+from cry_experiments.models.linear_solvers import fit_ridge
 from cry_experiments.splitting.folds import TEST, Folds, make_folds
 from cry_experiments.training.cross_validation import permute_folds
 from feature_store.errors import InputError

@@ -12,7 +12,7 @@ from benchmarks.large_table import large_rows
 from benchmarks.measuring import Cost, Result, apart, measured
 from cry_experiments.common.progress import FitContext
 from cry_experiments.models import load_model
-from cry_experiments.models.classic._squared_hinge import iterate_solutions, signs_and_costs
+from cry_experiments.models.linear_solvers import iterate_solutions, signs_and_costs
 from cry_experiments.training.fitting import prepare_training_data
 
 LONGEST_WAIT = 30 * 60

@@ -1,27 +1,35 @@
 """The models, and how one is found by its name.
 
-Each public file in `classic`, `neural` and `speaker` defines `MODEL`, and its name is the one that `cry train` takes.
-Only that file is imported, so no model pays for another's libraries. `base.py` has the interface.
+Each public file in `classic` and `neural` defines `MODEL`, and its name is the one that `cry train` takes. Small models
+of one kind share a file instead. Only a model's file is imported, so that it doesn't pay for the libraries of the rest.
+`base.py` has the interface.
 """
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 from cry_experiments.config import match_name
 from cry_experiments.models.base import Model
 from feature_store.errors import unknown_name_error
 from feature_store.runtime import user_code
-from feature_store.runtime.user_code import installed_entry_points, load_plugin, plugin_names
 
 ENTRY_POINTS = "cry_experiments.models"
 """The group under which an installed package adds models."""
 
-_PACKAGES = [f"{__name__}.classic", f"{__name__}.neural", f"{__name__}.speaker"]
+_PACKAGES = [f"{__name__}.classic", f"{__name__}.neural"]
+_SHARED_FILES = {
+    "classic._simple": ("majority", "knn", "naive_bayes"),
+    "classic._trees": ("tree", "random_subspace"),
+    "classic._estimators": ("logistic", "rbf_svc", "random_forest", "boosting"),
+    "speaker": ("gmm_ubm", "fisher_vector", "ivector"),
+}
+"""The files that define several `MODELS`, with the `name` of each."""
 
 
 def model_names() -> list[str]:
     """Return the names of the built-in models."""
-    return sorted(name for package in _PACKAGES for name in plugin_names(package))
+    return sorted(_find_modules())
 
 
 def load_model(model: Any, settings: Mapping[str, Any]) -> Model:
@@ -33,10 +41,18 @@ def load_model(model: Any, settings: Mapping[str, Any]) -> Model:
         return _wrap_estimator(model, None, settings)
     if ":" in model:
         return _wrap_estimator(user_code.import_object(model), user_code.make_absolute(model), settings)
-    if model not in model_names() and model in installed_entry_points(ENTRY_POINTS):
-        source = installed_entry_points(ENTRY_POINTS)[model].load()
-        return _wrap_estimator(source, user_code.make_absolute(model), settings)
-    return load_plugin(_PACKAGES, "model", model, ENTRY_POINTS).MODEL.parse(settings)
+
+    modules = _find_modules()
+    if model in modules:
+        module = import_module(modules[model])
+        if hasattr(module, "MODEL"):
+            return module.MODEL.parse(settings)
+        return next(shared for shared in module.MODELS if shared.name == model).parse(settings)
+
+    installed = user_code.installed_entry_points(ENTRY_POINTS)
+    if model not in installed:
+        raise unknown_name_error("model", model, [*modules, *installed])
+    return _wrap_estimator(installed[model].load(), user_code.make_absolute(model), settings)
 
 
 def with_settings(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Model]:
@@ -51,6 +67,14 @@ def with_settings(models: Sequence[Model], settings: Mapping[str, Any]) -> list[
         applicable = {key: value for key, value in settings.items() if match_name(key, model.settings)}
         changed.append(model.changed(applicable))
     return changed
+
+
+def _find_modules() -> dict[str, str]:
+    """Return the module of each built-in model, by the model's name, without importing any."""
+    modules = {name: f"{package}.{name}" for package in _PACKAGES for name in user_code.plugin_names(package)}
+    for file, names in _SHARED_FILES.items():
+        modules |= dict.fromkeys(names, f"{__name__}.{file}")
+    return modules
 
 
 def _wrap_estimator(source: Any, name: str | None, settings: Mapping[str, Any]) -> Model:

@@ -122,14 +122,13 @@ class Model(Selection):
         save_arrays(weights, folder / _WEIGHTS_FILE)
 
     def load_weights(self, folder: Path) -> Weights:
-        """Read what `save_weights` wrote."""
         return load_file(folder / _WEIGHTS_FILE)
 
     # Its name and settings
 
     @property
     def name(self) -> str:
-        """The name that `load_model` takes. A built-in model's is that of its file."""
+        """The name that `load_model` takes. It is that of the model's file, unless several models share that."""
         return type(self).__module__.rpartition(".")[2]
 
     @property
@@ -139,7 +138,6 @@ class Model(Selection):
 
     @classmethod
     def names(cls) -> list[str]:
-        """Return the names of its settings."""
         if cls.frames:
             return [name for name in cls.model_fields if name not in PREPROCESSING_SETTINGS]
         return list(cls.model_fields)

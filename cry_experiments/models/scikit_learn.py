@@ -45,15 +45,14 @@ class ScikitLearnModel(Model):
         rows = data.train
         if rows.values is None:
             estimator = self.estimator(rows.features.shape[1])
-            _seed(estimator, context.seed)
             fit_params, offsets = _apply_class_weights(estimator, data)
             targets = rows.labels
         else:
             estimator = self.regressor(rows.features.shape[1])
-            _seed(estimator, context.seed)
             fit_params = {}
             offsets = None
             targets = rows.values
+        _seed(estimator, context.seed)
 
         with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as caught:
             try:

@@ -4,7 +4,7 @@ import ast
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from sklearn.base import clone, is_regressor
@@ -15,30 +15,16 @@ from cry_experiments.models.base import Range, SearchSpace
 from cry_experiments.models.scikit_learn import ScikitLearnModel
 from feature_store.errors import InputError
 
+_PENALTIES_AND_WIDTHS = ("C", "alpha", "gamma", "var_smoothing")
+"""The range of one of these holds fractions, even if its value is a whole number."""
 
-class _Factors(NamedTuple):
-    """The ends of a parameter's range, as multiples of the value that the estimator came with."""
-
-    low: float
-    high: float
-    keeps_integers: bool = True
-    """Whether the range of a whole number holds whole numbers only."""
-
-
-_SEARCH_FACTORS = {
-    "C": _Factors(1e-3, 100, keeps_integers=False),
-    "alpha": _Factors(1e-3, 100, keeps_integers=False),
-    "gamma": _Factors(1e-3, 100, keeps_integers=False),
-    "var_smoothing": _Factors(1e-3, 100, keeps_integers=False),
-    "learning_rate": _Factors(0.1, 3),
-    "learning_rate_init": _Factors(0.1, 3),
-    "n_neighbors": _Factors(0.2, 8),
-    "min_samples_leaf": _Factors(0.2, 8),
-    "n_components": _Factors(0.25, 1.5),
-    "k": _Factors(0.25, 1.5),
-    "max_depth": _Factors(0.25, 1.5),
+_SEARCH_FACTORS: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(_PENALTIES_AND_WIDTHS, (1e-3, 100)),
+    **dict.fromkeys(("learning_rate", "learning_rate_init"), (0.1, 3)),
+    **dict.fromkeys(("n_neighbors", "min_samples_leaf"), (0.2, 8)),
+    **dict.fromkeys(("n_components", "k", "max_depth"), (0.25, 1.5)),
 }
-"""The parameters that a sweep tunes unless it is given a search space."""
+"""The parameters that a sweep tunes by default, with the ends of their ranges as multiples of the given value."""
 
 
 class UserEstimator(ScikitLearnModel):
@@ -134,10 +120,8 @@ def _is_plain(value: object) -> bool:
 
 
 def _range_around(parameter: str, value: float) -> Range:
-    factors = _SEARCH_FACTORS[parameter]
-    low = value * factors.low
-    high = value * factors.high
-    if isinstance(value, int) and factors.keeps_integers:
+    low, high = (value * factor for factor in _SEARCH_FACTORS[parameter])
+    if isinstance(value, int) and parameter not in _PENALTIES_AND_WIDTHS:
         low = max(round(low), 1)
         high = max(round(high), 1)
     if parameter == "n_components" and value < 1:  # it is a share of the variance

@@ -4,6 +4,8 @@ A filter is a function in `filters.py`, listed in `FILTERS`. A selector that nee
 progress, is a file in `wrappers`. That file defines `select(rows, selection, context)`, and its name is the selector's.
 """
 
+from importlib import import_module
+
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
@@ -12,7 +14,7 @@ from cry_experiments.config import Settings
 from cry_experiments.data.rows import Rows
 from cry_experiments.selection.filters import FILTERS
 from feature_store.errors import unknown_name_error
-from feature_store.runtime.user_code import load_plugin, plugin_names
+from feature_store.runtime.user_code import plugin_names
 
 GENERATIONS_STAGE = "selection"
 """The stage under which a selector reports each generation of its search."""
@@ -36,7 +38,8 @@ class Selection(Settings):
     @classmethod
     def _check_selector(cls, name: str) -> str:
         if name not in FILTERS and name not in plugin_names(_WRAPPERS):
-            raise unknown_name_error("selection method", name, selector_names())
+            error = unknown_name_error("selection method", name, selector_names())
+            raise ValueError(str(error).removesuffix("."))  # `parse` ends the sentence
         return name
 
 
@@ -49,5 +52,4 @@ def select_features(rows: Rows, selection: Selection, context: FitContext) -> np
     """Return the positions of the features to keep, in ascending order, given the training rows."""
     if selection.select in FILTERS:
         return FILTERS[selection.select](rows, selection.keep)
-    wrapper = load_plugin([_WRAPPERS], "selection method", selection.select)
-    return wrapper.select(rows, selection, context)
+    return import_module(f"{_WRAPPERS}.{selection.select}").select(rows, selection, context)

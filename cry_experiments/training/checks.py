@@ -27,7 +27,7 @@ from cry_experiments.evaluation.predictions import (
     WHOLE_NUMBERS_PREFIX,
 )
 from cry_experiments.evaluation.task import task_from_labels
-from cry_experiments.models.ridge import fit_ridge
+from cry_experiments.models.linear_solvers import fit_ridge
 from cry_experiments.selection.filters import fisher_ratios
 from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.splitting.voices import check_subject_ids

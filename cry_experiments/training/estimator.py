@@ -135,7 +135,6 @@ class SubjectFolds(BaseCrossValidator):  # type: ignore[misc]
         return iter(self._splits)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:  # noqa: N803
-        """Return the number of folds."""
         return len(self._splits)
 
 
@@ -144,7 +143,6 @@ class Dataset(NamedTuple):
 
     Attributes:
         features: A column for each feature or, for a model of frames, each clip's frames.
-        labels: Each clip's label.
         subjects: Each clip's subject. Subjects that share a recording have the id of the first of them.
         splitter: The corpus's folds, to pass as `cv`.
     """

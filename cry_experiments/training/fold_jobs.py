@@ -39,7 +39,6 @@ class FoldJob:
     one, use `for_fold` or `dataclasses.replace`.
 
     Attributes:
-        model: The model, with its settings.
         folds: The clips and their folds. A clip's index is its row in the features.
         fold: The fold to hold out, or `FINAL`.
         context: The seed, the device, the observer of progress, and the folder for checkpoints.

@@ -47,9 +47,7 @@ def add_matched_answers(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.
 class MatchedTest:
     """The clips of some folds, all altered to sound as if they had been recorded alike.
 
-    Attributes:
-        folds: The clips, with what the shortcuts still answer after matching.
-        features: A row for each matched clip.
+    `folds` also holds what the shortcuts still answer after matching.
     """
 
     folds: Folds

@@ -28,10 +28,7 @@ _SAMPLE_SIZES = (1000, 200, 100, 50, 25)
 class StressTest:
     """A test of a model under each of several conditions, such as rain or a phone line.
 
-    Attributes:
-        spec: How the model's features are extracted.
-        noise: The user's recordings of noise, if any. They make one more condition.
-        store: The store that extracts and keeps the altered clips' features.
+    The user's recordings of `noise`, if there are any, make one more condition.
     """
 
     spec: FeatureSpec

@@ -51,12 +51,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class ScoredVariant:
-    """What fitting a variant gave.
-
-    Attributes:
-        fits: Each job's fit, by fold. The weights are dropped, so that many variants fit in memory.
-        assessment: The scores, intervals and verdict of all the fits' predictions.
-    """
+    """A variant's fits by fold, and their assessment. The weights are dropped, so that many variants fit in memory."""
 
     fits: Mapping[int, Fit]
     assessment: Assessment
@@ -77,16 +72,9 @@ def score_variants(
 ) -> dict[Name, ScoredVariant]:
     """Fit every variant through one pool, under one progress bar, and assess its predictions.
 
-    Args:
-        variants: The variants, by name.
-        features: The table of features, of which every job takes its rows.
-        workers: The most workers to use.
-        title: The title of the progress bar.
-        assess: Makes an assessment of a variant's tables of predictions. By default, it goes by the folds alone.
-        on_scored: Is called with each variant's name and result, as soon as it has one.
-
-    Returns:
-        The results by name, in the order of `variants`, but with those that reuse a preprocessing last.
+    `assess` makes an assessment of a variant's tables of predictions, which by default goes by the folds alone.
+    `on_scored` is called with each result as soon as there is one. The results are in the order of `variants`, but with
+    those that reuse a preprocessing last.
     """
     all_jobs = [job for variant in variants.values() for job in variant.jobs]
     if not all_jobs:
@@ -105,7 +93,8 @@ def score_variants(
             for name, variant in batch.items():
                 fits = {}
                 for job in variant.jobs:
-                    fits[job.fold] = _drop_weights(next(next_fits))
+                    fit = next(next_fits)
+                    fits[job.fold] = replace(fit, predictor=replace(fit.predictor, weights={}))
                     finished += 1
                     advance(finished, len(all_jobs))
 
@@ -137,10 +126,6 @@ def _reuse_preprocessing(variant: Variant, fits_by_key: Mapping[Hashable, Mappin
         return variant.jobs
     fits = fits_by_key[variant.preprocessing_key]
     return [replace(job, start=fits[job.fold].predictor) for job in variant.jobs]
-
-
-def _drop_weights(fit: Fit) -> Fit:
-    return replace(fit, predictor=replace(fit.predictor, weights={}))
 
 
 def _assess_by_folds(variant: Variant, tables: Iterable[pd.DataFrame]) -> Assessment:

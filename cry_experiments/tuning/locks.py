@@ -157,8 +157,7 @@ class _AdvisoryLocks:
             # The other workers may have lost their locks too, and get time to take them again.
             self._free_since = {}
             self._take_none_until = time.monotonic() + _SECONDS_TO_RETAKE
-        retaken = {name for name in self._lost if self._connection.scalar(_TAKE, {"name": name})}
-        self._lost -= retaken
+        self._lost = {name for name in self._lost if not self._connection.scalar(_TAKE, {"name": name})}
         return self._connection
 
     def _watch_connection(self) -> None:

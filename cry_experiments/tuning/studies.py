@@ -117,11 +117,9 @@ class Study:
         return _IMPLIED_BY_OLD_FORMATS | stored.get("identity", {})
 
     def get_attribute(self, key: str) -> Any:
-        """Return one of the study's user attributes, or None."""
         return self._study.user_attrs.get(key)
 
     def set_attribute(self, key: str, value: object) -> None:
-        """Store one of the study's user attributes."""
         self._study.set_user_attr(key, value)
 
     def turn(self) -> AbstractContextManager[object]:

@@ -18,7 +18,7 @@ from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
-from cry_experiments.models.classic import rbf_svc
+from cry_experiments.models.classic import _estimators
 from cry_experiments.models.neural.patternnet import error_and_gradient, scaled_conjugate_gradient
 from cry_experiments.pipeline.predictor import Predictor
 from feature_store.runtime import user_code
@@ -119,6 +119,6 @@ def test_a_gaussian_kernel_on_long_rows_is_libsvms_and_opens_in_a_new_process(tm
     predictor.save(tmp_path)
     monkeypatch.setattr(user_code, "GIVEN", {})
     stored = Predictor.load(tmp_path, model, predictor.task)
-    monkeypatch.setattr(rbf_svc, "_MANY_FEATURES", 2000)
+    monkeypatch.setattr(_estimators, "_MANY_FEATURES", 2000)
     expected = fitted(model, rows).probabilities(rows.features)
     np.testing.assert_allclose(stored.probabilities(rows.features), expected, atol=1e-3)

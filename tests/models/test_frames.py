@@ -21,8 +21,7 @@ from cry_experiments.config import resolve_config
 from cry_experiments.models import load_model
 from cry_experiments.models.neural._resnet import mask_stripes
 from cry_experiments.models.neural._training import epoch_scores
-from cry_experiments.models.speaker._background import Background
-from cry_experiments.models.speaker.ivector import em_step
+from cry_experiments.models.speaker import Background, em_step
 from cry_experiments.tracking.models import load_pipeline
 from feature_store.errors import InputError
 from tests.rows import fitted, spectrograms

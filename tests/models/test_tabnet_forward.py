@@ -8,7 +8,7 @@ from pytorch_tabnet.tab_network import TabNet
 
 from cry_experiments.data.rows import Rows
 from cry_experiments.models import load_model
-from cry_experiments.models.neural import _onednn, _tabnet_forward
+from cry_experiments.models.neural import _tabnet_forward
 from tests.rows import fitted
 
 WIDTH = 900
@@ -82,10 +82,10 @@ def test_trained_weights_load_into_the_stock_network_and_predict_the_same(mask_g
 @pytest.mark.parametrize("widths", [(300, 20), (8, 300)], ids=["narrowing", "widening"])
 def test_the_quicker_linear_layer_gives_the_values_and_gradients_of_torchs(widths, monkeypatch):
     # Without AVX-512 too, so that a change in torch's private operator shows on any machine that has oneDNN.
-    monkeypatch.setattr(_onednn, "_ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(_tabnet_forward, "_ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
     inputs, outputs = widths
     arguments = [torch.randn(shape, requires_grad=True) for shape in ((33, inputs), (outputs, inputs), (outputs,))]
-    ours, stock = _onednn.linear(*arguments), torch.nn.functional.linear(*arguments)
+    ours, stock = _tabnet_forward.linear(*arguments), torch.nn.functional.linear(*arguments)
     found, expected = ((values, *torch.autograd.grad(values.sin().sum(), arguments)) for values in (ours, stock))
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
 

@@ -5,7 +5,7 @@ import sys
 
 SCRIPT = """
 import sys
-from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
+from cry_experiments.models.neural._network import import_torchmetrics_lazily
 
 import_torchmetrics_lazily()
 import pytorch_lightning

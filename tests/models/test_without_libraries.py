@@ -13,7 +13,7 @@ from sklearn.metrics import roc_curve
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.models import load_model
 from cry_experiments.models.base import save_arrays
-from cry_experiments.models.ridge import fit_ridge
+from cry_experiments.models.linear_solvers import fit_ridge
 
 
 def untrained(model, width):

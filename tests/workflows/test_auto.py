@@ -9,7 +9,7 @@ import pytest
 
 import cry_experiments as cry
 from cry_experiments.common.deadline import OutOfTime, time_limit, with_pace_check
-from cry_experiments.models.classic.rbf_svc import RbfSvc
+from cry_experiments.models.classic._estimators import RbfSvc
 from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.training.stress import StressTest
 from cry_experiments.tuning import families

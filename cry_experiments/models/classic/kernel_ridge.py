@@ -103,7 +103,7 @@ def fit_ridge_by_group(
     """Fit a ridge regression, with that one of `ALPHAS` which has the least squared error on left-out groups.
 
     No fit is repeated: a group's left-out residuals follow from its block of the hat matrix. scikit-learn's RidgeCV
-    does that for single rows, and would choose a penalty that suits subjects it has heard.
+    does that for single rows, and would choose a penalty that suits the training subjects.
     """
     feature_means = sample_weight @ features / sample_weight.sum()
     target_means = sample_weight @ targets / sample_weight.sum()

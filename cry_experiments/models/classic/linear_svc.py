@@ -8,8 +8,7 @@ from pydantic import Field, PositiveFloat
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
 from cry_experiments.models.base import BOTH_TASKS, Model, Range, TrainingData, Weights
-from cry_experiments.models.classic._squared_hinge import Solution, iterate_solutions, signs_and_costs
-from cry_experiments.models.ridge import fit_ridge
+from cry_experiments.models.linear_solvers import Solution, fit_ridge, iterate_solutions, signs_and_costs
 
 _MAX_QUICK_VALUES = 10**7
 _MAX_ROWS_TO_CONVERGE = 3000

@@ -5,10 +5,14 @@ torch takes seconds to import, so it waits until it is needed. A network with `o
 
 from __future__ import annotations
 
+import logging
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +26,6 @@ from cry_experiments.models.base import (
     TrainingData,
     Weights,
 )
-from cry_experiments.models.neural._torchmetrics import import_torchmetrics_lazily
 from cry_experiments.models.neural._training import ParameterGroup, Stage, TrainingSettings
 from feature_store.errors import InputError
 from feature_store.pretrained import require_working_torchvision
@@ -35,6 +38,13 @@ EARLY_STOPPING_SETTINGS = ("validation_share", "patience", "monitor")
 
 _MIN_ROWS_FOR_RIVALS = 1000
 _TALL_ROWS_PER_FEATURE = 10
+
+_TORCHMETRICS_FOR_LIGHTNING = {
+    "__version__": "torchmetrics.__about__",
+    "Metric": "torchmetrics.metric",
+    "MetricCollection": "torchmetrics.collections",
+}
+"""The names that Lightning takes from torchmetrics, and the modules that define them."""
 
 
 class Network(TrainingSettings):
@@ -195,3 +205,30 @@ class Network(TrainingSettings):
 def is_tall(rows: int, features: int) -> bool:
     """Return whether a table has rows enough to learn, without added noise, how its features interact."""
     return rows >= _TALL_ROWS_PER_FEATURE * features
+
+
+def import_torchmetrics_lazily() -> None:
+    """Register torchmetrics as imported, and put off its `__init__` until a name is used that Lightning doesn't.
+
+    Lightning imports it for two base classes. All of it, with transformers and scipy.signal, takes seconds, and it has
+    no public way to import less. `tests/models/test_torchmetrics.py` fails if its layout changes.
+    """
+    if "torchmetrics" in sys.modules:
+        return
+    spec = find_spec("torchmetrics")
+    if spec is None or spec.loader is None:
+        return
+    loader = spec.loader
+    package = module_from_spec(spec)
+
+    def get_attribute(name: str) -> Any:
+        if name in _TORCHMETRICS_FOR_LIGHTNING:
+            return getattr(import_module(_TORCHMETRICS_FOR_LIGHTNING[name]), name)
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, name)
+
+    vars(package)["__getattr__"] = get_attribute
+    vars(package)["_logger"] = logging.getLogger(spec.name)  # its utilities import this from the `__init__`
+    sys.modules[spec.name] = package
+    import_module("torchmetrics.utilities")  # it and `metric` import each other, which works in this order alone

@@ -21,8 +21,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F  # noqa: N812
 
-from cry_experiments.models.neural._onednn import linear
-
 _RESIDUAL_SCALE = torch.tensor(0.5).sqrt()  # in float32, as in the library
 _EPSILON = 1e-15
 _POWERS = {"sparsemax": 1, "entmax": 2}
@@ -34,6 +32,8 @@ _MAX_SPARSE_SHARE = 1 / 8
 """A mask that keeps more of the features than this is quicker to compute whole."""
 _MIN_SPARSE_GAIN = 0.1
 """Below this attention gain, masks are too flat for a search of their support to pay."""
+
+_ONEDNN_IS_QUICKER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def forward(network: Any, features: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -125,7 +125,7 @@ def _attend(attention: Any, state: Tensor, earlier: list[_Mask], encoder: Any, g
 
     for mask in earlier:
         scores = scores * (encoder.gamma - mask.at(columns, n_features))
-    return _Mask(_scores_to_mask(scores, encoder.mask_type), columns)
+    return _Mask(_SparseSoftmax.apply(scores, _POWERS[encoder.mask_type]), columns)
 
 
 def _fold_norm(norm: Any, transposed: Tensor, ghosts: tuple[Tensor, ...]) -> _FoldedNorm:
@@ -183,15 +183,11 @@ def _find_support(scores: Tensor, n_features: int, mask_type: str) -> Tensor | N
         buckets = maxima.topk(min(k, n_buckets), sorted=False).indices
         candidates = (buckets[:, :, None] + member_offsets).flatten(1)
         highest, positions = scores.gather(1, candidates).topk(k)
-        kept = int(_scores_to_mask(highest, mask_type).count_nonzero(dim=1).max())
+        kept = int(_SparseSoftmax.apply(highest, _POWERS[mask_type]).count_nonzero(dim=1).max())
         if kept < k:
             return candidates.gather(1, positions[:, : kept + 1]).sort().values
         k *= 3
     return None
-
-
-def _scores_to_mask(scores: Tensor, mask_type: str) -> Tensor:
-    return _SparseSoftmax.apply(scores, _POWERS[mask_type])
 
 
 class _SparseSoftmax(torch.autograd.Function):
@@ -303,3 +299,39 @@ def _join(ghosts: list[Tensor]) -> Tensor:
 def _take(table: Tensor, positions: Tensor) -> Tensor:
     """Return `table[positions]`, with a quicker backward pass."""
     return table.index_select(0, positions.flatten()).unflatten(0, positions.shape)
+
+
+# A linear layer through oneDNN, which uses AVX-512 on any processor. torch's usual MKL does so on Intel's alone.
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return what `torch.nn.functional.linear` does, through oneDNN where that is quicker."""
+    if _ONEDNN_IS_QUICKER and inputs.is_cpu and inputs.dtype == torch.float32:
+        return _Linear.apply(inputs, weight, bias)
+    return torch.nn.functional.linear(inputs, weight, bias)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return _matmul(inputs, weight.T, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        inputs, weight = context.saved_tensors
+        inputs_need_gradient, _, bias_needs_gradient = context.needs_input_grad
+        inputs_gradient = _matmul(gradient, weight) if inputs_need_gradient else None
+        # A left factor is copied to be transposed, so the smaller one goes there.
+        is_narrowing = len(weight) < inputs.shape[1]
+        weight_gradient = _matmul(gradient.T, inputs) if is_narrowing else _matmul(inputs.T, gradient).T
+        bias_gradient = gradient.sum(dim=0) if bias_needs_gradient else None
+        return inputs_gradient, weight_gradient, bias_gradient
+
+
+def _matmul(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute `left @ right + bias`. The operator's last three arguments ask for no activation after it.
+
+    torch has no public call for this on ordinary tensors. `tests/models/test_tabnet_forward.py` fails if it changes.
+    """
+    return torch.ops.mkldnn._linear_pointwise.default(left, right.T, bias, "none", [], "")

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
+from scipy.special import expit
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import Rows
 from cry_experiments.models.base import Range, TrainingData, Weights
-from cry_experiments.models.neural import _tabnet_numpy
 from cry_experiments.models.neural._network import EARLY_STOPPING_SETTINGS, Network, is_tall
 from cry_experiments.models.neural._training import ParameterGroup, Stage
 
@@ -67,6 +67,7 @@ _SHALLOW_RECIPE: dict[str, Any] = {
 _TALL_ROWS_PER_STEP = 15
 """On a very tall table, the recipe takes one step for this many rows."""
 _MAX_FEATURES_AT_FULL_GAIN = 16
+_BATCH_NORM_EPSILON = 1e-5
 
 
 class TabNet(Network):
@@ -167,7 +168,7 @@ class TabNet(Network):
         return logits, -self.lambda_sparse * negative_entropy(masks)
 
     def outputs(self, weights: Weights, features: np.ndarray) -> np.ndarray:
-        logits, _ = _tabnet_numpy.forward(weights, features, self.n_steps, self.gamma, self.mask_type)
+        logits, _ = _forward_in_numpy(self, weights, features)
         return logits
 
     @property
@@ -175,7 +176,7 @@ class TabNet(Network):
         return self.mask_gain in ("learnt", "gradual")
 
     def masks(self, weights: Weights, features: np.ndarray) -> list[np.ndarray]:
-        _, masks = _tabnet_numpy.forward(weights, features, self.n_steps, self.gamma, self.mask_type)
+        _, masks = _forward_in_numpy(self, weights, features)
         return masks
 
     def parameter_groups(self, network: nn.Module) -> list[ParameterGroup]:
@@ -238,3 +239,74 @@ def _gradual_gain(n_features: int) -> float:
     narrow only as far as the loss gains by it.
     """
     return min(1, _MAX_FEATURES_AT_FULL_GAIN / n_features)
+
+
+# pytorch-tabnet's forward pass on the stored arrays, so that predicting needs no torch. A `module` is the path of one
+# of the library's modules, which begins the names of its arrays.
+
+
+def _forward_in_numpy(model: TabNet, weights: Weights, features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the logits, and each decision step's mask."""
+    final_mapping = weights["final_mapping.weight"]
+    n_d = final_mapping.shape[1]
+    features = _batch_norm(weights, "encoder.initial_bn", features)
+    state = _feature_transformer(weights, "encoder.initial_splitter", features)
+
+    prior = np.ones_like(features)
+    decision = np.zeros_like(state[:, :n_d])
+    masks = []
+    for step in range(model.n_steps):
+        scores = _linear_and_norm(weights, f"encoder.att_transformers.{step}", state[:, n_d:])
+        mask = _scores_to_mask(prior * scores, model.mask_type)
+        prior *= model.gamma - mask
+        state = _feature_transformer(weights, f"encoder.feat_transformers.{step}", mask * features)
+        decision += state[:, :n_d].clip(min=0)
+        masks.append(mask)
+    return decision @ final_mapping.T, masks
+
+
+def _batch_norm(weights: Weights, module: str, values: np.ndarray) -> np.ndarray:
+    scale = weights[f"{module}.weight"] / np.sqrt(weights[f"{module}.running_var"] + _BATCH_NORM_EPSILON)
+    return (values - weights[f"{module}.running_mean"]) * scale + weights[f"{module}.bias"]
+
+
+def _linear_and_norm(weights: Weights, module: str, values: np.ndarray) -> np.ndarray:
+    return _batch_norm(weights, f"{module}.bn.bn", values @ weights[f"{module}.fc.weight"].T)
+
+
+def _feature_transformer(weights: Weights, module: str, state: np.ndarray) -> np.ndarray:
+    """Apply gated linear units, the shared ones first. All but the first add to their input."""
+    layers = _glu_layers(weights, f"{module}.shared") + _glu_layers(weights, f"{module}.specifics")
+    for depth, layer in enumerate(layers):
+        values, gates = np.hsplit(_linear_and_norm(weights, layer, state), 2)
+        gated = values * expit(gates)
+        state = gated if depth == 0 else (state + gated) * 0.5**0.5
+    return state
+
+
+def _glu_layers(weights: Weights, module: str) -> list[str]:
+    layers: list[str] = []
+    while f"{module}.glu_layers.{len(layers)}.fc.weight" in weights:
+        layers.append(f"{module}.glu_layers.{len(layers)}")
+    return layers
+
+
+def _scores_to_mask(scores: np.ndarray, mask_type: str) -> np.ndarray:
+    """Apply sparsemax or 1.5-entmax. It keeps as many of the highest scores as lie above their own threshold."""
+    scores = scores - scores.max(axis=1, keepdims=True)
+    if mask_type == "entmax":
+        scores = scores / 2
+
+    descending = np.sort(scores)[:, ::-1].astype(float)
+    counts = np.arange(1, scores.shape[1] + 1)
+    means = descending.cumsum(axis=1) / counts
+    if mask_type == "entmax":
+        variances = (descending**2).cumsum(axis=1) / counts - means**2
+        thresholds = means - np.sqrt((1 / counts - variances).clip(min=0))
+    else:
+        thresholds = means - 1 / counts
+
+    kept = np.count_nonzero(thresholds <= descending, axis=1, keepdims=True)
+    threshold = np.take_along_axis(thresholds, kept - 1, axis=1)
+    excess = (scores - threshold).clip(min=0).astype(scores.dtype)
+    return excess**2 if mask_type == "entmax" else excess

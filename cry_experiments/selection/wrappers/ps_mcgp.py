@@ -6,8 +6,7 @@ structures, and `_mcgp_weights.py` fits their weights.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, product
 
 import numpy as np
 
@@ -30,21 +29,8 @@ _PROBABILITY_STEP = 0.025
 _MIN_PROBABILITY = 0.05
 _MUTATION_CHANGES = {"weak": 1, "strong": 4}
 """How many places of a tree a mutation changes."""
-
-
-class _Operators(NamedTuple):
-    """A way to choose parents and a strength of mutation. Each such pair has a probability that configures itself."""
-
-    parent_selection: str
-    mutation: str
-
-
-_OPERATORS = [
-    _Operators("tournament", "weak"),
-    _Operators("tournament", "strong"),
-    _Operators("proportional", "weak"),
-    _Operators("proportional", "strong"),
-]
+_OPERATORS = list(product(("tournament", "proportional"), _MUTATION_CHANGES))
+"""The pairs of a way to choose parents and a strength of mutation. Each has a probability that configures itself."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +104,7 @@ class _Evolution:
             # VEGA: each objective chooses its share of the parents, which are then paired at random.
             objective_pairs = self.rng.permutation(np.arange(2 * len(used)) % _N_OBJECTIVES).reshape(-1, 2)
             trees = [
-                self._breed(population, fitness.T[objectives], _OPERATORS[position])
+                self._breed(population, fitness.T[objectives], *_OPERATORS[position])
                 for position, objectives in zip(used, objective_pairs, strict=True)
             ]
             offspring = self.evaluate(trees)
@@ -155,12 +141,12 @@ class _Evolution:
             if self._is_allowed(tree):
                 return tree
 
-    def _breed(self, population: list[_Individual], fitness: np.ndarray, operators: _Operators) -> Tree:
+    def _breed(self, population: list[_Individual], fitness: np.ndarray, parent_selection: str, mutation: str) -> Tree:
         """Breed a child of two parents, each drawn by one row of `fitness`. If no child is allowed, keep the first."""
-        mother = population[_draw_parent(operators.parent_selection, fitness[0], self.rng)].tree
-        father = population[_draw_parent(operators.parent_selection, fitness[1], self.rng)].tree
+        mother = population[_draw_parent(parent_selection, fitness[0], self.rng)].tree
+        father = population[_draw_parent(parent_selection, fitness[1], self.rng)].tree
         for _ in range(_MAX_BREEDING_ATTEMPTS):
-            child = self.breeder.mutate(self.breeder.cross(mother, father), _MUTATION_CHANGES[operators.mutation])
+            child = self.breeder.mutate(self.breeder.cross(mother, father), _MUTATION_CHANGES[mutation])
             if self._is_allowed(child):
                 return child
         return mother
@@ -222,8 +208,8 @@ def _pareto_front(individuals: Sequence[_Individual]) -> list[_Individual]:
 def _summarise(population: list[_Individual], probabilities: np.ndarray) -> dict[str, float]:
     """Return a generation's metrics: the operators' probabilities, and each objective's best and mean."""
     metrics = {}
-    for operators, probability in zip(_OPERATORS, probabilities, strict=True):
-        metrics[f"p_{operators.parent_selection}_{operators.mutation}"] = float(probability)
+    for (parent_selection, mutation), probability in zip(_OPERATORS, probabilities, strict=True):
+        metrics[f"p_{parent_selection}_{mutation}"] = float(probability)
     for name in ("accuracy", "correlation", "connections"):
         values = [individual.objectives[name] for individual in population]
         metrics[f"best_{name}"] = max(values) if name == "accuracy" else min(values)

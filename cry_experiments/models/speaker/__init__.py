@@ -1,1 +1,0 @@
-"""The models of speaker recognition, on frames."""
