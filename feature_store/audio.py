@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ _SAMPLES_MIXED_AT_ONCE = 2**21
 # The power of the channels' sum over the sum of their powers: 2 for two alike, 1 for unrelated ones, 0 for opposites.
 _CANCELLING_RATIO = 0.5
 
+# What makes a file a recording.
 _SOUND = "aac ac3 aif aifc aiff amr au awb caf eac3 flac m4a m4b m4r mka mp2 mp3 mpga oga ogg opus snd sph wma wv"
 _WAVE = "bwf rf64 w64 wav wave"
 _VIDEO = "3g2 3ga 3gp 3gpp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv qta ts weba webm wmv"
@@ -149,8 +151,9 @@ class Stream:
             self.codec = track.codec
             _check_not_too_long(track.declared_seconds, self._max_seconds)
 
-            for frame_format, frames in groupby(track.frames(), _FrameFormat.of):
-                rate = frame_format.rate
+            # A resampler takes one rate, layout and sample format, and these may change in the middle of a file.
+            frame_format = attrgetter("sample_rate", "layout.name", "format.name")
+            for (rate, _, _), frames in groupby(track.frames(), frame_format):
                 resampler = av.AudioResampler(format="flt", layout="mono", rate=self.rate)
                 for mono in _mix_to_mono(self._gather_frames(frames), rate):
                     self._digest.update(mono.tobytes())
@@ -203,18 +206,6 @@ def check_audible(samples: np.ndarray, seconds: float) -> None:
     # The ends are ignored, because resampling a constant offset rings there.
     if np.ptp(samples[32:-32]) < 2 * SILENCE:
         raise UnusableAudioError("silent: it never rises above -72 dBFS")
-
-
-class _FrameFormat(NamedTuple):
-    """What a resampler needs to stay the same. It may change in the middle of a file."""
-
-    rate: int
-    layout: str
-    sample_format: str
-
-    @staticmethod
-    def of(frame: av.AudioFrame) -> "_FrameFormat":
-        return _FrameFormat(frame.sample_rate, frame.layout.name, frame.format.name)
 
 
 def _mix_to_mono(stretches: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:

@@ -42,10 +42,11 @@ _MATCHED_DIRECT_DB = -10
 """As if far from the microphone. More of the direct sound would bring more of the first room with it."""
 
 _VERSION = 1
-"""The version of what this file and `noises.py` do. A change needs a new number, or the store gives old rows."""
+"""The version of all that an `Alteration` does. A change needs a new number, or the store would give old rows."""
 _HARDEST_KINDS = (("voices",), ("noise",), ("voices",), ("bandwidth", "codec"))
 """A clip's augmentations take these in turn. Voices come twice, because a voice is the noise most like a cry."""
 _CHANCE_OF_ANOTHER_KIND = 0.25
+_MAX_NOISE_SECONDS = 30
 
 
 class Codec(NamedTuple):
@@ -213,9 +214,6 @@ def _decode_noise(path: Path, digest: str, rate: int) -> tuple[np.ndarray, np.nd
     frames = sound[: len(sound) // frame_length * frame_length].reshape(-1, frame_length)
     levels = frames.std(axis=1)
     return sound, frame_length * np.flatnonzero(levels >= levels.max() / 30)
-
-
-_MAX_NOISE_SECONDS = 30
 
 
 # The effects of a room, a microphone and a line. Each keeps the clip's length.

@@ -100,9 +100,8 @@ class FeatureSet:
         if len(results) == 1:
             return results[0]
 
-        unusable = {}
-        for result in reversed(results):  # the first extractor's reason wins
-            unusable.update(result.unusable)
+        # The first extractor's reason wins.
+        unusable = {clip: error for result in reversed(results) for clip, error in result.unusable.items()}
 
         n_clips = len(results[0].recordings) + len(results[0].unusable)
         kept_rows = []

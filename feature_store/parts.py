@@ -110,8 +110,10 @@ def read_part(path: Path, keys: Container[str] | None = None) -> StoredPart | No
         with _open_parquet(path) as file:
             header = json.loads(file.schema_arrow.metadata[b"cry"])
             require_format(str(path), header["format_version"], FORMAT_VERSION)
-            if keys is not None and not any(key in keys for key in _read_keys(file)):
-                return None
+            if keys is not None:
+                stored_keys = file.read(["file_sha256"], use_threads=False)["file_sha256"].to_pylist()
+                if not any(key in keys for key in stored_keys):
+                    return None
             table = file.read(use_threads=False)
         if _DIGEST_NAME.fullmatch(path.stem) and not matches_its_name(path):
             return None
@@ -151,10 +153,6 @@ class StoredFrames:
 
 def _open_parquet(path: Path) -> pq.ParquetFile:
     return pq.ParquetFile(path, memory_map=True, pre_buffer=False, page_checksum_verification=True)
-
-
-def _read_keys(file: pq.ParquetFile) -> list[str]:
-    return file.read(["file_sha256"], use_threads=False)["file_sha256"].to_pylist()
 
 
 def _to_arrays(table: pa.Table) -> list[np.ndarray]:

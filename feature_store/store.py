@@ -23,7 +23,6 @@ from feature_store.runtime.files import file_digest, short_digest
 from feature_store.runtime.workers import Workers
 
 _MAX_SECONDS_OF_FRAMES_PER_REQUEST = 7200
-
 _SECONDS_IN_A_BATCH = 3
 # A worker takes time to start, so it must have this much to do. A forked one starts sooner.
 _MIN_CLIPS_PER_WORKER = 64
@@ -47,7 +46,6 @@ class Features:
     Attributes:
         recordings: Each row's key and audio properties.
         values: A matrix. For frames it is a vector of objects, each of which `np.asarray` turns into a matrix.
-        names: The features' names.
         unusable: Why each other clip has no row, by its position among the clips that were asked for.
         extracted: How many of the rows were not in the store yet.
     """
@@ -59,7 +57,7 @@ class Features:
     extracted: int
 
 
-class FileRequest(NamedTuple):
+class _FileRequest(NamedTuple):
     """The work to do on one file."""
 
     path: Path
@@ -118,7 +116,7 @@ class FeatureStore:
         digests, unreadable = _digest_files(asked)
         unusable = {position: unreadable[clip.path] for position, clip in enumerate(asked) if clip.path in unreadable}
 
-        keys = [clip_key(digests.get(clip.path, ""), clip.span) for clip in asked]
+        keys = [_clip_key(digests.get(clip.path, ""), clip.span) for clip in asked]
         collector = self._read(keys, extractor, in_memory)
         n_stored = len(collector.recordings)
 
@@ -157,18 +155,17 @@ class FeatureStore:
                 break
         return collector
 
-    def _add_by_products(self, requests: list[FileRequest]) -> list[FileRequest]:
+    def _add_by_products(self, requests: list[_FileRequest]) -> list[_FileRequest]:
         """Return the requests, each asking also for the by-products that aren't stored for its file yet."""
         whole_files = [request.digest for request in requests if not request.spans]
         if not whole_files:
             return requests
 
         missing = [(extractor, self._read(whole_files, extractor).missing) for extractor in self._by_products]
-        extended = []
-        for request in requests:
-            by_products = tuple(extractor for extractor, keys in missing if request.digest in keys)
-            extended.append(request._replace(by_products=by_products))
-        return extended
+        return [
+            request._replace(by_products=tuple(extractor for extractor, keys in missing if request.digest in keys))
+            for request in requests
+        ]
 
     def _write_by_products(self, rows: list[Row]) -> None:
         for extractor in self._by_products:
@@ -223,16 +220,16 @@ def _digest_files(clips: Sequence[Clip]) -> tuple[dict[Path, str], dict[Path, Un
     return digests, unreadable
 
 
-def _make_requests(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[FileRequest]:
+def _make_requests(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[_FileRequest]:
     """Group clips so that a file is read once for all its segments, or again if their frames would fill the memory."""
-    requests: dict[tuple[Path, float | None], FileRequest] = {}
+    requests: dict[tuple[Path, float | None], _FileRequest] = {}
     seconds_of_frames: dict[Path, float] = defaultdict(float)
     for path, span, _ in clips:
         if span is None:
-            requests.setdefault((path, None), FileRequest(path, digests[path], []))
+            requests.setdefault((path, None), _FileRequest(path, digests[path], []))
             continue
         reading = seconds_of_frames[path] // _MAX_SECONDS_OF_FRAMES_PER_REQUEST
-        request = requests.setdefault((path, reading), FileRequest(path, digests[path], []))
+        request = requests.setdefault((path, reading), _FileRequest(path, digests[path], []))
         request.spans.append(span)
         if framewise:
             seconds_of_frames[path] += span.end - span.start
@@ -243,7 +240,7 @@ def _make_requests(clips: Sequence[Clip], digests: dict[Path, str], framewise: b
 
 
 def _extract_batches(
-    requests: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers, progress: Progress
+    requests: Sequence[_FileRequest], extractor: BaseExtractor, workers: Workers, progress: Progress
 ) -> Iterator[Batch]:
     """Carry out the requests, and yield a batch of finished rows every few seconds."""
     if not requests:
@@ -259,12 +256,12 @@ def _extract_batches(
             started = time.monotonic()
 
 
-def clip_key(digest: str, span: Span | None) -> str:
+def _clip_key(digest: str, span: Span | None) -> str:
     """Return the key of a clip's row in the store: its file's digest, followed by its span if it is a segment."""
     return f"{digest}:{span.start:.3f}-{span.end:.3f}" if span else digest
 
 
-def _run_requests(requests: Sequence[FileRequest], extractor: BaseExtractor, workers: Workers) -> Iterator[Batch]:
+def _run_requests(requests: Sequence[_FileRequest], extractor: BaseExtractor, workers: Workers) -> Iterator[Batch]:
     """Yield each file's rows as they are finished."""
     workers = _limit_workers(workers, requests)
     # loky's manager thread fails if it is stopped with more work than its queue holds.
@@ -288,7 +285,7 @@ def _run_requests(requests: Sequence[FileRequest], extractor: BaseExtractor, wor
                 yield future.result()
 
 
-def _limit_workers(workers: Workers, requests: Sequence[FileRequest]) -> Workers:
+def _limit_workers(workers: Workers, requests: Sequence[_FileRequest]) -> Workers:
     """Return only as many workers as are worth starting for these requests."""
     n_clips = sum(len(request.spans) or 1 for request in requests)
     n_bytes = sum(request.path.stat().st_size for request in requests)
@@ -297,7 +294,7 @@ def _limit_workers(workers: Workers, requests: Sequence[FileRequest]) -> Workers
     return workers.at_most(max(n_clips // min_clips, n_bytes // _MIN_BYTES_PER_WORKER))
 
 
-def _run_request(request: FileRequest, extractor: BaseExtractor) -> Batch:
+def _run_request(request: _FileRequest, extractor: BaseExtractor) -> Batch:
     """Extract one file's rows. This runs on a worker."""
     if not request.path.exists():  # as a reason to leave the clip out, it would depend on which worker was asked
         raise InputError(f"{socket.gethostname()} doesn't see {request.path}. Workers need the audio at the same path.")
@@ -308,7 +305,7 @@ def _run_request(request: FileRequest, extractor: BaseExtractor) -> Batch:
         else:
             rows = {request.digest: _extract_whole_file(request, extractor)}
     except UnusableAudioError as error:
-        keys = [clip_key(request.digest, span) for span in request.spans] or [request.digest]
+        keys = [_clip_key(request.digest, span) for span in request.spans] or [request.digest]
         return dict.fromkeys(keys, error.with_traceback(None))
 
     if any(isinstance(row, Row) for row in rows.values()) and file_digest(request.path) != request.digest:
@@ -316,7 +313,7 @@ def _run_request(request: FileRequest, extractor: BaseExtractor) -> Batch:
     return rows
 
 
-def _extract_whole_file(request: FileRequest, extractor: BaseExtractor) -> Row:
+def _extract_whole_file(request: _FileRequest, extractor: BaseExtractor) -> Row:
     by_products = {}
     if isinstance(extractor, StreamExtractor):
         stream = Stream(request.path)
@@ -341,7 +338,7 @@ class _Segment(NamedTuple):
     loudness: float
 
 
-def _extract_segments(request: FileRequest, extractor: Extractor) -> Batch:
+def _extract_segments(request: _FileRequest, extractor: Extractor) -> Batch:
     stream = Stream(request.path, extractor.sample_rate)
     rows: Batch = {}
     segments = []
@@ -353,12 +350,12 @@ def _extract_segments(request: FileRequest, extractor: Extractor) -> Batch:
             check_audible(samples, seconds)
             segments.append(_Segment(span, extractor.extract(samples), seconds, _rms_dbfs(samples)))
         except UnusableAudioError as error:
-            rows[clip_key(request.digest, span)] = error.with_traceback(None)  # a traceback would hold the samples
+            rows[_clip_key(request.digest, span)] = error.with_traceback(None)  # a traceback would hold the samples
 
     # The digest of the sound is known only now that all of it has been read.
     for segment in segments:
-        key = clip_key(request.digest, segment.span)
-        audio_key = clip_key(stream.digest, segment.span)
+        key = _clip_key(request.digest, segment.span)
+        audio_key = _clip_key(stream.digest, segment.span)
         recording = Recording(key, audio_key, segment.seconds, stream.source_rate, stream.codec, segment.loudness)
         rows[key] = Row(recording, segment.values)
     return rows

@@ -15,7 +15,7 @@ import requests
 
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.config import Config
-from cry_experiments.data import corpus as loading
+from cry_experiments.data import corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.sources import locate
 
@@ -29,12 +29,12 @@ def run_cry(*arguments, **options):
 
 def load_corpus(data, framewise=False, **options):
     config = Config.parse({"data": data, **options})
-    return loading.load_corpus(config, replace(FeatureSpec.of(config), framewise=framewise), open_feature_store())
+    return corpus.load_corpus(config, replace(FeatureSpec.of(config), framewise=framewise), open_feature_store())
 
 
 def list_clips(data, **options):
     config = Config.parse(options)
-    return loading.read_labelled_clips(locate(data), config, FeatureSpec.of(config))
+    return corpus.read_labelled_clips(locate(data), config, FeatureSpec.of(config))
 
 
 def class_folders(cries, target):

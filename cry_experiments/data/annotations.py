@@ -202,9 +202,7 @@ def _extract_from_names(names: pd.Series, pattern: str, role: str) -> list[str]:
 def _first_group(name: str, pattern: str) -> str:
     """Search the file's name, or its whole path if the pattern has a slash. Return "" if nothing is found."""
     match = re.search(pattern, name if "/" in pattern else PurePosixPath(name).name)
-    if match is None:
-        return ""
-    return match[1] or ""
+    return match.groups(default="")[0] if match else ""
 
 
 def _candidate_patterns() -> Iterator[str]:

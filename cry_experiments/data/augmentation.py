@@ -33,7 +33,6 @@ class UserNoise:
 
     Attributes:
         folder: The folder or the file that they came from.
-        recordings: Their paths and digests.
         peaks: The spectrogram peaks of each, by which a duplicate is recognised.
     """
 
@@ -94,7 +93,6 @@ class Augmentation:
 
     Attributes:
         kinds: What is done to the clips, from `KINDS`. With none, nothing is augmented.
-        noise: The user's recordings to mix in.
         per_clip: How many augmented clips each clip gets, up to `MAX_AUGMENTED_CLIPS` in all.
     """
 

@@ -53,7 +53,6 @@ class Corpus(Manifest):
     - `group`: its subject, joined with any other that has the same recording.
 
     Attributes:
-        source: Where the corpus came from.
         spec: Extracts exactly these features again.
         conflicting: The clips that were left out because the same audio has another label.
         metadata: All of the corpus's other columns, for the checks. `clips` has only those that may go to a tracking
@@ -130,10 +129,6 @@ class Corpus(Manifest):
                 line += f" from {abbreviate(map(_shorten_id, ids))}"
             lines.append(line)
         return "\n".join(lines)
-
-
-def _shorten_id(subject: str) -> str:
-    return subject if len(subject) <= 14 else f"{subject[:6]}…{subject[-6:]}"
 
 
 def load_corpus(
@@ -251,3 +246,7 @@ def _find_duplicate_groups(peaks: pd.Series) -> list[int]:
     with suppress(OSError), atomic_write(path) as temporary:  # a read-only CRY_HOME still serves
         temporary.write_bytes(gzip.compress(json.dumps(groups).encode()))
     return groups
+
+
+def _shorten_id(subject: str) -> str:
+    return subject if len(subject) <= 14 else f"{subject[:6]}…{subject[-6:]}"

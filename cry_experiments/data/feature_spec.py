@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from cry_experiments.config import Config, Hear, Segmentation
+from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.extraction import are_cries, cut_recordings, extract_features, sample_cry_scores
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import Manifest, list_unusable
 from cry_experiments.data.marks.given_segments import check_times_past_the_end
 from cry_experiments.data.table_features import choose_columns, take_columns
+from cry_experiments.options import Hear
 from feature_store.errors import InputError
 from feature_store.extractors import Transform
 from feature_store.feature_set import FeatureSet
@@ -88,9 +89,7 @@ class FeatureSpec:
         feature_set = FeatureSet.parse(self.features or DEFAULT_FEATURES, self.framewise, self.level)
         if self.hear == "cries":
             feature_set = feature_set.trimmed()
-        if self.transform:
-            feature_set = feature_set.after(self.transform)
-        return feature_set
+        return feature_set.after(self.transform) if self.transform else feature_set
 
     @property
     def requirements(self) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
-from cry_experiments.config import Hear
+from cry_experiments.options import Hear
 from feature_store.audio import Span
 from feature_store.errors import PastTheEndError, UnusableAudioError
 
@@ -32,12 +32,10 @@ class Manifest:
         clips: A row for each clip. `clip` is its name in the corpus, and `path` its file. Any annotations follow as
             text, with "" where one is unknown. Segments also have a `span` and the `file` that they are from.
             Extraction adds `audio`, a digest of the sound.
-        skipped: The clips that were left out.
         notes: Sentences for the report, on how the input was read.
         kind: Whether the clips are audio, or the rows of a table of features.
         features: After extraction, a row at each clip's index. A table has its features from the start, with a row at
             each clip's `position`.
-        feature_names: The name of each column of `features`.
         extracted: How many of the clips were not in the feature store yet.
         hear: Whether the features were extracted from each clip's cries, or from all of its sound.
     """

@@ -15,8 +15,9 @@ from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.data.manifest import PARTITIONS, Manifest, Skipped, parse_partition
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.named.synthetic import MARKER
-from cry_experiments.data.tables import SUFFIXES, Table, read_table, table_from_frame
+from cry_experiments.data.tables import SUFFIXES, read_table, table_from_frame
 from cry_experiments.data.tables.columns import find_role, looks_like_time
+from cry_experiments.data.tables.table import Table
 from feature_store.audio import find_audio, walk_files
 from feature_store.errors import InputError
 
@@ -25,12 +26,10 @@ DATA_FRAME = "DataFrame"
 
 _MAX_EXTENSIONS_SHOWN = 12
 
-
 # Fewer columns of numbers than these are notes, such as age and weight, and not features.
 _MIN_FEATURES_BESIDE_AUDIO = 60
 _MIN_FEATURES_BESIDE_MISSING_AUDIO = 20
 _MAX_LEADING_FOLDERS = 40
-
 
 _PARTITION = "|".join(PARTITIONS)
 _PARTITION_FILE_NAME = re.compile(

@@ -20,7 +20,6 @@ class Source:
         name: What reports call it.
         path: Its folder or table. For a DataFrame, a name in the working folder, from which its paths start.
         data: The value of `--data` that finds it from any folder.
-        frame: The DataFrame, if it is one.
     """
 
     name: str

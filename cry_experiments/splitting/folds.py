@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
-from cry_experiments.config import DEFAULT_FOLDS, Config
+from cry_experiments.config import Config
 from cry_experiments.data.annotations import get_names, suggest_label_patterns, suggest_subject_patterns
 from cry_experiments.data.groups import add_groups, link_groups, subject_key
 from cry_experiments.data.labels import classes_or_all, is_numeric, label_keys, list_classes
 from cry_experiments.data.manifest import Skipped, format_reason_counts, leave_out
+from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.splitting import group_holdout, stratified_group_kfold
 from feature_store.errors import InputError
 from feature_store.runtime.files import short_digest
@@ -24,6 +25,7 @@ TEST = 0
 NEVER_HELD_OUT = -1
 """The `fold` of clips that train in every fold, because the starting model knows them."""
 
+# The smallest of the `NestedSubsets`.
 _MIN_GROUPS_PER_CLASS = 2
 """A model may set one aside to validate on."""
 _MIN_GROUPS = 3
@@ -45,7 +47,6 @@ class Folds:
 
     Attributes:
         kind: What is kept apart: each `subject`, only the corpus's `given` test part, or only each `clip`.
-        clips: The table above.
         numbers: The folds that are scored.
         skipped: The clips that the split had to leave out.
         notes: Sentences about the split, for the report.

@@ -122,9 +122,7 @@ def _open_smile(configuration: str, lean: bool) -> Iterator[Any]:
 
     encoding = locale.getencoding()
     path = str(main).encode(encoding)
-    words = []
-    for name, value in options.items():
-        words += [name.encode(encoding), str(value).encode(encoding)]
+    words = [str(word).encode(encoding) for option in options.items() for word in option]
 
     with _ONE_AT_A_TIME:
         smile = lib.OpenSMILE()

@@ -110,9 +110,7 @@ def load_plugin(packages: Sequence[str], kind: str, name: str, group: str = "") 
 
     The error for an unknown name calls it a `kind`, and lists the entry points of `group` among the valid names.
     """
-    package_of = {}
-    for package in packages:
-        package_of.update(dict.fromkeys(plugin_names(package), package))
+    package_of = {plugin: package for package in packages for plugin in plugin_names(package)}
     if name not in package_of:
         raise unknown_name_error(kind, name, [*package_of, *installed_entry_points(group)])
     return importlib.import_module(f"{package_of[name]}.{name}")

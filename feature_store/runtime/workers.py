@@ -24,6 +24,7 @@ _ONE_THREAD = dict.fromkeys(
 )
 _Result = TypeVar("_Result")
 
+# For a Dask cluster.
 _CONNECT_TIMEOUT_SECONDS = 5
 _FIRST_WORKER_TIMEOUT_SECONDS = 60
 # Threads of one worker would share torch's random numbers, and results would depend on their timing.

@@ -278,7 +278,7 @@ def test_a_named_label_file_is_found_in_any_letter_case(audio):
 
 
 def test_what_a_served_model_imports_needs_no_reader_of_text():
-    script = "import sys, cry_experiments.common.text, cry_experiments.data.segmentation; print(*sys.modules)"
+    script = "import sys, cry_experiments.common.text, cry_experiments.data.extraction; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"chardet", "praatio", "pympi"} & set(loaded)
 

@@ -36,7 +36,6 @@ class Tier(NamedTuple):
 
     Attributes:
         name: Empty in a format without tiers.
-        marks: The marks on it.
         problem: Why its marks can't be used. That matters only if this tier is chosen.
     """
 

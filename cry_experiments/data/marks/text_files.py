@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cry_experiments.common.text import clean_text, read_text
 from cry_experiments.data.marks import Mark, Tier, name_key, parse_seconds, parse_span
-from cry_experiments.data.tables.columns import SegmentColumns, TimeColumn, bare_name, find_role, find_segment_columns
+from cry_experiments.data.tables.columns import TimeColumn, bare_name, find_role, find_segment_columns
 from feature_store.errors import InputError
 
 _Rows = dict[int, list[str]]
@@ -104,29 +104,19 @@ def _count_leading_times(row: list[str]) -> int:
 # A table with a header
 
 
-class _Header(NamedTuple):
-    line: int
-    names: list[str]
-    times: SegmentColumns
-
-
-def _find_header(rows: _Rows) -> _Header | None:
-    for line in list(rows)[:_HEADER_SEARCH_LINES]:
-        if times := find_segment_columns(rows[line]):
-            return _Header(line, rows[line], times)
-    return None
-
-
 def _read_with_header(path: Path, rows: _Rows) -> list[Tier] | None:
     """Read a table whose header names the times. Its tiers are named in a `Tier` column, or have a column each."""
-    header = _find_header(rows)
-    if header is None:
+    for header_line in list(rows)[:_HEADER_SEARCH_LINES]:
+        if times := find_segment_columns(rows[header_line]):
+            break
+    else:
         return None
-    start, end = header.times
+    header = rows[header_line]
+    start, end = times
     body = {
-        line: {name: _cell(row, index) for index, name in enumerate(header.names)}
+        line: {name: _cell(row, index) for index, name in enumerate(header)}
         for line, row in rows.items()
-        if line > header.line and row != header.names
+        if line > header_line and row != header
     }
     if body and not any(_is_time(row[start.name]) for row in body.values()):
         return None
@@ -136,7 +126,7 @@ def _read_with_header(path: Path, rows: _Rows) -> list[Tier] | None:
         text = row[text_column] if text_column else ""
         return _make_mark(path, line, row[start.name], row[end.name], text, start.unit, end.kind == "duration")
 
-    columns = [name for name in header.names if name and not TimeColumn.named(name) and find_role(name, "") != "file"]
+    columns = [name for name in header if name and not TimeColumn.named(name) and find_role(name, "") != "file"]
     tier_columns = [name for name in columns if bare_name(name) in ("tier", "tiername")]
     text_columns = [name for name in columns if find_role(name, "") == "label" or bare_name(name) in _TEXT_COLUMNS]
 

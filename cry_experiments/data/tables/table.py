@@ -37,7 +37,6 @@ class Table:
         path: Names the table in messages. Its folder is where the paths in the table start.
         text: The text columns under the header's names, indexed by the row numbers that a spreadsheet shows.
         numbers: The other columns, as float32.
-        number_names: The name of each column of `numbers`.
         label: The column that the user wants to predict, or None if no label is needed.
         bad_number: A message about the first cell that should be a number and isn't. It matters only if the numbers
             are used.
