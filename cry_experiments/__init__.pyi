@@ -15,8 +15,6 @@ from cry_experiments.workflows.auto import Auto
 from cry_experiments.workflows.compare import Comparison
 from cry_experiments.workflows.curve import LearningCurve
 from cry_experiments.workflows.evaluate import Evaluation
-from cry_experiments.workflows.export import ExportedModel
-from cry_experiments.workflows.extract import Extraction
 from cry_experiments.workflows.pairwise import PairwiseScores
 from cry_experiments.workflows.predict import Predictions
 from cry_experiments.workflows.register import Registration
@@ -24,7 +22,8 @@ from cry_experiments.workflows.report import RunReport
 from cry_experiments.workflows.reproduce import Reproduction
 from cry_experiments.workflows.segment import FoundCries
 from cry_experiments.workflows.select import SelectorScores
-from cry_experiments.workflows.store import Compaction, Export, StoreContents, Verification
+from cry_experiments.workflows.store import Compaction, Export, Extraction, StoreContents, Verification
+from cry_experiments.workflows.stored_models import ExportedModel
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import Training
 

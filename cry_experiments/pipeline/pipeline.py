@@ -31,7 +31,7 @@ UNSURE = "unsure"
 VERDICT = "verdict"
 
 _AS_IN_TRAINING = Segmentation()
-_TOO_LONG_NOTE = "This model learnt from whole clips, so a long recording gets one answer. See --window and --segment."
+_TOO_LONG_NOTE = "This model learnt from whole clips, so a long recording gets one answer."
 _TOO_SHORT_NOTE = (
     "This model learnt from clips of about {:.1f} s, and these are far shorter. "
     "Its scores don't hold for them, and it may favour one class. Train it with the same cutting."
@@ -130,16 +130,21 @@ class Pipeline:
     verdict: Verdict | None = None
 
     def predict(
-        self, manifest: Manifest, store: FeatureStore, asked: Segmentation = _AS_IN_TRAINING, any_sound: bool = False
+        self,
+        manifest: Manifest,
+        store: FeatureStore,
+        asked: Segmentation = _AS_IN_TRAINING,
+        any_sound: bool = False,
+        suggest_options: bool = True,
     ) -> Answers:
         """Give each recording, or row of a table, an answer or the reason why it has none.
 
         Recordings are cut as in training, unless another way is `asked` for. With `any_sound`, a clip is answered
-        even if it holds no cry.
+        even if it holds no cry. Without `suggest_options`, no note names an option of the command line.
         """
         spec = self._choose_cutting(manifest, asked)
         marked = self._read_marks(manifest, spec, asked)
-        clips = self._cut_and_extract(marked, spec, store, asked, any_sound)
+        clips = self._cut_and_extract(marked, spec, store, asked, any_sound, suggest_options)
 
         task = self._task_for(clips)
         by_clip = self._answer_clips(clips.extracted, task)
@@ -165,13 +170,20 @@ class Pipeline:
         return marked
 
     def _cut_and_extract(
-        self, manifest: Manifest, spec: FeatureSpec, store: FeatureStore, asked: Segmentation, any_sound: bool
+        self,
+        manifest: Manifest,
+        spec: FeatureSpec,
+        store: FeatureStore,
+        asked: Segmentation,
+        any_sound: bool,
+        suggest_options: bool,
     ) -> _Clips:
         if self.cries is None or manifest.kind == "table":
             extracted = spec.extract(manifest, store)
             is_uncut = not asked.chosen and not self.spec.segmentation.chosen
             if is_uncut and (_durations(extracted) > LONG_SECONDS).any():
-                extracted = _with_note(extracted, _TOO_LONG_NOTE)
+                advice = " See --window and --segment." if suggest_options else ""
+                extracted = _with_note(extracted, _TOO_LONG_NOTE + advice)
             return _Clips(extracted)
 
         pieces, crying = cut_at_cries(manifest, spec, self.cries, store, asked, any_sound)

@@ -13,11 +13,12 @@ _SIGNIFICANCE = 0.001
 _MAX_QUERIES = 1000
 
 
-def check_subject_ids(clips: pd.DataFrame, voices: np.ndarray | None, stated_distinct: bool) -> str | None:
+def check_subject_ids(clips: pd.DataFrame, voices: np.ndarray | None, stated_distinct: bool, option: str) -> str | None:
     """Return the reason why the ids may not keep infants apart, or None.
 
     `voices` has a row for each clip that describes its sound. With real ids, the recording that sounds most like
-    another often has the same id. `stated_distinct` is the user's word that each id is another infant.
+    another often has the same id. `stated_distinct` is the user's word that each id is another infant, which is
+    given with the command's `option`.
     """
     if (clips["subject"] == "").any():
         return None
@@ -29,7 +30,7 @@ def check_subject_ids(clips: pd.DataFrame, voices: np.ndarray | None, stated_dis
     if not stated_distinct and len(repeated) < len(recordings) / 4:
         return (
             "most recordings have an id of their own, so pieces of one infant's crying could pass as many infants. "
-            "Correct the ids or, if each is another infant, add --distinct-subjects"
+            f"Correct the ids or, if each is another infant, add {option}"
         )
     if voices is None or not len(repeated):
         return None

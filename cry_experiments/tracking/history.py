@@ -143,15 +143,9 @@ def find_run(run_id: str) -> PastRun:
         raise InputError(f"There is no run '{run_id}' in this tracking store. `cry compare` lists run ids.") from error
 
 
-def find_run_or_winner(run_id: str) -> PastRun:
-    """Return a run by its id. For the run of a sweep or of `cry auto`, return its winner."""
-    run = find_run(run_id)
-    return find_run(run.tags.winner) if run.tags.winner else run
-
-
 def find_trained_run(run_id: str) -> PastRun:
     """Return a finished and scored run of `train` or `ensemble`, or the winner of a search. Refuse any other."""
-    run = find_run_or_winner(run_id)
+    run = _find_run_or_winner(run_id)
     if run.status != "FINISHED":
         raise InputError(f"Run {run_id} is {run.status}, and only a finished run has scores and a model.")
     if run.tags.kind != "train":
@@ -161,6 +155,22 @@ def find_trained_run(run_id: str) -> PastRun:
             f"Run {run_id} was trained further on subjects that it knew, so it has no score to be ranked by. "
             "Train it further on a corpus with new subjects, or use its model by its URI."
         )
+    return run
+
+
+def find_scored_run(run_id: str) -> PastRun:
+    """Return a finished and scored run of `train` or `evaluate`, or the winner of a search. Refuse any other."""
+    run = _find_run_or_winner(run_id)
+    if run.status != "FINISHED":
+        raise InputError(f"Run {run.id} is {run.status}, and only a finished run has scores.")
+    if run.tags.kind not in ("train", "evaluate"):
+        sweep = f" Its sweep is run {run.tags.sweep}." if run.tags.sweep else ""
+        raise InputError(
+            f"Run {run.id} is of the kind '{run.tags.kind}'. "
+            f"Give a run of `cry train`, `cry sweep` or `cry evaluate`.{sweep}"
+        )
+    if not run.assessment_alone.held_out:
+        raise InputError(f"Run {run.id} was trained further on subjects that it knew, so it has no score to report.")
     return run
 
 
@@ -196,8 +206,13 @@ def search_runs(client: MlflowClient, experiment_id: str | None, query: str) -> 
 
 
 def list_experiment_ids(client: MlflowClient) -> list[str]:
-    """Return the ids of the store's experiments."""
     return [experiment.experiment_id for experiment in client.search_experiments()]
+
+
+def _find_run_or_winner(run_id: str) -> PastRun:
+    """Return a run by its id. For the run of a sweep or of `cry auto`, return its winner."""
+    run = find_run(run_id)
+    return find_run(run.tags.winner) if run.tags.winner else run
 
 
 def _search_by_experiment_name(name: str, query: str) -> list[PastRun]:

@@ -4,7 +4,6 @@ import re
 import shutil
 import tempfile
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 
 import mlflow
@@ -20,6 +19,7 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import STORE, connect
 from cry_experiments.tracking.mlflow_internals import download, has_files
 from cry_experiments.tracking.runs import Run, from_mlflow_tags
+from cry_experiments.web.exported_folder import pin_version
 from feature_store.errors import InputError
 from feature_store.segmenters.detector import Detector
 
@@ -30,7 +30,7 @@ _DETECTOR_FILE = "detector.safetensors"
 _NOT_FOR_SERVING = ("cli", "workflows", "web", "reports", "tuning", "training", "presets")
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
-    *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich"),
+    *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich", "annotated-types"),
 )
 """What every served model needs."""
 
@@ -40,9 +40,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
 
     If the pipeline can't be stored, NotStorableError is raised before anything is logged.
     """
-    packages = dict.fromkeys([*_REQUIREMENTS, *pipeline.requirements])
-    # A local version such as `+cpu` is on no package index.
-    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in packages]
+    requirements = [pin_version(name) for name in dict.fromkeys([*_REQUIREMENTS, *pipeline.requirements])]
     run.flush()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server

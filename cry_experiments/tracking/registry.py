@@ -1,4 +1,4 @@
-"""The versions of a registered model, their cards, and its champion."""
+"""The versions of a registered model, its champion, and the card of any stored model."""
 
 import json
 import math
@@ -28,6 +28,7 @@ from feature_store.runtime.files import short_digest
 CHAMPION = "champion"
 _LINE_DIGESTS_TAG = tag_name("card")
 """A version's tag with a digest of each line of its card, by which the user's own lines are told from those."""
+_NOT_FOUND_CODES = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 _NOTES_HEADING = "### Notes"
 
 
@@ -57,7 +58,8 @@ class RegisteredModel:
         """Return the run's version, which is made if it has none, with its tags and its card brought up to date."""
         model_id = str(run.tags.model_id)
         with local_store_lock():
-            existing = [version for version in find_versions(run) if version.name == self.name]
+            versions = self._client.search_model_versions(f"run_id = '{run.id}'")
+            existing = [version for version in versions if version.name == self.name]
             if existing:
                 first = min(existing, key=lambda version: int(version.version))
             else:
@@ -92,21 +94,10 @@ class RegisteredModel:
         return Version(int(version.version), list(version.aliases), run)
 
 
-def find_versions(run: PastRun) -> list[ModelVersion]:
-    """Return the registered versions of a run's model, under any name."""
-    return list(run.client.search_model_versions(f"run_id = '{run.id}'"))
-
-
-def has_card(version: ModelVersion) -> bool:
-    """Return whether a version has a card. One that MLflow's own button made has none."""
-    return tag_name("verdict") in version.tags
-
-
 def update_cards(run: PastRun, assessment: Assessment) -> None:
     """Write the card and the tags again, for each of the run's versions that has a card."""
-    for version in find_versions(run):
-        if has_card(version):
-            _write_card_and_tags(version, run, assessment)
+    for version in _find_versions_with_cards(run):
+        _write_card_and_tags(version, run, assessment)
 
 
 def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
@@ -117,43 +108,11 @@ def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
     return scores
 
 
-def _write_card_and_tags(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
-    uri = f"models:/{version.name}/{version.version}"
-    card = render_model_card(run, assessment, len(run.runs_on_same_folds()), uri)
-    notes = _find_user_lines(version.description or "", version.tags, card)
-    description = "\n\n".join([card.rstrip(), _NOTES_HEADING, *notes]) if notes else card
-    run.client.update_model_version(version.name, version.version, description)
-
-    run_tags = RunTags(model=run.tags.model, corpus=run.tags.corpus, folds=run.tags.folds, verdict=assessment.verdict)
-    tags = {
-        **as_mlflow_tags(run_tags),
-        **registered_scores(run, assessment),
-        tag_name("takes_audio"): str(run.takes_audio).lower(),
-        _LINE_DIGESTS_TAG: " ".join(_digest(line) for line in card.splitlines()),
-    }
-    for name, value in tags.items():
-        run.client.set_model_version_tag(version.name, version.version, name, str(value))
-
-
-def _find_user_lines(description: str, tags: Mapping[str, str], card: str) -> list[str]:
-    """Return the lines that someone has added to a description or changed in it, wherever they stand."""
-    lines = [line for line in description.splitlines() if line.strip() and line != _NOTES_HEADING]
-    if _LINE_DIGESTS_TAG in tags:
-        card_digests = tags[_LINE_DIGESTS_TAG].split()
-        return [line for line in lines if _digest(line) not in card_digests]
-    # Release 0.3.0 kept no digests, and its cards differ from today's in figures and a few words.
-    return [line for line in lines if not get_close_matches(line, card.splitlines(), n=1, cutoff=0.7)]
-
-
-def _digest(line: str) -> str:
-    return short_digest(line.strip())[:6]
-
-
-_NOT_FOUND_CODES = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
-
-
 def read_card(uri: str) -> Card:
-    """Return the card of the model at this URI, which must open. If its run is not at hand, the card is empty."""
+    """Return the card of the model at this URI, which must open: its version's, or else one made from its run.
+
+    If its run is not at hand, the card is empty.
+    """
     run = _find_run(uri)
     if run is None:
         return Card()
@@ -193,6 +152,38 @@ def find_aliased_version(name: str, alias: str) -> int | None:
         raise InputError(f"The registry doesn't say which version {name}@{alias} is ({error.error_code}).") from error
 
 
+def _write_card_and_tags(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
+    uri = f"models:/{version.name}/{version.version}"
+    card = render_model_card(run, assessment, len(run.runs_on_same_folds()), uri)
+    notes = _find_user_lines(version.description or "", version.tags, card)
+    description = "\n\n".join([card.rstrip(), _NOTES_HEADING, *notes]) if notes else card
+    run.client.update_model_version(version.name, version.version, description)
+
+    run_tags = RunTags(model=run.tags.model, corpus=run.tags.corpus, folds=run.tags.folds, verdict=assessment.verdict)
+    tags = {
+        **as_mlflow_tags(run_tags),
+        **registered_scores(run, assessment),
+        tag_name("takes_audio"): str(run.takes_audio).lower(),
+        _LINE_DIGESTS_TAG: " ".join(_digest(line) for line in card.splitlines()),
+    }
+    for name, value in tags.items():
+        run.client.set_model_version_tag(version.name, version.version, name, str(value))
+
+
+def _find_user_lines(description: str, tags: Mapping[str, str], card: str) -> list[str]:
+    """Return the lines that someone has added to a description or changed in it, wherever they stand."""
+    lines = [line for line in description.splitlines() if line.strip() and line != _NOTES_HEADING]
+    if _LINE_DIGESTS_TAG in tags:
+        card_digests = tags[_LINE_DIGESTS_TAG].split()
+        return [line for line in lines if _digest(line) not in card_digests]
+    # Release 0.3.0 kept no digests, and its cards differ from today's in figures and a few words.
+    return [line for line in lines if not get_close_matches(line, card.splitlines(), n=1, cutoff=0.7)]
+
+
+def _digest(line: str) -> str:
+    return short_digest(line.strip())[:6]
+
+
 def _find_run(uri: str) -> PastRun | None:
     """Return the run that logged the model, if it is in the store and has a verdict."""
     client = connect()
@@ -207,6 +198,12 @@ def _find_run(uri: str) -> PastRun | None:
     return run if run.tags.verdict else None
 
 
+def _find_versions_with_cards(run: PastRun) -> list[ModelVersion]:
+    """Return the versions of a run's model, under any name. One that MLflow's own button made has no card."""
+    versions = run.client.search_model_versions(f"run_id = '{run.id}'")
+    return [version for version in versions if tag_name("verdict") in version.tags]
+
+
 def _find_version(run: PastRun, uri: str) -> ModelVersion | None:
     """Return the run's version under the name in the URI, or else the one that was brought up to date last."""
 
@@ -214,5 +211,4 @@ def _find_version(run: PastRun, uri: str) -> ModelVersion | None:
         is_named = uri.startswith((f"models:/{version.name}@", f"models:/{version.name}/"))
         return is_named, version.last_updated_timestamp or 0
 
-    versions = [version for version in find_versions(run) if has_card(version)]
-    return max(versions, key=preference, default=None)
+    return max(_find_versions_with_cards(run), key=preference, default=None)

@@ -20,7 +20,9 @@ from cry_experiments.tracking.runs import DESCRIPTION_TAG, Run, as_query
 from cry_experiments.tracking.verdicts import BEATS_CHANCE, NO_SHORTCUTS, judge, judge_briefly
 from feature_store.errors import InputError
 
-# The places of the verdict in a stored description and in a stored report.
+# A stored description and a stored report are edited in place, because neither can be written anew: the user may have
+# added to the description, and the report shows notes that its run keeps nowhere else. These patterns only
+# find the place for the new verdict. Nothing is decided by the text that they match.
 _VERDICT_LINE = re.compile(r"^Verdict: .*", re.MULTILINE)
 _REPORT_HEADLINE = re.compile(r'<p class="result \w+">.*?</p>', re.DOTALL)
 

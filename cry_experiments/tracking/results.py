@@ -1,4 +1,4 @@
-"""What a scored run logs: its options, its progress, its predictions, its scores and its report."""
+"""What a scored run logs, from its options to its report, and how that report is rebuilt from the logs."""
 
 import io
 import json
@@ -14,14 +14,13 @@ import pandas as pd
 from cry_experiments.common.progress import ProgressEvent, warn
 from cry_experiments.common.text import casefold, format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.task import Classification
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
 from cry_experiments.selection import FRONT_STAGE
-from cry_experiments.tracking.history import PastRun, find_run, find_run_or_winner
+from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate, restate_other_runs
 from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.verdicts import judge, judge_briefly, shortcuts_fingerprint
@@ -29,8 +28,8 @@ from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL
 from feature_store.errors import InputError
 
-CUES_FILE = "cues.csv"
-INFLUENCE_FILE = "feature_influence.csv"
+_CUES_FILE = "cues.csv"
+_INFLUENCE_FILE = "feature_influence.csv"
 _LIBRARIES = ("cry-experiments", "mlflow", "numpy", "scipy", "pandas", "scikit-learn", "optuna")
 
 
@@ -49,19 +48,14 @@ def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
     run.log_metrics({prefix + name: value for name, value in event.metrics.items()}, step=event.number)
 
 
-def log_class_weights(run: Run, weights: Mapping[str, float]) -> None:
-    """Log the weight of each class, as params and as a file."""
-    run.log_params({f"class_weight/{name}": f"{weight:.6g}" for name, weight in weights.items()})
-    if weights:
-        run.log_files({CLASS_WEIGHTS: as_json(weights)})
-
-
-def log_resolved(run: Run, settings: Mapping[str, float | str]) -> None:
-    """Log the values that were used for settings which may be `auto`."""
-    params = {}
-    for name, value in settings.items():
+def log_fit_settings(run: Run, resolved: Mapping[str, float | str], class_weights: Mapping[str, float]) -> None:
+    """Log the values that a fit used for settings which may be `auto`, and the weight that it gave each class."""
+    params = {f"class_weight/{name}": f"{weight:.6g}" for name, weight in class_weights.items()}
+    for name, value in resolved.items():
         params[f"resolved/{name}"] = value if isinstance(value, str) else f"{value:.6g}"
     run.log_params(params)
+    if class_weights:
+        run.log_files({CLASS_WEIGHTS: _as_json(class_weights)})
 
 
 def log_selection(run: Run, final: Fit, names: list[str]) -> None:
@@ -70,12 +64,6 @@ def log_selection(run: Run, final: Fit, names: list[str]) -> None:
     run.log_metrics({"features_kept": len(kept)})
     tables = {"selected_features.csv": kept, "front.csv": final.stage(FRONT_STAGE)}
     run.log_files({name: format_csv(table) for name, table in tables.items() if len(table)})
-
-
-def log_skipped(run: Run, skipped: list[Skipped]) -> None:
-    """Log the files and rows that were left out, with their reasons, if there are any."""
-    if skipped:
-        run.log_files({"skipped.csv": format_csv(pd.DataFrame(skipped))})
 
 
 def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> None:
@@ -99,7 +87,7 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
             "counts": scores.confusion.to_numpy().tolist(),
             "normalised": scores.normalised_confusion.to_numpy().tolist(),
         }
-        files["confusion_matrix.json"] = as_json(confusion)
+        files["confusion_matrix.json"] = _as_json(confusion)
         files["confusion_matrix.png"] = answers_plot
     else:
         files["predicted_against_label.png"] = answers_plot
@@ -129,7 +117,7 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
     assessment = report.assessment
     log_predictions(run, alone, report.answers_plots[assessment.headline_part])
     files = {name: format_csv(table) for name, table in _collect_tables(report).items()}
-    files[VERSIONS] = as_json(_read_versions([*_LIBRARIES, *report.libraries]))
+    files[VERSIONS] = _as_json(_read_versions([*_LIBRARIES, *report.libraries]))
     run.log_files(files)
     _log_scores(run, logged_metrics(assessment, alone), assessment.task.metric)
     run.log_files({"report.html": html() if html else report.html()})
@@ -150,7 +138,28 @@ def logged_metrics(judged: Assessment, alone: Assessment) -> dict[str, float]:
     return replace(alone, correction=correction).metrics()
 
 
-def as_json(value: object) -> str:
+def rebuild_report(run: PastRun, positive: str | None = None, prevalence: float | None = None) -> Report:
+    """Return a run's report, with scores computed from its predictions.
+
+    `positive` and `prevalence` take the place of the run's own.
+    """
+    assessment = judge_and_restate(run)
+    if not run.logged_correction and len(run.runs_on_same_folds()) < 2:  # there is nothing to correct for
+        assessment = replace(assessment, correction=None)
+    assessment = _with_screening(run, assessment, positive, prevalence)
+    influence = _read_table(run, _INFLUENCE_FILE)
+    return Report(
+        f"the stored {run.tags.model}" if run.is_evaluation else run.tags.model,
+        run.corpus_title,
+        assessment,
+        assessment.notes() + _describe_changed_interval(run, assessment),
+        config="",
+        importances=influence.set_index("feature")["share"] if len(influence) else None,
+        effects=_read_table(run, _CUES_FILE),
+    )
+
+
+def _as_json(value: object) -> str:
     """Return the text of a JSON artifact."""
     return json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -158,14 +167,14 @@ def as_json(value: object) -> str:
 def _collect_tables(report: Report) -> dict[str, pd.DataFrame]:
     tables = {}
     if len(report.effects):
-        tables[CUES_FILE] = report.effects
+        tables[_CUES_FILE] = report.effects
     if report.errors:
         tables["subjects.csv"] = report.errors.subjects
         tables["errors.csv"] = report.errors.errors
     if len(report.masks):
         tables["masks.csv"] = report.masks
     if report.importances is not None:
-        tables[INFLUENCE_FILE] = report.importances.rename_axis("feature").reset_index(name="share")
+        tables[_INFLUENCE_FILE] = report.importances.rename_axis("feature").reset_index(name="share")
     return tables
 
 
@@ -185,43 +194,6 @@ def _read_versions(libraries: Iterable[str]) -> dict[str, str]:
         with suppress(PackageNotFoundError):  # `mlflow run` uses this project without installing it
             versions[name] = version(name)
     return versions
-
-
-def find_scored_run(run_id: str) -> PastRun:
-    """Return a finished and scored run of `train` or `evaluate`, or the winner of a search. Refuse any other."""
-    run = find_run_or_winner(run_id)
-    if run.status != "FINISHED":
-        raise InputError(f"Run {run.id} is {run.status}, and only a finished run has scores.")
-    if run.tags.kind not in ("train", "evaluate"):
-        sweep = f" Its sweep is run {run.tags.sweep}." if run.tags.sweep else ""
-        raise InputError(
-            f"Run {run.id} is of the kind '{run.tags.kind}'. "
-            f"Give a run of `cry train`, `cry sweep` or `cry evaluate`.{sweep}"
-        )
-    if not run.assessment_alone.held_out:
-        raise InputError(f"Run {run.id} was trained further on subjects that it knew, so it has no score to report.")
-    return run
-
-
-def rebuild_report(run: PastRun, positive: str | None = None, prevalence: float | None = None) -> Report:
-    """Return a run's report, with scores computed from its predictions.
-
-    `positive` and `prevalence` take the place of the run's own.
-    """
-    assessment = judge_and_restate(run)
-    if not run.logged_correction and len(run.runs_on_same_folds()) < 2:  # there is nothing to correct for
-        assessment = replace(assessment, correction=None)
-    assessment = _with_screening(run, assessment, positive, prevalence)
-    influence = _read_table(run, INFLUENCE_FILE)
-    return Report(
-        f"the stored {run.tags.model}" if run.is_evaluation else run.tags.model,
-        run.corpus_title,
-        assessment,
-        assessment.notes() + _describe_changed_interval(run, assessment),
-        config="",
-        importances=influence.set_index("feature")["share"] if len(influence) else None,
-        effects=_read_table(run, CUES_FILE),
-    )
 
 
 def _with_screening(run: PastRun, assessment: Assessment, positive: str | None, prevalence: float | None) -> Assessment:

@@ -1,4 +1,4 @@
-"""Starting an MLflow run, logging to it and ending it."""
+"""Starting an MLflow run, logging to it and ending it. Each field of `RunTags` is a tag, after the prefix `cry.`."""
 
 import json
 import math
@@ -12,13 +12,15 @@ from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 
-from cry_experiments.common.text import escape_markdown
+from cry_experiments.common.text import escape_markdown, format_csv
 from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.manifest import Skipped
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, find_connection_problem, get_or_create_experiment, retrying_outages
 from cry_experiments.tracking.mlflow_internals import find_local_path, resolve_tags
@@ -31,6 +33,9 @@ TRAINING_PAGES = "workflowType=machine_learning"
 SHORT_ID_LENGTH = 4
 """How many characters of a run's id stand in its name."""
 
+_TAG_PREFIX = "cry."
+_REFUSED_IN_KEYS = re.compile(r"[^\w.\- ]|^\.+$")
+_MAX_KEY_LENGTH = 200
 _PARENT_TAG = "mlflow.parentRunId"
 _NAME_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-\d+")
 _NAME_LENGTH_SHOWN = 20
@@ -56,17 +61,6 @@ def new_run(name: str, kind: str, experiment: str | None = None, tags: RunTags |
     return _name_and_tag(client, info, name, kind, tags)
 
 
-def launched_by_mlflow() -> bool:
-    """Return whether `mlflow run` has made a run for this process, which `new_run` has not taken yet."""
-    return "MLFLOW_RUN_ID" in os.environ
-
-
-def name_launcher_run(command: str) -> None:
-    """Name the run that `mlflow run` makes even for a command that logs nothing."""
-    if launched_by_mlflow():
-        new_run(command, command)
-
-
 def format_run_page(experiment_id: str, run_id: str, artifact: str | None = None) -> str:
     """Return the address of a run's page, or of one of its artifacts, relative to that of the UI."""
     page = f"#/experiments/{experiment_id}/runs/{run_id}"
@@ -76,11 +70,7 @@ def format_run_page(experiment_id: str, run_id: str, artifact: str | None = None
 
 
 class Run:
-    """An MLflow run that is being logged to. `PastRun` reads one back.
-
-    Attributes:
-        model_id: The id of the model that it has logged, if any.
-    """
+    """An MLflow run that is being logged to, with the `model_id` of any model it logged. `PastRun` reads one back."""
 
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client = client
@@ -203,13 +193,15 @@ class Run:
         """Log all that is in a folder as artifacts."""
         self.client.log_artifacts(self.id, str(folder))
 
-    def log_corpus(self, corpus: Corpus, context: str) -> None:
-        """Log the corpus as the run's dataset. `context` says what it served for, such as "training"."""
+    def log_corpus(self, corpus: Corpus, context: str, skipped: Sequence[Skipped] = ()) -> None:
+        """Log the corpus as the run's dataset, with what was left out. `context` is its use, such as "training"."""
         class_sizes = {name: int((corpus.clips["label"] == name).sum()) for name in corpus.classes}
         profile = json.dumps({"num_rows": len(corpus.clips), "classes": class_sizes})
         source = json.dumps({"uri": str(corpus.source.path)})
         self._log_dataset(Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=profile), context)
         self.tag(RunTags(corpus=corpus.fingerprint, corpus_name=corpus.source.name, synthetic=corpus.source.synthetic))
+        if skipped:
+            self.log_files({"skipped.csv": format_csv(pd.DataFrame(skipped))})
 
     def inherit_corpus(self, run_id: str) -> None:
         """Log the corpus and the folds of another training run as this run's."""
@@ -298,32 +290,6 @@ class Run:
             self.client.log_inputs(self.id, inputs)
 
 
-def _create_run(client: MlflowClient, experiment_id: str, tags: Mapping[str, str] | None = None) -> RunInfo:
-    """Create a run with MLflow's usual tags, such as the user, and under any search that is under way."""
-    search_id = _search_run_id.get()
-    search_tags = {tag_name("search"): search_id, _PARENT_TAG: search_id} if search_id else {}
-    return client.create_run(experiment_id, tags=resolve_tags({**search_tags, **(tags or {})})).info
-
-
-def _name_and_tag(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: RunTags | None) -> Run:
-    run = Run(client, info.run_id)
-    if _NAME_BY_MLFLOW.fullmatch(info.run_name):  # a name that the user gave to `mlflow run` stays
-        first_word, _, rest = name.partition(" ")
-        run.rename(first_word, rest)
-    run.tag((tags or RunTags()).model_copy(update={"kind": kind}))
-    return run
-
-
-def _format_param(value: object) -> str:
-    """Return a value as it is typed on the command line."""
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-
-
-_TAG_PREFIX = "cry."
-_REFUSED_IN_KEYS = re.compile(r"[^\w.\- ]|^\.+$")
-_MAX_NAME_LENGTH = 200
-
-
 def tag_name(field: str) -> str:
     """Return the name in MLflow of one of this project's tags."""
     return _TAG_PREFIX + field
@@ -354,7 +320,28 @@ def safe_key(key: str) -> str:
     A name that had to change gets a digest, so that two classes never share a key.
     """
     measure, slash, name = key.partition("/")
-    safe_name = _REFUSED_IN_KEYS.sub("_", name)[:_MAX_NAME_LENGTH]
+    safe_name = _REFUSED_IN_KEYS.sub("_", name)[:_MAX_KEY_LENGTH]
     if safe_name != name:
         safe_name += f"-{short_digest(name)[:4]}"
     return measure + slash + safe_name
+
+
+def _create_run(client: MlflowClient, experiment_id: str, tags: Mapping[str, str] | None = None) -> RunInfo:
+    """Create a run with MLflow's usual tags, such as the user, and under any search that is under way."""
+    search_id = _search_run_id.get()
+    search_tags = {tag_name("search"): search_id, _PARENT_TAG: search_id} if search_id else {}
+    return client.create_run(experiment_id, tags=resolve_tags({**search_tags, **(tags or {})})).info
+
+
+def _name_and_tag(client: MlflowClient, info: RunInfo, name: str, kind: str, tags: RunTags | None) -> Run:
+    run = Run(client, info.run_id)
+    if _NAME_BY_MLFLOW.fullmatch(info.run_name):  # a name that the user gave to `mlflow run` stays
+        first_word, _, rest = name.partition(" ")
+        run.rename(first_word, rest)
+    run.tag((tags or RunTags()).model_copy(update={"kind": kind}))
+    return run
+
+
+def _format_param(value: object) -> str:
+    """Return a value as it is typed on the command line."""
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

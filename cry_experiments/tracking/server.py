@@ -1,4 +1,4 @@
-"""Running MLflow's UI on the local store, in one light process on loopback. `ui_app` has the application."""
+"""`cry ui`: MLflow's UI on the local store, in one light process on loopback. `ui_app` has the application."""
 
 import os
 import signal
@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 
 import mlflow
 
@@ -20,19 +19,10 @@ FIRST_PORT = 5000
 START_PAGE = "/cry"
 
 
-def choose_port(asked: int | None) -> int:
-    """Return the port asked for, or else the first free one from MLflow's own, which macOS keeps for AirPlay."""
-    if mlflow.get_tracking_uri().startswith("http"):
-        raise InputError("MLFLOW_TRACKING_URI names a server, which has a UI already. Open that address in a browser.")
-    ports = [asked] if asked else range(FIRST_PORT, FIRST_PORT + 100)
-    for port in ports:
-        if not _is_listening(port):
-            return port
-    raise InputError(f"Port {ports[-1]} is in use, perhaps by an open UI. Choose another with --port.")
-
-
-def serve(port: int, announce: Callable[[str], None]) -> int:
-    """Run the UI until it is interrupted, and return the exit status. `announce` gets the address once that answers."""
+def ui(port: int | None = None) -> int:
+    """Serve the MLflow UI until it is stopped, and return its exit status."""
+    port = choose_port(port)
+    say("Starting the MLflow UI.")
     # A store that the server creates keeps artifacts behind that server, where direct runs can't write them.
     connect()
     server = _start_server(port)
@@ -44,7 +34,7 @@ def serve(port: int, announce: Callable[[str], None]) -> int:
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.1)
         if server.poll() is None:
-            announce(f"http://{HOST}:{port}{START_PAGE}")
+            warn(f"Open http://{HOST}:{port}{START_PAGE} in a browser. Ctrl-C stops it.")
         return server.wait()
     except KeyboardInterrupt:
         return 0
@@ -53,6 +43,17 @@ def serve(port: int, announce: Callable[[str], None]) -> int:
         server.wait()
         if in_main_thread:
             signal.signal(signal.SIGTERM, previous_handler)
+
+
+def choose_port(asked: int | None) -> int:
+    """Return the port asked for, or else the first free one from MLflow's own, which macOS keeps for AirPlay."""
+    if mlflow.get_tracking_uri().startswith("http"):
+        raise InputError("MLFLOW_TRACKING_URI names a server, which has a UI already. Open that address in a browser.")
+    ports = [asked] if asked else range(FIRST_PORT, FIRST_PORT + 100)
+    for port in ports:
+        if not _is_listening(port):
+            return port
+    raise InputError(f"Port {ports[-1]} is in use, perhaps by an open UI. Choose another with --port.")
 
 
 def _start_server(port: int) -> subprocess.Popen[bytes]:
@@ -68,10 +69,3 @@ def _start_server(port: int) -> subprocess.Popen[bytes]:
 def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
-
-
-def ui(port: int | None = None) -> int:
-    """Serve the MLflow UI until it is stopped, and return its exit status."""
-    port = choose_port(port)
-    say("Starting the MLflow UI.")
-    return serve(port, lambda address: warn(f"Open {address} in a browser. Ctrl-C stops it."))

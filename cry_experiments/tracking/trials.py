@@ -13,7 +13,7 @@ from cry_experiments.reports.plots import plot_answers
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.tracking.history import search_runs
-from cry_experiments.tracking.results import log_class_weights, log_config, log_predictions, log_progress, log_resolved
+from cry_experiments.tracking.results import log_config, log_fit_settings, log_predictions, log_progress
 from cry_experiments.tracking.runs import Run, as_mlflow_tags, as_query, tag_name
 from cry_experiments.tuning.trials import TrialRun
 
@@ -79,10 +79,13 @@ class TrialLog:
         return run
 
     def _log_folds(self, run: Run, trial_run: TrialRun) -> None:
-        _log_curves(run, trial_run)
-        with run.batched():
-            log_class_weights(run, trial_run.fits[self.folds.numbers[0]].class_weights)
-            log_resolved(run, trial_run.resolved)
+        for fold, fit in trial_run.fits.items():
+            _log_epochs(run, fold, fit.events)
+        mean_curves = trial_run.mean_curves().filter(["train_loss", *_ONLY_AS_MEANS])
+        for epoch, means in mean_curves.to_dict("index").items():
+            run.log_metrics(means, step=epoch)
+
+        log_fit_settings(run, trial_run.resolved, trial_run.fits[self.folds.numbers[0]].class_weights)
         run.log_metrics({f"running_{self.metric}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
 
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
@@ -98,14 +101,6 @@ def end_unfinished_runs(parent: Run, elsewhere: Collection[str] = ()) -> None:
     for run in list(search_runs(parent.client, parent.experiment_id, query)):
         if run.id not in elsewhere:
             parent.client.set_terminated(run.id, "KILLED")
-
-
-def _log_curves(run: Run, trial_run: TrialRun) -> None:
-    for fold, fit in trial_run.fits.items():
-        _log_epochs(run, fold, fit.events)
-    mean_curves = trial_run.mean_curves().filter(["train_loss", *_ONLY_AS_MEANS])
-    for epoch, means in mean_curves.to_dict("index").items():
-        run.log_metrics(means, step=epoch)
 
 
 def _log_epochs(run: Run, fold: int, events: list[ProgressEvent]) -> None:

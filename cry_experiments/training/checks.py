@@ -50,7 +50,7 @@ def add_checks(folds: Folds, corpus: Corpus, config: Config) -> Folds:
         return replace(folds, doubt=find_subject_doubt(corpus, config))
 
 
-def find_subject_doubt(corpus: Corpus, config: Config) -> str | None:
+def find_subject_doubt(corpus: Corpus, config: Config, option: str = "--distinct-subjects") -> str | None:
     """Return why the corpus's subject ids may not keep infants apart, or None if nothing suggests so."""
     rows = corpus.clips.index
     if corpus.kind == "audio":
@@ -61,7 +61,7 @@ def find_subject_doubt(corpus: Corpus, config: Config) -> str | None:
         voices = corpus.features[rows, ::column_step]
     else:
         voices = None  # any other table may hold no sound
-    return check_subject_ids(corpus.clips, voices, bool(config.distinct_subjects))
+    return check_subject_ids(corpus.clips, voices, bool(config.distinct_subjects), option)
 
 
 def add_shortcuts(folds: Folds, corpus: Corpus, config: Config) -> Folds:

@@ -79,13 +79,17 @@ def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
     card_fields = {name: value for name, value in asdict(card).items() if name != "text"}
     files = {
         "README.txt": _format_readme(pipeline, card),
-        # A local version such as `+cpu` is on no package index.
-        "requirements.txt": "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in packages),
+        "requirements.txt": "".join(f"{pin_version(name)}\n" for name in packages),
         _CARD_TEXT: card.text,
         _CARD_FIELDS: json.dumps(card_fields, indent=1),
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def pin_version(package: str) -> str:
+    """Return the requirement of a package as it is installed, but for a suffix such as `+cpu`, which no index has."""
+    return f"{package}=={version(package).partition('+')[0]}"
 
 
 def read_exported_pipeline(folder: Path) -> Pipeline:

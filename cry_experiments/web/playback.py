@@ -1,4 +1,4 @@
-"""Sending a sound to the page, in the forms that it plays and draws."""
+"""What the page plays: a sound in the forms that it plays and draws, and the audio of a run's errors."""
 
 import io
 import json
@@ -49,35 +49,6 @@ class AudioResponse:
             facts["bands"] = _MEL_BANDS
             files = {"sound": _encode_wav(self.samples), "spectrogram": _encode_spectrogram(self.samples)}
         return _encode_form({"facts": json.dumps(facts, allow_nan=False).encode(), **files})
-
-
-def _encode_form(files: Mapping[str, bytes]) -> tuple[bytes, str]:
-    boundary = secrets.token_hex()
-    pieces = []
-    for name, content in files.items():
-        header = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"; filename="{name}"\r\n\r\n'
-        pieces += [header.encode(), content, b"\r\n"]
-    pieces.append(f"--{boundary}--\r\n".encode())
-    return b"".join(pieces), f"multipart/form-data; boundary={boundary}"
-
-
-def _encode_wav(samples: np.ndarray) -> bytes:
-    """Return a WAV file. Every browser plays it and can seek in it, unlike phones' formats and the browser's own."""
-    content = io.BytesIO()
-    with wave.open(content, "wb") as file:
-        file.setnchannels(1)
-        file.setsampwidth(2)
-        file.setframerate(SAMPLE_RATE)
-        file.writeframes((samples * 32767).astype(np.int16).tobytes())
-    return content.getvalue()
-
-
-def _encode_spectrogram(samples: np.ndarray) -> bytes:
-    """Return a byte for each band and frame, row by row from the highest band."""
-    hop = max(_MIN_HOP_SAMPLES, math.ceil(len(samples) / _MAX_COLUMNS))
-    decibels = log_mel(samples, SAMPLE_RATE, _WINDOW_SAMPLES, hop, _MEL_BANDS)
-    shades = ((decibels - decibels.max()) / _RANGE_DB + 1).clip(0, 1)
-    return (255 * shades.T[::-1]).astype(np.uint8).tobytes()
 
 
 @dataclass(frozen=True)
@@ -133,6 +104,35 @@ class RunErrors:
         except UnusableAudioError as reason:
             return AudioResponse({"problem": f"Its audio is {reason}."})
         return AudioResponse({}, samples, self.cry_finder.find([samples]).tolist())
+
+
+def _encode_form(files: Mapping[str, bytes]) -> tuple[bytes, str]:
+    boundary = secrets.token_hex()
+    pieces = []
+    for name, content in files.items():
+        header = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"; filename="{name}"\r\n\r\n'
+        pieces += [header.encode(), content, b"\r\n"]
+    pieces.append(f"--{boundary}--\r\n".encode())
+    return b"".join(pieces), f"multipart/form-data; boundary={boundary}"
+
+
+def _encode_wav(samples: np.ndarray) -> bytes:
+    """Return a WAV file. Every browser plays it and can seek in it, unlike phones' formats and the browser's own."""
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
+        file.setnchannels(1)
+        file.setsampwidth(2)
+        file.setframerate(SAMPLE_RATE)
+        file.writeframes((samples * 32767).astype(np.int16).tobytes())
+    return content.getvalue()
+
+
+def _encode_spectrogram(samples: np.ndarray) -> bytes:
+    """Return a byte for each band and frame, row by row from the highest band."""
+    hop = max(_MIN_HOP_SAMPLES, math.ceil(len(samples) / _MAX_COLUMNS))
+    decibels = log_mel(samples, SAMPLE_RATE, _WINDOW_SAMPLES, hop, _MEL_BANDS)
+    shades = ((decibels - decibels.max()) / _RANGE_DB + 1).clip(0, 1)
+    return (255 * shades.T[::-1]).astype(np.uint8).tobytes()
 
 
 def _read_stamp(path: Path) -> tuple[int, int] | None:

@@ -1,6 +1,5 @@
 """Answering a recording that was dropped on the page."""
 
-import re
 import threading
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -29,8 +28,6 @@ from feature_store.store import FeatureStore
 
 _CLIP_NAME = "the recording"
 _TRAINED_ON_IT = "The model learnt from this very recording, so a right answer here is no test of it."
-_ADVICE_ON_OPTIONS = re.compile(r" See --.*")
-"""The end of a note that names options of the command line, which the page doesn't have."""
 
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
 
@@ -89,7 +86,7 @@ class PageModel:
         """Return the pipeline's answers for a recording, and the cries in it."""
         clips = pd.DataFrame({"clip": [_CLIP_NAME], "path": [path]})
         store = FeatureStore(path.with_name("features"))
-        answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound)
+        answers = self.pipeline.predict(Manifest(clips), store, any_sound=any_sound, suggest_options=False)
 
         # A model of cries has put them in the store by now.
         finder = self.pipeline.spec.cry_finder
@@ -119,7 +116,7 @@ class PageModel:
                 {"start": part["start"], "end": part["end"], "statement": asdict(part_statement)}
                 for part, part_statement in zip(parts, part_statements, strict=True)
             ],
-            "notes": [_ADVICE_ON_OPTIONS.sub("", note) for note in answers.notes],
+            "notes": answers.notes,
         }
 
 

@@ -1,4 +1,4 @@
-"""Putting a pipeline's answers in words, for someone who has not seen its run."""
+"""A stored model's card, and its answers in words, for someone who has not seen its run."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,23 @@ _VERDICT_WARNINGS: dict[Verdict | None, str] = {
     None: "Nothing is known here of how this model scored.",
 }
 _SYNTHETIC_WARNING = "This model learnt from synthetic cries: its answers say nothing about real ones."
+
+
+@dataclass(frozen=True)
+class Card:
+    """What is known of how a stored model scored. The defaults are for a model whose run is not at hand.
+
+    Attributes:
+        text: The model card, as Markdown.
+        target: The name of the column that the model predicts.
+        mean_absolute_error: Its error on unseen subjects, if the target is a number.
+    """
+
+    title: str = "A model without a card"
+    verdict: Verdict | None = None
+    text: str = "Nothing is known here of the data that this model learnt from, or of how it scored."
+    target: str = "label"
+    mean_absolute_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -154,20 +171,3 @@ def describe_episodes(episodes: Sequence[Statement]) -> Statement:
 def describe_unusable(reason: str) -> Statement:
     """Return the statement for a file that gets no answer, for a reason such as "silent"."""
     return Statement("unusable", "not usable", "This file can't be used", f"It is {reason}.")
-
-
-@dataclass(frozen=True)
-class Card:
-    """What is known of how a stored model scored. The defaults are for a model whose run is not at hand.
-
-    Attributes:
-        text: The model card, as Markdown.
-        target: The name of the column that the model predicts.
-        mean_absolute_error: Its error on unseen subjects, if the target is a number.
-    """
-
-    title: str = "A model without a card"
-    verdict: Verdict | None = None
-    text: str = "Nothing is known here of the data that this model learnt from, or of how it scored."
-    target: str = "label"
-    mean_absolute_error: float | None = None

@@ -50,7 +50,8 @@ def app(source: str, data: Any, host: str | None, port: int | None, follow: bool
 
 def site_of_run(run_id: str, data: Any) -> Site:
     """Return a site with a run's errors, and with its model if it has one. `data` is for a corpus that has moved."""
-    from cry_experiments.tracking.results import find_scored_run, rebuild_report
+    from cry_experiments.tracking.history import find_scored_run
+    from cry_experiments.tracking.results import rebuild_report
 
     run = find_scored_run(run_id)
     if run.params.get("features") == TABLE:
@@ -62,7 +63,8 @@ def site_of_run(run_id: str, data: Any) -> Site:
 
     # Only the audio's digests are wanted. They come with the model's features, which are stored, or with cheap ones.
     if run.tags.model_id:
-        model = _open_model(f"models:/{run.tags.model_id}")
+        uri = f"models:/{run.tags.model_id}"
+        model = PageModel(open_pipeline(uri), open_card(uri))
         spec = model.pipeline.spec
     else:
         model = None
@@ -101,12 +103,8 @@ def _find_unchanged_clips(run: "PastRun", config: Config, spec: FeatureSpec, mod
     return clips
 
 
-def _open_model(source: str) -> PageModel:
-    return PageModel(open_pipeline(source), open_card(source))
-
-
 def _open_warm_model(source: str) -> PageModel:
-    model = _open_model(source)
+    model = PageModel(open_pipeline(source), open_card(source))
     model.warm_up()
     return model
 

@@ -6,19 +6,19 @@ import pandas as pd
 
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import format_csv
-from cry_experiments.config import DEFAULT_FOLDS, Config
+from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.manifest import Conflicting
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import Scores
 from cry_experiments.evaluation.task import score_predictions, task_from_labels
 from cry_experiments.models import load_model
+from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.reports.audit import AuditReport, Findings
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.restating import restate_other_runs
-from cry_experiments.tracking.results import log_skipped
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.tracking.verdicts import shortcuts_fingerprint
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
@@ -69,8 +69,7 @@ def audit(config: Config) -> Audit:
     with new_run(f"audit {corpus.source.name}", "audit", config.experiment).ending() as run:
         resolved = {"data": corpus.source.data, "features": corpus.spec.features, "model": None}
         run.log_params(config.model_copy(update=resolved).options())
-        run.log_corpus(corpus, "audit")
-        log_skipped(run, corpus.skipped)
+        run.log_corpus(corpus, "audit", corpus.skipped)
 
         report = build_audit_report(corpus, config)
         metric = task_from_labels(corpus.clips["label"]).metric

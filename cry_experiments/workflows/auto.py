@@ -24,12 +24,13 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_run, find_tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import Run, name_launcher_run, new_run
+from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tuning.families import choose_model_families
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import Candidates
 from cry_experiments.workflows.ensemble import ensemble, require_several_folds
 from cry_experiments.workflows.experiment import Experiment
+from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.sweep import Sweep
 from cry_experiments.workflows.train import train_in_run
@@ -80,7 +81,8 @@ def auto(config: Config, minutes: float) -> Auto:
 
     try:
         with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
-            reference = _load_reference(config)
+            # Every candidate must have the clips and the folds of this experiment.
+            reference = Experiment.of(config.without_augmentation().model_copy(update={"model": "linear_svc"}))
             augmentation = _check_options(reference, config)
             with _open_search_run(reference, augmentation, config, minutes) as parent, parent.nesting():
                 candidates = Candidates(parent, candidate_config, reference)
@@ -91,11 +93,6 @@ def auto(config: Config, minutes: float) -> Auto:
             f"{minutes:g} minutes are too few for a first model on this corpus. "
             "What was extracted is kept: run the command again, with more --minutes."
         ) from None
-
-
-def _load_reference(config: Config) -> Experiment:
-    """Load the experiment whose clips and folds every candidate must have."""
-    return Experiment.of(config.without_augmentation().model_copy(update={"model": "linear_svc"}))
 
 
 def _check_options(reference: Experiment, config: Config) -> Augmentation:

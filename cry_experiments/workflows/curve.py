@@ -14,7 +14,7 @@ from cry_experiments.reports.curve import CurvePoint, CurveReport, Unit
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import Folds, NestedSubsets
-from cry_experiments.tracking.results import log_config, log_skipped
+from cry_experiments.tracking.results import log_config
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.variants import Variant
@@ -69,8 +69,7 @@ def curve(config: Config, width: float | None = None) -> LearningCurve:
     draws = _draw_subsets(experiment.folds, experiment.config.seed)
     with new_run(f"curve {experiment.run_name(config.preset)}", "curve", config.experiment).ending() as run:
         log_config(run, experiment.config)
-        run.log_corpus(experiment.corpus, "training")
-        log_skipped(run, experiment.skipped)
+        run.log_corpus(experiment.corpus, "training", experiment.skipped)
 
         title = f"{experiment.model.short_name} on {experiment.corpus.source.title}"
         report = CurveReport(title, _score_points(experiment, draws), _training_unit(experiment.folds), width)

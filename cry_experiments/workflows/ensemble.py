@@ -186,17 +186,13 @@ def _refit_member(run: PastRun, experiment: Experiment) -> dict[int, Predictor]:
     ):
         jobs = [replace(experiment.job, fold=fold).observed_by(partial(show, fold)) for fold in folds]
         for fold, fit in zip(folds, pool.run(jobs), strict=True):
-            _check_same_answers(run, fit.predictions, fold)
+            # A refit that answers differently would pass for the effect of a stress condition.
+            columns = list(task_from_predictions(fit.predictions).columns) or ["predicted"]
+            logged = run.predictions[run.predictions["fold"] == fold][columns].to_numpy()
+            if np.abs(logged - fit.predictions[columns].to_numpy()).mean() > 0.1 * logged.std():
+                raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
             predictors[fold] = replace(fit.predictor, temperature=temperatures[fold])
     return predictors
-
-
-def _check_same_answers(run: PastRun, refitted: pd.DataFrame, fold: int) -> None:
-    """Refuse a refit that answers differently, as the difference would pass for the effect of a stress condition."""
-    columns = list(task_from_predictions(refitted).columns) or ["predicted"]
-    logged = run.predictions[run.predictions["fold"] == fold][columns].to_numpy()
-    if np.abs(logged - refitted[columns].to_numpy()).mean() > 0.1 * logged.std():
-        raise InputError(f"Run {run.id} can't be fitted again as it was. Train it anew, or leave out --stress.")
 
 
 def _compute_correction(runs: Sequence[PastRun]) -> Correction:

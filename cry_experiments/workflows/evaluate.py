@@ -8,7 +8,7 @@ import yaml
 
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import DEFAULT_FOLDS, Config
+from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.extraction import NO_CRY_FOUND
 from cry_experiments.data.labels import classes_or_all
@@ -17,13 +17,14 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.feature_names import readable_name
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
 from cry_experiments.evaluation.scores import Verdict
+from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.splitting.folds import TEST, Folds
-from cry_experiments.tracking.results import judge_new_run, log_report, log_skipped
+from cry_experiments.tracking.results import judge_new_run, log_report
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.matching import MatchedTest, add_matched_answers
@@ -72,7 +73,9 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     predictions[NO_CRY_SHARE] = unanswered / (unanswered + len(clips))
 
     subjects_are_unseen = corpus.has_subjects and (pipeline.provenance.names_every_subject or distinct_subjects)
-    doubt = _find_doubt(corpus, config, distinct_subjects or one_recording_each)
+    # The doubt names another option, as here --distinct-subjects would also let the model's own infants be scored.
+    stated = config.model_copy(update={"distinct_subjects": distinct_subjects or one_recording_each})
+    doubt = find_subject_doubt(corpus, stated, "--one-recording-each")
     unjudged = Assessment(predictions, "subject" if subjects_are_unseen else "given", None, doubt, config.prevalence)
 
     params = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
@@ -81,8 +84,7 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     run_name = f"evaluate {name} on {corpus.source.name}"
     with new_run(run_name, "evaluate", config.experiment, RunTags(model=name)).ending() as run:
         run.log_params(params)
-        run.log_corpus(corpus, "evaluation")
-        log_skipped(run, skipped)
+        run.log_corpus(corpus, "evaluation", skipped)
         assessment = judge_new_run(run, unjudged)
         notes = corpus.all_notes(skipped) + assessment.notes() + _describe_shift(pipeline, corpus, clips)
         report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(params))
@@ -160,15 +162,6 @@ def _make_shortcut_folds(clips: pd.DataFrame) -> Folds:
     fold_of_clip = stratified_group_kfold(classes_or_all(clips["label"]), clips["group"], n_folds) + 1
     numbers = sorted(set(fold_of_clip)) if n_folds > 1 else []
     return Folds("subject", clips.assign(fold=fold_of_clip, scored=True), numbers, [], [])
-
-
-def _find_doubt(corpus: Corpus, config: Config, ids_are_distinct: bool) -> str | None:
-    """Return any doubt about the subject ids, naming the option that settles it in this command."""
-    doubt = find_subject_doubt(corpus, config.model_copy(update={"distinct_subjects": ids_are_distinct}))
-    if doubt is None:
-        return None
-    # Here --distinct-subjects says more: it would also let the model's own infants be scored.
-    return doubt.replace("--distinct-subjects", "--one-recording-each")
 
 
 def _corpus_options(corpus: Corpus, config: Config) -> dict[str, Any]:

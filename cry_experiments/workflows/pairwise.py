@@ -12,7 +12,7 @@ from cry_experiments.evaluation.assessment import describe_doubts
 from cry_experiments.reports.pairs import PairwiseReport, SubsetResult
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.results import log_config, log_skipped
+from cry_experiments.tracking.results import log_config
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.checks import add_shortcuts
 from cry_experiments.training.fold_jobs import FINAL
@@ -49,8 +49,7 @@ def pairwise(config: Config) -> PairwiseScores:
 def pairwise_in_run(run: Run, experiment: Experiment) -> PairwiseScores:
     """Score an experiment on subsets of its classes, and log the scores to a run that has been started."""
     log_config(run, experiment.config)
-    run.log_corpus(experiment.corpus, "training")
-    log_skipped(run, experiment.skipped)
+    run.log_corpus(experiment.corpus, "training", experiment.skipped)
     report = _score_subsets(experiment)
 
     notes = experiment.notes + describe_doubts(result.assessment for result in report.results)

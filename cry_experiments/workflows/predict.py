@@ -23,7 +23,7 @@ from cry_experiments.workflows.resources import (
     check_empty_folder,
     load_detector,
     make_workers,
-    name_any_launcher,
+    name_launcher_run,
     output_stems,
 )
 from cry_experiments.workflows.result import Result
@@ -41,7 +41,7 @@ def predict(
     by_subject: bool,
 ) -> "Predictions":
     """Open a stored model, and answer for each of the files, folders and tables."""
-    name_any_launcher("predict")
+    name_launcher_run("predict")
     folder = check_empty_folder(out) if out else None
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.with_positive_class(config.positive, config.prevalence)

@@ -9,8 +9,8 @@ from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import name_launcher_run
 from cry_experiments.tracking.verdicts import choose, current_verdict, has_lost_its_search, rank_runs
+from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
@@ -25,17 +25,18 @@ class Registration(Result):
     aliases: list[str]
     verdict: Verdict
     metrics: dict[str, float]
-    """The cross-validated score, followed by the score corrected for selection and the ends of its interval."""
+    """The cross-validated score, followed by any score corrected for selection and the ends of its interval."""
     objection: str | None
     """Why it isn't the champion, or wouldn't be without force."""
+    corrected: Estimate | None = field(default=None, repr=False)
     matching: str | None = field(default=None, repr=False)
     """What its matched test showed."""
 
     def summary(self) -> Summary:
         yield f"Run {self.run_id} is version {self.version} of {self.name}."
         metric = next(iter(self.metrics))
-        score, *corrected = self.metrics.values()
-        yield f"{metric} {score:.3f}; corrected for selection {Estimate(*corrected)}."
+        correction = f"; corrected for selection {self.corrected}" if self.corrected else ""
+        yield f"{metric} {self.metrics[metric]:.3f}{correction}."
         if self.matching:
             yield self.matching
         yield f"Verdict: {self.verdict}"
@@ -73,6 +74,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
         verdict=assessment.verdict,
         metrics=registered_scores(run, assessment),
         objection=objection,
+        corrected=assessment.corrected,
         matching=assessment.matching_sentence,
     )
 

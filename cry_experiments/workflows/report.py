@@ -14,8 +14,9 @@ from cry_experiments.reports.paper import render_paper_files
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.tracking.results import find_scored_run, rebuild_report
-from cry_experiments.tracking.runs import name_launcher_run
+from cry_experiments.tracking.history import find_scored_run
+from cry_experiments.tracking.results import rebuild_report
+from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 

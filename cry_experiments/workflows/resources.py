@@ -1,4 +1,4 @@
-"""Set up what a command works with: its workers, its cry detector, its features and the run that launched it.
+"""Set up what a command works with: its workers, cry detector, features and output folder, and its launcher's run.
 
 Nothing here imports MLflow before it is needed, because that import is slow.
 """
@@ -47,31 +47,17 @@ def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:
     return FeatureSpec.of(config, frames).with_detector(load_detector(config))
 
 
-def name_any_launcher(command: str) -> None:
-    """Name the run that `mlflow run` has made, if that started a command which logs no run."""
-    if "MLFLOW_RUN_ID" in os.environ:
-        from cry_experiments.tracking.runs import name_launcher_run
-
-        name_launcher_run(command)
+def launched_by_mlflow() -> bool:
+    """Return whether `mlflow run` has made a run for this process, which `new_run` has not taken yet."""
+    return "MLFLOW_RUN_ID" in os.environ
 
 
-def _check_shared_home(cluster: str) -> None:
-    with scratch_folder(shared=True) as folder:
-        sees_folder = run_on_each_worker(cluster, partial(Path.is_dir, folder))
-    failed = [worker for worker, sees in sees_folder.items() if not sees]
-    if failed:
-        raise InputError(
-            f"The workers {abbreviate(failed)} don't see {home()}. Set CRY_HOME to a folder that all share."
-        )
+def name_launcher_run(command: str) -> None:
+    """Name the run that `mlflow run` makes even for a command that logs nothing."""
+    if launched_by_mlflow():
+        from cry_experiments.tracking.runs import new_run
 
-
-def _check_same_code(cluster: str) -> None:
-    fingerprints = run_on_each_worker(cluster, code_fingerprint)
-    failed = [worker for worker, fingerprint in fingerprints.items() if fingerprint != code_fingerprint()]
-    if failed:
-        raise InputError(
-            f"The workers {abbreviate(failed)} lack cry-experiments, or have another version. Install this one."
-        )
+        new_run(command, command)
 
 
 def check_empty_folder(out: str | Path) -> Path:
@@ -106,3 +92,22 @@ def output_stems(recordings: list[Path]) -> dict[Path, Path]:
             stem = path
         stems[path] = stem.relative_to(root)
     return stems
+
+
+def _check_shared_home(cluster: str) -> None:
+    with scratch_folder(shared=True) as folder:
+        sees_folder = run_on_each_worker(cluster, partial(Path.is_dir, folder))
+    failed = [worker for worker, sees in sees_folder.items() if not sees]
+    if failed:
+        raise InputError(
+            f"The workers {abbreviate(failed)} don't see {home()}. Set CRY_HOME to a folder that all share."
+        )
+
+
+def _check_same_code(cluster: str) -> None:
+    fingerprints = run_on_each_worker(cluster, code_fingerprint)
+    failed = [worker for worker, fingerprint in fingerprints.items() if fingerprint != code_fingerprint()]
+    if failed:
+        raise InputError(
+            f"The workers {abbreviate(failed)} lack cry-experiments, or have another version. Install this one."
+        )

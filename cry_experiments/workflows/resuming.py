@@ -36,7 +36,6 @@ class Identity:
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
-        """Return the identity of an experiment."""
         final = {name: str(getattr(experiment.config, name)) for name in FINAL_MODEL_OPTIONS}
         return cls(_describe_fits(experiment), _describe_checks(experiment), final)
 

@@ -1,6 +1,5 @@
 """`cry segment`: finds cries, scores them against any marks, and writes them out for correction by ear."""
 
-import os
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.resources import (
     check_empty_folder,
+    launched_by_mlflow,
     make_feature_spec,
     make_workers,
     numbered_folder,
@@ -85,7 +85,7 @@ class FoundCries(Result):
 
 def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
     """Find the cries in recordings, and write them to a folder. With `fit`, also fit the detector to their marks."""
-    launched = "MLFLOW_RUN_ID" in os.environ  # read now, because a new run takes the variable away
+    launched = launched_by_mlflow()  # read now, because a new run takes the variable away
     folder = check_empty_folder(out) if out else numbered_folder(_DEFAULT_FOLDER)
     workers = make_workers(config)
     store = open_feature_store(workers)
@@ -141,7 +141,10 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
     """Return one manifest with a row for each recording, and without any given segments."""
     if not manifests:
         raise InputError("Give at least one file or folder.")
-    tables = [manifest.clips.drop(columns=_segment_columns(manifest.clips)) for manifest in manifests]
+    tables = []
+    for manifest in manifests:
+        replaced = [name for name in manifest.clips if name in (label_files.COLUMN, TIER) or TimeColumn.named(name)]
+        tables.append(manifest.clips.drop(columns=replaced))
     clips = pd.concat(tables, ignore_index=True)
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
 
@@ -152,11 +155,6 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
 
     skipped = [entry for manifest in manifests for entry in manifest.skipped]
     return Manifest(clips.drop_duplicates("path"), skipped)
-
-
-def _segment_columns(clips: pd.DataFrame) -> list[str]:
-    """Return the columns that the found cries replace."""
-    return [name for name in clips if name in (label_files.COLUMN, TIER) or TimeColumn.named(name)]
 
 
 def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionRe
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.selection import selector_names
 from cry_experiments.tracking.restating import restate_other_runs
-from cry_experiments.tracking.results import log_config, log_skipped
+from cry_experiments.tracking.results import log_config
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.variants import ScoredVariant, Variant
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
@@ -65,7 +65,9 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
 
     experiment = Experiment.of(require_from_scratch(config), load_model("majority", {})).require_classes("select")
     if not match_name("keep", config.settings):
-        keep = _default_number_to_keep(len(experiment.corpus.feature_names))
+        n_features = len(experiment.corpus.feature_names)
+        # A tenth of few features would be too few, so up to half of those are kept.
+        keep = max(n_features // 10, min(_MIN_FEATURES_TO_KEEP, (n_features + 1) // 2))
         pairings = {pairing: model.changed({"keep": keep}) for pairing, model in pairings.items()}
 
     with new_run(f"select {experiment.corpus.source.name}", "select", config.experiment).ending() as run:
@@ -76,8 +78,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         }
         run.log_params(experiment.config.model_copy(update={"model": None}).options() | config.settings | request)
         run.tag(RunTags(split=experiment.folds.kind, folds=experiment.folds.fingerprint))
-        run.log_corpus(experiment.corpus, "training")
-        log_skipped(run, experiment.skipped)
+        run.log_corpus(experiment.corpus, "training", experiment.skipped)
 
         report = _score_pairings(run, experiment, pairings)
         tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
@@ -98,11 +99,6 @@ def _load_classifiers(names: str | Sequence[str] | None, settings: Mapping[str, 
         if classifier.frames:
             raise InputError(f"{classifier.name} takes frames, and has no features to select. Take it out of --models.")
     return classifiers
-
-
-def _default_number_to_keep(n_features: int) -> int:
-    """Return a tenth of the features. Of few features, that would be too few, so up to half are kept."""
-    return max(n_features // 10, min(_MIN_FEATURES_TO_KEEP, (n_features + 1) // 2))
 
 
 def _score_pairings(parent: Run, experiment: Experiment, pairings: Mapping[Pairing, Model]) -> SelectionReport:

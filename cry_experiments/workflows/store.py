@@ -1,4 +1,4 @@
-"""`cry store`: lists, verifies and compacts the feature store, and exports a corpus's features as a table."""
+"""`cry extract` fills the feature store. `cry store` lists, verifies and compacts it, and exports its features."""
 
 import shutil
 import time
@@ -20,7 +20,7 @@ from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_c
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.workflows.resources import make_feature_spec, make_workers, name_any_launcher
+from cry_experiments.workflows.resources import make_feature_spec, make_workers, name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.fingerprints import Peaks
@@ -34,6 +34,24 @@ from feature_store.segmenters.windows import Windows
 _SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
 _AUXILIARY_SETS = {Peaks.name, RecordingStatistics.name, Cries.name, CryScore.name, Windows.name}
 """The stored sets that are no features for a model."""
+
+
+@dataclass(frozen=True)
+class Extraction(Result):
+    """How many clips were extracted, were already stored, or were left out."""
+
+    extracted: int
+    cached: int
+    skipped: int
+    reasons: dict[str, str]
+    """For each clip that was left out, the reason."""
+    notes: list[str]
+
+    def summary(self) -> Summary:
+        yield from self.notes
+        for clip, reason in self.reasons.items():
+            yield f"Left out {clip}: {reason}"
+        yield f"{self.extracted:,} extracted, {self.cached:,} already stored, {self.skipped:,} left out."
 
 
 @dataclass(frozen=True)
@@ -106,6 +124,22 @@ class Export(Result):
 
     def summary(self) -> Summary:
         yield f"{self.path} has {count_noun(self.clips, 'clip')} and {count_noun(self.features, 'feature')}."
+
+
+def extract(config: Config) -> Extraction:
+    """Extract the features of every clip, labelled or not."""
+    name_launcher_run("extract")
+    spec = make_feature_spec(config)
+    manifest = apply_marks(locate(config.data).read(None), spec.segmentation, None)
+    require_marks(manifest, config)
+    manifest = spec.extract(manifest, open_feature_store(make_workers(config)))
+    return Extraction(
+        extracted=manifest.extracted,
+        cached=len(manifest.clips) - manifest.extracted,
+        skipped=len(manifest.skipped),
+        reasons=dict(manifest.skipped),
+        notes=manifest.notes,
+    )
 
 
 def store_list() -> StoreContents:
@@ -212,37 +246,3 @@ def _audio_confound_columns(corpus: Corpus, config: Config) -> pd.DataFrame:
         columns[AUDIO_CONFOUND_PREFIX + shortcut.name] = corpus.clips["clip"].map("like " + answers).fillna("")
         warn(f"The label can be told from {shortcut.title}, so runs on this table will be confounded.")
     return columns
-
-
-@dataclass(frozen=True)
-class Extraction(Result):
-    """How many clips were extracted, were already stored, or were left out."""
-
-    extracted: int
-    cached: int
-    skipped: int
-    reasons: dict[str, str]
-    """For each clip that was left out, the reason."""
-    notes: list[str]
-
-    def summary(self) -> Summary:
-        yield from self.notes
-        for clip, reason in self.reasons.items():
-            yield f"Left out {clip}: {reason}"
-        yield f"{self.extracted:,} extracted, {self.cached:,} already stored, {self.skipped:,} left out."
-
-
-def extract(config: Config) -> Extraction:
-    """Extract the features of every clip, labelled or not."""
-    name_any_launcher("extract")
-    spec = make_feature_spec(config)
-    manifest = apply_marks(locate(config.data).read(None), spec.segmentation, None)
-    require_marks(manifest, config)
-    manifest = spec.extract(manifest, open_feature_store(make_workers(config)))
-    return Extraction(
-        extracted=manifest.extracted,
-        cached=len(manifest.clips) - manifest.extracted,
-        skipped=len(manifest.skipped),
-        reasons=dict(manifest.skipped),
-        notes=manifest.notes,
-    )

@@ -1,4 +1,4 @@
-"""Open a stored model by its URI or from an exported folder.
+"""Open a stored model by its URI or from a folder, and `cry export`, which writes such a folder to hand over.
 
 A folder needs no tracking store, so MLflow is imported only where it is used.
 """
@@ -13,19 +13,17 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline, write_folder
 from cry_experiments.web.wording import Card, Wording
-from cry_experiments.workflows.resources import name_any_launcher
+from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 
-
-def is_uri(source: str) -> bool:
-    """Tell a URI from a path. A single letter before the colon is a Windows drive."""
-    return bool(re.match(r"[a-z][\w+.-]+:/", source))
+_URI = re.compile(r"[a-z][\w+.-]+:/")
+"""A single letter before the colon is a Windows drive."""
 
 
 def open_pipeline(source: str) -> Pipeline:
     """Return the pipeline at a URI or in a folder, with its current verdict."""
-    if not is_uri(source):
+    if not _URI.match(source):
         return read_exported_pipeline(Path(source).expanduser())
 
     from cry_experiments.tracking.models import load_pipeline
@@ -37,7 +35,7 @@ def open_pipeline(source: str) -> Pipeline:
 
 def open_card(source: str) -> Card:
     """Return the card of the model at a URI or in a folder."""
-    if not is_uri(source):
+    if not _URI.match(source):
         return read_exported_card(Path(source).expanduser())
 
     from cry_experiments.tracking.registry import read_card
@@ -65,7 +63,7 @@ class ExportedModel(Result):
 
 def export(model_uri: str, target: str | Path) -> ExportedModel:
     """Write a model, its card and the program that opens them into a new folder."""
-    name_any_launcher("export")
+    name_launcher_run("export")
     folder = Path(target).expanduser().resolve()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not empty. Export to a new folder.")

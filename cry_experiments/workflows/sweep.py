@@ -1,4 +1,4 @@
-"""`cry sweep`: tunes a model with Optuna, and refits the winner."""
+"""`cry sweep`: tunes a model with Optuna, and refits the winner. `cry reproduce` runs its studies in the same way."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -24,14 +24,14 @@ from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, find_local_database, resolve_experiment_name
 from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.results import log_skipped
-from cry_experiments.tracking.runs import Run, launched_by_mlflow, new_run
+from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.trials import TrialLog, end_unfinished_runs
 from cry_experiments.training.pool import open_pool
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study, join_study
 from cry_experiments.tuning.trials import TrialRun, TrialRunner
 from cry_experiments.workflows.experiment import Experiment, load_configured_model, require_from_scratch
+from cry_experiments.workflows.resources import launched_by_mlflow
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.resuming import Identity
 from cry_experiments.workflows.train import train_in_run
@@ -70,21 +70,86 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
     """Start or resume a study, run its remaining trials, and refit the best."""
     model = load_configured_model(require_from_scratch(config))
     search = Search.of(model, config)
+    grid_size = len(search.grid)
+    total = trials or grid_size or DEFAULT_TRIALS
+    if grid_size:
+        total = min(total, grid_size)
     connect()
     name = study or _default_study_name(model.short_name, config)
 
     with open_study(name, search, config) as opened:
         experiment = _load_experiment(opened, config)
         with open_parent_run(opened, experiment, config.experiment) as parent:
-            run_trials(opened, parent, experiment, _count_trials(trials, len(search.grid)), timeout)
+            run_trials(opened, parent, experiment, total, timeout)
             with opened.turn():  # the first worker refits the winner, and the others find it
                 return _conclude(opened, parent, experiment)
 
 
-def _count_trials(requested: int | None, grid_size: int) -> int:
-    if grid_size:
-        return min(requested or grid_size, grid_size)
-    return requested or DEFAULT_TRIALS
+def open_study(name: str, search: Search, config: Config) -> AbstractContextManager[Study]:
+    """Create or join a study: in CRY_OPTUNA_STORAGE, or else beside a local tracking store, or else in CRY_HOME."""
+    database = find_local_database()
+    folder = database.parent if database else home()
+    url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
+    return join_study(url, folder, name, search, config.seed)
+
+
+@contextmanager
+def open_parent_run(study: Study, experiment: Experiment, mlflow_experiment: str | None) -> Iterator[Run]:
+    """Start or resume a study, and yield the run that its trials go under.
+
+    Several workers may share the study. If this one fails, it hands its trials back, and leaves the run open for them.
+    """
+    _begin_study(study, experiment)
+    handed_back: list[str] = []
+
+    def hand_back_on_failure(exception_type: object, *_: object) -> None:
+        if exception_type:
+            handed_back.extend(study.hand_back())
+
+    def leave_after_failure() -> bool:
+        """End the runs that this worker leaves behind, and tell whether the parent run is left to other workers."""
+        for run_id in handed_back:
+            Run(parent.client, run_id).end_if_abandoned()
+        if study.leave():
+            return True
+        end_unfinished_runs(parent)
+        return not parent.running  # another worker has concluded the study
+
+    with ExitStack() as stack:
+        with study.turn():
+            earlier_id = study.get_attribute("run_id")
+            if earlier_id:
+                parent = _reopen_parent_run(study, earlier_id, mlflow_experiment)
+                end_unfinished_runs(parent, study.runs_in_progress)
+                if launched_by_mlflow():
+                    launcher = new_run(f"resume {study.name}", "resume", mlflow_experiment, RunTags(sweep=parent.id))
+                    stack.enter_context(launcher.ending())
+                    launcher.describe(f"Resumes the study in run {parent.id}.")
+            else:
+                tags = RunTags(model=experiment.model.short_name)
+                parent = new_run(f"sweep {study.name}", "sweep", mlflow_experiment, tags)
+                study.set_attribute("run_id", parent.id)
+
+            stack.enter_context(parent.ending(leave_after_failure))
+            stack.push(hand_back_on_failure)
+
+            space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
+            parent.log_params({"study": study.name, "data": experiment.config.data} | space)
+            parent.log_corpus(experiment.corpus, "tuning", experiment.skipped)
+        yield parent
+
+
+def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
+    """Run trials until the study has `total` of them, or `timeout` seconds have passed. Each is logged as a run."""
+    remaining = total - len(study.finished)
+    with (
+        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
+        progress_bar(f"Sweeping {experiment.model.short_name}") as advance,
+    ):
+        log = TrialLog(parent, study.name, experiment.config, experiment.folds)
+        observer = _TrialObserver(log, study, total, advance)
+        TrialRunner(study, experiment.job, pool, observer).run(total, timeout)
+        observer.show_progress()
 
 
 def _default_study_name(model_name: str, config: Config) -> str:
@@ -186,70 +251,6 @@ def _describe_best_trial(number: int | None, trials: int, settings: dict[str, An
     return f"Trial {number} is the best of {count_noun(trials, 'trial')}: {' '.join(pairs)}"
 
 
-def open_study(name: str, search: Search, config: Config) -> AbstractContextManager[Study]:
-    """Create or join a study: in CRY_OPTUNA_STORAGE, or else beside a local tracking store, or else in CRY_HOME."""
-    database = find_local_database()
-    folder = database.parent if database else home()
-    url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
-    return join_study(url, folder, name, search, config.seed)
-
-
-@contextmanager
-def open_parent_run(study: Study, experiment: Experiment, mlflow_experiment: str | None) -> Iterator[Run]:
-    """Start or resume a study, and yield the run that its trials go under.
-
-    Several workers may share the study. If this one fails, it hands its trials back, and leaves the run open for them.
-    """
-    _begin_study(study, experiment)
-    handed_back: list[str] = []
-
-    def hand_back_on_failure(exception_type: object, *_: object) -> None:
-        if exception_type:
-            handed_back.extend(study.hand_back())
-
-    def leave_after_failure() -> bool:
-        """End the runs that this worker leaves behind, and tell whether the parent run is left to other workers."""
-        for run_id in handed_back:
-            Run(parent.client, run_id).end_if_abandoned()
-        if study.leave():
-            return True
-        end_unfinished_runs(parent)
-        return not parent.running  # another worker has concluded the study
-
-    with ExitStack() as stack:
-        with study.turn():
-            earlier_id = study.get_attribute("run_id")
-            if earlier_id:
-                parent = _reopen_parent_run(study, earlier_id, mlflow_experiment)
-                end_unfinished_runs(parent, study.runs_in_progress)
-                if launched_by_mlflow():
-                    launcher = new_run(f"resume {study.name}", "resume", mlflow_experiment, RunTags(sweep=parent.id))
-                    stack.enter_context(launcher.ending())
-                    launcher.describe(f"Resumes the study in run {parent.id}.")
-            else:
-                tags = RunTags(model=experiment.model.short_name)
-                parent = new_run(f"sweep {study.name}", "sweep", mlflow_experiment, tags)
-                study.set_attribute("run_id", parent.id)
-
-            stack.enter_context(parent.ending(leave_after_failure))
-            stack.push(hand_back_on_failure)
-            _log_inputs(parent, study, experiment)
-        yield parent
-
-
-def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
-    """Run trials until the study has `total` of them, or `timeout` seconds have passed. Each is logged as a run."""
-    remaining = total - len(study.finished)
-    with (
-        open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
-        progress_bar(f"Sweeping {experiment.model.short_name}") as advance,
-    ):
-        log = TrialLog(parent, study.name, experiment.config, experiment.folds)
-        observer = _TrialObserver(log, study, total, advance)
-        TrialRunner(study, experiment.job, pool, observer).run(total, timeout)
-        observer.show_progress()
-
-
 def _begin_study(study: Study, experiment: Experiment) -> None:
     """Record what decides the study's fits or, on resuming, check that it is the same."""
     recorded = study.identity
@@ -278,13 +279,6 @@ def _reopen_parent_run(study: Study, run_id: str, mlflow_experiment: str | None)
         )
     say(f"Joining the study '{study.name}' after {count_noun(len(study.finished), 'trial')}.")
     return parent.reopen()
-
-
-def _log_inputs(parent: Run, study: Study, experiment: Experiment) -> None:
-    space = {f"space/{name}": text for name, text in study.search.describe_space().items()}
-    parent.log_params({"study": study.name, "data": experiment.config.data} | space)
-    parent.log_corpus(experiment.corpus, "tuning")
-    log_skipped(parent, experiment.skipped)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`cry train`: scores a model, fits it on all development data, and logs one run."""
+"""`cry train` scores a model, fits it on all development data, and logs one run. `cry baselines` does so for three."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,13 +33,11 @@ from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.models import log_pipeline
 from cry_experiments.tracking.results import (
     judge_new_run,
-    log_class_weights,
     log_config,
+    log_fit_settings,
     log_progress,
     log_report,
-    log_resolved,
     log_selection,
-    log_skipped,
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
@@ -55,6 +53,7 @@ from cry_experiments.workflows.resuming import checkpoint_folder
 from feature_store.errors import NotStorableError
 from feature_store.runtime.workers import Workers
 
+_BASELINES = ("tabnet", "mlp", "linear_svc")
 _MAX_ROWS_FOR_IMPORTANCES = 256
 
 
@@ -93,19 +92,40 @@ def train(config: Config) -> Training:
         return train_in_run(run, experiment)
 
 
+def baselines(config: Config) -> Comparison:
+    """Train the standard models on the same folds, and compare them. A setting goes to the models that have it."""
+    models = with_settings([load_model(name, {}) for name in _BASELINES], config.settings)
+    base = Experiment.of(require_from_scratch(config), models[0])
+    with new_run(f"compare {base.corpus.source.name}", "compare", config.experiment).ending() as comparison:
+        runs = []
+        for model in models:
+            experiment = base.with_model(model)
+            with comparison.sibling(experiment.run_name(), "train").ending() as run:
+                train_in_run(run, experiment)
+            runs.append(find_run(run.id))
+        return compare_in_run(comparison, runs, base.notes)
+
+
 def train_in_run(run: Run, experiment: Experiment, correction: Correction | None = None) -> Training:
     """Cross-validate an experiment, and log its scores, its report and its model to an open run.
 
     Give a `correction` if the run was chosen among others. It then also logs its score corrected for its rivals, or
     by `correction` if that is larger.
     """
-    _log_inputs(run, experiment)
+    with run.batched():
+        log_config(run, experiment.config)
+        run.log_params({"device": experiment.device})
+        run.log_corpus(experiment.corpus, "training", experiment.skipped)
+        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.name_fingerprint))
+
     with checkpoint_folder(run, experiment) as checkpoints:
         trained = _cross_validate(run, experiment, checkpoints)
         unjudged = experiment.assess([trained.predictions], correction)
         report = _make_report(experiment, trained, judge_new_run(run, unjudged))
         extra_metrics = _compute_extra_metrics(run, experiment, trained, report)
-        _log_final_fit(run, experiment, trained)
+        log_fit_settings(run, trained.final.resolved_settings, trained.final.class_weights)
+        if experiment.model.select != "none":
+            log_selection(run, trained.final, experiment.corpus.feature_names)
         pipeline = _make_pipeline(experiment, trained)
         return log_model_and_report(run, pipeline, report, unjudged, extra_metrics, experiment.workers)
 
@@ -181,15 +201,6 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
         lines.update(main_line, completed=fits)
         for line in stage_lines.values():
             lines.remove_task(line)
-
-
-def _log_inputs(run: Run, experiment: Experiment) -> None:
-    with run.batched():
-        log_config(run, experiment.config)
-        run.log_params({"device": experiment.device})
-        run.log_corpus(experiment.corpus, "training")
-        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.name_fingerprint))
-    log_skipped(run, experiment.skipped)
 
 
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
@@ -298,14 +309,6 @@ def _run_permutation_test(run: Run, experiment: Experiment, report: Report, perm
     return p_value
 
 
-def _log_final_fit(run: Run, experiment: Experiment, trained: CrossValidation) -> None:
-    with run.batched():
-        log_resolved(run, trained.final.resolved_settings)
-        log_class_weights(run, trained.final.class_weights)
-    if experiment.model.select != "none":
-        log_selection(run, trained.final, experiment.corpus.feature_names)
-
-
 def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
     """Return the model to store: the final predictor, with all that it must know about its training data."""
     corpus = experiment.corpus
@@ -327,20 +330,3 @@ def _measure_training_cries(experiment: Experiment) -> TrainingCries | None:
     store = open_feature_store(experiment.workers)
     with threadpool_limits(1):  # one thread in this process, as in a worker
         return TrainingCries.of(experiment.folds.development, experiment.corpus.spec, store)
-
-
-MODELS = ("tabnet", "mlp", "linear_svc")
-
-
-def baselines(config: Config) -> Comparison:
-    """Train each of `MODELS` on the same folds, and compare them. A setting goes to the models that have it."""
-    models = with_settings([load_model(name, {}) for name in MODELS], config.settings)
-    base = Experiment.of(require_from_scratch(config), models[0])
-    with new_run(f"compare {base.corpus.source.name}", "compare", config.experiment).ending() as comparison:
-        runs = []
-        for model in models:
-            experiment = base.with_model(model)
-            with comparison.sibling(experiment.run_name(), "train").ending() as run:
-                train_in_run(run, experiment)
-            runs.append(find_run(run.id))
-        return compare_in_run(comparison, runs, base.notes)
