@@ -50,7 +50,8 @@ class Assessment:
     The table has up to four parts: `cv`, `test`, `train` and `validation`. The first two are held out. The headline is
     the test part if there is one, and otherwise the folds.
 
-    Start with `verdict`, `headline`, `metrics()` and `sentence()`. A metric is added in `scores.py`.
+    It is the one description of a result: MLflow's metrics, the terminal, the HTML report, the model card and a paper's
+    files all render it. Start with `verdict`, `headline`, `metrics()` and `sentence()`. Add a metric in `scores.py`.
 
     Attributes:
         predictions: The table, as `predictions.py` describes it.
@@ -216,7 +217,11 @@ class Assessment:
     @property
     def matched(self) -> Scores | None:
         """The headline under matched recording conditions, if that test was made."""
-        return self.checks[self.headline_part].matched
+        return self.matched_in(self.headline_part)
+
+    def matched_in(self, part: str) -> Scores | None:
+        """Return a part's scores under matched recording conditions, if that test was made on it."""
+        return self.checks[part].matched if part in self.checks else None
 
     # Metrics
 
@@ -249,8 +254,8 @@ class Assessment:
         metrics = self.parts[part].metrics()
         metrics["p_value"] = self.p_value(part)
         if part in self.screening:
-            for name, estimate in self.screening[part].estimates().items():
-                metrics |= estimate.metrics(name)
+            for metric in self.screening[part].reported:
+                metrics |= metric.estimate.metrics(metric.title.lower())
         return metrics
 
     # Sentences
@@ -336,20 +341,6 @@ class Assessment:
         predictive = [shortcut for shortcut in self.shortcuts if shortcut.above_chance and not shortcut.is_feature]
         unnamed = [shortcut for shortcut in drop_joint_shortcut(predictive) if shortcut.name not in named]
         return [self._describe_shortcut(shortcut) for shortcut in unnamed]
-
-    def summary(self) -> dict[str, object]:
-        """Return the headline of a classification as a row of a report's table."""
-        scores = ClassificationScores(self.headline.predictions)
-        row: dict[str, object] = {
-            "UAR": f"{scores.score.value:.3f} ({scores.score.low:.2f} to {scores.score.high:.2f})",
-            "Chance": scores.chance,
-            "Accuracy": scores.accuracy,
-            "Majority class": scores.majority_accuracy,
-            "Classes answered": scores.predictions["predicted"].nunique(),
-        }
-        if "train" in self.parts:
-            row["Train accuracy"] = self.parts["train"].brief_metrics()["accuracy"]
-        return row
 
     @property
     def _metric_with_article(self) -> str:

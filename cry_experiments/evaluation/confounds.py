@@ -96,7 +96,7 @@ class Shortcut:
 
     @property
     def above_chance(self) -> bool:
-        return _is_above_chance(self.scores)
+        return self.scores.above_chance
 
     @property
     def margin(self) -> Estimate:
@@ -106,10 +106,6 @@ class Shortcut:
     @property
     def does_about_as_well(self) -> bool:
         return _gain(self.scores) >= _ABOUT_AS_WELL * _gain(self.model)
-
-    @property
-    def is_nearly_perfect(self) -> bool:
-        return _gain(self.scores) >= _NEARLY_PERFECT * (1 - self.scores.chance)
 
     @property
     def rivals_the_model(self) -> bool:
@@ -134,7 +130,7 @@ class ConfoundCheck:
     @cached_property
     def confounds(self) -> list[Shortcut]:
         """The shortcuts that the model's score may come from. Without a matched test, each must be beaten."""
-        if not _is_above_chance(self.model):
+        if not self.model.above_chance:
             return []
         rivals = [shortcut for shortcut in self.shortcuts if shortcut.rivals_the_model]
         if self.matched is None:
@@ -159,7 +155,7 @@ class ConfoundCheck:
     def predictive_conditions(self) -> list[Shortcut]:
         """The recording conditions that predict the label, and so call for the matched test."""
         conditions = [shortcut for shortcut in self.shortcuts if shortcut.name in RECORDING_CONDITIONS]
-        has_learnt = _is_above_chance(self.model)
+        has_learnt = self.model.above_chance
         return [
             shortcut for shortcut in conditions if shortcut.above_chance or (has_learnt and shortcut.rivals_the_model)
         ]
@@ -180,7 +176,7 @@ class ConfoundCheck:
         """Whether the matched score is above chance, with at least half of the model's gain."""
         if self.matched is None:
             return False
-        return _is_above_chance(self.matched) and _gain(self.matched) >= _HALF_AS_WELL * _gain(self.model)
+        return self.matched.above_chance and _gain(self.matched) >= _HALF_AS_WELL * _gain(self.model)
 
     @cached_property
     def residual_conditions(self) -> list[Shortcut]:
@@ -193,11 +189,11 @@ class ConfoundCheck:
 
         They are a column or a duration that predicts the label, and a recording condition that confounds this model.
         """
-        conditions = {shortcut.name for shortcut in self.confounds}.intersection(RECORDING_CONDITIONS)
+        names = {shortcut.name for shortcut in self.confounds}.intersection(RECORDING_CONDITIONS) | {DURATION}
         return [
             shortcut
             for shortcut in self.shortcuts
-            if shortcut.above_chance and (shortcut.is_column or shortcut.name in {DURATION, *conditions})
+            if shortcut.above_chance and (shortcut.name in names or shortcut.is_column)
         ]
 
     def metrics(self, metric: str) -> dict[str, float]:
@@ -208,7 +204,8 @@ class ConfoundCheck:
         return metrics
 
     def _may_remain(self, condition: Shortcut) -> bool:
-        if self.matched is None or condition.is_nearly_perfect:
+        is_nearly_perfect = _gain(condition.scores) >= _NEARLY_PERFECT * (1 - condition.scores.chance)
+        if self.matched is None or is_nearly_perfect:
             return True
 
         # Matching only weakens a room's echo. A model that lost nothing by that wasn't listening to it.
@@ -237,5 +234,3 @@ def _gain(scores: Scores) -> float:
     return scores.score.value - scores.chance
 
 
-def _is_above_chance(scores: Scores) -> bool:
-    return scores.score.low > scores.chance

@@ -42,9 +42,16 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         return f"{self.value:.3f} (95% interval {self.low:.3f} to {self.high:.3f})"
 
+    def brief(self, value_format: str = ".3f", ends_format: str = ".2f") -> str:
+        """Return it as a table's cell, such as '0.612 (0.55 to 0.67)'."""
+        return f"{self.value:{value_format}} ({self.low:{ends_format}} to {self.high:{ends_format}})"
+
     def metrics(self, name: str) -> dict[str, float]:
         """Return the three metrics that it is logged as."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+UNDEFINED = Estimate(np.nan, np.nan, np.nan)
 
 
 class _Variance(NamedTuple):

@@ -1,23 +1,25 @@
 """The scores of one part of a table of predictions, such as its cross-validated rows.
 
-To add a metric, add a line to `estimates` in `ClassificationScores` or `RegressionScores`:
+To add a metric, add a line to `reported` in `ClassificationScores` or `RegressionScores`:
 
-    "mcc": self.jackknife(matthews_corrcoef, bounds=(-1, 1)),
+    Metric("mcc", "MCC", self.jackknife(matthews_corrcoef, bounds=(-1, 1))),
 
-Runs then log `cv_mcc`, `cv_mcc_low` and `cv_mcc_high`, and the same with `test_` if they have a test part. Import
-scikit-learn inside that method, because a served model imports this file and may have no scikit-learn.
+Runs then log `cv_mcc`, `cv_mcc_low` and `cv_mcc_high`, and the same with `test_` if they have a test part. The
+terminal, the HTML reports, the model card and a paper's table of scores all show it as "MCC". Import scikit-learn
+inside that property, because a served model imports this file and may have no scikit-learn.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.intervals import (
+    UNDEFINED,
     Estimate,
     SubjectCounts,
     SubjectErrors,
@@ -27,13 +29,32 @@ from cry_experiments.evaluation.intervals import (
 )
 from cry_experiments.evaluation.predictions import classes_of
 
-Metric = Callable[[np.ndarray, np.ndarray], float]
-"""A function of the true and the predicted labels, like those of `sklearn.metrics`."""
-
 Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
 """One word for what a score shows. `Assessment` gives it, and a served model carries it."""
 
-_UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+
+class Baseline(NamedTuple):
+    """What a model that ignores the sound would score on a metric.
+
+    It is logged under `name`, has `title` as its heading in a table, and is called `phrase` in a sentence.
+    """
+
+    name: str
+    title: str
+    phrase: str
+    value: float
+
+
+class Metric(NamedTuple):
+    """One metric's value, with or without an interval. It is logged under `name`, and shown under `title`."""
+
+    name: str
+    title: str
+    value: Estimate | float
+    baseline: Baseline | None = None
+
+    def logged(self) -> dict[str, float]:
+        return self.value.metrics(self.name) if isinstance(self.value, Estimate) else {self.name: self.value}
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,11 @@ class Scores(ABC):
     """The scores of some rows of predictions. `Task.scores` makes the kind that suits them."""
 
     predictions: pd.DataFrame
+
+    @property
+    @abstractmethod
+    def reported(self) -> list[Metric]:
+        """The metrics that are both logged and shown, in order. The first is the headline score."""
 
     @property
     @abstractmethod
@@ -58,6 +84,11 @@ class Scores(ABC):
         return self.counts.chance
 
     @property
+    def above_chance(self) -> bool:
+        """Whether the headline score's whole interval lies above chance."""
+        return self.score.low > self.chance
+
+    @property
     def subjects(self) -> int:
         """The number of known subjects."""
         return len(set(self.predictions["subject"]) - {""})
@@ -67,8 +98,10 @@ class Scores(ABC):
         """If every fit answers one class whatever the clip: that class, or each fold's, in quotes."""
         return None
 
-    def jackknife(self, metric: Metric, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:
-        """Return any metric with a 95% interval from the jackknife over subjects, cut off at `bounds`."""
+    def jackknife(
+        self, metric: Callable[[np.ndarray, np.ndarray], float], bounds: tuple[float, float] = (-np.inf, np.inf)
+    ) -> Estimate:
+        """Return any `metric(labels, predicted)` with a jackknife interval over subjects, cut off at `bounds`."""
         labels = self.predictions["label"].to_numpy()
         predicted = self.predictions["predicted"].to_numpy()
         value, low, high = jackknife_interval(
@@ -76,39 +109,38 @@ class Scores(ABC):
         )
         return Estimate(value, max(low, bounds[0]), min(high, bounds[1]))
 
-    @abstractmethod
-    def estimates(self) -> dict[str, Estimate]:
-        """Return the metrics that are logged with an interval, by name."""
-
     def metrics(self) -> dict[str, float]:
         """Return all that is logged of a held-out part."""
         metrics: dict[str, float] = {}
-        for name, estimate in self.estimates().items():
-            metrics |= estimate.metrics(name)
+        for metric in self.reported:
+            metrics |= metric.logged()
         return metrics
 
     @abstractmethod
     def brief_metrics(self) -> dict[str, float]:
         """Return what is logged of the rows that a fit has seen."""
 
-    @abstractmethod
     def baseline_metrics(self) -> dict[str, float]:
         """Return what a model that ignores the sound would score."""
+        return {metric.baseline.name: metric.baseline.value for metric in self.reported if metric.baseline}
 
 
 @dataclass(frozen=True)
 class ClassificationScores(Scores):
     """The scores of predicted classes. The headline is UAR, which scikit-learn calls balanced accuracy."""
 
-    def estimates(self) -> dict[str, Estimate]:
-        return {
-            "uar": self.score,
-            "auc": self.auc(self.classes),
-        }
+    @cached_property
+    def reported(self) -> list[Metric]:
+        chance = Baseline("chance_uar", "Chance", "chance", self.chance)
+        majority = Baseline("majority_accuracy", "Majority class", "the majority class", self.majority_accuracy)
+        return [
+            Metric("uar", "UAR", self.score, chance),
+            Metric("accuracy", "Accuracy", self.accuracy, majority),
+        ]
 
     def metrics(self) -> dict[str, float]:
-        metrics = super().metrics()
-        metrics["accuracy"] = self.accuracy
+        """Return the reported metrics, and the details that are only logged: AUC, F1 and each class's scores."""
+        metrics = self.score.metrics("uar") | self.auc(self.classes).metrics("auc") | super().metrics()
         metrics["macro_f1"] = self.per_class["f1"].mean()
         for name, row in self.per_class.iterrows():
             class_metrics = self.recall(name).metrics("recall") | {"precision": row["precision"], "f1": row["f1"]}
@@ -117,9 +149,6 @@ class ClassificationScores(Scores):
 
     def brief_metrics(self) -> dict[str, float]:
         return {"uar": self.counts.score, "accuracy": self.accuracy, "log_loss": self.log_loss}
-
-    def baseline_metrics(self) -> dict[str, float]:
-        return {"chance_uar": self.chance, "majority_accuracy": self.majority_accuracy}
 
     @cached_property
     def counts(self) -> SubjectCounts:
@@ -211,7 +240,7 @@ class ClassificationScores(Scores):
     def share(self, among: pd.Series, right: pd.Series) -> Estimate:
         """Return the proportion of the clips in the mask `among` that are in the mask `right` too."""
         if not among.any():
-            return _UNDEFINED
+            return UNDEFINED
         return SubjectCounts.of(self.predictions[among], classes=among[among], hits=right[among]).interval()
 
     def recall(self, name: str) -> Estimate:
@@ -224,7 +253,7 @@ class ClassificationScores(Scores):
         Its variance is Obuchowski's (1997), which extends DeLong's to clustered data.
         """
         if len(self.classes) < 2:
-            return _UNDEFINED
+            return UNDEFINED
         placements = [self._placement_values(name) for name in names]
         auc = float(np.mean([placement.score for placement in placements]))
         residuals = 2 * np.mean([placement.residuals for placement in placements], axis=0)
@@ -248,18 +277,19 @@ class ClassificationScores(Scores):
 class RegressionScores(Scores):
     """The scores of predicted numbers. The headline is R²."""
 
-    def estimates(self) -> dict[str, Estimate]:
-        return {
-            "r2": self.score,
-            "mae": self.mae,
-            "spearman": self.spearman,
-        }
+    @cached_property
+    def reported(self) -> list[Metric]:
+        chance = Baseline("chance_r2", "Chance", "chance", self.chance)
+        baseline_mae = float((self.predictions["label"] - self.predictions["baseline"]).abs().mean())
+        training_mean = Baseline("chance_mae", "The training mean's", "the training mean's", baseline_mae)
+        return [
+            Metric("r2", "R²", self.score, chance),
+            Metric("mae", "Mean error", self.mae, training_mean),
+            Metric("spearman", "Spearman", self.spearman),
+        ]
 
     def brief_metrics(self) -> dict[str, float]:
         return {"r2": self.counts.score, "mae": self.mae.value}
-
-    def baseline_metrics(self) -> dict[str, float]:
-        return {"chance_r2": self.chance, "chance_mae": self.baseline_mae}
 
     @cached_property
     def counts(self) -> SubjectErrors:
@@ -278,21 +308,12 @@ class RegressionScores(Scores):
     @cached_property
     def mae(self) -> Estimate:
         """The mean absolute error."""
-        return self.jackknife(_mean_absolute_error, bounds=(0, np.inf))
-
-    @property
-    def baseline_mae(self) -> float:
-        """The mean absolute error of always predicting the training mean."""
-        return float((self.predictions["label"] - self.predictions["baseline"]).abs().mean())
+        return self.jackknife(lambda labels, predicted: np.abs(labels - predicted).mean(), bounds=(0, np.inf))
 
     @cached_property
     def spearman(self) -> Estimate:
         """Spearman's rank correlation. Its interval is computed on the scale of Fisher's z."""
         return Estimate(*np.tanh(self.jackknife(_spearman_as_fishers_z)).tolist())
-
-
-def _mean_absolute_error(labels: np.ndarray, predicted: np.ndarray) -> float:
-    return np.abs(labels - predicted).mean()
 
 
 def _spearman_as_fishers_z(labels: np.ndarray, predicted: np.ndarray) -> float:

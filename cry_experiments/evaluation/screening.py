@@ -1,7 +1,7 @@
 """Screening for one class against the rest: its threshold, sensitivity, specificity, predictive values and curves."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,19 @@ class OperatingPoint:
         return float(np.nextafter(probabilities.quantile(self.specificity, "higher"), 2))
 
 
+class ScreeningMetric(NamedTuple):
+    """One measure of how well the positive class is found.
+
+    It is logged under its `title` in lower case. A table has its `full_title`, and the terminal has its `title`, its
+    estimate and then its `qualifier`.
+    """
+
+    title: str
+    full_title: str
+    estimate: Estimate
+    qualifier: str = ""
+
+
 @dataclass(frozen=True)
 class ScreeningScores:
     """The scores of the positive class against the rest, each with its interval over subjects."""
@@ -81,14 +94,19 @@ class ScreeningScores:
     def negative_predictive_value(self) -> Estimate:
         return _predictive_value(self.specificity, self.sensitivity, 1 - self.prevalence)
 
-    def estimates(self) -> dict[str, Estimate]:
-        """Return the four scores, by the names of their metrics."""
-        return {
-            "sensitivity": self.sensitivity,
-            "specificity": self.specificity,
-            "ppv": self.positive_predictive_value,
-            "npv": self.negative_predictive_value,
-        }
+    @property
+    def reported(self) -> list[ScreeningMetric]:
+        """The metrics that are both logged and shown, in order."""
+        for_class = f"for {self.positive}"
+        at_prevalence = f"at a prevalence of {self.prevalence:.3g}"
+        ppv = self.positive_predictive_value
+        npv = self.negative_predictive_value
+        return [
+            ScreeningMetric("Sensitivity", f"Sensitivity {for_class}", self.sensitivity, for_class),
+            ScreeningMetric("Specificity", "Specificity", self.specificity),
+            ScreeningMetric("PPV", f"Positive predictive value {at_prevalence}", ppv, at_prevalence),
+            ScreeningMetric("NPV", f"Negative predictive value {at_prevalence}", npv),
+        ]
 
 
 def roc_band(screening: ScreeningScores) -> pd.DataFrame:

@@ -124,7 +124,6 @@ class Classification:
         return answers
 
     def scores(self, predictions: pd.DataFrame) -> ClassificationScores:
-        """Return the scores of these rows of predictions."""
         return ClassificationScores(predictions)
 
     @property

@@ -1,4 +1,4 @@
-"""Episodes of crying: cries joined across their breaths, each with one answer.
+"""Episodes of crying: cries joined across their breaths, each with one answer, and how much of a recording they fill.
 
 A cry is one breath's sound. A bout is a run of cries with short pauses. The model answers pieces of a bout, which are
 like its training clips. An episode is a bout, or a part of one in which the pieces' answer stays the same.

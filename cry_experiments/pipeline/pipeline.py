@@ -141,7 +141,9 @@ class Pipeline:
         marked = self._read_marks(manifest, spec, asked)
         clips = self._cut_and_extract(marked, spec, store, asked, any_sound)
 
-        task = self._task_for(clips)
+        task = self.predictor.task
+        if clips.are_too_short and isinstance(task, Classification):
+            task = replace(task, reliability=None)  # `how_often_right` doesn't hold for such clips
         by_clip = self._answer_clips(clips.extracted, task)
         answers = Answers.from_clips(manifest, clips.extracted, by_clip, task, clips.cryless)
         answers = answers.in_episodes(clips.crying, task, keep_others=marked.is_segmented or bool(spec.segmenter))
@@ -181,13 +183,6 @@ class Pipeline:
         if are_too_short:
             extracted = _with_note(extracted, _TOO_SHORT_NOTE.format(self.cries.typical_seconds))
         return _Clips(extracted, cryless, crying, are_too_short)
-
-    def _task_for(self, clips: _Clips) -> Task:
-        """Return the task, without `how_often_right` if the clips are too short for that to hold."""
-        task = self.predictor.task
-        if clips.are_too_short and isinstance(task, Classification):
-            return replace(task, reliability=None)
-        return task
 
     def _answer_clips(self, extracted: Manifest, task: Task) -> pd.DataFrame:
         answers = self.predictor.answers(extracted.features, np.arange(len(extracted.clips)))

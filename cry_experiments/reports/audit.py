@@ -41,10 +41,11 @@ class Findings:
         known = self._clips_with_subject
         clips = self.clips.groupby(classes_or_all(self.clips["label"])).size()
         subject_sizes = known.groupby([classes_or_all(known["label"]), "key"]).size().groupby(level=0)
+        largest_shares = subject_sizes.max() / clips
         columns = {
             "clips": clips,
             "subjects": subject_sizes.size().reindex(clips.index, fill_value=0),
-            "largest subject's share": (subject_sizes.max() / clips).map(_format_percentage),
+            "largest subject's share": largest_shares.map(lambda share: "" if pd.isna(share) else f"{share:.0%}"),
         }
         return pd.DataFrame(columns).rename_axis("class")
 
@@ -105,7 +106,6 @@ class AuditReport:
     """What an audit found, as sentences and a page.
 
     Attributes:
-        corpus: The corpus's title.
         findings: Its counts of clips, subjects, duplicates and leaks.
         unusable: The clips that runs leave out, apart from duplicates with different labels.
         features: The name of the features that the quick model took.
@@ -145,7 +145,7 @@ class AuditReport:
     def is_learnt(self) -> bool:
         """Whether the quick model is above chance on unseen subjects."""
         by_subject = self.quick_scores.get("subject")
-        return by_subject is not None and by_subject.score.low > by_subject.chance
+        return by_subject is not None and by_subject.above_chance
 
     @property
     def objection(self) -> str | None:
@@ -163,7 +163,6 @@ class AuditReport:
 
     @property
     def quick_model(self) -> str:
-        """A description of the quick model."""
         features = "the table's own" if self.features == TABLE else self.features
         return f"linear_svc on {features} features, without altered copies"
 
@@ -289,7 +288,3 @@ def _faults_section(title: str, consequence: str, faults: pd.DataFrame, if_none:
 
 def _scores_table(heading: str, scores_by_name: Mapping[str, Scores]) -> pd.DataFrame:
     return pd.DataFrame([{heading: name} | score_columns(scores) for name, scores in scores_by_name.items()])
-
-
-def _format_percentage(share: float) -> str:
-    return "" if pd.isna(share) else f"{share:.0%}"

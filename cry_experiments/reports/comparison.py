@@ -20,7 +20,7 @@ from cry_experiments.reports.plots import (
     format_label,
     plot_losses,
     plot_small_answers,
-    render_png,
+    render_figure,
 )
 from cry_experiments.reports.run_record import RunRecord
 
@@ -50,15 +50,16 @@ def plot_leaderboard(ranked: Sequence[Standing], chance: float, title: str, metr
     with canvas(10, 1.5 + 0.32 * len(ranked)) as figure:
         scores, differences = figure.subplots(1, 2, sharey=True)
         for row, standing in enumerate(ranked):
-            _draw_estimate(scores, row, standing.score, BLUE)
-            _draw_estimate(differences, row, standing.difference, ORANGE)
+            for axes, estimate, colour in ((scores, standing.score, BLUE), (differences, standing.difference, ORANGE)):
+                axes.plot([estimate.low, estimate.high], [row, row], color=colour)
+                axes.plot(estimate.value, row, "o", color=colour)
         scores.set_yticks(range(len(ranked)), [format_label(standing.name, 44) for standing in ranked])
         scores.axvline(chance, color=GREY, linestyle=":")
         differences.axvline(0, color=GREY, linestyle=":")
         scores.set(xlabel=f"Cross-validated {metric}, 95% interval (dotted: chance)", ylim=(len(ranked) - 0.5, -0.5))
         differences.set(xlabel="Paired difference from the best, 95% interval")
         figure.suptitle(format_label(title, 100))
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def render_comparison(
@@ -87,11 +88,6 @@ def render_comparison(
     return render_page(title, sentence, notes, sections, good=best_assessment.verdict == "above_chance")
 
 
-def _draw_estimate(axes: Axes, row: int, estimate: Estimate, colour: str) -> None:
-    axes.plot([estimate.low, estimate.high], [row, row], color=colour)
-    axes.plot(estimate.value, row, "o", color=colour)
-
-
 def _score_column(run: RunRecord, assessment: Assessment) -> dict[str, object]:
     scores = score_columns(run.cv_scores)
     if assessment.corrected:
@@ -101,7 +97,7 @@ def _score_column(run: RunRecord, assessment: Assessment) -> dict[str, object]:
 
     column: dict[str, object] = {"Verdict": assessment.verdict}
     for name, value in scores.items():
-        column[name] = _format_estimate(value, "z.3f") if isinstance(value, Estimate) else value
+        column[name] = value.brief("z.3f", "z.3f") if isinstance(value, Estimate) else value
     column["Seconds to fit"] = f"{run.metrics['fit_seconds']:.1f}"
     return column
 
@@ -115,7 +111,7 @@ def _differences_section(runs: Sequence[RunRecord], leaderboard: bytes, cut_note
         column = dict.fromkeys(row_names, "")
         for other, other_counts in enumerate(counts):
             if other != index:
-                column[row_names[other]] = _format_estimate(difference_interval(run_counts, other_counts), "+z.3f")
+                column[row_names[other]] = difference_interval(run_counts, other_counts).brief("+z.3f", "+z.3f")
         columns.append(column)
 
     text = (
@@ -173,5 +169,3 @@ def _side_by_side(runs: Sequence[RunRecord], heading: str, columns: Sequence[Map
     return pd.DataFrame(rows, columns=[heading, *(run.name for run in runs)])
 
 
-def _format_estimate(estimate: Estimate, number_format: str) -> str:
-    return f"{estimate.value:{number_format}} ({estimate.low:{number_format}} to {estimate.high:{number_format}})"

@@ -30,7 +30,6 @@ from cry_experiments.reports.plots import (
     canvas,
     format_label,
     render_figure,
-    render_png,
 )
 
 _MAX_FEATURES_SHOWN = 20
@@ -237,7 +236,7 @@ def _plot_masks(masks: pd.DataFrame, column: str, titles: dict[str, str]) -> byt
     width = 1.5 + 0.07 * max(map(len, names)) + across * np.clip(0.45 * len(classes), 1.1, 2.4)
     with canvas(width, down * (1.4 + 0.22 * len(names))) as figure:
         _draw_heatmaps(figure, (down, across), percents, names, [format_label(name, 16) for name in classes])
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def _draw_heatmaps(

@@ -15,7 +15,7 @@ from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.plots import BLUE, GREY, canvas, format_label, render_png
+from cry_experiments.reports.plots import BLUE, GREY, canvas, format_label, render_figure
 
 Unit = Literal["subject", "recording"]
 _MAX_SUBJECTS = 10**9
@@ -159,7 +159,7 @@ class CurveReport:
             axes.set(title=format_label(self.title, 70), xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-            return render_png(figure)
+            return render_figure(figure)
 
     def html(self, notes: Sequence[str]) -> str:
         heading = f"The score against the number of training {self.unit}s"

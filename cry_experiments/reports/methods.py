@@ -280,23 +280,23 @@ def _describe_software(record: RunRecord) -> Iterator[str]:
 
 
 def _describe_result(record: RunRecord, report: Report) -> Iterator[str]:
-    result = report.description
-    headline = result.headline
-    yield result.sentence
-    if headline.p_value is not None:
-        yield f"{headline.title}: {format_p_value(headline.p_value)} against chance."
+    assessment = report.assessment
+    part = assessment.headline_part
+    yield report.sentence
+    if part in assessment.held_out:
+        yield f"{report.headline_title}: {format_p_value(assessment.p_value(part))} against chance."
     if "cv_permutation_p_value" in record.metrics:
         yield f"By permutation of the cross-validated labels, p = {record.metrics['cv_permutation_p_value']:.3g}."
-    if screening := headline.screening:
+    if screening := assessment.screening.get(part):
         yield f"Sensitivity was {screening.sensitivity}, and specificity {screening.specificity}."
 
-    shortcuts = [shortcut for shortcut in report.assessment.shortcuts if not shortcut.is_of_unknown_meaning]
+    shortcuts = [shortcut for shortcut in assessment.shortcuts if not shortcut.is_of_unknown_meaning]
     if shortcuts:
         best = shortcuts[0]
-        yield f"The best check for confounds, {best.title}, had {result.metric} {best.scores.score}."
-        if not headline.matched:
+        yield f"The best check for confounds, {best.title}, had {assessment.task.metric_title} {best.scores.score}."
+        if not assessment.matched:
             yield f"The model {'clearly beat' if best.margin.low > 0 else 'did not clearly beat'} that."
-    yield f"The verdict was '{result.verdict.replace('_', ' ')}'."
+    yield f"The verdict was '{assessment.verdict.replace('_', ' ')}'."
 
 
 def _format_size(rows: pd.DataFrame) -> str:

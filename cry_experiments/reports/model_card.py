@@ -6,7 +6,7 @@ import shlex
 from cry_experiments.common.text import abbreviate, count_noun, escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.description import ResultDescription, describe_result
+from cry_experiments.reports.description import PART_TITLES, score_columns, stress_table
 from cry_experiments.reports.run_record import RunRecord
 
 _HEADING = "### "
@@ -31,26 +31,22 @@ request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(or
 def render_model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
     """Return the card of a cross-validated run's model.
 
-    Args:
-        run: The run that trained the model.
-        assessment: Its assessment among the other runs.
-        candidates: The number of runs that its score is corrected for.
-        uri: The URI by which the card's examples call the model. Without one, the card has no examples.
+    `assessment` is the run's among the other runs, and `candidates` the number of runs that its score is corrected for.
+    The card's examples call the model by `uri`. Without one, the card has no examples.
     """
-    result = describe_result(assessment, run.tags.model, run.tags.corpus_name, assessment.shortcut_notes())
     sections = {
         "Data": _describe_data(run, assessment),
         "Protocol": _describe_protocol(run, assessment, candidates),
-        "Scores": _list_scores(run, result),
+        "Scores": _list_scores(run, assessment),
     }
-    if len(result.stress):
-        sections["In another room"] = _describe_stress(result)
+    if assessment.stress:
+        sections["In another room"] = _describe_stress(assessment)
     sections["Limits"] = _describe_limits(run, assessment)
     if uri:
         sections[_USAGE] = _describe_usage(uri, run.takes_audio)
     sections["Licence"] = _describe_licence(run)
 
-    blocks = [escape_markdown(result.sentence)]
+    blocks = [escape_markdown(assessment.sentence(run.tags.model, run.tags.corpus_name))]
     blocks += [f"{_HEADING}{title}\n{text}" for title, text in sections.items()]
     return "\n\n".join(blocks) + "\n"
 
@@ -111,44 +107,45 @@ def _describe_protocol(run: RunRecord, assessment: Assessment, candidates: int) 
     )
 
 
-def _list_scores(run: RunRecord, result: ResultDescription) -> str:
+def _list_scores(run: RunRecord, assessment: Assessment) -> str:
     items = []
-    for part in result.held_out_parts:
-        scores = [
+    for part, scores in assessment.held_out.items():
+        cells = [
             f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
-            for name, value in part.clips.columns().items()
+            for name, value in score_columns(scores).items()
         ]
-        items.append(f"{part.title}: {'; '.join(scores)}")
+        items.append(f"{PART_TITLES[part]}: {'; '.join(cells)}")
 
-    cv = result.parts["cv"]
-    items.append(f"{cv.title}, corrected for selection: {result.metric} {cv.corrected}")
-    for part in result.held_out_parts:
-        if part.matched:
-            items.append(f"{part.title}, under matched recording conditions: {result.metric} {part.matched.main}")
+    metric = assessment.task.metric_title
+    items.append(f"{PART_TITLES['cv']}, corrected for selection: {metric} {assessment.corrected}")
+    for part in assessment.held_out:
+        if matched := assessment.matched_in(part):
+            items.append(f"{PART_TITLES[part]}, under matched recording conditions: {metric} {matched.score}")
 
-    headline = result.headline
-    if isinstance(headline.clips.scores, ClassificationScores):
-        recalls = [f"{name} {recall:.2f}" for name, recall in headline.clips.scores.per_class["recall"].items()]
-        items.append(f"{headline.title}, recall: {abbreviate(recalls, _MAX_CLASSES_NAMED)}")
-    if screening := headline.screening:
-        items.append(
-            f"{headline.title}, for {screening.positive}: "
-            f"sensitivity {screening.sensitivity}, specificity {screening.specificity}"
-        )
+    headline = assessment.headline
+    title = PART_TITLES[assessment.headline_part]
+    if isinstance(headline, ClassificationScores):
+        recalls = [f"{name} {recall:.2f}" for name, recall in headline.per_class["recall"].items()]
+        items.append(f"{title}, recall: {abbreviate(recalls, _MAX_CLASSES_NAMED)}")
+    if screening := assessment.screening.get(assessment.headline_part):
+        rates = f"sensitivity {screening.sensitivity}, specificity {screening.specificity}"
+        items.append(f"{title}, for {screening.positive}: {rates}")
     if run.operating_point:
         items.append(f"It answers {run.params['positive']} from a threshold, which was set on unseen subjects")
 
     lines = [f"- {escape_markdown(item)}." for item in items]
-    lines.append(f"- Verdict: `{result.verdict}`.")
-    lines += [f"- {escape_markdown(caveat)}" for caveat in result.caveats]
+    lines.append(f"- Verdict: `{assessment.verdict}`.")
+    lines += [f"- {escape_markdown(note)}" for note in assessment.shortcut_notes()]
     return "\n".join(lines)
 
 
-def _describe_stress(result: ResultDescription) -> str:
-    table = result.stress
+def _describe_stress(assessment: Assessment) -> str:
+    table = stress_table(assessment)
     rows = [table.columns, ["---"] * len(table.columns), *table.astype(str).to_numpy()]
-    method = f"{result.headline.title}: the held-out clips were altered, and answered again. Intervals are 95%."
-    return f"{method}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    method = "the held-out clips were altered, and answered again. Intervals are 95%."
+    return f"{PART_TITLES[assessment.headline_part]}: {method}\n\n" + "\n".join(
+        f"| {' | '.join(row)} |" for row in rows
+    )
 
 
 def _describe_limits(run: RunRecord, assessment: Assessment) -> str:

@@ -36,17 +36,14 @@ _MAX_ROWS_ON_A_PAGE = 40
 
 @dataclass(frozen=True)
 class Section:
-    """A part of a page: a heading, and under it any text, PNG images and table.
-
-    Attributes:
-        side_by_side: Whether the images share a row, as far as the page is wide enough.
-    """
+    """A part of a page: a heading, and under it any text, PNG images and table."""
 
     title: str
     text: str = ""
     table: pd.DataFrame | None = None
     images: Sequence[bytes] = ()
     side_by_side: bool = False
+    """Whether the images share a row, as far as the page is wide enough."""
 
 
 def render_page(
@@ -60,7 +57,6 @@ def render_page(
 
 
 def render_template(template: str, **values: object) -> str:
-    """Fill in the template of this name."""
     return _templates.get_template(f"{template}.html.j2").render(values)
 
 
@@ -132,7 +128,7 @@ def _format_with_interval(value: object) -> str:
         return format_cell(value)
     if pd.isna(value.low):
         return format_cell(value.value)
-    return "{:z.3f} ({:z.3f} to {:z.3f})".format(*value)
+    return value.brief("z.3f", "z.3f")
 
 
 def _latex_row(cells: list[str]) -> str:

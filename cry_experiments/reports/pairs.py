@@ -8,9 +8,9 @@ import pandas as pd
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
-from cry_experiments.reports.description import PART_TITLES
+from cry_experiments.reports.description import PART_TITLES, score_columns
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, draw_matrix, render_png
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, draw_matrix, render_figure
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class PairwiseReport:
                 for (first, second), row in rows.items():
                     matrix.loc[second, first] = row[metric]
                 draw_matrix(axes, matrix, 2 * matrix - 1, "{:.2f}", title)
-            return render_png(figure)
+            return render_figure(figure)
 
     def plot_growing_sets(self) -> bytes:
         """Return a PNG of the scores against the number of classes."""
@@ -119,12 +119,18 @@ class PairwiseReport:
             axes.plot(table["majority_accuracy"], ".:", color=ORANGE, label="majority class")
             axes.set(xlabel="Classes", xticks=table.index, ylim=(0, 1.02))
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-            return render_png(figure)
+            return render_figure(figure)
 
 
-def cost_columns(seconds: float, converged: float | None) -> dict[str, object]:
-    """Return a table's cells for how long a fit took and, if the model has a test of that, whether it converged."""
-    columns: dict[str, object] = {"Fit (s)": f"{seconds:.1f}"}
+def fit_columns(assessment: Assessment, seconds: float, converged: float | None = None) -> dict[str, object]:
+    """Return a classifier's row: its headline scores, its time to fit and, if known, whether it converged."""
+    scores = assessment.headline
+    columns = score_columns(scores)
+    columns["UAR"] = scores.score.brief()
+    columns["Classes answered"] = scores.predictions["predicted"].nunique()
+    if "train" in assessment.parts:
+        columns["Train accuracy"] = assessment.parts["train"].brief_metrics()["accuracy"]
+    columns["Fit (s)"] = f"{seconds:.1f}"
     if converged is not None:
         columns["Converged"] = "yes" if converged else "no"
     return columns
@@ -132,7 +138,7 @@ def cost_columns(seconds: float, converged: float | None) -> dict[str, object]:
 
 def _display_table(results: Sequence[SubsetResult]) -> pd.DataFrame:
     rows = [
-        {"Classes": result.name, **result.assessment.summary(), **cost_columns(result.seconds, result.converged)}
+        {"Classes": result.name, **fit_columns(result.assessment, result.seconds, result.converged)}
         for result in results
     ]
     return pd.DataFrame(rows)

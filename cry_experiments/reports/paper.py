@@ -13,7 +13,7 @@ from cry_experiments.reports.cues import (
     plot_feature_groups,
     plot_importances,
 )
-from cry_experiments.reports.description import class_table
+from cry_experiments.reports.description import class_table, score_table, shortcut_table
 from cry_experiments.reports.methods import render_methods
 from cry_experiments.reports.pages import as_csv, as_latex
 from cry_experiments.reports.plots import plot_roc
@@ -44,18 +44,18 @@ def render_paper_files(record: RunRecord, report: Report, subgroups: pd.DataFram
 
 
 def _collect_tables(report: Report, subgroups: pd.DataFrame) -> dict[str, _Table]:
-    result = report.description
+    assessment = report.assessment
     printed_whole = {
-        "scores": result.score_table(held_out_only=True),
+        "scores": score_table(assessment, held_out_only=True),
         "subgroups": subgroups,
-        "confounds": result.shortcut_table(),
+        "confounds": shortcut_table(assessment),
     }
-    scores = result.headline.clips.scores
+    scores = assessment.headline
     if isinstance(scores, ClassificationScores):
         printed_whole["classes"] = class_table(scores)
         printed_whole["confusion_matrix"] = scores.confusion.add_prefix("Answered ").reset_index(names="True class")
-    if result.headline.screening:
-        printed_whole["screening"] = screening_table(result.headline.screening)
+    if screening := assessment.screening.get(assessment.headline_part):
+        printed_whole["screening"] = screening_table(screening)
     if report.importances is not None:
         shares = feature_group_shares(report.importances)
         if len(shares) > 1:
@@ -71,16 +71,16 @@ def _collect_tables(report: Report, subgroups: pd.DataFrame) -> dict[str, _Table
 
 
 def _draw_figures(report: Report, subgroups: pd.DataFrame) -> dict[str, bytes]:
-    headline = report.description.headline
-    scores = headline.clips.scores
+    part = report.assessment.headline_part
+    scores = report.assessment.headline
     figures = {}
     if isinstance(scores, ClassificationScores):
-        figures["confusion_matrix"] = report.plot_part(headline, "svg")
+        figures["confusion_matrix"] = report.plot_part(part, "svg")
         figures |= plot_screening(report.assessment, "svg")
         if "roc" not in figures:
             figures["roc"] = plot_roc(scores, "svg")
     else:
-        figures["predicted_against_label"] = report.plot_part(headline, "svg")
+        figures["predicted_against_label"] = report.plot_part(part, "svg")
 
     if report.errors and len(report.errors.subjects):
         figures["subjects"] = report.errors.plot_subjects("svg")

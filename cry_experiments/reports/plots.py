@@ -64,7 +64,7 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
         yield Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
-def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
+def render_figure(figure: Figure, image_format: ImageFormat = "png") -> bytes:
     """Return the figure as the content of an image file. Call this while its `canvas` is open."""
     buffer = io.BytesIO()
     if image_format == "png":
@@ -72,11 +72,6 @@ def render_figure(figure: Figure, image_format: ImageFormat) -> bytes:
     else:
         figure.savefig(buffer, format=image_format, dpi=300, metadata={"Date": None})
     return buffer.getvalue()
-
-
-def render_png(figure: Figure) -> bytes:
-    """Return the figure as a PNG. Call this while its `canvas` is open."""
-    return render_figure(figure, "png")
 
 
 def put_legend_below(axes: Axes) -> None:
@@ -116,7 +111,7 @@ def plot_small_answers(scores: Scores, title: str) -> bytes:
         else:
             _draw_answers(axes, scores.predictions)
         figure.suptitle(format_label(title, 30))
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def plot_roc(scores: ClassificationScores, image_format: ImageFormat = "png") -> bytes:
@@ -153,7 +148,7 @@ def plot_curves(final: pd.DataFrame, folds: Mapping[int, pd.DataFrame]) -> bytes
             axes.set(xlabel="Epoch" if has_epochs else "Iteration", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             put_legend_below(axes)
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def plot_losses(losses: pd.DataFrame, title: str) -> bytes:
@@ -167,7 +162,7 @@ def plot_losses(losses: pd.DataFrame, title: str) -> bytes:
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         put_legend_below(axes)
         figure.suptitle(format_label(title, 30))
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def plot_search(generations: pd.DataFrame) -> bytes:
@@ -180,7 +175,7 @@ def plot_search(generations: pd.DataFrame) -> bytes:
             axes.set(xlabel="Generation", title=title)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             put_legend_below(axes)
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def draw_matrix(axes: Axes, values: pd.DataFrame, shades: pd.DataFrame, template: str, title: str) -> None:

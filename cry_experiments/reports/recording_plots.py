@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cry_experiments.common.text import format_duration
 from cry_experiments.pipeline.episodes import HOUR, Crying
-from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, format_label, render_png
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, format_label, render_figure
 from feature_store.audio import Span, Stream, rechunk
 from feature_store.spectra import log_mel
 
@@ -51,7 +51,7 @@ def plot_crying(name: str, crying: Crying, episodes: list[dict[str, Any]]) -> by
             panels[1].set(xlim=panels[0].get_xlim(), xlabel="Hours from the start", ylabel="Minutes of crying")
             panels[1].xaxis.set_major_locator(MaxNLocator(integer=True))
         figure.suptitle(f"{format_label(name, 40)}: {crying.describe() if crying.cries else 'no cry'}")
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def plot_spectrograms(stream: Stream, spans: Sequence[Span], title: str) -> Iterator[bytes]:
@@ -111,4 +111,4 @@ def _plot_page(rows: list[np.ndarray], start: float, spans: Sequence[Span], rate
             axes.set_yticks(np.log1p(_TICKS_HERTZ / _MEL_BREAK_HERTZ), [f"{hertz / 1000:g}" for hertz in _TICKS_HERTZ])
             axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: format_duration(seconds)))
         figure.suptitle(format_label(title, 90))
-        return render_png(figure)
+        return render_figure(figure)

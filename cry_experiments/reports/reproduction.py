@@ -9,7 +9,7 @@ import pandas as pd
 from cry_experiments.evaluation.assessment import Assessment, describe_doubts
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.pairs import PairwiseReport, cost_columns
+from cry_experiments.reports.pairs import PairwiseReport, fit_columns
 from cry_experiments.reports.plots import plot_curves
 from cry_experiments.reports.run import Report
 
@@ -66,7 +66,7 @@ class GridPoint:
         row: dict[str, object] = {name: str(value) for name, value in self.settings.items()}
         if "test" in self.assessment.parts:
             row["First fold's UAR"] = self.assessment.parts["cv"].score.value
-        return row | self.assessment.summary() | cost_columns(self.seconds, self.converged)
+        return row | fit_columns(self.assessment, self.seconds, self.converged)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,6 @@ class StudyReport:
     """Every experiment of the study, as one page.
 
     Attributes:
-        corpus: The corpus's title.
         runs: Each recipe's training run.
         grids: The points of each recipe that has a grid.
         pairs: The scores on subsets of the classes.
@@ -136,8 +135,7 @@ class StudyReport:
         rows = [
             {
                 "Recipe": str(recipe),
-                **run.report.assessment.summary(),
-                **cost_columns(run.metrics["fit_seconds"], None),
+                **fit_columns(run.report.assessment, run.metrics["fit_seconds"]),
                 "Verdict": run.report.assessment.verdict,
                 "Published accuracy on SPLANN": PUBLISHED_ACCURACIES[recipe],
             }

@@ -8,17 +8,16 @@ import pandas as pd
 
 from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.scores import ClassificationScores, Metric
 from cry_experiments.reports.cues import cue_sections, mask_sections
 from cry_experiments.reports.description import (
     PART_TITLES,
-    PartDescription,
-    ResultDescription,
-    Score,
     class_table,
-    describe_result,
-    describe_screening,
     format_p_value,
+    score_table,
+    shortcut_table,
+    stress_table,
 )
 from cry_experiments.reports.errors import ErrorReport
 from cry_experiments.reports.pages import format_table, render_template
@@ -32,9 +31,7 @@ class Report:
     """A scored run's result, with what its training showed besides. `summary` and `html` render it.
 
     Attributes:
-        model: The model's name, as the report calls it.
-        corpus: The corpus's name, likewise.
-        assessment: The judged predictions.
+        model, corpus: Their names, as the report calls them.
         notes: The caveats that are shown with the scores.
         config: The run's options, as YAML.
         curves: The final fit's metrics, with a row for each epoch or iteration.
@@ -61,18 +58,22 @@ class Report:
     front: pd.DataFrame = field(default_factory=pd.DataFrame)
     masks: pd.DataFrame = field(default_factory=pd.DataFrame)
 
-    @cached_property
-    def description(self) -> ResultDescription:
-        # It shares the list of notes, so it has any that is appended later.
-        return describe_result(self.assessment, self.model, self.corpus, self.notes)
-
     @property
     def title(self) -> str:
         return f"{self.model} on {self.corpus}"
 
     @property
     def sentence(self) -> str:
-        return self.description.sentence
+        return self.assessment.sentence(self.model, self.corpus)
+
+    @property
+    def headline_title(self) -> str:
+        return PART_TITLES[self.assessment.headline_part]
+
+    @property
+    def main_parts(self) -> list[str]:
+        """The parts that are shown in detail: the headline, and then any other that is held out."""
+        return list(dict.fromkeys([self.assessment.headline_part, *self.assessment.held_out]))
 
     @cached_property
     def errors(self) -> ErrorReport | None:
@@ -82,50 +83,56 @@ class Report:
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:
         """A PNG of the answers in each of the main parts, by the part's name."""
-        return {part.name: self.plot_part(part) for part in self.description.main_parts}
+        return {part: self.plot_part(part) for part in self.main_parts}
 
-    def plot_part(self, part: PartDescription, image_format: ImageFormat = "png") -> bytes:
+    def plot_part(self, part: str, image_format: ImageFormat = "png") -> bytes:
         """Draw a part's confusion matrices or, for a numeric target, its answers against their labels."""
-        return plot_answers(part.clips.scores, f"{self.title}: {part.title.lower()}", image_format)
+        return plot_answers(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}", image_format)
 
     def summary(self) -> Summary:
         """Yield the lines and tables that the terminal shows."""
-        description = self.description
-        yield Headline(f"\n{description.sentence}")
-        yield f"{description.explanation}\n"
+        assessment = self.assessment
+        yield Headline(f"\n{self.sentence}")
+        yield f"{assessment.task.explanation}\n"
 
-        for part in reversed(description.main_parts):  # the headline last, above its classes
-            lines = _score_lines(part)
+        for part in reversed(self.main_parts):  # the headline last, above its classes
+            lines = _score_lines(assessment, part)
             width = max(map(len, lines))
-            yield part.title
+            yield PART_TITLES[part]
             for name, text in lines.items():
                 yield f"  {name:{width}}  {text}"
 
-        headline = description.headline.clips.scores
+        headline = assessment.headline
         if isinstance(headline, ClassificationScores):
             recalls = headline.per_class[["clips", "subjects", "recall"]]
             yield recalls.reset_index(names="class").rename(columns=str.capitalize)
-        if len(description.stress):
-            yield description.stress
+        if assessment.stress:
+            yield stress_table(assessment)
         if self.errors and len(self.errors.subjects):
             yield self.errors.sentence
-        yield from description.caveats
-        yield f"Verdict: {description.verdict}"
+        yield from self.notes
+        yield f"Verdict: {assessment.verdict}"
 
     def html(self) -> str:
         """Return the whole report as an HTML page that stands alone."""
-        description = self.description
+        assessment = self.assessment
         findings = []
-        if description.headline.screening:
-            findings.append(screening_section(self.assessment))
+        if assessment.screening:
+            findings.append(screening_section(assessment))
         if self.errors:
-            findings += self.errors.sections(description.headline.title)
+            findings += self.errors.sections(self.headline_title)
 
         return render_template(
             "run",
             title=self.title,
-            result=description,
-            parts=[self._part_section(part) for part in description.main_parts],
+            sentence=self.sentence,
+            verdict=assessment.verdict,
+            notes=self.notes,
+            explanation=assessment.task.explanation,
+            scores=score_table(assessment),
+            stress=stress_table(assessment),
+            shortcuts=shortcut_table(assessment),
+            parts=[self._part_section(part) for part in self.main_parts],
             findings=findings,
             confusion_tables=self.confusion_tables(),
             search=plot_search(self.search) if len(self.search) else None,
@@ -154,43 +161,44 @@ class Report:
             tables[title] = (_confusion_with_margins(scores), rates)
         return tables
 
-    def _part_section(self, part: PartDescription) -> dict[str, object]:
-        scores = part.clips.scores
+    def _part_section(self, part: str) -> dict[str, object]:
+        scores = self.assessment.parts[part]
         per_class = None
         roc = None
         if isinstance(scores, ClassificationScores):
             per_class = format_table(class_table(scores))
             if not self.assessment.screening:  # the section on screening has its own ROC curve
                 roc = plot_roc(scores)
-        return {"title": part.title, "answers": self.answers_plots[part.name], "per_class": per_class, "roc": roc}
+        return {"title": PART_TITLES[part], "answers": self.answers_plots[part], "per_class": per_class, "roc": roc}
 
 
-def _score_lines(part: PartDescription) -> dict[str, str]:
-    """Return the text of each of a part's scores in the terminal, by its name."""
-    main = part.clips.main
-    significance = "" if part.p_value is None else f", {format_p_value(part.p_value)}"
-    lines = {main.name: _format_against_baseline(main)}
-    if part.corrected:  # the p-value is then that of the corrected interval
-        lines["Corrected"] = f"{part.corrected}{significance}"
+def _score_lines(assessment: Assessment, part: str) -> dict[str, str]:
+    """Return the text of each of a part's scores in the terminal, by its title."""
+    main, *others = assessment.parts[part].reported
+    significance = f", {format_p_value(assessment.p_value(part))}" if part in assessment.held_out else ""
+    lines = {main.title: _format_metric(main)}
+    if part == "cv" and assessment.corrected:  # the p-value is then that of the corrected interval
+        lines["Corrected"] = f"{assessment.corrected}{significance}"
     else:
-        lines[main.name] += significance
+        lines[main.title] += significance
 
-    for score in part.clips.secondary:
-        lines[score.name] = _format_against_baseline(score)
-    if part.matched:
-        lines["Matched"] = f"{part.matched.main} under matched recording conditions"
-    if part.screening:
-        for measure in describe_screening(part.screening):
-            lines[measure.name] = f"{measure.estimate} {measure.qualifier}".rstrip()
-    for level, pooled in part.pooled.items():
-        lines[f"By {level}"] = f"{main.name} {pooled.main} over {count_noun(len(pooled.scores.predictions), level)}"
+    lines |= {metric.title: _format_metric(metric) for metric in others}
+    if matched := assessment.matched_in(part):
+        lines["Matched"] = f"{matched.score} under matched recording conditions"
+    if part in assessment.screening:
+        for metric in assessment.screening[part].reported:
+            lines[metric.title] = f"{metric.estimate} {metric.qualifier}".rstrip()
+    for (pooled_part, level), pooled in assessment.pooled.items():
+        if pooled_part == part:
+            lines[f"By {level}"] = f"{main.title} {pooled.score} over {count_noun(len(pooled.predictions), level)}"
     return lines
 
 
-def _format_against_baseline(score: Score) -> str:
-    if score.baseline is None:
-        return str(score)
-    return f"{score} against {score.baseline.phrase} {score.baseline.value:z.3f}"
+def _format_metric(metric: Metric) -> str:
+    text = str(metric.value) if isinstance(metric.value, Estimate) else f"{metric.value:.3f}"
+    if metric.baseline:
+        text += f" against {metric.baseline.phrase} {metric.baseline.value:z.3f}"
+    return text
 
 
 def _confusion_with_margins(scores: ClassificationScores) -> pd.DataFrame:

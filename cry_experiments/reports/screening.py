@@ -7,7 +7,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve, roc_band
-from cry_experiments.reports.description import PART_TITLES, describe_screening
+from cry_experiments.reports.description import PART_TITLES
 from cry_experiments.reports.pages import Section, format_table
 from cry_experiments.reports.plots import BLUE, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 
@@ -38,7 +38,7 @@ def screening_section(assessment: Assessment) -> Section:
 
 def screening_table(screening: ScreeningScores) -> pd.DataFrame:
     """Return a row for each measure of screening, with its estimate."""
-    rows = [(measure.full_name, measure.estimate) for measure in describe_screening(screening)]
+    rows = [(metric.full_title, metric.estimate) for metric in screening.reported]
     if _has_both_sides(screening):
         rows.append(("AUC", screening.scores.auc([screening.positive])))
     return pd.DataFrame(rows, columns=["Measure", "Value"])
@@ -67,7 +67,7 @@ def _plot_roc(screening: ScreeningScores, image_format: ImageFormat) -> bytes:
     band = roc_band(screening)
     sensitivity = screening.sensitivity
     specificity = screening.specificity
-    auc = "AUC {:.2f} ({:.2f} to {:.2f})".format(*screening.scores.auc([screening.positive]))
+    auc = "AUC " + screening.scores.auc([screening.positive]).brief(".2f")
 
     with canvas(3.8, 4) as figure:
         axes = figure.subplots()

@@ -12,7 +12,7 @@ from cry_experiments.evaluation.correction import compute_correction
 from cry_experiments.evaluation.feature_names import FEATURE_GROUPS, feature_group_of
 from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
 from cry_experiments.reports.pages import Section, render_page
-from cry_experiments.reports.plots import GREY, canvas, render_png
+from cry_experiments.reports.plots import GREY, canvas, render_figure
 
 ALL_FEATURES = "none"
 """The selector that keeps every feature, against which the others are compared."""
@@ -30,8 +30,6 @@ class SelectionReport:
     """The scores of all pairings and the selectors' choices, as tables, a plot and a page.
 
     Attributes:
-        corpus: The corpus's title.
-        feature_names: The names of all features.
         counts: Each pairing's cross-validated counts by subject, from which its score and intervals come.
         kept: For each selector, the columns that it kept in each fold.
         notes: What a reader should know about the corpus and the scores.
@@ -113,7 +111,7 @@ class SelectionReport:
                 axes.axvline(0, color=GREY, linestyle=":")
                 axes.set(title=model, ylim=(len(rows) - 0.5, -0.5))
             figure.supxlabel("UAR less that on all features, with its paired 95% interval", fontsize=9)
-            return render_png(figure)
+            return render_figure(figure)
 
     def html(self) -> str:
         sections = [

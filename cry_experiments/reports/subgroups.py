@@ -8,12 +8,11 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.breakdowns import split_into_subgroups
-from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
+from cry_experiments.evaluation.intervals import FEW_SUBJECTS, UNDEFINED, Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.reports.plots import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
 
-_MISSING = Estimate(np.nan, np.nan, np.nan)
 _MAX_SUBGROUPS_DRAWN = 60
 
 
@@ -71,10 +70,10 @@ def plot_subgroups(table: pd.DataFrame, overall: Scores, image_format: ImageForm
 def _compute_estimates(scores: Scores, assessment: Assessment) -> dict[str, Estimate]:
     estimates = {}
     if isinstance(scores, RegressionScores):
-        estimates["R²"] = scores.score if scores.predictions["label"].nunique() > 1 else _MISSING
+        estimates["R²"] = scores.score if scores.predictions["label"].nunique() > 1 else UNDEFINED
         estimates["Mean error"] = scores.mae
     elif isinstance(scores, ClassificationScores):
-        estimates["UAR"] = scores.score if len(scores.classes) > 1 else _MISSING
+        estimates["UAR"] = scores.score if len(scores.classes) > 1 else UNDEFINED
         if overall_screening := assessment.screening.get(assessment.headline_part):
             screening = ScreeningScores(scores, overall_screening.positive)
             estimates["Sensitivity"] = screening.sensitivity

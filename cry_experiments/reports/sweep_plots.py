@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, render_png
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, render_figure
 
 _MAX_DISCRETE_NUMBERS = 4
 """A setting that took more numbers than this gets a continuous axis."""
@@ -36,7 +36,7 @@ def plot_history(history: pd.DataFrame, corrected: Estimate, chance: float, metr
         axes.set(xlabel="Trial", ylabel=metric)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def plot_setting_importances(importances: Mapping[str, float], metric: str) -> bytes:
@@ -46,7 +46,7 @@ def plot_setting_importances(importances: Mapping[str, float], metric: str) -> b
         axes = figure.subplots()
         axes.barh(names, [importances[name] for name in names], color=BLUE)
         axes.set(xlabel=f"Importance for {metric}", title="" if names else "Too few different scores to tell")
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def plot_parallel_coordinates(history: pd.DataFrame, metric: str) -> bytes:
@@ -77,7 +77,7 @@ def plot_parallel_coordinates(history: pd.DataFrame, metric: str) -> bytes:
         axes.set_yticks([])
         axes.spines[:].set_visible(False)
         figure.colorbar(shades, ax=axes, label=metric)
-        return render_png(figure)
+        return render_figure(figure)
 
 
 def _place_on_axis(values: pd.Series) -> tuple[np.ndarray, dict[float, str]]:

@@ -18,7 +18,6 @@ Summary = Iterable[str | pd.DataFrame]
 
 
 def print_summary(summary: Summary) -> None:
-    """Print a summary in the terminal."""
     console = Console(markup=False, highlight=False, emoji=False)
     for part in summary:
         if isinstance(part, str):

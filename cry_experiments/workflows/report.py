@@ -47,7 +47,7 @@ class RunReport(Result):
         return super().as_json() | {"subjects": _as_records(self.subjects), "subgroups": _as_records(self.subgroups)}
 
     def summary(self) -> Summary:
-        part_title = self.report.description.headline.title.lower()
+        part_title = self.report.headline_title.lower()
         yield from self.report.summary()
         yield from self._summarise_subjects(part_title)
         yield from self._summarise_subgroups(part_title)

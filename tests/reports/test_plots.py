@@ -14,7 +14,7 @@ def drawn(monkeypatch):
         return figure
 
     for module in (plots, sweep_plots):
-        monkeypatch.setattr(module, "render_png", laid_out)
+        monkeypatch.setattr(module, "render_figure", laid_out)
 
 
 @pytest.mark.usefixtures("drawn")
