@@ -232,5 +232,3 @@ def describe_shortcuts(shortcuts: list[Shortcut], metric: str) -> str:
 
 def _gain(scores: Scores) -> float:
     return scores.score.value - scores.chance
-
-

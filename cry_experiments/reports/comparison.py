@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from matplotlib.axes import Axes
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
@@ -167,5 +166,3 @@ def _side_by_side(runs: Sequence[RunRecord], heading: str, columns: Sequence[Map
     names = dict.fromkeys(name for column in columns for name in column)
     rows = [[name, *(column.get(name, "–") for column in columns)] for name in names]
     return pd.DataFrame(rows, columns=[heading, *(run.name for run in runs)])
-
-
