@@ -10,18 +10,22 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
+from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
 from cry_experiments.data.manifest import Manifest, Skipped
-from cry_experiments.data.segmentation import NO_CRY
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
 from cry_experiments.pipeline.answers import Answers, answer_as_json
 from cry_experiments.pipeline.episodes import summarise_crying
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
 from cry_experiments.reports.terminal import Summary
-from cry_experiments.web.card import Card
-from cry_experiments.web.wording import Wording
-from cry_experiments.workflows.folders import check_empty_folder, output_stems
-from cry_experiments.workflows.resources import load_detector, make_workers, name_any_launcher
+from cry_experiments.web.wording import Card, Wording
+from cry_experiments.workflows.resources import (
+    check_empty_folder,
+    load_detector,
+    make_workers,
+    name_any_launcher,
+    output_stems,
+)
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline
 

@@ -10,8 +10,8 @@ import pandas as pd
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import casefold, count_noun, format_csv
 from cry_experiments.config import Config, match_name, resolve_config
+from cry_experiments.data.corpus import read_labelled_clips
 from cry_experiments.data.feature_spec import FeatureSpec
-from cry_experiments.data.loading import read_labelled_clips
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.models import load_model, with_settings
@@ -26,7 +26,7 @@ from cry_experiments.tuning.search import Search
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.pairwise import make_class_variants, pairwise_in_run
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.studies import open_parent_run, open_study, run_trials
+from cry_experiments.workflows.sweep import open_parent_run, open_study, run_trials
 from cry_experiments.workflows.train import Training, train_in_run
 
 STUDY_CLASSES = ("colics", "discomfort", "eructation", "hunger", "pain", "tiredness")

@@ -15,7 +15,7 @@ from cry_experiments.data.named.synthetic import generate, write_wav
 from cry_experiments.models import load_model, model_names
 from cry_experiments.selection import selector_names
 from feature_store.audio import find_audio
-from feature_store.runtime.plugins import plugin_names
+from feature_store.extractors import extractor_names
 from tests.sounds import labelled_wards, ward
 from tests.support import ROOT, manifest_of
 
@@ -35,14 +35,14 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         target = page.parent / file if file else page
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
         if not target.exists() or anchor not in [
-            re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]:
             broken.append(f"{file}#{anchor}")
     assert broken == []
 
 
 def test_every_model_setting_selector_and_feature_set_is_described():
-    names = {*selector_names(), *plugin_names("feature_store.extractors"), *model_names()}
+    names = {*selector_names(), *extractor_names(), *model_names()}
     names |= {setting for model in model_names() for setting in load_model(model, {}).names()}
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert {name for name in names if f"`{name}`" not in text} == set()
@@ -54,7 +54,9 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
     for name, source in {"my-corpus": cries, "other-ward": others, "new-cries": None}.items():
         (tmp_path / name).mkdir()
         if source:
-            manifest_of(source, tmp_path / name / "manifest.csv", lambda own: own.assign(subject=name + own["subject"]))  # noqa: B023
+            manifest_of(
+                source, tmp_path / name / "manifest.csv", lambda table: table.assign(subject=name + table["subject"])
+            )  # noqa: B023
     for name in ("new-cry.flac", "another.m4a", "new-cries/a.wav"):
         shutil.copy(find_audio(others)[0], tmp_path / name)
     labelled_wards(tmp_path / "ward")
