@@ -1,9 +1,10 @@
-"""Set up what a command works with: its workers, its cry detector, its features and the run that launched it.
+"""Set up what a command works with: its workers, cry detector, features and output folder, and its launcher's run.
 
 Nothing here imports MLflow before it is needed, because that import is slow.
 """
 
 import os
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -46,12 +47,51 @@ def make_feature_spec(config: Config, frames: str | None = None) -> FeatureSpec:
     return FeatureSpec.of(config, frames).with_detector(load_detector(config))
 
 
-def name_any_launcher(command: str) -> None:
-    """Name the run that `mlflow run` has made, if that started a command which logs no run."""
-    if "MLFLOW_RUN_ID" in os.environ:
-        from cry_experiments.tracking.runs import name_launcher_run
+def launched_by_mlflow() -> bool:
+    """Return whether `mlflow run` has made a run for this process, which `new_run` has not taken yet."""
+    return "MLFLOW_RUN_ID" in os.environ
 
-        name_launcher_run(command)
+
+def name_launcher_run(command: str) -> None:
+    """Name the run that `mlflow run` makes even for a command that logs nothing."""
+    if launched_by_mlflow():
+        from cry_experiments.tracking.runs import new_run
+
+        new_run(command, command)
+
+
+def check_empty_folder(out: str | Path) -> Path:
+    """Return the folder that `--out` names. Refuse one with files in it, which may have been corrected by ear."""
+    folder = Path(out).expanduser().absolute()
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty. Give --out a new folder.")
+    return folder
+
+
+def numbered_folder(name: str) -> Path:
+    """Return the first of `name`, `name-2`, `name-3` and so on that doesn't exist."""
+    folder = Path(name)
+    number = 1
+    while folder.exists():
+        number += 1
+        folder = Path(f"{name}-{number}")
+    return folder.absolute()
+
+
+def output_stems(recordings: list[Path]) -> dict[Path, Path]:
+    """Return the relative path after which each recording's output files are named.
+
+    The recordings' subfolders are kept. A suffix is kept only where two recordings differ in nothing else.
+    """
+    root = os.path.commonpath([path.parent for path in recordings])
+    uses = Counter(path.with_suffix("") for path in recordings)
+    stems = {}
+    for path in recordings:
+        stem = path.with_suffix("")
+        if uses[stem] > 1:
+            stem = path
+        stems[path] = stem.relative_to(root)
+    return stems
 
 
 def _check_shared_home(cluster: str) -> None:
