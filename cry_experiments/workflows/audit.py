@@ -22,8 +22,8 @@ from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.tracking.verdicts import shortcuts_fingerprint
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
+from cry_experiments.training.conditions import add_matched_test_if_needed
 from cry_experiments.training.fold_jobs import FoldJob
-from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.variants import Variant, score_variants
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
 from cry_experiments.workflows.result import Result

@@ -16,7 +16,7 @@ from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import Folds, NestedSubsets
 from cry_experiments.tracking.results import log_config
 from cry_experiments.tracking.runs import Run, new_run
-from cry_experiments.training.matching import add_matched_test_if_needed
+from cry_experiments.training.conditions import add_matched_test_if_needed
 from cry_experiments.training.variants import Variant
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result

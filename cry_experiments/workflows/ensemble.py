@@ -26,9 +26,9 @@ from cry_experiments.tracking.history import PastRun, find_trained_run
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import judge_new_run, log_config
 from cry_experiments.tracking.runs import new_run
+from cry_experiments.training.conditions import StressTest
 from cry_experiments.training.cross_validation import calibrate_predictor
 from cry_experiments.training.pool import open_pool
-from cry_experiments.training.stress import StressTest
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.resources import make_workers
 from cry_experiments.workflows.train import Training, log_model_and_report, training_progress

@@ -27,8 +27,7 @@ from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.tracking.results import judge_new_run, log_report
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
-from cry_experiments.training.matching import MatchedTest, add_matched_answers
-from cry_experiments.training.stress import StressTest
+from cry_experiments.training.conditions import MatchedTest, StressTest, add_matched_answers
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline

@@ -26,9 +26,9 @@ from cry_experiments.splitting.folds import Folds, choose_split_kind, make_folds
 from cry_experiments.tracking.client import connect
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import add_checks
+from cry_experiments.training.conditions import StressTest
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
 from cry_experiments.training.pool import memory_map, workers_for_device
-from cry_experiments.training.stress import StressTest
 from cry_experiments.training.variants import Name, ScoredVariant, Variant, score_variants
 from cry_experiments.workflows.resources import load_detector, make_workers
 from feature_store.errors import InputError

@@ -41,10 +41,10 @@ from cry_experiments.tracking.results import (
     logged_metrics,
 )
 from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.training.conditions import add_matched_test_if_needed
 from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
 from cry_experiments.training.fold_jobs import FINAL
 from cry_experiments.training.masks import compute_mean_masks
-from cry_experiments.training.matching import add_matched_test_if_needed
 from cry_experiments.training.pool import open_pool
 from cry_experiments.workflows.compare import Comparison, compare_in_run
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch

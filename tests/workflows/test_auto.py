@@ -11,7 +11,7 @@ import cry_experiments as cry
 from cry_experiments.common.deadline import OutOfTime, time_limit, with_pace_check
 from cry_experiments.models.classic._estimators import RbfSvc
 from cry_experiments.tracking.history import PastRun, find_run
-from cry_experiments.training.stress import StressTest
+from cry_experiments.training.conditions import StressTest
 from cry_experiments.tuning import families
 from cry_experiments.tuning.families import ModelFamily
 from cry_experiments.workflows import candidates
