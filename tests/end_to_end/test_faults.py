@@ -203,6 +203,7 @@ mount -o remount,size=200m "$0" && "$@" store verify && "$@" train linear_svc --
 def test_four_first_runs_at_once_in_an_empty_folder_all_finish(cries, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     command = [*CRY, "train", "linear_svc", "--data", cries, "--folds=2", "--jobs=1", "--experiment=first", "--json"]
+    command += ["--features=egemaps", "--copies=1"]
     options = {"cwd": tmp_path, "env": environment | {"CRY_HOME": str(tmp_path / "home")}, "stdout": subprocess.PIPE}
     printed = [
         json.loads(process.communicate()[0]) for process in [subprocess.Popen(command, **options) for _ in range(4)]

@@ -65,7 +65,8 @@ def ward(corpora, tmp_path_factory):
     """Yields the address of an exported model of the pain cries, and a folder with recordings of unseen infants."""
     folder, pain = tmp_path_factory.mktemp("ward"), corpora / "pain-cries"
     manifest = manifest_of(pain, folder / "pain.csv", lambda table: table[~table["subject"].isin(UNSEEN)])
-    model = cry.export(cry.train("linear_svc", data=manifest, experiment="ward").model_uri, folder / "model").folder
+    trained = cry.train("linear_svc", data=manifest, augment="none", experiment="ward")
+    model = cry.export(trained.model_uri, folder / "model").folder
     night = 0.0005 * np.random.default_rng(0).normal(size=600 * SAMPLE_RATE)
     for start, names in {40: "AMJ_B0[1-4]*", 250: "ASE_D0[1-4]*", 480: "ASE_B0[1-4]*"}.items():
         bout = np.concatenate(list(map(decode, sorted((pain / "audio").glob(names)))))

@@ -15,7 +15,7 @@ def test_defaults_learn_emotions_of_unseen_speakers(corpora, model, least):
 
 
 def test_donateacry_is_at_chance(corpora):
-    result = cry.train("tabnet", data=corpora / "donateacry")
+    result = cry.train("tabnet", data=corpora / "donateacry", copies=1)
     scores = result.report.assessment.headline
     assert (result.verdict, len(scores.predictions), scores.subjects) == ("chance", 457, 221)
 
