@@ -1,4 +1,7 @@
-"""The matched test, which takes the recording conditions away and sees what is left of a score."""
+"""Two tests that score held-out clips again under other recording conditions.
+
+The matched test takes the conditions away, and sees what is left of a score. The stress test makes them worse.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -38,6 +41,9 @@ from feature_store.recording_statistics import ClipStatistics
 from feature_store.runtime.workers import Workers
 from feature_store.store import FeatureStore
 
+_SAMPLE_SIZES = (1000, 200, 100, 50, 25)
+"""The most clips to test. Each smaller size is tried when a time limit leaves no room for the one before."""
+
 
 def add_matched_test_if_needed(
     predictions: pd.DataFrame, job: FoldJob, spec: FeatureSpec, workers: Workers
@@ -52,8 +58,7 @@ def add_matched_test_if_needed(
 def add_matched_answers(predictions: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
     """Return the predictions with each held-out clip's answers in the matched test, as `matched/` columns."""
     answers = matched.drop_duplicates("clip").set_index("clip").filter(regex=f"^(predicted$|p_|{SHORTCUT_PREFIX})")
-    held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
-    return predictions.assign(**{MATCHED_PREFIX + name: held_out.map(column) for name, column in answers.items()})
+    return _add_to_held_out(predictions, answers.add_prefix(MATCHED_PREFIX))
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,6 @@ class MatchedTest:
         without_threshold = replace(predictor, task=without_tuning(predictor.task))
         answers = without_threshold.answers(self.features, np.arange(len(self.features)))
         return make_predictions_table(self.folds.clips, "test", answers, predictor.task.columns)
-
-
-_SAMPLE_SIZES = (1000, 200, 100, 50, 25)
-"""The most clips to test. Each smaller size is tried when a time limit leaves no room for the one before."""
 
 
 @dataclass(frozen=True)
@@ -141,13 +142,12 @@ class StressTest:
         Each of the `clips` is answered by the predictor that held it out. A model of `cries` first checks for a cry, as
         it does in use, and a `no_cry/` column marks where it finds none.
         """
-        held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
         for size in _SAMPLE_SIZES:
             try:
                 answers = self._predict_conditions(sample_clips(clips, size), by_fold, cries)
             except OutOfTime:
                 continue
-            return predictions.assign(**{name: held_out.map(column) for name, column in answers.items()})
+            return _add_to_held_out(predictions, answers)
         raise OutOfTime
 
     def _predict_conditions(
@@ -173,3 +173,9 @@ class StressTest:
                 labels.append(answers["label"].set_axis(fold_clips.index))
             table[STRESS_PREFIX + condition.name] = pd.concat(labels) if labels else None
         return table.set_axis(clips["clip"])[~clips["clip"].duplicated().to_numpy()]
+
+
+def _add_to_held_out(predictions: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns of `answers`, which is indexed by the clips' names. Only held-out rows get values."""
+    held_out = predictions["clip"].where(predictions["part"].isin(["cv", "test"]))
+    return predictions.assign(**{name: held_out.map(column) for name, column in answers.items()})
