@@ -9,7 +9,6 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator, model_validator
 
 from cry_experiments.common.text import casefold, read_text
-from cry_experiments.options import DEFAULT_FOLDS as DEFAULT_FOLDS
 from cry_experiments.options import (
     AugmentationOptions,
     CorpusOptions,
@@ -26,7 +25,6 @@ from cry_experiments.options import (
     option_names,
     option_names_of_type,
 )
-from cry_experiments.options import Hear as Hear
 from feature_store.errors import InputError, require_format, unknown_name_error
 
 FORMAT_VERSION = 3

@@ -2,7 +2,7 @@
 
 The checks are negative controls. Each shortcut is a model that gets one circumstance and no cry, and is compared with
 the real model on the same clips by a paired interval. A recording condition that predicts the label is then taken
-away, in the matched test. `training/shortcuts.py` and `training/matching.py` make the answers that are judged here.
+away, in the matched test. `training/checks.py` and `training/conditions.py` make the answers that are judged here.
 
 A score's gain is its distance above chance.
 """

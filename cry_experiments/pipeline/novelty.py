@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
-from cry_experiments.config import DEFAULT_FOLDS
 from cry_experiments.data.rows import block_slices
 from cry_experiments.models.base import save_arrays
+from cry_experiments.options import DEFAULT_FOLDS
 from feature_store.recording_statistics import BACKGROUND, DECAY
 
 if TYPE_CHECKING:  # it brings the readers, whose libraries a served model does without

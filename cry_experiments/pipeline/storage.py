@@ -1,4 +1,4 @@
-"""Saves and reads a pipeline, as JSON, safetensors and skops, and never pickle. docs/architecture.md has the format."""
+"""Saves and reads a pipeline, as JSON, safetensors and skops, and never pickle. docs/formats.md has the format."""
 
 import json
 from dataclasses import asdict, replace

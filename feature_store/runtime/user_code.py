@@ -7,7 +7,6 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
@@ -18,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from feature_store.errors import InputError, unknown_name_error
+from feature_store.errors import InputError
 
 TRUST = "CRY_TRUST"
 """The environment variable that lists, with commas, the files and packages whose code a stored model may run."""
@@ -103,14 +102,3 @@ def plugin_names(package: str) -> list[str]:
 def installed_entry_points(group: str) -> dict[str, EntryPoint]:
     """Return the entry points that installed packages add to a group, by name."""
     return {point.name: point for point in entry_points(group=group)}
-
-
-def load_plugin(packages: Sequence[str], kind: str, name: str, group: str = "") -> ModuleType:
-    """Import the module of that name from one of the packages.
-
-    The error for an unknown name calls it a `kind`, and lists the entry points of `group` among the valid names.
-    """
-    package_of = {plugin: package for package in packages for plugin in plugin_names(package)}
-    if name not in package_of:
-        raise unknown_name_error(kind, name, [*package_of, *installed_entry_points(group)])
-    return importlib.import_module(f"{package_of[name]}.{name}")

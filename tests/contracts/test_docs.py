@@ -54,9 +54,8 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
     for name, source in {"my-corpus": cries, "other-ward": others, "new-cries": None}.items():
         (tmp_path / name).mkdir()
         if source:
-            manifest_of(
-                source, tmp_path / name / "manifest.csv", lambda table: table.assign(subject=name + table["subject"])
-            )  # noqa: B023
+            manifest = tmp_path / name / "manifest.csv"
+            manifest_of(source, manifest, lambda table, name=name: table.assign(subject=name + table["subject"]))
     for name in ("new-cry.flac", "another.m4a", "new-cries/a.wav"):
         shutil.copy(find_audio(others)[0], tmp_path / name)
     labelled_wards(tmp_path / "ward")
