@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from feature_store.errors import UnusableAudioError
-from feature_store.tracks import open_track
+from feature_store.tracks import Track, open_track
 
 SAMPLE_RATE = 16_000
 MIN_SECONDS = 0.1
@@ -153,7 +153,7 @@ class Stream:
 
             # A resampler takes one rate, layout and sample format, and these may change in the middle of a file.
             frame_format = attrgetter("sample_rate", "layout.name", "format.name")
-            for (rate, _, _), frames in groupby(track.frames(), frame_format):
+            for (rate, _, _), frames in groupby(self._read_frames(track), frame_format):
                 resampler = av.AudioResampler(format="flt", layout="mono", rate=self.rate)
                 for mono in _mix_to_mono(self._gather_frames(frames), rate):
                     self._digest.update(mono.tobytes())
@@ -166,6 +166,9 @@ class Stream:
         if not self.seconds:
             raise UnusableAudioError("empty: it has no samples")
         _check_not_too_short(self.seconds)
+
+    def _read_frames(self, track: Track) -> Iterator[av.AudioFrame]:
+        return track.frames()
 
     def _gather_frames(self, frames: Iterable[av.AudioFrame]) -> Iterator[np.ndarray]:
         """Gather frames of one format into long matrices, with a column for each channel."""
@@ -187,6 +190,32 @@ class Stream:
             stretch = np.concatenate(pending)
             pending.clear()  # or the frames would stay in memory beside the stretch
             yield stretch
+
+
+class Excerpt(Stream):
+    """One span of a recording, which is reached by seeking. `file_seconds` is the length of the whole recording."""
+
+    def __init__(self, source: Path, span: Span, file_seconds: float) -> None:
+        super().__init__(source)
+        self.span = span
+        self._file_seconds = file_seconds
+        self._first_frame_time = span.start
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        position = 0
+        for block in super().__iter__():
+            first, last = (max(0, round((time - self._first_frame_time) * self.rate) - position) for time in self.span)
+            position += len(block)
+            if first < min(last, len(block)):
+                yield block[first:last]
+
+    def _read_frames(self, track: Track) -> Iterator[av.AudioFrame]:
+        for time, frame in track.frames_from(self.span.start, self._file_seconds):
+            if time >= self.span.end:
+                return
+            if time + frame.samples / frame.sample_rate > self.span.start:
+                self._first_frame_time = min(self._first_frame_time, time)
+                yield frame
 
 
 def rechunk(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ So this module compares the two itself.
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, cast
 
@@ -36,6 +36,9 @@ _MAX_RATE = 1_000_000
 _MAX_LAST_FRAME_BYTES = 8192
 _MAX_STRAY_BYTES = 512
 _MAX_CHUNKS_BEFORE_SAMPLES = 100
+_MAX_CLOCK_ERROR_SECONDS = 0.5
+_SECONDS_TO_SETTLE = 1
+"""A decoder's first frames after a seek are wrong."""
 
 
 @contextmanager
@@ -125,6 +128,29 @@ class Track:
 
         if container not in _UNINDEXED:
             self._check_complete(seconds, last_packet)
+
+    def frames_from(self, start: float, file_seconds: float) -> Iterator[tuple[float, av.AudioFrame]]:
+        """Yield each frame with its time, from a little before `start`. This seeks, and so checks for no damage.
+
+        `file_seconds` is how much sound the file holds. If its clock says otherwise, as after a pause in recording,
+        its times are of no use for seeking, and it is decoded from its beginning.
+        """
+        time_base = self._stream.time_base or 1
+        origin = self._stream.start_time or 0
+        clock_seconds = (self._container.duration or 0) / av.time_base
+        has_pauses = self._uses_container_clock and abs(clock_seconds - file_seconds) > _MAX_CLOCK_ERROR_SECONDS
+        time: float | None = 0.0
+        if start > _SECONDS_TO_SETTLE and not has_pauses:
+            self._container.seek(origin + int((start - _SECONDS_TO_SETTLE) / time_base), stream=self._stream)
+            time = None
+
+        for packet in self._read_packets():
+            with suppress(av.FFmpegError):  # a tag, or a frame that needs those before it
+                for frame in self._stream.decode(packet):
+                    if time is None:
+                        time = float(((frame.pts or 0) - origin) * time_base)
+                    yield time, frame
+                    time += frame.samples / frame.sample_rate
 
     def _read_packets(self) -> Iterator[_Packet]:
         try:

@@ -511,9 +511,23 @@ def predict(
 @public(heading=USE, example="models:/cry-classifier@champion")
 def app(
     source: Annotated[
-        PathLike, Option("A model's URI, a folder that `export` wrote, or a run's id.")
+        PathLike, Option("A model's URI, a run's id, or a folder that `export` or `segment` wrote.")
     ] = "models:/cry-classifier@champion",
     *,
+    classes: Annotated[
+        NamesLike | None,
+        Option("The classes to label with.", "A,B", default="the last ones, or `cry`", manual="labelling.md"),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        Option(
+            "How many stretches to label at random, before the doubtful ones.",
+            "N",
+            default="the last number, or up to 100",
+            manual="labelling.md#the-figures",
+            limits=(1, None),
+        ),
+    ] = None,
     data: Annotated[DataLike | None, Option("Where a run's corpus is now, if it has moved.", "PATH")] = None,
     host: Annotated[
         str | None,
@@ -531,16 +545,17 @@ def app(
         bool, Option("Waits until a version has the URI's alias, and changes when another gets it.")
     ] = False,
 ) -> int:
-    """Serve a page to drop a cry into.
+    """Serve a page to drop a cry into, or to label in.
 
-    For a run, the page also plays its errors.
+    For a run, the page also plays its errors. For a folder that `segment` wrote, it plays the episodes to raters.
 
     Returns:
         The server's exit status, once it is stopped.
     """
     from cry_experiments.workflows.app import app
 
-    return app(str(source), data, host, port, follow)
+    names = _make_config(classes=classes).classes if classes else ()
+    return app(str(source), data, host, port, follow, names, sample)
 
 
 @public(

@@ -117,7 +117,7 @@ _RANGE = re.compile(r"\D{0,3}\d{1,2}(\.\d)? ?(-|–|to) ?\d{1,2}(\.\d)?\D*")
 _SENTENCE = re.compile(r"[!?;:]|\w{3}[.,]( |$)")
 _PERSONAL_HEADING = re.compile(
     r"name|initials|^dob|dob$|birth(date|day)|dateofbirth|^born|address|mail|mrn|sha\d|(path|file)$"
-    r"|nurse|operator|examiner|(?<=.)(?<!micro)(?<!smart)phone|phone(no|number)"
+    r"|nurse|operator|examiner|^(rater|annotator|coder)|(?<=.)(?<!micro)(?<!smart)phone|phone(no|number)"
 )
 """A second guard. A nurse's name or a short record number looks like any category or measure, but for its heading."""
 

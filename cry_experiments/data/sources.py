@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from cry_experiments.common.paths import home
+from cry_experiments.data.labelled_folder import find_labelled_folder, read_labelled_corpus
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named import donateacry, pain, synthetic
 from cry_experiments.data.readers import DATA_FRAME, read_corpus, read_frame
@@ -29,7 +30,10 @@ class Source:
 
     def read(self, label: str | None) -> Manifest:
         """List its clips. `label` is the column that is to be predicted, or None if no label is needed."""
-        return read_corpus(self.path, label) if self.frame is None else read_frame(self.frame, label)
+        if self.frame is not None:
+            return read_frame(self.frame, label)
+        labelled = find_labelled_folder(self.path)
+        return read_labelled_corpus(labelled, label) if labelled else read_corpus(self.path, label)
 
     @property
     def synthetic(self) -> bool:

@@ -1,9 +1,10 @@
 """What the labelling page asks of the server: a rater's next stretch, its sound, a decision, and the figures."""
 
+import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from cry_experiments.common.text import casefold, format_duration
+from cry_experiments.common.text import abbreviate, casefold, format_duration
 from cry_experiments.data.extraction import NO_CRY
-from cry_experiments.data.labelled_folder import parse_name, read_decisions, save_decision
-from cry_experiments.data.marks import CRY
+from cry_experiments.data.labelled_folder import LABELS, LabellingSettings, parse_name, read_decisions, save_decision
+from cry_experiments.data.marks import CRY, name_key
 from cry_experiments.data.raters import CONSENSUS, UNSURE, UNSURE_CRY, find_disputed
 from cry_experiments.data.stretches import Stretches
 from cry_experiments.reports.labelling import summarise_decisions
-from cry_experiments.reports.terminal import Headline
+from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.web.playback import AudioResponse
 from feature_store.audio import Excerpt, Span
 from feature_store.errors import InputError, UnusableAudioError, unknown_name_error
@@ -44,6 +45,34 @@ class Labelling:
     folder: Path
     stretches: Stretches
     classes: Sequence[str]
+
+    @classmethod
+    def open(cls, folder: Path, classes: Sequence[str], sample: int | None) -> Self:
+        """Open a folder that `cry segment` wrote. An option that isn't given is as it was last time."""
+        if not (folder / "episodes.csv").is_file() or not (folder / "recordings.csv").is_file():
+            raise InputError(
+                f"{folder} lacks episodes.csv or recordings.csv. Write them with `cry segment {folder} --out NEW`, "
+                "and label that folder."
+            )
+        stored = LabellingSettings.read(folder)
+        names = {name_key(name): name for name in (parse_name(name, "class") for name in classes or stored.classes)}
+        classes = [name for key, name in names.items() if key not in (NO_CRY, UNSURE, UNSURE_CRY)]
+        stretches = Stretches.of(folder, sample or stored.sample)
+
+        files = [folder / file for file in stretches.queue["file"].unique()]
+        if missing := [file for file in files if not file.is_file()]:
+            raise InputError(f"{folder} needs its recordings where they were. These are missing: {abbreviate(missing)}.")
+        LabellingSettings(classes, sample or stored.sample).write(folder)
+        return cls(folder, stretches, classes)
+
+    def summarise(self) -> Summary:
+        """Yield the figures for the terminal, if anything has been decided."""
+        ratings = read_decisions(self.folder)
+        if len(ratings):
+            yield from summarise_decisions(self.stretches, ratings)
+            yield f"The decisions are in {self.folder / LABELS}. To train a model on them, or to fit the detector:"
+            yield f"  cry train --data {shlex.quote(str(self.folder))}"
+            yield f"  cry segment {shlex.quote(str(self.folder))} --fit --out refitted"
 
     @property
     def routes(self) -> list[Route]:
@@ -92,7 +121,7 @@ class Labelling:
         try:
             samples = Excerpt(path, Span(stretch["start"], stretch["end"]), stretch["seconds"]).read_all()
         except UnusableAudioError as reason:
-            audio = AudioResponse({"problem": f"{path} is {reason}."})
+            audio = AudioResponse({"problem": f"This stretch of {path.name} is {reason}."})
         else:
             # A cry in the next room is faint, and those are the ones that a detector misses.
             audio = AudioResponse({}, samples / max(np.abs(samples).max() / 0.9, 1 / _MAX_GAIN))

@@ -8,7 +8,7 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -66,6 +66,9 @@ class Site:
     """Why there is no model."""
     refresh: Callable[["Site"], None] | None = None
     """A function that is called whenever the page is opened, and may change the model."""
+    page: str = "index.html"
+    routes: Sequence[Route] = ()
+    """What another page than the model's asks for."""
 
 
 def bind_socket(host: str | None, port: int | None) -> socket.socket:
@@ -137,7 +140,8 @@ def create_app(site: Site, password: str | None, host: str) -> ASGIApp:
     """
     routes = [Route(f"/{path.name}", partial(_send_file, path)) for path in _PAGE_FOLDER.iterdir()]
     routes += [
-        Route("/", partial(_send_file, _PAGE_FOLDER / "index.html")),
+        Route("/", partial(_send_file, _PAGE_FOLDER / site.page)),
+        *site.routes,
         Route("/about", partial(_describe_site, site)),
         Route("/answer", partial(_answer_upload, site), methods=["POST"]),
         Route("/table", _convert_to_csv, methods=["POST"]),

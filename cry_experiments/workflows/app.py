@@ -1,9 +1,10 @@
-"""`cry app`: a page to drop a cry into, or to listen to a run's errors on.
+"""`cry app`: a page to drop a cry into, to listen to a run's errors on, or to label what `cry segment` found.
 
 An exported folder is served without MLflow, so `tracking` is imported only inside the functions that need it.
 """
 
 import re
+import socket
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,9 @@ from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
+from cry_experiments.options import Names
 from cry_experiments.web.playback import RunErrors
+from cry_experiments.reports.terminal import print_summary
 from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -29,22 +32,41 @@ if TYPE_CHECKING:
 _CORPUS_OPTIONS = ("data", "label", "task", "label_pattern", "classes", "subject_pattern", *Segmentation.names())
 
 
-def app(source: str, data: Any, host: str | None, port: int | None, follow: bool) -> int:
-    """Serve the page for a model's URI, an exported folder or a run's id, until it is stopped."""
+def app(
+    source: str, data: Any, host: str | None, port: int | None, follow: bool, classes: Names, sample: int | None
+) -> int:
+    """Serve the page for a model's URI, a run's id or a folder of `export` or `segment`, until it is stopped."""
+    folder = Path(source).expanduser().absolute()
+    is_labelling = (folder / "episodes.csv").is_file() or (folder / "cries.csv").is_file()
+    if (classes or sample) and not is_labelling:
+        raise InputError("--classes and --sample are for labelling. Give a folder that `cry segment` wrote.")
     is_run = bool(re.fullmatch("[0-9a-f]{4,32}", source)) and not Path(source).exists()
     if data is not None and not is_run:
         raise InputError("--data says where a run's corpus is now. Give a run's id, or leave it out.")
 
-    with bind_socket(host, port) as socket:
+    with bind_socket(host, port) as listening:
         if follow:
             follower = _AliasFollower(source)
             site = Site(refresh=follower)
             follower(site)
+        elif is_labelling:
+            return _serve_labelling(folder, classes, sample, listening)
         elif is_run:
             site = site_of_run(source, data)
         else:
             site = Site(_open_warm_model(source))
-        serve(site, socket)
+        serve(site, listening)
+    return 0
+
+
+def _serve_labelling(folder: Path, classes: Names, sample: int | None, listening: socket.socket) -> int:
+    """Serve the labelling page, and print its figures before and afterwards."""
+    from cry_experiments.web.labelling import Labelling  # a model's page reads no corpus
+
+    labelling = Labelling.open(folder, classes, sample)
+    print_summary(labelling.summarise())
+    serve(Site(page="labelling.html", routes=labelling.routes), listening)
+    print_summary(labelling.summarise())
     return 0
 
 

@@ -6,6 +6,7 @@ It is apart from `segment.py` because it imports torch and MLflow.
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,11 +20,12 @@ from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import CRY
+from cry_experiments.data.marks.heard_stretches import cut_to_heard
 from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
 from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.tracking.models import log_detector
 from cry_experiments.tracking.runs import new_run
-from feature_store.audio import Stream
+from feature_store.audio import Excerpt, Span, Stream
 from feature_store.errors import InputError
 from feature_store.fingerprints import Peaks
 from feature_store.segmenters.cries import Cries
@@ -33,6 +35,7 @@ from feature_store.store import FeatureStore
 
 STEPS = 200
 _FITTED = "fitted"
+_CONTEXT_SECONDS = 10
 _MIN_SUBJECTS_FOR_INTERVAL = 5
 
 
@@ -44,6 +47,7 @@ class FittedDetector:
     scores: pd.DataFrame
     """The scores of the detectors that it is compared with, and its out-of-fold scores."""
     verdict: str
+    detector: Detector
 
 
 def fit_further(
@@ -51,7 +55,7 @@ def fit_further(
 ) -> FittedDetector:
     """Cross-validate a further fit of the detector `start`, then fit it to all recordings, and log that as a run.
 
-    `recordings` has their marked `cries`. `found` has a column for each detector to compare with, holding the cries
+    `recordings` has their marked `cries`, and the spans that were `heard`, or None for all of it. `found` has a column for each detector to compare with, holding the cries
     that it found. The last column is that of `start`.
     """
     recordings = _with_folds(recordings, config, store)
@@ -64,13 +68,14 @@ def fit_further(
             advance(next(steps_done), STEPS * (n_folds + 1))
 
         def fit(training: pd.DataFrame) -> Detector:
-            marked = [MarkedRecording(Stream(row.path), row.cries) for row in training.itertuples()]
+            marked = [part for row in training.itertuples() for part in _list_marked_parts(row)]
             return fit_detector(marked, start, steps=STEPS, seed=config.seed, on_step=on_step)
 
         run.log_params({"folds": n_folds, "seed": config.seed, "steps": STEPS})
         run.log_params(config.model_dump(include={"detector", "tier", "subject_pattern"}, exclude_none=True))
         out_of_fold = _find_out_of_fold(recordings, fit)
-        log_detector(run, fit(recordings))
+        detector = fit(recordings)
+        log_detector(run, detector)
 
         start_name = found.columns[-1]
         found = found.loc[recordings.index].assign(**{_FITTED: out_of_fold})
@@ -82,12 +87,12 @@ def fit_further(
         folds = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})
         run.log_files({"folds.csv": format_csv(folds)})
         run.describe(verdict)
-    return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict)
+    return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict, detector)
 
 
 def with_subjects(marked: Manifest, config: Config) -> Manifest:
     """Add each recording's `subject`, found as in a corpus, whether or not the recording has a label."""
-    annotated = annotate(Manifest(marked.clips.drop(columns="cries").assign(label=CRY)), config)
+    annotated = annotate(Manifest(marked.clips.drop(columns=["cries", "heard"], errors="ignore").assign(label=CRY)), config)
     return Manifest(marked.clips.assign(subject=list(annotated.clips["subject"])), notes=marked.notes)
 
 
@@ -117,12 +122,35 @@ def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -
 
 def _find_out_of_fold(recordings: pd.DataFrame, fit: Callable[[pd.DataFrame], Detector]) -> pd.Series:
     """Return the cries in each recording, as found by a detector that was fitted to the other folds."""
-    cries: dict[int, np.ndarray] = {}
+    cries: dict[int, list[Span]] = {}
     for _, held_out in recordings.groupby("fold"):
         finder = Cries(fit(recordings.drop(held_out.index)))
-        for row, path in held_out["path"].items():
-            cries[row] = finder.find(Stream(path))
+        for recording in held_out.itertuples():
+            cries[recording.Index] = _find_where_heard(finder, recording)
     return pd.Series(cries, dtype=object)
+
+
+def _list_marked_parts(recording: Any) -> list[MarkedRecording]:
+    """Return a recording whole, or else each span of it that was heard."""
+    if recording.heard is None:
+        return [MarkedRecording(Stream(recording.path), recording.cries)]
+    parts = []
+    for span in recording.heard:
+        cries = np.reshape(cut_to_heard(recording.cries, [span]), (-1, 2)) - span.start
+        parts.append(MarkedRecording(Excerpt(recording.path, span, recording.seconds), cries))
+    return parts
+
+
+def _find_where_heard(finder: Cries, recording: Any) -> list[Span]:
+    """Return the cries in a whole recording, or in the spans that were heard. Those get the sound around them too."""
+    if recording.heard is None:
+        return cut_to_heard(finder.find(Stream(recording.path)), None)
+    cries = []
+    for span in recording.heard:
+        context = Span(max(0, int(span.start) - _CONTEXT_SECONDS), span.end + _CONTEXT_SECONDS)
+        found = finder.find(Excerpt(recording.path, context, recording.seconds))
+        cries += finder.segments(found.astype(float) + context.start, span)
+    return cries
 
 
 def _describe_change(recordings: pd.DataFrame, found: pd.DataFrame, start: str) -> str:

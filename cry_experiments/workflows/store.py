@@ -17,6 +17,7 @@ from cry_experiments.data.corpus import AUDIO_DIGEST, RECORDING_DIGEST, Corpus, 
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.marks.given_segments import apply_marks, require_marks
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
+from cry_experiments.data.raters import combine_raters
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
@@ -130,7 +131,7 @@ def extract(config: Config) -> Extraction:
     """Extract the features of every clip, labelled or not."""
     name_launcher_run("extract")
     spec = make_feature_spec(config)
-    manifest = apply_marks(locate(config.data).read(None), spec.segmentation, None)
+    manifest = apply_marks(combine_raters(locate(config.data).read(None)), spec.segmentation, None)
     require_marks(manifest, config)
     manifest = spec.extract(manifest, open_feature_store(make_workers(config)))
     return Extraction(

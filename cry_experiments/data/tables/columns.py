@@ -28,7 +28,7 @@ _BOOKKEEPING_WORDS = {
     *_ROLE_BY_NAME,
     *("row", "index", "level", "no", "nr", "num", "number", "code", "coded", "encoded", "enc", "int", "session"),
     *("frame", "segment", "start", "begin", "end", "onset", "offset", "time", "timestamp", "date", "s", "sec", "ms"),
-    *("frametime", "frameindex", "starttime", "endtime"),
+    *("frametime", "frameindex", "starttime", "endtime", "rater", "annotator", "coder"),
 }
 _AMBIGUOUS_WORDS = {"s", "ms", "level", "frame", "segment", "code", "enc", "num", "int", "audio", "wav"}
 """Bookkeeping words that name a feature when they stand alone or are numbered, as in `frame_12`."""
