@@ -104,6 +104,8 @@ def describe_trait_conflicts(clips: pd.DataFrame, label: str) -> list[str]:
 
 # What may go to a tracking store
 
+WITHHELD = "(withheld)"
+"""In the manifest that a run logs, it fills a column that may not be logged."""
 _RARE = "(rare)"
 """Stands for a value that only one subject has."""
 _MAX_CATEGORY_WORDS = 3
@@ -139,7 +141,7 @@ def select_shareable_metadata(clips: pd.DataFrame, asked: Collection[str]) -> pd
 def _anonymise(name: str, values: pd.Series, subjects: pd.Series) -> pd.Series | None:
     """Return the column as it may be logged, or None if it may not."""
     heading = re.sub(rf"({_PLACES})name", "", "".join(filter(str.isalnum, name)))
-    if _PERSONAL_HEADING.search(heading):
+    if _PERSONAL_HEADING.search(heading) or (values == WITHHELD).any():
         return None
 
     filled = values[~values.map(is_blank)]

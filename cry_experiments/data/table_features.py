@@ -61,7 +61,8 @@ def take_columns(manifest: Manifest, wanted: list[str]) -> Manifest:
     cells = np.ix_(manifest.clips["position"].to_numpy(), names.get_indexer(wanted))
     values = manifest.features[cells] + np.float32(0)  # so that -0 hashes as 0
     values[~np.isfinite(values)] = np.nan
-    clips = _add_files(manifest.clips.assign(audio=[hashlib.sha256(row.tobytes()).hexdigest() for row in values]))
+    digests = [hashlib.sha256(row.tobytes()).hexdigest() for row in values]
+    clips = _add_files(manifest.clips.assign(audio=digests, row_sha256=digests))
 
     # openSMILE writes NaN for a clip that is too short, and zeros for silence.
     is_empty = np.array([np.isnan(row).all() or (len(row) > 20 and not row.any()) for row in values], bool)

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.logged_manifest import MANIFEST_FILE, parse_manifest
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
@@ -138,6 +139,12 @@ class RunRecord(ABC):
         config = self.artifact("config.yaml")
         logged = yaml.safe_load(config) if config else self.params
         return {name: value for name, value in logged.items() if value not in (None, "None", "")}
+
+    @cached_property
+    def manifest(self) -> pd.DataFrame | None:
+        """The table in its manifest.csv, as `data/logged_manifest.py` describes it. Release 0.3.0 logged none."""
+        content = self.artifact(MANIFEST_FILE)
+        return parse_manifest(content.decode(), f"The {MANIFEST_FILE} of run {self.id}") if content else None
 
     @property
     def left_out(self) -> int:

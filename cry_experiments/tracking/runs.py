@@ -20,6 +20,7 @@ from mlflow.exceptions import MlflowException
 from cry_experiments.common.text import escape_markdown, format_csv
 from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
+from cry_experiments.data.logged_manifest import MANIFEST_FILE, format_manifest
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, find_connection_problem, get_or_create_experiment, retrying_outages
@@ -194,14 +195,16 @@ class Run:
         self.client.log_artifacts(self.id, str(folder))
 
     def log_corpus(self, corpus: Corpus, context: str, skipped: Sequence[Skipped] = ()) -> None:
-        """Log the corpus as the run's dataset, with what was left out. `context` is its use, such as "training"."""
+        """Log the corpus as the run's dataset, with its manifest and what was left out. `context` is its use."""
         class_sizes = {name: int((corpus.clips["label"] == name).sum()) for name in corpus.classes}
         profile = json.dumps({"num_rows": len(corpus.clips), "classes": class_sizes})
         source = json.dumps({"uri": str(corpus.source.path)})
         self._log_dataset(Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=profile), context)
         self.tag(RunTags(corpus=corpus.fingerprint, corpus_name=corpus.source.name, synthetic=corpus.source.synthetic))
+        files = {MANIFEST_FILE: format_manifest(corpus)}
         if skipped:
-            self.log_files({"skipped.csv": format_csv(pd.DataFrame(skipped))})
+            files["skipped.csv"] = format_csv(pd.DataFrame(skipped))
+        self.log_files(files)
 
     def inherit_corpus(self, run_id: str) -> None:
         """Log the corpus and the folds of another training run as this run's."""

@@ -11,6 +11,7 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.feature_spec import JointSpec
+from cry_experiments.data.logged_manifest import MANIFEST_FILE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.ensembles import average_predictions, choose_members, fit_fold_temperatures
@@ -216,6 +217,9 @@ def _log_ensemble(
     with new_run(run_name, "train", config.experiment).ending() as run:
         log_config(run, config)
         run.inherit_corpus(first.id)
+        manifest = first.artifact(MANIFEST_FILE)
+        if manifest:
+            run.log_files({MANIFEST_FILE: manifest})
         assessment = judge_new_run(run, unjudged)
         notes = [f"It answers with the mean of {names}.", *assessment.notes()]
         libraries = tuple(pipeline.requirements)
