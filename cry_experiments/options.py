@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 DEFAULT_FOLDS = 5
 
 Hear = Literal["cries", "recording"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 Share = Annotated[float, Interval(gt=0, lt=1)]
 Names = tuple[str, ...]
 

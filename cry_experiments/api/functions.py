@@ -13,6 +13,7 @@ from cry_experiments.options import (
     AugmentationOptions,
     CorpusOptions,
     DataLike,
+    DateOrder,
     FeatureOptions,
     ModelOptions,
     NamesLike,
@@ -108,21 +109,32 @@ def segment(
     *paths: Annotated[Paths, Option("Audio files, folders or manifests.")],
     out: Out = None,
     pictures: Annotated[
-        bool, Option("Turns the spectrograms off. In Python, pass `pictures=False`.", flag="--no-pictures")
+        bool, Option("Turns the pictures off. In Python, pass `pictures=False`.", flag="--no-pictures")
     ] = True,
+    measures: Annotated[
+        bool, Option("Leaves F0 and voice quality out. In Python, pass `measures=False`.", flag="--no-measures")
+    ] = True,
+    date_order: Annotated[
+        DateOrder | None, Option("`dmy`, `mdy` or `ymd`: how to read a date such as 03-02-2026.", "ORDER")
+    ] = None,
+    timezone: Annotated[
+        str | None, Option("The homes' time zone, such as `Europe/Paris`.", "ZONE", default="times as they are written")
+    ] = None,
     fit: Annotated[bool, Option("Fits the detector further to the recordings' marks, and logs it as a run.")] = False,
     **options: Any,
 ) -> "FoundCries":
-    """Find the cries in long recordings.
+    """Find the cries in long recordings, and write a diary of them.
 
-    They are written as a manifest, Audacity labels and spectrograms.
+    They are written as a manifest, Audacity labels, spectrograms, and tables of days, episodes and single cries.
 
     Returns:
-        The `cries` as a table, and the `folder` that was written.
+        The tables `cries`, `episodes` and `by_day`, and the `folder` that was written.
     """
+    from cry_experiments.data.start_times import Clock
     from cry_experiments.workflows.segment import segment
 
-    return segment(_flatten_paths(paths), _make_config(**options), out, pictures, fit)
+    clock = Clock.of(date_order, timezone)
+    return segment(_flatten_paths(paths), _make_config(**options), out, pictures, fit, measures, clock)
 
 
 @public(

@@ -91,14 +91,14 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}:{tenths / 10:04.1f}"
 
 
-def format_csv(table: "pd.DataFrame") -> str:
-    """Format a table as CSV in which a spreadsheet would run no text cell as a formula."""
+def format_csv(table: "pd.DataFrame", missing: str = "") -> str:
+    """Format a table as CSV in which a spreadsheet would run no text cell as a formula. NaN is written as `missing`."""
 
     def escape(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
     texts = {name: table[name].map(escape) for name in table.select_dtypes(exclude="number")}
-    return table.assign(**texts).rename(columns=escape).to_csv(index=False, lineterminator="\n")
+    return table.assign(**texts).rename(columns=escape).to_csv(index=False, na_rep=missing, lineterminator="\n")
 
 
 def escape_markdown(text: str) -> str:

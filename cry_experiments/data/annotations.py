@@ -79,6 +79,11 @@ def read_subjects(clips: pd.DataFrame, pattern: str | None) -> pd.Series:
     return _unify_spelling(subjects)
 
 
+def unify_subjects(subjects: pd.Series) -> pd.Series:
+    """Give the spellings of one id, such as `Baby_03` and `baby3`, the commonest of them."""
+    return _unify_spelling(subjects, subject_key)
+
+
 def get_names(clips: pd.DataFrame) -> pd.Series:
     """Return the names that the user wrote, which a table's rows may lack or share."""
     return clips["row_name"] if "row_name" in clips else clips["clip"]
@@ -114,7 +119,7 @@ def _tidy_columns(clips: pd.DataFrame, id_columns: pd.Index, label_option: str) 
     clips = clips.reindex(columns=[*id_columns, *_ANNOTATIONS], fill_value="")
     clips = pd.concat([clips, metadata], axis=1).reset_index(names="row")
     clips[_ANNOTATIONS] = clips[_ANNOTATIONS].apply(_unify_spelling)
-    clips["subject"] = _unify_spelling(clips["subject"], subject_key)
+    clips["subject"] = unify_subjects(clips["subject"])
     return clips
 
 

@@ -1,25 +1,30 @@
-"""`cry segment`: finds cries, scores them against any marks, and writes them out for correction by ear."""
+"""`cry segment`: finds cries, scores them against any marks, and writes them out as a diary and a corpus."""
 
+import json
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cry_experiments.common.paths import open_feature_store
-from cry_experiments.common.progress import progress_bar, warn
+from cry_experiments.common.progress import progress_bar, say, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
-from cry_experiments.config import Config, Segmentation
-from cry_experiments.data.extraction import cut_recordings, extract_features
-from cry_experiments.data.manifest import Manifest, NoCry
+from cry_experiments.config import Config
+from cry_experiments.data.annotations import read_subjects, unify_subjects
+from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.manifest import Manifest, list_unusable
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.given_segments import read_marked_cries
 from cry_experiments.data.marks.listed_segments import TIER
 from cry_experiments.data.readers import read_corpus
+from cry_experiments.data.start_times import STARTED, Clock, find_subject_in_name, gather_start_columns, read_starts
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import score_detectors
+from cry_experiments.reports.diary import Diary
 from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.resources import (
@@ -35,10 +40,14 @@ from feature_store.audio import Span, Stream
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
 from feature_store.segmenters.cries import Cries
+from feature_store.segmenters.scored_cries import ScoredCries
 from feature_store.store import FeatureStore
 
+FORMAT_VERSION = 1
+DESCRIPTION_FILE = "segments.json"
 _DEFAULT_FOLDER = "cry-segments"
 _MIN_PICTURES_PER_WORKER = 8
+_MAX_DAYS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,9 @@ class FoundCries(Result):
     """The cries that were found in some recordings, and the folder that they were written to."""
 
     cries: pd.DataFrame
-    """`file`, `start` and `end`."""
+    """`file`, `start` and `end`, and each cry's measures."""
+    episodes: pd.DataFrame
+    by_day: pd.DataFrame
     without_a_cry: list[str]
     folder: Path
     labelled: bool
@@ -60,7 +71,7 @@ class FoundCries(Result):
     """Whether the fitted detector is any better."""
 
     def as_json(self) -> list[dict[str, Any]]:
-        return self.cries.to_dict("records")
+        return self.cries[["file", "start", "end"]].to_dict("records")
 
     def summary(self) -> Summary:
         if len(self.cries):
@@ -69,6 +80,13 @@ class FoundCries(Result):
             yield f"{count_noun(len(self.cries), 'cry unit')} in {recordings}, {seconds:,.1f} s in all."
         if self.without_a_cry:
             yield f"No cry in {abbreviate(self.without_a_cry)}."
+        if self.by_day["date"].any():
+            days = self.by_day.head(_MAX_DAYS_SHOWN).replace({"subject": {"": "unknown"}, "date": {"": "unknown"}})
+            minutes = {name: days[name].map("{:,.1f}".format) for name in ("recorded_minutes", "crying_minutes")}
+            yield days.assign(**minutes).rename(columns=lambda name: name.replace("_", " ").capitalize())
+            if len(self.by_day) > len(days):
+                yield f"by_day.csv has {len(self.by_day) - len(days):,} more."
+            yield "Crying minutes are those of the episodes, with the pauses between their cries."
         if self.scores is not None:
             marked = count_noun(self.marked_recordings, "recording")
             yield f"Against the marks in {marked}, where all else counts as no cry:"
@@ -77,13 +95,15 @@ class FoundCries(Result):
             yield Headline(self.verdict)
             yield f"Run {self.run_id} has it, fitted to all of the marks. To use it, add --detector {self.run_id}"
 
-        yield f"{self.folder} has cries.csv, and a label file for each recording."
+        yield f"{self.folder} has by_day.csv, episodes.csv, cries.csv, and a label file for each recording."
         yield "Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:"
         command = "train --data" if self.labelled else "predict --segment given MODEL_URI"
         yield f"  cry {command} {shlex.quote(str(self.folder))}"
 
 
-def segment(paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool) -> FoundCries:
+def segment(
+    paths: list[Path], config: Config, out: str | Path | None, pictures: bool, fit: bool, measures: bool, clock: Clock
+) -> FoundCries:
     """Find the cries in recordings, and write them to a folder. With `fit`, also fit the detector to their marks."""
     launched = launched_by_mlflow()  # read now, because a new run takes the variable away
     folder = check_empty_folder(out) if out else numbered_folder(_DEFAULT_FOLDER)
@@ -91,15 +111,15 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
     store = open_feature_store(workers)
     finder = make_feature_spec(config).cry_finder
 
-    manifests = [_read_input(path) for path in paths]
+    manifests = [_add_subjects(_read_input(path), config.subject_pattern) for path in paths]
     all_recordings = _join_recordings(manifests)
     marked = _read_marks(manifests, config, fit)
-    recordings, clips = _find_cries(all_recordings, finder, store)
+    recordings, diary = _find_cries(all_recordings, finder, store, clock)
 
-    cries = clips[["file"]].join(pd.DataFrame(list(clips["span"]), columns=["start", "end"]))
+    cries = _list_cries(recordings, diary)
     without_a_cry = sorted(set(recordings["clip"]) - set(cries["file"]))
     labelled = "label" in recordings and recordings["label"].replace("", None).nunique() > 1
-    result = FoundCries(cries, without_a_cry, folder, labelled)
+    result = FoundCries(cries, diary.episodes, diary.by_day, without_a_cry, folder, labelled)
 
     marked = marked[marked["path"].isin(recordings["path"])].reset_index(drop=True)
     if any(marked["cries"]):
@@ -111,12 +131,10 @@ def segment(paths: list[Path], config: Config, out: str | Path | None, pictures:
             "`label_file`. `cry segment` alone writes label files for you to correct."
         )
 
-    stems = output_stems(list(recordings["path"]))
-    label_paths = pd.DataFrame({label_files.COLUMN: [f"./{stem.as_posix()}.txt" for stem in stems.values()]})
-    folder.mkdir(parents=True, exist_ok=True)
-    _write_manifest(folder / "cries.csv", clips, cries[["start", "end"]])
-    _write_manifest(folder / "manifest.csv", recordings, label_paths)
-    _write_recordings(folder, stems, clips, pictures, workers)
+    _write_folder(folder, recordings, diary, cries, finder)
+    _write_recordings(folder, diary, pictures, workers)
+    for note in diary.notes():
+        warn(note)
     if launched:
         _log_folder(folder, result.run_id)
     return result
@@ -134,7 +152,23 @@ def _read_input(path: Path) -> Manifest:
         raise InputError(f"{path} holds features, and cries can only be found in audio.")
     for note in manifest.notes:
         warn(note)
-    return manifest
+
+    started, start_columns = gather_start_columns(manifest.clips)
+    clips = manifest.clips
+    if any(map(TimeColumn.named, start_columns)):  # `start` and `end` are then those of the recording, and no marks
+        clips = clips.drop(columns=[name for name in clips if TimeColumn.named(name)])
+    return replace(manifest, clips=clips.assign(**{STARTED: started}))
+
+
+def _add_subjects(manifest: Manifest, pattern: str | None) -> Manifest:
+    """Take the subjects from the pattern, or else from the manifest, or else from names that hold a date."""
+    subjects = read_subjects(manifest.clips, pattern)
+    if not subjects.any():
+        subjects = manifest.clips["clip"].map(find_subject_in_name)
+        if subjects.any():
+            names = abbreviate(sorted(set(subjects) - {""}), 6)
+            say(f"The subjects are taken from the names: {names}. If that is wrong, give --subject-pattern.")
+    return replace(manifest, clips=manifest.clips.assign(subject=subjects)) if subjects.any() else manifest
 
 
 def _join_recordings(manifests: list[Manifest]) -> Manifest:
@@ -147,6 +181,16 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
         tables.append(manifest.clips.drop(columns=replaced))
     clips = pd.concat(tables, ignore_index=True)
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
+    clips["subject"] = unify_subjects(clips.reindex(columns=["subject"])["subject"].fillna(""))
+
+    # One row is enough to say whose a recording is, or when it began.
+    for name in ("subject", STARTED):
+        given = clips[name].replace("", None).groupby(clips["path"])
+        disputed = given.transform("nunique") > 1
+        if disputed.any():
+            names = abbreviate(clips["clip"][disputed].unique())
+            warn(f"Listed twice with another `{name}`, so neither is used: {names}.")
+        clips[name] = given.transform("first").mask(disputed).fillna("")
 
     # A recording's rows may differ, as those of its given segments do. Its cries get only what they agree on.
     annotations = clips.columns.difference(["clip", "path"])
@@ -154,7 +198,7 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
     clips[annotations] = clips[annotations].where(agreed, "")
 
     skipped = [entry for manifest in manifests for entry in manifest.skipped]
-    return Manifest(clips.drop_duplicates("path"), skipped)
+    return Manifest(clips.drop_duplicates("path", ignore_index=True), skipped)
 
 
 def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
@@ -182,17 +226,40 @@ def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.Data
     return clips.assign(path=clips["path"].map(Path.resolve)).drop_duplicates("path")
 
 
-def _find_cries(recordings: Manifest, finder: Cries, store: FeatureStore) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the recordings that could be read, and a clip for each cry in them."""
-    found = cut_recordings(recordings, Segmentation.parse({"segment": "cries"}), finder, store)
-    failures = [entry for entry in found.skipped if not isinstance(entry, NoCry)]
-    for name, reason in failures:
-        warn(f"Left out {name}: {reason}")
+def _find_cries(recordings: Manifest, finder: Cries, store: FeatureStore, clock: Clock) -> tuple[pd.DataFrame, Diary]:
+    """Return the recordings that could be read, and the diary of their cries."""
+    clips = recordings.clips
+    starts, notes = read_starts(clips, clock)
+    for note in notes:
+        warn(note)
 
-    readable = recordings.clips[~recordings.clips["clip"].isin([name for name, _ in failures])]
-    if readable.empty:
+    found = extract_features(clips[["path"]], ScoredCries(finder), store, "Finding cries", in_memory=True)
+    for name, reason in recordings.skipped + list_unusable(clips, found.unusable):
+        warn(f"Left out {name}: {reason}")
+    if not found.recordings:
         raise InputError("None of the recordings could be read.")
-    return readable, found.clips.reset_index(drop=True)
+
+    # A start that was not understood stays as it was written, so that it can be corrected in the new manifest.
+    written = [start.isoformat() if start else cell for start, cell in zip(starts, clips[STARTED], strict=True)]
+    clips = clips.assign(**{STARTED: written}).drop(list(found.unusable))
+    table = pd.DataFrame(
+        {
+            "file": clips["path"].map(str),
+            "subject": clips["subject"],
+            "seconds": [recording.seconds for recording in found.recordings],
+            "start": pd.Series(starts, dtype=object)[clips.index],
+            "audio": [recording.audio_sha256 for recording in found.recordings],
+        }
+    )
+    cries = pd.DataFrame(np.concatenate(list(found.values), dtype=float).round(3), columns=found.names)
+    cries.insert(0, "file", table["file"].repeat(list(map(len, found.values))).to_numpy())
+    return clips, Diary(table, cries)
+
+
+def _list_cries(recordings: pd.DataFrame, diary: Diary) -> pd.DataFrame:
+    """Return each cry's times, under the name by which its recording was given."""
+    names = dict(zip(diary.recordings["file"], recordings["clip"], strict=True))
+    return diary.list_cries().assign(file=diary.cries["file"].map(names))
 
 
 def _add_scores(
@@ -203,9 +270,10 @@ def _add_scores(
     if finder != Cries():
         finders["given"] = finder
     outputs = {
-        name: extract_features(marked, each, store, "Finding cries", in_memory=True) for name, each in finders.items()
+        name: extract_features(marked, ScoredCries(each), store, "Finding cries", in_memory=True)
+        for name, each in finders.items()
     }
-    found = pd.DataFrame({name: output.values for name, output in outputs.items()})
+    found = pd.DataFrame({name: output.values for name, output in outputs.items()}).map(lambda rows: rows[:, :2])
     result = replace(result, marked_recordings=len(marked))
     if not fit:
         return replace(result, scores=score_detectors(marked["cries"], found))
@@ -218,18 +286,34 @@ def _add_scores(
     return replace(result, scores=fitted.scores, run_id=fitted.run_id, verdict=fitted.verdict)
 
 
-def _write_manifest(path: Path, clips: pd.DataFrame, segments: pd.DataFrame) -> None:
-    """Write each clip's file, then the columns of `segments`, then the clips' annotations that aren't empty."""
-    clips = clips.reset_index(drop=True)
-    annotations = clips.drop(columns=["clip", "path", "file", "span"], errors="ignore").fillna("")
-    table = pd.DataFrame({"file": clips["path"].map(str)}).join([segments, annotations.loc[:, annotations.any()]])
-    path.write_text(format_csv(table), encoding="utf-8")
+def _write_folder(folder: Path, recordings: pd.DataFrame, diary: Diary, cries: pd.DataFrame, finder: Cries) -> None:
+    """Write the tables. The two that are manifests also get the recordings' annotations that aren't empty."""
+    annotations = recordings.set_index(diary.recordings["file"]).fillna("")
+    annotations = annotations.drop(columns=["clip", "path", "file", "span"], errors="ignore")
+    annotations = annotations.loc[:, annotations.any()]
+
+    def annotated(table: pd.DataFrame) -> pd.DataFrame:
+        return table.join(annotations, on="file", rsuffix="_of_recording")
+
+    label_paths = [f"./{stem.as_posix()}.txt" for stem in output_stems(list(recordings["path"])).values()]
+    tables = {
+        "manifest.csv": annotated(diary.recordings[["file"]].assign(**{label_files.COLUMN: label_paths})),
+        "recordings.csv": diary.list_recordings(),
+        "by_day.csv": diary.by_day,
+        "episodes.csv": diary.episodes,
+        "cries.csv": annotated(cries.assign(file=diary.cries["file"])),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        (folder / name).write_text(format_csv(table, missing="NA"), encoding="utf-8")
+    description = {"format_version": FORMAT_VERSION, "detector": dict(finder.settings)}
+    (folder / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
 
 
-def _write_recordings(
-    folder: Path, stems: dict[Path, Path], cries: pd.DataFrame, pictures: bool, workers: Workers
-) -> None:
-    spans = cries.groupby("path")["span"].agg(list)
+def _write_recordings(folder: Path, diary: Diary, pictures: bool, workers: Workers) -> None:
+    """Write each recording's label file and, with `pictures`, its spectrogram and its infant's diary."""
+    stems = output_stems(list(map(Path, diary.recordings["file"])))
+    spans = {Path(file): list(map(Span, rows["start"], rows["end"])) for file, rows in diary.cries.groupby("file")}
     max_workers = len(stems) // _MIN_PICTURES_PER_WORKER if pictures else 1
     with workers.at_most(max_workers).start() as executor, progress_bar("Writing") as advance:
         futures = [
@@ -239,6 +323,9 @@ def _write_recordings(
         for done, future in enumerate(futures, start=1):
             future.result()
             advance(done, len(futures))
+    if pictures:
+        for name, picture in diary.pictures():
+            (folder / name).write_bytes(picture)
 
 
 def _write_recording(recording: Path, spans: list[Span], stem: Path, pictures: bool) -> None:

@@ -115,7 +115,8 @@ def test_segment_writes_a_corpus_labels_and_pictures_and_replaces_nothing(record
     np.testing.assert_allclose([(entry["start"], entry["end"]) for entry in printed], new, atol=0.1)
     assert {entry["file"] for entry in printed} == {"pain.wav"}
     written = {path.name: path.read_bytes() for path in (tmp_path / "cry-segments").iterdir()}
-    assert set(written) == {"cries.csv", "manifest.csv", "pain.txt", "pain.png", "ward.txt", "ward.png"}
+    tables = {"cries.csv", "manifest.csv", "recordings.csv", "episodes.csv", "by_day.csv", "segments.json"}
+    assert set(written) == {*tables, "pain.txt", "pain.png", "ward.txt", "ward.png"}
     assert (written["pain.txt"].count(b"\tcry"), written["ward.txt"]) == (len(new), b"")
     with pytest.raises(InputError, match="not empty"):
         cry.segment(recordings, out=tmp_path / "cry-segments")
