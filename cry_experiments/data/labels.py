@@ -1,6 +1,7 @@
 """Decides whether a corpus's labels are classes or numbers, and treats both kinds alike where that is needed."""
 
 import re
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,11 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, sorted_names
 from cry_experiments.config import Config
 from feature_store.errors import InputError
+
+Unit = Literal["subject", "clip"]
+"""What a label belongs to, and so what is counted in training and in the scores."""
+UNIT = "unit"
+"""The column that says so, in a corpus's folds and in a table of predictions."""
 
 # With more different numbers than these, the labels are taken for a scale.
 _MAX_WHOLE_NUMBER_CLASSES = 10
@@ -17,6 +23,12 @@ _MAX_FRACTIONAL_CLASSES = 5
 def is_numeric(labels: pd.Series) -> bool:
     """Return whether the labels are the targets of a regression. Classes are always text."""
     return bool(labels.dtype.kind == "f")
+
+
+def find_unit(clips: pd.DataFrame) -> Unit:
+    """Return `subject` if every clip has a subject and each subject has one label, as with a diagnosis."""
+    has_one_label = clips.groupby("subject")["label"].nunique() == 1
+    return "subject" if clips["subject"].all() and has_one_label.all() else "clip"
 
 
 def list_classes(labels: pd.Series) -> list[str]:

@@ -1,14 +1,16 @@
 """What a table of predictions lets a run claim: its scores, its verdict, and the sentences that state them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
+from cry_experiments.data.labels import UNIT, Unit
 from cry_experiments.evaluation.breakdowns import StressScores, score_stress_conditions
+from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.confounds import (
     RECORDING_CONDITIONS,
     ConfoundCheck,
@@ -18,9 +20,10 @@ from cry_experiments.evaluation.confounds import (
 )
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, classes_of, part_of
-from cry_experiments.evaluation.scores import ClassificationScores, Scores, Verdict
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, SUBJECT_TEMPERATURE, classes_of, part_of
+from cry_experiments.evaluation.scores import ClassificationScores, OneClassScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
+from cry_experiments.evaluation.subjects import is_by_subject, pool_by_subject
 from cry_experiments.evaluation.task import (
     Classification,
     Regression,
@@ -38,6 +41,9 @@ MEANINGS: dict[Verdict, str] = {
     "unverified": "unverified, because without subjects one infant may be on both sides",
     "leaky": "inflated, because the same subjects are on both sides",
 }
+UNIT_NOTE = (
+    "Each subject has one label, so the scores are by subject: each gets one answer, from the mean of its clips."
+)
 _MIN_SHARE_WITH_ONE_LABEL = 0.8
 """Answers are pooled by subject only if this share of the subjects has a single label."""
 
@@ -49,6 +55,9 @@ class Assessment:
     Everything is computed from the table when it is first asked for, so a stored run is assessed just as a new one is.
     The table has up to four parts: `cv`, `test`, `train` and `validation`. The first two are held out. The headline is
     the test part if there is one, and otherwise the folds.
+
+    Where the label belongs to the subject, `unit` says so, and every part has a row for each subject. So the scores,
+    the shortcuts and the verdict are all by subject. `by_clip` is then the assessment of the single clips.
 
     It is the one description of a result: MLflow's metrics, the terminal, the HTML report, the model card and a paper's
     files all render it. Start with `verdict`, `headline`, `metrics()` and `sentence()`. Add a metric in `scores.py`.
@@ -76,10 +85,44 @@ class Assessment:
         return task_from_predictions(self.predictions)
 
     @cached_property
+    def unit(self) -> Unit:
+        """What the label belongs to, and so what the scores count."""
+        return "subject" if is_by_subject(self.predictions) else "clip"
+
+    @cached_property
+    def by_clip(self) -> "Assessment":
+        """The assessment of single clips, for their scores and their rows. Its verdict is not the run's."""
+        return self if self.unit == "clip" else replace(self, predictions=self.predictions.assign(**{UNIT: "clip"}))
+
+    @property
+    def score_name(self) -> str:
+        """The headline score as it stands in the metrics' names, such as `uar` or `subject_uar`."""
+        return f"subject_{self.task.metric}" if self.unit == "subject" else self.task.metric
+
+    @property
+    def score_title(self) -> str:
+        """The headline score as a sentence calls it, such as 'UAR' or 'UAR by subject'."""
+        return self.task.metric_title + self.unit_suffix
+
+    @property
+    def unit_suffix(self) -> str:
+        """What follows a score's name in a sentence."""
+        return " by subject" if self.unit == "subject" else ""
+
+    @cached_property
+    def has_one_class(self) -> bool:
+        """Whether all rows have one class, as in a cohort of healthy infants."""
+        return bool(self.task.classes) and self.predictions["label"].nunique() == 1
+
+    @cached_property
     def parts(self) -> dict[str, Scores]:
-        """The scores of each part that the table has."""
+        """The scores of each part that the table has. Their `predictions` have a row for each `unit`."""
         present = set(self.predictions["part"])
-        return {part: self.task.scores(part_of(self.predictions, part)) for part in PARTS if part in present}
+        tables = {part: part_of(self.predictions, part) for part in PARTS if part in present}
+        if self.unit == "subject":
+            tables = {part: pool_by_subject(table) for part, table in tables.items()}
+        score = OneClassScores if self.has_one_class else self.task.scores
+        return {part: score(table) for part, table in tables.items()}
 
     @property
     def held_out(self) -> dict[str, Scores]:
@@ -102,11 +145,26 @@ class Assessment:
         return self.parts[self.headline_part]
 
     @cached_property
-    def pooled(self) -> dict[tuple[str, str], Scores]:
-        """The scores of pooled answers, by held-out part and level.
+    def calibrated(self) -> pd.DataFrame:
+        """The headline's rows, with the probabilities of its classes at the stored model's temperature."""
+        rows = self.headline.predictions
+        if "cv" in self.parts:
+            return apply_temperature(rows, fit_temperature(self.parts["cv"].predictions))
+        if self.unit == "subject" and SUBJECT_TEMPERATURE in rows:
+            return apply_temperature(rows, rows[SUBJECT_TEMPERATURE].iloc[0])
+        return rows
 
-        The level is `recording` if the clips are segments, and `subject` if most subjects have one label.
+    @cached_property
+    def pooled(self) -> dict[tuple[str, str], Scores]:
+        """The scores at the other levels than the `unit`, by held-out part and level.
+
+        The level is `recording` if the clips are segments, `subject` if most subjects have one label, and `clip` if
+        all have.
         """
+        if self.unit == "subject":
+            clips = {(part, "clip"): scores for part, scores in self.by_clip.held_out.items()}
+            return {key: scores for key, scores in self.by_clip.pooled.items() if key[1] == "recording"} | clips
+
         columns_by_level = {}
         if "file" in self.predictions:
             columns_by_level["recording"] = "file"
@@ -134,8 +192,8 @@ class Assessment:
 
     @cached_property
     def stress(self) -> list[StressScores]:
-        """The headline under each condition of the stress test, if that was made."""
-        return score_stress_conditions(self.headline)
+        """The headline's clips under each condition of the stress test, if that was made."""
+        return score_stress_conditions(self.by_clip.headline)
 
     @property
     def no_cry_share(self) -> float | None:
@@ -153,7 +211,7 @@ class Assessment:
         """One word for what the headline shows. `MEANINGS` explains each."""
         if self.split == "clip" and self._has_subjects:
             return "leaky"
-        if self.split != "subject" or self.headline_part == "train" or self.doubt:
+        if self.split != "subject" or self.headline_part == "train" or self.doubt or self.has_one_class:
             return "unverified"
 
         scores = self.verdict_parts[self.headline_part]
@@ -228,31 +286,36 @@ class Assessment:
     def metrics(self) -> dict[str, float]:
         """Return every metric that a run logs of its predictions. One that isn't finite is left out."""
         metric = self.task.metric
-        metrics: dict[str, float] = {}
-        if self.correction and self.corrected:
-            metrics |= self.corrected.metrics(f"corrected_{metric}")
-            metrics[COMPARISONS_METRIC] = self.correction.comparisons
-
-        for part in self.parts:
-            metrics |= {f"{part}_{name}": value for name, value in self._part_metrics(part).items()}
-        for (part, level), scores in self.pooled.items():
+        metrics = self.by_clip._unit_metrics()
+        for (part, level), scores in self.by_clip.pooled.items():
             pooled = scores.brief_metrics() | scores.score.metrics(metric)
             metrics |= {f"{part}_{level}_{name}": value for name, value in pooled.items() if name != "log_loss"}
+        if self.unit == "subject":  # such as `cv_subject_auc` and `chance_subject_r2`
+            metrics |= {name.replace("_", "_subject_", 1): value for name, value in self._unit_metrics().items()}
 
-        metrics |= self.checks[self.headline_part].metrics(metric)
+        if self.correction:
+            metrics[COMPARISONS_METRIC] = self.correction.comparisons
         if self.no_cry_share is not None:
             metrics[NO_CRY_SHARE] = self.no_cry_share
         metrics |= {f"stress_{metric}/{stress.condition}": stress.scores.score.value for stress in self.stress}
         metrics |= {f"stress_no_cry_share/{stress.condition}": stress.no_cry_share for stress in self.stress}
-        metrics |= self.headline.baseline_metrics()
         return {name: value for name, value in metrics.items() if np.isfinite(value)}
+
+    def _unit_metrics(self) -> dict[str, float]:
+        """Return the metrics that count the `unit`, under names that don't say which it is."""
+        metric = self.task.metric
+        metrics = self.corrected.metrics(f"corrected_{metric}") if self.corrected else {}
+        for part in self.parts:
+            metrics |= {f"{part}_{name}": value for name, value in self._part_metrics(part).items()}
+        return metrics | self.checks[self.headline_part].metrics(metric) | self.headline.baseline_metrics()
 
     def _part_metrics(self, part: str) -> dict[str, float]:
         if part not in self.held_out:
             return self.parts[part].brief_metrics()
 
         metrics = self.parts[part].metrics()
-        metrics["p_value"] = self.p_value(part)
+        if not self.has_one_class:
+            metrics["p_value"] = self.p_value(part)
         if part in self.screening:
             for metric in self.screening[part].reported:
                 metrics |= metric.estimate.metrics(metric.title.lower())
@@ -265,10 +328,7 @@ class Assessment:
         if self.headline_part == "train":
             return f"{model} was trained further on {corpus}. It knows the subjects already, so it has no score."
 
-        sentence = (
-            f"On {self._describe_clips()} of {corpus}, {model} has {self._metric_with_article} of "
-            f"{self._describe_score()}, where chance is {self.headline.chance:z.3f}: {self.meaning}."
-        )
+        sentence = f"On {self._describe_clips()} of {corpus}, {model} has {self._describe_score()}: {self.meaning}."
         if self.no_cry_share:
             sentence += f" That leaves out {self.no_cry_share:.1%} of the clips, in which no cry was found."
         if self.matching_sentence:
@@ -284,6 +344,9 @@ class Assessment:
             if finders:
                 meaning += f", as the run {abbreviate(sorted(finders))} found in the same recordings"
             return meaning
+        if self.has_one_class:
+            doubt = f", and {self.doubt}" if self.doubt else ""
+            return f"unverified, because one class alone can't show that a model beats chance{doubt}"
         if self.verdict == "unverified" and self.doubt:
             return f"unverified, because {self.doubt}"
         return MEANINGS[self.verdict]
@@ -305,7 +368,7 @@ class Assessment:
             outcome = "so no finding clearly survives"
 
         metric = self.task.metric_title
-        score_name = metric if check is headline_check else f"{metric} on the folds"
+        score_name = self.score_title if check is headline_check else f"{self.score_title} on the folds"
         result = f"Under matched recording conditions, the {score_name} is {check.matched.score}, {outcome}."
         if self.verdict == "confounded" and not check.survives_matching:  # `meaning` has named the conditions
             return result
@@ -315,6 +378,8 @@ class Assessment:
         """Return what a reader of the headline should also know, a sentence or two each."""
         scores = self.headline
         notes = self.shortcut_notes()
+        if self.unit == "subject":
+            notes.insert(0, UNIT_NOTE)
 
         by_subject = self.pooled.get((self.headline_part, "subject"))
         if by_subject and by_subject.subjects != scores.subjects:
@@ -322,11 +387,12 @@ class Assessment:
             notes.append(f"The pooled score by subject leaves out {left_out} with several labels.")
 
         if answer := scores.only_answer:
-            notes.append(f"Each fit answers a single class for every clip: {answer}.")
+            notes.append(f"Each fit answers a single class for every {self.unit}: {answer}.")
         elif "train" in self.parts and self.parts["train"].only_answer:
-            notes.append(f"The final fit answers a single class for every clip: {self.parts['train'].only_answer}.")
+            answer = self.parts["train"].only_answer
+            notes.append(f"The final fit answers a single class for every {self.unit}: {answer}.")
 
-        if isinstance(scores, ClassificationScores):
+        if isinstance(scores, ClassificationScores) and not self.has_one_class:
             notes += self._class_notes(scores)
         return notes
 
@@ -345,27 +411,34 @@ class Assessment:
     @property
     def _metric_with_article(self) -> str:
         article = "an" if isinstance(self.task, Regression) else "a"
-        return f"{article} {self.task.metric_title}"
+        return f"{article} {self.score_title}"
 
     def _describe_clips(self) -> str:
         """Return a phrase such as '284 clips from 22 subjects'."""
         noun = "segment" if "file" in self.predictions else "clip"
         if self.headline_part == "test":
             noun = f"test {noun}"
-        phrase = count_noun(len(self.headline.predictions), noun)
+        phrase = count_noun(self.headline.clips, noun)
         if self.headline.subjects:
             phrase += f" from {count_noun(self.headline.subjects, 'subject')}"
         return phrase
 
     def _describe_score(self) -> str:
-        phrase = str(self.headline.score)
+        if self.has_one_class:
+            screening = self.screening.get(self.headline_part)
+            title = screening.reported[0].title if screening else "recall"
+            estimate = screening.reported[0].estimate if screening else self.headline.score
+            label = self.predictions["label"].iloc[0]
+            return f"a {title.lower()}{self.unit_suffix} of {estimate}, where all are {label}"
+
+        phrase = f"{self._metric_with_article} of {self.headline.score}"
         if "threshold" in self.predictions:
             phrase += f" at its threshold, and {self.verdict_parts[self.headline_part].score} without it"
         if self.corrected and self.headline_part == "test":
             phrase += f", or {self.corrected} on the folds and corrected for selection"
         elif self.corrected:
             phrase += f", or {self.corrected} corrected for selection"
-        return phrase
+        return f"{phrase}, where chance is {self.headline.chance:z.3f}"
 
     def _describe_shortcut(self, shortcut: Shortcut) -> str:
         score = shortcut.scores.score.value

@@ -3,6 +3,7 @@
     clip, file          The clip's name and, if it is a segment, that of its recording
     subject, group      Its infant, and the group that stays on one side of a split
     outer_group         Its site, if `--group` held out whole sites
+    unit                `subject` if the label belongs to the infant, and otherwise `clip`
     part, fold          One of `PARTS` and, in the part `cv`, the fold that held it out
     label, predicted    The truth and the answer
     p_<class>           The probability of each class
@@ -16,11 +17,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.labels import UNIT
 from cry_experiments.data.metadata import METADATA_PREFIX
 
 PARTS = ("cv", "test", "train", "validation")
 NO_CRY_SHARE = "no_cry_share"
 """In an evaluation, a column with the share of the clips that got no answer, and so have no row."""
+SUBJECT_TEMPERATURE = "subject_temperature"
+"""In the rows that a stored model answered, a column with the temperature that calibrates a subject's probabilities."""
+SUBJECT_THRESHOLD = "subject_threshold"
+"""A column with the threshold for a subject's probability, at that temperature if the row has one."""
+CLIP_COUNT = "clips"
+"""In a table that is pooled by subject, a column with each subject's number of clips."""
 
 # Prefixes of columns.
 SHORTCUT_PREFIX = "shortcut/"
@@ -51,7 +59,7 @@ def make_predictions_table(
     `columns` names the probabilities. One that `answers` lacks, of a class that its fit never saw, is filled with 0.
     """
     answers = answers.set_axis(clips.index)
-    table = clips.filter(["clip", "file", "subject", "group", "outer_group"]).assign(
+    table = clips.filter(["clip", "file", "subject", "group", "outer_group", UNIT]).assign(
         part=part, fold=clips["fold"].astype("Int64"), label=clips["label"], predicted=answers["label"]
     )
     table["fold"] = table["fold"].where(table["part"] == "cv")

@@ -18,6 +18,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from cry_experiments.data.labels import Unit
 from cry_experiments.evaluation.intervals import (
     UNDEFINED,
     Estimate,
@@ -27,7 +28,7 @@ from cry_experiments.evaluation.intervals import (
     jackknife_interval,
     sites_of,
 )
-from cry_experiments.evaluation.predictions import classes_of
+from cry_experiments.evaluation.predictions import CLIP_COUNT, classes_of
 
 Verdict = Literal["above_chance", "chance", "confounded", "unverified", "leaky"]
 """One word for what a score shows. `Assessment` gives it, and a served model carries it."""
@@ -94,6 +95,16 @@ class Scores(ABC):
         return len(set(self.predictions["subject"]) - {""})
 
     @property
+    def clips(self) -> int:
+        """The number of clips behind the rows."""
+        return int(self.predictions[CLIP_COUNT].sum()) if self.unit == "subject" else len(self.predictions)
+
+    @property
+    def unit(self) -> Unit:
+        """What each row is."""
+        return "subject" if CLIP_COUNT in self.predictions else "clip"
+
+    @property
     def only_answer(self) -> str | None:
         """If every fit answers one class whatever the clip: that class, or each fold's, in quotes."""
         return None
@@ -145,7 +156,25 @@ class ClassificationScores(Scores):
         for name, row in self.per_class.iterrows():
             class_metrics = self.recall(name).metrics("recall") | {"precision": row["precision"], "f1": row["f1"]}
             metrics |= {f"{key}/{name}": value for key, value in class_metrics.items()}
+        if self.unit == "subject":
+            metrics = self._further_intervals() | metrics
         return {key: float(value) for key, value in metrics.items()}
+
+    def _further_intervals(self) -> dict[str, float]:
+        """Return the intervals of accuracy, precision and F1, each by way of a proportion."""
+        labels = self.predictions["label"]
+        predicted = self.predictions["predicted"]
+        is_right = labels == predicted
+        metrics = self.share(labels.notna(), is_right).metrics("accuracy")
+
+        f1_by_class = []
+        for name in self.classes:
+            jaccard = self.share((labels == name) | (predicted == name), is_right)
+            f1_by_class.append(Estimate(*(2 * end / (1 + end) for end in jaccard)))
+            precision = self.share(predicted == name, is_right)
+            class_metrics = precision.metrics("precision") | f1_by_class[-1].metrics("f1")
+            metrics |= {f"{key}/{name}": value for key, value in class_metrics.items()}
+        return metrics | Estimate(*np.mean(f1_by_class, axis=0)).metrics("macro_f1")
 
     def brief_metrics(self) -> dict[str, float]:
         return {"uar": self.counts.score, "accuracy": self.accuracy, "log_loss": self.log_loss}
@@ -199,15 +228,16 @@ class ClassificationScores(Scores):
     def per_class(self) -> pd.DataFrame:
         """A row for each scored class, with its clips, subjects, recall, precision, F1 and AUC."""
         hits = self._true_positives
-        clips = self.confusion.sum(axis=1)
+        rows = self.confusion.sum(axis=1)
+        clips = self.predictions.groupby("label")[CLIP_COUNT].sum() if self.unit == "subject" else rows
         answered = self.confusion.sum(axis=0)[self.classes]
         with_subject = self.predictions[self.predictions["subject"] != ""]
         columns = {
             "clips": clips,
             "subjects": with_subject.groupby("label")["subject"].nunique().reindex(self.classes, fill_value=0),
-            "recall": hits / clips,
+            "recall": hits / rows,
             "precision": (hits / answered).fillna(0),
-            "f1": 2 * hits / (clips + answered),
+            "f1": 2 * hits / (rows + answered),
             "auc": pd.Series({name: self.auc([name]).value for name in self.classes}),
         }
         return pd.DataFrame(columns, index=self.classes)
@@ -271,6 +301,19 @@ class ClassificationScores(Scores):
     @property
     def _true_positives(self) -> pd.Series:
         return pd.Series({name: self.confusion.loc[name, name] for name in self.classes})
+
+
+@dataclass(frozen=True)
+class OneClassScores(ClassificationScores):
+    """The scores of a cohort in which all have one class. It has that class's recall, and no UAR or chance."""
+
+    @cached_property
+    def reported(self) -> list[Metric]:
+        return [Metric("recall", "Recall", self.score)]
+
+    def metrics(self) -> dict[str, float]:
+        recall = {f"{key}/{self.classes[0]}": value for key, value in self.score.metrics("recall").items()}
+        return recall | self.score.metrics("accuracy")
 
 
 @dataclass(frozen=True)

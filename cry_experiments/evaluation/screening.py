@@ -70,12 +70,12 @@ class ScreeningScores:
 
     @property
     def is_positive(self) -> pd.Series:
-        """Whether each clip truly has the positive class."""
+        """Whether each row truly has the positive class."""
         return self.scores.predictions["label"] == self.positive
 
     @property
     def prevalence(self) -> float:
-        """The prevalence that the user gave, or else that in these clips."""
+        """The prevalence that the user gave, or else that in these rows."""
         return self.given_prevalence or float(self.is_positive.mean())
 
     @property
@@ -94,6 +94,10 @@ class ScreeningScores:
     def negative_predictive_value(self) -> Estimate:
         return _predictive_value(self.specificity, self.sensitivity, 1 - self.prevalence)
 
+    def describe(self) -> str:
+        """Return the sensitivity and the specificity in words, as far as these rows have them."""
+        return ", ".join(f"{metric.title.lower()} {metric.estimate}" for metric in self.reported[:2])
+
     @property
     def reported(self) -> list[ScreeningMetric]:
         """The metrics that are both logged and shown, in order."""
@@ -101,9 +105,13 @@ class ScreeningScores:
         at_prevalence = f"at a prevalence of {self.prevalence:.3g}"
         ppv = self.positive_predictive_value
         npv = self.negative_predictive_value
+        sensitivity = ScreeningMetric("Sensitivity", f"Sensitivity {for_class}", self.sensitivity, for_class)
+        specificity = ScreeningMetric("Specificity", "Specificity", self.specificity)
+        if self.is_positive.nunique() == 1:
+            return [sensitivity if self.is_positive.all() else specificity]
         return [
-            ScreeningMetric("Sensitivity", f"Sensitivity {for_class}", self.sensitivity, for_class),
-            ScreeningMetric("Specificity", "Specificity", self.specificity),
+            sensitivity,
+            specificity,
             ScreeningMetric("PPV", f"Positive predictive value {at_prevalence}", ppv, at_prevalence),
             ScreeningMetric("NPV", f"Negative predictive value {at_prevalence}", npv),
         ]

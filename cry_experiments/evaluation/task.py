@@ -16,7 +16,7 @@ from cry_experiments.common.text import casefold, sorted_names
 from cry_experiments.data.labels import is_numeric
 from cry_experiments.data.rows import Rows
 from cry_experiments.evaluation.calibration import Reliability
-from cry_experiments.evaluation.predictions import classes_of
+from cry_experiments.evaluation.predictions import SUBJECT_THRESHOLD, classes_of
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from feature_store.errors import InputError, unknown_name_error
 
@@ -227,7 +227,9 @@ def without_threshold(predictions: pd.DataFrame) -> pd.DataFrame:
     """Return the predictions with the likeliest class as each answer."""
     task = Classification(tuple(classes_of(predictions)))
     answers = task.decide(predictions[task.columns], threshold=None)
-    return predictions.drop(columns="threshold").assign(predicted=answers["label"])
+    return predictions.drop(columns=["threshold", SUBJECT_THRESHOLD], errors="ignore").assign(
+        predicted=answers["label"]
+    )
 
 
 def pool_predictions(predictions: pd.DataFrame, by: str) -> pd.DataFrame:

@@ -29,17 +29,18 @@ def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, objec
 def score_table(assessment: Assessment, held_out_only: bool = False) -> pd.DataFrame:
     """Return a row for each part, then for each pooling of its answers, then for each matched test."""
     parts = assessment.held_out if held_out_only else assessment.parts
-    entries = [(part, "", scores) for part, scores in parts.items()]
+    suffix = ", by subject" if assessment.unit == "subject" else ""
+    entries = [(part, suffix, scores) for part, scores in parts.items()]
     entries += [(part, f", by {level}", scores) for (part, level), scores in assessment.pooled.items()]
     for part in parts:
         if matched := assessment.matched_in(part):
-            entries.append((part, ", under matched conditions", matched))
+            entries.append((part, f"{suffix}, under matched conditions", matched))
 
     rows = []
-    for part, suffix, scores in entries:
+    for part, qualifier, scores in entries:
         sizes = {"Rows": len(scores.predictions), "Subjects": scores.subjects or "unknown"}
         columns = score_columns(scores, with_interval=part in assessment.held_out)
-        rows.append({"Part": PART_TITLES[part] + suffix, **sizes, **columns})
+        rows.append({"Part": PART_TITLES[part] + qualifier, **sizes, **columns})
     return pd.DataFrame(rows)
 
 
@@ -50,7 +51,7 @@ def shortcut_table(assessment: Assessment) -> pd.DataFrame:
         after_matching = ConfoundCheck(assessment.matched).shortcuts
         named += [(f"{shortcut.name}, after matching", shortcut) for shortcut in after_matching]
     rows = [(name, shortcut.scores.score, shortcut.margin) for name, shortcut in named]
-    return pd.DataFrame(rows, columns=["From", assessment.task.metric_title, "The model's margin"])
+    return pd.DataFrame(rows, columns=["From", assessment.score_title, "The model's margin"])
 
 
 def class_table(scores: ClassificationScores) -> pd.DataFrame:
@@ -59,6 +60,8 @@ def class_table(scores: ClassificationScores) -> pd.DataFrame:
         recall=pd.Series({name: scores.recall(name) for name in scores.classes}),
         auc=pd.Series({name: scores.auc([name]) for name in scores.classes}),
     )
+    if len(scores.classes) == 1:
+        table = table[["clips", "subjects", "recall"]]
     return table.reset_index(names="class").rename(columns=str.capitalize).rename(columns={"Auc": "AUC"})
 
 
@@ -68,7 +71,7 @@ def stress_table(assessment: Assessment) -> pd.DataFrame:
         {
             "With": CONDITIONS[stressed.condition],
             "Clips": len(stressed.scores.predictions),
-            assessment.task.metric_title: stressed.scores.score.brief(),
+            assessment.headline.reported[0].title: stressed.scores.score.brief(),
             "No cry": f"{stressed.no_cry_share:.0%}",
             "Change": stressed.change.brief("+.3f", "+.2f"),
         }

@@ -14,6 +14,7 @@ from cry_experiments.common.text import count_noun, escape_markdown, sorted_name
 from cry_experiments.data.named import pain
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import CV_VARIANCE_INFLATION
+from cry_experiments.evaluation.predictions import CLIP_COUNT
 from cry_experiments.evaluation.screening import ROC_DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.description import format_p_value
@@ -300,7 +301,7 @@ def _describe_result(record: RunRecord, report: Report) -> Iterator[str]:
 
 
 def _format_size(rows: pd.DataFrame) -> str:
-    clips = count_noun(len(rows), "clip")
+    clips = count_noun(rows[CLIP_COUNT].sum() if CLIP_COUNT in rows else len(rows), "clip")
     subjects = len(set(rows["subject"]) - {""})
     return f"{clips} from {count_noun(subjects, 'subject')}" if subjects else clips
 

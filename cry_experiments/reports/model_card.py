@@ -69,7 +69,7 @@ def without_usage(stored_card: str) -> str:
 def _describe_data(run: RunRecord, assessment: Assessment) -> str:
     cv = assessment.parts["cv"]
     sentences = [
-        f"{count_noun(len(cv.predictions), 'clip')} from {count_noun(cv.subjects, 'known subject')} of "
+        f"{count_noun(cv.clips, 'clip')} from {count_noun(cv.subjects, 'known subject')} of "
         f"{escape_markdown(run.tags.corpus_name)} were scored (fingerprint {run.tags.corpus})."
     ]
     if run.tags.synthetic:

@@ -36,7 +36,7 @@ class SubsetResult:
         return {
             "classes": self.name,
             "part": self.assessment.headline_part,
-            "clips": len(scores.predictions),
+            "clips": scores.clips,
             **scores.score.metrics("uar"),
             "chance": scores.chance,
             "accuracy": scores.accuracy,

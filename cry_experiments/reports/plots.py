@@ -198,7 +198,7 @@ def _plot_confusion(scores: ClassificationScores, title: str, image_format: Imag
     side = min(2.4 + 0.42 * len(scores.confusion.columns), 14)
     with canvas(2 * side, side) as figure:
         left, right = figure.subplots(1, 2)
-        draw_matrix(left, scores.confusion, shares, "{:d}", "Clips")
+        draw_matrix(left, scores.confusion, shares, "{:d}", f"{scores.unit.capitalize()}s")
         draw_matrix(right, shares, shares, "{:.2f}", "Share of each true class")
         for axes in (left, right):
             axes.set(xlabel="Predicted", ylabel="True")

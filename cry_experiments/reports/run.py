@@ -78,7 +78,7 @@ class Report:
     @cached_property
     def errors(self) -> ErrorReport | None:
         """The errors in the headline part, or None if that part isn't held out."""
-        return ErrorReport(self.assessment.headline) if self.assessment.held_out else None
+        return ErrorReport(self.assessment.by_clip.headline) if self.assessment.held_out else None
 
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:

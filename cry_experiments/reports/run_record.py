@@ -205,7 +205,7 @@ class RunRecord(ABC):
         corrected = self.metrics.get(f"corrected_{self.tags.metric}")
         if corrected is None:
             return None
-        chosen_score = Assessment(self.predictions, self.tags.split).verdict_parts["cv"].score.value
+        chosen_score = Assessment(self.predictions, self.tags.split).by_clip.verdict_parts["cv"].score.value
         return Correction(max(chosen_score - corrected, 0), self.metrics.get(COMPARISONS_METRIC, 1))
 
     @cached_property

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve, roc_band
 from cry_experiments.reports.description import PART_TITLES
@@ -15,7 +14,7 @@ from cry_experiments.reports.plots import BLUE, GREY, ORANGE, ImageFormat, canva
 def screening_section(assessment: Assessment) -> Section:
     """Return the report's section on the headline part, which must have screening scores."""
     screening = assessment.screening[assessment.headline_part]
-    part_title = PART_TITLES[assessment.headline_part]
+    part_title = PART_TITLES[assessment.headline_part] + assessment.unit_suffix
     title = f"Screening for {screening.positive}"
     table = format_table(screening_table(screening))
     plots = plot_screening(assessment)
@@ -25,7 +24,7 @@ def screening_section(assessment: Assessment) -> Section:
 
     sentences = [f"{part_title}, with subjects as the unit."]
     if not screening.given_prevalence:
-        sentences.append("The prevalence is that of these clips; give your population's with --prevalence.")
+        sentences.append(f"The prevalence is that of these {assessment.unit}s; give yours with --prevalence.")
     sentences.append("The band holds at each false positive rate by itself.")
     if assessment.headline_part == "cv" and "threshold" in assessment.predictions:
         sentences.append("Each fold has its own threshold, so the operating point may lie off the curve.")
@@ -50,9 +49,7 @@ def plot_screening(assessment: Assessment, image_format: ImageFormat = "png") ->
     if screening is None or not _has_both_sides(screening):
         return {}
 
-    # A training run keeps its probabilities as they were before the stored model's temperature was fitted.
-    temperature = fit_temperature(assessment.parts["cv"].predictions) if "cv" in assessment.parts else 1
-    calibrated = ClassificationScores(apply_temperature(screening.scores.predictions, temperature))
+    calibrated = ClassificationScores(assessment.calibrated)
     return {
         "roc": _plot_roc(screening, image_format),
         "calibration": _plot_calibration(ScreeningScores(calibrated, screening.positive), image_format),
@@ -107,6 +104,7 @@ def _plot_calibration(screening: ScreeningScores, image_format: ImageFormat) -> 
         axes.errorbar(
             curve["probability"], curve["share"], yerr=error_bars, fmt="o", color=BLUE, label="observed, 95% interval"
         )
-        axes.set(xlabel=f"Probability of {name}", ylabel=f"Share of the clips that are {name}", aspect="equal")
+        ylabel = f"Share of the {screening.scores.unit}s that are {name}"
+        axes.set(xlabel=f"Probability of {name}", ylabel=ylabel, aspect="equal")
         figure.legend(loc="outside upper right")
         return render_figure(figure, image_format)

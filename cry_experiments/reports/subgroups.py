@@ -11,6 +11,7 @@ from cry_experiments.evaluation.breakdowns import split_into_subgroups
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, UNDEFINED, Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores, Scores
 from cry_experiments.evaluation.screening import ScreeningScores
+from cry_experiments.evaluation.subjects import pool_by_subject
 from cry_experiments.reports.plots import BLUE, GREY, ImageFormat, canvas, format_label, render_figure
 
 _MAX_SUBGROUPS_DRAWN = 60
@@ -18,10 +19,11 @@ _MAX_SUBGROUPS_DRAWN = 60
 
 def subgroup_table(assessment: Assessment, columns: Sequence[str]) -> pd.DataFrame:
     """Return a row for each subgroup of the headline part. Its `Note` says why a score is missing or rough."""
+    by_subject = assessment.unit == "subject"
     rows = []
     for column in columns:
-        for name, predictions in split_into_subgroups(assessment.headline.predictions, column).items():
-            scores = assessment.task.scores(predictions)
+        for name, predictions in split_into_subgroups(assessment.by_clip.headline.predictions, column).items():
+            scores = assessment.task.scores(pool_by_subject(predictions) if by_subject else predictions)
             rows.append(
                 {
                     "Column": column,
@@ -55,7 +57,7 @@ def plot_subgroups(table: pd.DataFrame, overall: Scores, image_format: ImageForm
 
     with canvas(7, 1.2 + 0.26 * len(shown)) as figure:
         axes = figure.subplots()
-        axes.axvline(overall_value, color=GREY, label="all clips")
+        axes.axvline(overall_value, color=GREY, label=f"all {overall.unit}s")
         if isinstance(overall, ClassificationScores):
             axes.axvline(overall.chance, color=GREY, linestyle=":", label="chance")
         axes.hlines(shown.index, lows, highs, color=BLUE)

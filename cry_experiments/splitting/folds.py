@@ -12,7 +12,7 @@ from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import get_names, suggest_label_patterns, suggest_subject_patterns
 from cry_experiments.data.groups import add_groups, link_groups, subject_key
-from cry_experiments.data.labels import classes_or_all, is_numeric, label_keys, list_classes
+from cry_experiments.data.labels import UNIT, classes_or_all, find_unit, is_numeric, label_keys, list_classes
 from cry_experiments.data.manifest import Skipped, format_reason_counts, leave_out
 from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.splitting import group_holdout, stratified_group_kfold
@@ -43,7 +43,8 @@ class Folds:
       `recording`;
     - `group`: what intervals resample. It is a subject, joined with any that has the same audio;
     - `outer_group`: with `--group`, the same as `split_group`, which is then a digest for the site or the relatives;
-    - `scored`: false where a clip only trains.
+    - `scored`: false where a clip only trains;
+    - `unit`: `subject` if the corpus's label belongs to the subject, and otherwise `clip`.
 
     Attributes:
         kind: What is kept apart: each `subject`, only the corpus's `given` test part, or only each `clip`.
@@ -137,6 +138,7 @@ def make_folds(clips: pd.DataFrame, config: Config, seen: pd.Series | None = Non
     """
     kind = choose_split_kind(clips, config)
     clips = add_groups(clips)
+    clips[UNIT] = find_unit(clips)
     clips["split_group"] = clips["group"] if kind == "subject" else clips["recording"]
     if "outer_group" in clips:
         clips = _apply_outer_groups(clips)

@@ -217,7 +217,7 @@ def _describe_changed_interval(run: PastRun, assessment: Assessment) -> list[str
     name = f"{assessment.headline_part}_{run.tags.metric}"
     low = run.metrics[f"{name}_low"]
     high = run.metrics[f"{name}_high"]
-    if abs(low - assessment.headline.score.low) < 1e-6:
+    if abs(low - assessment.by_clip.headline.score.low) < 1e-6:
         return []
     return [f"Intervals are by this release's method. The run logged {low:.3f} to {high:.3f}."]
 

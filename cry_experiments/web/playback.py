@@ -73,7 +73,7 @@ class RunErrors:
     @classmethod
     def of(cls, title: str, sentence: str, assessment: Assessment, verified: pd.DataFrame, cry_finder: Cries) -> Self:
         """Collect an assessment's errors. `verified` has the clips whose audio is known to be what the run scored."""
-        held_out = assessment.held_out
+        held_out = assessment.by_clip.held_out
         errors = pd.concat([find_worst_errors(scores).assign(part=part) for part, scores in held_out.items()])
         severity = "probability" if assessment.task.classes else "error"
         errors = errors.sort_values(severity, key=abs, ascending=False, kind="stable", ignore_index=True)
