@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.logged_manifest import MANIFEST_FILE, parse_manifest
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
@@ -139,6 +140,12 @@ class RunRecord(ABC):
         logged = yaml.safe_load(config) if config else self.params
         return {name: value for name, value in logged.items() if value not in (None, "None", "")}
 
+    @cached_property
+    def manifest(self) -> pd.DataFrame | None:
+        """The table in its manifest.csv, as `data/logged_manifest.py` describes it. Release 0.3.0 logged none."""
+        content = self.artifact(MANIFEST_FILE)
+        return parse_manifest(content.decode(), f"The {MANIFEST_FILE} of run {self.id}") if content else None
+
     @property
     def left_out(self) -> int:
         """The number of clips in its skipped.csv."""
@@ -198,7 +205,7 @@ class RunRecord(ABC):
         corrected = self.metrics.get(f"corrected_{self.tags.metric}")
         if corrected is None:
             return None
-        chosen_score = Assessment(self.predictions, self.tags.split).verdict_parts["cv"].score.value
+        chosen_score = Assessment(self.predictions, self.tags.split).by_clip.verdict_parts["cv"].score.value
         return Correction(max(chosen_score - corrected, 0), self.metrics.get(COMPARISONS_METRIC, 1))
 
     @cached_property
