@@ -491,6 +491,8 @@ def predict(
 def app(
     source: str | Path = "models:/cry-classifier@champion",
     *,
+    classes: str | Sequence[str] | None = None,
+    sample: int | None = None,
     data: str | Path | pd.DataFrame | None = None,
     host: str | None = None,
     port: int | None = None,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 from filelock import FileLock
@@ -41,21 +41,25 @@ class LabellingSettings:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / _SETTINGS
-        if not path.exists():
-            return cls()
-        try:
-            stored = json.loads(read_text(path))
-            version = int(stored["format_version"])
-            settings = cls(stored.get("classes", ()), stored.get("sample"))
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{path} is damaged. Delete it, and give `cry app` its options again.") from error
-        require_format(str(path), version, FORMAT_VERSION)
-        return settings
+        stored = read_versioned_json(folder / _SETTINGS, FORMAT_VERSION)
+        return cls(stored.get("classes", ()), stored.get("sample"))
 
     def write(self, folder: Path) -> None:
         with _writing(folder):
             _replace_text(folder / _SETTINGS, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2))
+
+
+def read_versioned_json(path: Path, supported: int) -> dict[str, Any]:
+    """Return one of the folder's JSON files, or nothing if it is missing. A newer format is refused."""
+    if not path.exists():
+        return {}
+    try:
+        stored = json.loads(read_text(path))
+        version = int(stored["format_version"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Delete it, and give `cry app` its options again.") from error
+    require_format(str(path), version, supported)
+    return stored
 
 
 def parse_name(text: str, kind: str) -> str:
@@ -70,18 +74,16 @@ def parse_name(text: str, kind: str) -> str:
 
 
 def read_rows(path: Path, needed: Sequence[str]) -> pd.DataFrame:
-    """Return one of the folder's tables as text, but with its times as numbers. It may have no rows."""
-    if len(read_text(path).strip().splitlines()) < 2:
-        return pd.DataFrame(columns=needed, dtype=str).astype(
-            {name: float for name in needed if name in _SECONDS_COLUMNS}
-        )
+    """Return one of the folder's tables as text, but with its times as numbers. A missing one has no rows."""
+    times = [name for name in needed if name in _SECONDS_COLUMNS]
+    if not path.exists() or len(read_text(path).strip().splitlines()) < 2:
+        return pd.DataFrame(columns=needed, dtype=str).astype(dict.fromkeys(times, float))
 
     rows = read_table(path, None).annotations()
-    if "subject" not in rows:
-        rows["subject"] = ""
+    rows["subject"] = ["" if is_blank(cell) else cell for cell in rows.get("subject", [""] * len(rows))]
     if missing := [name for name in needed if name not in rows]:
         raise InputError(f"{path} has no column `{missing[0]}`. Its header should have {', '.join(needed)}.")
-    for name in rows.columns.intersection(_SECONDS_COLUMNS).intersection(needed):
+    for name in times:
         seconds = rows[name].map(parse_seconds).astype(float)
         if seconds.isna().any():
             row = seconds.isna().idxmax()
@@ -98,7 +100,7 @@ def name_stretches(stretches: pd.DataFrame) -> pd.Series:
 
 def read_decisions(folder: Path) -> pd.DataFrame:
     """Return the folder's decisions as ratings, the earliest first."""
-    rows = _read_labels(folder)
+    rows = read_rows(folder / LABELS, _COLUMNS)
     return tidy_ratings(rows.assign(item=name_stretches(rows)))
 
 
@@ -108,7 +110,7 @@ def save_decision(folder: Path, stretch: pd.DataFrame, rater: str, label: str | 
     `stretch` is a table of one row.
     """
     with _writing(folder):
-        rows = _read_labels(folder)
+        rows = read_rows(folder / LABELS, _COLUMNS)
         is_same_stretch = name_stretches(rows) == name_stretches(stretch).item()
         rows = rows[~(is_same_stretch & (rows["rater"].map(casefold) == casefold(rater)))]
         if label is not None:
@@ -119,11 +121,10 @@ def save_decision(folder: Path, stretch: pd.DataFrame, rater: str, label: str | 
 def find_labelled_folder(path: Path) -> Path | None:
     """Return the folder, if the path is one in which raters have decided something, or is its `labels.csv`."""
     folder = path.parent if path.name == LABELS else path
-    has_files = (folder / LABELS).is_file() and (folder / "episodes.csv").is_file()
-    if not has_files:
+    if not all((folder / name).is_file() for name in (LABELS, "recordings.csv", "episodes.csv")):
         return None
     LabellingSettings.read(folder)  # refuses a newer format
-    return folder if len(_read_labels(folder)) else None
+    return folder if len(read_rows(folder / LABELS, _COLUMNS)) else None
 
 
 def read_labelled_corpus(folder: Path, label: str | None) -> Manifest:
@@ -141,12 +142,6 @@ def read_labelled_corpus(folder: Path, label: str | None) -> Manifest:
             clips[name] = clips[name].mask(clips[name] == "", of_recording) if name in clips else of_recording
     note = f"The clips are the stretches in {LABELS}. For the label files' cries, give the folder's manifest.csv."
     return replace(manifest, clips=clips, notes=[*manifest.notes, note])
-
-
-def _read_labels(folder: Path) -> pd.DataFrame:
-    if not (folder / LABELS).exists():
-        return pd.DataFrame(columns=_COLUMNS, dtype=str).astype({"start": float, "end": float})
-    return read_rows(folder / LABELS, _COLUMNS)
 
 
 @contextmanager

@@ -157,9 +157,9 @@ def _read_spans(clips: pd.DataFrame) -> list[Span | None]:
 
 def _number_items(clips: pd.DataFrame, raters: pd.Series, spans: list[Span | None]) -> pd.Series:
     """Give the rows that are about one clip one number. Two raters' segments are one clip if they mostly overlap."""
-    keys = clips.filter(["clip", TIER, *find_key_columns(clips)])
-    keys = keys.loc[:, ~keys.columns.duplicated()].copy()
-    keys.loc[[span is not None for span in spans], keys.columns.difference(["clip", TIER])] = ""
+    keys = clips.filter(["clip", TIER]).copy()
+    for name in set(find_key_columns(clips)) - {TIER}:  # times that aren't understood still part a recording's rows
+        keys[name] = clips[name].where([span is None for span in spans], "")
     if "row_name" in clips:  # a table's rows may share a name, as the frames of one recording do
         keys["clip"] = clips["row_name"].replace("", None).fillna(clips["clip"])
         keys["turn"] = keys.groupby([keys["clip"], raters]).cumcount()

@@ -56,7 +56,9 @@ class HeardSample:
         sample = sample[np.logical_and.accumulate(sample.index.isin(ratings["item"]))]
         # Where raters disagree, each has an equal say. Leaving those out would leave out the hard cases.
         standing = find_standing(ratings)
-        sample = sample.assign(crying=(standing["answer"] != NO_CRY).groupby(standing["item"]).mean().reindex(sample.index))
+        sample = sample.assign(
+            crying=(standing["answer"] != NO_CRY).groupby(standing["item"]).mean().reindex(sample.index)
+        )
 
         rng = np.random.default_rng(0)
         right = _estimate_share(sample[sample["found"]], rng)

@@ -49,11 +49,6 @@ class Labelling:
     @classmethod
     def open(cls, folder: Path, classes: Sequence[str], sample: int | None) -> Self:
         """Open a folder that `cry segment` wrote. An option that isn't given is as it was last time."""
-        if not (folder / "episodes.csv").is_file() or not (folder / "recordings.csv").is_file():
-            raise InputError(
-                f"{folder} lacks episodes.csv or recordings.csv. Write them with `cry segment {folder} --out NEW`, "
-                "and label that folder."
-            )
         stored = LabellingSettings.read(folder)
         names = {name_key(name): name for name in (parse_name(name, "class") for name in classes or stored.classes)}
         classes = [name for key, name in names.items() if key not in (NO_CRY, UNSURE, UNSURE_CRY)]
@@ -61,7 +56,9 @@ class Labelling:
 
         files = [folder / file for file in stretches.queue["file"].unique()]
         if missing := [file for file in files if not file.is_file()]:
-            raise InputError(f"{folder} needs its recordings where they were. These are missing: {abbreviate(missing)}.")
+            raise InputError(
+                f"{folder} needs its recordings where they were. These are missing: {abbreviate(missing)}."
+            )
         LabellingSettings(classes, sample or stored.sample).write(folder)
         return cls(folder, stretches, classes)
 

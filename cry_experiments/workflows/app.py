@@ -18,8 +18,8 @@ from cry_experiments.common.text import count_noun
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
 from cry_experiments.options import Names
-from cry_experiments.web.playback import RunErrors
 from cry_experiments.reports.terminal import print_summary
+from cry_experiments.web.playback import RunErrors
 from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
@@ -61,8 +61,15 @@ def app(
 
 def _serve_labelling(folder: Path, classes: Names, sample: int | None, listening: socket.socket) -> int:
     """Serve the labelling page, and print its figures before and afterwards."""
-    from cry_experiments.web.labelling import Labelling  # a model's page reads no corpus
+    from cry_experiments.data.labelled_folder import read_versioned_json  # a model's page reads no corpus
+    from cry_experiments.web.labelling import Labelling
+    from cry_experiments.workflows.segment import DESCRIPTION_FILE, FORMAT_VERSION
 
+    if missing := [name for name in ("episodes.csv", "recordings.csv") if not (folder / name).is_file()]:
+        raise InputError(
+            f"{folder} has no {missing[0]}. Give it to `cry segment`, and label the folder that that writes."
+        )
+    read_versioned_json(folder / DESCRIPTION_FILE, FORMAT_VERSION)
     labelling = Labelling.open(folder, classes, sample)
     print_summary(labelling.summarise())
     serve(Site(page="labelling.html", routes=labelling.routes), listening)

@@ -55,8 +55,9 @@ def fit_further(
 ) -> FittedDetector:
     """Cross-validate a further fit of the detector `start`, then fit it to all recordings, and log that as a run.
 
-    `recordings` has their marked `cries`, and the spans that were `heard`, or None for all of it. `found` has a column for each detector to compare with, holding the cries
-    that it found. The last column is that of `start`.
+    `recordings` has their marked `cries`, and the spans that were `heard`, or None for all of it.
+    `found` has a column for each detector to compare with, holding the cries that it found.
+    The last column is that of `start`.
     """
     recordings = _with_folds(recordings, config, store)
     n_folds = recordings["fold"].nunique()
@@ -92,7 +93,9 @@ def fit_further(
 
 def with_subjects(marked: Manifest, config: Config) -> Manifest:
     """Add each recording's `subject`, found as in a corpus, whether or not the recording has a label."""
-    annotated = annotate(Manifest(marked.clips.drop(columns=["cries", "heard"], errors="ignore").assign(label=CRY)), config)
+    annotated = annotate(
+        Manifest(marked.clips.drop(columns=["cries", "heard"], errors="ignore").assign(label=CRY)), config
+    )
     return Manifest(marked.clips.assign(subject=list(annotated.clips["subject"])), notes=marked.notes)
 
 

@@ -4,7 +4,7 @@ import json
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,13 @@ from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import read_subjects, unify_subjects
 from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.labelled_folder import find_labelled_folder
 from cry_experiments.data.manifest import Manifest, list_unusable
 from cry_experiments.data.marks import label_files
 from cry_experiments.data.marks.given_segments import read_marked_cries
+from cry_experiments.data.marks.heard_stretches import cut_to_heard, keep_heard_cries
 from cry_experiments.data.marks.listed_segments import TIER
+from cry_experiments.data.raters import combine_raters
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.start_times import STARTED, Clock, find_subject_in_name, gather_start_columns, read_starts
 from cry_experiments.data.tables import SUFFIXES
@@ -43,6 +46,9 @@ from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.scored_cries import ScoredCries
 from feature_store.store import FeatureStore
 
+if TYPE_CHECKING:
+    from cry_experiments.workflows.fit_detector import FittedDetector
+
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "segments.json"
 _DEFAULT_FOLDER = "cry-segments"
@@ -65,6 +71,8 @@ class FoundCries(Result):
     scores: pd.DataFrame | None = None
     """If any recordings have marked cries: `frame_f1` and `event_f1` against them, for each detector."""
     marked_recordings: int = 0
+    only_heard: bool = False
+    """Whether the marks are raters' decisions, so that the scores leave out what they didn't hear."""
     run_id: str | None = None
     """The run of the detector that was fitted, to give to `--detector`."""
     verdict: str | None = None
@@ -89,13 +97,15 @@ class FoundCries(Result):
             yield "Crying minutes are those of the episodes, with the pauses between their cries."
         if self.scores is not None:
             marked = count_noun(self.marked_recordings, "recording")
-            yield f"Against the marks in {marked}, where all else counts as no cry:"
+            scope = "in the stretches that raters decided" if self.only_heard else "where all else counts as no cry"
+            yield f"Against the marks in {marked}, {scope}:"
             yield self.scores.set_axis(["Frame F1", "Event F1"], axis=1).reset_index(names="Detector")
         if self.verdict:
             yield Headline(self.verdict)
             yield f"Run {self.run_id} has it, fitted to all of the marks. To use it, add --detector {self.run_id}"
 
         yield f"{self.folder} has by_day.csv, episodes.csv, cries.csv, and a label file for each recording."
+        yield f"To check it by ear and label it: cry app {shlex.quote(str(self.folder))}"
         yield "Correct the label files in Audacity if need be. Its manifest.csv follows them. Next:"
         command = "train --data" if self.labelled else "predict --segment given MODEL_URI"
         yield f"  cry {command} {shlex.quote(str(self.folder))}"
@@ -111,25 +121,39 @@ def segment(
     store = open_feature_store(workers)
     finder = make_feature_spec(config).cry_finder
 
+    rated_folders = [find_labelled_folder(path) for path in paths]
+    paths = [rated or path for rated, path in zip(rated_folders, paths, strict=True)]
     manifests = [_add_subjects(_read_input(path), config.subject_pattern) for path in paths]
     all_recordings = _join_recordings(manifests)
-    marked = _read_marks(manifests, config, fit)
+    marked = _read_marks(manifests, rated_folders, finder, config, fit)
     recordings, diary = _find_cries(all_recordings, finder, store, clock)
 
-    cries = _list_cries(recordings, diary)
-    without_a_cry = sorted(set(recordings["clip"]) - set(cries["file"]))
-    labelled = "label" in recordings and recordings["label"].replace("", None).nunique() > 1
-    result = FoundCries(cries, diary.episodes, diary.by_day, without_a_cry, folder, labelled)
-
     marked = marked[marked["path"].isin(recordings["path"])].reset_index(drop=True)
+    scores = fitted = None
     if any(marked["cries"]):
-        result = _add_scores(result, marked, finder, config, store, fit)
+        scores, fitted = _score_detectors(marked, finder, config, store, fit)
+    elif fit and any(rated_folders):
+        raise InputError("--fit needs marked cries, and the raters have agreed on none. Label more with `cry app`.")
     elif fit or config.tier:
         raise InputError(
             f"{'--fit' if fit else '--tier'} needs marked cries, and these recordings have none. Put a label file "
             "(.txt, .TextGrid or .eaf) beside each under its name, or give a manifest `start` and `end`, or "
             "`label_file`. `cry segment` alone writes label files for you to correct."
         )
+
+    if fitted and out:
+        finder = replace(finder, detector=fitted.detector)
+        say(f"{folder} gets the fitted detector's cuts.")
+        recordings, diary = _find_cries(all_recordings, finder, store, clock)
+
+    cries = _list_cries(recordings, diary)
+    without_a_cry = sorted(set(recordings["clip"]) - set(cries["file"]))
+    labelled = "label" in recordings and recordings["label"].replace("", None).nunique() > 1
+    result = FoundCries(cries, diary.episodes, diary.by_day, without_a_cry, folder, labelled)
+    if scores is not None:
+        result = replace(result, scores=scores, marked_recordings=len(marked), only_heard=any(rated_folders))
+    if fitted:
+        result = replace(result, run_id=fitted.run_id, verdict=fitted.verdict)
 
     _write_folder(folder, recordings, diary, cries, finder)
     _write_recordings(folder, diary, pictures, workers)
@@ -201,13 +225,17 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
     return Manifest(clips.drop_duplicates("path", ignore_index=True), skipped)
 
 
-def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.DataFrame:
+def _read_marks(
+    manifests: list[Manifest], rated_folders: list[Path | None], finder: Cries, config: Config, fit: bool
+) -> pd.DataFrame:
     """Return the recordings that have marks. Unusable marks are only warned of, unless an option needs them."""
-    tables = [pd.DataFrame(columns=["clip", "path", "cries"])]
+    tables = [pd.DataFrame(columns=["clip", "path", "cries", "heard"])]
     notes: list[str] = []
-    for manifest in manifests:
+    for manifest, rated in zip(manifests, rated_folders, strict=True):
         try:
-            marked = read_marked_cries(manifest, config.tier)
+            marked = read_marked_cries(combine_raters(manifest), config.tier)
+            if rated:
+                marked = keep_heard_cries(marked, rated, finder)
         except InputError as error:
             if fit or config.tier:
                 raise
@@ -217,12 +245,13 @@ def _read_marks(manifests: list[Manifest], config: Config, fit: bool) -> pd.Data
             from cry_experiments.workflows.fit_detector import with_subjects  # torch is slow to import
 
             marked = with_subjects(marked, config)
-        tables.append(marked.clips.filter(["clip", "path", "cries", "subject"]))
+        tables.append(marked.clips.filter(["clip", "path", "cries", "subject", "heard", "seconds"]))
         notes += marked.notes
 
     for note in dict.fromkeys(notes):
         warn(note)
     clips = pd.concat(tables, ignore_index=True)
+    clips["heard"] = clips["heard"].astype(object).where(clips["heard"].notna(), None)
     return clips.assign(path=clips["path"].map(Path.resolve)).drop_duplicates("path")
 
 
@@ -262,9 +291,9 @@ def _list_cries(recordings: pd.DataFrame, diary: Diary) -> pd.DataFrame:
     return diary.list_cries().assign(file=diary.cries["file"].map(names))
 
 
-def _add_scores(
-    result: FoundCries, marked: pd.DataFrame, finder: Cries, config: Config, store: FeatureStore, fit: bool
-) -> FoundCries:
+def _score_detectors(
+    marked: pd.DataFrame, finder: Cries, config: Config, store: FeatureStore, fit: bool
+) -> tuple[pd.DataFrame, "FittedDetector | None"]:
     """Score the shipped detector against the marks, beside any given one and, with `fit`, a fitted one."""
     finders = {"shipped": Cries()}
     if finder != Cries():
@@ -274,16 +303,16 @@ def _add_scores(
         for name, each in finders.items()
     }
     found = pd.DataFrame({name: output.values for name, output in outputs.items()}).map(lambda rows: rows[:, :2])
-    result = replace(result, marked_recordings=len(marked))
+    found = pd.DataFrame({name: list(map(cut_to_heard, cries, marked["heard"])) for name, cries in found.items()})
     if not fit:
-        return replace(result, scores=score_detectors(marked["cries"], found))
+        return score_detectors(marked["cries"], found), None
 
     from cry_experiments.workflows.fit_detector import fit_further  # torch is slow to import
 
     properties = pd.DataFrame(map(vars, outputs["shipped"].recordings))
     marked = marked.assign(audio=properties["audio_sha256"], file_sha256=properties["file_sha256"])
     fitted = fit_further(marked, found, finder.detector, config, store)
-    return replace(result, scores=fitted.scores, run_id=fitted.run_id, verdict=fitted.verdict)
+    return fitted.scores, fitted
 
 
 def _write_folder(folder: Path, recordings: pd.DataFrame, diary: Diary, cries: pd.DataFrame, finder: Cries) -> None:

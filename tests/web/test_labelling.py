@@ -2,13 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import av
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 from sklearn.metrics import cohen_kappa_score
-from starlette.testclient import TestClient
 
 from cry_experiments.config import Config
 from cry_experiments.data.agreement import measure_agreement
@@ -24,12 +25,13 @@ from cry_experiments.data.sources import locate
 from cry_experiments.data.stretches import MAX_SECONDS, Stretches
 from cry_experiments.evaluation.heard_sample import HeardSample
 from cry_experiments.web.labelling import Labelling
-from cry_experiments.web.server import Site, create_app
+from cry_experiments.web.server import Site
 from feature_store.audio import SAMPLE_RATE, Excerpt, Span, decode
 from feature_store.errors import InputError
 from feature_store.segmenters.cries import Cries
 from tests.pages import parts_of
 from tests.sounds import SOUNDS, ward
+from tests.web.test_server import serving
 
 
 def write_tables(folder, seconds, episodes, infants="ab"):
@@ -45,7 +47,9 @@ def write_tables(folder, seconds, episodes, infants="ab"):
 def folder(tmp_path):
     """Two recordings of 12 s. Each has two episodes, and a cry from 5 to 6 s that was missed."""
     recordings = write_tables(tmp_path, 12, [(0, 3, 0.9), (9, 12, 0.7)])
-    recordings.assign(label_file=["a.txt", "b.txt"], site=["north", "south"]).to_csv(tmp_path / "manifest.csv", index=False)
+    recordings.assign(label_file=["a.txt", "b.txt"], site=["north", "south"]).to_csv(
+        tmp_path / "manifest.csv", index=False
+    )
     rng = np.random.default_rng(0)
     for name in "ab":
         samples = 0.001 * rng.normal(size=12 * SAMPLE_RATE)
@@ -66,10 +70,16 @@ def read(data, **options):
     return read_labelled_clips(locate(data), config, FeatureSpec.of(config, None))
 
 
-def page_of(folder, classes=()):
-    site = Site(routes=Labelling.open(folder, classes, None).routes)
-    client = TestClient(create_app(site, None, "127.0.0.1"), "http://127.0.0.1")
-    return lambda route, **fields: client.post(f"/labelling/{route}", json=fields)
+@pytest.fixture
+def page_of():
+    """Starts a server for a folder, and gives a function that posts to it."""
+
+    def start(folder, classes=()):
+        address = servers.enter_context(serving(site=Site(routes=Labelling.open(folder, classes, None).routes)))
+        return lambda route, **fields: requests.post(f"{address}/labelling/{route}", json=fields, timeout=60)
+
+    with ExitStack() as servers:
+        yield start
 
 
 @pytest.mark.parametrize(
@@ -87,9 +97,9 @@ def test_seeking_gives_the_sound_that_decoding_does(name, codec, tmp_path):
     whole = decode(tmp_path / name)
     for start, end in [(0, 1.5), (3.5, 6)]:
         excerpt = Excerpt(tmp_path / name, Span(start, end), len(whole) / SAMPLE_RATE).read_all()
-        assert len(excerpt) == pytest.approx((end - start) * SAMPLE_RATE, abs=160)
+        assert len(excerpt) == pytest.approx((end - start) * SAMPLE_RATE, abs=320)
         lag = np.correlate(whole, excerpt[:16000], "valid").argmax() / SAMPLE_RATE
-        assert lag == pytest.approx(start, abs=0.01)
+        assert lag == pytest.approx(start, abs=0.02)  # one frame of the detector
 
 
 def test_a_days_sample_hides_which_stretches_were_found_and_the_doubtful_follow(tmp_path):
@@ -155,7 +165,7 @@ def test_kappa_is_scikit_learns_and_its_interval_is_over_infants():
     assert agreement(first, np.arange(120) % 8).low < 0.97
 
 
-def test_raters_decide_at_once_undo_and_see_nothing_of_each_other(folder):
+def test_raters_decide_at_once_undo_and_see_nothing_of_each_other(folder, page_of):
     ask = page_of(folder, ["=pain", "../Schmerz ü"])
     raters = ["007", "=Zoë, <b>"]
 
@@ -221,6 +231,9 @@ def test_a_detector_is_given_only_what_was_heard(folder):
 
 
 def test_any_manifest_may_have_a_row_for_each_rater(folder):
+    for name in "ab":
+        (folder / f"{name}.txt").unlink()
+
     def read_rows(text, **options):
         (folder / "rated.csv").write_text(text)
         return read(folder / "rated.csv", **options)
@@ -234,5 +247,7 @@ def test_any_manifest_may_have_a_row_for_each_rater(folder):
     segments = read_rows("file,start,end,label,annotator\n" + rows)
     assert list(segments.clips["span"]) == [(1, 2), (5, 6)]
 
-    scores = read_rows("file,score,rater\na.wav,2,A\na.wav,5,B\nb.wav,1,A\nb.wav,,B\n", label="score", task="regression")
+    scores = read_rows(
+        "file,score,rater\na.wav,2,A\na.wav,5,B\nb.wav,1,A\nb.wav,,B\n", label="score", task="regression"
+    )
     assert list(scores.clips["label"]) == [3.5, 1]

@@ -28,8 +28,8 @@ CLIP = RELEASED / "cry0.wav"
 
 
 @contextmanager
-def serving(model="0.2.0/linear_svc", password=None):
-    site = Site(PageModel(read_pipeline(RELEASED / model), Card()))
+def serving(model="0.2.0/linear_svc", password=None, site=None):
+    site = site or Site(PageModel(read_pipeline(RELEASED / model), Card()))
     running = uvicorn.Server(uvicorn.Config(create_app(site, password, "127.0.0.1"), lifespan="off", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         (thread := threading.Thread(target=running.run, args=[[listening]])).start()
