@@ -116,7 +116,7 @@ def test_two_raters_label_through_a_kill_and_the_folder_trains_a_model_and_a_det
         assert faults == []
 
     labels = (folder / "labels.csv").read_bytes()
-    run = cry.train("linear_svc", data=folder, features="mfcc", augment="none", folds=2, test_size=0, jobs=1)
+    run = cry.train("linear_svc", data=folder, features="mfcc", augment="none", folds=2, jobs=1)
     assert len(run.predictions) == queue["found"].sum() - 1
     assert set(run.predictions["subject"]) == {f"baby{infant}" for infant in range(4)}
 
