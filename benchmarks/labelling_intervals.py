@@ -1,4 +1,4 @@
-"""How often the labelling page's intervals hold the truth, in simulated homes: python -m benchmarks.labelling_intervals"""
+"""python -m benchmarks.labelling_intervals: how often the labelling page's intervals hold a simulated truth."""
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,9 @@ def check_detector(infants: int, precision: float, missed: float, rng: np.random
 
     population = pd.DataFrame({"file": "", "subject": subjects, "start": 0, "end": seconds, "found": found})
     sample = population.groupby("found").sample(SAMPLE // 2, random_state=rng)
-    ratings = pd.DataFrame({"item": sample.index, "rater": "A", "label": np.where(crying[sample.index], "cry", "no cry")})
+    ratings = pd.DataFrame(
+        {"item": sample.index, "rater": "A", "label": np.where(crying[sample.index], "cry", "no cry")}
+    )
     stretches = Stretches(sample, SAMPLE, seconds[found].sum(), seconds[~found].sum())
     heard = HeardSample.of(stretches, tidy_ratings(ratings))
 

@@ -9,9 +9,6 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from cry_experiments.common.text import count_noun, sorted_names
 
-_MIN_DEGREES_OF_FREEDOM = 4
-"""With fewer, an interval would say nothing even of the subjects at hand."""
-
 
 class Agreement(NamedTuple):
     """Two raters' agreement on the clips that both rated. Kappa is NaN if they only ever gave one answer."""
@@ -52,11 +49,11 @@ def measure_agreement(ratings: pd.DataFrame) -> list[Agreement]:
     return pairs
 
 
-def effective_sample_size(values: np.ndarray, weights: np.ndarray, subjects: np.ndarray) -> float:
+def effective_sample_size(values: np.ndarray, weights: np.ndarray, subjects: np.ndarray, min_degrees: int) -> float:
     """Return how many independent trials a weighted proportion is worth, in the manner of Korn and Graubard.
 
     That is Kish's size, or less if the trials or the subjects differ more than chance would have them.
-    `values` lie between 0 and 1.
+    `values` lie between 0 and 1. `min_degrees` is the fewest degrees of freedom that a variance is taken to have.
     """
     shares = weights / weights.sum()
     proportion = shares @ values
@@ -66,9 +63,13 @@ def effective_sample_size(values: np.ndarray, weights: np.ndarray, subjects: np.
         count = len(residuals)
         if count > 1 and not np.allclose(residuals, 0):
             variance = (residuals**2).sum() * count / (count - 1)
-            widening = stdtrit(max(count - 1, _MIN_DEGREES_OF_FREEDOM), 0.975) / ndtri(0.975)
-            sizes.append(proportion * (1 - proportion) / (variance * widening**2))
+            sizes.append(proportion * (1 - proportion) / variance * _shrinkage(max(count - 1, min_degrees)))
     return float(min(sizes))
+
+
+def _shrinkage(degrees_of_freedom: int) -> float:
+    """Return the factor on a sample size that makes a normal interval as wide as Student's."""
+    return float(ndtri(0.975) / stdtrit(degrees_of_freedom, 0.975)) ** 2
 
 
 def _compute_kappa(first: pd.Series, second: pd.Series, subjects: pd.Series) -> tuple[float, float, float]:
@@ -78,7 +79,9 @@ def _compute_kappa(first: pd.Series, second: pd.Series, subjects: pd.Series) -> 
         return np.nan, np.nan, np.nan
 
     agrees = (first == second).to_numpy(float)
-    size = effective_sample_size(agrees, np.ones(len(agrees)), subjects.to_numpy())
+    size = effective_sample_size(agrees, np.ones(len(agrees)), subjects.to_numpy(), min_degrees=1)
+    if subjects.nunique() > 1:  # a few subjects may be alike by luck
+        size = min(size, len(agrees) * _shrinkage(subjects.nunique() - 1))
     hits = size * agrees.mean()
     low = betaincinv(hits, size - hits + 1, 0.025) if agrees.any() else 0
     high = 1 if agrees.all() else betaincinv(hits + 1, size - hits, 0.975)

@@ -18,7 +18,7 @@ from cry_experiments.common.text import casefold, clean_text, format_csv, is_bla
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks import CRY, name_key, parse_seconds
 from cry_experiments.data.marks.given_segments import find_mark_columns
-from cry_experiments.data.raters import tidy_ratings
+from cry_experiments.data.raters import UNSURE_CRY, tidy_ratings
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.tables import read_table
 from feature_store.errors import InputError, require_format
@@ -140,6 +140,9 @@ def read_labelled_corpus(folder: Path, label: str | None) -> Manifest:
             clips[name] = clips[name].mask((clips[name].map(name_key) == CRY) & (of_recording != ""), of_recording)
         else:
             clips[name] = clips[name].mask(clips[name] == "", of_recording) if name in clips else of_recording
+    classes = LabellingSettings.read(folder).classes
+    if classes and CRY not in map(name_key, classes):  # these were labelled before there were classes
+        clips["label"] = clips["label"].mask(clips["label"].map(name_key) == CRY, UNSURE_CRY)
     note = f"The clips are the stretches in {LABELS}. For the label files' cries, give the folder's manifest.csv."
     return replace(manifest, clips=clips, notes=[*manifest.notes, note])
 

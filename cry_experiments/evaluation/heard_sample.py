@@ -21,6 +21,8 @@ from cry_experiments.evaluation.intervals import Estimate
 
 _DRAWS = 20_000
 _TINY = 1e-9
+_MIN_DEGREES_OF_FREEDOM = 4
+"""The figures are about the recordings at hand, so two infants must not make an interval useless."""
 
 
 class _Share(NamedTuple):
@@ -82,7 +84,7 @@ def _estimate_share(stratum: pd.DataFrame, rng: np.random.Generator) -> _Share:
     is_sure = stratum["crying"].notna().to_numpy()
 
     def draw(crying: np.ndarray, added_hits: int, added_misses: int) -> np.ndarray:
-        size = effective_sample_size(crying, seconds, subjects)
+        size = effective_sample_size(crying, seconds, subjects, _MIN_DEGREES_OF_FREEDOM)
         hits = size * np.average(crying, weights=seconds)
         return rng.beta(max(hits + added_hits, _TINY), max(size - hits + added_misses, _TINY), _DRAWS)
 

@@ -14,12 +14,9 @@ import pandas as pd
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
-from cry_experiments.data.annotations import annotate
 from cry_experiments.data.corpus import link_duplicates
 from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.groups import add_groups
-from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.marks import CRY
 from cry_experiments.data.marks.heard_stretches import cut_to_heard
 from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
 from cry_experiments.splitting import stratified_group_kfold
@@ -89,14 +86,6 @@ def fit_further(
         run.log_files({"folds.csv": format_csv(folds)})
         run.describe(verdict)
     return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict, detector)
-
-
-def with_subjects(marked: Manifest, config: Config) -> Manifest:
-    """Add each recording's `subject`, found as in a corpus, whether or not the recording has a label."""
-    annotated = annotate(
-        Manifest(marked.clips.drop(columns=["cries", "heard"], errors="ignore").assign(label=CRY)), config
-    )
-    return Manifest(marked.clips.assign(subject=list(annotated.clips["subject"])), notes=marked.notes)
 
 
 def _with_folds(recordings: pd.DataFrame, config: Config, store: FeatureStore) -> pd.DataFrame:

@@ -128,7 +128,7 @@ def segment(
     marked = _read_marks(manifests, rated_folders, finder, config, fit)
     recordings, diary = _find_cries(all_recordings, finder, store, clock)
 
-    marked = marked[marked["path"].isin(recordings["path"])].reset_index(drop=True)
+    marked = marked.merge(recordings[["path", "subject"]], on="path")
     scores = fitted = None
     if any(marked["cries"]):
         scores, fitted = _score_detectors(marked, finder, config, store, fit)
@@ -241,11 +241,7 @@ def _read_marks(
                 raise
             notes.append(f"The detector is not scored against these marks. {error}")
             continue
-        if fit and len(marked.clips):
-            from cry_experiments.workflows.fit_detector import with_subjects  # torch is slow to import
-
-            marked = with_subjects(marked, config)
-        tables.append(marked.clips.filter(["clip", "path", "cries", "subject", "heard", "seconds"]))
+        tables.append(marked.clips.filter(["clip", "path", "cries", "heard", "seconds"]))
         notes += marked.notes
 
     for note in dict.fromkeys(notes):
