@@ -25,16 +25,16 @@ def run(data: str) -> Iterator[Result]:
             with soundfile.SoundFile(Path(scratch, "ward.wav"), "w", SAMPLE_RATE, 1) as file:
                 for _ in range(minutes // 5):
                     file.write(five_minutes)
-            cost = _whole_process([sys.executable, "-m", "cry_experiments", "segment", "ward.wav", "--jobs=1"], scratch)
+            cost = whole_process([sys.executable, "-m", "cry_experiments", "segment", "ward.wav", "--jobs=1"], scratch)
         yield Result(
             f"Cutting and drawing {minutes} minutes", cost, None, f"{60 * minutes / cost.seconds:.0f}× real time"
         )
 
 
-def _whole_process(command: list[str], folder: str) -> Cost:
+def whole_process(command: list[str], folder: str, threads: int = 1) -> Cost:
     """Its memory is its own peak, imports included."""
     started, peak = time.perf_counter(), 0
-    environment = os.environ | {"CRY_HOME": folder, "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"CRY_HOME": folder, "OMP_NUM_THREADS": str(threads)}
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=sys.stderr) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):

@@ -26,7 +26,8 @@ Start = datetime | date | None
 """A recording's start. It is a date alone if the time of day is unknown."""
 
 _START_COLUMN = re.compile(
-    r"(recording|recorded|record|rec|session|started|start|begin|began|date|day|time|stamp|clock|local|utc|at|of|on)+"
+    r"(recording|rec|session|local|clock)*(recorded|started|start|begin|began|date|day|time|utc)"
+    r"(recording|recorded|started|start|date|day|time|stamp|clock|local|utc|at|of|on|yy|mm|dd|hh|ss)*"
 )
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (9, 4, 3)}
@@ -123,7 +124,7 @@ def gather_start_columns(clips: pd.DataFrame) -> tuple[pd.Series, list[str]]:
 def read_starts(recordings: pd.DataFrame, clock: Clock) -> tuple[list[Start], list[str]]:
     """Return each recording's start, from its cell in `started` or else from its name, and notes on any problems."""
     cells = recordings[STARTED]
-    found = [_find_start(cell, path) for cell, path in zip(cells, recordings["path"], strict=True)]
+    found = list(map(_find_start, cells, _drop_numbering(list(recordings["path"]))))
     orders_by_form = _infer_orders([written[0] for written in found if len(written) == 1])
 
     starts: list[Start] = []
@@ -156,10 +157,13 @@ def find_subject_in_name(name: str) -> str:
     if len(dates) != 1:
         return ""
     before, *after = re.split(re.escape(dates[0].text), Path(name).as_posix(), maxsplit=1, flags=re.IGNORECASE)
-    if ids := [match[0] for match in _INFANT_ID.finditer("/".join([before, *after]))]:
-        return ids[-1]
-    word = before.rpartition("/")[2].strip(" _-.")
-    return word if after and _ONE_WORD.fullmatch(word) and not _NO_ONES_NAME.fullmatch(casefold(word)) else ""
+    folders, _, prefix = before.rpartition("/")
+    word = prefix.strip(" _-.")
+    infant = _INFANT_ID.search(" ".join([prefix, "/", *after]))
+    if not infant and after and _ONE_WORD.fullmatch(word) and not _NO_ONES_NAME.fullmatch(casefold(word)):
+        return word
+    infant = infant or _INFANT_ID.fullmatch(Path(folders).name)
+    return infant[0] if infant else ""
 
 
 def _holds_clock_times(clips: pd.DataFrame, name: str, has_dates: bool) -> bool:
@@ -171,6 +175,17 @@ def _holds_clock_times(clips: pd.DataFrame, name: str, has_dates: bool) -> bool:
         return bool(has_dates and is_clock.all() and clips.groupby("clip")[name].nunique().max() == 1)
     has_clock_times = cells.str.fullmatch(r"\d\d?[:.h]\d\d.*|\d{3,4}|\d\d? ?[aApP]\.?[mM]\.?").any()
     return bool(re.search("time|clock|start|beg", name) and has_clock_times)
+
+
+def _drop_numbering(paths: list[Path]) -> list[Path]:
+    """Take 0001, 0002 and so on from the ends of names that differ in nothing else. These are no times of day."""
+    series: dict[Path, set[int]] = defaultdict(set)
+    unnumbered = [path.with_name(re.sub(r"(?<=[^\d.])\d{4}(?=\.\w+$)", "", path.name)) for path in paths]
+    for path, rest in zip(paths, unnumbered, strict=True):
+        if path != rest:
+            series[rest].add(int(path.stem[-4:]))
+    numbered = {rest for rest, numbers in series.items() if {1, 2} <= numbers and max(numbers) < 100}
+    return [rest if rest in numbered else path for path, rest in zip(paths, unnumbered, strict=True)]
 
 
 def _find_start(cell: str, path: Path) -> list[_Written]:

@@ -20,6 +20,7 @@ from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
 from cry_experiments.pipeline.predictor import Predictor
 from feature_store.errors import InputError, require_format
+from feature_store.extractors.prosody import stored_spelling
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector
 
@@ -98,7 +99,7 @@ def read_pipeline(folder: Path) -> Pipeline:
 
 def _read_single_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     model = _make_model(stored)
-    features = FeatureSet.trusted(stored["feature_set"])
+    features = FeatureSet.trusted(stored_spelling(stored["feature_set"], stored["extractor_settings"]))
     segmentation = Segmentation.parse(stored["cutting"])
     spec = FeatureSpec(
         features=features,

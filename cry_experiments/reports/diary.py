@@ -128,7 +128,8 @@ class Diary:
 
         Only recordings of one infant that have a time of day share a timeline, and so can overlap.
         """
-        clock_only = {row.subject for row in self.recordings.itertuples() if not getattr(row.start, "tzinfo", True)}
+        lacks_zone = self.recordings["start"].map(lambda start: isinstance(start, datetime) and not start.tzinfo)
+        clock_only = set(self.recordings["subject"][lacks_zone])
         timelines = []
         origins = []
         for row in self.recordings.itertuples():

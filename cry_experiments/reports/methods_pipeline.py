@@ -145,7 +145,7 @@ def _describe_trimming(feature_sets: Sequence[str]) -> Iterator[str]:
         f"Each stretch of quiet, told by its level, was cut to {MAX_PAUSE_SECONDS:g} s, "
         "and that at each end of a clip was set to half as much."
     )
-    if "prosody" in feature_sets:
+    if "prosody" in map(_extractor_name, feature_sets):
         yield "For the prosodic measures, only the ends were cut."
     if any(name.startswith("compare1") for name in feature_sets):
         yield "For ComParE, each clip's smoothed long-term spectrum was then equalised."

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.paths import open_feature_store
-from cry_experiments.common.progress import progress_bar, say, warn
+from cry_experiments.common.progress import progress_bar, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import read_subjects, unify_subjects
@@ -22,7 +22,7 @@ from cry_experiments.data.marks.listed_segments import TIER
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.start_times import STARTED, Clock, find_subject_in_name, gather_start_columns, read_starts
 from cry_experiments.data.tables import SUFFIXES
-from cry_experiments.data.tables.columns import TimeColumn
+from cry_experiments.data.tables.columns import TimeColumn, find_time_columns
 from cry_experiments.evaluation.detection import score_detectors
 from cry_experiments.reports.diary import Diary
 from cry_experiments.reports.recording_plots import plot_spectrograms
@@ -38,6 +38,7 @@ from cry_experiments.workflows.resources import (
 from cry_experiments.workflows.result import Result
 from feature_store.audio import Span, Stream
 from feature_store.errors import InputError
+from feature_store.extractors.prosody import CryMeasures
 from feature_store.runtime.workers import Workers
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.scored_cries import ScoredCries
@@ -48,6 +49,8 @@ DESCRIPTION_FILE = "segments.json"
 _DEFAULT_FOLDER = "cry-segments"
 _MIN_PICTURES_PER_WORKER = 8
 _MAX_DAYS_SHOWN = 20
+_MAX_SECONDS_MEASURED = 60
+"""A longer sound is no single cry, and Praat would hold all of it in memory."""
 
 
 @dataclass(frozen=True)
@@ -111,12 +114,14 @@ def segment(
     store = open_feature_store(workers)
     finder = make_feature_spec(config).cry_finder
 
-    manifests = [_add_subjects(_read_input(path), config.subject_pattern) for path in paths]
+    manifests = _add_subjects([_read_input(path) for path in paths], config.subject_pattern)
     all_recordings = _join_recordings(manifests)
     marked = _read_marks(manifests, config, fit)
     recordings, diary = _find_cries(all_recordings, finder, store, clock)
 
     cries = _list_cries(recordings, diary)
+    if measures:
+        cries = cries.join(_measure_cries(diary.cries, store))
     without_a_cry = sorted(set(recordings["clip"]) - set(cries["file"]))
     labelled = "label" in recordings and recordings["label"].replace("", None).nunique() > 1
     result = FoundCries(cries, diary.episodes, diary.by_day, without_a_cry, folder, labelled)
@@ -155,20 +160,27 @@ def _read_input(path: Path) -> Manifest:
 
     started, start_columns = gather_start_columns(manifest.clips)
     clips = manifest.clips
-    if any(map(TimeColumn.named, start_columns)):  # `start` and `end` are then those of the recording, and no marks
-        clips = clips.drop(columns=[name for name in clips if TimeColumn.named(name)])
-    return replace(manifest, clips=clips.assign(**{STARTED: started}))
+    # Where `start` is a time of day, it and its `end` are those of the recording, and mark no cry.
+    times = {column.name: column.kind for column in find_time_columns(clips)}
+    clock_columns = [name for name in start_columns if name in times]
+    if clock_columns and list(times.values()).count("start") == 1:
+        clock_columns = list(times)
+    return replace(manifest, clips=clips.drop(columns=clock_columns).assign(**{STARTED: started}))
 
 
-def _add_subjects(manifest: Manifest, pattern: str | None) -> Manifest:
-    """Take the subjects from the pattern, or else from the manifest, or else from names that hold a date."""
-    subjects = read_subjects(manifest.clips, pattern)
-    if not subjects.any():
-        subjects = manifest.clips["clip"].map(find_subject_in_name)
-        if subjects.any():
-            names = abbreviate(sorted(set(subjects) - {""}), 6)
-            say(f"The subjects are taken from the names: {names}. If that is wrong, give --subject-pattern.")
-    return replace(manifest, clips=manifest.clips.assign(subject=subjects)) if subjects.any() else manifest
+def _add_subjects(manifests: list[Manifest], pattern: str | None) -> list[Manifest]:
+    """Take the subjects from the pattern, or else from each manifest, or else from names that hold a date."""
+    with_subjects = []
+    from_names: set[str] = set()
+    for manifest in manifests:
+        subjects = read_subjects(manifest.clips, pattern)
+        if not subjects.any():
+            subjects = manifest.clips["clip"].map(find_subject_in_name)
+            from_names.update(filter(None, subjects))
+        with_subjects.append(replace(manifest, clips=manifest.clips.assign(subject=subjects)))
+    if from_names:
+        warn(f"Subjects from the names: {abbreviate(sorted(from_names), 6)}. If that is wrong, give --subject-pattern.")
+    return with_subjects
 
 
 def _join_recordings(manifests: list[Manifest]) -> Manifest:
@@ -181,7 +193,7 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
         tables.append(manifest.clips.drop(columns=replaced))
     clips = pd.concat(tables, ignore_index=True)
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))
-    clips["subject"] = unify_subjects(clips.reindex(columns=["subject"])["subject"].fillna(""))
+    clips["subject"] = unify_subjects(clips["subject"])
 
     # One row is enough to say whose a recording is, or when it began.
     for name in ("subject", STARTED):
@@ -260,6 +272,22 @@ def _list_cries(recordings: pd.DataFrame, diary: Diary) -> pd.DataFrame:
     """Return each cry's times, under the name by which its recording was given."""
     names = dict(zip(diary.recordings["file"], recordings["clip"], strict=True))
     return diary.list_cries().assign(file=diary.cries["file"].map(names))
+
+
+def _measure_cries(cries: pd.DataFrame, store: FeatureStore) -> pd.DataFrame:
+    """Return Praat's measures of the cries that have any. Without Praat there are no columns, and a note says so."""
+    try:
+        extractor = CryMeasures()
+    except InputError as error:
+        warn(f"cries.csv has each cry's times, but not its voice. {error}\nThat is Praat, which is under the GPL.")
+        return pd.DataFrame(index=cries.index)
+
+    cries = cries[cries["end"] - cries["start"] <= _MAX_SECONDS_MEASURED]
+    clips = pd.DataFrame({"path": cries["file"].map(Path), "span": list(map(Span, cries["start"], cries["end"]))})
+    found = extract_features(clips, extractor, store, "Measuring cries")
+    names = extractor.feature_names()
+    values = found.values.reshape(-1, len(names)).astype(float).round(3)
+    return pd.DataFrame(values, cries.index.delete(list(found.unusable)), names).astype({"breaths": "Int64"})
 
 
 def _add_scores(

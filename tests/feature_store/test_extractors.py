@@ -15,9 +15,11 @@ from feature_store import errors
 from feature_store.audio import MIN_SECONDS, SAMPLE_RATE, decode, find_audio
 from feature_store.errors import InputError
 from feature_store.extractors import extractor_names, load_extractor
+from feature_store.extractors.prosody import CryMeasures, stored_spelling
 from feature_store.feature_set import FeatureSet
 from feature_store.preprocessing import normalise, with_normalisation
 from feature_store.pretrained import find_pretrained
+from feature_store.segmenters.cries import Cries
 from tests.feature_store.test_encoders import FAMILIES, save_tiny_encoder
 from tests.sounds import faded, harmonic, plain_cry, rustle, ward
 from tests.support import load_corpus
@@ -135,6 +137,49 @@ def test_prosody_tells_a_melody_a_rhythm_and_a_rough_voice():
     assert rough["jitter_local"] > 3 * rising["jitter_local"]
     assert rough["harmonicity_mean_db"] < rising["harmonicity_mean_db"] - 10
     assert np.isnan(prosody_of(rustle(rng))["jitter_local"])
+
+
+def test_prosody_gives_a_length_to_a_cry_that_the_detector_misses_and_its_first_method_none():
+    sound = np.pad(faded(harmonic(np.full(2400, 450)), 0.01), 1280).astype(np.float32)
+    assert not len(Cries().find([0.1 * sound]))
+    assert prosody_of(sound)["cry_length_mean_s"] == pytest.approx(0.15, abs=0.03)
+    first = load_extractor("prosody:1")
+    assert np.isnan(first(0.1 * sound)[first.feature_names().index("cry_length_mean_s")])
+
+
+@pytest.mark.parametrize("spelling", ["prosody", "mfcc,prosody"])
+def test_a_stored_model_keeps_its_method_of_prosody(spelling):
+    for trained_with in (spelling, f"{spelling}:1"):
+        assert stored_spelling(spelling, FeatureSet.parse(trained_with).settings) == trained_with
+
+
+def measures_of(samples):
+    return dict(zip(CryMeasures().feature_names(), CryMeasures()(0.1 * samples), strict=True))
+
+
+@pytest.mark.parametrize("tilt", [0.3, 1.5])
+def test_a_crys_f0_is_right_up_to_1500_hertz(tilt):
+    rng = np.random.default_rng(0)
+    for hertz in range(200, 1501, 100):
+        vibrato = 1 + 0.02 * np.sin(np.linspace(0, 8 * np.pi, 8000))
+        found = measures_of(faded(harmonic(hertz * vibrato, tilt)) + 0.1 * rng.normal(size=8000))
+        assert [found[f"f0_{name}_hz"] for name in ("p05", "median", "p95")] == pytest.approx(
+            [0.98 * hertz, hertz, 1.02 * hertz], rel=0.01
+        )
+
+
+def test_a_crys_measures_are_its_melody_its_breaths_and_its_noise():
+    rng = np.random.default_rng(0)
+    rising = measures_of(harmonic(np.linspace(400, 600, 16000)))
+    assert [rising[f"f0_contour_{fifth}_hz"] for fifth in range(1, 6)] == pytest.approx(range(420, 600, 40), 0.01)
+    assert rising["f0_range_semitones"] == pytest.approx(12 * np.log2(590 / 410), abs=0.2)
+    assert (rising["breaths"], rising["voiced_percent"]) == (1, 100)
+
+    tone = harmonic(np.full(12000, 400))
+    assert measures_of(tone + 0.2 * rng.normal(size=12000))["harmonicity_db"] == pytest.approx(14, abs=1)
+    two = measures_of(np.r_[tone[:6000], 0.03 * rng.normal(size=3200), tone])
+    assert (two["breaths"], two["longest_breath_s"]) == pytest.approx((2, 0.75), abs=0.03)
+    assert np.isnan(measures_of(rng.normal(size=8000))["f0_median_hz"])
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
