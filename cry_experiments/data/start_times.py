@@ -45,12 +45,12 @@ _DATES = (
     r"(\d\d)(\d\d)(\d\d)(?!\d)",
 )
 _TIME = (
-    r"(?P<hour>\d\d(?=\d\d)|\d\d?(?=[-_.:h]\d\d| ?[ap]\.?m))(?:[-_.:h]?(?P<minute>[0-5]\d)"
-    r"(?:[-_.:m]?(?P<second>[0-5]\d)(?:[._,]?\d{3}|[.,]\d+)?)?)?(?!\d)"
-    r"(?:[ _-]?(?P<half>[ap])\.?m\b\.?)?"
+    r"(?P<hour>\d\d(?=\d\d)|\d\d?(?=[-_.:h]\d\d| ?[ap]\.?m))"
+    r"(?:(?P<mark>[-_.:h]?)(?P<minute>[0-5]\d)(?:(?:(?P=mark)|m)(?P<second>[0-5]\d)(?:[._,]?\d{3}|[.,]\d+)?)?)?(?!\d)"
+    r"(?:[ _-]?(?P<half>[ap])\.?m(?![a-z])\.?)?"
+    r"(?: ?(?P<utc>z|utc|gmt)(?![a-z]))?"
     # After a time without colons, a hyphen more likely leads to the recording's end or its number.
-    r"(?: ?(?P<utc>z|utc|gmt)(?![a-z]))?(?P<offset> ?\+\d\d(?::?\d\d)?|(?:(?<=:\d\d)|(?<=\.\d{3})|(?<=[ct])) ?-\d\d"
-    r"(?::?\d\d)?)?"
+    r"(?P<offset>(?: ?\+|(?:(?<=:\d\d)|(?<=\.\d{3})|(?<=utc|gmt)) ?-)\d\d(?::?\d\d)?)?"
 )
 _DATES_AND_TIMES = [re.compile(rf"(?<!\d)(?=(?P<text>{form}(?:[-_./, t(]*(?:at )?{_TIME})?)(?!\d))") for form in _DATES]
 
