@@ -23,7 +23,7 @@ from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, SUBJECT_TEMPERATURE, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, OneClassScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.subjects import is_by_subject, pool_by_subject
+from cry_experiments.evaluation.subjects import name_score, pool_by_subject, unit_of
 from cry_experiments.evaluation.task import (
     Classification,
     Regression,
@@ -87,7 +87,7 @@ class Assessment:
     @cached_property
     def unit(self) -> Unit:
         """What the label belongs to, and so what the scores count."""
-        return "subject" if is_by_subject(self.predictions) else "clip"
+        return unit_of(self.predictions)
 
     @cached_property
     def by_clip(self) -> "Assessment":
@@ -97,7 +97,7 @@ class Assessment:
     @property
     def score_name(self) -> str:
         """The headline score as it stands in the metrics' names, such as `uar` or `subject_uar`."""
-        return f"subject_{self.task.metric}" if self.unit == "subject" else self.task.metric
+        return name_score(self.task.metric, self.unit)
 
     @property
     def score_title(self) -> str:

@@ -14,12 +14,15 @@ from cry_experiments.evaluation.predictions import (
     NO_CRY_PREFIX,
     SHORTCUT_PREFIX,
     STRESS_PREFIX,
+    SUBJECT_TEMPERATURE,
+    SUBJECT_THRESHOLD,
     classes_of,
     matched_test_of,
     part_of,
     select_prefixed,
 )
-from cry_experiments.evaluation.task import score_predictions, task_from_predictions, without_tuning
+from cry_experiments.evaluation.subjects import score_by_unit
+from cry_experiments.evaluation.task import task_from_predictions, without_tuning
 from cry_experiments.splitting.folds import TEST
 
 # A model is near the best if it meets both of these.
@@ -37,7 +40,8 @@ def average_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """
     first = members[0]
     single_model_columns = select_prefixed(first, STRESS_PREFIX, NO_CRY_PREFIX, MATCHED_PREFIX).columns
-    table = first.drop(columns=["threshold", "positive", *single_model_columns], errors="ignore")
+    tuning_columns = ["threshold", "positive", SUBJECT_THRESHOLD, SUBJECT_TEMPERATURE]
+    table = first.drop(columns=[*tuning_columns, *single_model_columns], errors="ignore")
     table = table.assign(**_average_answers(members), part=table["part"].replace("validation", "train"))
     for member in members:
         table = table.assign(**select_prefixed(member, SHORTCUT_PREFIX))
@@ -103,11 +107,18 @@ class _Candidates:
     def __init__(self, model_families: Sequence[Sequence[pd.DataFrame]]) -> None:
         table = model_families[0][0]
         classes = pd.Index(classes_of(table))
-        self.counts = score_predictions(table).counts
-        self._outputs = [[_calibrated_outputs(variant) for variant in variants] for variants in model_families]
+        scores = score_by_unit(table)
+        rows = table["subject"].to_numpy() if scores.unit == "subject" else np.arange(len(table))
+        table = scores.predictions
+
+        def pooled_outputs(variant: pd.DataFrame) -> np.ndarray:
+            return pd.DataFrame(_calibrated_outputs(variant)).groupby(rows).mean().to_numpy()
+
+        self.counts = scores.counts
+        self._outputs = [[pooled_outputs(variant) for variant in variants] for variants in model_families]
         self._has_classes = len(classes) > 0
 
-        # Each clip's cell in the flattened counts, which have a row for each subject and a column for each class.
+        # Each row's cell in the flattened counts, which have a row for each subject and a column for each class.
         self._cells = pd.factorize(table["group"], sort=True)[0] * self.counts.hits.shape[1]
         if self._has_classes:
             self._cells += pd.factorize(table["label"].str.casefold(), sort=True)[0]

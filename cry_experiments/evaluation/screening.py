@@ -8,7 +8,10 @@ import pandas as pd
 
 from cry_experiments.config import Config
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, sites_of
+from cry_experiments.evaluation.predictions import SUBJECT_THRESHOLD
 from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.evaluation.subjects import is_by_subject, pool_by_subject
+from cry_experiments.evaluation.task import apply_threshold
 from feature_store.errors import InputError
 
 ROC_DRAWS = 500
@@ -34,7 +37,10 @@ class OperatingPoint:
         return None
 
     def threshold(self, predictions: pd.DataFrame) -> float:
-        """Return the probability from which the positive class is answered, from predictions on unseen subjects."""
+        """Return the probability from which the positive class is answered, from predictions on unseen subjects.
+
+        It is for whatever their rows are: clips, or pooled subjects.
+        """
         is_positive = predictions["label"] == self.positive
         deciding = is_positive if self.sensitivity else ~is_positive
         probabilities = predictions[f"p_{self.positive}"][deciding]
@@ -45,6 +51,16 @@ class OperatingPoint:
             return float(probabilities.quantile(1 - self.sensitivity, "lower"))
         # A clip at the threshold is answered as positive, so the threshold goes just above the quantile.
         return float(np.nextafter(probabilities.quantile(self.specificity, "higher"), 2))
+
+    def apply(self, predictions: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+        """Return the predictions at the threshold that those on `others` give.
+
+        If the label belongs to the subject, the subjects get a threshold too, which is set on the other subjects.
+        """
+        predictions = apply_threshold(predictions, self.positive, self.threshold(others))
+        if is_by_subject(predictions):
+            predictions[SUBJECT_THRESHOLD] = self.threshold(pool_by_subject(others))
+        return predictions
 
 
 class ScreeningMetric(NamedTuple):

@@ -7,7 +7,7 @@ table of clips, so whatever scores clips also scores subjects.
 import numpy as np
 import pandas as pd
 
-from cry_experiments.data.labels import UNIT, find_unit, is_numeric
+from cry_experiments.data.labels import UNIT, Unit, find_unit, is_numeric
 from cry_experiments.evaluation.calibration import apply_temperature
 from cry_experiments.evaluation.predictions import (
     CLIP_COUNT,
@@ -27,11 +27,21 @@ CLIP_DRAWS = 10
 _MAX_CLIP_COUNTS = 7
 
 
+def unit_of(table: pd.DataFrame) -> Unit:
+    """Return what the label of these clips, or predictions, belongs to in their whole corpus."""
+    if UNIT in table:
+        return "subject" if (table[UNIT] == "subject").all() else "clip"
+    return find_unit(table)  # release 0.3.0 and earlier didn't record it
+
+
 def is_by_subject(table: pd.DataFrame) -> bool:
     """Return whether the label of these clips, or predictions, belongs to the subject."""
-    if UNIT in table:
-        return bool((table[UNIT] == "subject").all())
-    return find_unit(table) == "subject"  # release 0.3.0 and earlier didn't record it
+    return unit_of(table) == "subject"
+
+
+def name_score(metric: str, unit: Unit) -> str:
+    """Return a metric's name for what the label belongs to, such as `uar` or `subject_uar`."""
+    return f"subject_{metric}" if unit == "subject" else metric
 
 
 def score_by_unit(predictions: pd.DataFrame) -> Scores:

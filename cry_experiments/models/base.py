@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -41,6 +41,15 @@ class TrainingData:
     """The rows of other subjects, if the model has a `holdout_share`."""
     class_weights: np.ndarray
     """A weight for each of `train.classes`."""
+
+    @property
+    def sample_weight(self) -> np.ndarray:
+        """Each training row's weight in the loss. With it, classes count as they should, and so do subjects."""
+        return self.train.sample_weight(self.class_weights)
+
+    def resampled(self) -> Self:
+        """Return the data with as many training rows of each subject, for a model that can only weight classes."""
+        return replace(self, train=self.train.resampled())
 
 
 class Range(Settings):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import log_softmax
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -42,16 +43,21 @@ class ScikitLearnModel(Model):
         return self.estimator(n_features)
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
+        n_features = data.train.features.shape[1]
+        estimator = self.estimator(n_features) if data.train.values is None else self.regressor(n_features)
+        if not _takes_subject_weights(estimator):
+            data = data.resampled()
+
         rows = data.train
         if rows.values is None:
-            estimator = self.estimator(rows.features.shape[1])
             fit_params, offsets = _apply_class_weights(estimator, data)
             targets = rows.labels
         else:
-            estimator = self.regressor(rows.features.shape[1])
             fit_params = {}
             offsets = None
             targets = rows.values
+        if rows.weights is not None:
+            fit_params.setdefault("sample_weight", rows.weights)
         _seed(estimator, context.seed)
 
         with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as caught:
@@ -120,6 +126,18 @@ def _seed(estimator: Any, seed: int) -> None:
     estimator.set_params(**dict.fromkeys(unseeded, seed))
 
 
+def _takes_subject_weights(estimator: Any) -> bool:
+    """Return whether `sample_weight` reaches all that the estimator learns.
+
+    It doesn't reach a pipeline's earlier steps, and an estimator that balances classes itself may count their rows.
+    """
+    if isinstance(estimator, TransformedTargetRegressor):
+        estimator = estimator.regressor
+    if isinstance(getattr(estimator, "class_weight", None), str):
+        return False
+    return bool(has_fit_parameter(estimator, "sample_weight"))
+
+
 def _apply_class_weights(estimator: Any, data: TrainingData) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Weight the classes in the best way that the estimator has. Return arguments for `fit`, and offsets for logits.
 
@@ -149,7 +167,7 @@ def _apply_class_weights(estimator: Any, data: TrainingData) -> tuple[dict[str, 
     if given_weights is not None or params.get("priors") is not None:
         return {}, no_offsets
     if has_fit_parameter(final_step, "sample_weight"):
-        return {f"{prefix}sample_weight": data.class_weights[data.train.labels]}, no_offsets
+        return {f"{prefix}sample_weight": data.sample_weight}, no_offsets
     return {}, np.log(data.class_weights)
 
 
@@ -159,7 +177,7 @@ def _training_loss(outputs: np.ndarray, data: TrainingData) -> float:
     if rows.values is not None:
         return float(np.mean((outputs[:, 0] - rows.values) ** 2) / rows.values.var())
     log_probabilities = log_softmax(outputs, axis=1)[np.arange(len(rows)), rows.labels]
-    return -float(np.average(log_probabilities, weights=data.class_weights[rows.labels]))
+    return -float(np.average(log_probabilities, weights=data.sample_weight))
 
 
 def _is_trusted_by_default(name: str) -> bool:

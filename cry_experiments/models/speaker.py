@@ -132,16 +132,16 @@ class GmmUbm(SpeakerModel):
     relevance: float = Field(16, gt=0, description="So many frames move a mean half of the way")
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        background, losses = self.fit_background(data.train.features, context)
+        background, losses = self.fit_background(data.train.resampled().features, context)
         for iteration, loss in enumerate(losses, start=1):
             context.observer(ProgressEvent(iteration, len(losses), {"train_loss": loss}))
 
         counts = np.zeros((len(data.train.classes), len(background.shares)))
         offsets = np.zeros((len(counts), *background.means.shape))
-        for clip, label in zip(data.train.features, data.train.labels, strict=True):
+        for clip, label, weight in zip(data.train.features, data.train.labels, data.sample_weight, strict=True):
             clip_counts, clip_offsets = background.statistics(self.read_frames(clip))
-            counts[label] += data.class_weights[label] * clip_counts
-            offsets[label] += data.class_weights[label] * clip_offsets
+            counts[label] += weight * clip_counts
+            offsets[label] += weight * clip_offsets
         adapted = background.means + background.deviations * offsets / (counts[:, :, None] + self.relevance)
         return background._asdict() | {"class_means": adapted}
 
@@ -167,7 +167,7 @@ class FisherVector(SpeakerModel):
     centre_clips: bool = True
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        background, _ = self.fit_background(data.train.features, context)
+        background, _ = self.fit_background(data.train.resampled().features, context)
         rows = replace(data.train, features=self._encode(background, data.train.features))
         ridge_weights = KernelRidge().fit(TrainingData(rows, None, data.class_weights), context)
         return background._asdict() | ridge_weights
@@ -205,6 +205,7 @@ class IVector(SpeakerModel):
     C: PositiveFloat = 1
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
+        data = data.resampled()
         background, _ = self.fit_background(data.train.features, context)
         counts, offsets = self._statistics(background, data.train.features)
 

@@ -23,6 +23,7 @@ class Answers:
         notes: What the user should be told of the input.
         cries: The single cries of the recordings whose timeline is of episodes, in the timeline's columns.
         crying: The crying in those recordings, by their names.
+        by_clip: The `file` and the answer of each clip or segment with a cry, as the model gave it.
     """
 
     table: pd.DataFrame
@@ -30,6 +31,7 @@ class Answers:
     notes: list[str]
     cries: pd.DataFrame | None = None
     crying: dict[str, Crying] = field(default_factory=dict, repr=False)
+    by_clip: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
 
     @classmethod
     def from_clips(
@@ -61,7 +63,8 @@ class Answers:
         all_files = list(dict.fromkeys([*asked.clips["clip"], *errors]))
         table = pd.DataFrame({"file": all_files}).join(by_file, on="file")
         table = table.assign(error=table["file"].map(errors).where(table["label"].isna()))
-        return cls(table, timeline, [*extracted.notes, *_describe_skipped_segments(extracted, by_file.index)])
+        notes = [*extracted.notes, *_describe_skipped_segments(extracted, by_file.index)]
+        return cls(table, timeline, notes, by_clip=with_cry.assign(file=files[~cryless]))
 
     def in_episodes(self, crying: dict[str, Crying], task: Task, keep_others: bool) -> Self:
         """Put episodes in the place of these recordings' pieces. `keep_others` keeps the rest of the timeline."""

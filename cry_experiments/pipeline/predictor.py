@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
+from scipy.special import expit, logit
 
 from cry_experiments.common.progress import FitContext
 from cry_experiments.data.rows import FeatureRows, Rows, block_slices
-from cry_experiments.evaluation.task import Classification, Task
+from cry_experiments.evaluation.calibration import apply_temperature
+from cry_experiments.evaluation.predictions import SUBJECT_TEMPERATURE, SUBJECT_THRESHOLD
+from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, Classification, Task
 from cry_experiments.models.base import Model, Weights, save_arrays
 from cry_experiments.selection import select_features
 
@@ -32,6 +35,8 @@ class Predictor:
         weights: What `model.fit` returned.
         task: Turns the model's outputs into a label and, for classes, probabilities.
         temperature: The outputs are divided by it, which calibrates the probabilities.
+        subject_task, subject_temperature: The same two for a subject's pooled clips, if the label belongs to the
+            subject. They are set on out-of-fold subjects, as the other two are on clips.
     """
 
     model: Model
@@ -39,6 +44,8 @@ class Predictor:
     weights: Weights
     task: Task
     temperature: float = 1.0
+    subject_task: Task | None = None
+    subject_temperature: float = 1.0
 
     def answers(self, features: FeatureRows, rows: np.ndarray) -> pd.DataFrame:
         """Return the task's answer for each row of the features whose position is in `rows`."""
@@ -49,6 +56,31 @@ class Predictor:
         if not outputs:
             outputs.append(np.empty((0, len(self.task.classes) or 1)))
         return self.task.answers(np.concatenate(outputs).astype(np.float64) / self.temperature)
+
+    def pool_subjects(self, answers: pd.DataFrame, subjects: pd.Series) -> pd.DataFrame:
+        """Return an answer for each subject, from the `answers` to its clips."""
+        task = self.subject_task
+        if not (isinstance(task, Classification) and isinstance(self.task, Classification)):
+            # How often single clips were right says nothing of subjects.
+            return self.task.pooled(answers, subjects).drop(columns=HOW_OFTEN_RIGHT, errors="ignore")
+
+        # A run scores the mean of the probabilities before calibration, so that is the mean to take.
+        pooled = task.pooled(apply_temperature(answers, 1 / self.temperature), subjects)
+        task = replace(task, positive=self.task.positive, prevalence=self.task.prevalence)
+        calibrated = apply_temperature(pooled[task.columns], self.subject_temperature)
+        return pooled.assign(**task.decide(calibrated, task.threshold))
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The constant columns of a table of its predictions, whose probabilities are before calibration."""
+        columns = self.task.recorded
+        if "threshold" in columns:
+            columns["threshold"] = expit(self.temperature * logit(columns["threshold"]))
+        if isinstance(self.subject_task, Classification):
+            columns[SUBJECT_TEMPERATURE] = self.subject_temperature
+            if self.subject_task.threshold is not None:
+                columns[SUBJECT_THRESHOLD] = self.subject_task.threshold
+        return columns
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         """Return each class's probability for every row, as scikit-learn's `predict_proba` does."""
@@ -108,7 +140,7 @@ class Preprocessor:
     def fit_transform_in_place(cls, model: Model, rows: Rows, context: FitContext) -> tuple[Self, np.ndarray]:
         """Return the fitted preprocessor and the transformed features. To save memory, it overwrites the rows."""
         n_features = rows.features.shape[1]
-        mean, deviation = _mean_and_deviation(rows.features)
+        mean, deviation = _mean_and_deviation(rows.features, rows.weights)
         if model.scale == "none":
             centre = np.zeros_like(mean)
             spread = np.ones_like(mean)
@@ -169,7 +201,7 @@ def preprocessor_class_for(model: Model) -> type[Preprocessing]:
     return Passthrough if model.frames else Preprocessor
 
 
-def _mean_and_deviation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _mean_and_deviation(features: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's, over its known values and summed in float64. A constant column gets the deviation 1."""
     origin = np.nan_to_num(features[0]).astype(np.float64)  # sums about a typical value lose no digits
     sums, squares, n_missing = np.zeros((3, features.shape[1]))
@@ -178,11 +210,13 @@ def _mean_and_deviation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_missing = np.isnan(features[block])
         if is_missing.any():
             values[is_missing] = 0
-            n_missing += is_missing.sum(axis=0)
-        sums += values.sum(axis=0)
-        squares += np.einsum("ij,ij->j", values, values)
+            n_missing += is_missing.sum(axis=0) if weights is None else weights[block] @ is_missing
+        weighted = values if weights is None else weights[block, None] * values
+        sums += weighted.sum(axis=0)
+        squares += np.einsum("ij,ij->j", weighted, values)
 
-    n_known = np.maximum(len(features) - n_missing, 1)
+    total = len(features) if weights is None else weights.sum()
+    n_known = np.maximum(total - n_missing, 1e-6)
     variance = squares / n_known - (sums / n_known) ** 2
     deviation = np.sqrt(np.where(variance > 1e-12 * squares / n_known, variance, 1))
     return (origin + sums / n_known).astype(np.float32), deviation.astype(np.float32).clip(min=1e-30)

@@ -43,6 +43,8 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "settings": predictor.model.settings,
         "task": asdict(predictor.task),
         "temperature": predictor.temperature,
+        "subject_task": asdict(predictor.subject_task) if predictor.subject_task else None,
+        "subject_temperature": predictor.subject_temperature,
         "feature_set": spec.features,
         "hear": spec.hear,
         "level": spec.level,
@@ -85,6 +87,9 @@ def read_pipeline(folder: Path) -> Pipeline:
         spec, predictor = _read_ensemble(stored, folder)
     else:
         spec, predictor = _read_single_model(stored, folder)
+    if stored.get("subject_task"):
+        subject_task = task_from_dict(stored["subject_task"])
+        predictor = replace(predictor, subject_task=subject_task, subject_temperature=stored["subject_temperature"])
     provenance = TrainingProvenance(
         subjects=stored["seen_subjects"],
         audio=stored["seen_audio"],

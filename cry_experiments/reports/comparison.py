@@ -73,7 +73,7 @@ def render_comparison(
 
     scores = _side_by_side(runs, "", [_score_column(run, assessment) for run, assessment in judged])
     sections = [
-        Section("Scores", "Cross-validated, with 95% intervals.", scores),
+        Section("Scores", f"Cross-validated{judged[0][1].unit_suffix}, with 95% intervals.", scores),
         _differences_section(drawn, plot, cut_note),
         _answers_section(drawn, cut_note),
         _losses_section(drawn, cut_note),
@@ -123,7 +123,7 @@ def _differences_section(runs: Sequence[RunRecord], leaderboard: bytes, cut_note
 def _answers_section(runs: Sequence[RunRecord], cut_note: str) -> Section:
     if isinstance(runs[0].cv_scores, ClassificationScores):
         title = "Confusion matrices"
-        text = "Cross-validated. Each cell counts clips, and is shaded by its share of the row."
+        text = f"Cross-validated. Each cell counts {runs[0].cv_scores.unit}s, and is shaded by its share of the row."
     else:
         title = "Answers against labels"
         text = "Cross-validated."

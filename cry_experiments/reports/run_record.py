@@ -16,12 +16,14 @@ from pydantic import BaseModel, ConfigDict
 from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.labels import Unit
 from cry_experiments.data.logged_manifest import MANIFEST_FILE, parse_manifest
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores, Verdict
+from cry_experiments.evaluation.subjects import is_by_subject, name_score, score_by_unit
 from cry_experiments.evaluation.task import Classification, score_predictions
 from cry_experiments.splitting.folds import SplitKind
 
@@ -42,6 +44,8 @@ class RunTags(BaseModel):
     """Why it has no model."""
     checks_for_cry: bool = False
     resumed_from: str | None = None
+    evaluated: str | None = None
+    """For an evaluation, the run that trained its model, if that is known."""
 
     corpus: str = ""
     """The fingerprint of its audio, labels and subjects."""
@@ -53,6 +57,8 @@ class RunTags(BaseModel):
     """The fingerprint of its clips' names, which a table may share with its audio."""
 
     metric: str = Classification.metric
+    unit: Unit | None = None
+    """What its label belongs to. Release 0.3.0 didn't log it."""
     split: SplitKind = "clip"
     doubt: str | None = None
     """Why the subject ids may not keep infants apart."""
@@ -190,14 +196,27 @@ class RunRecord(ABC):
                 return f"a {aim} of {float(self.params[aim]):g} for {self.params['positive']}"
         return None
 
+    @cached_property
+    def unit(self) -> Unit:
+        """What its label belongs to. An earlier release's run is read to tell, if it has scores by subject at all."""
+        if self.tags.unit:
+            return self.tags.unit
+        has_pooled_score = any(f"{part}_subject_{self.tags.metric}" in self.metrics for part in ("cv", "test"))
+        return "subject" if has_pooled_score and is_by_subject(self.predictions) else "clip"
+
+    @property
+    def score_name(self) -> str:
+        """The score that it is ranked by, as it stands in the metrics' names, such as `uar` or `subject_uar`."""
+        return name_score(self.tags.metric, self.unit)
+
     @property
     def score(self) -> float:
-        """Its cross-validated UAR or R² as logged, or NaN if it has none."""
-        return self.metrics.get(f"cv_{self.tags.metric}", math.nan)
+        """That score in cross-validation as logged, or NaN if it has none."""
+        return self.metrics.get(f"cv_{self.score_name}", math.nan)
 
     @cached_property
     def cv_scores(self) -> Scores:
-        return score_predictions(part_of(self.predictions, "cv"))
+        return score_by_unit(part_of(self.predictions, "cv"))
 
     @property
     def logged_correction(self) -> Correction | None:

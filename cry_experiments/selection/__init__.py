@@ -50,6 +50,8 @@ def selector_names() -> list[str]:
 
 def select_features(rows: Rows, selection: Selection, context: FitContext) -> np.ndarray:
     """Return the positions of the features to keep, in ascending order, given the training rows."""
+    if selection.select != "none":
+        rows = rows.resampled()
     if selection.select in FILTERS:
         return FILTERS[selection.select](rows, selection.keep)
     return import_module(f"{_WRAPPERS}.{selection.select}").select(rows, selection, context)

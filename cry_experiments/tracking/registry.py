@@ -101,10 +101,15 @@ def update_cards(run: PastRun, assessment: Assessment) -> None:
 
 
 def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
-    """Return the cross-validated score, and then the score corrected for selection, with its interval."""
-    scores = {f"cv_{run.tags.metric}": run.score}
-    if assessment.corrected:
-        scores |= assessment.corrected.metrics(f"corrected_{run.tags.metric}")
+    """Return the cross-validated score, and then the score corrected for selection, with its interval.
+
+    If those are by subject, the same by clip follow.
+    """
+    scores = {}
+    for level in (assessment, assessment.by_clip):
+        scores[f"cv_{level.score_name}"] = level.parts["cv"].score.value
+        if level.corrected:
+            scores |= level.corrected.metrics(f"corrected_{level.score_name}")
     return scores
 
 

@@ -63,10 +63,12 @@ def _judge_again(run: PastRun) -> None:
 
 def _may_be_luck(run: PastRun) -> bool:
     """Return whether more rivals could take a run's verdict away. It goes by the metrics, so no file is fetched."""
-    metric = run.tags.metric
+    metric = run.score_name
     if f"test_{metric}" in run.metrics or math.isnan(run.score):
         return False
-    if run.tags.shortcuts is None or run.operating_point or "group" in run.params:  # the rule below doesn't hold
+    if (
+        run.tags.shortcuts is None or run.tags.unit is None or run.operating_point or "group" in run.params
+    ):  # the rule below doesn't hold
         return True
     # Twice the interval's reach is about four standard errors, more than the best of a thousand runs gains.
     low = run.metrics[f"cv_{metric}_low"]

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
+from itertools import product
 from pathlib import PurePath
+from typing import cast
 
 import pandas as pd
 
@@ -78,7 +80,7 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
         "predictions.csv": format_csv(preview),
     }
 
-    scores = assessment.headline
+    scores = assessment.by_clip.headline
     if isinstance(scores, ClassificationScores):
         confusion = {
             "part": assessment.headline_part,
@@ -87,6 +89,8 @@ def log_predictions(run: Run, assessment: Assessment, answers_plot: bytes) -> No
             "counts": scores.confusion.to_numpy().tolist(),
             "normalised": scores.normalised_confusion.to_numpy().tolist(),
         }
+        if assessment.unit == "subject":
+            confusion["subject_counts"] = cast(ClassificationScores, assessment.headline).confusion.to_numpy().tolist()
         files["confusion_matrix.json"] = _as_json(confusion)
         files["confusion_matrix.png"] = answers_plot
     else:
@@ -99,7 +103,7 @@ def judge_new_run(run: Run, alone: Assessment) -> Assessment:
 
     `alone` is what the run's own predictions show.
     """
-    run.tag(RunTags(metric=alone.task.metric, shortcuts=shortcuts_fingerprint(alone)))
+    run.tag(RunTags(metric=alone.task.metric, unit=alone.unit, shortcuts=shortcuts_fingerprint(alone)))
     try:
         record = find_run(run.id)
         return judge(record, alone) if alone.correction else judge_briefly(record, alone)
@@ -119,7 +123,7 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
     files = {name: format_csv(table) for name, table in _collect_tables(report).items()}
     files[VERSIONS] = _as_json(_read_versions([*_LIBRARIES, *report.libraries]))
     run.log_files(files)
-    _log_scores(run, logged_metrics(assessment, alone), assessment.task.metric)
+    _log_scores(run, logged_metrics(assessment, alone), [assessment.score_name, assessment.task.metric])
     run.log_files({"report.html": html() if html else report.html()})
 
     run.flush()  # other runs take the verdict for the sign that the scores are there
@@ -178,11 +182,11 @@ def _collect_tables(report: Report) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def _log_scores(run: Run, metrics: Mapping[str, float], headline_metric: str) -> None:
+def _log_scores(run: Run, metrics: Mapping[str, float], headline_metrics: Iterable[str]) -> None:
     """Log all metrics to the run, and the headline scores to its model too."""
     headlines = []
-    for part in ("test", "cv", "corrected"):
-        score_name = f"{part}_{headline_metric}"
+    for part, metric in product(("test", "cv", "corrected"), headline_metrics):
+        score_name = f"{part}_{metric}"
         headlines += [score_name, f"{score_name}_low", f"{score_name}_high"]
     run.log_metrics({name: value for name, value in metrics.items() if name in headlines}, of_model=bool(run.model_id))
     run.log_metrics({name: value for name, value in metrics.items() if name not in headlines})
@@ -215,6 +219,8 @@ def _with_screening(run: PastRun, assessment: Assessment, positive: str | None, 
 def _describe_changed_interval(run: PastRun, assessment: Assessment) -> list[str]:
     """Return a note if the release that logged the run computed other intervals."""
     name = f"{assessment.headline_part}_{run.tags.metric}"
+    if name not in run.metrics:  # a cohort of one class
+        return []
     low = run.metrics[f"{name}_low"]
     high = run.metrics[f"{name}_high"]
     if abs(low - assessment.by_clip.headline.score.low) < 1e-6:

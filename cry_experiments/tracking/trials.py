@@ -8,6 +8,7 @@ from optuna.trial import TrialState
 from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.subjects import name_score, unit_of
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.reports.plots import plot_answers
 from cry_experiments.reports.run_record import RunTags
@@ -33,8 +34,12 @@ class TrialLog:
 
     @property
     def metric(self) -> str:
-        """The name of the score that the study maximises."""
         return task_from_labels(self.folds.clips["label"]).metric
+
+    @property
+    def score_name(self) -> str:
+        """The name of the score that the study maximises, such as `uar` or `subject_uar`."""
+        return name_score(self.metric, unit_of(self.folds.clips))
 
     def started(self, trial_run: TrialRun) -> None:
         """Open the trial's run, and log its settings."""
@@ -48,7 +53,7 @@ class TrialLog:
         trial = trial_run.trial
         run = Run(self.parent.client, trial.user_attrs["run_id"])
         with run.batched():
-            run.tag(RunTags(folds=self.folds.fingerprint, metric=self.metric))
+            run.tag(RunTags(folds=self.folds.fingerprint, metric=self.metric, unit=unit_of(self.folds.clips)))
             run.set_tags({tag_name("trial_state"): trial_run.state.name.lower()})
         if trial_run.state == TrialState.FAIL:
             run.rename(f"trial {trial.number} failed")
@@ -86,7 +91,7 @@ class TrialLog:
             run.log_metrics(means, step=epoch)
 
         log_fit_settings(run, trial_run.resolved, trial_run.fits[self.folds.numbers[0]].class_weights)
-        run.log_metrics({f"running_{self.metric}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
+        run.log_metrics({f"running_{self.score_name}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
 
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
         title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"

@@ -9,6 +9,7 @@ from mlflow import MlflowClient
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.routing import Route
 
+from cry_experiments.evaluation.subjects import name_score
 from cry_experiments.tracking.client import connect, get_or_create_experiment
 from cry_experiments.tracking.history import list_experiment_ids
 from cry_experiments.tracking.mlflow_internals import create_server_app
@@ -67,7 +68,8 @@ def _make_view(client: MlflowClient, experiment_id: str) -> dict[str, object]:
     """Return the columns of the table of runs, in the form in which the UI stores a shared view."""
     verdict_column = f"tags.`{tag_name('verdict')}`"
     runs = client.search_runs([experiment_id], f"{verdict_column} != ''", max_results=_MAX_RUNS_TO_INSPECT)
-    metrics = dict.fromkeys(from_mlflow_tags(run.data.tags).metric for run in runs)
+    tags = [from_mlflow_tags(run.data.tags) for run in runs]
+    metrics = dict.fromkeys(name_score(run_tags.metric, run_tags.unit or "clip") for run_tags in tags)
     candidates = [f"test_{metric}" for metric in metrics] + [f"cv_{metric}" for metric in metrics]
     scores = [name for name in candidates if any(name in run.data.metrics for run in runs)]
 

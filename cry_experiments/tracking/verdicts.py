@@ -11,12 +11,13 @@ from dataclasses import replace
 import pandas as pd
 
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.labels import UNIT, Unit
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import RECORDING_CONDITIONS, Shortcut
 from cry_experiments.evaluation.correction import Correction, compute_correction
 from cry_experiments.evaluation.intervals import SubjectCounts
-from cry_experiments.evaluation.predictions import SHORTCUT_PREFIX
+from cry_experiments.evaluation.predictions import SHORTCUT_PREFIX, part_of
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
@@ -27,7 +28,7 @@ NO_SHORTCUTS = "none"
 BEATS_CHANCE = ("above_chance", "confounded")
 """The verdicts that another run can take away."""
 
-_counts_by_run_id: dict[str, SubjectCounts] = {}
+_counts_by_run_id: dict[tuple[str, Unit], SubjectCounts] = {}
 """A cache, so that each rival's predictions are fetched only once."""
 
 
@@ -99,18 +100,21 @@ def shortcuts_fingerprint(assessment: Assessment) -> str:
 def _correct_for_rivals(run: PastRun, assessment: Assessment) -> Correction:
     counts = assessment.verdict_parts["cv"].counts
     rivals = [rival for rival in run.runs_on_same_folds() if rival.id != run.id]
-    correction = compute_correction(counts, [_read_counts(rival) for rival in rivals])
+    correction = compute_correction(counts, [_read_counts(rival, assessment.unit) for rival in rivals])
     if run.tags.search and not run.tags.sweep and assessment.correction:
         # The optimism that a search has logged already allows for its own runs.
-        outside_counts = [_read_counts(rival) for rival in rivals if rival.tags.search != run.tags.search]
+        outside = [rival for rival in rivals if rival.tags.search != run.tags.search]
+        outside_counts = [_read_counts(rival, assessment.unit) for rival in outside]
         correction = replace(correction, optimism=compute_correction(counts, outside_counts).optimism)
     return correction.at_least(assessment.correction or Correction())
 
 
-def _read_counts(run: PastRun) -> SubjectCounts:
-    if run.id not in _counts_by_run_id:
-        _counts_by_run_id[run.id] = Assessment(run.predictions, run.tags.split).verdict_parts["cv"].counts
-    return _counts_by_run_id[run.id]
+def _read_counts(run: PastRun, unit: Unit) -> SubjectCounts:
+    """Return a rival's counts in the judged run's unit. A trial of an earlier release's study may have another."""
+    if (run.id, unit) not in _counts_by_run_id:
+        predictions = part_of(run.predictions, "cv").assign(**{UNIT: unit})
+        _counts_by_run_id[run.id, unit] = Assessment(predictions, run.tags.split).verdict_parts["cv"].counts
+    return _counts_by_run_id[run.id, unit]
 
 
 def _with_known_shortcuts(run: PastRun, assessment: Assessment) -> Assessment:

@@ -17,6 +17,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.labels import classes_or_all, is_numeric
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
+from cry_experiments.data.rows import subject_weights
 from cry_experiments.evaluation.confounds import ALL_PROPERTIES, DURATION
 from cry_experiments.evaluation.confounds import DECAY as DECAY_SHORTCUT
 from cry_experiments.evaluation.predictions import (
@@ -26,6 +27,7 @@ from cry_experiments.evaluation.predictions import (
     SHORTCUT_PREFIX,
     WHOLE_NUMBERS_PREFIX,
 )
+from cry_experiments.evaluation.subjects import is_by_subject
 from cry_experiments.evaluation.task import task_from_labels
 from cry_experiments.models.linear_solvers import fit_ridge
 from cry_experiments.selection.filters import fisher_ratios
@@ -107,17 +109,21 @@ def _add_answers(folds: Folds, encoders: Iterable[tuple[str, Encoder]]) -> Folds
 def _fit_and_predict(encoded: np.ndarray, training: pd.DataFrame, held_out: pd.DataFrame) -> np.ndarray:
     labels = training["label"]
     inputs = encoded[training.index]
+    weights = subject_weights(training["subject"].to_numpy()) if is_by_subject(training) else None
     if labels.nunique() < 2 or not np.ptp(inputs, axis=0).any():
-        constant = labels.mean() if is_numeric(labels) else labels.min()
+        constant = np.average(labels, weights=weights) if is_numeric(labels) else labels.min()
         return np.repeat(constant, len(held_out))
 
     penalty = 1 + encoded.shape[1] / 4
     if is_numeric(labels):
-        coef, intercept = fit_ridge(inputs, labels.to_numpy(float)[:, None], penalty)
+        coef, intercept = fit_ridge(inputs, labels.to_numpy(float)[:, None], penalty, weights)
         return (encoded[held_out.index] @ coef + intercept)[:, 0]
 
-    classes, codes, counts = np.unique(labels.tolist(), return_inverse=True, return_counts=True)
+    classes, codes = np.unique(labels.tolist(), return_inverse=True)
+    counts = np.bincount(codes, weights)
     balanced_weights = (counts.mean() / counts)[codes]
+    if weights is not None:
+        balanced_weights *= weights
     coef, intercept = fit_ridge(inputs, np.eye(len(classes))[codes], penalty, balanced_weights)
     class_scores = encoded[held_out.index] @ coef + intercept
     return classes[class_scores.round(_TIE_DIGITS).argmax(axis=1)]

@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from cry_experiments.common.progress import ProgressEvent, ignore_progress
 from cry_experiments.data.labels import is_numeric
+from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import Reliability, apply_temperature, fit_temperature
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Classification, apply_threshold, score_predictions
+from cry_experiments.evaluation.subjects import is_by_subject, pool_by_subject
+from cry_experiments.evaluation.task import Classification, Task, apply_threshold
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting.folds import Folds
 from cry_experiments.training.fitting import Fit
@@ -88,34 +89,52 @@ def calibrate_predictor(
 
     Return the predictor to store, and its `predictions` with the labels that it would now give.
     """
-    classes = predictor.task.classes
-    if not classes:
-        return predictor, predictions
+    task, temperature = _calibrate_task(predictor.task, out_of_fold, on_unseen_subjects, point)
+    predictor = replace(predictor, task=task, temperature=temperature)
+    if is_by_subject(out_of_fold):
+        subject_task, subject_temperature = _calibrate_task(
+            task, pool_by_subject(out_of_fold), on_unseen_subjects, point
+        )
+        predictor = replace(predictor, subject_task=subject_task, subject_temperature=subject_temperature)
 
+    if point:
+        calibrated = apply_temperature(predictions, temperature)
+        labels = apply_threshold(calibrated, point.positive, task.recorded["threshold"])["predicted"]
+        predictions = predictions.assign(predicted=labels)
+    return predictor, predictions.assign(**predictor.recorded)
+
+
+def _calibrate_task(
+    task: Task, out_of_fold: pd.DataFrame, on_unseen_subjects: bool, point: OperatingPoint | None
+) -> tuple[Task, float]:
+    """Return the task and the temperature for answers like these rows, which are clips or pooled subjects."""
+    if not task.classes:
+        return task, 1
     temperature = fit_temperature(out_of_fold)
     out_of_fold = apply_temperature(out_of_fold, temperature)
-    reliability = Reliability.of(out_of_fold, classes) if on_unseen_subjects else None
-    task = Classification(classes, reliability=reliability)
+    reliability = Reliability.of(out_of_fold, task.classes) if on_unseen_subjects else None
+    task = Classification(task.classes, reliability=reliability)
     if point:
-        threshold = point.threshold(out_of_fold)
-        task = replace(task, positive=point.positive, threshold=threshold)
-        labels = apply_threshold(apply_temperature(predictions, temperature), point.positive, threshold)["predicted"]
-        uncalibrated_threshold = expit(temperature * logit(threshold))
-        predictions = predictions.assign(predicted=labels, positive=point.positive, threshold=uncalibrated_threshold)
-    return replace(predictor, task=task, temperature=temperature), predictions
+        task = replace(task, positive=point.positive, threshold=point.threshold(out_of_fold))
+    return task, temperature
 
 
-def score_permutations(job: FoldJob, pool: Pool, count: int) -> Iterator[float]:
-    """Refit every fold on each of `count` permutations of the labels, and yield its cross-validated score."""
+def score_permutations(job: FoldJob, pool: Pool, count: int) -> Iterator[dict[str, float]]:
+    """Refit every fold on each of `count` permutations of the labels, and yield its `cv_scores`, if it has any."""
     rng = np.random.default_rng(job.context.seed)
     for _ in range(count):
         folds = permute_folds(job.folds, rng)
         usable = [fold for fold in folds.numbers if folds.training(fold)["label"].nunique() > 1]
         if usable:
             fits = pool.run([replace(job, folds=folds, fold=fold) for fold in usable])
-            yield score_predictions(pd.concat([fit.predictions for fit in fits], ignore_index=True)).counts.score
+            yield cv_scores(Assessment(pd.concat([fit.predictions for fit in fits], ignore_index=True), folds.kind))
         else:
-            yield 0
+            yield {}
+
+
+def cv_scores(assessment: Assessment) -> dict[str, float]:
+    """Return the cross-validated score by its metric's name: by clip, and then by subject if the label is theirs."""
+    return {f"cv_{level.score_name}": level.parts["cv"].counts.score for level in (assessment.by_clip, assessment)}
 
 
 def permute_folds(folds: Folds, rng: np.random.Generator) -> Folds:

@@ -64,7 +64,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:  # noqa: N803
         """Fit the preprocessing and the model.
 
-        With `groups`, the rows that a model sets aside to validate on are of other subjects.
+        With `groups`, the rows that a model sets aside to validate on are of other subjects. If each group has
+        one label, all groups count alike, however many rows they have.
         """
         model = load_model(self.model, self._settings).with_pinned_weights()
         if model.frames:
@@ -80,7 +81,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         task = Classification(tuple(map(str, self.classes_)))
         groups = np.arange(len(y)) if groups is None else np.asarray(groups)
-        rows = Rows(features, codes, groups, task.classes)
+        has_one_label = pd.Series(codes).groupby(groups).nunique() == 1
+        rows = Rows(features, codes, groups, task.classes, subjects=groups if has_one_label.all() else None)
         with threadpool_limits(1):
             context = FitContext(self.random_state or 0, model.device(self.device))
             self.predictor_ = fit_predictor(model, task, rows, context).predictor

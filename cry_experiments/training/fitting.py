@@ -152,10 +152,10 @@ def prepare_training_data(
 
 
 def _compute_class_weights(model: Model, rows: Rows) -> np.ndarray:
-    counts = rows.counts()
+    counts = rows.weighted_counts()
     if model.class_weight == "none" or rows.values is not None:
         return np.ones(len(counts))
-    mean_count = len(rows) / np.count_nonzero(counts)
+    mean_count = counts.sum() / np.count_nonzero(counts)
     return np.divide(mean_count, counts, out=np.ones(len(counts)), where=counts > 0)
 
 
@@ -169,7 +169,7 @@ def _split_in_place(rows: Rows, validating: np.ndarray) -> tuple[Rows, Rows]:
     validation = rows[boundary:]
     if validation.augmented is not None:
         validation = validation[~validation.augmented]
-    return rows[:boundary], validation
+    return rows[:boundary], validation.resampled()  # so that no score on them needs weights
 
 
 def _swap_masked_to_end(values: np.ndarray, mask: np.ndarray) -> None:

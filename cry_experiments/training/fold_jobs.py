@@ -15,7 +15,8 @@ from cry_experiments.common.progress import FitContext, Observer, ProgressEvent
 from cry_experiments.data.rows import FeatureRows, Rows
 from cry_experiments.evaluation.predictions import make_predictions_table
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import Task, apply_threshold, task_from_labels, without_tuning
+from cry_experiments.evaluation.subjects import is_by_subject
+from cry_experiments.evaluation.task import Task, task_from_labels, without_tuning
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.splitting import stratified_group_kfold
@@ -68,8 +69,10 @@ class FoldJob:
 
 def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
     """Run a job, or load its checkpoint, and return the fit with its predictions."""
-    training_labels = job.folds.training(job.fold)["label"]
-    task = without_tuning(job.start.task) if job.start else task_from_labels(training_labels)
+    training = job.folds.training(job.fold)
+    if is_by_subject(training):  # a regression's baseline is then the mean subject
+        training = training.drop_duplicates("subject")
+    task = without_tuning(job.start.task) if job.start else task_from_labels(training["label"])
     context = replace(job.context, device=job.model.device(job.context.device))
     job.model.load_libraries()
 
@@ -84,9 +87,8 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
 
     if job.operating_point and job.fold != FINAL and len(predictions):
         positive = job.operating_point.positive
-        threshold = job.operating_point.threshold(_predict_inner_folds(job, features))
-        predictions = apply_threshold(predictions, positive, threshold)
-        fit = replace(fit, predictor=fit.predictor.at_threshold(positive, threshold))
+        predictions = job.operating_point.apply(predictions, _predict_inner_folds(job, features))
+        fit = replace(fit, predictor=fit.predictor.at_threshold(positive, predictions["threshold"].iloc[0]))
     return replace(fit, predictions=predictions)
 
 
@@ -95,7 +97,8 @@ def _read_training_rows(job: FoldJob, task: Task, features: FeatureRows) -> Rows
     training = job.folds.training(job.fold)
     clips = pd.concat([training, job.folds.augmented_clips(training)])
     rows = task.rows(features[clips.index.to_numpy()], clips["label"].to_numpy(), clips["split_group"].to_numpy())
-    return replace(rows, augmented=~clips.index.isin(training.index))
+    subjects = pd.factorize(clips["subject"])[0] if is_by_subject(training) else None
+    return replace(rows, augmented=~clips.index.isin(training.index), subjects=subjects)
 
 
 def _predict_clips(job: FoldJob, task: Task, fit: Fit, features: FeatureRows) -> pd.DataFrame:

@@ -116,6 +116,12 @@ class Study:
             return {}
         return _IMPLIED_BY_OLD_FORMATS | stored.get("identity", {})
 
+    @property
+    def counts_clips(self) -> bool:
+        """Whether an earlier release began it, whose trials weighted and scored clips whatever the label."""
+        stored = self.get_attribute("cry")
+        return bool(stored) and stored["format_version"] < 3
+
     def get_attribute(self, key: str) -> Any:
         return self._study.user_attrs.get(key)
 

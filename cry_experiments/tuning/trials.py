@@ -12,7 +12,7 @@ import pandas as pd
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cry_experiments.common.progress import ProgressEvent
-from cry_experiments.evaluation.task import score_predictions
+from cry_experiments.evaluation.subjects import score_by_unit
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.training.fitting import Fit
@@ -49,7 +49,7 @@ class TrialRun:
         """The score on the folds so far, or 0 while there are no predictions."""
         if not any(len(fit.predictions) for fit in self.fits.values()):
             return 0
-        return score_predictions(self.predictions).counts.score
+        return score_by_unit(self.predictions).counts.score
 
     @property
     def fold_seconds(self) -> float:
@@ -231,6 +231,6 @@ class TrialRunner:
         trial_run.trial.set_user_attr("resolved", trial_run.resolved)
         if state == TrialState.COMPLETE and self.study.search.starts:
             trial_run.trial.set_user_attr("fold_seconds", trial_run.fold_seconds)
-            trial_run.trial.set_user_attr("chance", score_predictions(trial_run.predictions).chance)
+            trial_run.trial.set_user_attr("chance", score_by_unit(trial_run.predictions).chance)
         self.observer.ended(trial_run)
         self.study.tell(trial_run.trial, state, trial_run.score)

@@ -18,13 +18,14 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction, compute_correction
 from cry_experiments.evaluation.ensembles import average_predictions, choose_members
 from cry_experiments.evaluation.predictions import part_of
-from cry_experiments.evaluation.task import score_predictions
+from cry_experiments.evaluation.subjects import score_by_unit
 from cry_experiments.reports.description import stress_table
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_run, find_tagged_runs
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.training.cross_validation import cv_scores
 from cry_experiments.tuning.families import choose_model_families
 from cry_experiments.workflows.audit import audit
 from cry_experiments.workflows.candidates import Candidates
@@ -204,7 +205,7 @@ def _conclude(candidates: Candidates, config: Config) -> Auto:
         best_trial=None,
         sentence=assessment.sentence(winner_name, winner.corpus_title),
         notes=notes,
-        tried=_candidates_table(runs, steps, winner.tags.metric),
+        tried=_candidates_table(runs, steps, winner.score_name),
         stress=stress_table(assessment),
     )
     _log_outcome(parent, result, winner, assessment)
@@ -222,7 +223,7 @@ def _choose_members(model_families: list[list[PastRun]], all_runs: list[PastRun]
     places, correction = choose_members(predictions)
     members = [owners[family_index][variant_index] for family_index, variant_index in places]
 
-    scores = score_predictions(part_of(average_predictions([run.predictions for run in members]), "cv"))
+    scores = score_by_unit(part_of(average_predictions([run.predictions for run in members]), "cv"))
     rivals = [trial.cv_scores.counts for run in all_runs for trial in _trials_or_run(run)]
     correction = correction.at_least(Correction(comparisons=compute_correction(scores.counts, rivals).comparisons))
     beats_chance = correction.interval(scores.counts).low > scores.chance
@@ -283,7 +284,7 @@ def _log_outcome(parent: Run, result: Auto, winner: PastRun, assessment: Assessm
     metrics = {
         name: value for name, value in result.metrics.items() if name.startswith(("corrected_", COMPARISONS_METRIC))
     }
-    metrics[f"best_cv_{winner.tags.metric}"] = winner.score
+    metrics |= {f"best_{name}": score for name, score in cv_scores(assessment).items()}
     parent.log_metrics(metrics, step=result.trials)
     parent.tag(RunTags(verdict=result.verdict, split=assessment.split, winner=winner.id))
     links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}

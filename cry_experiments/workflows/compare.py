@@ -8,7 +8,6 @@ import pandas as pd
 
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.task import task_from_predictions
 from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
@@ -77,7 +76,8 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     runs = rank_runs(runs)
     best = runs[0]
     assessments = [judge_and_restate(run) for run in runs]
-    task = task_from_predictions(best.predictions)
+    score_name = assessments[0].score_name
+    score_title = assessments[0].score_title
     ranking = compute_standings([run.name for run in runs], [run.counts_by_groups_of(best) for run in runs])
     rows = [
         {
@@ -85,7 +85,8 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
             "name": run.name,
             "model": run.tags.model,
             "verdict": assessment.verdict,
-            **standing.score.metrics(f"cv_{task.metric}"),
+            **standing.score.metrics(f"cv_{score_name}"),
+            **_clip_score(assessment),
             **standing.difference.metrics("difference"),
             "fit_seconds": run.metrics["fit_seconds"],
         }
@@ -93,11 +94,11 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     ]
 
     title = f"{count_noun(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
-    finding = _describe_best(f"{task.metric_title} {ranking[0].score}", runs, assessments[0])
+    finding = _describe_best(f"{score_title} {ranking[0].score}", runs, assessments[0])
     sentence = f"The best is {best.name}, with {finding}."
-    notes = notes + _make_notes(runs, assessments[0], task.metric)
+    notes = notes + _make_notes(runs, assessments[0], score_name)
 
-    plot = plot_leaderboard(ranking, best.cv_scores.chance, title, task.metric_title)
+    plot = plot_leaderboard(ranking, best.cv_scores.chance, title, score_title)
     page = render_comparison(title, sentence, notes, list(zip(runs, assessments, strict=True)), plot)
     table = format_csv(pd.DataFrame(rows))
     comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table})
@@ -105,7 +106,14 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     comparison.describe(f"{finding}.", [f"{title}.", *notes], links)
 
     report_path = comparison.locate_artifact("report.html")
-    return Comparison(comparison.id, rows, f"cv_{task.metric}", title, sentence, notes, report_path)
+    return Comparison(comparison.id, rows, f"cv_{score_name}", title, sentence, notes, report_path)
+
+
+def _clip_score(assessment: Assessment) -> dict[str, float]:
+    """Return the cross-validated score by clip, for a run that is ranked by subject."""
+    if assessment.unit == "clip":
+        return {}
+    return assessment.by_clip.parts["cv"].score.metrics(f"cv_{assessment.task.metric}")
 
 
 def _check_comparable(runs: Sequence[PastRun]) -> None:

@@ -11,13 +11,14 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
 from cry_experiments.data.feature_spec import JointSpec
+from cry_experiments.data.labels import UNIT
 from cry_experiments.data.logged_manifest import MANIFEST_FILE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.ensembles import average_predictions, choose_members, fit_fold_temperatures
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.screening import OperatingPoint
-from cry_experiments.evaluation.task import apply_threshold, task_from_predictions
+from cry_experiments.evaluation.task import task_from_predictions
 from cry_experiments.pipeline.ensemble import ENSEMBLE, make_ensemble
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
@@ -153,8 +154,8 @@ def _score(
     cv = part_of(predictions, "cv")
     thresholds = {}
     if point:
-        thresholds = {fold: point.threshold(cv[cv["fold"] != fold]) for fold in cv["fold"].unique()}
-        cv = pd.concat([apply_threshold(rows, point.positive, thresholds[fold]) for fold, rows in cv.groupby("fold")])
+        cv = pd.concat([point.apply(rows, cv[cv["fold"] != fold]) for fold, rows in cv.groupby("fold")])
+        thresholds = cv.groupby("fold")["threshold"].first().to_dict()
 
     predictor, other_parts = calibrate_predictor(predictor, predictions.drop(cv.index), cv, on_unseen_subjects, point)
     return _Scored(predictor, pd.concat([cv, other_parts]).sort_index(), thresholds)
@@ -203,7 +204,7 @@ def _compute_correction(runs: Sequence[PastRun]) -> Correction:
     """
     rivals = {rival.id: rival for run in runs for rival in run.runs_on_same_folds()}
     singles = [part_of(rival.predictions, "cv") for rival in rivals.values() if rival.tags.model != ENSEMBLE]
-    _, correction = choose_members([[single] for single in singles], len(runs))
+    _, correction = choose_members([[single.assign(**{UNIT: runs[0].unit})] for single in singles], len(runs))
     return correction
 
 

@@ -29,6 +29,11 @@ from cry_experiments.workflows.resources import (
 from cry_experiments.workflows.result import Result
 from cry_experiments.workflows.stored_models import open_pipeline
 
+_SINGLE_CLIPS_NOTE = (
+    "This model's label belongs to the subject, and its verdict is for a subject's clips together. "
+    "These answers are for single clips: add --by-subject."
+)
+
 
 def predict(
     model_uri: str,
@@ -54,6 +59,8 @@ def predict(
     notes = Wording(pipeline, Card()).warnings + answers.notes
     if cries and answers.cries is None:
         notes.append("--cries changes nothing here, as no recording was cut into episodes. See --segment cries.")
+    if pipeline.predictor.subject_task and not by_subject:
+        notes.append(_SINGLE_CLIPS_NOTE)
     for note in notes:
         warn(note)
 
@@ -65,7 +72,7 @@ def predict(
         crying=answers.crying,
         folder=folder,
         checks_for_cry=bool(pipeline.cries),
-        by_subject=None if subjects is None else _pool_by_subject(answers.table, subjects, pipeline),
+        by_subject=None if subjects is None else _pool_by_subject(answers, subjects, pipeline),
         prevalence=config.prevalence,
     )
     if folder:
@@ -218,21 +225,25 @@ def _answer_inputs(
         tables.append(pd.DataFrame(failures, columns=["file", "error"]))
     notes = [note for batch in batches for note in batch.notes]
     audio = batches[-1]  # all audio is in the last batch, so no other has a timeline
-    return replace(audio, table=pd.concat(tables, ignore_index=True), notes=notes)
+    by_clip = pd.concat([batch.by_clip for batch in batches], ignore_index=True)
+    return replace(audio, table=pd.concat(tables, ignore_index=True), notes=notes, by_clip=by_clip)
 
 
-def _pool_by_subject(table: pd.DataFrame, subjects: pd.Series, pipeline: Pipeline) -> pd.DataFrame:
+def _pool_by_subject(answers: Answers, subjects: pd.Series, pipeline: Pipeline) -> pd.DataFrame:
     """Return each subject's answer, pooled from those of its recordings that got one."""
-    subject_of_row = table["file"].map(subjects).rename("subject")
+    table = answers.table.assign(subject=answers.table["file"].map(subjects))
     answered = table[table["label"].notna() & (table["label"] != NO_CRY)].infer_objects()
-    answered_subjects = subject_of_row[answered.index]
+    predictor = pipeline.predictor
 
-    pooled = pipeline.predictor.task.pooled(answered, answered_subjects)
-    # How often single clips were right says nothing of subjects.
-    pooled = pooled.drop(columns=HOW_OFTEN_RIGHT, errors="ignore")
-    pooled[UNSURE] = answered[UNSURE].astype("boolean").groupby(answered_subjects).mean() > 0.5
+    # A model that was scored on subjects' segments counts each segment alike, and not each recording.
+    rows = answers.by_clip if predictor.subject_task and pipeline.spec.segmentation.chosen else answered
+    pooled = predictor.pool_subjects(rows, rows["file"].map(subjects))
+    if predictor.subject_task:
+        pooled = replace(pipeline, predictor=replace(predictor, task=predictor.subject_task)).add_caveats(pooled)
+    else:
+        pooled[UNSURE] = answered[UNSURE].astype("boolean").groupby(answered["subject"]).mean() > 0.5
 
-    recordings = answered_subjects.value_counts().reindex(subject_of_row.dropna().unique(), fill_value=0)
+    recordings = answered["subject"].value_counts().reindex(table["subject"].dropna().unique(), fill_value=0)
     by_subject = recordings.to_frame("recordings").join(pooled).reset_index(names="subject")
     by_subject[VERDICT] = pipeline.verdict
     return by_subject

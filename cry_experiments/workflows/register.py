@@ -104,7 +104,7 @@ def _format_command(run: PastRun) -> str:
     inputs = "audio" if run.takes_audio else "tables"
     threshold = f", with {run.operating_point}" if run.operating_point else ""
     return (
-        f"  cry register {run.id}   {run.name}: cv_{run.tags.metric} {run.score:.3f}, "
+        f"  cry register {run.id}   {run.name}: cv_{run.score_name} {run.score:.3f}, "
         f"{current_verdict(run)}, takes {inputs}{threshold}"
     )
 
@@ -130,7 +130,7 @@ def _find_objection(run: PastRun, assessment: Assessment, champion: Version | No
     if rival.operating_point != run.operating_point:
         return f"{the_champion} {_describe_threshold(rival)}, and this model {_describe_threshold(run)}"
     if rival.score > run.score and current_verdict(rival) == "above_chance":
-        return f"{the_champion} is better, with a cv_{run.tags.metric} of {rival.score:.3f}"
+        return f"{the_champion} is better, with a cv_{run.score_name} of {rival.score:.3f}"
     return None
 
 

@@ -14,6 +14,7 @@ from cry_experiments.data.corpus import read_labelled_clips
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.subjects import name_score, unit_of
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.reports.reproduction import BASELINE, PUBLISHED_ACCURACIES, GridPoint, Recipe, StudyReport
 from cry_experiments.reports.terminal import Summary
@@ -151,7 +152,8 @@ def _run_grid(parent: Run, recipe: Recipe, experiment: Experiment, search: Searc
         open_parent_run(study, experiment, parent.experiment_name) as sweep,
     ):
         run_trials(study, sweep, experiment, len(search.grid))
-        history = study.history().reset_index().rename(columns={"score": "cv_uar"})
+        score_name = name_score("uar", unit_of(experiment.folds.clips))
+        history = study.history().reset_index().rename(columns={"score": f"cv_{score_name}"})
         sweep.log_files({"trials.csv": format_csv(history)})
         trials = [find_run(trial.user_attrs["run_id"]) for trial in study.finished]
     completed = [(point, trial) for point, trial in zip(search.grid, trials, strict=True) if "cv_uar" in trial.metrics]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -14,6 +14,7 @@ from cry_experiments.common.progress import progress_bar, say
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE
+from cry_experiments.data.labels import UNIT
 from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
@@ -26,6 +27,7 @@ from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.tracking.trials import TrialLog, end_unfinished_runs
+from cry_experiments.training.cross_validation import cv_scores
 from cry_experiments.training.pool import open_pool
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study, join_study
@@ -141,6 +143,9 @@ def open_parent_run(study: Study, experiment: Experiment, mlflow_experiment: str
 
 def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
     """Run trials until the study has `total` of them, or `timeout` seconds have passed. Each is logged as a run."""
+    if study.counts_clips:  # or new trials couldn't be ranked with its earlier ones
+        clips = experiment.folds.clips.assign(**{UNIT: "clip"})
+        experiment = replace(experiment, folds=replace(experiment.folds, clips=clips))
     remaining = total - len(study.finished)
     with (
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(remaining)) as pool,
@@ -226,10 +231,14 @@ def _log_history(
     parent: Run, study: Study, history: pd.DataFrame, assessment: Assessment, best_config: Config, best_score: float
 ) -> None:
     """Log the table and the plots of all trials, and the best score before and after its correction."""
-    metric = assessment.task.metric
-    cv_metric = f"cv_{metric}"
     correction = assessment.correction or Correction()
-    corrected = correction.interval(assessment.verdict_parts["cv"].counts)
+    metrics = {f"best_{name}": score for name, score in cv_scores(assessment).items()}
+    for level in (assessment, assessment.by_clip):
+        metrics |= correction.interval(level.verdict_parts["cv"].counts).metrics(f"corrected_{level.score_name}")
+
+    as_tuned = assessment.by_clip if study.counts_clips else assessment
+    cv_metric = f"cv_{as_tuned.score_name}"
+    corrected = correction.interval(as_tuned.verdict_parts["cv"].counts)
 
     parent.log_files(
         {
@@ -240,8 +249,8 @@ def _log_history(
             "parallel_coordinates.png": plot_parallel_coordinates(history, cv_metric),
         }
     )
-    metrics = {f"best_{cv_metric}": best_score, COMPARISONS_METRIC: correction.comparisons}
-    parent.log_metrics(corrected.metrics(f"corrected_{metric}") | metrics, step=len(history))
+    metrics |= {f"best_{cv_metric}": best_score, COMPARISONS_METRIC: correction.comparisons}
+    parent.log_metrics(metrics, step=len(history))
 
 
 def _describe_best_trial(number: int | None, trials: int, settings: dict[str, Any]) -> str:
@@ -304,5 +313,5 @@ class _TrialObserver:
         best = self.study.best
         status = f"{done}/{self.total}"
         if best:
-            status += f", best cv_{self.log.metric} {best.value:.3f}"
+            status += f", best cv_{self.log.score_name} {best.value:.3f}"
         self.advance(done, self.total, status)

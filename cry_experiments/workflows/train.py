@@ -18,7 +18,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.effect_sizes import compute_effect_sizes
 from cry_experiments.evaluation.feature_names import is_egemaps_or_prosody
-from cry_experiments.evaluation.predictions import make_predictions_table, part_of
+from cry_experiments.evaluation.predictions import SUBJECT_THRESHOLD, make_predictions_table, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Verdict
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.pipeline.cry_check import TrainingCries
@@ -42,7 +42,13 @@ from cry_experiments.tracking.results import (
 )
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.conditions import add_matched_test_if_needed
-from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
+from cry_experiments.training.cross_validation import (
+    CrossValidation,
+    FoldObserver,
+    cross_validate,
+    cv_scores,
+    score_permutations,
+)
 from cry_experiments.training.fold_jobs import FINAL
 from cry_experiments.training.masks import compute_mean_masks
 from cry_experiments.training.pool import open_pool
@@ -76,8 +82,11 @@ class Training(Result):
         yield "  cry ui          see its curves, confusion matrix and report"
         yield "  cry compare     rank it against other runs on these folds"
         if self.model_uri:
+            inputs = "AUDIO" if self.takes_audio else "TABLE"
+            if self.report.assessment.unit == "subject":
+                inputs += " --by-subject"
             yield "  cry register    register the best of them"
-            yield f"  cry predict {self.model_uri} {'AUDIO' if self.takes_audio else 'TABLE'}"
+            yield f"  cry predict {self.model_uri} {inputs}"
 
     def _repr_html_(self) -> str:
         plot = self.report.answers_plots[self.report.assessment.headline_part]
@@ -144,11 +153,19 @@ def log_model_and_report(
     neither it nor the report has.
     """
     verdict = report.assessment.verdict
-    recorded = pipeline.predictor.task.recorded
-    threshold = recorded.get("threshold")
+    predictor = pipeline.predictor
+    threshold = predictor.task.recorded.get("threshold")
     if threshold is not None:
         extra_metrics = extra_metrics | {"threshold": threshold}
-        report.notes.append(f"The stored model answers '{recorded['positive']}' from a probability of {threshold:.3f}.")
+        rule = f"from a probability of {threshold:.3f}"
+        subject_threshold = predictor.recorded.get(SUBJECT_THRESHOLD)
+        if subject_threshold is not None:
+            extra_metrics[SUBJECT_THRESHOLD] = subject_threshold
+            rule = (
+                f"for a subject from a probability of {subject_threshold:.3f}, with `cry predict --by-subject`, "
+                f"and for a single clip {rule}"
+            )
+        report.notes.append(f"The stored model answers '{predictor.recorded['positive']}' {rule}.")
 
     with workers.in_background(report.html) as get_html:
         run.log_metrics(extra_metrics)
@@ -277,7 +294,7 @@ def _compute_extra_metrics(
         metrics["start_log_loss"] = _compute_start_loss(experiment.start, experiment, trained)
     permutations = experiment.config.permutations
     if permutations and "cv" in report.assessment.parts:
-        metrics["cv_permutation_p_value"] = _run_permutation_test(run, experiment, report, permutations)
+        metrics |= _run_permutation_test(run, experiment, report, permutations)
     return metrics
 
 
@@ -289,24 +306,26 @@ def _compute_start_loss(start: Pipeline, experiment: Experiment, trained: CrossV
     return ClassificationScores(make_predictions_table(clips, "train", answers, predictor.task.columns)).log_loss
 
 
-def _run_permutation_test(run: Run, experiment: Experiment, report: Report, permutations: int) -> float:
-    """Refit on permuted labels, log those scores, add a note to the report, and return the p-value."""
-    scores: list[float] = []
+def _run_permutation_test(run: Run, experiment: Experiment, report: Report, permutations: int) -> dict[str, float]:
+    """Refit on permuted labels, log those scores, add a note to the report, and return the p-values as metrics."""
+    scores = []
     with open_pool(experiment.corpus.features, experiment.fit_workers) as pool, progress_bar("Permuting") as advance:
         for score in score_permutations(experiment.job, pool, permutations):
             scores.append(score)
             advance(len(scores), permutations)
 
-    observed = report.assessment.parts["cv"].score.value
-    as_good = sum(score >= observed - 1e-12 for score in scores)
-    p_value = (1 + as_good) / (1 + permutations)
+    observed = pd.Series(cv_scores(report.assessment))
+    table = pd.DataFrame(scores, columns=observed.index, dtype=float).fillna(0)
+    as_good = (table >= observed - 1e-12).sum()
+    p_values = (1 + as_good) / (1 + permutations)
 
-    table = pd.DataFrame({f"cv_{report.assessment.task.metric}": scores})
     run.log_files({"permutations.csv": format_csv(table)})
     report.notes.append(
-        f"{as_good:,} of {count_noun(permutations, 'refit')} on permuted labels did as well: p = {p_value:.3g}."
+        f"{as_good.iloc[-1]:,} of {count_noun(permutations, 'refit')} on permuted labels did as well"
+        f"{report.assessment.unit_suffix}: p = {p_values.iloc[-1]:.3g}."
     )
-    return p_value
+    metric = report.assessment.task.metric
+    return {name.removesuffix(metric) + "permutation_p_value": p_value for name, p_value in p_values.items()}
 
 
 def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:

@@ -19,8 +19,9 @@ class Majority(Model):
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         if data.train.values is not None:
-            return {"mean": data.train.values.mean(keepdims=True)}
-        return {"shares": data.train.counts() / len(data.train)}
+            return {"mean": np.average(data.train.values, weights=data.train.weights, keepdims=True)}
+        counts = data.train.weighted_counts()
+        return {"shares": counts / counts.sum()}
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         answer = weights["mean"] if "mean" in weights else np.log(weights["shares"])
@@ -42,7 +43,8 @@ class Knn(Model):
     metric: Literal["euclidean", "manhattan", "cosine"] = "euclidean"
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        return {"rows": data.train.features, "votes": np.diag(data.class_weights)[data.train.labels]}
+        rows = data.train.resampled()  # however little they weighed, one subject's many rows would be all the nearest
+        return {"rows": rows.features, "votes": np.diag(data.class_weights)[rows.labels]}
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:
         from sklearn.neighbors import NearestNeighbors
@@ -73,7 +75,7 @@ class NaiveBayes(Model):
 
         rows = data.train
         estimator = GaussianNB(var_smoothing=self.var_smoothing)
-        estimator.fit(rows.features, rows.labels, sample_weight=data.class_weights[rows.labels])
+        estimator.fit(rows.features, rows.labels, sample_weight=data.sample_weight)
         return {"means": estimator.theta_, "variances": estimator.var_.clip(1e-30), "priors": estimator.class_prior_}
 
     def logits(self, weights: Weights, features: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ class Tree(TreeModel):
         rows = data.train
         n_features = rows.features.shape[1]
         tree = self.make_tree(context.seed)
-        tree.fit(rows.features, rows.labels, sample_weight=data.class_weights[rows.labels])
+        tree.fit(rows.features, rows.labels, sample_weight=data.sample_weight)
         return _trees_to_arrays([tree], [np.arange(n_features)], n_features)
 
 
@@ -76,7 +76,7 @@ class RandomSubspace(TreeModel):
         return {"subspace": min(2 / features**0.5, 1)}
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
-        rows = data.train
+        rows = data.train.resampled()
         n_features = rows.features.shape[1]
         share = self.resolved(len(rows), n_features).get("subspace", self.subspace)
         size = int(np.clip(round(share * n_features), 1, n_features))

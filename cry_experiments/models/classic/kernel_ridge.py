@@ -32,11 +32,11 @@ class KernelRidge(Model):
 
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         train = data.train
-        sample_weight = data.class_weights[train.labels]
+        sample_weight = data.sample_weight
 
         kept = self._sample_basis_rows(train, context.seed)
         centre = kept.mean(axis=0)
-        total_variance = kept.var(axis=0).sum()
+        total_variance = (kept if train.weights is None else train.resampled().features).var(axis=0).sum()
         basis = {"rows": kept - centre, "centre": centre, "gamma": np.array(self.gamma / (total_variance or 1))}
 
         eigenvalues, eigenvectors = np.linalg.eigh(_kernel(basis, kept))
@@ -62,6 +62,8 @@ class KernelRidge(Model):
     def _sample_basis_rows(self, train: Rows, seed: int) -> np.ndarray:
         """Draw up to `n_components` rows. An augmented row is taken only once all the originals are."""
         order = np.random.default_rng(seed).random(len(train))
+        if train.weights is not None:  # a heavier row comes earlier
+            order **= train.weights
         if train.augmented is not None:
             order += train.augmented
         return train.features[np.sort(order.argsort()[: self.n_components])]

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from cry_experiments.common.progress import FitContext, ProgressEvent
+from cry_experiments.data.rows import Rows
 from cry_experiments.models.base import BOTH_TASKS, Model, Range, TrainingData, Weights
 from cry_experiments.models.linear_solvers import Solution, fit_ridge, iterate_solutions, signs_and_costs
 
@@ -30,9 +31,11 @@ class LinearSvc(Model):
     def fit(self, data: TrainingData, context: FitContext, start: Weights | None = None) -> Weights:
         strength = self.resolved(*data.train.features.shape).get("C", self.C)
         if data.train.values is not None:
-            return self._fit_regression(data.train.features, data.train.values, strength, context)
+            return self._fit_regression(data.train, data.train.values, strength, context)
 
         signs, costs = signs_and_costs(data.train.labels, data.class_weights, strength)
+        if data.train.weights is not None:
+            costs = costs * data.train.weights
         if self.solver == "liblinear":
             solution, iterations = self._solve_by_liblinear(data, strength, context.seed)
             last_step = 1
@@ -106,7 +109,7 @@ class LinearSvc(Model):
             random_state=seed,
         )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svm.fit(data.train.features, data.train.labels)
+            svm.fit(data.train.features, data.train.labels, data.train.weights)
         solution = Solution(
             weights=np.column_stack([svm.coef_, svm.intercept_]),
             scores=svm.decision_function(data.train.features).T,
@@ -114,13 +117,11 @@ class LinearSvc(Model):
         )
         return solution, svm.n_iter_
 
-    def _fit_regression(
-        self, features: np.ndarray, values: np.ndarray, strength: float, context: FitContext
-    ) -> Weights:
+    def _fit_regression(self, rows: Rows, values: np.ndarray, strength: float, context: FitContext) -> Weights:
         """Fit the same objective with a squared error in place of the squared hinge, which is ridge regression."""
-        coef, intercept = fit_ridge(features, values[:, None], 0.5 / strength)
+        coef, intercept = fit_ridge(rows.features, values[:, None], 0.5 / strength, rows.weights)
         weights = {"coef": coef.T, "intercept": intercept}
-        errors = self.logits(weights, features)[:, 0] - values
+        errors = self.logits(weights, rows.features)[:, 0] - values
         context.observer(ProgressEvent(1, 1, {"train_loss": np.mean(errors**2) / values.var()}))
         return weights
 
@@ -130,4 +131,4 @@ MODEL = LinearSvc
 
 def _hinge_loss(solution: Solution, signs: np.ndarray, data: TrainingData) -> float:
     squared_hinge = (1 - signs * solution.scores).clip(min=0) ** 2
-    return np.average(squared_hinge.mean(axis=0), weights=data.class_weights[data.train.labels])
+    return np.average(squared_hinge.mean(axis=0), weights=data.sample_weight)

@@ -61,10 +61,14 @@ def train_stage(
 
 
 class _Batches:
-    """Shuffled batches of row numbers, several to a step, because Lightning's cost for a step rivals a batch's."""
+    """Shuffled batches of row numbers, several to a step, because Lightning's cost for a step rivals a batch's.
 
-    def __init__(self, sizes: list[int]) -> None:
+    Rows with `weights` are drawn by them. Weighting the loss would leave batch norm to the subjects with most rows.
+    """
+
+    def __init__(self, sizes: list[int], weights: np.ndarray | None) -> None:
         self.sizes = sizes
+        self.weights = weights
         self.resumed_rng: Tensor | None = None
         """Restored for each iterator until training begins, because Lightning makes one that it doesn't use."""
 
@@ -74,7 +78,11 @@ class _Batches:
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         if self.resumed_rng is not None:
             torch.set_rng_state(self.resumed_rng)
-        batches = torch.randperm(sum(self.sizes)).split(self.sizes)
+        if self.weights is None:
+            rows = torch.randperm(sum(self.sizes))
+        else:
+            rows = torch.multinomial(torch.from_numpy(self.weights), sum(self.sizes), replacement=True)
+        batches = rows.split(self.sizes)
         return (batches[block] for block in block_slices(len(batches), _BATCHES_PER_STEP))
 
 
@@ -108,7 +116,7 @@ class _Learner(pl.LightningModule):
         self.is_regression = data.train.values is not None
         self.register_buffer("labels", self._encode_labels(data.train))
         self.register_buffer("class_weights", torch.tensor(data.class_weights, dtype=torch.float32))
-        self.batches = _Batches(settings.batch_sizes(len(data.train)))
+        self.batches = _Batches(settings.batch_sizes(len(data.train)), data.train.weights)
         self.mixup_rng = np.random.default_rng(context.seed)
 
         groups = [{"params": list(group.parameters), "lr": group.learning_rate} for group in stage.parameter_groups]

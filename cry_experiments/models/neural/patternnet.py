@@ -59,7 +59,7 @@ class PatternNet(Model):
             metrics = {"train_loss": error}
             if data.validation:
                 outputs = _activations(_unflatten(point, shapes), data.validation.features)[-1]
-                error, _ = _squared_error(outputs, data.validation.labels, data.class_weights)
+                error, _ = _squared_error(outputs, data.validation, data.class_weights)
                 metrics |= validation_metrics(error, data.validation.labels, outputs.argmax(axis=1))
             if error < best_error:
                 best_point = point
@@ -99,7 +99,7 @@ MODEL = PatternNet
 def error_and_gradient(layers: Sequence[np.ndarray], rows: Rows, class_weights: np.ndarray) -> tuple[float, np.ndarray]:
     """Compute the network's error on the rows and, by backpropagation, its gradient as one vector."""
     activations = _activations(layers, rows.features)
-    error, delta = _squared_error(activations[-1], rows.labels, class_weights)
+    error, delta = _squared_error(activations[-1], rows, class_weights)
     gradients: list[np.ndarray] = []
     for depth in reversed(range(len(layers))):
         delta = delta * (1 - activations[depth + 1] ** 2)
@@ -170,8 +170,8 @@ def _activations(layers: Sequence[np.ndarray], features: np.ndarray) -> list[np.
     return activations
 
 
-def _squared_error(outputs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -> tuple[float, np.ndarray]:
+def _squared_error(outputs: np.ndarray, rows: Rows, class_weights: np.ndarray) -> tuple[float, np.ndarray]:
     """Compute the mean squared distance from one-hot targets, and its gradient by each output."""
-    residuals = outputs - np.eye(outputs.shape[1])[labels]
-    weighted = residuals * class_weights[labels, None] / residuals.size
+    residuals = outputs - np.eye(outputs.shape[1])[rows.labels]
+    weighted = residuals * rows.sample_weight(class_weights)[:, None] / residuals.size
     return float((weighted * residuals).sum()), 2 * weighted

@@ -216,12 +216,14 @@ def with_residual_noise(inputs: Callable[[Tensor], Tensor], rows: Rows, deviatio
     """
     import torch
 
+    drawn = replace(rows, features=np.arange(len(rows))).resampled().features  # every subject's voice as often
     classes, positions = np.unique(rows.labels, return_inverse=True)
-    class_means = torch.from_numpy(np.stack([rows.features[rows.labels == label].mean(axis=0) for label in classes]))
+    by_class = [drawn[rows.labels[drawn] == label] for label in classes]
+    class_means = torch.from_numpy(np.stack([rows.features[members].mean(axis=0) for members in by_class]))
     class_of_row = torch.from_numpy(positions)
 
     def noisy_inputs(batch: Tensor) -> Tensor:
-        others = torch.randint(len(rows), batch.shape)
+        others = torch.from_numpy(drawn)[torch.randint(len(drawn), batch.shape)]
         residuals = inputs(others.to(batch.device)) - class_means[class_of_row[others]].to(batch.device)
         return inputs(batch) + deviation * torch.randn_like(residuals[:, :1]) * residuals
 
