@@ -20,6 +20,7 @@ from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
 from cry_experiments.pipeline.predictor import Predictor
 from feature_store.errors import InputError, require_format
+from feature_store.extractors.prosody import stored_spelling
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector
 
@@ -43,6 +44,8 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         "settings": predictor.model.settings,
         "task": asdict(predictor.task),
         "temperature": predictor.temperature,
+        "subject_task": asdict(predictor.subject_task) if predictor.subject_task else None,
+        "subject_temperature": predictor.subject_temperature,
         "feature_set": spec.features,
         "hear": spec.hear,
         "level": spec.level,
@@ -85,6 +88,9 @@ def read_pipeline(folder: Path) -> Pipeline:
         spec, predictor = _read_ensemble(stored, folder)
     else:
         spec, predictor = _read_single_model(stored, folder)
+    if stored.get("subject_task"):
+        subject_task = task_from_dict(stored["subject_task"])
+        predictor = replace(predictor, subject_task=subject_task, subject_temperature=stored["subject_temperature"])
     provenance = TrainingProvenance(
         subjects=stored["seen_subjects"],
         audio=stored["seen_audio"],
@@ -98,7 +104,7 @@ def read_pipeline(folder: Path) -> Pipeline:
 
 def _read_single_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     model = _make_model(stored)
-    features = FeatureSet.trusted(stored["feature_set"])
+    features = FeatureSet.trusted(stored_spelling(stored["feature_set"], stored["extractor_settings"]))
     segmentation = Segmentation.parse(stored["cutting"])
     spec = FeatureSpec(
         features=features,
