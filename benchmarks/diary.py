@@ -9,13 +9,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import cache
-from itertools import cycle
+from itertools import combinations, cycle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import parselmouth
 import soundfile
+from parselmouth.praat import call
 
 import cry_experiments as cry
 from benchmarks.long_recordings import whole_process
@@ -51,27 +52,22 @@ def days(corpora: Path, scratch: Path) -> None:
 
 
 def pitch(corpora: Path, scratch: Path) -> None:
-    """Compare each cry's median F0 with that of Praat on its whole file, and count the lengths that `prosody` gives."""
+    """Compare each cry's median F0 with Praat's from the original file, and count the lengths that `prosody` gives."""
     for corpus in ("pain-cries", "cry-marks"):
         paths = [corpora / corpus / file for file in pd.read_csv(corpora / corpus / "manifest.csv")["file"][::4]]
         cries = cry.segment(paths, out=scratch / corpus, pictures=False).cries
-        praat = []
-        lengths = []
-        for file, rows in cries.groupby("file", sort=False):
-            track = parselmouth.Sound(file).to_pitch_ac(pitch_floor=150, pitch_ceiling=1550)
-            samples = decode(Path(file))
-            for start, end in zip(rows["start"], rows["end"], strict=True):
-                praat.append(parselmouth.praat.call(track, "Get quantile", start, end, 0.5, "Hertz"))
-                clip = trim(samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)], SAMPLE_RATE, True)
-                lengths.append(Prosody()(clip)[Prosody().feature_names().index("cry_length_mean_s")])
-
-        error = (100 * (cries["f0_median_hz"] / praat - 1)).abs().dropna()
-        print(
-            f"{corpus}: {len(cries)} cries, {cries['f0_median_hz'].count()} with an F0, {len(error)} also by Praat. "
-            f"The median difference is {error.median():.2f}%, and {(error <= 2).mean():.1%} are within 2%. "
-            f"{(cries['breaths'] > 1).mean():.1%} are several breaths. "
-            f"Cut out, {np.isfinite(lengths).mean():.1%} get a length from `prosody`."
+        measured = pd.DataFrame(
+            [row for file, rows in cries.groupby("file", sort=False) for row in _measure_again(file, rows)]
         )
+        print(
+            f"{corpus}: {len(cries)} cries, of which {cries['f0_median_hz'].count()} have an F0, "
+            f"{(cries['breaths'] > 1).mean():.1%} are several breaths, "
+            f"and {measured['length'].notna().mean():.1%} get a length from `prosody` when cut out."
+        )
+        measured["cries.csv"] = cries["f0_median_hz"]
+        for one, other in combinations(["cries.csv", "Praat on the cry", "Praat on the whole file"], 2):
+            percent = (100 * (measured[one] / measured[other] - 1)).abs().dropna()
+            print(f"  {one} and {other}: {(percent <= 2).mean():.1%} within 2%, {percent.median():.2f}% at the median")
 
 
 def hours(corpora: Path, scratch: Path) -> None:
@@ -88,6 +84,20 @@ def hours(corpora: Path, scratch: Path) -> None:
         finding = whole_process([*command, "--no-measures"], str(scratch), threads=2)
         measuring = whole_process(command, str(scratch), threads=2)
         print(f"{minutes} minutes: {finding} to find the cries, and then {measuring} to measure them.", flush=True)
+
+
+def _measure_again(file: str, cries: pd.DataFrame) -> Iterator[dict[str, float]]:
+    sound = parselmouth.Sound(file)
+    whole = sound.to_pitch_ac(0.01, 150, pitch_ceiling=1550)
+    samples = decode(Path(file))
+    for start, end in zip(cries["start"], cries["end"], strict=True):
+        part = sound.extract_part(start, end).to_pitch_ac(0.01, 150, pitch_ceiling=1550)
+        clip = trim(samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)], SAMPLE_RATE, keep_pauses=True)
+        yield {
+            "Praat on the cry": call(part, "Get quantile", 0, 0, 0.5, "Hertz"),
+            "Praat on the whole file": call(whole, "Get quantile", start, end, 0.5, "Hertz"),
+            "length": Prosody()(clip)[Prosody().feature_names().index("cry_length_mean_s")],
+        }
 
 
 def _list_sounds(corpora: Path) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -75,7 +75,7 @@ def read_subjects(clips: pd.DataFrame, pattern: str | None) -> pd.Series:
     if pattern:
         subjects = pd.Series(_extract_from_names(get_names(clips), pattern, "subject"), clips.index)
     else:
-        subjects = _fill_from_donateacry_names(clips).reindex(columns=["subject"])["subject"].fillna("")
+        subjects = _fill_from_donateacry_names(clips).reindex(columns=["subject"], fill_value="")["subject"].fillna("")
     return _unify_spelling(subjects)
 
 

@@ -89,8 +89,8 @@ class _Written(NamedTuple):
 
     @property
     def form(self) -> str:
-        """What dates from one source have in common."""
-        return re.sub(r"[^\W_]+", "", self.text)[:2]
+        """What dates from one source have in common: whether they begin with a long number, and their separator."""
+        return re.sub(r"[^\W_]+", "", re.sub(r"^\d{4}", "#", self.text))[:2]
 
 
 def gather_start_columns(clips: pd.DataFrame) -> tuple[pd.Series, list[str]]:
@@ -105,9 +105,9 @@ def gather_start_columns(clips: pd.DataFrame) -> tuple[pd.Series, list[str]]:
     dates = [name for name in names if any(map(_find_dates, cells[name]))]
     with_times = [name for name in dates if any(map(_has_time, days[name]))]
     times = [name for name in names if name not in dates and _holds_clock_times(clips, name, bool(dates))]
-    unreadable = [name for name in names if re.search("date|stamp|started", name)]
+    unreadable = [name for name in names if name not in times and re.search("date|stamp|started", name)]
 
-    used = with_times[:1] or dates[:1] + times[:1] or unreadable[:1]
+    used = with_times[:1] or (dates or unreadable)[:1] + times[:1]
     if not used:
         return pd.Series("", clips.index, str), []
 
@@ -196,6 +196,8 @@ def _find_start(cell: str, path: Path) -> list[_Written]:
         return in_name
     if len(in_name) != 1 or _has_time(cell):
         return in_cell
+    if not in_cell and not re.fullmatch(_TIME, cell):
+        return []
     if not in_cell:
         return in_name if _has_time(in_name[0].text) else _find_in_cell(f"{in_name[0].text} {cell}")
 

@@ -321,7 +321,7 @@ def _write_folder(folder: Path, recordings: pd.DataFrame, diary: Diary, cries: p
     annotations = annotations.loc[:, annotations.any()]
 
     def annotated(table: pd.DataFrame) -> pd.DataFrame:
-        return table.join(annotations, on="file", rsuffix="_of_recording")
+        return table.join(annotations, on="file", suffixes=("", "_of_recording"))
 
     label_paths = [f"./{stem.as_posix()}.txt" for stem in output_stems(list(recordings["path"])).values()]
     tables = {

@@ -86,7 +86,7 @@ def test_an_ambiguous_date_is_settled_by_the_option_or_the_other_dates_and_never
     assert starts == ["", "2026-02-25T09:30:00"]
     assert "a_03-02-2026_0930.wav) is ambiguous" in note
     assert starts_of("a_03-02-2026_0930", order="mdy") == (["2026-03-02T09:30:00"], "")
-    assert starts_of("260302_0930")[0] == [""]
+    assert starts_of("260302_0930", "03-02-26_0930", "2026-03-02_0930")[0][:2] == ["", ""]
     assert starts_of("260302_0930", order="ymd") == (["2026-03-02T09:30:00"], "")
 
     starts, note = starts_of("a", "b", date=["03/02/2026", "25/02/2026"])
@@ -96,8 +96,8 @@ def test_an_ambiguous_date_is_settled_by_the_option_or_the_other_dates_and_never
 
 @pytest.mark.parametrize("cell", ["2026-02-30 09:30", "2026-03-02 25:30", "2026-03-02 09:30 EST", "46083.39", "soon"])
 def test_a_start_that_cant_be_read_is_named(cell):
-    starts, note = starts_of("a", started=cell)
-    assert (starts, f"'{cell.lower()}' for a.wav) can't be read" in note) == ([""], True)
+    starts, note = starts_of("2020-01-01_0930", started=cell)
+    assert (starts, f"'{cell.lower()}' for 2020-01-01_0930.wav) can't be read" in note) == ([""], True)
 
 
 def test_a_time_zone_converts_the_starts_that_have_one_and_is_that_of_the_others():
