@@ -125,6 +125,17 @@ def read_part(path: Path, keys: Container[str] | None = None) -> StoredPart | No
         return None
 
 
+def read_digests(path: Path) -> dict[str, str] | None:
+    """Return the digest of the sound of each file that has rows in a part, by the file's. None if it is damaged."""
+    try:
+        with _open_parquet(path) as file:
+            require_format(str(path), json.loads(file.schema_arrow.metadata[b"cry"])["format_version"], FORMAT_VERSION)
+            keys = file.read(["file_sha256", "audio_sha256"], use_threads=False).to_pydict().values()
+        return {key.partition(":")[0]: audio_key.partition(":")[0] for key, audio_key in zip(*keys, strict=True)}
+    except _DAMAGE_ERRORS:
+        return None
+
+
 def matches_its_name(path: Path) -> bool:
     """Return whether a part's bytes still have the digest that it was named after."""
     return path.stem == f"part-{file_digest(path)}"

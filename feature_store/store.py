@@ -19,7 +19,7 @@ from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, check_au
 from feature_store.errors import InputError, PastTheEndError, UnusableAudioError
 from feature_store.extractors import BaseExtractor, Extractor, StreamExtractor
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
-from feature_store.runtime.files import file_digest, short_digest
+from feature_store.runtime.files import file_digest, mark_used, short_digest
 from feature_store.runtime.workers import Workers
 
 _MAX_SECONDS_OF_FRAMES_PER_REQUEST = 7200
@@ -150,6 +150,7 @@ class FeatureStore:
         """Collect the rows that are stored already."""
         collector = _RowCollector(keys, extractor.framewise, in_memory)
         for path, part, values in read_parts(self.folder(extractor), collector.missing):
+            mark_used(path)
             collector.add(path, part, values)
             if not collector.missing:
                 break

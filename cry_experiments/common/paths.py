@@ -43,6 +43,11 @@ def checkpoints_folder() -> Path:
     return home() / "checkpoints"
 
 
+def copies_folder() -> Path:
+    """Return the folder that remembers which recordings of a corpus are duplicates."""
+    return home() / "copies"
+
+
 @cache
 def code_fingerprint() -> str:
     """Return a digest of the project's source, which tells whether two processes run the same code."""
@@ -60,12 +65,17 @@ def scratch_folder(shared: bool) -> Iterator[Path]:
     root = home() / "scratch" / socket.gethostname() if shared else Path(tempfile.gettempdir())
     root.mkdir(parents=True, exist_ok=True)
 
-    for abandoned in root.glob("cry-scratch-*/"):
-        with suppress(OSError), _lock_and_remove(abandoned):  # it fails if the folder is in use, or another user's
-            pass
+    remove_abandoned_scratch(root)
     with _lock_and_remove(root / f"cry-scratch-{uuid.uuid4().hex}") as folder:
         folder.mkdir(mode=0o777 if shared else 0o700)
         yield folder
+
+
+def remove_abandoned_scratch(root: Path) -> None:
+    """Remove the scratch folders that killed processes have left in `root`."""
+    for abandoned in root.glob("cry-scratch-*/"):
+        with suppress(OSError), _lock_and_remove(abandoned):  # it fails if the folder is in use, or another user's
+            pass
 
 
 @contextmanager

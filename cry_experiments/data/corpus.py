@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.common.paths import code_fingerprint, home
+from cry_experiments.common.paths import code_fingerprint, copies_folder
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config
@@ -24,12 +24,13 @@ from cry_experiments.data.manifest import Conflicting, Manifest, Skipped, get_sp
 from cry_experiments.data.marks.given_segments import apply_marks, check_marks_are_readable, require_marks
 from cry_experiments.data.metadata import METADATA_PREFIX, drop_feature_columns, get_metadata, select_shareable_metadata
 from cry_experiments.data.sources import Source, locate
+from cry_experiments.data.subject_lists import record_subjects
 from cry_experiments.data.table_features import in_opensmile_set, match_columns
 from feature_store.errors import InputError
 from feature_store.fingerprints import Peaks
 from feature_store.fingerprints.duplicates import group_duplicates
 from feature_store.recording_statistics import SECONDS_PER_ROW, RecordingStatistics
-from feature_store.runtime.files import arrays_digest, atomic_write, short_digest
+from feature_store.runtime.files import arrays_digest, atomic_write, mark_used, short_digest
 from feature_store.store import FeatureStore
 
 # The columns in which an exported table names its audio.
@@ -142,6 +143,7 @@ def load_corpus(
     manifest = read_labelled_clips(source, config, spec)
     if check is not None:
         check(manifest.clips)
+    record_subjects(manifest, source.path)
     manifest = spec.extract(manifest, store.with_by_products(Peaks(), RecordingStatistics()))
     _require_clips(source, manifest)
 
@@ -237,7 +239,8 @@ def link_duplicates(clips: pd.DataFrame, peaks: pd.Series) -> pd.DataFrame:
 def _find_duplicate_groups(peaks: pd.Series) -> list[int]:
     """Search the same recordings only once, and cache the result. It is gzipped for the sake of the checksum."""
     key = short_digest([arrays_digest(peaks), list(map(len, peaks)), code_fingerprint()])
-    path = home() / "copies" / f"{key}.json.gz"
+    path = copies_folder() / f"{key}.json.gz"
+    mark_used(path)
     with suppress(OSError, EOFError, ValueError, zlib.error):
         return json.loads(gzip.decompress(path.read_bytes()))
 

@@ -28,6 +28,7 @@ _DESCRIPTION_FILE = "classifier.json"
 _VERDICT_FILE = "verdict.json"
 _DETECTOR_FILE = "detector.safetensors"
 _PEAKS_FILE = "seen.safetensors"
+PROVENANCE_FILES = (_DESCRIPTION_FILE, _PEAKS_FILE)
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
@@ -77,23 +78,31 @@ def save_verdict(verdict: Verdict, folder: Path) -> None:
 
 def read_pipeline(folder: Path) -> Pipeline:
     """Read a pipeline of this or any earlier format. It runs none of the user's code, unless that is trusted."""
-    stored = json.loads((folder / _DESCRIPTION_FILE).read_text(encoding="utf-8"))
-    require_format("The model", stored["format_version"], FORMAT_VERSION)
-    stored = _migrate(stored)
-
+    stored = _read_description(folder)
     if stored["members"]:
         spec, predictor = _read_ensemble(stored, folder)
     else:
         spec, predictor = _read_single_model(stored, folder)
-    provenance = TrainingProvenance(
+    cries = TrainingCries(**stored["training_cries"]) if stored["training_cries"] else None
+    return Pipeline(spec, predictor, read_provenance(folder), cries, NoveltyDetector.load(folder), _read_verdict(folder))
+
+
+def read_provenance(folder: Path) -> TrainingProvenance:
+    """Read what a stored pipeline was trained on. Of its files, this takes only the `PROVENANCE_FILES`."""
+    stored = _read_description(folder)
+    return TrainingProvenance(
         subjects=stored["seen_subjects"],
         audio=stored["seen_audio"],
         peaks=load_file(folder / _PEAKS_FILE),
         salt=stored["salt"],
         synthetic=stored["synthetic"],
     )
-    cries = TrainingCries(**stored["training_cries"]) if stored["training_cries"] else None
-    return Pipeline(spec, predictor, provenance, cries, NoveltyDetector.load(folder), _read_verdict(folder))
+
+
+def _read_description(folder: Path) -> dict[str, Any]:
+    stored = json.loads((folder / _DESCRIPTION_FILE).read_text(encoding="utf-8"))
+    require_format("The model", stored["format_version"], FORMAT_VERSION)
+    return _migrate(stored)
 
 
 def _read_single_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:

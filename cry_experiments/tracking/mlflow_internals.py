@@ -1,6 +1,6 @@
 """Every use of the parts of MLflow that it doesn't document, and may change in any release.
 
-These are its artifact repositories, its HTTP client, its server's application, the tables of its SQLite store, and a
+These are its artifact repositories, its HTTP client, its server's application, the tables of its store, and a
 few helpers. Each has a test in tests/tracking/test_mlflow_internals.py.
 """
 
@@ -8,11 +8,16 @@ import os
 import sqlite3
 import uuid
 import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 import mlflow
+import sqlalchemy
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModel
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking.context.registry import resolve_tags as resolve_tags
 from mlflow.utils.credentials import get_default_host_creds
@@ -53,6 +58,64 @@ def download(root: str, path: str, target: str) -> Path:
 def has_files(root: str, folder: str = "") -> bool:
     """Return whether there is any artifact in a folder under the URI `root`."""
     return bool(get_artifact_repository(root).list_artifacts(folder))
+
+
+def list_files(root: str, folder: str = "") -> Iterator[str]:
+    """Yield the path of each artifact under the URI `root`, at any depth. Unlike the client, it serves deleted runs."""
+    for found in get_artifact_repository(root).list_artifacts(folder):
+        if found.is_dir:
+            yield from list_files(root, found.path)
+        else:
+            yield found.path
+
+
+def replace_file(root: str, path: str, source: Path) -> None:
+    """Put a local file of the same name in the place of an artifact, whole or not at all."""
+    get_artifact_repository(root).log_artifact(str(source), str(PurePosixPath(path).parent) if "/" in path else None)
+
+
+def delete_files(root: str, path: str | None = None) -> None:
+    """Delete one artifact under the URI `root`, or all of them."""
+    get_artifact_repository(root).delete_artifacts(path)
+
+
+def get_logged_model(client: MlflowClient, model_id: str) -> LoggedModel:
+    """Return a logged model even if it was deleted, which leaves its files in place."""
+    return client._tracking_client.store.get_logged_model(model_id, allow_deleted=True)
+
+
+def purge_logged_model(client: MlflowClient, model_id: str) -> None:
+    """Remove a logged model's rows from a database, as `mlflow gc` does. A server's API can't."""
+    client._tracking_client.store._hard_delete_logged_model(model_id)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to one cell of MLflow's tables, most of which its client can't change. No `value` deletes the row."""
+
+    table: str
+    row: dict[str, str]
+    column: str = "value"
+    value: str | None = None
+
+    @property
+    def statement(self) -> sqlalchemy.Update | sqlalchemy.Delete:
+        table = sqlalchemy.table(self.table, *map(sqlalchemy.column, {*self.row, self.column}))
+        statement = table.delete() if self.value is None else table.update().values({self.column: self.value})
+        return statement.filter_by(**self.row)
+
+    @property
+    def sql(self) -> str:
+        return f"{self.statement.compile(compile_kwargs={'literal_binds': True})};"
+
+
+def apply_edits(client: MlflowClient, edits: Iterable[Edit]) -> None:
+    """Make the edits in the client's database, all or none. A run's tag is added if the run lacks it."""
+    tags = sqlalchemy.table("tags", *map(sqlalchemy.column, ("run_uuid", "key", "value")))
+    with client._tracking_client.store.engine.begin() as database:
+        for edit in edits:
+            if not database.execute(edit.statement).rowcount and edit.table == "tags" and edit.value is not None:
+                database.execute(tags.insert().values(**edit.row, value=edit.value))
 
 
 def find_local_path(uri: str) -> Path | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import checkpoints_folder, open_feature_store
+from cry_experiments.common.paths import checkpoints_folder, copies_folder, open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
@@ -18,20 +18,23 @@ from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.marks.given_segments import apply_marks, require_marks
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, find_possible_confounds
 from cry_experiments.data.sources import locate
+from cry_experiments.data.subject_lists import read_subject_lists, record_subjects
 from cry_experiments.evaluation.confounds import drop_joint_shortcut
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.workflows.resources import make_feature_spec, make_workers, name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
 from feature_store.fingerprints import Peaks
-from feature_store.maintenance import compact, list_stored_sets
+from feature_store.maintenance import compact, list_stored_sets, remove_rows, remove_unused_parts
 from feature_store.parts import part_paths
 from feature_store.recording_statistics import RecordingStatistics
 from feature_store.runtime.files import atomic_write
 from feature_store.segmenters.cries import Cries, CryScore
 from feature_store.segmenters.windows import Windows
 
-_SECONDS_TO_KEEP_CHECKPOINTS = 7 * 24 * 3600
+_SECONDS_IN_A_DAY = 24 * 3600
+_SECONDS_TO_KEEP_CHECKPOINTS = 7 * _SECONDS_IN_A_DAY
+_DAYS_TO_KEEP_SEARCHES = 30
 _AUXILIARY_SETS = {Peaks.name, RecordingStatistics.name, Cries.name, CryScore.name, Windows.name}
 """The stored sets that are no features for a model."""
 
@@ -101,17 +104,25 @@ class Verification(Result):
 
 @dataclass(frozen=True)
 class Compaction(Result):
-    """How many parts were merged, and how many damaged parts and stale checkpoints were removed."""
+    """How many parts were merged, and how much that was damaged, stale or unused was removed."""
 
     parts_before: int
     parts_after: int
     damaged_removed: int
     checkpoints_removed: int
+    searches_removed: int
+    """How many remembered searches for duplicates were removed."""
+    rows_removed: int
+    """How many rows of features were removed for being unused."""
+    megabytes_removed: float
 
     def summary(self) -> Summary:
         damaged = count_noun(self.damaged_removed, "damaged part")
         stale = count_noun(self.checkpoints_removed, "stale checkpoint")
         yield f"{count_noun(self.parts_before, 'part')} became {self.parts_after:,}. Removed {damaged} and {stale}."
+        if self.rows_removed or self.searches_removed:
+            rows = f"{count_noun(self.rows_removed, 'row')} of features ({self.megabytes_removed:,.1f} MB)"
+            yield f"Unused, and removed: {rows}, and {count_noun(self.searches_removed, 'remembered result')} of looking for copies."
 
 
 @dataclass(frozen=True)
@@ -130,8 +141,10 @@ def extract(config: Config) -> Extraction:
     """Extract the features of every clip, labelled or not."""
     name_launcher_run("extract")
     spec = make_feature_spec(config)
-    manifest = apply_marks(locate(config.data).read(None), spec.segmentation, None)
+    source = locate(config.data)
+    manifest = apply_marks(source.read(None), spec.segmentation, None)
     require_marks(manifest, config)
+    record_subjects(manifest, source.path)
     manifest = spec.extract(manifest, open_feature_store(make_workers(config)))
     return Extraction(
         extracted=manifest.extracted,
@@ -155,11 +168,23 @@ def store_verify() -> Verification:
     return Verification(sum(stored_set.parts for stored_set in sets), damaged)
 
 
-def store_compact() -> Compaction:
-    """Merge each set's parts, and remove damaged parts and the checkpoints that are a week old."""
-    sets = list_stored_sets(open_feature_store().root)  # a store of a newer format is refused here, before any change
+def store_compact(unused_days: float | None = None) -> Compaction:
+    """Merge each set's parts, and remove what is damaged, stale, or unused for so many days."""
+    if unused_days is not None and not unused_days >= 0:
+        raise InputError(f"--unused-days takes a number of days from 0, and not {unused_days}.")
+    root = open_feature_store().root
+    sets = list_stored_sets(root)  # a store of a newer format is refused here, before any change
+    days = _DAYS_TO_KEEP_SEARCHES if unused_days is None else unused_days
+    used_since = time.time() - days * _SECONDS_IN_A_DAY
+    if unused_days is not None:
+        _remove_unused_features([stored_set.folder for stored_set in sets], used_since)
+    remaining = sets if unused_days is None else list_stored_sets(root)
     for stored_set in sets:
         compact(stored_set.folder)
+
+    searches = [path for path in copies_folder().glob("*") if path.stat().st_mtime < used_since]
+    for path in searches:
+        path.unlink()
 
     stale = [
         folder for folder in checkpoints_folder().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS
@@ -172,6 +197,9 @@ def store_compact() -> Compaction:
         parts_after=sum(len(part_paths(stored_set.folder)) for stored_set in sets),
         damaged_removed=sum(len(stored_set.damaged) for stored_set in sets),
         checkpoints_removed=len(stale),
+        searches_removed=len(searches),
+        rows_removed=sum(before.clips for before in sets) - sum(after.clips for after in remaining),
+        megabytes_removed=round(sum(before.megabytes for before in sets) - sum(after.megabytes for after in remaining), 1),
     )
 
 
@@ -195,6 +223,19 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
         else:
             table.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
     return Export(path, len(table), len(corpus.feature_names))
+
+
+def _remove_unused_features(folders: list[Path], used_since: float) -> None:
+    """Remove the parts that nothing has read, and from all others the recordings that no command has been given."""
+    lists = read_subject_lists()
+    unused_lists = [path for path in lists if path.stat().st_mtime < used_since]
+    unused = {digest for path in unused_lists for digest in lists[path]["file_sha256"]}
+    unused -= {digest for path in lists.keys() - unused_lists for digest in lists[path]["file_sha256"]}
+    for folder in folders:
+        remove_unused_parts(folder, used_since)
+        remove_rows(folder, unused)
+    for path in unused_lists:  # last, as no row may stay without a list that says whose it is
+        path.unlink()
 
 
 def _idle_seconds(folder: Path) -> float:

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,12 @@ def arrays_digest(arrays: Iterable[np.ndarray]) -> str:
 def short_digest(value: object) -> str:
     """Return a digest of 16 characters for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def mark_used(path: Path) -> None:
+    """Set a stored file's time to now, by which it is told from those that nobody uses. A read-only one stays."""
+    with suppress(OSError):
+        os.utime(path)
 
 
 @contextmanager
