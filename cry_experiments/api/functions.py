@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from cry_experiments.workflows.compare import Comparison
     from cry_experiments.workflows.curve import LearningCurve
     from cry_experiments.workflows.evaluate import Evaluation
+    from cry_experiments.workflows.forget import Forgetting
     from cry_experiments.workflows.pairwise import PairwiseScores
     from cry_experiments.workflows.predict import Predictions
     from cry_experiments.workflows.register import Registration
@@ -183,8 +184,13 @@ def store_verify() -> "Verification":
     return store_verify()
 
 
-@public(heading=PREPARE)
-def store_compact() -> "Compaction":
+@public(heading=PREPARE, example="--unused-days 90")
+def store_compact(
+    *,
+    unused_days: Annotated[
+        float | None, Option("Also removes the features that nothing has used for so long.", "N", limits=(0, None))
+    ] = None,
+) -> "Compaction":
     """Merge small parts, and remove damaged ones.
 
     Repeated rows, and what killed runs left behind, are removed too.
@@ -194,7 +200,7 @@ def store_compact() -> "Compaction":
     """
     from cry_experiments.workflows.store import store_compact
 
-    return store_compact()
+    return store_compact(unused_days)
 
 
 @public(
@@ -214,6 +220,29 @@ def store_export(
     from cry_experiments.workflows.store import store_export
 
     return store_export(path, _make_config(**options), force)
+
+
+@public("subject_pattern", heading=PREPARE, example="baby12 --data my-corpus")
+def forget(
+    subject: Annotated[str, Option("The infant's id.")],
+    *,
+    data: Annotated[DataLike | None, Option("The corpus in which it has that id. It may be gone.", "PATH")] = None,
+    yes: Annotated[bool, Option("Deletes without asking.")] = False,
+    **options: Any,
+) -> "Forgetting":
+    """Erase what is stored of an infant whose consent was withdrawn.
+
+    It lists the features, the rows in runs and the models that learnt from the infant. It deletes them once you
+    confirm, and never touches your recordings.
+
+    Returns:
+        What was `found`, whether it is `erased`, the `runs_to_repeat`, and what is `out_of_reach`.
+    """
+    from cry_experiments.workflows.forget import forget
+
+    if data is None:
+        raise InputError("Say in which corpus the infant has this id, with --data.")
+    return forget(str(subject), data, _make_config(**options).subject_pattern, yes)
 
 
 @public(*_CROSS_VALIDATION, ScreeningOptions, "stress_noise", heading=FIND, example="--data pain --minutes 20")

@@ -146,7 +146,9 @@ class Names:
         ids = _spell(self.ids - self.ordinary_ids)
         files = {name for name in self.files if PurePosixPath(name).suffix[1:2].isalnum()}  # a table's row may be `7`
         names = sorted(ids | _spell(frozenset(files)) | self._kept_spellings, key=len, reverse=True)
-        choices = [f"(?i:{re.escape(name)})" if name in ids and not name.isalpha() else re.escape(name) for name in names]
+        choices = [
+            f"(?i:{re.escape(name)})" if name in ids and not name.isalpha() else re.escape(name) for name in names
+        ]
         return re.compile(f"{_WORD_START}(?:{'|'.join(choices) or '(?!)'}){_WORD_END}")
 
 

@@ -19,6 +19,7 @@ from cry_experiments.data.readers import (
     read_corpus,
     read_frame,
 )
+from cry_experiments.data.subject_lists import record_inputs
 from cry_experiments.data.tables import SUFFIXES
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
@@ -48,6 +49,7 @@ def read_inputs(
 
     if not manifests:
         raise InputError(" ".join(reason for _, reason in failures) or "Give at least one file or folder.")
+    record_inputs(manifests, inputs)
     return manifests, failures
 
 

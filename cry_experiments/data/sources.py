@@ -1,5 +1,6 @@
 """Finds what `--data` refers to: a path, a DataFrame, or a corpus that is known by name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,12 @@ from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named import donateacry, pain, synthetic
 from cry_experiments.data.readers import DATA_FRAME, read_corpus, read_frame
 from feature_store.errors import InputError
+
+_NAMED_CORPORA: dict[str, tuple[str, Callable[[Path], Path]]] = {
+    "demo": ("demo-1", synthetic.demo),
+    "donateacry": (f"donateacry-{donateacry.COMMIT[:7]}", donateacry.download),
+    "pain": (f"pain-{pain.COMMIT[:7]}", pain.download),
+}
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,8 @@ class Source:
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
 
-def locate(data: str | Path | pd.DataFrame) -> Source:
-    """Return the source that `data` refers to. A named corpus is downloaded or generated if it isn't here yet."""
+def locate(data: str | Path | pd.DataFrame, must_exist: bool = True) -> Source:
+    """Return the source that `data` refers to. If it `must_exist`, a named corpus is downloaded or generated."""
     if isinstance(data, pd.DataFrame):
         return Source(DATA_FRAME, Path.cwd() / DATA_FRAME, DATA_FRAME, data)
     if not isinstance(data, str | Path):
@@ -53,15 +60,14 @@ def locate(data: str | Path | pd.DataFrame) -> Source:
         )
 
     data = str(data)
-    if data == "demo":
-        return Source(data, synthetic.demo(home() / "corpora" / "demo-1"), data)
-    if data == "donateacry":
-        return Source(data, donateacry.download(home() / "corpora" / f"donateacry-{donateacry.COMMIT[:7]}"), data)
-    if data == "pain" and not Path(data).exists():  # a class folder often has this name
-        return Source(data, pain.download(home() / "corpora" / f"pain-{pain.COMMIT[:7]}"), data)
+    is_class_folder = data == "pain" and Path(data).exists()
+    if data in _NAMED_CORPORA and not is_class_folder:
+        folder_name, fetch = _NAMED_CORPORA[data]
+        folder = home() / "corpora" / folder_name
+        return Source(data, fetch(folder) if must_exist else folder, data)
 
     path = Path(data).expanduser().resolve()
-    if not path.exists():
+    if must_exist and not path.exists():
         raise InputError(f"{path} doesn't exist. --data takes a folder, a table, `pain`, `donateacry` or `demo`.")
     return Source(_name_corpus(path), path, str(path))
 

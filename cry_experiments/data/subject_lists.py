@@ -1,6 +1,7 @@
 """Lists of whose recordings were read. By them `cry forget` finds an infant's features once its audio is gone."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,10 +35,18 @@ def record_subjects(manifest: Manifest, corpus: Path | None = None) -> None:
             files.to_parquet(temporary, index=False)
 
 
+def record_inputs(manifests: Sequence[Manifest], inputs: Sequence[object]) -> None:
+    """Record the manifests of a command that takes several files or folders. A single one is taken for a corpus."""
+    tables = [manifest.clips.filter(["clip", "path", "subject"]) for manifest in manifests if manifest.kind == "audio"]
+    if tables:
+        corpus = inputs[0].resolve() if len(inputs) == 1 and isinstance(inputs[0], Path) else None
+        record_subjects(Manifest(pd.concat(tables).fillna("")), corpus)
+
+
 def list_files(manifest: Manifest) -> pd.DataFrame:
     """Return the `clip`, `subject` and `path` of each recording that can be read, once for each of its subjects."""
-    clips = manifest.clips.reset_index(drop=True).fillna("")
-    files = clips[["clip"]].assign(subject=read_subjects(clips, None), path=clips["path"].map(os.path.abspath))
+    clips = manifest.clips.reset_index(drop=True)
+    files = clips[["clip"]].assign(subject=read_subjects(clips, None), path=clips["path"].map(os.path.realpath))
     return files[files["path"].map(lambda path: os.access(path, os.R_OK)).astype(bool)].drop_duplicates()
 
 

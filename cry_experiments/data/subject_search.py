@@ -52,17 +52,20 @@ class Listing:
         if "reason" in table or not subject_columns + name_columns:  # what was left out was not used
             return
         digest_columns = [name for name in table if is_digest_column(str(name))]
-        used = dict.fromkeys([*subject_columns, *name_columns, *digest_columns, *table.filter(["group", "label"])])
+        used = dict.fromkeys(
+            [*subject_columns, *name_columns, *digest_columns, *table.filter(["group", "part", "label"])]
+        )
         table = table[list(used)].astype(str).fillna("").drop_duplicates()
         blank = pd.Series("", table.index)
         subjects = table[subject_columns[0]].str.removeprefix("'") if subject_columns else blank
         names = table[name_columns[0]].map(file_of) if name_columns else blank
-        paths = table.get("path", names).map(self._locate)
+        paths = table.get("path", names)
+        paths = paths.map({name: self._locate(name) for name in set(paths)})
 
         for digests in [table[name].str.extract("^([0-9a-f]{64})")[0].fillna("") for name in digest_columns] or [blank]:
             self.entries.update(map(Entry, names, paths, subjects, digests))
         self.labels.update(table.get("label", ()))
-        if "group" in table:  # a group is named after one of its recordings
+        if "group" in table and "part" in table:  # in predictions, a group is named after one of its recordings
             for group, members in subjects.groupby(table["group"]):
                 if members.nunique() == 1 and re.fullmatch(f"[0-9a-f]{{{SHORT_DIGEST}}}", str(group)):
                     self.entries.add(Entry("", "", members.iloc[0], str(group)))
@@ -83,7 +86,7 @@ class Listing:
         if not name or not (self.place or Path(name).is_absolute()):
             return ""
         place = Path(self.place)
-        return os.path.normpath((place.parent if place.suffix.lower() in SUFFIXES else place) / name)
+        return os.path.realpath((place.parent if place.suffix.lower() in SUFFIXES else place) / name)
 
 
 class SubjectSearch:
@@ -110,17 +113,17 @@ class SubjectSearch:
 
         entries = {entry for version in self._versions for entry in version.entries if self._has_id(entry)}
         self._paths = {entry.path for entry in entries} - {""}
-        unnamed = [entry for listing in self._listings for entry in listing.entries if not entry.subject]
-        entries |= {entry for entry in unnamed if entry.path in self._paths}
 
         others = self._find_sharers(today)
         other_sounds = self._list_sounds(others)
-        self.digests = {entry.digest for entry in entries if len(entry.digest) > SHORT_DIGEST} | self._list_sounds(entries)
+        self.digests = {entry.digest for entry in entries if len(entry.digest) > SHORT_DIGEST} | self._list_sounds(
+            entries
+        )
         self.digests -= {"", *other_sounds, *(entry.digest for entry in others)}
         self._prefixes = {digest[:SHORT_DIGEST] for digest in self.digests}
         self._entries = entries
 
-        self.recordings = {entry.name for entry in entries if entry.subject} - {""}
+        self.recordings = {entry.name for entry in entries} - {""}
         self.without_digest = self.recordings - {entry.name for entry in entries if entry.digest}
         self.shared = self.recordings & {entry.name for entry in entries if self._sound(entry) in other_sounds}
         self.namesakes = {
@@ -149,7 +152,7 @@ class SubjectSearch:
         strangers = [entry for entry in listing.entries - entries if entry.digest and entry.name not in its_names]
         ids = {entry.subject for entry in entries} - {"", *(entry.subject for entry in strangers)}
         if is_version:
-            ids = {self._subject, *(entry.subject for entry in self._entries)} - {""}
+            ids |= {self._subject, *(entry.subject for entry in self._entries)}
         if not ids and not entries:
             return None
 
@@ -176,7 +179,11 @@ class SubjectSearch:
             for listing in [today, *here]:
                 _apply_pattern(listing, pattern)
         known = {entry for listing in [today, *here] for entry in listing.entries}
-        return [today, *here, *(listing for listing in listings if listing not in here and self._agrees(listing, known))]
+        return [
+            today,
+            *here,
+            *(listing for listing in listings if listing not in here and self._agrees(listing, known)),
+        ]
 
     def _may_be_same(self, listing: Listing, today: Listing) -> bool:
         """Return False if another corpus lay in the same place, as `/data` does on each machine of a lab."""

@@ -84,7 +84,9 @@ def read_pipeline(folder: Path) -> Pipeline:
     else:
         spec, predictor = _read_single_model(stored, folder)
     cries = TrainingCries(**stored["training_cries"]) if stored["training_cries"] else None
-    return Pipeline(spec, predictor, read_provenance(folder), cries, NoveltyDetector.load(folder), _read_verdict(folder))
+    return Pipeline(
+        spec, predictor, read_provenance(folder), cries, NoveltyDetector.load(folder), _read_verdict(folder)
+    )
 
 
 def read_provenance(folder: Path) -> TrainingProvenance:

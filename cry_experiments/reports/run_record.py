@@ -24,6 +24,7 @@ from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.scores import Scores, Verdict
 from cry_experiments.evaluation.task import Classification, score_predictions
 from cry_experiments.splitting.folds import SplitKind
+from feature_store.errors import InputError
 
 CLASS_WEIGHTS = "class_weights.json"
 VERSIONS = "versions.json"
@@ -42,6 +43,8 @@ class RunTags(BaseModel):
     """Why it has no model."""
     checks_for_cry: bool = False
     resumed_from: str | None = None
+    forgotten: str | None = None
+    """The day on which `cry forget` took a subject's rows from it."""
 
     corpus: str = ""
     """The fingerprint of its audio, labels and subjects."""
@@ -143,6 +146,7 @@ class RunRecord(ABC):
     @cached_property
     def manifest(self) -> pd.DataFrame | None:
         """The table in its manifest.csv, as `data/logged_manifest.py` describes it. Release 0.3.0 logged none."""
+        self.require_all_rows()
         content = self.artifact(MANIFEST_FILE)
         return parse_manifest(content.decode(), f"The {MANIFEST_FILE} of run {self.id}") if content else None
 
@@ -218,6 +222,14 @@ class RunRecord(ABC):
     def comparison_key(self) -> tuple[str, str]:
         """The fingerprints of its corpus and of its folds."""
         return self.tags.corpus, self.tags.folds
+
+    def require_all_rows(self) -> None:
+        """Refuse a run that has lost rows, from which other figures would come than those that it logged."""
+        if self.tags.forgotten:
+            raise InputError(
+                f"Run {self.id} lost the rows of a subject who was forgotten on {self.tags.forgotten}, so nothing is "
+                "computed from it. Repeat it on the corpus as it is now."
+            )
 
     def is_comparable_with(self, other: "RunRecord") -> bool:
         """Return whether the two runs' scores can be ranked together."""

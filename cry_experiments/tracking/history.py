@@ -14,6 +14,8 @@ import pandas as pd
 from mlflow import MlflowClient, entities
 from mlflow.exceptions import MlflowException
 
+from cry_experiments.common.progress import warn
+from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.reports.run_record import RunRecord, RunTags, Tuning
 from cry_experiments.tracking.client import connect, resolve_experiment_name
@@ -57,7 +59,9 @@ class PastRun(RunRecord):
 
     @property
     def is_scored(self) -> bool:
-        """Whether its scores are all logged, which they are a moment before it ends."""
+        """Whether its scores are all logged, which they are a moment before it ends, and it has lost no rows."""
+        if self.tags.forgotten:
+            return False
         return self.status == "FINISHED" or (self.status == "RUNNING" and self.tags.verdict is not None)
 
     @cached_property
@@ -67,6 +71,7 @@ class PastRun(RunRecord):
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
+        self.require_all_rows()
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 path = self.download("predictions.parquet", scratch)
@@ -179,6 +184,10 @@ def find_trained_runs(experiment: str | None) -> list[PastRun]:
     name = resolve_experiment_name(experiment)
     query = as_query(RunTags(kind="train")) + " and attributes.status = 'FINISHED'"
     runs = [run for run in _search_by_experiment_name(name, query) if not math.isnan(run.score)]
+    incomplete = [run.name for run in runs if run.tags.forgotten]
+    if incomplete:
+        warn(f"Left out, as they lost the rows of a subject who was forgotten: {abbreviate(incomplete)}.")
+    runs = [run for run in runs if not run.tags.forgotten]
     if not runs:
         raise InputError(
             f"There is no finished training run in the experiment '{name}'. "
@@ -188,8 +197,9 @@ def find_trained_runs(experiment: str | None) -> list[PastRun]:
 
 
 def find_tagged_runs(experiment: str | None, tags: RunTags) -> list[PastRun]:
-    """Return the experiment's runs that have these tags, oldest first."""
-    return _search_by_experiment_name(resolve_experiment_name(experiment), as_query(tags))[::-1]
+    """Return the experiment's runs that have these tags and all of their rows, oldest first."""
+    runs = _search_by_experiment_name(resolve_experiment_name(experiment), as_query(tags))
+    return [run for run in reversed(runs) if not run.tags.forgotten]
 
 
 def search_runs(client: MlflowClient, experiment_id: str | None, query: str) -> Iterator[PastRun]:
@@ -212,6 +222,7 @@ def list_experiment_ids(client: MlflowClient) -> list[str]:
 def _find_run_or_winner(run_id: str) -> PastRun:
     """Return a run by its id. For the run of a sweep or of `cry auto`, return its winner."""
     run = find_run(run_id)
+    run.require_all_rows()
     return find_run(run.tags.winner) if run.tags.winner else run
 
 

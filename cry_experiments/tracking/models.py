@@ -118,8 +118,10 @@ def _resolve_model_uri(uri: str) -> str:
     match = re.fullmatch(r"runs:/+(\w+)/model/?", uri)
     if match is None:
         return uri
-    model_id = from_mlflow_tags(connect().get_run(match[1]).data.tags).model_id
-    return f"models:/{model_id}" if model_id else uri
+    tags = from_mlflow_tags(connect().get_run(match[1]).data.tags)
+    if tags.not_stored:
+        raise InputError(f"Run {match[1]} has no model, because {tags.not_stored}.")
+    return f"models:/{tags.model_id}" if tags.model_id else uri
 
 
 def _make_signature(pipeline: Pipeline) -> ModelSignature:

@@ -127,6 +127,8 @@ def read_card(uri: str) -> Card:
     verdict = current_verdict(run)
     if version and version.tags[tag_name("verdict")] == verdict:
         text = without_usage(version.description or "")
+    elif run.tags.forgotten:
+        text = run.description
     elif math.isnan(run.score):
         text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
     else:

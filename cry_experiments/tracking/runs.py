@@ -29,6 +29,8 @@ from feature_store.errors import InputError
 from feature_store.runtime.files import short_digest
 
 DESCRIPTION_TAG = "mlflow.note.content"
+MAX_DESCRIPTION_LENGTH = 8000
+PARENT_TAG = "mlflow.parentRunId"
 TRAINING_PAGES = "workflowType=machine_learning"
 """Without this query in an address, MLflow's UI opens its pages for language models."""
 SHORT_ID_LENGTH = 4
@@ -37,10 +39,8 @@ SHORT_ID_LENGTH = 4
 _TAG_PREFIX = "cry."
 _REFUSED_IN_KEYS = re.compile(r"[^\w.\- ]|^\.+$")
 _MAX_KEY_LENGTH = 200
-_PARENT_TAG = "mlflow.parentRunId"
 _NAME_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-\d+")
 _NAME_LENGTH_SHOWN = 20
-_MAX_DESCRIPTION_LENGTH = 8000
 _SECONDS_BETWEEN_BATCHES = 2
 _SECONDS_BETWEEN_ATTEMPTS = 30
 
@@ -127,8 +127,8 @@ class Run:
         opening = "  \n".join(line for line in (anchors, escape_markdown(sentence)) if line)
         bullets = "\n".join(f"- {escape_markdown(note)}" for note in notes)
         description = f"{opening}\n\n{bullets}".strip()
-        if len(description) > _MAX_DESCRIPTION_LENGTH:
-            description = description[: _MAX_DESCRIPTION_LENGTH - 1] + "…"
+        if len(description) > MAX_DESCRIPTION_LENGTH:
+            description = description[: MAX_DESCRIPTION_LENGTH - 1] + "…"
         self.set_tags({DESCRIPTION_TAG: description})
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0, of_model: bool = False) -> None:
@@ -217,7 +217,7 @@ class Run:
 
     def child(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> "Run":
         """Start a run under this one."""
-        all_tags = {**(tags or {}), tag_name("kind"): kind, _PARENT_TAG: self.id}
+        all_tags = {**(tags or {}), tag_name("kind"): kind, PARENT_TAG: self.id}
         info = _create_run(self.client, self.experiment_id, all_tags)
         run = Run(self.client, info.run_id)
         run.rename(name)
@@ -332,7 +332,7 @@ def safe_key(key: str) -> str:
 def _create_run(client: MlflowClient, experiment_id: str, tags: Mapping[str, str] | None = None) -> RunInfo:
     """Create a run with MLflow's usual tags, such as the user, and under any search that is under way."""
     search_id = _search_run_id.get()
-    search_tags = {tag_name("search"): search_id, _PARENT_TAG: search_id} if search_id else {}
+    search_tags = {tag_name("search"): search_id, PARENT_TAG: search_id} if search_id else {}
     return client.create_run(experiment_id, tags=resolve_tags({**search_tags, **(tags or {})})).info
 
 

@@ -62,7 +62,7 @@ def judge_briefly(run: PastRun, assessment: Assessment | None = None) -> Assessm
 
 def current_verdict(run: PastRun) -> Verdict:
     """Return the stored verdict, which `restating` keeps as `judge` has it. An earlier release's run is judged now."""
-    if run.tags.verdict and run.tags.shortcuts:
+    if run.tags.verdict and (run.tags.shortcuts or run.tags.forgotten):
         return run.tags.verdict
     return judge_briefly(run).verdict
 

@@ -2,7 +2,7 @@
 
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from optuna.exceptions import ExperimentalWarning, StorageInternalError, UpdateF
 from optuna.samplers import BaseSampler, PartialFixedSampler, TPESampler
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, Trial, TrialState
-from sqlalchemy import make_url
+from sqlalchemy import URL, make_url
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from cry_experiments.common.waiting import with_retried_methods, without_retries
@@ -47,24 +47,47 @@ def join_study(address: str, folder: Path, name: str, search: Search, seed: int)
     """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with ExitStack() as stack:
-        try:
-            url = make_url(address)
-            if url.get_backend_name() == "postgresql":
-                require_extra(url.get_driver_name(), "lab", "PostgreSQL")
-                url = url.update_query_dict({"connect_timeout": str(_SECONDS_TO_CONNECT)})
+        with _explaining_errors():
+            url = _parse_address(address)
             locks = stack.enter_context(open_locks(url, folder))
             with locks.holding("tables"):  # processes that race to create them die
                 storage = _RetryingStorage(url.render_as_string(hide_password=False), {"pool_pre_ping": True})
                 study = Study(storage, locks, name, search, seed)
             stack.enter_context(study.presence)
             study.presence.enter_context(locks.holding(study.worker))
-        except InputError:
-            raise
-        except (SQLAlchemyError, ImportError, ValueError) as error:
-            # Any other error's text may hold the address, and with it a password.
-            cause = str(error.orig).splitlines()[0] if isinstance(error, OperationalError) else type(error).__name__
-            raise InputError(f"Can't open the studies ({cause}). Check CRY_OPTUNA_STORAGE.") from None
         yield study
+
+
+def find_studies(address: str, run_ids: Container[str], corpora: Collection[str]) -> list[str]:
+    """Return the names of the studies with one of these parent runs, or on a corpus of one of these fingerprints."""
+    with _explaining_errors():
+        storage = _RetryingStorage(_parse_address(address).render_as_string(hide_password=False))
+    names = []
+    for study in storage.get_all_studies():
+        data = study.user_attrs.get("cry", {}).get("identity", {}).get("data", "")
+        if study.user_attrs.get("run_id") in run_ids or any(corpus in data for corpus in corpora):
+            names.append(study.study_name)
+    return names
+
+
+def _parse_address(address: str) -> URL:
+    url = make_url(address)
+    if url.get_backend_name() != "postgresql":
+        return url
+    require_extra(url.get_driver_name(), "lab", "PostgreSQL")
+    return url.update_query_dict({"connect_timeout": str(_SECONDS_TO_CONNECT)})
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (SQLAlchemyError, ImportError, ValueError) as error:
+        # Any other error's text may hold the address, and with it a password.
+        cause = str(error.orig).splitlines()[0] if isinstance(error, OperationalError) else type(error).__name__
+        raise InputError(f"Can't open the studies ({cause}). Check CRY_OPTUNA_STORAGE.") from None
 
 
 class Study:

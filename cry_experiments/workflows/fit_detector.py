@@ -79,7 +79,7 @@ def fit_further(
 
         for name, row in scores.rename({_FITTED: "cv"}).iterrows():
             run.log_metrics(row.add_prefix(f"{name}_").to_dict())
-        folds = recordings[["clip", "subject", "fold"]].rename(columns={"clip": "file"})
+        folds = recordings[["clip", "subject", "fold", "file_sha256"]].rename(columns={"clip": "file"})
         run.log_files({"folds.csv": format_csv(folds)})
         run.describe(verdict)
     return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict)

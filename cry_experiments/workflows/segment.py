@@ -21,6 +21,7 @@ from cry_experiments.data.marks.given_segments import read_marked_cries
 from cry_experiments.data.marks.listed_segments import TIER
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.start_times import STARTED, Clock, find_subject_in_name, gather_start_columns, read_starts
+from cry_experiments.data.subject_lists import record_inputs
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn
 from cry_experiments.evaluation.detection import score_detectors
@@ -113,6 +114,7 @@ def segment(
 
     manifests = [_add_subjects(_read_input(path), config.subject_pattern) for path in paths]
     all_recordings = _join_recordings(manifests)
+    record_inputs(manifests, paths)
     marked = _read_marks(manifests, config, fit)
     recordings, diary = _find_cries(all_recordings, finder, store, clock)
 

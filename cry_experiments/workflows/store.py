@@ -122,7 +122,8 @@ class Compaction(Result):
         yield f"{count_noun(self.parts_before, 'part')} became {self.parts_after:,}. Removed {damaged} and {stale}."
         if self.rows_removed or self.searches_removed:
             rows = f"{count_noun(self.rows_removed, 'row')} of features ({self.megabytes_removed:,.1f} MB)"
-            yield f"Unused, and removed: {rows}, and {count_noun(self.searches_removed, 'remembered result')} of looking for copies."
+            searches = count_noun(self.searches_removed, "remembered check")
+            yield f"Unused, and removed: {rows}, and {searches} for copies."
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,9 @@ def store_compact(unused_days: float | None = None) -> Compaction:
         checkpoints_removed=len(stale),
         searches_removed=len(searches),
         rows_removed=sum(before.clips for before in sets) - sum(after.clips for after in remaining),
-        megabytes_removed=round(sum(before.megabytes for before in sets) - sum(after.megabytes for after in remaining), 1),
+        megabytes_removed=round(
+            sum(before.megabytes for before in sets) - sum(after.megabytes for after in remaining), 1
+        ),
     )
 
 

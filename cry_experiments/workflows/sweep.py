@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -86,11 +87,15 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
 
 
 def open_study(name: str, search: Search, config: Config) -> AbstractContextManager[Study]:
-    """Create or join a study: in CRY_OPTUNA_STORAGE, or else beside a local tracking store, or else in CRY_HOME."""
+    """Create or join a study."""
+    return join_study(*locate_studies(), name, search, config.seed)
+
+
+def locate_studies() -> tuple[str, Path]:
+    """Return the studies' URL, and a folder for locks: CRY_OPTUNA_STORAGE, beside a local store, or in CRY_HOME."""
     database = find_local_database()
     folder = database.parent if database else home()
-    url = os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}"
-    return join_study(url, folder, name, search, config.seed)
+    return os.environ.get("CRY_OPTUNA_STORAGE") or f"sqlite:///{(folder / 'optuna.db').as_posix()}", folder
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import stat
 import subprocess
 import tempfile
@@ -13,12 +14,16 @@ import requests
 from mlflow import MlflowClient
 from optuna.trial import TrialState
 
+import cry_experiments as cry
 from cry_experiments.config import Config
 from cry_experiments.models import load_model
+from cry_experiments.tracking.client import connect
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tuning import locks
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from feature_store.audio import find_audio
+from tests.forgetting import QUICK, SUBJECT, digests_of, find_bytes, make_corpus, traces_pattern, withdraw, working_in
 from tests.pages import OCTETS, parts_of
 from tests.stack import Stack, compose_config, running_stack, write_env
 from tests.support import CRY, ROOT, run_cry, runs_in, wait_until
@@ -227,3 +232,30 @@ def test_no_login_gets_no_answer_and_a_message(stack):
     assert (refused.returncode, "wants a login" in refused.stderr, "not-the-one" in refused.stderr) == (2, True, False)
     with pytest.raises(psycopg.OperationalError, match="permission denied"):
         psycopg.connect(stack.client["CRY_OPTUNA_STORAGE"].replace("+psycopg", ""), dbname="mlflow")
+
+
+@pytest.mark.slow
+def test_a_subject_is_forgotten_on_the_server_but_for_what_the_receipt_leaves_to_its_keeper(stack, tmp_path):
+    corpus = make_corpus(tmp_path / "ward")
+    with working_in(tmp_path / "lab") as folder, pytest.MonkeyPatch.context() as patch:
+        for name, value in stack.client.items():
+            patch.setenv(name, value)
+        sweep = cry.sweep("linear_svc", data=corpus, trials=1, study="forgetting", experiment="forgetting", **QUICK)
+        cry.register(sweep.best_run_id, name="forgetting", force=True)
+        client = connect()
+        client.log_param(sweep.best_run_id, "worst", SUBJECT)
+        client.set_tag(sweep.run_id, "note", f"Ask about {SUBJECT}.")
+        client.delete_run(sweep.run_id)
+        digests = digests_of(corpus, SUBJECT, folder / "home")
+        pattern = traces_pattern(digests, withdraw(corpus, SUBJECT))
+
+        receipt = cry.forget(SUBJECT, data=corpus, yes=True)
+        assert (client.get_registered_model("forgetting").aliases, find_run(sweep.run_id).status) == ({}, "DELETED")
+        assert "forgetting" not in optuna.get_all_study_names(stack.client["CRY_OPTUNA_STORAGE"])
+    assert find_bytes(folder, pattern) + find_bytes(stack.folder / "artifacts", pattern) == []
+
+    keeper = as_superuser(stack.environment("postgres"))
+    (statement,) = re.findall(r"UPDATE .*;", "\n".join(receipt.out_of_reach))
+    subprocess.run(["psql", "-qc", statement, "mlflow"], env=keeper, check=True)
+    for name in ("mlflow", "optuna"):
+        assert not pattern.search(subprocess.check_output(["pg_dump", name], env=keeper))
