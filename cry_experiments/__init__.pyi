@@ -15,6 +15,7 @@ from cry_experiments.workflows.auto import Auto
 from cry_experiments.workflows.compare import Comparison
 from cry_experiments.workflows.curve import LearningCurve
 from cry_experiments.workflows.evaluate import Evaluation
+from cry_experiments.workflows.forget import Forgetting
 from cry_experiments.workflows.pairwise import PairwiseScores
 from cry_experiments.workflows.predict import Predictions
 from cry_experiments.workflows.register import Registration
@@ -85,7 +86,7 @@ def extract(
 ) -> Extraction: ...
 def store_list() -> StoreContents: ...
 def store_verify() -> Verification: ...
-def store_compact() -> Compaction: ...
+def store_compact(*, unused_days: float | None = None) -> Compaction: ...
 def store_export(
     path: str | Path,
     *,
@@ -110,6 +111,13 @@ def store_export(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> Export: ...
+def forget(
+    subject: str,
+    *,
+    data: str | Path | pd.DataFrame | None = None,
+    yes: bool = False,
+    subject_pattern: str | None = None,
+) -> Forgetting: ...
 def auto(
     *,
     minutes: float = 20,

@@ -17,11 +17,11 @@ OTHERS = ["baby10", "1", "baby1-twin", "pain", "baby2"]
 QUICK = {"features": "mfcc", "hear": "recording", "augment": "none", "folds": 2, "jobs": 1}
 
 
-def make_corpus(folder, seed=0):
+def make_corpus(folder, seed=0, stem="take"):
     """Six infants with ids that are easy to confuse. The files' names hold no id."""
     generate(folder, {"hunger": (12, 6), "pain": (12, 6)}, infants=6, seed=seed)
     table = pd.read_csv(folder / "manifest.csv")
-    names = [f"{label}/take{row}.wav" for row, label in enumerate(table["label"])]
+    names = [f"{label}/{stem}{row}.wav" for row, label in enumerate(table["label"])]
     for old, new in zip(table["file"], names, strict=True):
         (folder / old).rename(folder / new)
     ids = dict(zip(sorted(set(table["subject"])), [SUBJECT, *OTHERS], strict=True))

@@ -86,7 +86,7 @@ class StoreErasure:
             ]
             names = join_names(self._names[run_id] for run_id in runs)
             edits += _edit_values(
-                "experiment_tags", {"experiment_id": experiment.experiment_id}, experiment.tags, names
+                "experiment_tags", {"experiment_id": int(experiment.experiment_id)}, experiment.tags, names
             )
         for model_id, model in self._inventory.models.items():
             names = self._names.get(model.source_run_id or "", Names())
@@ -149,15 +149,15 @@ class StoreErasure:
 
         for given in run.inputs.dataset_inputs if run.inputs else []:
             dataset = given.dataset
-            row = {"experiment_id": run.info.experiment_id, "digest": dataset.digest, "name": dataset.name}
+            dataset_row = {"experiment_id": int(run.info.experiment_id), "digest": dataset.digest, "name": dataset.name}
             cells = {"dataset_source": dataset.source, "dataset_profile": dataset.profile, "name": dataset.name}
             for column, text in cells.items():
                 if text and names.occur_in(text):
-                    yield Edit("datasets", row, column, names.redact(text))
+                    yield Edit("datasets", dataset_row, column, names.redact(text))
 
     def _has_api(self, edit: Edit) -> bool:
         if edit.table == "experiment_tags":
-            return self._client.get_experiment(edit.row["experiment_id"]).lifecycle_stage == "active"
+            return self._client.get_experiment(str(edit.row["experiment_id"])).lifecycle_stage == "active"
         return edit.table in ("tags", "logged_model_tags")
 
     def _apply_edits(self) -> None:
@@ -179,9 +179,9 @@ class StoreErasure:
         for edit in filter(self._has_api, self.edits):
             set_tag, delete_tag = requests[edit.table]
             if edit.value is None:
-                delete_tag(*edit.row.values())
+                delete_tag(*map(str, edit.row.values()))
             else:
-                set_tag(*edit.row.values(), edit.value)
+                set_tag(*map(str, edit.row.values()), edit.value)
         for run_id in deleted_runs:
             client.delete_run(run_id)
 
@@ -258,10 +258,10 @@ def _redact_values(values: Mapping[str, str], names: Names) -> dict[str, str | N
 
 
 def _edit_values(
-    table: str, row: dict[str, str], values: Mapping[str, str], names: Names, prefix: str = ""
+    table: str, row: Mapping[str, str | int], values: Mapping[str, str], names: Names, prefix: str = ""
 ) -> list[Edit]:
     changed = _redact_values(values, names)
-    return [Edit(table, row | {f"{prefix}key": key}, f"{prefix}value", value) for key, value in changed.items()]
+    return [Edit(table, {**row, f"{prefix}key": key}, f"{prefix}value", value) for key, value in changed.items()]
 
 
 def _add_note(description: str) -> str:

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -94,13 +94,15 @@ class Edit:
     """A change to one cell of MLflow's tables, most of which its client can't change. No `value` deletes the row."""
 
     table: str
-    row: dict[str, str]
+    row: Mapping[str, str | int]
     column: str = "value"
     value: str | None = None
 
     @property
     def statement(self) -> sqlalchemy.Update | sqlalchemy.Delete:
-        table = sqlalchemy.table(self.table, *map(sqlalchemy.column, {*self.row, self.column}))
+        cells = {**self.row, self.column: ""}
+        types = {name: sqlalchemy.literal(cell).type for name, cell in cells.items()}
+        table = sqlalchemy.table(self.table, *map(sqlalchemy.column, types, types.values()))
         statement = table.delete() if self.value is None else table.update().values({self.column: self.value})
         return statement.filter_by(**self.row)
 

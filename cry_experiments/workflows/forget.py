@@ -287,7 +287,7 @@ class _Erasure:
             f"{version.name} version {version.version}{''.join(f' @{alias}' for alias in version.aliases)}"
             for version in store.versions
         ]
-        edited_runs = {edit.row["run_uuid"] for edit in store.edits if "run_uuid" in edit.row}
+        edited_runs = {str(edit.row["run_uuid"]) for edit in store.edits if "run_uuid" in edit.row}
         found = {
             "Rows of features, with altered copies": _format_counts(+rows),
             "Runs' files that lose its rows or names": _count_names(store.cleaned.values()),

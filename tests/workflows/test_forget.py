@@ -181,7 +181,7 @@ def test_searches_ensembles_and_models_trained_further_go_but_a_model_that_was_o
     sweep = cry.sweep("linear_svc", trials=1, **options)
     cry.ensemble(lab.run_id, sweep.best_run_id, jobs=1)
     cry.compare()
-    other = make_corpus(tmp_path / "other", seed=1)
+    other = make_corpus(tmp_path / "other", seed=1, stem="other")
     read_manifest(other).assign(subject=lambda table: "x" + table["subject"].str[::-1]).to_csv(other / "manifest.csv")
     network = cry.train("mlp", settings={"epochs": 1}, **options)
     cry.train("mlp", from_model=network.model_uri, settings={"epochs": 1}, **QUICK | {"data": other})
