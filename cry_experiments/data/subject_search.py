@@ -94,9 +94,8 @@ class SubjectSearch:
 
     Attributes:
         digests: The digests of the files and sounds that are the subject's alone.
-        recordings: The names of its recordings in the corpus.
-        without_digest: Those of them of which no digest is known.
-        shared: Those that another subject has too, and that are therefore kept.
+        shared: The names of its recordings that another subject has too, and that are therefore kept.
+        unlisted: The digests of the stored sounds that nothing lists, which could be anyone's.
         namesakes: The places of other corpora that have a subject of the same id.
     """
 
@@ -123,9 +122,9 @@ class SubjectSearch:
         self._prefixes = {digest[:SHORT_DIGEST] for digest in self.digests}
         self._entries = entries
 
-        self.recordings = {entry.name for entry in entries} - {""}
-        self.without_digest = self.recordings - {entry.name for entry in entries if entry.digest}
-        self.shared = self.recordings & {entry.name for entry in entries if self._sound(entry) in other_sounds}
+        self.shared = {entry.name for entry in entries if self._sound(entry) in other_sounds} - {""}
+        listed = self._list_sounds(entry for listing in self._listings for entry in listing.entries)
+        self.unlisted = set(sounds.values()) - listed
         self.namesakes = {
             listing.place
             for listing in listings

@@ -122,9 +122,6 @@ class StoreInventory:
         tags = self.tags[run_id]
         return self.runs[run_id].info.status == "FINISHED" and not (tags.sweep or tags.search or tags.kind == "trial")
 
-    def takes_audio(self, run_id: str) -> bool:
-        return run_id in self.runs and self.runs[run_id].data.params.get("features") not in (None, TABLE)
-
     def read_file(self, run_id: str, name: str) -> bytes:
         with scratch_folder(shared=False) as scratch:
             return download(self.runs[run_id].info.artifact_uri, name, str(scratch)).read_bytes()

@@ -76,7 +76,7 @@ class Forgetting(Result):
 
     def summary(self) -> Summary:
         if not self.found:
-            yield Headline(f"Nothing is stored of {self.subject} of {self.corpus}.")
+            yield Headline(f"Nothing was found of {self.subject} of {self.corpus}.")
         elif self.erased:
             yield Headline(f"Receipt: {self.subject} of {self.corpus} was forgotten at {self.time}.")
         else:
@@ -175,12 +175,11 @@ class _Erasure:
         was_forgotten = self.journal.exists() or any(tags.forgotten for tags in self._inventory.tags.values())
         if was_forgotten or subject_key(self._subject) in map(subject_key, known):
             return
-        problem = f"Nothing is stored of '{self._subject}' of {self._source.path}."
+        problem = f"Nothing was found of '{self._subject}' of {self._source.path}."
         if known:
             problem += f" {unknown_name_error('subject', self._subject, known)}"
-        if self._search.namesakes:
-            problem += f" These corpora have such a subject: {abbreviate(sorted(self._search.namesakes))}."
-        raise InputError(f"{problem} If the ids are in the files' names, add --subject-pattern.")
+        hints = ["If the ids are in the files' names, add --subject-pattern.", *self._notes, *self._describe_what_stays()]
+        raise InputError("\n".join([problem, *hints]))
 
     def carry_out(self) -> None:
         """Erase it all. The journal says what is left to do after a kill, so it is written first and deleted last."""
@@ -310,10 +309,10 @@ class _Erasure:
         search = self._search
         if search.shared:
             yield f"Another subject has these recordings too, so their features stay: {_list(sorted(search.shared))}."
-        if search.without_digest and any(self._inventory.takes_audio(run_id) for run_id in self._traces.runs_with_rows):
+        if search.unlisted:
             yield (
-                f"No digest is known of {count_noun(len(search.without_digest), 'recording')}, so any features of them "
-                "stay. `cry store compact --unused-days 0` removes them, with all other features."
+                f"The feature store has {count_noun(len(search.unlisted), 'recording')} of which nothing says whose "
+                "they are, as from release 0.3.0. `cry store compact --unused-days 0` removes all features."
             )
         if search.namesakes:
             yield f"In these corpora the same id is taken for another infant: {_list(sorted(search.namesakes))}."
