@@ -149,7 +149,7 @@ class StoreErasure:
 
         for given in run.inputs.dataset_inputs if run.inputs else []:
             dataset = given.dataset
-            dataset_row = {"experiment_id": int(run.info.experiment_id), "digest": dataset.digest, "name": dataset.name}
+            dataset_row: dict[str, str | int] = {"experiment_id": int(run.info.experiment_id), "digest": dataset.digest, "name": dataset.name}
             cells = {"dataset_source": dataset.source, "dataset_profile": dataset.profile, "name": dataset.name}
             for column, text in cells.items():
                 if text and names.occur_in(text):

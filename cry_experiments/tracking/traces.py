@@ -16,7 +16,6 @@ from safetensors import SafetensorError
 
 from cry_experiments.common.paths import scratch_folder
 from cry_experiments.data.erasure import TABLE_SUFFIXES, Names, parse_table
-from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.subject_search import Listing, SubjectSearch, join_names
 from cry_experiments.pipeline.pipeline import TrainingProvenance

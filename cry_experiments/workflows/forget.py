@@ -178,7 +178,11 @@ class _Erasure:
         problem = f"Nothing was found of '{self._subject}' of {self._source.path}."
         if known:
             problem += f" {unknown_name_error('subject', self._subject, known)}"
-        hints = ["If the ids are in the files' names, add --subject-pattern.", *self._notes, *self._describe_what_stays()]
+        hints = [
+            "If the ids are in the files' names, add --subject-pattern.",
+            *self._notes,
+            *self._describe_what_stays(),
+        ]
         raise InputError("\n".join([problem, *hints]))
 
     def carry_out(self) -> None:
