@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Container
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from pathlib import PurePosixPath
@@ -81,13 +82,17 @@ class Names:
                 erased[name] = cells.astype(object).replace(redacted)
         return erased
 
-    def erase_file(self, name: str, content: bytes, keep_pictures: bool = False) -> bytes | None:
-        """Return a file's content without the subject, or None if the file can only be deleted."""
+    def erase_file(self, name: str, content: bytes, beside: Container[str] = ()) -> bytes | None:
+        """Return a file's content without the subject, or None if the file can only be deleted.
+
+        `beside` has the names of the run's other files.
+        """
         suffix = PurePosixPath(name).suffix.lower()
         if self._is_named_after_a_recording(name):
             return None
         if suffix in _PICTURE_SUFFIXES:
-            return None if self.has_rows and not keep_pictures else content
+            is_of_another_recording = f"{_recording_stem(name)}.txt" in beside
+            return None if self.has_rows and not is_of_another_recording else content
         if suffix in TABLE_SUFFIXES and (table := parse_table(name, content)) is not None:
             erased = self.erase_rows(table)
             return content if erased.equals(table) else _format_table(name, erased)
@@ -121,7 +126,7 @@ class Names:
 
     def _is_named_after_a_recording(self, name: str) -> bool:
         """Return whether a file is named as the label file or a picture of one of its recordings would be."""
-        stem = re.sub(r"(\.page\d+)?\.(txt|png)$", "", name)
+        stem = _recording_stem(name)
         stems = [f"/{file.rpartition('.')[0]}" for file in self.files]
         return self.occur_in(name) or any(other.endswith(f"/{stem}") for other in stems)
 
@@ -174,6 +179,11 @@ def parse_table(name: str, content: bytes) -> pd.DataFrame | None:
     except (ValueError, OSError):
         return None
     return table.reset_index(drop=not any(table.index.names))
+
+
+def _recording_stem(name: str) -> str:
+    """Return what a recording's label file and its pictures share of their names."""
+    return re.sub(r"(\.page\d+)?\.(txt|png)$", "", name)
 
 
 def _format_table(name: str, table: pd.DataFrame) -> bytes:

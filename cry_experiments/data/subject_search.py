@@ -147,16 +147,16 @@ class SubjectSearch:
         is_version = listing in self._versions
         entries = {entry for entry in listing.entries if self._is_its(entry)}
         # Another id is the subject's if all of its known recordings are, as in a copy of the corpus with pseudonyms.
-        its_names = {entry.name for entry in entries} - {""}
-        strangers = [entry for entry in listing.entries - entries if entry.digest and entry.name not in its_names]
-        ids = {entry.subject for entry in entries} - {"", *(entry.subject for entry in strangers)}
+        its_files = {(entry.name, entry.path) for entry in entries if entry.name}
+        rest = {entry for entry in listing.entries - entries if (entry.name, entry.path) not in its_files}
+        ids = {entry.subject for entry in entries} - {"", *(entry.subject for entry in rest if entry.digest)}
         if is_version:
             ids |= {self._subject, *(entry.subject for entry in self._entries)}
         if not ids and not entries:
             return None
 
         entries |= {entry for entry in listing.entries if entry.subject in ids}
-        others = {entry for entry in listing.entries - entries if entry.name not in its_names}
+        others = rest - entries
         named = entries | self._entries if is_version else entries
         other_files = _list_file_names(others)
         names = Names(

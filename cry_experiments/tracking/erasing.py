@@ -30,7 +30,6 @@ from feature_store.errors import InputError
 
 _LOST_ROWS = "**A subject was forgotten.** The run has lost its rows, and the scores that were logged still count them."
 _NO_MODEL = "it learnt from a subject who was forgotten, and was deleted"
-_KINDS_WITH_PICTURES_BY_RECORDING = ("segment", "detector")
 
 
 class StoreErasure:
@@ -117,8 +116,7 @@ class StoreErasure:
             ) from error
 
     def _erase_file(self, run_id: str, name: str, content: bytes) -> bytes | None:
-        keep_pictures = self._inventory.tags[run_id].kind in _KINDS_WITH_PICTURES_BY_RECORDING
-        return self._names[run_id].erase_file(name, content, keep_pictures)
+        return self._names[run_id].erase_file(name, content, self._inventory.files[run_id])
 
     def _has_learnt(self, version: ModelVersion) -> bool:
         models = self._traces.models
@@ -149,7 +147,11 @@ class StoreErasure:
 
         for given in run.inputs.dataset_inputs if run.inputs else []:
             dataset = given.dataset
-            dataset_row: dict[str, str | int] = {"experiment_id": int(run.info.experiment_id), "digest": dataset.digest, "name": dataset.name}
+            dataset_row: dict[str, str | int] = {
+                "experiment_id": int(run.info.experiment_id),
+                "digest": dataset.digest,
+                "name": dataset.name,
+            }
             cells = {"dataset_source": dataset.source, "dataset_profile": dataset.profile, "name": dataset.name}
             for column, text in cells.items():
                 if text and names.occur_in(text):
