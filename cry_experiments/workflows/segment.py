@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.common.paths import open_feature_store
-from cry_experiments.common.progress import progress_bar, warn
+from cry_experiments.common.progress import progress_bar, say, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import read_subjects, unify_subjects
@@ -24,6 +24,7 @@ from cry_experiments.data.marks.listed_segments import TIER
 from cry_experiments.data.raters import combine_raters
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.start_times import STARTED, Clock, find_subject_in_name, gather_start_columns, read_starts
+from cry_experiments.data.subject_lists import record_inputs
 from cry_experiments.data.tables import SUFFIXES
 from cry_experiments.data.tables.columns import TimeColumn, find_time_columns
 from cry_experiments.evaluation.detection import score_detectors
@@ -128,6 +129,7 @@ def segment(
     paths = [rated or path for rated, path in zip(rated_folders, paths, strict=True)]
     manifests = _add_subjects([_read_input(path) for path in paths], config.subject_pattern)
     all_recordings = _join_recordings(manifests)
+    record_inputs(manifests, paths)
     marked = _read_marks(manifests, rated_folders, finder, config, fit)
     recordings, diary = _find_cries(all_recordings, finder, store, clock)
 
@@ -346,7 +348,7 @@ def _write_folder(folder: Path, recordings: pd.DataFrame, diary: Diary, cries: p
     annotations = annotations.loc[:, annotations.any()]
 
     def annotated(table: pd.DataFrame) -> pd.DataFrame:
-        return table.join(annotations, on="file", rsuffix="_of_recording")
+        return table.join(annotations, on="file", suffixes=("", "_of_recording"))
 
     label_paths = [f"./{stem.as_posix()}.txt" for stem in output_stems(list(recordings["path"])).values()]
     tables = {

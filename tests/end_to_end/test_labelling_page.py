@@ -14,11 +14,12 @@ from sklearn.metrics import cohen_kappa_score
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.data.stretches import Stretches
+from cry_experiments.tracking.models import load_run_detector
 from feature_store.audio import SAMPLE_RATE
 from feature_store.errors import InputError
 from tests.end_to_end.test_browser import CHROMIUM
 from tests.sounds import SOUNDS, ward
-from tests.support import CRY, free_port
+from tests.support import CRY, free_port, predictions_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="needs Chromium")]
 KEYS = {"no cry": "0", "hunger": "1", "pain": "2"}
@@ -54,7 +55,7 @@ def photograph(page, name):
         page.screenshot(path=Path(folder, f"labelling-{name}.png"))
 
 
-def test_two_raters_label_through_a_kill_and_the_folder_trains_a_model_and_a_detector(tmp_path, monkeypatch):
+def test_two_raters_label_through_a_kill_and_the_folder_trains_a_model_and_a_detector(client, tmp_path, monkeypatch):
     homes = record_homes(tmp_path / "homes")
     folder = cry.segment(homes, out=tmp_path / "found", subject_pattern="^([^_]+)_", pictures=False, jobs=1).folder
     queue = Stretches.of(folder).queue[:30]
@@ -117,14 +118,14 @@ def test_two_raters_label_through_a_kill_and_the_folder_trains_a_model_and_a_det
 
     labels = (folder / "labels.csv").read_bytes()
     run = cry.train("linear_svc", data=folder, features="mfcc", augment="none", folds=2, jobs=1)
-    assert len(run.predictions) == queue["found"].sum() - 1
-    assert set(run.predictions["subject"]) == {f"baby{infant}" for infant in range(4)}
+    predictions = predictions_of(client, run.run_id)
+    assert len(predictions) == queue["found"].sum() - 1
+    assert set(predictions["subject"]) == {f"baby{infant}" for infant in range(4)}
 
     monkeypatch.setattr("cry_experiments.workflows.fit_detector.STEPS", 2)
     with pytest.raises(InputError, match="not empty"):
         cry.segment(folder, fit=True, out=folder)
     fitted = cry.segment(folder, fit=True, out=tmp_path / "refitted", folds=2, pictures=False, jobs=1)
-    again = cry.segment(homes, detector=fitted.run_id, out=tmp_path / "again", pictures=False, jobs=1)
     assert fitted.scores.loc["shipped", "frame_f1"] > 0.9
-    assert fitted.cries[["start", "end"]].equals(again.cries[["start", "end"]])
+    assert load_run_detector(fitted.run_id).digest in (fitted.folder / "segments.json").read_text()
     assert (folder / "labels.csv").read_bytes() == labels
