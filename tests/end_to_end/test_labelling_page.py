@@ -119,7 +119,7 @@ def test_two_raters_label_through_a_kill_and_the_folder_trains_a_model_and_a_det
     labels = (folder / "labels.csv").read_bytes()
     run = cry.train("linear_svc", data=folder, features="mfcc", augment="none", folds=2, jobs=1)
     predictions = predictions_of(client, run.run_id)
-    assert len(predictions) == queue["found"].sum() - 1
+    assert predictions["clip"].nunique() == queue["found"].sum() - 1
     assert set(predictions["subject"]) == {f"baby{infant}" for infant in range(4)}
 
     monkeypatch.setattr("cry_experiments.workflows.fit_detector.STEPS", 2)
