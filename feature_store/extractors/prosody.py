@@ -124,12 +124,12 @@ class CryMeasures(Extractor):
 
     @property
     def settings(self) -> Mapping[str, str | int]:
-        return {"method": 1, "parselmouth": version("praat-parselmouth")}
+        return {"method": 1, "parselmouth": version("praat-parselmouth"), "pitch": f"{_MIN_PITCH}-{_MAX_PITCH}"}
 
     def feature_names(self) -> list[str]:
         return [
             *("breaths", "longest_breath_s", "voiced_percent"),
-            *("f0_median_hz", "f0_p05_hz", "f0_p95_hz", "f0_range_semitones"),
+            *("f0_median_hz", "f0_p05_hz", "f0_p95_hz", "f0_range_semitones", "f0_iqr_semitones"),
             *(f"f0_contour_{fifth}_hz" for fifth in range(1, 6)),
             *("jitter_local_percent", "jitter_rap_percent", "shimmer_local_percent", "shimmer_apq5_percent"),
             "harmonicity_db",
@@ -143,8 +143,8 @@ class CryMeasures(Extractor):
         if np.count_nonzero(hertz) < len(_CONTOUR):
             return np.array(values + [np.nan] * (len(self.feature_names()) - len(values)), np.float32)
 
-        *_, low, median, high = _summarise(hertz[hertz > 0])
-        values += [median, low, high, 12 * np.log2(high / low)]
+        low, lower, median, upper, high = np.percentile(hertz[hertz > 0], [5, 25, 50, 75, 95])
+        values += [median, low, high, 12 * np.log2(high / low), 12 * np.log2(upper / lower)]
         values += [np.median(fifth[fifth > 0]) if fifth.any() else np.nan for fifth in np.array_split(hertz, 5)]
         values += [100 * share for share in _measure_perturbations(sound, pitch)]
         _, harmonicity = _track_harmonicity(sound)

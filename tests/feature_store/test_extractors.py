@@ -173,6 +173,7 @@ def test_a_crys_measures_are_its_melody_its_breaths_and_its_noise():
     rising = measures_of(harmonic(np.linspace(400, 600, 16000)))
     assert [rising[f"f0_contour_{fifth}_hz"] for fifth in range(1, 6)] == pytest.approx(range(420, 600, 40), 0.01)
     assert rising["f0_range_semitones"] == pytest.approx(12 * np.log2(590 / 410), abs=0.2)
+    assert rising["f0_iqr_semitones"] == pytest.approx(12 * np.log2(550 / 450), abs=0.2)
     assert (rising["breaths"], rising["voiced_percent"]) == (1, 100)
 
     tone = harmonic(np.full(12000, 400))
