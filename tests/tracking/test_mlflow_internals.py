@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import mlflow
 import pytest
 from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput
 
 from cry_experiments.tracking import mlflow_internals as internals
 from cry_experiments.tracking.runs import new_run
@@ -126,3 +127,35 @@ client = TestClient(create_server_app(), base_url="http://localhost:5000")
 assert client.get("/api/2.0/mlflow/runs/get?run_id={run.id}").json()["run"]["info"]["run_name"] == "{run.name}"
 """
     subprocess.run([sys.executable, "-c", script], check=True)  # it sets MLflow's global stores
+
+
+def test_a_deleted_models_files_are_listed_replaced_and_deleted_and_its_rows_purged(run, model_id, tmp_path):
+    run.client.delete_logged_model(model_id)
+    root = internals.get_logged_model(run.client, model_id).artifact_location
+    (tmp_path / "note.txt").write_text("other")
+    internals.replace_file(root, "data/note.txt", tmp_path / "note.txt")
+    assert list(internals.list_files(root)) == ["data/note.txt"]
+    assert (internals.find_local_path(root) / "data" / "note.txt").read_text() == "other"
+
+    internals.delete_files(root)
+    internals.purge_logged_model(run.client, model_id)
+    assert list(internals.list_files(root)) == []
+    with pytest.raises(mlflow.MlflowException, match="not found"):
+        internals.get_logged_model(run.client, model_id)
+
+
+def test_edits_change_a_param_a_dataset_and_the_tags_of_a_deleted_run(run):
+    run.log_params({"kept": "a", "gone": "b"})
+    run.client.log_inputs(run.id, [DatasetInput(Dataset("old", "digest", "local", "{}"))])
+    run.client.delete_run(run.id)
+    edits = [
+        internals.Edit("params", {"run_uuid": run.id, "key": "kept"}, value="it's"),
+        internals.Edit("params", {"run_uuid": run.id, "key": "gone"}),
+        internals.Edit("tags", {"run_uuid": run.id, "key": "added"}, value="c"),
+        internals.Edit("datasets", {"experiment_id": int(run.experiment_id), "name": "old"}, "name", "new"),
+    ]
+    internals.apply_edits(run.client, edits)
+    changed = run.client.get_run(run.id)
+    assert (changed.data.params, changed.data.tags["added"]) == ({"kept": "it's"}, "c")
+    assert changed.inputs.dataset_inputs[0].dataset.name == "new"
+    assert edits[0].sql.startswith("UPDATE params SET value='it''s' WHERE")
