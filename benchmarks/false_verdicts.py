@@ -2,6 +2,7 @@
 
 python -m benchmarks.false_verdicts [DRAWS [SHAPE ...]], where a shape is its position in the list below.
 python -m benchmarks.false_verdicts permutations [DRAWS] does the same for the permutation test.
+python -m benchmarks.false_verdicts subjects [DRAWS] does so for the scores by subject.
 
 Folds, permutations and intervals are those of a real run. The model is a ridge classifier, which fits in no time.
 """
@@ -9,7 +10,7 @@ Folds, permutations and intervals are those of a real run. The model is a ridge 
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import NamedTuple
 
@@ -21,7 +22,11 @@ from scipy.stats import rankdata
 from threadpoolctl import threadpool_limits
 
 from cry_experiments.config import Config
-from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.data.rows import Rows, subject_weights
+from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.scores import ClassificationScores, RegressionScores
+from cry_experiments.evaluation.screening import OperatingPoint, ScreeningScores
+from cry_experiments.evaluation.subjects import pool_by_subject
 from cry_experiments.models.linear_solvers import fit_ridge
 from cry_experiments.splitting.folds import TEST, Folds, make_folds
 from cry_experiments.training.cross_validation import permute_folds
@@ -32,6 +37,7 @@ TRUE_SCORES = (0.55, 0.72, 0.85, 0.95, 0.99)
 PERMUTATIONS = 19
 """With so many, p is 0.05 when the real labels beat them all."""
 _NEW_CLIPS = 6000
+_NEW_SUBJECTS = 3000
 _CLIP_NOISE = 0.3
 
 
@@ -51,6 +57,9 @@ class Shape:
     """So many are held out whole. In every other one the two class shares are swapped."""
     site_share: float = 0
     """How much of the features' variance between subjects is their site's."""
+    clip_spread: float = 0.8
+    """The deviation of the logarithm of a subject's number of clips."""
+    clip_noise: float = _CLIP_NOISE
 
     def __str__(self) -> str:
         shares = "/".join(f"{100 * share:.0f}" for share in self.class_shares)
@@ -88,6 +97,18 @@ SHAPES = [
     Shape(60, TWO, sites=3, site_share=0.2),
 ]
 PERMUTED_SHAPES = [Shape(20, TWO, features=1000, one_clip=True), Shape(40, TWO), LIKE_PAIN, LOPSIDED_SITES]
+# Of 100 such subjects, about 20 have one clip, and the largest has about 150. A clip says less than a voice does.
+UNEQUAL_SHAPES = [
+    replace(shape, clip_spread=1.5, clip_noise=1.5)
+    for shape in (
+        Shape(24, TWO),
+        Shape(60, THREE),
+        Shape(100, (0.8, 0.2)),
+        Shape(120, TWO, test_size=0.25),
+        Shape(200, TWO),
+    )
+]
+UNEQUAL_SIGNALS = (0, 1, 2)
 
 
 class Outcome(NamedTuple):
@@ -126,10 +147,14 @@ def _random_clips(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, n
         subject, label = np.divmod(session, classes)
         features = (voices[subject] + rng.normal(size=(clips.size, shape.features))[session]) / np.sqrt(2)
     else:
-        clips = np.ceil(rng.lognormal(1.2, 0.8, shape.subjects)).astype(int)
+        clips = _draw_clip_counts(shape, shape.subjects, rng)
         subject = np.repeat(np.arange(shape.subjects), 1 if shape.one_clip else clips)
         label, features = labels[subject], voices[subject]
-    return subject, label, features + _CLIP_NOISE * rng.normal(size=features.shape)
+    return subject, label, features + shape.clip_noise * rng.normal(size=features.shape)
+
+
+def _draw_clip_counts(shape: Shape, subjects: int, rng: np.random.Generator) -> np.ndarray:
+    return np.ceil(rng.lognormal(1.2, shape.clip_spread, subjects)).astype(int)
 
 
 class _Trial:
@@ -223,6 +248,132 @@ def _many_draws(shape: Shape, seeds: range, signals: Sequence[float]) -> np.ndar
         return np.array([one_draw(shape, seed, signals) for seed in seeds], float)
 
 
+class _SubjectTrial:
+    """One corpus of `UNEQUAL_SHAPES`, and new subjects with as unequal numbers of clips.
+
+    The fits weight subjects as a run's do. The last class is screened for at a sensitivity of 0.9, by a threshold that
+    each fit sets on its own training subjects' inner folds.
+    """
+
+    def __init__(self, shape: Shape, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+        folds, features = random_corpus(shape, self._rng)
+        self._features = features[folds.clips.index]
+        self._clips = folds.clips.filter(["subject", "group", "label", "fold"]).reset_index(drop=True)
+        self._subjects = self._clips["subject"].to_numpy().astype(int)
+        self._fold = self._clips["fold"].to_numpy()
+        self._numbers = [TEST] if folds.has_test else folds.numbers
+        self._is_scored = np.isin(self._fold, self._numbers) & folds.clips["scored"].to_numpy()
+        self._clips["fold"] = self._clips["fold"].mask(self._fold == TEST)
+
+        sizes = _draw_clip_counts(shape, _NEW_SUBJECTS, self._rng)
+        self._new_subjects = np.repeat(np.arange(_NEW_SUBJECTS), sizes)
+        noise = shape.clip_noise * self._rng.standard_normal((sizes.sum(), shape.features), np.float32)
+        self._new_features = self._rng.normal(size=(_NEW_SUBJECTS, shape.features))[self._new_subjects] + noise
+
+    def classify(self, signal: float) -> list[bool]:
+        """Gives whether UAR clears chance, and whether UAR, AUC, sensitivity and specificity cover their truths."""
+        labels = self._clips["label"].to_numpy().astype(int)
+        moves = signal * np.eye(labels.max() + 1, self._features.shape[1])
+        features = self._features + moves[labels]
+        last = len(moves) - 1
+        columns = [f"p_{code}" for code in range(len(moves))]
+        new_labels = np.resize(np.unique(labels[self._is_scored]), _NEW_SUBJECTS)
+        new_features = self._new_features + moves[new_labels[self._new_subjects]]
+        new_folds = np.resize(np.repeat(self._numbers, len(moves)), _NEW_SUBJECTS)
+
+        def predict(training: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+            rows = Rows(features, labels, self._subjects, tuple(columns), subjects=self._subjects)[training]
+            counts = rows.weighted_counts()
+            weights = rows.sample_weight(counts.mean() / counts.clip(min=1e-9))
+            coef, bias = fit_ridge(rows.features, np.eye(len(moves))[rows.labels], features.shape[1], weights)
+            return softmax(inputs @ coef + bias, axis=1)
+
+        probabilities = np.zeros((len(labels), len(moves)))
+        thresholds = np.zeros(len(labels))
+        new = np.zeros((_NEW_SUBJECTS, len(moves)))
+        new_is_flagged = np.zeros(_NEW_SUBJECTS, bool)
+        for number in self._numbers:
+            training = self._fold != number
+            inner = np.zeros(len(labels))
+            for other in np.unique(self._fold[training]):
+                is_other = self._fold == other
+                inner[is_other] = predict(training & ~is_other, features[is_other])[:, last]
+            by_subject = pd.DataFrame({"label": labels, columns[last]: inner})[training].groupby(
+                self._subjects[training]
+            )
+            means = by_subject.mean().astype({"label": int}).astype({"label": "str"})
+            thresholds[~training] = OperatingPoint(str(last), 0.9, None).threshold(means)
+            probabilities[~training] = predict(training, features[~training])
+
+            answered = new_folds[self._new_subjects] == number
+            by_clip = pd.DataFrame(predict(training, new_features[answered]))
+            new[new_folds == number] = by_clip.groupby(self._new_subjects[answered]).mean()
+            new_is_flagged[new_folds == number] = new[new_folds == number, last] >= thresholds[~training][0]
+
+        table = self._clips.assign(**dict(zip(columns, probabilities.T, strict=True)))[self._is_scored]
+        scores = ClassificationScores(pool_by_subject(table))
+        table = table.assign(positive=str(last), threshold=thresholds[self._is_scored])
+        screening = ScreeningScores(ClassificationScores(pool_by_subject(table)), str(last))
+
+        # The other classes count in the AUC and the specificity as they do in the corpus.
+        others = scores.predictions["label"].astype(int).value_counts().drop(last)
+        aucs = [_auc(new[new_labels == last, last], new[new_labels == code, last]) for code in others.index]
+        cleared = [np.mean(~new_is_flagged[new_labels == code]) for code in others.index]
+        recalls = pd.Series(new.argmax(axis=1) == new_labels).groupby(new_labels).mean()
+        return [
+            scores.above_chance,
+            _covers(scores.score, recalls.mean()),
+            _covers(scores.auc([str(last)]), np.average(aucs, weights=others)),
+            _covers(screening.sensitivity, new_is_flagged[new_labels == last].mean()),
+            _covers(screening.specificity, np.average(cleared, weights=others)),
+        ]
+
+    def regress(self, signal: float) -> list[bool]:
+        """Gives whether R² clears chance, and whether R² and the mean error cover their truths."""
+        move = signal * np.eye(self._features.shape[1])[0]
+        values = self._rng.normal(size=self._subjects.max() + 1)[self._subjects]
+        features = self._features + np.outer(values, move)
+        new_values = self._rng.normal(size=_NEW_SUBJECTS)
+        new_means = pd.DataFrame(self._new_features).groupby(self._new_subjects).mean() + np.outer(new_values, move)
+
+        table = self._clips.assign(label=values, predicted=0.0, baseline=0.0)
+        errors = []
+        for number in self._numbers:
+            training = self._fold != number
+            weights = subject_weights(self._subjects[training])
+            coef, bias = fit_ridge(features[training], values[training, None], features.shape[1], weights)
+            table.loc[~training, "predicted"] = features[~training] @ coef[:, 0] + bias
+            table.loc[~training, "baseline"] = np.average(values[training], weights=weights)
+            errors.append(new_means.to_numpy() @ coef[:, 0] + bias - new_values)
+
+        scores = RegressionScores(pool_by_subject(table[self._is_scored]))
+        true_r2 = 1 - np.square(errors).mean() / new_values.var()
+        return [scores.above_chance, _covers(scores.score, true_r2), _covers(scores.mae, np.abs(errors).mean())]
+
+
+def _covers(estimate: Estimate, truth: float) -> bool:
+    return bool(estimate.low <= truth <= estimate.high)
+
+
+def subject_draw(shape: Shape, seed: int, signals: Sequence[float] = UNEQUAL_SIGNALS) -> list[list[bool]]:
+    """Gives, for each signal on one corpus, the outcomes of its classes and then those of a number."""
+    trial = _SubjectTrial(shape, seed)
+    with threadpool_limits(1):
+        return [trial.classify(signal) + trial.regress(signal) for signal in signals]
+
+
+def subjects(draws: int = 1000) -> None:
+    """Cover is the lowest of that at each signal, and then their mean."""
+    covered = "Cover of UAR | Of AUC | Of sensitivity | Of specificity | Of R² | Of mean error"
+    print(f"| Corpus | False verdicts | For a number | {covered} |\n{'|---' * 9}|")
+    with Workers.of(None).start() as executor:
+        for shape in UNEQUAL_SHAPES:
+            rates = np.mean(list(executor.map(subject_draw, repeat(shape), range(draws))), axis=0)
+            covers = [f"{cover.min():.1%}, {cover.mean():.1%}" for cover in rates[:, [1, 2, 3, 4, 6, 7]].T]
+            print(f"| {shape} | {rates[0, 0]:.1%} | {rates[0, 5]:.1%} | {' | '.join(covers)} |", flush=True)
+
+
 def intervals(draws: int = 1000, *chosen: int) -> None:
     """Cover is the lowest of that with random labels and at each true score, and then their mean."""
     powers = " | ".join(f"Power at {score}" for score in TRUE_SCORES)
@@ -251,5 +402,7 @@ def permutations(draws: int = 1000) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["permutations"]:
         permutations(*map(int, sys.argv[2:]))
+    elif sys.argv[1:2] == ["subjects"]:
+        subjects(*map(int, sys.argv[2:]))
     else:
         intervals(*map(int, sys.argv[1:]))

@@ -502,6 +502,7 @@ def evaluate(
     data: str | Path | pd.DataFrame | None = None,
     distinct_subjects: bool = False,
     one_recording_each: bool = False,
+    map_labels: str | Sequence[str] | None = None,
     any_sound: bool = False,
     label: str | None = None,
     label_pattern: str | None = None,

@@ -577,12 +577,15 @@ def evaluate(
     one_recording_each: Annotated[
         bool, Option("Says only that each id is another infant. Training subjects stay left out.")
     ] = False,
+    map_labels: Annotated[
+        NamesLike | None, Option("Gives the corpus's labels the names of the model's classes.", "THEIRS=OURS,...")
+    ] = None,
     any_sound: AnySound = False,
     **options: Any,
 ) -> "Evaluation":
     """Score a stored model on another corpus.
 
-    Whatever it was trained on is left out.
+    Whatever it was trained on is left out. A cohort of one class gets its sensitivity or its specificity.
 
     Returns:
         The evaluation's `run_id`, `verdict`, `metrics` and `report`.
@@ -592,7 +595,7 @@ def evaluate(
     if data is None:
         raise InputError("Say which corpus to score the model on, with --data.")
     config = _make_config(data=data, distinct_subjects=distinct_subjects, **options)
-    return evaluate(str(model_uri), config, one_recording_each, any_sound)
+    return evaluate(str(model_uri), config, one_recording_each, any_sound, map_labels)
 
 
 @public(heading=USE, example="models:/cry-classifier@champion for-the-ward")

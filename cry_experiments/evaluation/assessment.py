@@ -109,6 +109,11 @@ class Assessment:
         """What follows a score's name in a sentence."""
         return " by subject" if self.unit == "subject" else ""
 
+    @property
+    def pools_clips(self) -> bool:
+        """Whether the headline is by subject, and some subject has several clips."""
+        return self.headline.clips > len(self.headline.predictions)
+
     @cached_property
     def has_one_class(self) -> bool:
         """Whether all rows have one class, as in a cohort of healthy infants."""
@@ -121,8 +126,10 @@ class Assessment:
         tables = {part: part_of(self.predictions, part) for part in PARTS if part in present}
         if self.unit == "subject":
             tables = {part: pool_by_subject(table) for part, table in tables.items()}
-        score = OneClassScores if self.has_one_class else self.task.scores
-        return {part: score(table) for part, table in tables.items()}
+        return {part: self._score(table) for part, table in tables.items()}
+
+    def _score(self, rows: pd.DataFrame) -> Scores:
+        return OneClassScores(rows) if self.has_one_class else self.task.scores(rows)
 
     @property
     def held_out(self) -> dict[str, Scores]:
@@ -162,7 +169,7 @@ class Assessment:
         all have.
         """
         if self.unit == "subject":
-            clips = {(part, "clip"): scores for part, scores in self.by_clip.held_out.items()}
+            clips = {(part, "clip"): scores for part, scores in self.by_clip.held_out.items() if self.pools_clips}
             return {key: scores for key, scores in self.by_clip.pooled.items() if key[1] == "recording"} | clips
 
         columns_by_level = {}
@@ -176,8 +183,8 @@ class Assessment:
         for part, scores in self.held_out.items():
             for level, column in columns_by_level.items():
                 predictions = pool_predictions(scores.predictions, column)
-                if predictions["label"].nunique() > 1:
-                    pooled[part, level] = self.task.scores(predictions)
+                if predictions["label"].nunique() > 1 or self.has_one_class:
+                    pooled[part, level] = self._score(predictions)
         return pooled
 
     @cached_property
@@ -288,7 +295,7 @@ class Assessment:
         metric = self.task.metric
         metrics = self.by_clip._unit_metrics()
         for (part, level), scores in self.by_clip.pooled.items():
-            pooled = scores.brief_metrics() | scores.score.metrics(metric)
+            pooled = scores.brief_metrics() | scores.reported[0].logged()
             metrics |= {f"{part}_{level}_{name}": value for name, value in pooled.items() if name != "log_loss"}
         if self.unit == "subject":  # such as `cv_subject_auc` and `chance_subject_r2`
             metrics |= {name.replace("_", "_subject_", 1): value for name, value in self._unit_metrics().items()}
@@ -378,7 +385,7 @@ class Assessment:
         """Return what a reader of the headline should also know, a sentence or two each."""
         scores = self.headline
         notes = self.shortcut_notes()
-        if self.unit == "subject":
+        if self.pools_clips:
             notes.insert(0, UNIT_NOTE)
 
         by_subject = self.pooled.get((self.headline_part, "subject"))

@@ -313,7 +313,10 @@ class OneClassScores(ClassificationScores):
 
     def metrics(self) -> dict[str, float]:
         recall = {f"{key}/{self.classes[0]}": value for key, value in self.score.metrics("recall").items()}
-        return recall | self.score.metrics("accuracy")
+        return recall | self.reported[0].logged() | self.brief_metrics()
+
+    def brief_metrics(self) -> dict[str, float]:
+        return self.score.metrics("accuracy")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck, Shortcut, drop_joint_shortcut
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS
 from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.subjects import score_by_unit
 from cry_experiments.reports.description import score_columns
 from cry_experiments.reports.pages import Section, render_page
 
@@ -127,7 +128,7 @@ class AuditReport:
         """The check of the quick model against the shortcuts: by subject if that was possible, or else by clip."""
         for split in ("subject", "clip"):
             if split in self.quick_scores:
-                return ConfoundCheck(self.quick_scores[split])
+                return ConfoundCheck(score_by_unit(self.quick_scores[split].predictions))
         return None
 
     @property
@@ -144,8 +145,7 @@ class AuditReport:
     @property
     def is_learnt(self) -> bool:
         """Whether the quick model is above chance on unseen subjects."""
-        by_subject = self.quick_scores.get("subject")
-        return by_subject is not None and by_subject.above_chance
+        return "subject" in self.quick_scores and self.check is not None and self.check.model.above_chance
 
     @property
     def objection(self) -> str | None:
@@ -265,6 +265,8 @@ class AuditReport:
     def _shortcuts_section(self) -> Section:
         if self.shortcuts:
             text = "How well each of these predicts the label. A model can learn them in place of the cry."
+            if self.shortcuts[0].scores.unit == "subject":
+                text += " Each subject has one label, so these scores give each one answer."
         else:
             text = "Not measured: that takes audio or columns such as `site`, and enough clips to score a model."
         scores = {shortcut.name: shortcut.scores for shortcut in self.shortcuts}

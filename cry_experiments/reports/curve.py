@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -43,6 +43,14 @@ class CurvePoint:
     def score(self) -> Estimate:
         """The score and the ends of its interval, each as a mean over the repeats."""
         return Estimate(*np.mean(self.scores, axis=0).tolist())
+
+    def metrics(self, prefix: str) -> dict[str, float]:
+        """Return the score under its name, and also that by clip if it is by subject."""
+        by_clip = replace(self, repeats=[assessment.by_clip for assessment in self.repeats])
+        metrics: dict[str, float] = {}
+        for point in (self, by_clip):
+            metrics |= point.score.metrics(f"{prefix}_{point.repeats[0].score_name}")
+        return metrics
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,7 @@ class CurveReport:
         first = self.points[0]
         last = self.points[-1]
         return (
-            f"The {self.assessment.task.metric_title} of {self.title} goes from {first.score.value:.3f} with "
+            f"The {self.assessment.score_title} of {self.title} goes from {first.score.value:.3f} with "
             f"{count_noun(first.subjects, f'training {self.unit}')} to {last.score} with {last.subjects:,}, "
             f"where chance is {self.assessment.headline.chance:.3f}: {self.assessment.meaning}."
         )
@@ -131,7 +139,7 @@ class CurveReport:
                 f"training_{self.unit}s": point.subjects,
                 "training_clips": point.clips,
                 "repeats": len(point.repeats),
-                **point.score.metrics(f"cv_{self.assessment.task.metric}"),
+                **point.metrics("cv"),
             }
             for point in self.points
         ]
@@ -140,7 +148,7 @@ class CurveReport:
     def display_table(self) -> pd.DataFrame:
         """Return the same table for a reader, with each score and its interval as text."""
         rows = [(point.subjects, point.clips, len(point.repeats), str(point.score)) for point in self.points]
-        titles = [f"Training {self.unit}s", "Clips", "Repeats", self.assessment.task.metric_title]
+        titles = [f"Training {self.unit}s", "Clips", "Repeats", self.assessment.score_title]
         return pd.DataFrame(rows, columns=titles)
 
     def plot(self) -> bytes:
@@ -155,7 +163,7 @@ class CurveReport:
             axes.plot(repeat_sizes, repeat_values, ".", color=BLUE, alpha=0.4, label="one repeat")
             axes.fill_between(sizes, lows, highs, color=BLUE, alpha=0.12, linewidth=0, label="95% interval")
             axes.axhline(self.assessment.headline.chance, color=GREY, linestyle=":", label="chance")
-            axes.set(xlabel=f"Training {self.unit}s", ylabel=f"Cross-validated {self.assessment.task.metric_title}")
+            axes.set(xlabel=f"Training {self.unit}s", ylabel=f"Cross-validated {self.assessment.score_title}")
             axes.set(title=format_label(self.title, 70), xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

@@ -33,6 +33,8 @@ class ErrorReport:
     """The tables, plot and words for the errors in the `scores` of held-out clips."""
 
     scores: Scores
+    heading: str = "by subject"
+    """What follows the score's name. A run that pools each subject's clips has another use for "by subject"."""
 
     @cached_property
     def subjects(self) -> pd.DataFrame:
@@ -58,7 +60,7 @@ class ErrorReport:
             f"{row.subject} {getattr(row, self._metric):.2f} ({count_noun(row.clips, 'clip')})"
             for row in wrong[:3].itertuples()
         ]
-        sentences = [f"{self._metric_title} by subject, the worst: {', '.join(worst)}."]
+        sentences = [f"{self._metric_title} {self.heading}, the worst: {', '.join(worst)}."]
 
         # Where subjects lack classes, a model that knows only the commonest would have a perfect median.
         if subjects.filter(regex="^recall/").notna().all(axis=None):
@@ -101,7 +103,8 @@ class ErrorReport:
         with canvas(9, 3.6) as figure:
             axes = figure.subplots()
             dots = axes.scatter(positions, subjects[self._metric], sizes, BLUE, linewidths=0, zorder=3)
-            overall = axes.axhline(self.scores.brief_metrics()[self._metric], color=GREY)
+            of_all = self.scores.score.value if self._is_classification else self.scores.brief_metrics()["mae"]
+            overall = axes.axhline(of_all, color=GREY)
             legend = {f"{self._metric_title} (larger: more clips)": dots, "all clips": overall}
             if are_few and len(recalls.columns) <= len(_CLASS_MARKERS):
                 for (column, recall), (marker, colour) in zip(recalls.items(), _CLASS_MARKERS, strict=False):

@@ -37,6 +37,7 @@ def render_methods(record: RunRecord, report: Report, subgroup_columns: Sequence
         sentences += describe_features(record)
     sentences += describe_model(record, has_classes=bool(assessment.task.classes))
     sentences += _describe_splits(record, assessment)
+    sentences += _describe_unit(record, assessment)
     sentences += _describe_model_selection(record, assessment)
     sentences += _describe_threshold(record, assessment)
     sentences += _describe_stress(assessment)
@@ -113,6 +114,17 @@ def _describe_splits(record: RunRecord, assessment: Assessment) -> Iterator[str]
         yield f"A test part of {size} was set aside, and scored by a fit on all other clips."
 
 
+def _describe_unit(record: RunRecord, assessment: Assessment) -> Iterator[str]:
+    if "map_labels" in record.options:
+        yield f"The corpus's labels were mapped onto the model's classes: {record.options['map_labels']}."
+    if not assessment.pools_clips:
+        return
+    outputs = "probabilities" if assessment.task.classes else "predicted numbers"
+    yield f"As each subject had one label, all scores are by subject, from the mean of its clips' {outputs}."
+    if record.tags.unit and not record.is_evaluation:  # an earlier release counted clips
+        yield "Every subject had the same weight in training, and any class weights and thresholds counted subjects."
+
+
 def _describe_model_selection(record: RunRecord, assessment: Assessment) -> Iterator[str]:
     if tuning := record.tuning:
         trials = count_noun(tuning.trials, "trial")
@@ -160,7 +172,7 @@ def _describe_threshold(record: RunRecord, assessment: Assessment) -> Iterator[s
     else:
         yield "The answer was the likeliest class."
 
-    source = "an assumed prevalence" if screening.given_prevalence else "the prevalence in these clips"
+    source = "an assumed prevalence" if screening.given_prevalence else f"the prevalence in these {assessment.unit}s"
     yield f"Predictive values follow by Bayes' rule from {source}, {screening.prevalence:.3g}."
 
 
@@ -172,6 +184,12 @@ def _describe_stress(assessment: Assessment) -> Iterator[str]:
 
 def _describe_intervals(record: RunRecord, assessment: Assessment) -> Iterator[str]:
     unit = _name_sampling_unit(assessment)
+    if assessment.has_one_class:
+        yield (
+            "As the cohort had one class, only its recall was measured. The 95% interval is an adjusted Wald interval "
+            f"(Agresti & Coull, 1998) with a t quantile, at the effective number of {unit}."
+        )
+        return
     if assessment.task.classes:
         yield (
             "The main measure was the unweighted average recall (UAR). Its 95% interval, and that of each recall, is "
@@ -284,12 +302,17 @@ def _describe_result(record: RunRecord, report: Report) -> Iterator[str]:
     assessment = report.assessment
     part = assessment.headline_part
     yield report.sentence
-    if part in assessment.held_out:
+    if part in assessment.held_out and not assessment.has_one_class:
         yield f"{report.headline_title}: {format_p_value(assessment.p_value(part))} against chance."
-    if "cv_permutation_p_value" in record.metrics:
-        yield f"By permutation of the cross-validated labels, p = {record.metrics['cv_permutation_p_value']:.3g}."
-    if screening := assessment.screening.get(part):
-        yield f"Sensitivity was {screening.sensitivity}, and specificity {screening.specificity}."
+    p_value = record.metrics.get("cv_subject_permutation_p_value", record.metrics.get("cv_permutation_p_value"))
+    if p_value is not None:
+        yield f"By permutation of the cross-validated labels, p = {p_value:.3g}."
+    screening = assessment.screening.get(part)
+    if screening and not assessment.has_one_class:
+        sensitivity = f"Sensitivity{assessment.unit_suffix} was {screening.sensitivity}"
+        yield f"{sensitivity}, and specificity {screening.specificity}."
+    if report.clip_counts:
+        yield report.clip_counts.sentence
 
     shortcuts = [shortcut for shortcut in assessment.shortcuts if not shortcut.is_of_unknown_meaning]
     if shortcuts:

@@ -2,9 +2,13 @@
 
 import json
 import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from cry_experiments.common.text import abbreviate, count_noun, escape_markdown
-from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.assessment import UNIT_NOTE, Assessment
+from cry_experiments.evaluation.predictions import SUBJECT_THRESHOLD
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.reports.description import PART_TITLES, score_columns, stress_table
 from cry_experiments.reports.run_record import RunRecord
@@ -28,7 +32,28 @@ import json, pandas, requests
 request = {"dataframe_split": json.loads(pandas.read_csv("table.csv").to_json(orient="split"))}"""
 
 
-def render_model_card(run: RunRecord, assessment: Assessment, candidates: int, uri: str | None = None) -> str:
+class ExternalEvaluation(NamedTuple):
+    """A model's latest evaluation on another corpus, and how often that corpus has been looked at.
+
+    Attributes:
+        assessment: None if the run's predictions are lost.
+        looks: How many evaluations in the tracking store were on that corpus, of any model.
+        looks_by_model: How many of those were of this model.
+    """
+
+    run: RunRecord
+    assessment: Assessment | None
+    looks: int
+    looks_by_model: int
+
+
+def render_model_card(
+    run: RunRecord,
+    assessment: Assessment,
+    candidates: int,
+    uri: str | None = None,
+    evaluations: Sequence[ExternalEvaluation] = (),
+) -> str:
     """Return the card of a cross-validated run's model.
 
     `assessment` is the run's among the other runs, and `candidates` the number of runs that its score is corrected for.
@@ -41,7 +66,9 @@ def render_model_card(run: RunRecord, assessment: Assessment, candidates: int, u
     }
     if assessment.stress:
         sections["In another room"] = _describe_stress(assessment)
-    sections["Limits"] = _describe_limits(run, assessment)
+    if evaluations:
+        sections["External evaluations"] = render_evaluations(evaluations)
+    sections["Limits"] = _describe_limits(run, assessment, bool(evaluations))
     if uri:
         sections[_USAGE] = _describe_usage(uri, run.takes_audio)
     sections["Licence"] = _describe_licence(run)
@@ -109,34 +136,67 @@ def _describe_protocol(run: RunRecord, assessment: Assessment, candidates: int) 
 
 def _list_scores(run: RunRecord, assessment: Assessment) -> str:
     items = []
-    for part, scores in assessment.held_out.items():
-        cells = [
-            f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
-            for name, value in score_columns(scores).items()
-        ]
-        items.append(f"{PART_TITLES[part]}: {'; '.join(cells)}")
+    levels = {assessment.unit_suffix: assessment}
+    if assessment.pools_clips:
+        levels[" by clip"] = assessment.by_clip
+    for suffix, level in levels.items():
+        for part, scores in level.held_out.items():
+            cells = [
+                f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}"
+                for name, value in score_columns(scores).items()
+            ]
+            items.append(f"{PART_TITLES[part]}{suffix}: {'; '.join(cells)}")
 
-    metric = assessment.task.metric_title
+    metric = assessment.score_title
     items.append(f"{PART_TITLES['cv']}, corrected for selection: {metric} {assessment.corrected}")
     for part in assessment.held_out:
         if matched := assessment.matched_in(part):
             items.append(f"{PART_TITLES[part]}, under matched recording conditions: {metric} {matched.score}")
 
     headline = assessment.headline
-    title = PART_TITLES[assessment.headline_part]
+    title = PART_TITLES[assessment.headline_part] + assessment.unit_suffix
     if isinstance(headline, ClassificationScores):
         recalls = [f"{name} {recall:.2f}" for name, recall in headline.per_class["recall"].items()]
         items.append(f"{title}, recall: {abbreviate(recalls, _MAX_CLASSES_NAMED)}")
     if screening := assessment.screening.get(assessment.headline_part):
-        rates = f"sensitivity {screening.sensitivity}, specificity {screening.specificity}"
-        items.append(f"{title}, for {screening.positive}: {rates}")
+        items.append(f"{title}, for {screening.positive}: {screening.describe()}")
     if run.operating_point:
         items.append(f"It answers {run.params['positive']} from a threshold, which was set on unseen subjects")
+    if run.operating_point and SUBJECT_THRESHOLD in run.metrics:
+        items.append(
+            f"The threshold is {run.metrics[SUBJECT_THRESHOLD]:.3f} for a subject, and "
+            f"{run.metrics['threshold']:.3f} for a single clip"
+        )
 
     lines = [f"- {escape_markdown(item)}." for item in items]
     lines.append(f"- Verdict: `{assessment.verdict}`.")
+    if assessment.pools_clips:
+        lines.append(f"- {UNIT_NOTE} `cry predict --by-subject` gives those answers.")
     lines += [f"- {escape_markdown(note)}" for note in assessment.shortcut_notes()]
     return "\n".join(lines)
+
+
+def render_evaluations(evaluations: Sequence[ExternalEvaluation]) -> str:
+    """Return the list of a model's evaluations on other corpora."""
+    lines = []
+    for run, assessment, looks, looks_by_model in evaluations:
+        date = datetime.fromtimestamp(run.started / 1000, UTC).date()
+        sentences = [f"{run.tags.corpus_name}, {date}, run {run.id[:8]}:"]
+        if assessment is None:
+            sentences.append("Its predictions are lost.")
+        else:
+            sentences.append(assessment.sentence("the model", run.corpus_title))
+            screening = assessment.screening.get("test")
+            if screening and not assessment.has_one_class:
+                sentences.append(f"For {screening.positive}{assessment.unit_suffix}: {screening.describe()}.")
+        if "map_labels" in run.params:
+            sentences.append(f"Its labels were mapped: {run.params['map_labels']}.")
+        sentences.append(f"The corpus has been looked at {count_noun(looks, 'time')}, {looks_by_model} by this model.")
+        lines.append(f"- {escape_markdown(' '.join(sentences))}")
+    advice = (
+        "Each is the latest on its corpus. One that has been looked at often may have guided the choice of a model."
+    )
+    return "\n".join([*lines, "", advice])
 
 
 def _describe_stress(assessment: Assessment) -> str:
@@ -148,8 +208,9 @@ def _describe_stress(assessment: Assessment) -> str:
     )
 
 
-def _describe_limits(run: RunRecord, assessment: Assessment) -> str:
-    text = "A research tool, and no medical device. Other wards, microphones and ages were not tested: "
+def _describe_limits(run: RunRecord, assessment: Assessment, is_evaluated: bool) -> str:
+    text = "A research tool, and no medical device. Other wards, microphones and ages were not tested"
+    text += ", beyond the evaluations above: " if is_evaluated else ": "
     text += "use `cry evaluate`. "
     if run.tags.checks_for_cry or run.params.get("segment") == "cries":
         text += "It answers `no cry` where it finds none, but may miss a cry or take another sound for one. "

@@ -28,20 +28,21 @@ class SubsetResult:
 
     @property
     def uar(self) -> float:
-        return self.assessment.headline.score.value
+        return self.assessment.by_clip.headline.score.value
 
     def row(self) -> dict[str, object]:
         """Return its row of `pairwise.csv`."""
-        scores = ClassificationScores(self.assessment.headline.predictions)
+        scores = ClassificationScores(self.assessment.by_clip.headline.predictions)
         return {
             "classes": self.name,
             "part": self.assessment.headline_part,
             "clips": scores.clips,
             **scores.score.metrics("uar"),
+            **self.assessment.headline.score.metrics(self.assessment.score_name),
             "chance": scores.chance,
             "accuracy": scores.accuracy,
             "majority_accuracy": scores.majority_accuracy,
-            "train_accuracy": self.assessment.parts["train"].brief_metrics()["accuracy"],
+            "train_accuracy": self.assessment.by_clip.parts["train"].brief_metrics()["accuracy"],
             "fit_seconds": self.seconds,
             "converged": self.converged,
         }
@@ -124,12 +125,12 @@ class PairwiseReport:
 
 def fit_columns(assessment: Assessment, seconds: float, converged: float | None = None) -> dict[str, object]:
     """Return a classifier's row: its headline scores, its time to fit and, if known, whether it converged."""
-    scores = assessment.headline
-    columns = score_columns(scores)
+    scores = assessment.by_clip.headline
+    columns = {assessment.score_title: assessment.headline.score.brief(), **score_columns(scores)}
     columns["UAR"] = scores.score.brief()
     columns["Classes answered"] = scores.predictions["predicted"].nunique()
     if "train" in assessment.parts:
-        columns["Train accuracy"] = assessment.parts["train"].brief_metrics()["accuracy"]
+        columns["Train accuracy"] = assessment.by_clip.parts["train"].brief_metrics()["accuracy"]
     columns["Fit (s)"] = f"{seconds:.1f}"
     if converged is not None:
         columns["Converged"] = "yes" if converged else "no"

@@ -65,7 +65,7 @@ class GridPoint:
         """Return its row of the grid's table."""
         row: dict[str, object] = {name: str(value) for name, value in self.settings.items()}
         if "test" in self.assessment.parts:
-            row["First fold's UAR"] = self.assessment.parts["cv"].score.value
+            row["First fold's UAR"] = self.assessment.by_clip.parts["cv"].score.value
         return row | fit_columns(self.assessment, self.seconds, self.converged)
 
 
@@ -92,7 +92,7 @@ class StudyReport:
 
     @property
     def sentence(self) -> str:
-        uars = {recipe: run.report.assessment.headline.score.value for recipe, run in self.runs.items()}
+        uars = {recipe: run.report.assessment.by_clip.headline.score.value for recipe, run in self.runs.items()}
         published = [uar for recipe, uar in uars.items() if recipe.preset]
         defaults = [uar for recipe, uar in uars.items() if not recipe.preset and recipe != BASELINE]
         return (
@@ -115,8 +115,9 @@ class StudyReport:
                 "recipe": str(recipe),
                 "run_id": run.run_id,
                 "verdict": assessment.verdict,
-                **assessment.headline.score.metrics("uar"),
-                "accuracy": assessment.headline.brief_metrics()["accuracy"],
+                **assessment.by_clip.headline.score.metrics("uar"),
+                **assessment.headline.score.metrics(assessment.score_name),
+                "accuracy": assessment.by_clip.headline.brief_metrics()["accuracy"],
             }
             rows.append(row)
         return rows

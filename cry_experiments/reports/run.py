@@ -10,6 +10,7 @@ from cry_experiments.common.text import count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, Metric
+from cry_experiments.reports.clip_counts import ClipCountReport
 from cry_experiments.reports.cues import cue_sections, mask_sections
 from cry_experiments.reports.description import (
     PART_TITLES,
@@ -70,6 +71,10 @@ class Report:
     def headline_title(self) -> str:
         return PART_TITLES[self.assessment.headline_part]
 
+    def part_title(self, part: str) -> str:
+        """Return the heading of a part's scores, which says if they are by subject."""
+        return PART_TITLES[part] + self.assessment.unit_suffix
+
     @property
     def main_parts(self) -> list[str]:
         """The parts that are shown in detail: the headline, and then any other that is held out."""
@@ -78,7 +83,16 @@ class Report:
     @cached_property
     def errors(self) -> ErrorReport | None:
         """The errors in the headline part, or None if that part isn't held out."""
-        return ErrorReport(self.assessment.by_clip.headline) if self.assessment.held_out else None
+        if not self.assessment.held_out:
+            return None
+        heading = "of each subject's single clips" if self.assessment.pools_clips else "by subject"
+        return ErrorReport(self.assessment.by_clip.headline, heading)
+
+    @cached_property
+    def clip_counts(self) -> ClipCountReport | None:
+        """How the headline grows with each subject's clips, or None if it pools no held-out clips."""
+        assessment = self.assessment
+        return ClipCountReport(assessment) if assessment.held_out and assessment.pools_clips else None
 
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:
@@ -87,18 +101,18 @@ class Report:
 
     def plot_part(self, part: str, image_format: ImageFormat = "png") -> bytes:
         """Draw a part's confusion matrices or, for a numeric target, its answers against their labels."""
-        return plot_answers(self.assessment.parts[part], f"{self.title}: {PART_TITLES[part].lower()}", image_format)
+        return plot_answers(self.assessment.parts[part], f"{self.title}: {self.part_title(part).lower()}", image_format)
 
     def summary(self) -> Summary:
         """Yield the lines and tables that the terminal shows."""
         assessment = self.assessment
         yield Headline(f"\n{self.sentence}")
-        yield f"{assessment.task.explanation}\n"
+        yield "" if assessment.has_one_class else f"{assessment.task.explanation}\n"
 
         for part in reversed(self.main_parts):  # the headline last, above its classes
             lines = _score_lines(assessment, part)
             width = max(map(len, lines))
-            yield PART_TITLES[part]
+            yield self.part_title(part)
             for name, text in lines.items():
                 yield f"  {name:{width}}  {text}"
 
@@ -106,6 +120,8 @@ class Report:
         if isinstance(headline, ClassificationScores):
             recalls = headline.per_class[["clips", "subjects", "recall"]]
             yield recalls.reset_index(names="class").rename(columns=str.capitalize)
+        if self.clip_counts:
+            yield self.clip_counts.sentence
         if assessment.stress:
             yield stress_table(assessment)
         if self.errors and len(self.errors.subjects):
@@ -119,6 +135,8 @@ class Report:
         findings = []
         if assessment.screening:
             findings.append(screening_section(assessment))
+        if self.clip_counts:
+            findings.append(self.clip_counts.section())
         if self.errors:
             findings += self.errors.sections(self.headline_title)
 
@@ -128,7 +146,7 @@ class Report:
             sentence=self.sentence,
             verdict=assessment.verdict,
             notes=self.notes,
-            explanation=assessment.task.explanation,
+            explanation="" if assessment.has_one_class else assessment.task.explanation,
             scores=score_table(assessment),
             stress=stress_table(assessment),
             shortcuts=shortcut_table(assessment),
@@ -149,10 +167,10 @@ class Report:
             return {}
 
         parts = self.assessment.parts
-        predictions = {title: parts[name].predictions for name, title in PART_TITLES.items() if name in parts}
+        predictions = {self.part_title(name): parts[name].predictions for name in PART_TITLES if name in parts}
         if "train" in parts and ("validation" in parts or "test" in parts):
-            all_rows = self.assessment.predictions
-            predictions["All rows, by the final fit"] = all_rows[all_rows["part"] != "cv"]
+            final_parts = [scores.predictions for name, scores in parts.items() if name != "cv"]
+            predictions["All rows, by the final fit"] = pd.concat(final_parts, ignore_index=True)
 
         tables = {}
         for title, rows in predictions.items():
@@ -167,15 +185,16 @@ class Report:
         roc = None
         if isinstance(scores, ClassificationScores):
             per_class = format_table(class_table(scores))
-            if not self.assessment.screening:  # the section on screening has its own ROC curve
+            if len(scores.classes) > 1 and not self.assessment.screening:  # that section has its own ROC curve
                 roc = plot_roc(scores)
-        return {"title": PART_TITLES[part], "answers": self.answers_plots[part], "per_class": per_class, "roc": roc}
+        return {"title": self.part_title(part), "answers": self.answers_plots[part], "per_class": per_class, "roc": roc}
 
 
 def _score_lines(assessment: Assessment, part: str) -> dict[str, str]:
     """Return the text of each of a part's scores in the terminal, by its title."""
     main, *others = assessment.parts[part].reported
-    significance = f", {format_p_value(assessment.p_value(part))}" if part in assessment.held_out else ""
+    is_tested = part in assessment.held_out and not assessment.has_one_class
+    significance = f", {format_p_value(assessment.p_value(part))}" if is_tested else ""
     lines = {main.title: _format_metric(main)}
     if part == "cv" and assessment.corrected:  # the p-value is then that of the corrected interval
         lines["Corrected"] = f"{assessment.corrected}{significance}"
@@ -209,7 +228,7 @@ def _confusion_with_margins(scores: ClassificationScores) -> pd.DataFrame:
     rows = [[name, *row, sum(row), recalls[name]] for name, *row in counts.itertuples(name=None)]
     rows.append(["Answered", *counts.sum(), len(scores.predictions), ""])
     rows.append(["Precision", *precisions, "", f"{_format_percent(scores.accuracy)} right"])
-    return pd.DataFrame(rows, columns=["True \\ answered", *counts.columns, "Clips", "Recall"])
+    return pd.DataFrame(rows, columns=["True \\ answered", *counts.columns, f"{scores.unit.capitalize()}s", "Recall"])
 
 
 def _format_percent(share: float) -> str:

@@ -33,6 +33,7 @@ class SelectionReport:
         counts: Each pairing's cross-validated counts by subject, from which its score and intervals come.
         kept: For each selector, the columns that it kept in each fold.
         notes: What a reader should know about the corpus and the scores.
+        clip_counts: If `counts` are of pooled subjects, those of the single clips.
     """
 
     corpus: str
@@ -40,6 +41,7 @@ class SelectionReport:
     counts: Mapping[Pairing, SubjectCounts]
     kept: Mapping[str, Sequence[np.ndarray]]
     notes: list[str]
+    clip_counts: Mapping[Pairing, SubjectCounts] | None = None
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -47,8 +49,15 @@ class SelectionReport:
         rows = []
         for pairing, counts in self.counts.items():
             difference = difference_interval(counts, self.counts[Pairing(pairing.model, ALL_FEATURES)])
-            rows.append(pairing._asdict() | counts.interval().metrics("cv_uar") | difference.metrics("difference"))
+            scores = counts.interval().metrics(self._score_column)
+            if self.clip_counts:
+                scores |= self.clip_counts[pairing].interval().metrics("cv_uar")
+            rows.append(pairing._asdict() | scores | difference.metrics("difference"))
         return pd.DataFrame(rows)
+
+    @property
+    def _score_column(self) -> str:
+        return "cv_subject_uar" if self.clip_counts else "cv_uar"
 
     @cached_property
     def shares(self) -> pd.DataFrame:
@@ -66,8 +75,9 @@ class SelectionReport:
         rivals = [rival for pairing, rival in self.counts.items() if pairing != best]
         corrected = compute_correction(counts, rivals).interval(counts)
         features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
+        score = f"a UAR{' by subject' if self.clip_counts else ''} of {counts.score:.3f}"
         return (
-            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: a UAR of {counts.score:.3f}, "
+            f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: {score}, "
             f"or {corrected} corrected for that choice, where chance is {1 / counts.clips.shape[1]:.3f}."
         )
 
@@ -87,7 +97,7 @@ class SelectionReport:
         """Return the scores as text, with a row for each selector and a column for each classifier."""
         cells: dict[str, dict[str, str]] = {}
         for row in self.scores.itertuples():
-            cell = f"{row.cv_uar:.3f}"
+            cell = f"{getattr(row, self._score_column):.3f}"
             if row.selector != ALL_FEATURES:
                 cell += f"{separator}({row.difference_low:+.2f} to {row.difference_high:+.2f})"
             cells.setdefault(row.model, {})[row.selector] = cell

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -13,10 +14,11 @@ from mlflow.exceptions import MlflowException
 from cry_experiments.common.text import escape_markdown
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import Verdict
-from cry_experiments.reports.model_card import render_model_card, without_usage
+from cry_experiments.reports.model_card import render_evaluations, render_model_card, without_usage
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, local_store_lock
-from cry_experiments.tracking.history import PastRun
+from cry_experiments.tracking.evaluations import find_models_evaluated_alike, list_evaluations
+from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.mlflow_internals import MLFLOW_MODEL_VERSIONS
 from cry_experiments.tracking.models import read_run_id
 from cry_experiments.tracking.runs import as_mlflow_tags, tag_name
@@ -100,6 +102,15 @@ def update_cards(run: PastRun, assessment: Assessment) -> None:
         _write_card_and_tags(version, run, assessment)
 
 
+def update_evaluated_cards(evaluation: PastRun) -> None:
+    """Write the cards again that list this evaluation, or count it among the looks at their corpus."""
+    for run_id in find_models_evaluated_alike(evaluation):
+        with suppress(InputError):  # a model's run may be in another store, or have lost its files
+            run = find_run(run_id)
+            if _find_versions_with_cards(run):
+                update_cards(run, judge(run))
+
+
 def registered_scores(run: PastRun, assessment: Assessment) -> dict[str, float]:
     """Return the cross-validated score, and then the score corrected for selection, with its interval.
 
@@ -118,7 +129,7 @@ def read_card(uri: str) -> Card:
 
     If its run is not at hand, the card is empty.
     """
-    run = _find_run(uri)
+    run = find_run_of_model(uri)
     if run is None:
         return Card()
 
@@ -134,16 +145,18 @@ def read_card(uri: str) -> Card:
         text = without_usage(version.description or "")
     elif math.isnan(run.score):
         text = escape_markdown(judge(run).sentence(run.tags.model, run.tags.corpus_name))
+        if evaluations := list_evaluations(run):
+            text += f"\n\n{render_evaluations(evaluations)}"
     else:
-        text = render_model_card(run, judge(run), len(run.runs_on_same_folds()))
+        text = _render_card(run, judge(run))
 
     mean_absolute_error = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
-    return Card(title, verdict, text, run.params.get("label", "label"), mean_absolute_error)
+    return Card(title, verdict, text, run.params.get("label", "label"), mean_absolute_error, run.id)
 
 
 def read_verdict(uri: str) -> Verdict | None:
     """Return the verdict on the model's card, without the time that the rest of the card takes."""
-    run = _find_run(uri)
+    run = find_run_of_model(uri)
     return current_verdict(run) if run else None
 
 
@@ -157,9 +170,13 @@ def find_aliased_version(name: str, alias: str) -> int | None:
         raise InputError(f"The registry doesn't say which version {name}@{alias} is ({error.error_code}).") from error
 
 
+def _render_card(run: PastRun, assessment: Assessment, uri: str | None = None) -> str:
+    return render_model_card(run, assessment, len(run.runs_on_same_folds()), uri, list_evaluations(run))
+
+
 def _write_card_and_tags(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
     uri = f"models:/{version.name}/{version.version}"
-    card = render_model_card(run, assessment, len(run.runs_on_same_folds()), uri)
+    card = _render_card(run, assessment, uri)
     notes = _find_user_lines(version.description or "", version.tags, card)
     description = "\n\n".join([card.rstrip(), _NOTES_HEADING, *notes]) if notes else card
     run.client.update_model_version(version.name, version.version, description)
@@ -189,7 +206,7 @@ def _digest(line: str) -> str:
     return short_digest(line.strip())[:6]
 
 
-def _find_run(uri: str) -> PastRun | None:
+def find_run_of_model(uri: str) -> PastRun | None:
     """Return the run that logged the model, if it is in the store and has a verdict."""
     client = connect()
     run_uri = re.match(r"runs:/+(\w+)/", uri)

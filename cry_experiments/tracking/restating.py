@@ -15,7 +15,7 @@ from cry_experiments.pipeline.storage import save_verdict
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.models import PIPELINE_FOLDER
-from cry_experiments.tracking.registry import update_cards
+from cry_experiments.tracking.registry import update_cards, update_evaluated_cards
 from cry_experiments.tracking.runs import DESCRIPTION_TAG, Run, as_query
 from cry_experiments.tracking.verdicts import BEATS_CHANCE, NO_SHORTCUTS, judge, judge_briefly
 from feature_store.errors import InputError
@@ -87,6 +87,9 @@ def _restate(run: PastRun, assessment: Assessment) -> None:
             save_verdict(verdict, Path(scratch, PIPELINE_FOLDER))
             run.client.log_model_artifacts(run.tags.model_id, scratch)
         update_cards(run, judge(run))
+
+    if run.is_evaluation:
+        update_evaluated_cards(run)
 
     report = run.artifact("report.html")
     if report:

@@ -175,6 +175,8 @@ def _collect_tables(report: Report) -> dict[str, pd.DataFrame]:
     if report.errors:
         tables["subjects.csv"] = report.errors.subjects
         tables["errors.csv"] = report.errors.errors
+    if report.clip_counts:
+        tables["score_by_clips.csv"] = report.clip_counts.scores
     if len(report.masks):
         tables["masks.csv"] = report.masks
     if report.importances is not None:

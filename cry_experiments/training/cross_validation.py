@@ -71,7 +71,10 @@ def cross_validate(
             predictor, final_predictions, out_of_fold, on_unseen_subjects, job.operating_point
         )
     elif job.start:  # no clip could be held out
-        predictor = replace(predictor, temperature=job.start.temperature)
+        start = job.start
+        predictor = replace(predictor, temperature=start.temperature, subject_temperature=start.subject_temperature)
+        if start.subject_task:
+            predictor = replace(predictor, subject_task=predictor.task)
     predictors[FINAL] = predictor
 
     predictions = pd.concat([*tables, final_predictions], ignore_index=True)

@@ -30,6 +30,7 @@ class Card:
         text: The model card, as Markdown.
         target: The name of the column that the model predicts.
         mean_absolute_error: Its error on unseen subjects, if the target is a number.
+        run_id: The run that trained it, so that an evaluation of an exported folder goes on the registered card.
     """
 
     title: str = "A model without a card"
@@ -37,6 +38,7 @@ class Card:
     text: str = "Nothing is known here of the data that this model learnt from, or of how it scored."
     target: str = "label"
     mean_absolute_error: float | None = None
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from cry_experiments.config import Config
 from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.manifest import Conflicting
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.scores import Scores
+from cry_experiments.evaluation.subjects import name_score
 from cry_experiments.evaluation.task import score_predictions, task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.options import DEFAULT_FOLDS
@@ -75,7 +77,8 @@ def audit(config: Config) -> Audit:
         metric = task_from_labels(corpus.clips["label"]).metric
         metrics = {f"{metric}_by_{split}": scores.score.value for split, scores in report.quick_scores.items()}
         if report.check:
-            metrics |= report.check.metrics(metric)
+            metrics |= report.check.metrics(name_score(metric, report.check.model.unit))
+            metrics |= ConfoundCheck(report.quick_scores.get("subject") or report.quick_scores["clip"]).metrics(metric)
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
 
         run.log_metrics({**counts, **metrics})

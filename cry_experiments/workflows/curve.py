@@ -154,7 +154,7 @@ def _log_curve(run: Run, report: CurveReport, notes: list[str]) -> None:
     run.log_files(files)
 
     for point in report.points:
-        run.log_metrics(point.score.metrics(f"curve_{report.assessment.task.metric}"), step=point.subjects)
+        run.log_metrics(point.metrics("curve"), step=point.subjects)
     metrics = {"interval_width": report.width, "target_width": report.target_width}
     if report.needed is not None:
         metrics["subjects_needed"] = report.needed

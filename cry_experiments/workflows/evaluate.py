@@ -1,42 +1,51 @@
 """`cry evaluate`: scores a stored model on another corpus."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import yaml
 
 from cry_experiments.common.paths import open_feature_store
-from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.config import Config
+from cry_experiments.common.text import abbreviate, casefold, count_noun
+from cry_experiments.config import Config, split_names
 from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.extraction import NO_CRY_FOUND
-from cry_experiments.data.labels import classes_or_all
+from cry_experiments.data.labels import UNIT, Unit, classes_or_all, find_unit
 from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.calibration import apply_temperature
 from cry_experiments.evaluation.feature_names import readable_name
 from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
 from cry_experiments.evaluation.scores import Verdict
+from cry_experiments.evaluation.subjects import is_by_subject
+from cry_experiments.evaluation.task import Task
 from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.pipeline.pipeline import Pipeline
+from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.splitting.folds import TEST, Folds
+from cry_experiments.tracking.history import find_run
+from cry_experiments.tracking.registry import update_evaluated_cards
 from cry_experiments.tracking.results import judge_new_run, log_report
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.conditions import MatchedTest, StressTest, add_matched_answers
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
-from cry_experiments.workflows.stored_models import open_pipeline
-from feature_store.errors import InputError
+from cry_experiments.workflows.stored_models import find_training_run_id, open_pipeline
+from feature_store.errors import InputError, unknown_name_error
 from feature_store.store import FeatureStore
 
 _MIN_NOTABLE_SHIFT = 1.5
 """In standard deviations of the training data."""
 _MAX_SHIFTS_NAMED = 5
+_MAP_LABELS_ADVICE = "If the corpus has other names for the model's classes, add --map-labels theirs=ours."
 
 
 @dataclass(frozen=True)
@@ -54,18 +63,24 @@ class Evaluation(Result):
         yield f"Run {self.run_id}. Its report is {self.report_path}"
 
 
-def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound: bool) -> Evaluation:
+def evaluate(
+    model_uri: str, config: Config, one_recording_each: bool, any_sound: bool, map_labels: str | Sequence[str] | None
+) -> Evaluation:
     """Score a stored model on the clips that it has not been trained on, and log that as a run."""
     distinct_subjects = bool(config.distinct_subjects)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
+    new_labels = _parse_label_map(map_labels, pipeline.predictor.task)
     store = open_feature_store(make_workers(config))
     stress = StressTest.of(config, pipeline.spec, pd.Series(pipeline.provenance.peaks, dtype=object), store)
 
-    corpus = load_corpus(config, pipeline.spec.with_segmentation(config), store)
+    spec = pipeline.spec.with_segmentation(config)
+    corpus = load_corpus(config, spec, store, partial(_map_labels, new_labels=new_labels))
+    corpus = replace(corpus, clips=_map_labels(corpus.clips, new_labels))
     clips, left_out = _select_unseen_clips(corpus, pipeline, store, distinct_subjects, any_sound)
     skipped = corpus.skipped + left_out
+    clips = clips.assign(**{UNIT: _choose_unit(clips, pipeline.predictor)})
 
     predictions = _predict_clips(pipeline, corpus, clips, config, store, stress, any_sound)
     unanswered = sum(reason == NO_CRY_FOUND for _, reason in skipped)
@@ -78,17 +93,64 @@ def evaluate(model_uri: str, config: Config, one_recording_each: bool, any_sound
     unjudged = Assessment(predictions, "subject" if subjects_are_unseen else "given", None, doubt, config.prevalence)
 
     params = {"model_uri": model_uri, "distinct_subjects": distinct_subjects, "any_sound": any_sound}
+    if new_labels:
+        params["map_labels"] = ",".join(f"{theirs}={ours}" for theirs, ours in new_labels.items())
     params |= _corpus_options(corpus, config)
     name = pipeline.predictor.model.short_name
     run_name = f"evaluate {name} on {corpus.source.name}"
-    with new_run(run_name, "evaluate", config.experiment, RunTags(model=name)).ending() as run:
+    tags = RunTags(model=name, evaluated=find_training_run_id(model_uri))
+    with new_run(run_name, "evaluate", config.experiment, tags).ending() as run:
         run.log_params(params)
         run.log_corpus(corpus, "evaluation", skipped)
         assessment = judge_new_run(run, unjudged)
         notes = corpus.all_notes(skipped) + assessment.notes() + _describe_shift(pipeline, corpus, clips)
+        if pipeline.predictor.task.match_labels(corpus.clips["label"]).isna().any():
+            notes.append(_MAP_LABELS_ADVICE)
+        if assessment.has_one_class and not assessment.screening:
+            notes.append("With --positive, the recall is given as a sensitivity or a specificity.")
         report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(params))
         log_report(run, report, unjudged)
+    update_evaluated_cards(find_run(run.id))
     return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.locate_artifact("report.html"))
+
+
+def _parse_label_map(pairs: str | Sequence[str] | None, task: Task) -> dict[str, str]:
+    """Return the model's class for each label that `--map-labels` names."""
+    if isinstance(pairs, Mapping):
+        pairs = [f"{theirs}={ours}" for theirs, ours in pairs.items()]
+    if pairs and not task.classes:
+        raise InputError("--map-labels is for classes, and this model predicts a number. Leave it out.")
+
+    new_labels: dict[str, str] = {}
+    for pair in split_names(pairs):
+        theirs, _, ours = (side.strip() for side in pair.rpartition("="))
+        if not (theirs and ours):
+            raise InputError(f"--map-labels has '{pair}'. Write the corpus's label, = and the model's class.")
+        if casefold(theirs) in map(casefold, new_labels):
+            raise InputError(f"--map-labels has '{theirs}' twice. Give each label one class.")
+        new_labels[theirs] = task.match_labels(pd.Series([ours]))[0]
+        if pd.isna(new_labels[theirs]):
+            raise unknown_name_error("class of the model, after = in --map-labels,", ours, task.classes)
+    return new_labels
+
+
+def _map_labels(clips: pd.DataFrame, new_labels: Mapping[str, str]) -> pd.DataFrame:
+    """Return the clips with the labels that are named replaced. Each of those must be in the corpus."""
+    if not new_labels:
+        return clips
+    keys = clips["label"].map(casefold)
+    for theirs in new_labels:
+        if casefold(theirs) not in set(keys):
+            raise unknown_name_error("label of the corpus, before = in --map-labels,", theirs, set(clips["label"]))
+    mapped = keys.map({casefold(theirs): ours for theirs, ours in new_labels.items()})
+    return clips.assign(label=mapped.fillna(clips["label"]))
+
+
+def _choose_unit(clips: pd.DataFrame, predictor: Predictor) -> Unit:
+    """Return what the label belongs to. In a cohort of one class every subject has one label, so the model decides."""
+    if clips["label"].nunique() == 1 and not predictor.subject_task:
+        return "clip"
+    return find_unit(clips)
 
 
 def _select_unseen_clips(
@@ -110,8 +172,12 @@ def _select_unseen_clips(
     }
     kept, skipped = leave_out(clips, reasons)
 
-    if kept["label"].nunique() < 2:
-        message = f"Fewer than two different labels are left to score.{format_reason_counts(skipped)}"
+    is_regression = not pipeline.predictor.task.classes
+    if kept.empty or (is_regression and kept["label"].nunique() == 1):
+        left = "No clips are" if kept.empty else "Only one number is"
+        message = f"{left} left to score.{format_reason_counts(skipped)}"
+        if clips["label"].isna().any():
+            message += f"\n{_MAP_LABELS_ADVICE}"
         if (seen_subject & ~seen_audio).any():
             message += "\nIf equal subject ids are different infants, add --distinct-subjects."
         if no_cry.any():
@@ -132,7 +198,8 @@ def _predict_clips(
     """Return the model's predictions, beside those of the shortcuts and of any stress test and matched test."""
     predictor = pipeline.predictor
     folds = _make_shortcut_folds(clips)
-    clips = add_shortcuts(folds, corpus, config).clips if folds.numbers else folds.clips
+    has_contrast = folds.numbers and clips["label"].nunique() > 1
+    clips = add_shortcuts(folds, corpus, config).clips if has_contrast else folds.clips
     clips = clips.assign(fold=TEST)
     answers = predictor.answers(corpus.features, clips.index.to_numpy()).set_axis(clips["clip"])
 
@@ -145,6 +212,9 @@ def _predict_clips(
         answers.update(pooled.set_index("file"))
     predictions = make_predictions_table(clips, "test", answers, predictor.task.columns)
     predictions = predictions.assign(**predictor.task.recorded)
+    if is_by_subject(clips) and predictor.subject_task and predictor.task.classes:
+        # As in a training run's table, a subject's mean is of the probabilities before calibration.
+        predictions = apply_temperature(predictions, 1 / predictor.temperature).assign(**predictor.recorded)
 
     if stress:
         cries = None if any_sound else pipeline.cries

@@ -10,6 +10,7 @@ import pandas as pd
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
 from cry_experiments.evaluation.assessment import Assessment, describe_doubts
+from cry_experiments.evaluation.subjects import is_by_subject
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
 from cry_experiments.reports.run_record import RunTags
@@ -117,11 +118,15 @@ def _score_pairings(parent: Run, experiment: Experiment, pairings: Mapping[Pairi
     for pairing, variant in scored.items():
         if pairing.selector not in kept:
             kept[pairing.selector] = [np.asarray(fit.predictor.columns) for fit in variant.fits.values()]
+    clip_counts = None
+    if is_by_subject(experiment.folds.clips):
+        clip_counts = {pairing: scored[pairing].assessment.by_clip.headline.counts for pairing in pairings}
     return SelectionReport(
         corpus=experiment.corpus.source.title,
         feature_names=experiment.corpus.feature_names,
         counts={pairing: scored[pairing].assessment.headline.counts for pairing in pairings},
         kept=kept,
+        clip_counts=clip_counts,
         notes=experiment.notes + describe_doubts(variant.assessment for variant in scored.values()),
     )
 

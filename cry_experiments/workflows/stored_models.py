@@ -43,6 +43,17 @@ def open_card(source: str) -> Card:
     return read_card(source)
 
 
+def find_training_run_id(source: str) -> str | None:
+    """Return the id of the run that trained the model at a URI or in a folder, if that is known."""
+    if not _URI.match(source):
+        return read_exported_card(Path(source).expanduser()).run_id
+
+    from cry_experiments.tracking.registry import find_run_of_model
+
+    run = find_run_of_model(source)
+    return run.id if run else None
+
+
 @dataclass(frozen=True)
 class ExportedModel(Result):
     """The folder that a model was exported to, with the verdict and the warnings that go with the model."""

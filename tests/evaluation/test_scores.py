@@ -75,7 +75,7 @@ def test_the_same_corpora_look_above_chance_when_split_by_clip():
 def test_a_single_answer_is_said():
     assessment = Assessment(predictions([0, 1, 2], np.eye(3)[[1, 1, 1]]), "subject")
     assert assessment.verdict == "chance"
-    assert "single class for every clip: 'b'" in assessment.notes()[0]
+    assert "single class for every subject: 'b'" in assessment.notes()[0]
     by_fold = predictions([0, 1, 0, 1], np.eye(3)[[1, 1, 2, 2]]).assign(fold=[1, 1, 2, 2])
     assert "'b' or 'c'" in Assessment(by_fold, "subject").notes()[0]
 

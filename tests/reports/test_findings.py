@@ -57,7 +57,7 @@ def test_the_worst_subject_and_the_surest_error_come_first():
 def test_subjects_of_one_class_give_no_flattering_median():
     table = predictions(20).assign(predicted="bath")
     table["label"] = np.where(table["group"] < 4, "pain", "bath")
-    assert ErrorReport(assessed(table).headline).sentence.endswith("(6 clips). 4 of 20 have no right answer.")
+    assert ErrorReport(assessed(table).by_clip.headline).sentence.endswith("(6 clips). 4 of 20 have no right answer.")
 
 
 def test_a_model_without_errors_has_no_worst_subject():

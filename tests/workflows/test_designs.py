@@ -157,7 +157,7 @@ def test_a_numeric_target_is_swept_compared_registered_and_served(experiment):
         score(cv["label"], cv["predicted"])
         for score in (r2_score, mean_absolute_error, lambda *pair: spearmanr(*pair)[0])
     ]
-    assert [swept.metrics[f"cv_{name}"] for name in ("r2", "mae", "spearman")] == pytest.approx(expected)
+    assert [swept.metrics[f"cv_subject_{name}"] for name in ("r2", "mae", "spearman")] == pytest.approx(expected)
     assert (swept.verdict, mean.verdict, mean.metrics["cv_r2"]) == (
         "above_chance",
         "chance",
