@@ -12,7 +12,8 @@ def member(rng, skill, sureness=1):
     logits = sureness * (skill * (2 * TRUTH - 1) + rng.normal(size=200))
     names, subjects = np.array(["a", "b"]), np.arange(200) // 10
     answers = {"predicted": names[(logits > 0).astype(int)], "p_a": expit(-logits), "p_b": expit(logits)}
-    return pd.DataFrame({"group": subjects, "part": "cv", "fold": 1 + subjects % 5, "label": names[TRUTH], **answers})
+    folds = {"group": subjects, "unit": "clip", "part": "cv", "fold": 1 + subjects % 5}
+    return pd.DataFrame({**folds, "label": names[TRUTH], **answers})
 
 
 def score(members):

@@ -147,7 +147,11 @@ def test_a_shortcut_that_tells_most_subjects_confounds_although_it_misses_most_c
     table = pd.DataFrame(columns).assign(p_ill=subject % 2, p_well=1 - subject % 2, **{"shortcut/column ward": ward})
     assessment = Assessment(table, "subject")
     assert assessment.verdict == "confounded"
-    assert assessment.metrics()["shortcut_uar/column ward"] < 0.5 < assessment.metrics()["shortcut_subject_uar/column ward"]
+    assert (
+        assessment.metrics()["shortcut_uar/column ward"]
+        < 0.5
+        < assessment.metrics()["shortcut_subject_uar/column ward"]
+    )
 
     table.loc[0, "label"] = "ill"
     assert Assessment(table, "subject").unit == "clip"
