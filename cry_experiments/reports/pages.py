@@ -1,10 +1,9 @@
-"""The formats of a report: HTML pages, and tables as text, CSV and LaTeX.
+"""The formats of a report: HTML pages, and tables as text and CSV.
 
 A page stands alone: it has no scripts, and fetches nothing. Its templates are in `templates`. A table's cells may be
 estimates with intervals.
 """
 
-import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,24 +13,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cry_experiments.common.text import format_csv
 from cry_experiments.evaluation.intervals import Estimate
-
-_LATEX_ESCAPES = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # After the end of a row, a bracket or a star would be read as part of that command.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\textquotedbl{}",
-    "²": r"\textsuperscript{2}",
-    "–": "--",
-}
-# Two hyphens would become a dash, and a backquote after ! or ? would turn that over.
-_INSIDE_A_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=[!?])(?=`)")
-_MAX_ROWS_ON_A_PAGE = 40
 
 
 @dataclass(frozen=True)
@@ -98,27 +79,6 @@ def as_csv(table: pd.DataFrame) -> str:
     return format_csv(split_estimates(table))
 
 
-def as_latex(table: pd.DataFrame) -> str:
-    """Return the table as a `tabular` for the booktabs package, or as a `longtable` if it would not fit on a page."""
-    is_long = len(table) > _MAX_ROWS_ON_A_PAGE
-    environment = "longtable" if is_long else "tabular"
-    packages = "booktabs,longtable" if is_long else "booktabs"
-    alignment = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)
-    texts = format_table(table)
-
-    lines = [
-        rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}.",
-        rf"\begin{{{environment}}}{{{alignment}}}",
-        r"\toprule",
-        _latex_row(list(texts.columns)),
-        r"\midrule \endhead" if is_long else r"\midrule",
-        *map(_latex_row, texts.to_numpy()),
-        r"\bottomrule",
-        rf"\end{{{environment}}}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
 def _estimate_columns(table: pd.DataFrame) -> list[str]:
     return [name for name, cells in table.items() if any(isinstance(cell, Estimate) for cell in cells)]
 
@@ -129,15 +89,6 @@ def _format_with_interval(value: object) -> str:
     if pd.isna(value.low):
         return format_cell(value.value)
     return value.brief("z.3f", "z.3f")
-
-
-def _latex_row(cells: list[str]) -> str:
-    return " & ".join(map(_escape_latex, cells)) + r" \\"
-
-
-def _escape_latex(text: str) -> str:
-    pieces = _INSIDE_A_LIGATURE.split(" ".join(text.split()))
-    return "{}".join(piece.translate(str.maketrans(_LATEX_ESCAPES)) for piece in pieces)
 
 
 _templates = Environment(

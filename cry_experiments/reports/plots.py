@@ -26,7 +26,7 @@ RED = "#b8383b"
 PURPLE = "#8659b5"
 GREY = "#8a8f98"
 
-ImageFormat = Literal["png", "svg"]
+ImageFormat = Literal["png", "svg", "pdf"]
 
 _CURVE_PANELS = {
     "Loss": {"train_loss": BLUE, "val_loss": ORANGE},
@@ -58,6 +58,7 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
         "axes.spines.right": False,
         "legend.frameon": False,
         "svg.fonttype": "none",  # text stays text
+        "pdf.fonttype": 42,  # journals refuse the default, Type 3
         "svg.hashsalt": "cry",  # the same figure gives the same file
     }
     with mpl.rc_context(style):  # type: ignore[arg-type]
@@ -70,7 +71,8 @@ def render_figure(figure: Figure, image_format: ImageFormat = "png") -> bytes:
     if image_format == "png":
         FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw the figure twice
     else:
-        figure.savefig(buffer, format=image_format, dpi=300, metadata={"Date": None})
+        date = "Date" if image_format == "svg" else "CreationDate"
+        figure.savefig(buffer, format=image_format, dpi=300, metadata={date: None})
     return buffer.getvalue()
 
 
