@@ -190,6 +190,10 @@ class Config(
     def without_augmentation(self) -> Self:
         return self.model_copy(update={"augment": "none", "copies": None, "noise": None})
 
+    def without_final_options(self) -> Self:
+        """Return the config without the options that a search applies to its final model alone."""
+        return self.model_copy(update={name: Config.model_fields[name].default for name in FINAL_MODEL_OPTIONS})
+
     def options(self) -> dict[str, Any]:
         """Return the options that are set and that decide a single run's result. A run logs these."""
         unlogged = {"format_version", "settings", "fixed_settings", "preset"}

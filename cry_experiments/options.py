@@ -244,6 +244,15 @@ class ScreeningOptions:
 class RobustnessOptions:
     """Further tests of a model."""
 
+    covariates: Annotated[
+        Names,
+        Option(
+            "Clinical columns, such as age and sex. The run then says whether the sound adds anything to them.",
+            "A,B",
+            manual="paper.md#does-the-sound-add-anything",
+            accepts=NamesLike,
+        ),
+    ] = ()
     permutations: Annotated[
         int | None, Interval(ge=1, le=100_000), Option("Refits so many times on permuted labels, for a p-value.", "N")
     ] = None

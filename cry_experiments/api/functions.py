@@ -216,7 +216,9 @@ def store_export(
     return store_export(path, _make_config(**options), force)
 
 
-@public(*_CROSS_VALIDATION, ScreeningOptions, "stress_noise", heading=FIND, example="--data pain --minutes 20")
+@public(
+    *_CROSS_VALIDATION, ScreeningOptions, "covariates", "stress_noise", heading=FIND, example="--data pain --minutes 20"
+)
 def auto(
     *, minutes: Annotated[float, Option("The time limit.", "N", manual="tuning.md#its-time")] = 20, **options: Any
 ) -> "Auto":

@@ -69,6 +69,12 @@ def abbreviate(names: Iterable[object], shown: int = 3) -> str:
     return listed
 
 
+def join_with_and(words: Iterable[str]) -> str:
+    """Return 'a, b and c'."""
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def count_noun(number: int, noun: str) -> str:
     """Return a number with its noun, as in '1 class' or '1,200 classes'."""
     if number == 1:

@@ -58,7 +58,9 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
 
     is_unlabelled = clips["label"] == ""
     skipped = _list_unlabelled(clips[is_unlabelled], label, has_row_numbers=manifest.clips.index.name == "row")
+    listed = clips[["clip", "subject"]]
     clips = _keep_classes(clips[~is_unlabelled], config.classes).drop(columns="row")
+    listed = listed.assign(other_class=~is_unlabelled & ~listed.index.isin(clips.index))
     labels, notes = parse_labels(clips, config)
     if config.group:
         clips = add_outer_groups(clips, config.group)
@@ -67,6 +69,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
         clips=clips.assign(label=labels, partition=_parse_partitions(clips)),
         skipped=manifest.skipped + skipped,
         notes=manifest.notes + notes + describe_trait_conflicts(clips, label),
+        listed=pd.concat([_list_skipped(manifest, config.subject_pattern), listed], ignore_index=True),
     )
 
 
@@ -136,6 +139,14 @@ def _list_unlabelled(clips: pd.DataFrame, label: str, has_row_numbers: bool) -> 
         return [Skipped(clip.clip, f"unlabelled: it has no {label} (row {clip.row})") for clip in clips.itertuples()]
     reason = "unlabelled: it is in no class folder" if label == "label" else f"unlabelled: it has no {label}"
     return [Skipped(name, reason) for name in clips["clip"]]
+
+
+def _list_skipped(manifest: Manifest, pattern: str | None) -> pd.DataFrame:
+    """Return the rows of `Manifest.listed` for the clips that were left out before they were annotated."""
+    if not pattern:
+        return manifest.listed
+    rows = [(entry.clip, _first_group(entry.file, pattern), False) for entry in manifest.skipped]
+    return pd.DataFrame(rows, columns=manifest.listed.columns)
 
 
 def _keep_classes(clips: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
+from cry_experiments.data.covariates import annotate_with_numbers, parse_covariates
 from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import add_groups, bare_id, link_groups, recording_digests
@@ -142,6 +143,7 @@ def load_corpus(
     manifest = read_labelled_clips(source, config, spec)
     if check is not None:
         check(manifest.clips)
+    listed = manifest.listed
     manifest = spec.extract(manifest, store.with_by_products(Peaks(), RecordingStatistics()))
     _require_clips(source, manifest)
 
@@ -162,7 +164,7 @@ def load_corpus(
     clips = drop_feature_columns(manifest.clips, manifest.feature_names, keep=named_columns)
     metadata = clips.filter(regex=f"^{METADATA_PREFIX}")
     shareable = select_shareable_metadata(clips, config.log_columns)
-    manifest = replace(manifest, clips=clips.drop(columns=metadata.columns).join(shareable))
+    manifest = replace(manifest, clips=clips.drop(columns=metadata.columns).join(shareable), listed=listed)
 
     corpus = Corpus(
         **vars(manifest),
@@ -182,7 +184,9 @@ def read_labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Ma
     manifest = apply_marks(source.read(config.label), spec.segmentation, config.label, config.classes)
     check_marks_are_readable(manifest)
     require_marks(manifest, config)
-    return annotate(manifest, config)
+    manifest = annotate(annotate_with_numbers(manifest, config.covariates), config)
+    parse_covariates(manifest.clips, config)  # an unfit one is refused now, before extraction
+    return manifest
 
 
 def _extract_statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:

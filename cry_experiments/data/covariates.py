@@ -8,7 +8,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, split_words
 from cry_experiments.config import Config
-from cry_experiments.data.labels import is_numeric
+from cry_experiments.data.labels import is_numeric, parse_numbers
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.metadata import check_column_names, get_metadata
 from cry_experiments.data.tables.columns import find_role
@@ -46,10 +46,12 @@ def parse_covariates(clips: pd.DataFrame, config: Config) -> pd.DataFrame:
     return pd.DataFrame({name: _parse_column(metadata[name], clips) for name in names}, clips.index)
 
 
-def parse_numbers(texts: pd.Series) -> pd.Series:
-    """Return the numbers in a column of text, and NaN for any other cell."""
-    plain = texts.str.replace(",", ".").str.replace("−", "-")
-    return pd.to_numeric(plain, errors="coerce").astype(float).where(np.isfinite)
+def require_no_features(covariates: Collection[str], features: Collection[str]) -> None:
+    """Refuse a covariate that a stored model takes for a feature of the sound."""
+    folded = set(map(casefold, features))
+    for name in covariates:
+        if casefold(name) in folded:
+            raise _unfit(name, "is a feature of the stored model", f"Train that again, with --ignore-columns {name}.")
 
 
 def _parse_column(column: pd.Series, clips: pd.DataFrame) -> pd.Series:

@@ -74,7 +74,7 @@ class FeatureSpec:
             framewise=bool(frames),
             level=config.level or "normalise",
             use_columns=config.use_columns,
-            ignore_columns=config.ignore_columns + config.confounds,
+            ignore_columns=config.ignore_columns + config.confounds + config.covariates,
             hear=config.hear,
         )
 

@@ -46,14 +46,19 @@ def classes_or_all(labels: pd.Series) -> pd.Series:
     return pd.Series("all", labels.index, name="label") if is_numeric(labels) else labels
 
 
+def parse_numbers(texts: pd.Series) -> pd.Series:
+    """Return the numbers in a column of text, and NaN for any other cell."""
+    plain = texts.str.replace("−", "-").str.replace(",", ".")
+    return pd.to_numeric(plain, errors="coerce").astype(float).where(np.isfinite)
+
+
 def parse_labels(clips: pd.DataFrame, config: Config) -> tuple[pd.Series, list[str]]:
     """Return the labels, and a note if their kind was a guess.
 
     They become floats if `--task` says so, or if they are many different numbers. Otherwise they stay text.
     """
     texts = clips["label"]
-    plain = texts.map(casefold).str.replace("−", "-").str.replace(",", ".")
-    numbers = pd.to_numeric(plain, errors="coerce").astype(float).where(np.isfinite)
+    numbers = parse_numbers(texts.map(casefold))
 
     if config.task == "classification":
         return texts, []

@@ -37,6 +37,8 @@ class Manifest:
         features: After extraction, a row at each clip's index. A table has its features from the start, with a row at
             each clip's `position`.
         extracted: How many of the clips were not in the feature store yet.
+        listed: The `clip` and `subject` of each row that the corpus lists, as far as they are known, and whether
+            `--classes` leaves it out, in `other_class`.
         hear: Whether the features were extracted from each clip's cries, or from all of its sound.
     """
 
@@ -48,6 +50,7 @@ class Manifest:
     feature_names: list[str] = field(default_factory=list)
     extracted: int = 0
     hear: Hear = "recording"
+    listed: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["clip", "subject", "other_class"]))
 
     @property
     def is_segmented(self) -> bool:

@@ -1,16 +1,19 @@
 """The flow of participants: how many clips and subjects a corpus lists, and how many each reason leaves out."""
 
+import json
 import re
 from collections.abc import Sequence
 
-import pandas as pd
 from pydantic import BaseModel
 
+from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.manifest import Skipped
+from feature_store.errors import require_format
 
 FLOW_FILE = "flow.json"
 FORMAT_VERSION = 1
+_OTHER_CLASS = "of a class that was not studied"
 
 
 class Count(BaseModel):
@@ -32,18 +35,29 @@ class Flow(BaseModel):
     excluded: dict[str, Count]
 
 
-def count_flow(clips: pd.DataFrame, skipped: Sequence[Skipped], subjects: dict[str, str]) -> Flow:
-    """Count the `clips` that aren't `skipped`, and those that are. `subjects` has each listed name's subject."""
-    names = {entry.clip for entry in skipped if not entry.reason.startswith("listed twice")}
-    used = clips[~clips["clip"].isin(names)]
+def count_flow(corpus: Corpus, skipped: Sequence[Skipped]) -> Flow:
+    """Count a corpus's clips and subjects. `skipped` has what loading it left out, and then what the run did."""
+    listed = corpus.listed
+    subjects = dict(zip(listed["clip"], listed["subject"], strict=True))
+    other_classes = [Skipped(name, _OTHER_CLASS) for name in listed["clip"][listed["other_class"].astype(bool)]]
+    left_out_later = {entry.clip for entry in set(skipped) - set(corpus.skipped)}
+
+    used = corpus.clips[~corpus.clips["clip"].isin(left_out_later)]
     counted = set(used["subject"].map(subject_key)) - {""}
     flow = Flow(used=Count(clips=len(used), subjects=len(counted) or None), excluded={})
 
-    for reason, entries in group_by_reason(skipped).items():
-        keys = {subject_key(subjects.get(entry.clip) or subjects.get(entry.file, "")) for entry in entries} - {""}
-        flow.excluded[reason] = Count(clips=len(entries), subjects=len(keys - counted) if keys else None)
+    for reason, entries in group_by_reason([*other_classes, *skipped]).items():
+        keys = {subject_key(subjects.get(entry.clip) or subjects.get(entry.file, "")) for entry in entries}
+        flow.excluded[reason] = Count(clips=len(entries), subjects=None if "" in keys else len(keys - counted))
         counted |= keys
     return flow
+
+
+def parse_flow(content: bytes, name: str) -> Flow:
+    """Return a logged flow. `name` is for the message if a later release wrote it."""
+    stored = json.loads(content)
+    require_format(name, stored["format_version"], FORMAT_VERSION)
+    return Flow(**stored)
 
 
 def group_by_reason(skipped: Sequence[Skipped]) -> dict[str, list[Skipped]]:

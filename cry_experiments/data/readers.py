@@ -183,6 +183,8 @@ def _read_audio_list(table: Table, columns: list[pd.Series]) -> Manifest | None:
     paths = paths.dropna()
     names = [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
     clips = table.annotations().assign(**_format_time_columns(table))
+    missing = clips.drop(paths.index).reindex(columns=["subject"], fill_value="")
+    missing = missing.assign(clip=[entry.clip for entry in skipped], other_class=False)
     clips = clips.loc[paths.index].assign(clip=names, path=paths)
 
     if label_files.COLUMN in clips:
@@ -190,7 +192,7 @@ def _read_audio_list(table: Table, columns: list[pd.Series]) -> Manifest | None:
         as_written = found.written.map(lambda name: folder / name.replace("\\", "/") if name else "")
         clips[label_files.COLUMN] = found.paths.fillna(as_written).map(str)
         notes = notes + found.notes
-    return Manifest(clips, skipped, notes=list(dict.fromkeys(notes)))
+    return Manifest(clips, skipped, notes=list(dict.fromkeys(notes)), listed=missing)
 
 
 def _format_time_columns(table: Table) -> dict[str, list[str]]:

@@ -33,7 +33,7 @@ def choose_columns(manifest: Manifest, use: Sequence[str], ignore: Sequence[str]
     is_used = match_columns(names, use)
     is_ignored = match_columns(names, ignore, list(get_metadata(manifest.clips)))
 
-    exclusions = {"--ignore-columns or --confounds names them": is_ignored}
+    exclusions = {"--ignore-columns, --confounds or --covariates names them": is_ignored}
     for reason, is_excluded in _guess_non_features(names, values, manifest.clips).items():
         exclusions[reason] = is_excluded & ~is_used
     reason_by_column = pd.Series(np.select(list(exclusions.values()), list(exclusions), ""), names)

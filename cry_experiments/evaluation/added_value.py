@@ -10,7 +10,7 @@ from cry_experiments.common.text import join_with_and
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import COMBINED_PREFIX, COVARIATES, COVARIATES_PREFIX, select_prefixed
 from cry_experiments.evaluation.scores import ClassificationScores, Scores, Verdict
-from cry_experiments.evaluation.task import pool_predictions, score_predictions
+from cry_experiments.evaluation.task import score_predictions
 
 _METRIC_TITLES = {"auc": "AUC", "uar": "UAR", "r2": "R²"}
 
@@ -21,26 +21,20 @@ class AddedValue:
 
     Attributes:
         names: The covariates in words, such as 'age and sex'.
-        by_subject: Whether a row is a subject, and not a clip.
     """
 
     names: str
-    by_subject: bool
     covariates: Scores
     sound: Scores
     combined: Scores
 
     @classmethod
-    def of(cls, predictions: pd.DataFrame, by_subject: bool) -> Self:
-        """Score one part's predictions, which must have the covariates' columns and no threshold."""
-
-        def score(table: pd.DataFrame) -> Scores:
-            return score_predictions(pool_predictions(table, "subject") if by_subject else table)
-
-        names = join_with_and(predictions[COVARIATES].iloc[0].split(","))
-        covariates = score(_with_answers_of(predictions, COVARIATES_PREFIX))
-        combined = score(_with_answers_of(predictions, COMBINED_PREFIX))
-        return cls(names, by_subject, covariates, score(predictions), combined)
+    def of(cls, sound: Scores) -> Self:
+        """Set the scores of one part, without any threshold, against the other answers in the same rows."""
+        rows = sound.predictions
+        covariates = score_predictions(_with_answers_of(rows, COVARIATES_PREFIX))
+        combined = score_predictions(_with_answers_of(rows, COMBINED_PREFIX))
+        return cls(join_with_and(rows[COVARIATES].iloc[0].split(",")), covariates, sound, combined)
 
     @property
     def metric(self) -> str:
@@ -82,7 +76,7 @@ class AddedValue:
             finding = f"The sound seems to add to {self.names}, with the same doubt"
         else:
             finding = f"The sound adds to {self.names}"
-        unit = " by subject" if self.by_subject else ""
+        unit = " by subject" if self.sound.unit == "subject" else ""
         return (
             f"{finding}: the {self.metric_title}{unit} is {covariates.value:z.3f} without it and "
             f"{combined.value:z.3f} with it, a difference of {added}."

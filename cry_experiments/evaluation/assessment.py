@@ -9,6 +9,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.data.labels import UNIT, Unit
+from cry_experiments.evaluation.added_value import AddedValue
 from cry_experiments.evaluation.breakdowns import StressScores, score_stress_conditions
 from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.confounds import (
@@ -20,7 +21,14 @@ from cry_experiments.evaluation.confounds import (
 )
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, PARTS, SUBJECT_TEMPERATURE, classes_of, part_of
+from cry_experiments.evaluation.predictions import (
+    COVARIATES,
+    NO_CRY_SHARE,
+    PARTS,
+    SUBJECT_TEMPERATURE,
+    classes_of,
+    part_of,
+)
 from cry_experiments.evaluation.scores import ClassificationScores, OneClassScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.subjects import is_by_subject, pool_by_subject
@@ -195,6 +203,11 @@ class Assessment:
         """The headline's clips under each condition of the stress test, if that was made."""
         return score_stress_conditions(self.by_clip.headline)
 
+    @cached_property
+    def added_value(self) -> AddedValue | None:
+        """What the sound adds to the covariates in the headline, if the run had any. The verdict ignores this."""
+        return AddedValue.of(self.verdict_parts[self.headline_part]) if COVARIATES in self.predictions else None
+
     @property
     def no_cry_share(self) -> float | None:
         """In an evaluation, the share of the clips that got no answer."""
@@ -295,6 +308,8 @@ class Assessment:
 
         if self.correction:
             metrics[COMPARISONS_METRIC] = self.correction.comparisons
+        if self.added_value:
+            metrics |= self.added_value.metrics()
         if self.no_cry_share is not None:
             metrics[NO_CRY_SHARE] = self.no_cry_share
         metrics |= {f"stress_{metric}/{stress.condition}": stress.scores.score.value for stress in self.stress}
@@ -333,6 +348,8 @@ class Assessment:
             sentence += f" That leaves out {self.no_cry_share:.1%} of the clips, in which no cry was found."
         if self.matching_sentence:
             sentence += f" {self.matching_sentence}"
+        if self.added_value:
+            sentence += f" {self.added_value.sentence(self.verdict)}"
         return sentence
 
     @property

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cry_experiments.common.text import casefold, is_blank, sorted_names
 from cry_experiments.data.extraction import NO_CRY
+from cry_experiments.data.labels import parse_numbers
 from cry_experiments.data.metadata import get_metadata
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX, select_prefixed
@@ -74,7 +75,7 @@ def split_into_subgroups(predictions: pd.DataFrame, column: str) -> dict[str, pd
     """Return the rows of each value, or range, of a manifest's column: numbers in order, then text, then blanks."""
     values = _find_metadata_column(predictions, column)
     blank = values.map(is_blank)
-    numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce").astype(float).where(np.isfinite)
+    numbers = parse_numbers(values)
 
     # Values that differ only in spelling, as "F" and "f" or "1" and "1.0" do, are named by the first of them.
     names = values.groupby(values.map(casefold)).transform("first")

@@ -10,6 +10,8 @@ import pandas as pd
 from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.correction import Bootstrap, Correction, count_effective_comparisons
 from cry_experiments.evaluation.predictions import (
+    COMBINED_PREFIX,
+    COVARIATES,
     MATCHED_PREFIX,
     NO_CRY_PREFIX,
     SHORTCUT_PREFIX,
@@ -36,7 +38,8 @@ def average_predictions(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
     The members' tables have the same clips in the same order. The result has a matched test if they all have one.
     """
     first = members[0]
-    single_model_columns = select_prefixed(first, STRESS_PREFIX, NO_CRY_PREFIX, MATCHED_PREFIX).columns
+    prefixes = (STRESS_PREFIX, NO_CRY_PREFIX, MATCHED_PREFIX, COVARIATES, COMBINED_PREFIX)
+    single_model_columns = select_prefixed(first, *prefixes).columns
     table = first.drop(columns=["threshold", "positive", *single_model_columns], errors="ignore")
     table = table.assign(**_average_answers(members), part=table["part"].replace("validation", "train"))
     for member in members:

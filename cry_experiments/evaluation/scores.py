@@ -24,6 +24,7 @@ from cry_experiments.evaluation.intervals import (
     Estimate,
     SubjectCounts,
     SubjectErrors,
+    difference_interval,
     is_cross_validated,
     jackknife_interval,
     sites_of,
@@ -289,6 +290,12 @@ class ClassificationScores(Scores):
         residuals = 2 * np.mean([placement.residuals for placement in placements], axis=0)
         counts = placements[0] if len(names) == 1 else self.counts
         return counts.interval(auc, residuals)
+
+    def auc_difference(self, other: "ClassificationScores", name: str) -> Estimate:
+        """Return a class's AUC less that of other answers to the same rows, with a paired interval as DeLong's."""
+        value, low, high = difference_interval(self._placement_values(name), other._placement_values(name))
+        half_width = 2 * max(value - low, high - value)  # the placements of both sides vary, as in `auc`
+        return Estimate(value, max(value - half_width, -1), min(value + half_width, 1))
 
     def _placement_values(self, name: str) -> SubjectCounts:
         """Count as each clip's hit the share of the clips on the other side that it is rightly ranked against."""

@@ -36,7 +36,9 @@ _ITEMS = (
     _Item("20b–c", "Who took part", ("characteristics",), "Anything that the corpus has no column for"),
     _Item("21", "Infants and outcomes in each analysis", ("flow", "scores", "classes")),
     _Item("22", "The model itself", left="Where to get it; cry export writes it"),
-    _Item("23a", "Performance, with intervals", ("scores", "screening", "calibration", "decision_curve", "added_value")),
+    _Item(
+        "23a", "Performance, with intervals", ("scores", "screening", "calibration", "decision_curve", "added_value")
+    ),
     _Item("23a–b", "Performance by subgroup and by site", ("subgroups",)),
     _Item("24", "Any updating of the model"),
     _Item("25–26", "Meaning and limits", ("confounds",), "The discussion"),

@@ -80,6 +80,15 @@ def stress_table(assessment: Assessment) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def added_value_table(assessment: Assessment) -> pd.DataFrame:
+    """Return the scores of the covariates, the sound and both, and the gain. It is empty without covariates."""
+    added = assessment.added_value
+    if added is None:
+        return pd.DataFrame()
+    titles = [f"Only {added.names}", "Only the sound", "Both", "Added by the sound"]
+    return pd.DataFrame({"From": titles, added.metric_title + assessment.unit_suffix: list(added.estimates.values())})
+
+
 def format_p_value(p_value: float) -> str:
     """Return 'p = 0.012', or 'p < 0.001'."""
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

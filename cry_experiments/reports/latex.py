@@ -15,8 +15,6 @@ from markdown_it import MarkdownIt
 
 from cry_experiments.reports.pages import format_table
 
-UNICODE_COMMAND = r"\unicodeword{"
-
 _ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # After the end of a row, a bracket or a star would be read as part of that command.
@@ -140,6 +138,11 @@ def escape_latex(text: str) -> str:
     return " ".join(words)
 
 
+def needs_unicode(source: str) -> bool:
+    """Return whether pdfLaTeX would transliterate any of this LaTeX."""
+    return r"\unicodeword{" in source
+
+
 def _escape_word(word: str) -> str:
     escaped = ""
     for position, piece in enumerate(_OTHER_LETTERS.split(word)):
@@ -149,7 +152,7 @@ def _escape_word(word: str) -> str:
             latin = "".join(_GREEK.get(letter) or _translate(anyascii(letter)) for letter in piece)
             # A font that has the word's last letter in Unicode's order is taken to have them all.
             printable = "".join(filter(str.isprintable, piece))
-            escaped += f"{UNICODE_COMMAND}{ord(max(piece))}}}{{{printable}}}{{{latin}}}"
+            escaped += rf"\unicodeword{{{ord(max(piece))}}}{{{printable}}}{{{latin}}}"
     return escaped
 
 

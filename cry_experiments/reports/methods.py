@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.text import count_noun, escape_markdown, sorted_names
+from cry_experiments.common.text import count_noun, escape_markdown, join_with_and, sorted_names
 from cry_experiments.data.named import pain
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import CV_VARIANCE_INFLATION
@@ -18,7 +18,8 @@ from cry_experiments.evaluation.predictions import CLIP_COUNT
 from cry_experiments.evaluation.screening import ROC_DRAWS
 from cry_experiments.pipeline.ensemble import ENSEMBLE
 from cry_experiments.reports.description import format_p_value
-from cry_experiments.reports.methods_pipeline import describe_features, describe_model, join_with_and
+from cry_experiments.reports.methods_clinical import describe_covariates, describe_risks
+from cry_experiments.reports.methods_pipeline import describe_features, describe_model
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import RunRecord
 from feature_store.augmentation import CONDITIONS, MATCHED_BAND_HERTZ, MATCHED_NOISE_DB, MATCHED_ROOM_SECONDS
@@ -41,6 +42,8 @@ def render_methods(record: RunRecord, report: Report, subgroup_columns: Sequence
     sentences += _describe_threshold(record, assessment)
     sentences += _describe_stress(assessment)
     sentences += _describe_intervals(record, assessment)
+    sentences += describe_covariates(assessment)
+    sentences += describe_risks(record, assessment)
     sentences += _describe_permutations(record, assessment)
     sentences += _describe_further_analyses(subgroup_columns, report.effects)
     sentences += _describe_confounds(record, assessment)
@@ -74,8 +77,10 @@ def _describe_corpus(record: RunRecord, assessment: Assessment) -> Iterator[str]
         lowest, median, highest = rows["label"].quantile([0, 0.5, 1])
         yield f"The target, {record.options['label']}, ranged from {lowest:g} to {highest:g} (median {median:g})."
 
-    if left_out := record.left_out:
-        yield f"We left out {count_noun(left_out, 'further clip')} ({{the reasons in the run's skipped.csv}})."
+    if excluded := record.flow.excluded:
+        left_out = count_noun(sum(count.clips for count in excluded.values()), "further clip")
+        reasons = "; ".join(f"{reason}: {count.clips:,}" for reason, count in excluded.items())
+        yield f"We left out {left_out} ({reasons})."
 
 
 def _describe_segmentation(options: Mapping[str, Any]) -> Iterator[str]:
@@ -326,6 +331,9 @@ REFERENCES = {
     "Breiman, 2001": "Breiman, L. (2001). Random forests. *Machine Learning, 45*(1), 5–32.",
     "Chen et al., 2022": "Chen, S., Wang, C., Chen, Z., et al. (2022). WavLM: Large-scale self-supervised pre-training "
     "for full stack speech processing. *IEEE Journal of Selected Topics in Signal Processing, 16*(6), 1505–1518.",
+    "DeLong et al., 1988": "DeLong, E. R., DeLong, D. M., & Clarke-Pearson, D. L. (1988). Comparing the areas under "
+    "two or more correlated receiver operating characteristic curves: A nonparametric approach. *Biometrics, 44*(3), "
+    "837–845.",
     "Dehak et al., 2011": "Dehak, N., Kenny, P., Dehak, R., Dumouchel, P., & Ouellet, P. (2011). Front-end factor "
     "analysis for speaker verification. *IEEE Transactions on Audio, Speech, and Language Processing, 19*(4), 788–798.",
     "Eyben et al., 2010": "Eyben, F., Wöllmer, M., & Schuller, B. (2010). openSMILE: The Munich versatile and fast "
@@ -366,5 +374,9 @@ REFERENCES = {
     "2016*, 2001–2005.",
     "Tsamardinos et al., 2018": "Tsamardinos, I., Greasidou, E., & Borboudakis, G. (2018). Bootstrapping the "
     "out-of-sample predictions for efficient and accurate cross-validation. *Machine Learning, 107*(12), 1895–1922.",
+    "Van Calster et al., 2019": "Van Calster, B., McLernon, D. J., van Smeden, M., Wynants, L., & Steyerberg, E. W. "
+    "(2019). Calibration: The Achilles heel of predictive analytics. *BMC Medicine, 17*, 230.",
+    "Vickers & Elkin, 2006": "Vickers, A. J., & Elkin, E. B. (2006). Decision curve analysis: A novel method for "
+    "evaluating prediction models. *Medical Decision Making, 26*(6), 565–574.",
 }
 """Each work's full reference, by the words that cite it in the text."""

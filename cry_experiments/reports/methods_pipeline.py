@@ -1,10 +1,10 @@
 """The sentences of a paper's methods that describe the pipeline: how audio became features, and the model."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cry_experiments.common.text import count_noun
+from cry_experiments.common.text import count_noun, join_with_and
 from cry_experiments.data.augmentation import ALL, MAX_AUGMENTED_CLIPS, NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.pipeline.ensemble import ENSEMBLE
@@ -113,12 +113,6 @@ def describe_model(record: RunRecord, has_classes: bool) -> Iterator[str]:
     yield f"The model was {model}, and the random seed was {options['seed']}."
     if "from_model" in options:
         yield f"It was trained further from the stored model {options['from_model']}, whose preprocessing was kept."
-
-
-def join_with_and(words: Iterable[str]) -> str:
-    """Return 'a, b and c'."""
-    *first, last = words
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _extractor_name(feature_set: str) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from cry_experiments.common.text import casefold, count_noun, sorted_names
-from cry_experiments.data.covariates import MAX_CODES, parse_numbers
+from cry_experiments.data.covariates import MAX_CODES
+from cry_experiments.data.labels import parse_numbers
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, get_metadata
 from cry_experiments.data.participants import Count, Flow
 from cry_experiments.evaluation.assessment import Assessment
@@ -33,13 +34,15 @@ def flow_table(flow: Flow, assessment: Assessment) -> pd.DataFrame:
 
     titles = {"cv": "Scored in cross-validation", "test": "Scored as the test part"}
     for part, scores in assessment.held_out.items():
-        steps[titles[part]] = Count(clips=len(scores.predictions), subjects=scores.subjects or None)
-    scored = pd.concat([scores.predictions for scores in assessment.held_out.values()])
+        steps[titles[part]] = Count(clips=scores.clips, subjects=scores.subjects or None)
+    scored = pd.concat([scores.predictions for scores in assessment.by_clip.held_out.values()])
     if len(scored) < flow.used.clips:
         subjects = flow.used.subjects - len(set(scored["subject"]) - {""}) if flow.used.subjects else None
         steps["Only trained on"] = Count(clips=flow.used.clips - len(scored), subjects=subjects)
 
-    rows = [(step, count.clips, _UNKNOWN if count.subjects is None else count.subjects) for step, count in steps.items()]
+    rows = [
+        (step, count.clips, _UNKNOWN if count.subjects is None else count.subjects) for step, count in steps.items()
+    ]
     return pd.DataFrame(rows, columns=["Step", "Clips", "Subjects"])
 
 

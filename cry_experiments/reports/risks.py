@@ -16,7 +16,6 @@ from cry_experiments.evaluation.ensembles import fit_fold_temperatures
 from cry_experiments.evaluation.risks import Risks, calibration_line, net_benefit, reweight_classes
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve
-from cry_experiments.evaluation.task import pool_predictions
 from cry_experiments.reports.plots import BLUE, GREEN, GREY, ORANGE, ImageFormat, canvas, format_label, render_figure
 from cry_experiments.splitting.folds import TEST
 
@@ -42,10 +41,6 @@ class RiskReport:
     assessment: Assessment
     is_balanced: bool
 
-    @property
-    def unit(self) -> str:
-        return "subject" if self.assessment.by_subject else "clip"
-
     @cached_property
     def classes(self) -> list[str]:
         """The class that is screened for, or else each class. It has none that all rows have, or that none has."""
@@ -59,7 +54,7 @@ class RiskReport:
 
     @cached_property
     def models(self) -> dict[str, pd.DataFrame]:
-        """Each model's predictions by its title, with the probabilities at the development subjects' class shares."""
+        """Each model's predictions by its title, with the probabilities adjusted to the classes' shares."""
         models = {_SOUND: self._sound}
         if added := self.assessment.added_value:
             models |= {_COVARIATES: added.covariates.predictions, _COMBINED: added.combined.predictions}
@@ -97,12 +92,12 @@ class RiskReport:
         tables = []
         for name in self.classes:
             prevalence = self.assessment.prevalence or float((self._sound["label"] == name).mean())
-            columns = {"Class": name, "Threshold": THRESHOLDS, "All": net_benefit(1, 1, THRESHOLDS, prevalence)}
-            columns["None"] = 0.0
+            for_all = net_benefit(1, 1, THRESHOLDS, prevalence)
+            table = pd.DataFrame({"Class": name, "Threshold": THRESHOLDS, "All": for_all, "None": 0.0})
             for title, rows in self.models.items():
                 risks = Risks(self._at_given_prevalence(rows, name), name)
-                columns[title] = risks.net_benefit(THRESHOLDS, prevalence)
-            tables.append(pd.DataFrame(columns))
+                table[title] = risks.net_benefit(THRESHOLDS, prevalence)
+            tables.append(table)
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     def plot_calibration(self, image_format: ImageFormat) -> bytes:
@@ -113,9 +108,9 @@ class RiskReport:
                 for title, rows in self.models.items():
                     curve = calibration_curve(ScreeningScores(ClassificationScores(rows), name))
                     bars = [curve["share"] - curve["low"], curve["high"] - curve["share"]]
-                    style = {"fmt": "o-", "markersize": 3, "elinewidth": 0.6, "color": _COLOURS[title]}
-                    axes.errorbar(curve["probability"], curve["share"], bars, label=title, **style)
-                axes.set(xlabel="Risk", ylabel=f"Observed share of {self.unit}s")
+                    points = (curve["probability"], curve["share"])
+                    axes.errorbar(*points, bars, fmt=".-", elinewidth=0.6, color=_COLOURS[title], label=title)
+                axes.set(xlabel="Risk", ylabel=f"Observed share of {self.assessment.unit}s")
             return _render_with_legend(figure, image_format)
 
     def plot_decision_curves(self, image_format: ImageFormat) -> bytes:
@@ -133,20 +128,20 @@ class RiskReport:
     @cached_property
     def _sound(self) -> pd.DataFrame:
         """The headline at the temperatures that the other folds give, so that no row calibrates itself."""
-        rows = self.assessment.verdict_parts[self.assessment.headline_part].predictions
-        if self.assessment.task.classes:
-            temperatures = rows["fold"].fillna(TEST).map(fit_fold_temperatures(self.assessment.predictions))
-            rows = apply_temperature(rows, temperatures.to_numpy(float)[:, None])
-        return self._pool(rows)
+        assessment = self.assessment
+        rows = assessment.headline.predictions
+        if not assessment.task.classes:
+            return rows
+        if "cv" not in assessment.parts:
+            return assessment.calibrated
+        temperatures = rows["fold"].fillna(TEST).map(fit_fold_temperatures(assessment.parts["cv"].predictions))
+        return apply_temperature(rows, temperatures.to_numpy(float)[:, None])
 
     @cached_property
     def _shares(self) -> pd.Series:
         """Each class's share in cross-validation. An evaluation has only its own."""
         scores = self.assessment.parts.get("cv", self.assessment.headline)
-        return self._pool(scores.predictions)["label"].value_counts(normalize=True)
-
-    def _pool(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return pool_predictions(rows, "subject") if self.assessment.by_subject else rows
+        return scores.predictions["label"].value_counts(normalize=True)
 
     def _at_given_prevalence(self, rows: pd.DataFrame, name: str) -> pd.DataFrame:
         prevalence = self.assessment.prevalence

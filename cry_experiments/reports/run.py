@@ -13,6 +13,7 @@ from cry_experiments.evaluation.scores import ClassificationScores, Metric
 from cry_experiments.reports.cues import cue_sections, mask_sections
 from cry_experiments.reports.description import (
     PART_TITLES,
+    added_value_table,
     class_table,
     format_p_value,
     score_table,
@@ -20,7 +21,7 @@ from cry_experiments.reports.description import (
     stress_table,
 )
 from cry_experiments.reports.errors import ErrorReport
-from cry_experiments.reports.pages import format_table, render_template
+from cry_experiments.reports.pages import Section, format_table, render_template
 from cry_experiments.reports.plots import ImageFormat, plot_answers, plot_curves, plot_roc, plot_search
 from cry_experiments.reports.screening import screening_section
 from cry_experiments.reports.terminal import Headline, Summary
@@ -106,6 +107,8 @@ class Report:
         if isinstance(headline, ClassificationScores):
             recalls = headline.per_class[["clips", "subjects", "recall"]]
             yield recalls.reset_index(names="class").rename(columns=str.capitalize)
+        if assessment.added_value:
+            yield format_table(added_value_table(assessment))
         if assessment.stress:
             yield stress_table(assessment)
         if self.errors and len(self.errors.subjects):
@@ -117,6 +120,9 @@ class Report:
         """Return the whole report as an HTML page that stands alone."""
         assessment = self.assessment
         findings = []
+        if assessment.added_value:
+            text = f"{self.headline_title}. The verdict and the stored model are those of the sound alone."
+            findings.append(Section("Beside the covariates", text, format_table(added_value_table(assessment))))
         if assessment.screening:
             findings.append(screening_section(assessment))
         if self.errors:

@@ -17,6 +17,8 @@ from cry_experiments.data.augmentation import NONE
 from cry_experiments.data.feature_spec import TABLE
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.logged_manifest import MANIFEST_FILE, parse_manifest
+from cry_experiments.data.manifest import Skipped
+from cry_experiments.data.participants import FLOW_FILE, Count, Flow, group_by_reason, parse_flow
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import SubjectCounts
@@ -146,11 +148,17 @@ class RunRecord(ABC):
         content = self.artifact(MANIFEST_FILE)
         return parse_manifest(content.decode(), f"The {MANIFEST_FILE} of run {self.id}") if content else None
 
-    @property
-    def left_out(self) -> int:
-        """The number of clips in its skipped.csv."""
+    @cached_property
+    def flow(self) -> Flow:
+        """How many clips and subjects it used and left out. Release 0.3.0 logged only the clips that it left out."""
+        if content := self.artifact(FLOW_FILE):
+            return parse_flow(content, f"The {FLOW_FILE} of run {self.id}")
         skipped = self.artifact("skipped.csv")
-        return len(pd.read_csv(io.BytesIO(skipped))) if skipped else 0
+        rows = pd.read_csv(io.BytesIO(skipped), dtype="str", keep_default_na=False).to_numpy() if skipped else []
+        by_reason = group_by_reason([Skipped(*row) for row in rows])
+        answered = self.predictions[self.predictions["part"] != "cv"]
+        used = Count(clips=len(answered), subjects=len(set(answered["subject"]) - {""}) or None)
+        return Flow(used=used, excluded={reason: Count(clips=len(clips)) for reason, clips in by_reason.items()})
 
     @property
     def versions(self) -> dict[str, str]:
@@ -177,6 +185,11 @@ class RunRecord(ABC):
     @property
     def is_augmented(self) -> bool:
         return self.params.get("augment", NONE) != NONE
+
+    @property
+    def balances_classes(self) -> bool:
+        """Whether its model was trained as if the classes were equally likely, as models are by default."""
+        return self.params.get("class_weight") != "none"
 
     @property
     def is_trained_further(self) -> bool:

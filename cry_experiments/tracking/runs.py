@@ -22,6 +22,7 @@ from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.logged_manifest import MANIFEST_FILE, format_manifest
 from cry_experiments.data.manifest import Skipped
+from cry_experiments.data.participants import FLOW_FILE, count_flow
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, find_connection_problem, get_or_create_experiment, retrying_outages
 from cry_experiments.tracking.mlflow_internals import find_local_path, resolve_tags
@@ -202,6 +203,7 @@ class Run:
         self._log_dataset(Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=profile), context)
         self.tag(RunTags(corpus=corpus.fingerprint, corpus_name=corpus.source.name, synthetic=corpus.source.synthetic))
         files = {MANIFEST_FILE: format_manifest(corpus)}
+        files[FLOW_FILE] = count_flow(corpus, skipped or corpus.skipped).model_dump_json(indent=2)
         if skipped:
             files["skipped.csv"] = format_csv(pd.DataFrame(skipped))
         self.log_files(files)

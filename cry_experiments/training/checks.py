@@ -149,6 +149,8 @@ def _make_column_encoders(corpus: Corpus, config: Config) -> Iterator[tuple[str,
     for name, column in corpus.other_columns.map(casefold).items():
         if column.nunique() < 2 and name not in possible_confounds:
             continue
+        if name in map(casefold, config.covariates) and name not in possible_confounds:
+            continue  # it is meant to predict the label. A site stays a shortcut, as the model may still hear it
 
         encoders: list[Encoder] = [partial(_encode_categories, column.reindex(feature_rows))]
         for ordering in _find_orderings(column):

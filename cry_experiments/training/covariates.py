@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from cry_experiments.data.labels import is_numeric
 from cry_experiments.evaluation.predictions import COMBINED_PREFIX, COVARIATES, COVARIATES_PREFIX
+from cry_experiments.evaluation.subjects import is_by_subject
 from cry_experiments.evaluation.task import Task, task_from_predictions
 from cry_experiments.splitting.folds import TEST
 
@@ -29,14 +30,15 @@ _SPLINE_SCALE = 2
 
 
 def add_covariate_answers(
-    predictions: pd.DataFrame, inner: Mapping[int, pd.DataFrame], covariates: pd.DataFrame, by_subject: bool
+    predictions: pd.DataFrame, inner: Mapping[int, pd.DataFrame], covariates: pd.DataFrame
 ) -> pd.DataFrame:
     """Return the predictions with the held-out answers of the covariates alone, and of those with the sound.
 
     `inner` has, for each fold and for `TEST`, the out-of-fold predictions within its training clips. `covariates` is
-    indexed by the clips' names. With `by_subject`, the models learn from and answer one row for each subject.
+    indexed by the clips' names. Where the label belongs to the subject, so does each row that the models see.
     """
     task = task_from_predictions(predictions)
+    by_subject = is_by_subject(predictions)
     held_out = predictions[predictions["part"].isin(["cv", "test"])]
     answers = []
     with threadpool_limits(1):
@@ -65,8 +67,8 @@ def _answer_fold(
             sound -= sound.mean(axis=1, keepdims=True)
         return clinical.to_numpy(), sound
 
-    training_units = _number_units(training, ["subject", "label"] if by_subject else [])
-    held_out_units = _number_units(held_out, ["subject"] if by_subject else [])
+    training_units = pd.factorize(training["subject"] if by_subject else training.index)[0]
+    held_out_units = pd.factorize(held_out["subject"] if by_subject else held_out.index)[0]
     labels = training["label"].groupby(training_units).first()
     clinical, sound = encode(training, training_units)
     new_clinical, new_sound = encode(held_out, held_out_units)
@@ -79,11 +81,6 @@ def _answer_fold(
         _fit_and_answer(task, combined, labels, new_combined).add_prefix(COMBINED_PREFIX),
     ]
     return pd.concat(answers, axis=1).iloc[held_out_units].set_axis(held_out.index)
-
-
-def _number_units(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
-    """Give the rows that agree in these columns one number, from 0 up. Without columns, each row has its own."""
-    return rows.groupby(columns).ngroup().to_numpy() if columns else np.arange(len(rows))
 
 
 def _make_encoder(covariates: pd.DataFrame) -> "FeatureUnion":

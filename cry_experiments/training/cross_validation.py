@@ -34,6 +34,7 @@ class CrossValidation:
         predictions: The predictions of each fold, and then those of the final fit.
         fold_curves: Each fold's metrics by epoch.
         by_fold: The predictor that holds out each fold. It has only the final one, unless the others were kept.
+        inner_predictions: Each fit's, by the fold that it holds out.
     """
 
     final: Fit
@@ -41,6 +42,7 @@ class CrossValidation:
     predictions: pd.DataFrame
     fold_curves: dict[int, pd.DataFrame]
     by_fold: dict[int, Predictor]
+    inner_predictions: dict[int, pd.DataFrame]
 
 
 def cross_validate(
@@ -55,9 +57,11 @@ def cross_validate(
     tables = []
     curves = {}
     predictors = {}
+    inner_predictions = {FINAL: final.inner_predictions}
     for fold, fit in zip(numbers, fits, strict=True):
         tables.append(fit.predictions)
         curves[fold] = fit.curves
+        inner_predictions[fold] = fit.inner_predictions
         if keep:
             predictors[fold] = fit.predictor
 
@@ -74,7 +78,7 @@ def cross_validate(
     predictors[FINAL] = predictor
 
     predictions = pd.concat([*tables, final_predictions], ignore_index=True)
-    return CrossValidation(final, predictor, predictions, curves, predictors)
+    return CrossValidation(final, predictor, predictions, curves, predictors, inner_predictions)
 
 
 def calibrate_predictor(

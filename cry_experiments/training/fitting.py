@@ -39,6 +39,7 @@ class Fit:
         events: Every event with metrics that the fit reported, such as its epochs and a selector's generations.
         seconds: How long preprocessing and training took.
         predictions: A row for each held-out clip. The final fit also has one for each scored training clip.
+        inner_predictions: If its job asked for them, the out-of-fold predictions within its training clips.
     """
 
     predictor: Predictor
@@ -47,6 +48,7 @@ class Fit:
     events: list[ProgressEvent]
     seconds: float
     predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    inner_predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def curves(self) -> pd.DataFrame:

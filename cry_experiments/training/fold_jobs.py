@@ -45,6 +45,7 @@ class FoldJob:
         start: A predictor whose preprocessing is kept, and whose weights, if it has any, are trained further.
         operating_point: The sensitivity or specificity to reach. A fold sets its threshold for that by
             cross-validation within its training clips.
+        is_nested: Whether a fit that holds out any clips also returns the predictions of such a cross-validation.
     """
 
     model: Model
@@ -53,6 +54,7 @@ class FoldJob:
     context: FitContext = field(default_factory=FitContext)
     start: Predictor | None = None
     operating_point: OperatingPoint | None = None
+    is_nested: bool = False
 
     def for_fold(self, fold: int, folder_prefix: str = "fold") -> Self:
         """Return this job for another fold, with its checkpoints in a subfolder that is named after the fold."""
@@ -82,9 +84,12 @@ def fit_fold(job: FoldJob, features: FeatureRows) -> Fit:
             save_checkpoint(fit, context)
         predictions = _predict_clips(job, task, fit, features)
 
+    if job.is_nested and len(job.folds.held_out(job.fold)):
+        fit = replace(fit, inner_predictions=_predict_inner_folds(job, features))
     if job.operating_point and job.fold != FINAL and len(predictions):
+        inner_predictions = fit.inner_predictions if job.is_nested else _predict_inner_folds(job, features)
         positive = job.operating_point.positive
-        threshold = job.operating_point.threshold(_predict_inner_folds(job, features))
+        threshold = job.operating_point.threshold(inner_predictions)
         predictions = apply_threshold(predictions, positive, threshold)
         fit = replace(fit, predictor=fit.predictor.at_threshold(positive, threshold))
     return replace(fit, predictions=predictions)
@@ -118,13 +123,15 @@ def _predict_clips(job: FoldJob, task: Task, fit: Fit, features: FeatureRows) ->
 
 
 def _predict_inner_folds(job: FoldJob, features: FeatureRows) -> pd.DataFrame:
-    """Cross-validate within the job's training clips, so that a threshold owes nothing to the held-out ones."""
+    """Cross-validate within the job's training clips, so that what learns from that owes nothing to held-out ones."""
     clips = job.folds.training(job.fold)
     n_folds = min(_INNER_FOLDS, clips["split_group"].nunique())
     numbers = stratified_group_kfold(clips["label"], clips["split_group"], n_folds) + 1
     inner = replace(job.folds, clips=clips.assign(fold=numbers, scored=clips["fold"] != NEVER_HELD_OUT))
     usable = [fold for fold in range(1, n_folds + 1) if inner.training(fold)["label"].nunique() > 1]
     if not usable:
+        if job.is_nested:
+            raise InputError("There are too few subjects to join the sound with covariates. Leave out --covariates.")
         raise InputError("There are too few subjects to set a threshold. Leave out --sensitivity and --specificity.")
 
     unobserved = FitContext(job.context.seed, job.context.device)

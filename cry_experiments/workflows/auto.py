@@ -77,7 +77,6 @@ def auto(config: Config, minutes: float) -> Auto:
     """Start or resume a search, and return its winner within the time."""
     if not 0 < minutes < math.inf:
         raise InputError(f"--minutes is {minutes:g}. Give a number above 0.")
-    candidate_config = config.model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
 
     try:
         with time_limit(minutes * 60 - min(_SECONDS_TO_CONCLUDE, minutes * 10)):
@@ -85,7 +84,8 @@ def auto(config: Config, minutes: float) -> Auto:
             reference = Experiment.of(config.without_augmentation().model_copy(update={"model": "linear_svc"}))
             augmentation = _check_options(reference, config)
             with _open_search_run(reference, augmentation, config, minutes) as parent, parent.nesting():
-                candidates = Candidates(parent, candidate_config, reference)
+                ignored = {"ignore_columns": reference.config.ignore_columns}  # these include a table's covariates
+                candidates = Candidates(parent, config.without_final_options().model_copy(update=ignored), reference)
                 _search(candidates, minutes)
                 return _conclude(candidates, config)
     except OutOfTime:

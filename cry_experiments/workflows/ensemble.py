@@ -10,8 +10,10 @@ import pandas as pd
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import FINAL_MODEL_OPTIONS, Config
+from cry_experiments.data.covariates import require_no_features
 from cry_experiments.data.feature_spec import JointSpec
 from cry_experiments.data.logged_manifest import MANIFEST_FILE
+from cry_experiments.data.participants import FLOW_FILE
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
 from cry_experiments.evaluation.ensembles import average_predictions, choose_members, fit_fold_temperatures
@@ -28,8 +30,10 @@ from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.tracking.results import judge_new_run, log_config
 from cry_experiments.tracking.runs import new_run
 from cry_experiments.training.conditions import StressTest
+from cry_experiments.training.covariates import add_covariate_answers
 from cry_experiments.training.cross_validation import calibrate_predictor
 from cry_experiments.training.pool import open_pool
+from cry_experiments.training.variants import Variant
 from cry_experiments.workflows.experiment import Experiment
 from cry_experiments.workflows.resources import make_workers
 from cry_experiments.workflows.train import Training, log_model_and_report, training_progress
@@ -58,6 +62,7 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
         raise InputError("These models cut recordings in different ways. Give runs with the same --segment options.")
     spec = JointSpec.from_members([member.spec for member in members])
     pipeline = _join_pipelines(spec, members)
+    require_no_features(asked.covariates, spec.names or [])
 
     positive = pipeline.predictor.task.with_positive_class(asked.positive, asked.prevalence).recorded.get("positive")
     config = _make_config(runs, spec, asked.model_copy(update={"positive": positive}))
@@ -71,6 +76,8 @@ def ensemble(run_ids: Sequence[str], asked: Config, correction: Correction | Non
     scored = _score(pipeline.predictor, runs, on_unseen_subjects, OperatingPoint.of(config))
 
     predictions = scored.predictions
+    if asked.covariates:
+        predictions = _add_covariates(predictions, runs, asked)
     if stress:
         clips, by_fold = _refit_folds(runs, spec, asked)
         for fold in by_fold.keys() & scored.thresholds.keys():
@@ -160,12 +167,35 @@ def _score(
     return _Scored(predictor, pd.concat([cv, other_parts]).sort_index(), thresholds)
 
 
+def _load_member(run: PastRun, asked: Config) -> Experiment:
+    """Return a member's experiment, with the ensemble's covariates, to fit it again."""
+    config = run.config.with_runtime_of(asked).without_final_options()
+    experiment = Experiment.of(config.model_copy(update={"covariates": asked.covariates}))
+    if experiment.folds.fingerprint != run.tags.folds:
+        option = "--covariates" if asked.covariates else "--stress"
+        raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out {option}.")
+    return experiment
+
+
+def _add_covariates(predictions: pd.DataFrame, runs: Sequence[PastRun], asked: Config) -> pd.DataFrame:
+    """Add the covariates' answers. For those, the members are cross-validated within each fold's training clips."""
+    members_by_fold: dict[int, list[pd.DataFrame]] = {}
+    for run in reversed(runs):  # to end with the first run's clips, whose names the predictions have
+        experiment = _load_member(run, asked)
+        numbers = [*experiment.folds.numbers, TEST] if experiment.folds.has_test else experiment.folds.numbers
+        variants = {run.id: Variant.of(replace(experiment.job, is_nested=True), numbers)}
+        for fold, fit in experiment.score_variants(variants, f"Refitting {run.tags.model}")[run.id].fits.items():
+            members_by_fold.setdefault(fold, []).insert(0, fit.inner_predictions.reset_index(drop=True))
+
+    inner_predictions = {fold: average_predictions(members) for fold, members in members_by_fold.items()}
+    return add_covariate_answers(predictions, inner_predictions, experiment.covariates)
+
+
 def _refit_folds(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tuple[pd.DataFrame, dict[int, Predictor]]:
     """Return the clips to stress, and the ensemble of each fold. No run keeps its folds' fits, so they are redone."""
     members_by_fold: dict[int, list[Predictor]] = {}
     for run in reversed(runs):  # to end with the first run's clips, whose names the predictions have
-        member_config = run.config.with_runtime_of(config).model_copy(update=dict.fromkeys(FINAL_MODEL_OPTIONS))
-        experiment = Experiment.of(member_config)
+        experiment = _load_member(run, config)
         for fold, predictor in _refit_member(run, experiment).items():
             members_by_fold.setdefault(fold, []).insert(0, predictor)
 
@@ -175,8 +205,6 @@ def _refit_folds(runs: Sequence[PastRun], spec: JointSpec, config: Config) -> tu
 
 def _refit_member(run: PastRun, experiment: Experiment) -> dict[int, Predictor]:
     """Return a member's calibrated predictor for each fold. A test part is stressed alone, and needs none."""
-    if experiment.folds.fingerprint != run.tags.folds:
-        raise InputError(f"The corpus has changed since run {run.id}. Train again, or leave out --stress.")
     folds = [] if experiment.folds.has_test else experiment.folds.numbers
     temperatures = fit_fold_temperatures(run.predictions)
 
@@ -217,9 +245,8 @@ def _log_ensemble(
     with new_run(run_name, "train", config.experiment).ending() as run:
         log_config(run, config)
         run.inherit_corpus(first.id)
-        manifest = first.artifact(MANIFEST_FILE)
-        if manifest:
-            run.log_files({MANIFEST_FILE: manifest})
+        inherited = {name: first.artifact(name) for name in (MANIFEST_FILE, FLOW_FILE, "skipped.csv")}
+        run.log_files({name: content for name, content in inherited.items() if content})
         assessment = judge_new_run(run, unjudged)
         notes = [f"It answers with the mean of {names}.", *assessment.notes()]
         libraries = tuple(pipeline.requirements)

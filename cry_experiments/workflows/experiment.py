@@ -13,6 +13,7 @@ from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE, Augmentation
 from cry_experiments.data.corpus import Corpus, load_corpus
+from cry_experiments.data.covariates import parse_covariates, require_no_features
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
@@ -77,6 +78,7 @@ class Experiment:
 
         spec = start.spec.with_segmentation(config) if start else FeatureSpec.of(config, model.frames)
         spec = spec.with_detector(load_detector(config))
+        require_no_features(config.covariates, spec.names or [])
         config = _apply_model_defaults(config, model, start)
         store = open_feature_store(workers)
         augmentation = Augmentation.of(config, store)
@@ -168,6 +170,14 @@ class Experiment:
         if self.config.positive:
             table = table.assign(positive=self.config.positive)
         return Assessment(table, self.folds.kind, correction, self.folds.doubt, self.config.prevalence)
+
+    @property
+    def covariates(self) -> pd.DataFrame:
+        """The columns that `--covariates` names, indexed by the clips' names. They are never logged from here."""
+        if self.config.covariates and self.folds.headline_clips.empty:
+            raise InputError("--covariates is for held-out clips, and the stored model knows all of these subjects.")
+        clips = self.corpus.clips.filter(["clip", "subject", "label"]).join(self.corpus.metadata)
+        return parse_covariates(clips.drop_duplicates("clip").set_index("clip", drop=False), self.config)
 
     def make_stress_test(self) -> StressTest | None:
         """Return the stress test that the config asks for, if any. A mistake in its options is refused here."""
@@ -265,6 +275,9 @@ def _resolve_options(config: Config, corpus: Corpus, start: Pipeline | None) -> 
         "hear": spec.hear if spec.takes_audio else None,
         "level": spec.level if spec.takes_audio else None,
     }
+    if corpus.kind == "table":  # so that whatever is trained again from this config has the same features
+        added = [name for name in config.covariates if name not in config.ignore_columns]
+        config = config.model_copy(update={"ignore_columns": (*config.ignore_columns, *added)})
     return config.model_copy(update=resolved | spec.segmentation.model_dump())
 
 

@@ -9,8 +9,9 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, split_names
 from cry_experiments.evaluation.scores import Verdict
+from cry_experiments.reports.latex import needs_unicode
 from cry_experiments.reports.pages import format_table, split_estimates
-from cry_experiments.reports.paper import render_paper_files
+from cry_experiments.reports.paper import DOCUMENT, render_paper_files
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from cry_experiments.reports.terminal import Summary
@@ -54,7 +55,14 @@ class RunReport(Result):
         yield from self._summarise_subgroups(part_title)
         if self.files:
             yield f"Wrote {count_noun(len(self.files), 'file')} to {self.files[0].parent}. Start with methods.md."
+            yield f"For all of it as a PDF, run this in that folder: {self._latex_engine} {DOCUMENT}"
         yield f"Run {self.run_id}"
+
+    @property
+    def _latex_engine(self) -> str:
+        """XeLaTeX if a name has letters that pdfLaTeX would transliterate."""
+        sources = (path.read_text(encoding="utf-8") for path in self.files if path.suffix == ".tex")
+        return "xelatex" if any(map(needs_unicode, sources)) else "pdflatex"
 
     def _summarise_subjects(self, part_title: str) -> Summary:
         errors = self.report.errors

@@ -42,6 +42,7 @@ from cry_experiments.tracking.results import (
 )
 from cry_experiments.tracking.runs import Run, new_run
 from cry_experiments.training.conditions import add_matched_test_if_needed
+from cry_experiments.training.covariates import add_covariate_answers
 from cry_experiments.training.cross_validation import CrossValidation, FoldObserver, cross_validate, score_permutations
 from cry_experiments.training.fold_jobs import FINAL
 from cry_experiments.training.masks import compute_mean_masks
@@ -204,12 +205,13 @@ def training_progress(title: str, fits: int) -> Iterator[FoldObserver]:
 
 
 def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) -> CrossValidation:
-    """Fit each fold and the final model, and add the answers of any matched test and stress test."""
+    """Fit each fold and the final model, and add the answers of any matched test, covariates and stress test."""
     fits = len(experiment.folds.numbers) + 1
     job = experiment.job
     job = replace(job, context=replace(job.context, checkpoints=checkpoints))
     title = f"Training {experiment.model.short_name} on {experiment.workers.cluster or experiment.device}"
     stress = experiment.make_stress_test()
+    covariates = experiment.covariates
 
     with (
         open_pool(experiment.corpus.features, experiment.fit_workers.at_most(fits)) as pool,
@@ -220,9 +222,11 @@ def _cross_validate(run: Run, experiment: Experiment, checkpoints: Path | None) 
             log_progress(run, fold, event)
             show(fold, event)
 
-        trained = cross_validate(job, pool, observe, keep=bool(stress))
+        trained = cross_validate(replace(job, is_nested=not covariates.empty), pool, observe, keep=bool(stress))
 
     predictions = add_matched_test_if_needed(trained.predictions, job, experiment.corpus.spec, experiment.workers)
+    if not covariates.empty:
+        predictions = add_covariate_answers(predictions, trained.inner_predictions, covariates)
     if stress:
         cries = _measure_training_cries(experiment)
         predictions = stress.add_answers(predictions, experiment.folds.headline_clips, trained.by_fold, cries)

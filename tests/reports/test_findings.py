@@ -10,7 +10,8 @@ from cry_experiments.evaluation.breakdowns import split_into_subgroups
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.screening import calibration_curve, roc_band
 from cry_experiments.reports.errors import ErrorReport
-from cry_experiments.reports.pages import as_csv, as_latex
+from cry_experiments.reports.latex import as_latex
+from cry_experiments.reports.pages import as_csv
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from feature_store.errors import InputError

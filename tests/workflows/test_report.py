@@ -47,7 +47,10 @@ def test_the_files_for_a_paper_follow_from_the_run(screened, tmp_path):
     found, cleared, ppv = pd.read_csv(tmp_path / "screening.csv")["Value"][:3]
     assert found == pytest.approx(screened.metrics["cv_sensitivity"])
     assert ppv == pytest.approx(0.05 * found / (0.05 * found + 0.95 * (1 - cleared)))
-    assert {path.stem for path in tmp_path.glob("*.csv")} == {path.stem for path in tmp_path.glob("*.tex")}
+    assert {path.stem for path in tmp_path.glob("*.csv")} ^ {path.stem for path in tmp_path.glob("*.tex")} == {
+        "risks",
+        "report",
+    }
     assert "Sensitivity for pain" in ElementTree.parse(tmp_path / "roc.svg").getroot().itertext()
     methods = (tmp_path / "methods.md").read_text("utf-8")
     for words in ("102 clips from 18 subjects", "3-fold", "sensitivity of 0.9", "- Eyben, F.", version("opensmile")):
