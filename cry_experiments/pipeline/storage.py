@@ -20,6 +20,7 @@ from cry_experiments.pipeline.novelty import NoveltyDetector
 from cry_experiments.pipeline.pipeline import Pipeline, TrainingProvenance
 from cry_experiments.pipeline.predictor import Predictor
 from feature_store.errors import InputError, require_format
+from feature_store.extractors.prosody import stored_spelling
 from feature_store.feature_set import FeatureSet
 from feature_store.segmenters.detector import Detector
 
@@ -28,6 +29,7 @@ _DESCRIPTION_FILE = "classifier.json"
 _VERDICT_FILE = "verdict.json"
 _DETECTOR_FILE = "detector.safetensors"
 _PEAKS_FILE = "seen.safetensors"
+PROVENANCE_FILES = (_DESCRIPTION_FILE, _PEAKS_FILE)
 
 
 def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
@@ -79,10 +81,7 @@ def save_verdict(verdict: Verdict, folder: Path) -> None:
 
 def read_pipeline(folder: Path) -> Pipeline:
     """Read a pipeline of this or any earlier format. It runs none of the user's code, unless that is trusted."""
-    stored = json.loads((folder / _DESCRIPTION_FILE).read_text(encoding="utf-8"))
-    require_format("The model", stored["format_version"], FORMAT_VERSION)
-    stored = _migrate(stored)
-
+    stored = _read_description(folder)
     if stored["members"]:
         spec, predictor = _read_ensemble(stored, folder)
     else:
@@ -90,20 +89,33 @@ def read_pipeline(folder: Path) -> Pipeline:
     if stored.get("subject_task"):
         subject_task = task_from_dict(stored["subject_task"])
         predictor = replace(predictor, subject_task=subject_task, subject_temperature=stored["subject_temperature"])
-    provenance = TrainingProvenance(
+    cries = TrainingCries(**stored["training_cries"]) if stored["training_cries"] else None
+    return Pipeline(
+        spec, predictor, read_provenance(folder), cries, NoveltyDetector.load(folder), _read_verdict(folder)
+    )
+
+
+def read_provenance(folder: Path) -> TrainingProvenance:
+    """Read what a stored pipeline was trained on. Of its files, this takes only the `PROVENANCE_FILES`."""
+    stored = _read_description(folder)
+    return TrainingProvenance(
         subjects=stored["seen_subjects"],
         audio=stored["seen_audio"],
         peaks=load_file(folder / _PEAKS_FILE),
         salt=stored["salt"],
         synthetic=stored["synthetic"],
     )
-    cries = TrainingCries(**stored["training_cries"]) if stored["training_cries"] else None
-    return Pipeline(spec, predictor, provenance, cries, NoveltyDetector.load(folder), _read_verdict(folder))
+
+
+def _read_description(folder: Path) -> dict[str, Any]:
+    stored = json.loads((folder / _DESCRIPTION_FILE).read_text(encoding="utf-8"))
+    require_format("The model", stored["format_version"], FORMAT_VERSION)
+    return _migrate(stored)
 
 
 def _read_single_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, Predictor]:
     model = _make_model(stored)
-    features = FeatureSet.trusted(stored["feature_set"])
+    features = FeatureSet.trusted(stored_spelling(stored["feature_set"], stored["extractor_settings"]))
     segmentation = Segmentation.parse(stored["cutting"])
     spec = FeatureSpec(
         features=features,

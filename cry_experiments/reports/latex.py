@@ -81,7 +81,7 @@ _MARKDOWN = {
 }
 
 # Sizes of a table, in characters and in lines.
-_PAGE_WIDTH = 100
+_PAGE_WIDTH = 112
 _MAX_WIDTH = 140
 """Up to this width a table is scaled down. A wider one goes on below, with its first column repeated."""
 _GAP = 3
