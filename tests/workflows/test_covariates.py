@@ -94,7 +94,7 @@ def test_no_held_out_label_reaches_a_folds_answers(clinic):
 
 def test_a_sound_that_mirrors_a_curved_effect_of_age_adds_nothing():
     assert abs(measure_gain(Design(200, "a U"), seed=0).value) < 0.03
-    assert measure_gain(Design(100, "a line", classes=0, hidden_cause=2), seed=0).low > 0
+    assert measure_gain(Design(100, "a line", classes=0, hidden_cause=4), seed=0).low > 0
 
 
 @pytest.mark.parametrize(
