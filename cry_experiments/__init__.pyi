@@ -15,6 +15,7 @@ from cry_experiments.workflows.auto import Auto
 from cry_experiments.workflows.compare import Comparison
 from cry_experiments.workflows.curve import LearningCurve
 from cry_experiments.workflows.evaluate import Evaluation
+from cry_experiments.workflows.forget import Forgetting
 from cry_experiments.workflows.pairwise import PairwiseScores
 from cry_experiments.workflows.predict import Predictions
 from cry_experiments.workflows.register import Registration
@@ -85,7 +86,7 @@ def extract(
 ) -> Extraction: ...
 def store_list() -> StoreContents: ...
 def store_verify() -> Verification: ...
-def store_compact() -> Compaction: ...
+def store_compact(*, unused_days: float | None = None) -> Compaction: ...
 def store_export(
     path: str | Path,
     *,
@@ -110,6 +111,13 @@ def store_export(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> Export: ...
+def forget(
+    subject: str,
+    *,
+    data: str | Path | pd.DataFrame | None = None,
+    yes: bool = False,
+    subject_pattern: str | None = None,
+) -> Forgetting: ...
 def auto(
     *,
     minutes: float = 20,
@@ -143,6 +151,7 @@ def auto(
     sensitivity: float | None = None,
     specificity: float | None = None,
     prevalence: float | None = None,
+    covariates: str | Sequence[str] | None = None,
     stress_noise: str | Path | None = None,
     seed: int | None = None,
     jobs: int | None = None,
@@ -183,6 +192,7 @@ def train(
     sensitivity: float | None = None,
     specificity: float | None = None,
     prevalence: float | None = None,
+    covariates: str | Sequence[str] | None = None,
     permutations: int | None = None,
     stress: bool = False,
     stress_noise: str | Path | None = None,
@@ -229,6 +239,7 @@ def baselines(
     sensitivity: float | None = None,
     specificity: float | None = None,
     prevalence: float | None = None,
+    covariates: str | Sequence[str] | None = None,
     permutations: int | None = None,
     stress: bool = False,
     stress_noise: str | Path | None = None,
@@ -276,6 +287,7 @@ def sweep(
     sensitivity: float | None = None,
     specificity: float | None = None,
     prevalence: float | None = None,
+    covariates: str | Sequence[str] | None = None,
     permutations: int | None = None,
     stress: bool = False,
     stress_noise: str | Path | None = None,
@@ -335,6 +347,7 @@ def ensemble(
     sensitivity: float | None = None,
     specificity: float | None = None,
     prevalence: float | None = None,
+    covariates: str | Sequence[str] | None = None,
     stress: bool = False,
     stress_noise: str | Path | None = None,
     jobs: int | None = None,
@@ -491,6 +504,8 @@ def predict(
 def app(
     source: str | Path = "models:/cry-classifier@champion",
     *,
+    classes: str | Sequence[str] | None = None,
+    sample: int | None = None,
     data: str | Path | pd.DataFrame | None = None,
     host: str | None = None,
     port: int | None = None,

@@ -48,8 +48,7 @@ class ClipCountReport:
             axes = figure.subplots()
             axes.fill_between(scores["clips"], scores["low"], scores["high"], color=BLUE, alpha=0.15, linewidth=0)
             axes.plot(scores["clips"], scores["score"], "o-", color=BLUE, label="score, with its 95% interval")
-            if not self.assessment.has_one_class:
-                axes.axhline(self.assessment.headline.chance, color=GREY, linestyle=":", label="chance")
+            axes.axhline(self.assessment.headline.chance, color=GREY, linestyle=":", label="chance")
             axes.set(xscale="log", ylabel=f"{self._metric} by subject")
             axes.set_xlabel("Clips from each subject, at most (subjects with so many)")
             axes.set_xticks(scores["clips"], [f"{row.clips}\n({row.subjects})" for row in scores.itertuples()])
@@ -67,4 +66,4 @@ class ClipCountReport:
 
     @property
     def _metric(self) -> str:
-        return self.assessment.headline.reported[0].title
+        return self.assessment.task.metric_title

@@ -14,6 +14,7 @@ from cry_experiments.reports.clip_counts import ClipCountReport
 from cry_experiments.reports.cues import cue_sections, mask_sections
 from cry_experiments.reports.description import (
     PART_TITLES,
+    added_value_table,
     class_table,
     format_p_value,
     score_table,
@@ -21,7 +22,7 @@ from cry_experiments.reports.description import (
     stress_table,
 )
 from cry_experiments.reports.errors import ErrorReport
-from cry_experiments.reports.pages import format_table, render_template
+from cry_experiments.reports.pages import Section, format_table, render_template
 from cry_experiments.reports.plots import ImageFormat, plot_answers, plot_curves, plot_roc, plot_search
 from cry_experiments.reports.screening import screening_section
 from cry_experiments.reports.terminal import Headline, Summary
@@ -90,9 +91,11 @@ class Report:
 
     @cached_property
     def clip_counts(self) -> ClipCountReport | None:
-        """How the headline grows with each subject's clips, or None if it pools no held-out clips."""
+        """How the headline grows with each subject's clips, or None if it pools no held-out clips or has no UAR."""
         assessment = self.assessment
-        return ClipCountReport(assessment) if assessment.held_out and assessment.pools_clips else None
+        if not (assessment.held_out and assessment.pools_clips) or assessment.has_one_class:
+            return None
+        return ClipCountReport(assessment)
 
     @cached_property
     def answers_plots(self) -> dict[str, bytes]:
@@ -122,6 +125,8 @@ class Report:
             yield recalls.reset_index(names="class").rename(columns=str.capitalize)
         if self.clip_counts:
             yield self.clip_counts.sentence
+        if assessment.added_value:
+            yield format_table(added_value_table(assessment))
         if assessment.stress:
             yield stress_table(assessment)
         if self.errors and len(self.errors.subjects):
@@ -133,6 +138,9 @@ class Report:
         """Return the whole report as an HTML page that stands alone."""
         assessment = self.assessment
         findings = []
+        if assessment.added_value:
+            text = f"{self.headline_title}. The verdict and the stored model are those of the sound alone."
+            findings.append(Section("Beside the covariates", text, format_table(added_value_table(assessment))))
         if assessment.screening:
             findings.append(screening_section(assessment))
         if self.clip_counts:
