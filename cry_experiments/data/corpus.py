@@ -16,6 +16,7 @@ from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
+from cry_experiments.data.covariates import annotate_with_numbers, parse_covariates
 from cry_experiments.data.extraction import extract_per_recording
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import add_groups, bare_id, link_groups, recording_digests
@@ -23,6 +24,7 @@ from cry_experiments.data.labels import label_keys, list_classes
 from cry_experiments.data.manifest import Conflicting, Manifest, Skipped, get_spans
 from cry_experiments.data.marks.given_segments import apply_marks, check_marks_are_readable, require_marks
 from cry_experiments.data.metadata import METADATA_PREFIX, drop_feature_columns, get_metadata, select_shareable_metadata
+from cry_experiments.data.raters import combine_raters
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.subject_lists import record_subjects
 from cry_experiments.data.table_features import in_opensmile_set, match_columns
@@ -143,6 +145,7 @@ def load_corpus(
     manifest = read_labelled_clips(source, config, spec)
     if check is not None:
         check(manifest.clips)
+    listed = manifest.listed
     record_subjects(manifest, source.path)
     manifest = spec.extract(manifest, store.with_by_products(Peaks(), RecordingStatistics()))
     _require_clips(source, manifest)
@@ -164,7 +167,7 @@ def load_corpus(
     clips = drop_feature_columns(manifest.clips, manifest.feature_names, keep=named_columns)
     metadata = clips.filter(regex=f"^{METADATA_PREFIX}")
     shareable = select_shareable_metadata(clips, config.log_columns)
-    manifest = replace(manifest, clips=clips.drop(columns=metadata.columns).join(shareable))
+    manifest = replace(manifest, clips=clips.drop(columns=metadata.columns).join(shareable), listed=listed)
 
     corpus = Corpus(
         **vars(manifest),
@@ -181,10 +184,13 @@ def load_corpus(
 
 def read_labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifest:
     """Return the source's labelled clips, in the segments that it marks. No audio is decoded yet."""
-    manifest = apply_marks(source.read(config.label), spec.segmentation, config.label, config.classes)
+    manifest = combine_raters(source.read(config.label), config)
+    manifest = apply_marks(manifest, spec.segmentation, config.label, config.classes)
     check_marks_are_readable(manifest)
     require_marks(manifest, config)
-    return annotate(manifest, config)
+    manifest = annotate(annotate_with_numbers(manifest, config.covariates), config)
+    parse_covariates(manifest.clips, config)  # an unfit one is refused now, before extraction
+    return manifest
 
 
 def _extract_statistics(clips: pd.DataFrame, store: FeatureStore) -> np.ndarray:

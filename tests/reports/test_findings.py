@@ -10,7 +10,8 @@ from cry_experiments.evaluation.breakdowns import split_into_subgroups
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.screening import calibration_curve, roc_band
 from cry_experiments.reports.errors import ErrorReport
-from cry_experiments.reports.pages import as_csv, as_latex
+from cry_experiments.reports.latex import as_latex
+from cry_experiments.reports.pages import as_csv
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from feature_store.errors import InputError
@@ -57,7 +58,7 @@ def test_the_worst_subject_and_the_surest_error_come_first():
 def test_subjects_of_one_class_give_no_flattering_median():
     table = predictions(20).assign(predicted="bath")
     table["label"] = np.where(table["group"] < 4, "pain", "bath")
-    assert ErrorReport(assessed(table).headline).sentence.endswith("(6 clips). 4 of 20 have no right answer.")
+    assert ErrorReport(assessed(table).by_clip.headline).sentence.endswith("(6 clips). 4 of 20 have no right answer.")
 
 
 def test_a_model_without_errors_has_no_worst_subject():
