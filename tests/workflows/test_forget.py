@@ -4,6 +4,7 @@ import random
 import shutil
 import sys
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import optuna
@@ -206,12 +207,17 @@ def test_searches_ensembles_and_models_trained_further_go_but_a_model_that_was_o
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_twenty_kills_at_random_moments_lose_nothing_else_and_leave_nothing(lab, tmp_path):
+    def last_change():
+        with suppress(OSError):
+            return [journal.stat().st_mtime_ns for journal in folder.glob("home/forgetting/*")]
+
     def forget_until(seconds):
         """Return how long it took from the confirmation to the end, or None if it was killed."""
         options = {"data": lab.corpus, "yes": True}
         process = multiprocessing.get_context("fork").Process(target=cry.forget, args=[SUBJECT], kwargs=options)
+        journal_time = last_change()
         process.start()
-        while process.is_alive() and not any(folder.glob("home/forgetting/*")):
+        while process.is_alive() and last_change() == journal_time:
             time.sleep(0.001)
         started = time.monotonic()
         process.join(seconds)
@@ -222,13 +228,13 @@ def test_twenty_kills_at_random_moments_lose_nothing_else_and_leave_nothing(lab,
 
     with working_in(tmp_path / "timed", lab.folder) as folder:
         cry.forget(SUBJECT, data=lab.corpus)  # so that each fork has all imported
-        duration = forget_until(60)
+        duration = 0.7 * forget_until(60)  # what is left after a kill takes less
     moments = random.Random(0)
     kills = 0
     while kills < 20:
         with working_in(tmp_path / str(moments.random()), lab.folder) as folder:
-            kills += forget_until(moments.uniform(0, duration)) is None
-            assert stored_rows(folder / "home").items() >= lab.other_rows.items()
-            assert cry.forget(SUBJECT, data=lab.corpus, yes=True).erased
+            while forget_until(moments.uniform(0, duration) if kills < 20 else 60) is None:
+                kills += 1
+                assert stored_rows(folder / "home").items() >= lab.other_rows.items()
             assert (find_bytes(folder, lab.pattern), stored_rows(folder / "home")) == ([], lab.other_rows)
             assert predictions_of(connect(), lab.run_id)["subject"].nunique() == 5
