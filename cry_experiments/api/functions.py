@@ -245,7 +245,9 @@ def forget(
     return forget(str(subject), data, _make_config(**options).subject_pattern, yes)
 
 
-@public(*_CROSS_VALIDATION, ScreeningOptions, "stress_noise", heading=FIND, example="--data pain --minutes 20")
+@public(
+    *_CROSS_VALIDATION, ScreeningOptions, "covariates", "stress_noise", heading=FIND, example="--data pain --minutes 20"
+)
 def auto(
     *, minutes: Annotated[float, Option("The time limit.", "N", manual="tuning.md#its-time")] = 20, **options: Any
 ) -> "Auto":
@@ -552,9 +554,23 @@ def predict(
 @public(heading=USE, example="models:/cry-classifier@champion")
 def app(
     source: Annotated[
-        PathLike, Option("A model's URI, a folder that `export` wrote, or a run's id.")
+        PathLike, Option("A model's URI, a run's id, or a folder that `export` or `segment` wrote.")
     ] = "models:/cry-classifier@champion",
     *,
+    classes: Annotated[
+        NamesLike | None,
+        Option("The classes to label with.", "A,B", default="the last ones, or `cry`", manual="labelling.md"),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        Option(
+            "How many stretches to label at random, before the doubtful ones.",
+            "N",
+            default="the last number, or up to 100",
+            manual="labelling.md#the-figures",
+            limits=(1, None),
+        ),
+    ] = None,
     data: Annotated[DataLike | None, Option("Where a run's corpus is now, if it has moved.", "PATH")] = None,
     host: Annotated[
         str | None,
@@ -572,16 +588,17 @@ def app(
         bool, Option("Waits until a version has the URI's alias, and changes when another gets it.")
     ] = False,
 ) -> int:
-    """Serve a page to drop a cry into.
+    """Serve a page to drop a cry into, or to label in.
 
-    For a run, the page also plays its errors.
+    For a run, the page also plays its errors. For a folder that `segment` wrote, it plays the episodes to raters.
 
     Returns:
         The server's exit status, once it is stopped.
     """
     from cry_experiments.workflows.app import app
 
-    return app(str(source), data, host, port, follow)
+    names = _make_config(classes=classes).classes if classes else ()
+    return app(str(source), data, host, port, follow, names, sample)
 
 
 @public(
@@ -606,12 +623,15 @@ def evaluate(
     one_recording_each: Annotated[
         bool, Option("Says only that each id is another infant. Training subjects stay left out.")
     ] = False,
+    map_labels: Annotated[
+        NamesLike | None, Option("Gives the corpus's labels the names of the model's classes.", "THEIRS=OURS,...")
+    ] = None,
     any_sound: AnySound = False,
     **options: Any,
 ) -> "Evaluation":
     """Score a stored model on another corpus.
 
-    Whatever it was trained on is left out.
+    Whatever it was trained on is left out. A cohort of one class gets its sensitivity or its specificity.
 
     Returns:
         The evaluation's `run_id`, `verdict`, `metrics` and `report`.
@@ -621,7 +641,7 @@ def evaluate(
     if data is None:
         raise InputError("Say which corpus to score the model on, with --data.")
     config = _make_config(data=data, distinct_subjects=distinct_subjects, **options)
-    return evaluate(str(model_uri), config, one_recording_each, any_sound)
+    return evaluate(str(model_uri), config, one_recording_each, any_sound, map_labels)
 
 
 @public(heading=USE, example="models:/cry-classifier@champion for-the-ward")

@@ -35,6 +35,7 @@ class CrossValidation:
         predictions: The predictions of each fold, and then those of the final fit.
         fold_curves: Each fold's metrics by epoch.
         by_fold: The predictor that holds out each fold. It has only the final one, unless the others were kept.
+        inner_predictions: Each fit's, by the fold that it holds out.
     """
 
     final: Fit
@@ -42,6 +43,7 @@ class CrossValidation:
     predictions: pd.DataFrame
     fold_curves: dict[int, pd.DataFrame]
     by_fold: dict[int, Predictor]
+    inner_predictions: dict[int, pd.DataFrame]
 
 
 def cross_validate(
@@ -56,9 +58,11 @@ def cross_validate(
     tables = []
     curves = {}
     predictors = {}
+    inner_predictions = {FINAL: final.inner_predictions}
     for fold, fit in zip(numbers, fits, strict=True):
         tables.append(fit.predictions)
         curves[fold] = fit.curves
+        inner_predictions[fold] = fit.inner_predictions
         if keep:
             predictors[fold] = fit.predictor
 
@@ -71,11 +75,14 @@ def cross_validate(
             predictor, final_predictions, out_of_fold, on_unseen_subjects, job.operating_point
         )
     elif job.start:  # no clip could be held out
-        predictor = replace(predictor, temperature=job.start.temperature)
+        start = job.start
+        predictor = replace(predictor, temperature=start.temperature, subject_temperature=start.subject_temperature)
+        if start.subject_task:
+            predictor = replace(predictor, subject_task=predictor.task)
     predictors[FINAL] = predictor
 
     predictions = pd.concat([*tables, final_predictions], ignore_index=True)
-    return CrossValidation(final, predictor, predictions, curves, predictors)
+    return CrossValidation(final, predictor, predictions, curves, predictors, inner_predictions)
 
 
 def calibrate_predictor(
