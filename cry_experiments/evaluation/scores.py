@@ -24,6 +24,7 @@ from cry_experiments.evaluation.intervals import (
     Estimate,
     SubjectCounts,
     SubjectErrors,
+    difference_interval,
     is_cross_validated,
     jackknife_interval,
     sites_of,
@@ -290,6 +291,12 @@ class ClassificationScores(Scores):
         counts = placements[0] if len(names) == 1 else self.counts
         return counts.interval(auc, residuals)
 
+    def auc_difference(self, other: "ClassificationScores", name: str) -> Estimate:
+        """Return a class's AUC less that of other answers to the same rows, with a paired interval as DeLong's."""
+        value, low, high = difference_interval(self._placement_values(name), other._placement_values(name))
+        half_width = 2 * max(value - low, high - value)  # the placements of both sides vary, as in `auc`
+        return Estimate(value, max(value - half_width, -1), min(value + half_width, 1))
+
     def _placement_values(self, name: str) -> SubjectCounts:
         """Count as each clip's hit the share of the clips on the other side that it is rightly ranked against."""
         is_positive = self.predictions["label"] == name
@@ -313,7 +320,10 @@ class OneClassScores(ClassificationScores):
 
     def metrics(self) -> dict[str, float]:
         recall = {f"{key}/{self.classes[0]}": value for key, value in self.score.metrics("recall").items()}
-        return recall | self.score.metrics("accuracy")
+        return recall | self.reported[0].logged() | self.brief_metrics()
+
+    def brief_metrics(self) -> dict[str, float]:
+        return self.score.metrics("accuracy")
 
 
 @dataclass(frozen=True)
