@@ -33,6 +33,20 @@ PRESETS = Path(__file__).with_name("presets")
 FINAL_MODEL_OPTIONS = option_names(ScreeningOptions, RobustnessOptions)
 """The options that a sweep, an ensemble and `cry auto` apply to their final model alone."""
 
+_FIXED_BY_MANIFEST = (
+    "label",
+    "label_pattern",
+    "classes",
+    "subject_pattern",
+    "group",
+    "segment",
+    "window",
+    "hop",
+    "tier",
+)
+_CORPUS_OPTIONS = (*_FIXED_BY_MANIFEST, "data", "manifest", "task", "detector", *option_names(TableOptions))
+"""The options that decide which clips a corpus has, and what is known of them."""
+
 _EARLIER_DEFAULTS = {
     "1": {"hear": "recording", "level": "keep", "augment": "none"},
     "2": {"hear": "recording"},
@@ -141,11 +155,17 @@ class Config(
     Attributes:
         model: A model's name, or a scikit-learn estimator.
         fixed_settings: The settings that the user gave directly, which a sweep doesn't tune.
+        config_file: The config file that the options came from, if any.
+        corpus_fingerprint: That of the manifest which the file's run logged. A hand-written file has none.
+        overrides_corpus: Whether the user gave an option, beside that file, that may lead to another corpus.
     """
 
     format_version: int = FORMAT_VERSION
     model: Any = "tabnet"
     fixed_settings: tuple[str, ...] = ()
+    config_file: str | None = None
+    corpus_fingerprint: str | None = None
+    overrides_corpus: bool = False
 
     @field_validator(*option_names_of_type(Names), mode="before")
     @classmethod
@@ -193,6 +213,7 @@ class Config(
     def options(self) -> dict[str, Any]:
         """Return the options that are set and that decide a single run's result. A run logs these."""
         unlogged = {"format_version", "settings", "fixed_settings", "preset"}
+        unlogged.update(["config_file", "corpus_fingerprint", "overrides_corpus"])
         unlogged.update(option_names(SearchOptions, RuntimeOptions))
         values = {"model": None, **self.model_dump(mode="json", exclude=unlogged)}  # the model comes first
         return {name: value for name, value in values.items() if value not in (None, [])}
@@ -202,11 +223,13 @@ class Config(
         runtime = {name: getattr(other, name) for name in option_names(RuntimeOptions)}
         if not isinstance(other.data, str):
             runtime["data"] = other.data
-        return self.model_copy(update=runtime)
+        return self.model_copy(update=runtime | {"corpus_fingerprint": None})  # its callers compare the folds
 
     def to_yaml(self) -> str:
         """Return the config file that repeats the run."""
         values = {"format_version": FORMAT_VERSION, **self.options(), "settings": self.settings}
+        if self.corpus_fingerprint:
+            values["corpus_fingerprint"] = self.corpus_fingerprint
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
@@ -241,6 +264,15 @@ def resolve_config(
     merged: dict[str, Any] = {}
     for layer in (from_preset, from_file, given):
         merged = _override(merged, layer)
+    if config:
+        merged |= {"config_file": config, "overrides_corpus": any(name in given for name in _CORPUS_OPTIONS)}
+
+    contradicted = [name for name in _FIXED_BY_MANIFEST if name in given]
+    if "manifest" in merged and contradicted:
+        raise InputError(
+            "A run's manifest has its clips' labels, subjects and segments already. "
+            f"Leave out --{contradicted[0].replace('_', '-')}, or give --data without --manifest."
+        )
     return Config.parse(merged)
 
 
@@ -249,6 +281,8 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     earlier = dict(earlier)
     if "search_space" in later:
         earlier.pop("grid", None)
+    if "data" in later:
+        earlier.pop("manifest", None)
     if casefold(str(later.get("augment", ""))) == "none":
         earlier |= {"copies": None, "noise": None}
 

@@ -70,6 +70,15 @@ class CorpusOptions:
             everyday=True,
         ),
     ] = "demo"
+    manifest: Annotated[
+        str | None,
+        Option(
+            "A run's `manifest.csv`. Its clips, labels and subjects are used, and found in `--data` under any names.",
+            "FILE",
+            manual="changes.md#repeating-a-run",
+            accepts=PathLike,
+        ),
+    ] = None
     label: Annotated[str, Option("The column to predict.", "COLUMN", everyday=True)] = "label"
     task: Annotated[
         Literal["classification", "regression"] | None,

@@ -439,7 +439,7 @@ def pairwise(model: Model = "linear_svc", **options: Any) -> "PairwiseScores":
     return pairwise(_make_config(model, **options))
 
 
-@public(*_CROSS_VALIDATION, "settings", heading=INSPECT, example="--data my-corpus")
+@public(*_CROSS_VALIDATION, "settings", without=["manifest"], heading=INSPECT, example="--data my-corpus")
 def reproduce(**options: Any) -> "Reproduction":
     """Run the cry study of Deleanu (2020) on a corpus.
 

@@ -23,6 +23,7 @@ from cry_experiments.data.labels import label_keys, list_classes
 from cry_experiments.data.manifest import Conflicting, Manifest, Skipped, get_spans
 from cry_experiments.data.marks.given_segments import apply_marks, check_marks_are_readable, require_marks
 from cry_experiments.data.metadata import METADATA_PREFIX, drop_feature_columns, get_metadata, select_shareable_metadata
+from cry_experiments.data.relocation import find_logged_clips
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.table_features import in_opensmile_set, match_columns
 from feature_store.errors import InputError
@@ -140,6 +141,8 @@ def load_corpus(
     """
     source = locate(config.data)
     manifest = read_labelled_clips(source, config, spec)
+    if config.manifest and manifest.kind == "table":  # its features have been chosen
+        spec = replace(spec, names=manifest.feature_names)
     if check is not None:
         check(manifest.clips)
     manifest = spec.extract(manifest, store.with_by_products(Peaks(), RecordingStatistics()))
@@ -179,6 +182,8 @@ def load_corpus(
 
 def read_labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifest:
     """Return the source's labelled clips, in the segments that it marks. No audio is decoded yet."""
+    if config.manifest:
+        return find_logged_clips(source, config, spec)
     manifest = apply_marks(source.read(config.label), spec.segmentation, config.label, config.classes)
     check_marks_are_readable(manifest)
     require_marks(manifest, config)

@@ -95,6 +95,8 @@ def cut_recordings(
     manifest: Manifest, segmentation: Segmentation, segmenter: Segmenter | None, store: FeatureStore
 ) -> Manifest:
     """Return a row for each clip: the segments that the `segmenter` finds, those that are given, or whole files."""
+    if manifest.is_cut:
+        return manifest
     if segmenter:
         manifest = _find_segments(manifest, segmenter, store)
     elif segmentation.segment == "given" or manifest.is_segmented:

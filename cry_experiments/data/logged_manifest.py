@@ -12,18 +12,21 @@ format_version      `FORMAT_VERSION`
 
 import io
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import format_csv
-from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.groups import bare_id, link_groups, recording_digests
 from cry_experiments.data.labels import label_keys
 from cry_experiments.data.manifest import get_spans
 from cry_experiments.data.metadata import METADATA_PREFIX, WITHHELD
 from feature_store.errors import InputError, require_format
 from feature_store.runtime.files import short_digest
+
+if TYPE_CHECKING:
+    from cry_experiments.data.corpus import Corpus
 
 MANIFEST_FILE = "manifest.csv"
 FORMAT_VERSION = 1
@@ -32,7 +35,7 @@ _ANNOTATIONS = ["label", "subject", "partition", "fold"]
 _REQUIRED_COLUMNS = {"clip", *_ANNOTATIONS, "audio_sha256", "format_version"}
 
 
-def format_manifest(corpus: Corpus) -> str:
+def format_manifest(corpus: "Corpus") -> str:
     """Return the text of a corpus's manifest.csv."""
     # Clips with conflicting labels are left out of a run, but they join their subjects, and so decide the folds too.
     conflicting = corpus.conflicting.loc[:, ~corpus.conflicting.columns.str.startswith(METADATA_PREFIX)]
@@ -73,7 +76,10 @@ def parse_manifest(text: str, name: str) -> pd.DataFrame:
         table = pd.read_csv(io.StringIO(text), sep=separator[0], dtype="str", keep_default_na=False).fillna("")
     except pd.errors.ParserError as error:
         raise InputError(f"Can't read {name}: {str(error).strip()}. Take it from the run's artifacts again.") from error
-    if not set(table) >= _REQUIRED_COLUMNS or not {"file_sha256", "row_sha256"} & set(table):
+    expected = {"row_sha256"} if "row_sha256" in table else {"file", "file_sha256"}
+    if "start" in table:
+        expected.add("end")
+    if not set(table) >= _REQUIRED_COLUMNS | expected:
         raise not_a_manifest
 
     table = table[(table != "").any(axis="columns")]
@@ -85,6 +91,11 @@ def parse_manifest(text: str, name: str) -> pd.DataFrame:
     require_format(name, max(map(int, table["format_version"]), default=0), FORMAT_VERSION)
     unescaped = table.replace(r"^'(?=[-=+@])", "", regex=True)  # as `format_csv` guards against formulas
     return unescaped.drop(columns="format_version").reset_index(drop=True)
+
+
+def make_manifest(corpus: "Corpus") -> pd.DataFrame:
+    """Return a corpus's manifest as it would be read back from a run."""
+    return parse_manifest(format_manifest(corpus), MANIFEST_FILE)
 
 
 def manifest_fingerprint(manifest: pd.DataFrame) -> str:

@@ -38,6 +38,7 @@ class Manifest:
             each clip's `position`.
         extracted: How many of the clips were not in the feature store yet.
         hear: Whether the features were extracted from each clip's cries, or from all of its sound.
+        is_cut: Whether the clips are to stay as they are, because a run has cut them already.
     """
 
     clips: pd.DataFrame
@@ -48,6 +49,7 @@ class Manifest:
     feature_names: list[str] = field(default_factory=list)
     extracted: int = 0
     hear: Hear = "recording"
+    is_cut: bool = False
 
     @property
     def is_segmented(self) -> bool:

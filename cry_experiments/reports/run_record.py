@@ -46,6 +46,8 @@ class RunTags(BaseModel):
     corpus: str = ""
     """The fingerprint of its audio, labels and subjects."""
     corpus_name: str = ""
+    manifest: str | None = None
+    """The fingerprint of its manifest.csv, which its config.yaml has too."""
     synthetic: bool = False
     folds: str = ""
     """The fingerprint of its folds."""

@@ -20,7 +20,7 @@ from mlflow.exceptions import MlflowException
 from cry_experiments.common.text import escape_markdown, format_csv
 from cry_experiments.common.waiting import without_retries
 from cry_experiments.data.corpus import Corpus
-from cry_experiments.data.logged_manifest import MANIFEST_FILE, format_manifest
+from cry_experiments.data.logged_manifest import MANIFEST_FILE, format_manifest, manifest_fingerprint, parse_manifest
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import connect, find_connection_problem, get_or_create_experiment, retrying_outages
@@ -200,8 +200,14 @@ class Run:
         profile = json.dumps({"num_rows": len(corpus.clips), "classes": class_sizes})
         source = json.dumps({"uri": str(corpus.source.path)})
         self._log_dataset(Dataset(corpus.source.name, corpus.fingerprint, "local", source, profile=profile), context)
-        self.tag(RunTags(corpus=corpus.fingerprint, corpus_name=corpus.source.name, synthetic=corpus.source.synthetic))
         files = {MANIFEST_FILE: format_manifest(corpus)}
+        tags = RunTags(
+            corpus=corpus.fingerprint,
+            corpus_name=corpus.source.name,
+            manifest=manifest_fingerprint(parse_manifest(files[MANIFEST_FILE], MANIFEST_FILE)),
+            synthetic=corpus.source.synthetic,
+        )
+        self.tag(tags)
         if skipped:
             files["skipped.csv"] = format_csv(pd.DataFrame(skipped))
         self.log_files(files)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 import pandas as pd
@@ -14,6 +15,7 @@ from cry_experiments.config import Config
 from cry_experiments.data.augmentation import NONE, Augmentation
 from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.logged_manifest import make_manifest, manifest_fingerprint
 from cry_experiments.data.manifest import Skipped
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import Correction
@@ -30,6 +32,7 @@ from cry_experiments.training.conditions import StressTest
 from cry_experiments.training.fold_jobs import FINAL, FoldJob
 from cry_experiments.training.pool import memory_map, workers_for_device
 from cry_experiments.training.variants import Name, ScoredVariant, Variant, score_variants
+from cry_experiments.workflows.repeating import check_same_corpus, restore_column_checks, suggesting_manifest
 from cry_experiments.workflows.resources import load_detector, make_workers
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers
@@ -80,10 +83,13 @@ class Experiment:
         config = _apply_model_defaults(config, model, start)
         store = open_feature_store(workers)
         augmentation = Augmentation.of(config, store)
-        corpus = load_corpus(config, spec, store, partial(_check_before_extraction, config=config, model=model))
+        with suggesting_manifest(config):
+            corpus = load_corpus(config, spec, store, partial(_check_before_extraction, config=config, model=model))
+        corpus = check_same_corpus(corpus, config)
 
         config = _resolve_options(config, corpus, start)
-        experiment = cls(config, model, corpus, _make_checked_folds(corpus, config, start), start, workers)
+        folds = restore_column_checks(_make_checked_folds(corpus, config, start), corpus, config)
+        experiment = cls(config, model, corpus, folds, start, workers)
         return experiment.with_model(model).augmented(config, augmentation)
 
     def augmented(self, request: Config, augmentation: Augmentation | None = None) -> Self:
@@ -261,6 +267,8 @@ def _resolve_options(config: Config, corpus: Corpus, start: Pipeline | None) -> 
         "task": task.name,
         "positive": task.recorded.get("positive"),
         "data": corpus.source.data,
+        "manifest": str(Path(config.manifest).expanduser().resolve()) if config.manifest else None,
+        "corpus_fingerprint": manifest_fingerprint(make_manifest(corpus)),
         "features": spec.features,
         "hear": spec.hear if spec.takes_audio else None,
         "level": spec.level if spec.takes_audio else None,
