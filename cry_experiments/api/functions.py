@@ -371,7 +371,7 @@ def compare(
     ],
     **options: Any,
 ) -> "Comparison":
-    """Rank the runs that share a corpus and folds.
+    """Rank runs on the same folds, or on the clips that they share.
 
     Returns:
         The `runs`, ranked, with their paired differences.

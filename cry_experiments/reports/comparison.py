@@ -1,4 +1,4 @@
-"""Runs on the same folds, compared: their leaderboard, and one page with a column for each."""
+"""Runs on the same clips, compared: their leaderboard, and one page with a column for each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
-from cry_experiments.evaluation.scores import ClassificationScores
+from cry_experiments.evaluation.scores import ClassificationScores, Scores
 from cry_experiments.reports.description import score_columns
 from cry_experiments.reports.pages import Section, render_page
 from cry_experiments.reports.plots import (
@@ -24,6 +24,21 @@ from cry_experiments.reports.plots import (
 from cry_experiments.reports.run_record import RunRecord
 
 MAX_RUNS_DRAWN = 9
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """A run in a comparison, with its verdict and with the scores that it is ranked by.
+
+    Attributes:
+        scores: Its cross-validated scores or, where the corpora differ, those on the clips that all runs share.
+        counts: The counts behind that score, by the same groups as those of the other runs.
+    """
+
+    run: RunRecord
+    assessment: Assessment
+    scores: Scores
+    counts: SubjectCounts
 
 
 @dataclass(frozen=True)
@@ -62,37 +77,50 @@ def plot_leaderboard(ranked: Sequence[Standing], chance: float, title: str, metr
 
 
 def render_comparison(
-    title: str, sentence: str, notes: Sequence[str], judged: Sequence[tuple[RunRecord, Assessment]], plot: bytes
+    title: str,
+    sentence: str,
+    notes: Sequence[str],
+    ranked: Sequence[ScoredRun],
+    plot: bytes,
+    shared: str | None = None,
 ) -> str:
-    """Return the page that compares the `judged` runs, which come best first. `plot` is their leaderboard."""
-    runs = [run for run, _ in judged]
-    drawn = runs[:MAX_RUNS_DRAWN]
+    """Return the page that compares the `ranked` runs, which come best first. `plot` is their leaderboard.
+
+    If their corpora differ, `shared` says what they are scored on.
+    """
+    runs = [scored.run for scored in ranked]
+    drawn = ranked[:MAX_RUNS_DRAWN]
     cut_note = ""
     if len(drawn) < len(runs):
         cut_note = f" Only the best {len(drawn)} of {count_noun(len(runs), 'run')} are shown."
 
-    scores = _side_by_side(runs, "", [_score_column(run, assessment) for run, assessment in judged])
+    scores = _side_by_side(runs, "", [_score_column(scored, is_paired=bool(shared)) for scored in ranked])
+    text = "Cross-validated, with 95% intervals."
+    if shared:
+        text += f" They are of the {shared} that the runs share. A verdict is that of the run's whole corpus."
     sections = [
-        Section("Scores", "Cross-validated, with 95% intervals.", scores),
+        Section("Scores", text, scores),
         _differences_section(drawn, plot, cut_note),
         _answers_section(drawn, cut_note),
-        _losses_section(drawn, cut_note),
+        _losses_section(runs[:MAX_RUNS_DRAWN], cut_note),
     ]
-    if isinstance(runs[0].cv_scores, ClassificationScores):
+    if isinstance(ranked[0].scores, ClassificationScores):
         weights = _side_by_side(runs, "Class", [run.class_weights for run in runs])
         sections.append(Section("Class weights", "Of the final fits.", weights))
     sections.append(_settings_section(runs))
 
-    _, best_assessment = judged[0]
-    return render_page(title, sentence, notes, sections, good=best_assessment.verdict == "above_chance")
+    return render_page(title, sentence, notes, sections, good=ranked[0].assessment.verdict == "above_chance")
 
 
-def _score_column(run: RunRecord, assessment: Assessment) -> dict[str, object]:
-    scores = score_columns(run.cv_scores)
+def _score_column(scored: ScoredRun, is_paired: bool) -> dict[str, object]:
+    run, assessment = scored.run, scored.assessment
+    scores = score_columns(scored.scores)
+    if isinstance(scored.scores, ClassificationScores):
+        scores |= {f"Recall of {name}": recall for name, recall in scored.scores.per_class["recall"].items()}
+    if is_paired:
+        scores["On its whole corpus"] = assessment.parts["cv"].score
     if assessment.corrected:
-        scores["Corrected for selection"] = assessment.corrected
-    if isinstance(run.cv_scores, ClassificationScores):
-        scores |= {f"Recall of {name}": recall for name, recall in run.cv_scores.per_class["recall"].items()}
+        scores["The same, corrected for selection" if is_paired else "Corrected for selection"] = assessment.corrected
 
     column: dict[str, object] = {"Verdict": assessment.verdict}
     for name, value in scores.items():
@@ -101,8 +129,9 @@ def _score_column(run: RunRecord, assessment: Assessment) -> dict[str, object]:
     return column
 
 
-def _differences_section(runs: Sequence[RunRecord], leaderboard: bytes, cut_note: str) -> Section:
-    counts = [run.counts_by_groups_of(runs[0]) for run in runs]
+def _differences_section(ranked: Sequence[ScoredRun], leaderboard: bytes, cut_note: str) -> Section:
+    runs = [scored.run for scored in ranked]
+    counts = [scored.counts for scored in ranked]
     # Runs may share a name, if their user gave it, so each row has its rank too.
     row_names = [f"{rank}. {run.name}" for rank, run in enumerate(runs, start=1)]
     columns = []
@@ -120,14 +149,14 @@ def _differences_section(runs: Sequence[RunRecord], leaderboard: bytes, cut_note
     return Section("Paired differences", text, _side_by_side(runs, "Less", columns), [leaderboard])
 
 
-def _answers_section(runs: Sequence[RunRecord], cut_note: str) -> Section:
-    if isinstance(runs[0].cv_scores, ClassificationScores):
+def _answers_section(ranked: Sequence[ScoredRun], cut_note: str) -> Section:
+    if isinstance(ranked[0].scores, ClassificationScores):
         title = "Confusion matrices"
-        text = "Cross-validated. Each cell counts clips, and is shaded by its share of the row."
+        text = "Cross-validated. Each cell counts answers, and is shaded by its share of the row."
     else:
         title = "Answers against labels"
         text = "Cross-validated."
-    images = [plot_small_answers(run.cv_scores, run.name) for run in runs]
+    images = [plot_small_answers(scored.scores, scored.run.name) for scored in ranked]
     return Section(title, text + cut_note, images=images, side_by_side=True)
 
 

@@ -1,15 +1,22 @@
-"""`cry compare`: a leaderboard of the runs that share a corpus and folds."""
+"""`cry compare`: a leaderboard of runs that share their folds, or else the clips of a corpus that has changed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from cry_experiments.common.text import count_noun, format_csv
+from cry_experiments.common.text import abbreviate, count_noun, format_csv
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.task import task_from_predictions
-from cry_experiments.reports.comparison import compute_standings, plot_leaderboard, render_comparison
+from cry_experiments.reports.comparison import (
+    ScoredRun,
+    Standing,
+    compute_standings,
+    plot_leaderboard,
+    render_comparison,
+)
+from cry_experiments.reports.pairing import Pairing
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
@@ -26,8 +33,10 @@ class Comparison(Result):
     run_id: str
     runs: list[dict[str, Any]]
     """For each run, the best first: its id, name, model and verdict, its score, and its difference from the best."""
+    changes: list[dict[str, str]]
+    """If the corpora differ, each clip that was added, removed or relabelled since an earlier run."""
     metric: str = field(repr=False)
-    """The key of the score in `runs`, such as `cv_uar`."""
+    """The key of the score that `runs` are ranked by, such as `cv_uar`, or `paired_uar` if the corpora differ."""
     title: str = field(repr=False)
     sentence: str = field(repr=False)
     notes: list[str] = field(repr=False)
@@ -53,18 +62,17 @@ class Comparison(Result):
 
 
 def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
-    """Rank the given runs or, without ids, the experiment's runs that are comparable with its latest one."""
+    """Rank the given runs or, without ids, the experiment's runs that can be paired with its latest one."""
     notes = []
     if run_ids:
         runs = [find_trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
-        _check_comparable(runs)
+        _check_can_be_ranked(runs)
     else:
         all_runs = find_trained_runs(experiment)
-        latest = all_runs[0]
-        runs = [run for run in all_runs if run.is_comparable_with(latest)]
+        runs = _select_runs_like_latest(all_runs)
         if len(runs) < len(all_runs):
             notes.append(
-                f"Using the corpus and folds of the latest run, '{latest.name}'. "
+                f"Using the corpus and folds of the latest run, '{all_runs[0].name}'. "
                 f"{count_noun(len(all_runs) - len(runs), 'run')} on other corpora or folds left out."
             )
 
@@ -73,47 +81,97 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
 
 
 def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -> Comparison:
-    """Judge and rank comparable runs, and log their leaderboard to the open run `comparison`."""
-    runs = rank_runs(runs)
+    """Judge and rank runs that can be compared or paired, and log their leaderboard to the open run `comparison`."""
+    pairing = None if _are_comparable(runs) else Pairing(runs)
+    runs, ranked = _rank_paired(runs, pairing) if pairing else _rank_comparable(runs)
     best = runs[0]
-    assessments = [judge_and_restate(run) for run in runs]
-    task = task_from_predictions(best.predictions)
-    ranking = compute_standings([run.name for run in runs], [run.counts_by_groups_of(best) for run in runs])
-    rows = [
-        {
-            "run_id": run.id,
-            "name": run.name,
-            "model": run.tags.model,
-            "verdict": assessment.verdict,
-            **standing.score.metrics(f"cv_{task.metric}"),
-            **standing.difference.metrics("difference"),
-            "fit_seconds": run.metrics["fit_seconds"],
-        }
-        for run, assessment, standing in zip(runs, assessments, ranking, strict=True)
-    ]
+    assessment = ranked[0].assessment
+    metric = f"{'paired' if pairing else 'cv'}_{assessment.task.metric}"
+    metric_title = assessment.task.metric_title
+    standings = compute_standings([run.name for run in runs], [scored.counts for scored in ranked])
+    rows = [_make_row(scored, standing, metric) for scored, standing in zip(ranked, standings, strict=True)]
 
-    title = f"{count_noun(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
-    finding = _describe_best(f"{task.metric_title} {ranking[0].score}", runs, assessments[0])
+    own_score = assessment.parts["cv"].score if pairing else standings[0].score
+    finding = _describe_best(f"{metric_title} {own_score}", runs, assessment)
+    files = {}
+    changes = pd.DataFrame()
+    if pairing:
+        title = f"{count_noun(len(runs), 'run')} on the {pairing.describe_shared()} that they share"
+        today = f"by the labels of '{pairing.newest.name}'"
+        finding = f"{metric_title} {standings[0].score} there, {today}. On its whole corpus it has {finding}"
+        notes = notes + pairing.notes() + _make_notes(ranked)
+        changes = pairing.list_changes()
+        files["changes.csv"] = format_csv(changes)
+    else:
+        title = f"{count_noun(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
+        notes = notes + _make_notes(ranked) + _describe_other_choices(runs)
     sentence = f"The best is {best.name}, with {finding}."
-    notes = notes + _make_notes(runs, assessments[0], task.metric)
 
-    plot = plot_leaderboard(ranking, best.cv_scores.chance, title, task.metric_title)
-    page = render_comparison(title, sentence, notes, list(zip(runs, assessments, strict=True)), plot)
+    plot = plot_leaderboard(standings, ranked[0].scores.chance, title, metric_title)
+    page = render_comparison(title, sentence, notes, ranked, plot, pairing.describe_shared() if pairing else None)
     table = format_csv(pd.DataFrame(rows))
-    comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table})
+    comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table, **files})
     links = {"All side by side": comparison.page("report.html"), f"The best: {best.name}": best.page}
     comparison.describe(f"{finding}.", [f"{title}.", *notes], links)
 
     report_path = comparison.locate_artifact("report.html")
-    return Comparison(comparison.id, rows, f"cv_{task.metric}", title, sentence, notes, report_path)
+    return Comparison(comparison.id, rows, changes.to_dict("records"), metric, title, sentence, notes, report_path)
 
 
-def _check_comparable(runs: Sequence[PastRun]) -> None:
-    first = runs[0]
-    for run in runs:
-        if not run.is_comparable_with(first):
-            what = "folds" if run.comparison_key[0] == first.comparison_key[0] else "corpora"
-            raise InputError(f"Runs {first.id} and {run.id} have different {what}, so they can't be ranked.")
+def _are_comparable(runs: Sequence[PastRun]) -> bool:
+    return all(run.is_comparable_with(runs[0]) for run in runs)
+
+
+def _check_can_be_ranked(runs: Sequence[PastRun]) -> None:
+    obstacle = None if _are_comparable(runs) else Pairing(runs).find_obstacle()
+    if obstacle:
+        ids = abbreviate((run.id for run in runs), len(runs))
+        corpora = " have different corpora, and" if len({run.tags.corpus for run in runs}) > 1 else ""
+        raise InputError(f"Runs {ids}{corpora} can't be ranked: {obstacle}.")
+
+
+def _select_runs_like_latest(newest_first: Sequence[PastRun]) -> list[PastRun]:
+    """Return the runs that are comparable with the latest, and those on earlier versions of its corpus."""
+    selected = []
+    others: dict[object, list[PastRun]] = {}
+    for run in newest_first:
+        if run.is_comparable_with(newest_first[0]):
+            selected.append(run)
+        else:
+            others.setdefault((run.comparison_key, run.tags.metric), []).append(run)
+
+    for runs in others.values():
+        with suppress(InputError):  # a run that has lost its files must not stop the others' comparison
+            if Pairing(selected + runs).find_obstacle(reference=runs[0]) is None:
+                selected += runs
+    return selected
+
+
+def _rank_comparable(runs: Sequence[PastRun]) -> tuple[list[PastRun], list[ScoredRun]]:
+    runs = rank_runs(runs)
+    return runs, [
+        ScoredRun(run, judge_and_restate(run), run.cv_scores, run.counts_by_groups_of(runs[0])) for run in runs
+    ]
+
+
+def _rank_paired(runs: Sequence[PastRun], pairing: Pairing) -> tuple[list[PastRun], list[ScoredRun]]:
+    scores = {run.id: pairing.scores(run) for run in runs}
+    runs = sorted(runs, key=lambda run: (-scores[run.id].counts.score, run.started))
+    return runs, [ScoredRun(run, judge_and_restate(run), scores[run.id], scores[run.id].counts) for run in runs]
+
+
+def _make_row(scored: ScoredRun, standing: Standing, metric: str) -> dict[str, Any]:
+    run = scored.run
+    return {
+        "run_id": run.id,
+        "name": run.name,
+        "model": run.tags.model,
+        "verdict": scored.assessment.verdict,
+        **run.cv_scores.score.metrics(f"cv_{run.tags.metric}"),
+        **standing.score.metrics(metric),
+        **standing.difference.metrics("difference"),
+        "fit_seconds": run.metrics["fit_seconds"],
+    }
 
 
 def _describe_best(score_text: str, ranked_runs: Sequence[PastRun], assessment: Assessment) -> str:
@@ -128,26 +186,32 @@ def _describe_best(score_text: str, ranked_runs: Sequence[PastRun], assessment: 
     return text
 
 
-def _make_notes(ranked_runs: Sequence[PastRun], best_assessment: Assessment, metric: str) -> list[str]:
-    """Return what a reader of the ranking must also know."""
+def _describe_other_choices(ranked_runs: Sequence[PastRun]) -> list[str]:
+    """Return notes on what else than their scores sets comparable runs apart."""
     best = ranked_runs[0]
     notes = []
-    if best_assessment.matching_sentence:
-        notes.append(best_assessment.matching_sentence)
-
     chosen = choose(ranked_runs)
     if chosen is not best:
         notes.append(f"`cry register` would take '{chosen.name}': those above it have no model, or lost in `cry auto`.")
+    if any(run.comparison_key != best.comparison_key for run in ranked_runs):
+        notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
+    return notes
 
-    for run in ranked_runs:
-        corrected = run.metrics.get(f"corrected_{metric}")
+
+def _make_notes(ranked: Sequence[ScoredRun]) -> list[str]:
+    """Return what a reader of the ranking must also know."""
+    notes = []
+    if ranked[0].assessment.matching_sentence:
+        notes.append(ranked[0].assessment.matching_sentence)
+
+    for scored in ranked:
+        run = scored.run
+        corrected = run.metrics.get(f"corrected_{run.tags.metric}")
         if corrected is not None:
             notes.append(
                 f"'{run.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
             )
-    for run in ranked_runs:
-        if run.cv_scores.only_answer:
-            notes.append(f"'{run.name}' answers a single class: {run.cv_scores.only_answer}.")
-    if any(run.comparison_key != best.comparison_key for run in ranked_runs):
-        notes.append("The table's runs have the clips of the audio's, but other folds, which adds some luck.")
+    for scored in ranked:
+        if scored.scores.only_answer:
+            notes.append(f"'{scored.run.name}' answers a single class: {scored.scores.only_answer}.")
     return notes

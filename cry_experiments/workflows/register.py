@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from cry_experiments.common.progress import say
 from cry_experiments.evaluation.assessment import Assessment
-from cry_experiments.evaluation.intervals import Estimate
+from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.scores import Verdict
+from cry_experiments.reports.pairing import Pairing
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores
@@ -28,6 +30,8 @@ class Registration(Result):
     """The cross-validated score, followed by any score corrected for selection and the ends of its interval."""
     objection: str | None
     """Why it isn't the champion, or wouldn't be without force."""
+    evidence: list[str]
+    """If the champion was scored on another corpus: how the two compare on what they share, and what has changed."""
     corrected: Estimate | None = field(default=None, repr=False)
     matching: str | None = field(default=None, repr=False)
     """What its matched test showed."""
@@ -40,6 +44,7 @@ class Registration(Result):
         if self.matching:
             yield self.matching
         yield f"Verdict: {self.verdict}"
+        yield from self.evidence
 
         if CHAMPION in self.aliases:
             yield f"It is the champion, although {self.objection}." if self.objection else "It is the champion."
@@ -62,7 +67,7 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
     default_name = "cry-demo" if run.tags.synthetic else "cry-classifier"
     registered = RegisteredModel(name or default_name)
     version = registered.register_run(run, assessment)
-    objection = _find_objection(run, assessment, registered.champion())
+    objection, evidence = _challenge(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)
 
@@ -74,13 +79,14 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
         verdict=assessment.verdict,
         metrics=registered_scores(run, assessment),
         objection=objection,
+        evidence=evidence,
         corrected=assessment.corrected,
         matching=assessment.matching_sentence,
     )
 
 
 def _find_best_run(experiment: str | None) -> PastRun:
-    """Return the experiment's best run, provided that all of its runs can be compared."""
+    """Return the experiment's best run on today's corpus. Any other runs must be on earlier versions of that."""
     runs_by_kind: dict[object, list[PastRun]] = {}
     for run in rank_runs(find_trained_runs(experiment)):
         if run.tags.verdict != "leaky" and not has_lost_its_search(run):
@@ -89,14 +95,25 @@ def _find_best_run(experiment: str | None) -> PastRun:
     if not runs_by_kind:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
 
-    best_runs = [choose(runs) for runs in runs_by_kind.values()]
-    if len(best_runs) > 1:
-        commands = "\n".join(_format_command(run) for run in best_runs)
+    newest_first = sorted(runs_by_kind.values(), key=lambda runs: -max(run.started for run in runs))
+    latest, *others = [choose(runs) for runs in newest_first]
+    if not all(_is_on_earlier_corpus(run, latest) for run in others):
+        commands = "\n".join(_format_command(run) for run in rank_runs([latest, *others]))
         raise InputError(
             "The experiment has runs that can't be compared: their corpora, folds, inputs or thresholds differ. "
             f"Name the one to register. These are the best of each kind:\n{commands}"
         )
-    return best_runs[0]
+    if others:
+        say(f"Taking the best run on the corpus as it was last trained on: '{latest.name}'.")
+    return latest
+
+
+def _is_on_earlier_corpus(run: PastRun, latest: PastRun) -> bool:
+    """Return whether two runs differ in nothing but the changes that a corpus goes through."""
+    if run.takes_audio != latest.takes_audio or run.operating_point != latest.operating_point:
+        return False
+    pairing = Pairing([run, latest])
+    return run.started < latest.started and pairing.find_obstacle(reference=run) is None and not pairing.by_recording
 
 
 def _format_command(run: PastRun) -> str:
@@ -109,29 +126,60 @@ def _format_command(run: PastRun) -> str:
     )
 
 
-def _find_objection(run: PastRun, assessment: Assessment, champion: Version | None) -> str | None:
-    """Return why a run should not become the champion, or None if it should."""
+def _challenge(run: PastRun, assessment: Assessment, champion: Version | None) -> tuple[str | None, list[str]]:
+    """Return why a run should not become the champion, or None if it should, and any evidence from a pairing."""
+    objection = _find_weakness(assessment)
+    if objection or champion is None:
+        return objection, []
+
+    the_champion = f"the champion, version {champion.number},"
+    rival = champion.run
+    if rival is None or rival.tags.kind != "train":
+        return f"{the_champion} has no training run in this store to compare with", []
+    if rival.takes_audio and not run.takes_audio:
+        return f"{the_champion} takes audio, and this model only takes tables", []
+    if rival.operating_point != run.operating_point:
+        return f"{the_champion} {_describe_threshold(rival)}, and this model {_describe_threshold(run)}", []
+    if rival.tags.corpus != run.tags.corpus:
+        return _challenge_on_shared_clips(run, rival, the_champion)
+    if rival.comparison_key != run.comparison_key or rival.tags.metric != run.tags.metric:
+        return f"{the_champion} was scored on other folds", []
+    if rival.score > run.score and current_verdict(rival) == "above_chance":
+        return f"{the_champion} is better, with a cv_{run.tags.metric} of {rival.score:.3f}", []
+    return None, []
+
+
+def _find_weakness(assessment: Assessment) -> str | None:
+    """Return why a run should be no champion whatever the others are like, or None."""
     chance = assessment.parts["cv"].chance
     if assessment.verdict != "above_chance":
         return f"its score is {assessment.meaning}"
     if assessment.corrected and assessment.corrected.low <= chance:
         return f"after correction its cross-validated score doesn't clear chance, {chance:.3f}"
-    if champion is None:
-        return None
-
-    the_champion = f"the champion, version {champion.number},"
-    rival = champion.run
-    if rival is None or rival.tags.kind != "train":
-        return f"{the_champion} has no training run in this store to compare with"
-    if rival.takes_audio and not run.takes_audio:
-        return f"{the_champion} takes audio, and this model only takes tables"
-    if rival.comparison_key != run.comparison_key or rival.tags.metric != run.tags.metric:
-        return f"{the_champion} was scored on another corpus or other folds"
-    if rival.operating_point != run.operating_point:
-        return f"{the_champion} {_describe_threshold(rival)}, and this model {_describe_threshold(run)}"
-    if rival.score > run.score and current_verdict(rival) == "above_chance":
-        return f"{the_champion} is better, with a cv_{run.tags.metric} of {rival.score:.3f}"
     return None
+
+
+def _challenge_on_shared_clips(run: PastRun, rival: PastRun, the_champion: str) -> tuple[str | None, list[str]]:
+    """Do as `_challenge` does, for a champion that was scored on another corpus."""
+    pairing = Pairing([rival, run])
+    try:
+        obstacle = pairing.find_obstacle(reference=rival)
+    except InputError as error:  # the champion's run has lost files
+        obstacle = f"they can't be paired. {str(error).rstrip('.')}"
+    if obstacle:
+        return f"{the_champion} was scored on another corpus, and {obstacle}", []
+
+    ours = pairing.scores(run).counts
+    theirs = pairing.scores(rival).counts
+    scores = (
+        f"On the {pairing.describe_shared()} that it shares with {the_champion} by the labels of "
+        f"'{pairing.newest.name}', its {pairing.newest.assessment_alone.score_title} is {ours.score:.3f} against "
+        f"{theirs.score:.3f}: a difference of {difference_interval(ours, theirs)}."
+    )
+    evidence = [scores, *pairing.notes()]
+    if theirs.score > ours.score and current_verdict(rival) == "above_chance":
+        return f"{the_champion} is better on the {pairing.noun}s that they share", evidence
+    return None, evidence
 
 
 def _describe_threshold(run: PastRun) -> str:

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.reports import comparison
-from cry_experiments.reports.comparison import render_comparison
+from cry_experiments.reports.comparison import ScoredRun, render_comparison
 from cry_experiments.reports.run_record import RunRecord, RunTags
 
 
@@ -27,7 +27,7 @@ class Regression(RunRecord):
 
 def regression_run(name, noise):
     run = Regression("", name, 0, "FINISHED", RunTags(), {"noise": str(noise), "seed": "0"}, {"fit_seconds": 1})
-    return run, run.assessment_alone
+    return ScoredRun(run, run.assessment_alone, run.cv_scores, run.cv_scores.counts)
 
 
 def test_runs_of_one_name_without_classes_or_losses_each_keep_their_column(monkeypatch):
