@@ -15,7 +15,6 @@ _CHANGES = {
     "fold": "moved to another fold",
     "row_sha256": "given other feature values",
 }
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,14 @@ class Changes:
             names = rows["clip"]
             if change in (_CHANGES["label"], _CHANGES["subject"]):
                 names = names + " from '" + rows["before"] + "' to '" + rows["after"] + "'"
-            phrase = f"{count_noun(len(rows), self.noun)} {change} ({abbreviate(names, _NAMES_SHOWN)})"
+            phrase = f"{count_noun(len(rows), self.noun)} {change} ({abbreviate(names)})"
 
             others = self.earlier if change == "added" else self.later
             is_whole_subject = ~rows["subject"].map(subject_key).isin(["", *others["subject"].map(subject_key)])
             subjects = sorted(set(rows["subject"][is_whole_subject]))
             if subjects:
-                phrase += f", with {count_noun(len(subjects), 'subject')} ({abbreviate(subjects, _NAMES_SHOWN)})"
+                whole = count_noun(len(subjects), "whole subject")
+                phrase += f", among them {whole} ({abbreviate(subjects)})"
             phrases.append(phrase)
         return phrases
 

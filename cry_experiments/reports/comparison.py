@@ -95,7 +95,8 @@ def render_comparison(
         cut_note = f" Only the best {len(drawn)} of {count_noun(len(runs), 'run')} are shown."
 
     scores = _side_by_side(runs, "", [_score_column(scored, is_paired=bool(shared)) for scored in ranked])
-    text = "Cross-validated, with 95% intervals."
+    by_subject = " by subject" if ranked[0].scores.unit == "subject" else ""
+    text = f"Cross-validated{by_subject}, with 95% intervals."
     if shared:
         text += f" They are of the {shared} that the runs share. A verdict is that of the run's whole corpus."
     sections = [

@@ -70,7 +70,7 @@ class Pairing:
     @property
     def unit(self) -> Unit:
         """What today's label belongs to, and so what the scores count."""
-        return self.newest.assessment_alone.unit
+        return self.newest.unit
 
     def find_obstacle(self, reference: RunRecord | None = None) -> str | None:
         """Return why the runs can't be paired, or None. They must share `MIN_SHARE` of what a `reference` scored."""

@@ -86,20 +86,19 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     runs, ranked = _rank_paired(runs, pairing) if pairing else _rank_comparable(runs)
     best = runs[0]
     assessment = ranked[0].assessment
-    metric = f"{'paired' if pairing else 'cv'}_{assessment.task.metric}"
-    metric_title = assessment.task.metric_title
+    today = pairing.newest.assessment_alone if pairing else assessment  # which says whose the label is
+    metric = f"{'paired' if pairing else 'cv'}_{today.score_name}"
     standings = compute_standings([run.name for run in runs], [scored.counts for scored in ranked])
     rows = [_make_row(scored, standing, metric) for scored, standing in zip(ranked, standings, strict=True)]
 
     own_score = assessment.parts["cv"].score if pairing else standings[0].score
-    finding = _describe_best(f"{metric_title} {own_score}", runs, assessment)
+    finding = _describe_best(f"{assessment.score_title} {own_score}", runs, assessment)
     files = {}
     changes = pd.DataFrame()
     if pairing:
         title = f"{count_noun(len(runs), 'run')} on the {pairing.describe_shared()} that they share"
-        today = f"by the labels of '{pairing.newest.name}'"
-        finding = f"{metric_title} {standings[0].score} there, {today}. On its whole corpus it has {finding}"
-        notes = notes + pairing.notes() + _make_notes(ranked)
+        finding = f"{today.score_title} {standings[0].score} on those. On its whole corpus it has {finding}"
+        notes = [*notes, f"The labels are those of '{pairing.newest.name}'.", *pairing.notes(), *_make_notes(ranked)]
         changes = pairing.list_changes()
         files["changes.csv"] = format_csv(changes)
     else:
@@ -107,7 +106,7 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
         notes = notes + _make_notes(ranked) + _describe_other_choices(runs)
     sentence = f"The best is {best.name}, with {finding}."
 
-    plot = plot_leaderboard(standings, ranked[0].scores.chance, title, metric_title)
+    plot = plot_leaderboard(standings, ranked[0].scores.chance, title, today.score_title)
     page = render_comparison(title, sentence, notes, ranked, plot, pairing.describe_shared() if pairing else None)
     table = format_csv(pd.DataFrame(rows))
     comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table, **files})
@@ -167,7 +166,8 @@ def _make_row(scored: ScoredRun, standing: Standing, metric: str) -> dict[str, A
         "name": run.name,
         "model": run.tags.model,
         "verdict": scored.assessment.verdict,
-        **run.cv_scores.score.metrics(f"cv_{run.tags.metric}"),
+        **scored.assessment.by_clip.parts["cv"].score.metrics(f"cv_{run.tags.metric}"),
+        **scored.assessment.parts["cv"].score.metrics(f"cv_{run.score_name}"),
         **standing.score.metrics(metric),
         **standing.difference.metrics("difference"),
         "fit_seconds": run.metrics["fit_seconds"],
@@ -206,7 +206,7 @@ def _make_notes(ranked: Sequence[ScoredRun]) -> list[str]:
 
     for scored in ranked:
         run = scored.run
-        corrected = run.metrics.get(f"corrected_{run.tags.metric}")
+        corrected = run.metrics.get(f"corrected_{run.score_name}")
         if corrected is not None:
             notes.append(
                 f"'{run.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."

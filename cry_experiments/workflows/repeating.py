@@ -124,8 +124,9 @@ def _list_logged_manifests(config: Config) -> Iterator[_Logged]:
     with suppress(InputError):  # there may be none, or the corpus's own
         yield _Logged(parse_manifest(read_text(beside), str(beside)), str(beside))
     for run in search_runs(connect(), None, as_query(RunTags(manifest=config.corpus_fingerprint))):
-        if run.manifest is not None:
-            yield _Logged(run.manifest, Run(run.client, run.id).locate_artifact(MANIFEST_FILE))
+        with suppress(InputError):  # a run may have lost files or rows
+            if run.manifest is not None:
+                yield _Logged(run.manifest, Run(run.client, run.id).locate_artifact(MANIFEST_FILE))
 
 
 def _describe_repeating(config: Config) -> str:

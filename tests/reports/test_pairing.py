@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
+from cry_experiments.data.labels import find_unit
 from cry_experiments.reports.pairing import Pairing
 from cry_experiments.reports.run_record import RunRecord, RunTags
 from feature_store.runtime.files import short_digest
@@ -46,7 +47,7 @@ def clips(infants=10, seed=0, sound=""):
 def pair(old, new, old_params=None, new_params=None):
     runs = []
     for started, (name, table, params) in enumerate([("old", old, old_params), ("new", new, new_params)]):
-        tags = RunTags(corpus=name, split="subject")
+        tags = RunTags(corpus=name, split="subject", unit=find_unit(table))
         runs.append(Logged(name, name, started, "FINISHED", tags, {"features": "mfcc", **(params or {})}, {}, table))
     return Pairing(runs), *runs
 
@@ -64,7 +65,10 @@ def test_clips_are_paired_by_their_audio_and_scored_by_todays_labels():
         assert pairing.scores(run).counts.score == pytest.approx(expected)
     assert pairing.list_changes()["change"].value_counts().to_dict() == {"added": 8, "removed": 4, "relabelled": 2}
     (note,) = pairing.notes()
-    assert all(text in note for text in ("2 subjects (baby10, baby11)", "1 subject (baby0)", "from 'hunger' to 'pain'"))
+    assert all(
+        text in note
+        for text in ("2 whole subjects (baby10, baby11)", "1 whole subject (baby0)", "from 'hunger' to 'pain'")
+    )
 
 
 def test_no_answer_counts_that_was_trained_on_or_tested_or_whose_infant_a_fit_knew():

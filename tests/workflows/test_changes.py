@@ -14,7 +14,7 @@ from cry_experiments.data.logged_manifest import parse_manifest
 from cry_experiments.workflows.experiment import Experiment
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
-from tests.support import artifact, manifest_of, predictions_of, run_cry
+from tests.support import artifact, log_released_run, manifest_of, predictions_of, run_cry
 
 QUICK = {"features": "mfcc", "augment": "none", "folds": 2, "jobs": 1}
 
@@ -30,7 +30,7 @@ def corrected(table):
 
 
 def hand_over(client, run, folder):
-    return Path(shutil.copytree(artifact(client, run.run_id, "config.yaml").parent, folder))
+    return Path(shutil.copytree(artifact(client, run.run_id, ""), folder))
 
 
 def scatter(cries, folder):
@@ -71,7 +71,7 @@ def test_a_rerun_on_a_changed_corpus_stops_and_names_the_difference(first, tmp_p
     alone = shutil.copy(files / "config.yaml", tmp_path)  # its manifest is then found in the tracking store
     for config in (files / "config.yaml", alone):
         with pytest.raises(
-            InputError, match=r"(?s)2 subjects \(infant18, infant19\).*1 clip relabelled.*--data.*--manifest"
+            InputError, match=r"(?s)2 whole subjects \(infant18, infant19\).*1 clip relabelled.*--data.*--manifest"
         ):
             cry.train(config=config, jobs=1)
     asked = Experiment.of(resolve_config(config=alone, data=data, jobs=1))
@@ -153,3 +153,38 @@ def test_a_frame_of_features_is_repeated_from_a_table_in_another_order_and_paire
     comparison = cry.compare(experiment=experiment)
     assert sorted(change["change"] for change in comparison.changes) == ["added", "added", "relabelled"]
     assert (comparison.runs[0]["run_id"], comparison.metric) == (run.run_id, "paired_r2")
+
+
+def test_a_run_of_the_last_release_is_paired_by_its_names(first, client, experiment):
+    comparison = cry.compare(log_released_run(client, experiment), first[0].run_id)
+    assert "held-out clips of 18 subjects" in comparison.title
+    assert {(change["change"], change["subject"]) for change in comparison.changes} == {
+        ("added", "infant18"),
+        ("added", "infant19"),
+    }
+
+
+@pytest.mark.corpora
+def test_on_a_corrected_and_grown_corpus_only_the_better_model_becomes_the_champion(corpora, tmp_path, experiment):
+    def as_it_was(table):
+        table = table[~table["subject"].isin(["VIC", "ZEP"])]
+        mistaken = table[table["label"] == "pain"].drop_duplicates("subject").index[:5]
+        return table.assign(label=table["label"].mask(table.index.isin(mistaken), "discomfort"))
+
+    def train_and_register(model, **options):
+        run = cry.train(model, data=data, augment="none", experiment=experiment, **options)
+        return cry.register(run.run_id, name=experiment)
+
+    data = manifest_of(corpora / "pain-cries", tmp_path / "manifest.csv", as_it_was)
+    champion = train_and_register("naive_bayes")
+    manifest_of(corpora / "pain-cries", data)
+    worse = train_and_register("knn")
+    better = train_and_register("linear_svc")
+
+    assert [version.aliases for version in (champion, worse, better)] == [["champion"], [], ["champion"]]
+    assert worse.objection == "the champion, version 1, is better on the clips that they share"
+    assert "255 held-out clips of 20 subjects" in better.evidence[0]
+    comparison = cry.compare(experiment=experiment)
+    assert [run["run_id"] for run in comparison.runs] == [version.run_id for version in (better, champion, worse)]
+    assert pd.DataFrame(comparison.changes)["change"].value_counts().to_dict() == {"added": 29, "relabelled": 5}
+    assert cry.register(experiment=experiment, name=experiment).run_id == better.run_id
