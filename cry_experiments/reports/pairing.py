@@ -228,8 +228,10 @@ def _list_by_name(run: RunRecord) -> pd.DataFrame:
     """List the clips of a run's predictions. Folders count only where they must, as relabelling moves a file."""
     clips = run.predictions.drop_duplicates("clip")[["clip", "label", "subject"]]
     subjects = clips["subject"].map(subject_key) + "/"
-    keys = subjects + clips["clip"].str.replace("^.*/", "", regex=True).map(casefold)
-    keys = keys.mask(keys.duplicated(keep=False), subjects + clips["clip"].map(casefold))
+    parts = clips["clip"].map(casefold).str.split("/")
+    keys = subjects + parts.str[-1]
+    for depth in range(2, max(map(len, parts)) + 1):
+        keys = keys.mask(keys.duplicated(keep=False), subjects + parts.str[-depth:].str.join("/"))
 
     is_row_number = clips["clip"].str.contains(r"\brow \d+\)?$")  # in a changed table, that may be any other row
     keys = keys.mask(is_row_number, run.tags.corpus + keys)

@@ -157,7 +157,7 @@ def test_a_frame_of_features_is_repeated_from_a_table_in_another_order_and_paire
 
 def test_a_run_of_the_last_release_is_paired_by_its_names(first, client, experiment):
     comparison = cry.compare(log_released_run(client, experiment), first[0].run_id)
-    assert "held-out clips of 18 subjects" in comparison.title
+    assert "89 held-out clips of 16 subjects" in comparison.title
     assert {(change["change"], change["subject"]) for change in comparison.changes} == {
         ("added", "infant18"),
         ("added", "infant19"),
@@ -178,7 +178,7 @@ def test_on_a_corrected_and_grown_corpus_only_the_better_model_becomes_the_champ
     data = manifest_of(corpora / "pain-cries", tmp_path / "manifest.csv", as_it_was)
     champion = train_and_register("naive_bayes")
     manifest_of(corpora / "pain-cries", data)
-    worse = train_and_register("knn")
+    worse = train_and_register("linear_svc", select="anova", settings={"keep": 10})
     better = train_and_register("linear_svc")
 
     assert [version.aliases for version in (champion, worse, better)] == [["champion"], [], ["champion"]]
