@@ -15,6 +15,7 @@ from cry_experiments.workflows.auto import Auto
 from cry_experiments.workflows.compare import Comparison
 from cry_experiments.workflows.curve import LearningCurve
 from cry_experiments.workflows.evaluate import Evaluation
+from cry_experiments.workflows.forget import Forgetting
 from cry_experiments.workflows.pairwise import PairwiseScores
 from cry_experiments.workflows.predict import Predictions
 from cry_experiments.workflows.register import Registration
@@ -30,6 +31,7 @@ from cry_experiments.workflows.train import Training
 def audit(
     *,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -85,12 +87,13 @@ def extract(
 ) -> Extraction: ...
 def store_list() -> StoreContents: ...
 def store_verify() -> Verification: ...
-def store_compact() -> Compaction: ...
+def store_compact(*, unused_days: float | None = None) -> Compaction: ...
 def store_export(
     path: str | Path,
     *,
     force: bool = False,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -110,10 +113,18 @@ def store_export(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> Export: ...
+def forget(
+    subject: str,
+    *,
+    data: str | Path | pd.DataFrame | None = None,
+    yes: bool = False,
+    subject_pattern: str | None = None,
+) -> Forgetting: ...
 def auto(
     *,
     minutes: float = 20,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -154,6 +165,7 @@ def train(
     model: str | BaseEstimator | None = None,
     *,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -200,6 +212,7 @@ def train(
 def baselines(
     *,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -247,6 +260,7 @@ def sweep(
     study: str | None = None,
     timeout: float | None = None,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -296,6 +310,7 @@ def select(
     models: str | Sequence[str] | None = None,
     selectors: str | Sequence[str] | None = None,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -358,6 +373,7 @@ def curve(
     *,
     width: float | None = None,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -397,6 +413,7 @@ def pairwise(
     model: str | BaseEstimator | None = "linear_svc",
     *,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
@@ -491,6 +508,8 @@ def predict(
 def app(
     source: str | Path = "models:/cry-classifier@champion",
     *,
+    classes: str | Sequence[str] | None = None,
+    sample: int | None = None,
     data: str | Path | pd.DataFrame | None = None,
     host: str | None = None,
     port: int | None = None,
@@ -503,6 +522,7 @@ def evaluate(
     distinct_subjects: bool = False,
     one_recording_each: bool = False,
     any_sound: bool = False,
+    manifest: str | Path | None = None,
     label: str | None = None,
     label_pattern: str | None = None,
     classes: str | Sequence[str] | None = None,
@@ -527,6 +547,7 @@ def load(
     *,
     frames: bool = False,
     data: str | Path | pd.DataFrame | None = None,
+    manifest: str | Path | None = None,
     label: str | None = None,
     task: Literal["classification", "regression"] | None = None,
     label_pattern: str | None = None,
