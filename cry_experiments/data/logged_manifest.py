@@ -33,6 +33,9 @@ FORMAT_VERSION = 1
 
 _ANNOTATIONS = ["label", "subject", "partition", "fold"]
 _REQUIRED_COLUMNS = {"clip", *_ANNOTATIONS, "audio_sha256", "format_version"}
+_KNOWN_COLUMN = (
+    rf"^(clip|file|start|end|{'|'.join(_ANNOTATIONS)}|outer_group|(audio|file|row)_sha256|{METADATA_PREFIX}.*)$"
+)
 
 
 def format_manifest(corpus: "Corpus") -> str:
@@ -86,11 +89,11 @@ def parse_manifest(text: str, name: str) -> pd.DataFrame:
     damaged = table["clip"][~table["format_version"].str.isdecimal()]
     if len(damaged):
         raise InputError(
-            f"The row of {damaged.iloc[0]} in {name} is cut short. Take it from the run's artifacts again."
+            f"The row of {damaged.iloc[0]} in {name} has no format_version. Take the file from the run again."
         )
     require_format(name, max(map(int, table["format_version"]), default=0), FORMAT_VERSION)
     unescaped = table.replace(r"^'(?=[-=+@])", "", regex=True)  # as `format_csv` guards against formulas
-    return unescaped.drop(columns="format_version").reset_index(drop=True)
+    return unescaped.filter(regex=_KNOWN_COLUMN).reset_index(drop=True)
 
 
 def make_manifest(corpus: "Corpus") -> pd.DataFrame:

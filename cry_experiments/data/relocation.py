@@ -12,9 +12,9 @@ from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.groups import recording_digests
-from cry_experiments.data.labels import is_numeric, parse_labels
+from cry_experiments.data.labels import is_numeric, label_keys, parse_labels
 from cry_experiments.data.logged_manifest import parse_manifest
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import PARTITIONS, Manifest
 from cry_experiments.data.metadata import METADATA_PREFIX, add_outer_groups
 from cry_experiments.data.sources import Source
 from cry_experiments.data.table_features import choose_columns, take_columns
@@ -29,6 +29,7 @@ def find_logged_clips(source: Source, config: Config, spec: FeatureSpec) -> Mani
     """Return the clips of `config.manifest` as the run had them, with their audio or their rows from the source."""
     path = Path(str(config.manifest)).expanduser()
     logged = parse_manifest(read_text(path), str(path))
+    _check_unedited(logged, path)
     logged["label"] = _read_labels(logged, config)
     if not config.group:
         logged = logged.drop(columns="outer_group", errors="ignore")
@@ -44,6 +45,20 @@ def find_logged_clips(source: Source, config: Config, spec: FeatureSpec) -> Mani
     else:
         clips = clips.drop(columns="file")
     return Manifest(clips.drop(columns=["start", "end", "audio_sha256", "file_sha256"], errors="ignore"), is_cut=True)
+
+
+def _check_unedited(logged: pd.DataFrame, path: Path) -> None:
+    """Refuse cells that no run would have logged, as they are not tidied like those of a user's manifest."""
+    if logged.empty:
+        raise InputError(f"{path} lists no clips.")
+    labels = logged["label"]
+    spellings = labels.groupby(label_keys(labels).str.rstrip(".")).transform("nunique")
+    edited = logged["clip"][(labels == "") | (spellings > 1) | ~logged["partition"].isin(PARTITIONS.values())]
+    if len(edited):
+        raise InputError(
+            f"{path} has an empty label, a label in two spellings or an unknown partition, for {abbreviate(edited)}. "
+            "Take the file from the run again. To correct labels, edit your own manifest and give that to --data."
+        )
 
 
 def _read_labels(logged: pd.DataFrame, config: Config) -> pd.Series:

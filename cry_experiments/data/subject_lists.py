@@ -9,7 +9,7 @@ import pandas as pd
 
 from cry_experiments.common.paths import home
 from cry_experiments.data.annotations import read_subjects
-from cry_experiments.data.manifest import Manifest
+from cry_experiments.data.manifest import Manifest, file_of
 from feature_store.errors import require_format
 from feature_store.runtime.files import atomic_write, file_digest, mark_used, short_digest
 
@@ -46,7 +46,11 @@ def record_inputs(manifests: Sequence[Manifest], inputs: Sequence[object]) -> No
 def list_files(manifest: Manifest) -> pd.DataFrame:
     """Return the `clip`, `subject` and `path` of each recording that can be read, once for each of its subjects."""
     clips = manifest.clips.reset_index(drop=True)
-    files = clips[["clip"]].assign(subject=read_subjects(clips, None), path=clips["path"].map(os.path.realpath))
+    files = (
+        clips[["clip"]]
+        .map(file_of)
+        .assign(subject=read_subjects(clips, None), path=clips["path"].map(os.path.realpath))
+    )
     return files[files["path"].map(lambda path: os.access(path, os.R_OK)).astype(bool)].drop_duplicates()
 
 

@@ -141,7 +141,9 @@ def _select_runs_like_latest(newest_first: Sequence[PastRun]) -> list[PastRun]:
 
     for runs in others.values():
         with suppress(InputError):  # a run that has lost its files must not stop the others' comparison
-            if Pairing(selected + runs).find_obstacle(reference=runs[0]) is None:
+            pairing = Pairing(selected + runs)
+            # Nor must a small pilot shrink it.
+            if not (pairing.find_obstacle(reference=runs[0]) or pairing.find_obstacle(reference=selected[0])):
                 selected += runs
     return selected
 

@@ -97,7 +97,10 @@ def test_a_lossless_copy_is_found_and_a_missing_recording_is_named(first, cries,
 
 def test_mistakes_in_repeating_get_a_message(first, cries, tmp_path):
     _, files, data = first
+    edited = tmp_path / "edited.csv"
+    edited.write_text((files / "manifest.csv").read_text().replace(",pain,", ",Pain,", 1))
     mistakes = {
+        "a label in two spellings": {"manifest": edited},
         "add --manifest": {"data": tmp_path / "gone"},
         "A manifest of your own goes to --data": {"manifest": data},
         "Leave out --classes": {"manifest": files / "manifest.csv", "classes": "pain,hunger"},
