@@ -82,7 +82,7 @@ _MARKDOWN = {
 
 # Sizes of a table, in characters and in lines.
 _PAGE_WIDTH = 112
-_MAX_WIDTH = 140
+_MAX_WIDTH = 165
 """Up to this width a table is scaled down. A wider one goes on below, with its first column repeated."""
 _GAP = 3
 _MIN_WRAPPED_WIDTH = 24

@@ -16,7 +16,8 @@ def describe_covariates(assessment: Assessment) -> Iterator[str]:
         model = "a ridge regression"
     yield (
         f"On the same folds, {model} was fitted on {added.names}, with a row for each {assessment.unit}. Numbers "
-        "entered linearly and as cubic splines of their ranks, and a few covariates also as pairwise products. "
+        "entered linearly and as cubic splines of their ranks, and a few covariates also as pairwise products, "
+        "whose penalty an inner cross-validation chose. "
         "A missing number became the training median, with an indicator, and a missing category was one more category."
     )
     yield (

@@ -101,15 +101,15 @@ class RiskReport:
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     def plot_calibration(self, image_format: ImageFormat) -> bytes:
-        """Draw each class's observed share against its risk, in bins."""
+        """Draw each class's observed share against its risk, in bins. The sound's shares have intervals."""
         with self._panels() as figure:
             for axes, name in zip(figure.axes, self.classes, strict=True):
                 axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="Perfect")
                 for title, rows in self.models.items():
                     curve = calibration_curve(ScreeningScores(ClassificationScores(rows), name))
-                    bars = [curve["share"] - curve["low"], curve["high"] - curve["share"]]
-                    points = (curve["probability"], curve["share"])
-                    axes.errorbar(*points, bars, fmt=".-", elinewidth=0.6, color=_COLOURS[title], label=title)
+                    axes.plot(curve["probability"], curve["share"], ".-", color=_COLOURS[title], label=title)
+                    if title == _SOUND:
+                        axes.vlines(curve["probability"], curve["low"], curve["high"], color=BLUE, linewidth=0.6)
                 axes.set(xlabel="Risk", ylabel=f"Observed share of {self.assessment.unit}s")
             return _render_with_legend(figure, image_format)
 

@@ -19,14 +19,14 @@ from cry_experiments.evaluation.task import Task, task_from_predictions
 from cry_experiments.splitting.folds import TEST
 
 if TYPE_CHECKING:
-    from sklearn.pipeline import FeatureUnion
+    from sklearn.base import TransformerMixin
 
 _MIN_PROBABILITY = 1e-6
 _MAX_CATEGORIES = 20
 _MAX_COLUMNS_TO_MULTIPLY = 8
-# The penalty shrinks a column the more, the smaller its scale.
-_PRODUCT_SCALE = 0.3
-_SPLINE_SCALE = 2
+_SCALES = ((0.5, 0.1), (0.5, 1), (1, 3))
+"""Factors for the straight and the curved columns, from stiff to flexible. The penalty shrinks a small column more."""
+_PRODUCT_SCALE = 0.15
 
 
 def add_covariate_answers(
@@ -56,39 +56,49 @@ def _answer_fold(
     training_covariates = covariates.loc[training["clip"]].set_axis(training.index)
     # Knots and medians count a subject's value once, however many clips have it.
     is_repeat = pd.concat([training_covariates, training["group"]], axis=1).duplicated()
-    encoder = _make_encoder(training_covariates[~is_repeat]).fit(training_covariates[~is_repeat])
+    encoders = _fit_encoders(training_covariates[~is_repeat])
 
-    def encode(rows: pd.DataFrame, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the covariates' columns and the sound's, each as the mean over a unit's clips."""
-        clinical = pd.DataFrame(encoder.transform(covariates.loc[rows["clip"]])).groupby(units).mean()
-        sound = rows[list(task.columns) or ["predicted"]].groupby(units).mean().to_numpy()
+    def encode(rows: pd.DataFrame, units: np.ndarray) -> list[np.ndarray]:
+        """Return the covariates' straight and curved columns and the sound's, each as the mean of a unit's clips."""
+        blocks = [encoder.transform(covariates.loc[rows["clip"]]) for encoder in encoders]
+        blocks.append(rows[list(task.columns) or ["predicted"]].to_numpy())
+        straight, curved, sound = (pd.DataFrame(block).groupby(units).mean().to_numpy() for block in blocks)
         if task.classes:
             sound = np.log(sound.clip(min=_MIN_PROBABILITY))
             sound -= sound.mean(axis=1, keepdims=True)
-        return clinical.to_numpy(), sound
+        return [straight, curved, sound]
 
     training_units = pd.factorize(training["subject"] if by_subject else training.index)[0]
     held_out_units = pd.factorize(held_out["subject"] if by_subject else held_out.index)[0]
-    labels = training["label"].groupby(training_units).first()
-    clinical, sound = encode(training, training_units)
-    new_clinical, new_sound = encode(held_out, held_out_units)
+    units = training[["label", "fold"]].groupby(training_units).first()
+    labels = units["label"].to_numpy()
+    straight, curved, sound = encode(training, training_units)
+    new_straight, new_curved, new_sound = encode(held_out, held_out_units)
+
+    def inner_error(scales: tuple[float, float]) -> float:
+        inputs = np.hstack([scales[0] * straight, scales[1] * curved])
+        return _cross_validate(task, inputs, labels, units["fold"].to_numpy(int))
+
+    straight_scale, curved_scale = min(_SCALES, key=inner_error)
+    clinical = np.hstack([straight_scale * straight, curved_scale * curved])
+    new_clinical = np.hstack([straight_scale * new_straight, curved_scale * new_curved])
     scaler = StandardScaler().fit(sound)
     combined = np.hstack([clinical, scaler.transform(sound)])
     new_combined = np.hstack([new_clinical, scaler.transform(new_sound)])
 
     answers = [
-        _fit_and_answer(task, clinical, labels, new_clinical).add_prefix(COVARIATES_PREFIX),
-        _fit_and_answer(task, combined, labels, new_combined).add_prefix(COMBINED_PREFIX),
+        _as_answers(task, _fit_and_predict(task, clinical, labels, new_clinical)).add_prefix(COVARIATES_PREFIX),
+        _as_answers(task, _fit_and_predict(task, combined, labels, new_combined)).add_prefix(COMBINED_PREFIX),
     ]
     return pd.concat(answers, axis=1).iloc[held_out_units].set_axis(held_out.index)
 
 
-def _make_encoder(covariates: pd.DataFrame) -> "FeatureUnion":
-    """Return the transformer of the covariates.
+def _fit_encoders(covariates: pd.DataFrame) -> list["TransformerMixin"]:
+    """Return two transformers: to straight columns with marks for gaps, and to splines and products.
 
-    It is flexible, because whatever it misses of age's effect, and the sound picks up, would pass for a gain.
+    Without the second, a curved effect of age that the sound picks up would pass for a gain.
     """
-    from sklearn.compose import ColumnTransformer, make_column_transformer
+    from sklearn.compose import make_column_transformer
     from sklearn.impute import MissingIndicator, SimpleImputer
     from sklearn.pipeline import make_pipeline, make_union
     from sklearn.preprocessing import (
@@ -101,43 +111,64 @@ def _make_encoder(covariates: pd.DataFrame) -> "FeatureUnion":
 
     numbers = [name for name, values in covariates.items() if is_numeric(values)]
     categories = [name for name in covariates if name not in numbers]
-    scales = [name for name in numbers if covariates[name].nunique() > 2]
+    measures = [name for name in numbers if covariates[name].nunique() > 2]
 
     impute = SimpleImputer(strategy="median", keep_empty_features=True)
     one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=_MAX_CATEGORIES, sparse_output=False)
-    linear = make_pipeline(make_column_transformer((impute, numbers), (one_hot, categories)), StandardScaler())
+    columns = make_column_transformer((impute, numbers), (one_hot, categories))
+    standardised = make_pipeline(columns, StandardScaler(), FunctionTransformer(lambda values: values.clip(-4, 4)))
+    gaps = make_column_transformer((MissingIndicator(features="all"), numbers))
 
     # On ranks, the knots lie at quantiles, and a skewed covariate or a mistyped value does no harm.
     ranks = QuantileTransformer(n_quantiles=len(covariates), subsample=None)
     knots = np.linspace(0, 1, max(4, round(1.3 * len(covariates) ** (1 / 3))))
-    splines = make_pipeline(impute, ranks, SplineTransformer(knots=np.tile(knots[:, None], len(scales))))
-    curved = ColumnTransformer(
-        [("splines", splines, scales), ("gaps", MissingIndicator(features="all"), numbers)],
-        transformer_weights={"splines": _SPLINE_SCALE},
-    )
-    return make_union(make_pipeline(linear, FunctionTransformer(_add_products)), curved)
+    spline = make_pipeline(impute, ranks, SplineTransformer(knots=np.tile(knots[:, None], len(measures))))
+    splines = make_column_transformer((spline, measures))
+    products = make_pipeline(standardised, FunctionTransformer(_multiply_pairs))
+    return [make_union(standardised, gaps).fit(covariates), make_union(splines, products).fit(covariates)]
 
 
-def _add_products(standardised: np.ndarray) -> np.ndarray:
-    """Return the columns with outliers cut back and, if they are few, with the product of each two."""
-    columns = standardised.clip(-4, 4)
-    if columns.shape[1] > _MAX_COLUMNS_TO_MULTIPLY:
-        return columns
-    first, second = np.triu_indices(columns.shape[1], 1)
-    return np.hstack([columns, _PRODUCT_SCALE * columns[:, first] * columns[:, second]])
+def _multiply_pairs(columns: np.ndarray) -> np.ndarray:
+    """Return the product of each two columns, or no columns if they are many."""
+    count = columns.shape[1] if columns.shape[1] <= _MAX_COLUMNS_TO_MULTIPLY else 0
+    first, second = np.triu_indices(count, 1)
+    return _PRODUCT_SCALE * columns[:, first] * columns[:, second]
 
 
-def _fit_and_answer(task: Task, inputs: np.ndarray, labels: pd.Series, new_inputs: np.ndarray) -> pd.DataFrame:
-    """Fit a penalised linear model, and return `predicted` and any probabilities for the new inputs."""
+def _cross_validate(task: Task, inputs: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> float:
+    """Return the squared error of the out-of-fold numbers, or probabilities, with each class weighted equally."""
+    targets = labels[:, None]
+    weights = np.ones(len(labels))
+    if task.classes:
+        targets = targets == np.array(task.classes)
+        weights = 1 / (targets @ targets.sum(axis=0))
+
+    error = 0.0
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        if not held_out.all():
+            outputs = _fit_and_predict(task, inputs[~held_out], labels[~held_out], inputs[held_out])
+            error += weights[held_out] @ ((outputs - targets[held_out]) ** 2).sum(axis=1)
+    return error
+
+
+def _fit_and_predict(task: Task, inputs: np.ndarray, labels: np.ndarray, new_inputs: np.ndarray) -> np.ndarray:
+    """Fit a penalised linear model. Return a column of numbers for the new inputs, or one for each class."""
     from sklearn.dummy import DummyClassifier
-    from sklearn.linear_model import LogisticRegression, RidgeCV
+    from sklearn.linear_model import LogisticRegression, Ridge
 
     if not task.classes:
-        ridge = RidgeCV(np.geomspace(0.01, 100, 9)).fit(inputs, labels)
-        return pd.DataFrame({"predicted": ridge.predict(new_inputs)})
+        return Ridge().fit(inputs, labels).predict(new_inputs)[:, None]
 
-    logistic = LogisticRegression(class_weight="balanced", solver="newton-cholesky")
-    model = (logistic if labels.nunique() > 1 else DummyClassifier()).fit(inputs, labels)
-    probabilities = pd.DataFrame(model.predict_proba(new_inputs), columns=model.classes_)
-    probabilities = probabilities.reindex(columns=list(task.classes), fill_value=0.0)
-    return probabilities.add_prefix("p_").assign(predicted=probabilities.idxmax(axis=1))
+    codes = pd.Index(task.classes).get_indexer(labels)
+    logistic = LogisticRegression(class_weight="balanced", max_iter=1000)
+    model = (logistic if np.ptp(codes) else DummyClassifier()).fit(inputs, codes)
+    probabilities = np.zeros((len(new_inputs), len(task.classes)))
+    probabilities[:, model.classes_] = model.predict_proba(new_inputs)
+    return probabilities
+
+
+def _as_answers(task: Task, outputs: np.ndarray) -> pd.DataFrame:
+    if not task.classes:
+        return pd.DataFrame({"predicted": outputs[:, 0]})
+    return pd.DataFrame(outputs, columns=task.columns).assign(predicted=np.array(task.classes)[outputs.argmax(axis=1)])
