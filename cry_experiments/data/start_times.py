@@ -54,7 +54,7 @@ _TIME = (
 )
 _DATES_AND_TIMES = [re.compile(rf"(?<!\d)(?=(?P<text>{form}(?:[-_./, t(]*(?:at )?{_TIME})?)(?!\d))") for form in _DATES]
 
-_INFANT_ID = re.compile(r"(?<![a-z])(baby|infant|child|subject|sub|participant|patient)[ _-]?\d+", re.IGNORECASE)
+_INFANT_ID = re.compile(r"(?<![a-z])(baby|infant|child|subject|sub|participant|patient)[ _-]?\d[^\W_]*", re.IGNORECASE)
 _ONE_WORD = re.compile(r"[^\W_]+([ _-]\d+)?")
 _NO_ONES_NAME = re.compile(
     r"(rec|record|recording|aud|audio|voice|memo|sound|vid|video|img|pxl|mov|ptt|zoom|tascam|file|track|take|clip"
@@ -268,10 +268,8 @@ def _choose_reading(written: _Written, asked: DateOrder | None, fitting: set[Dat
         (order,) = fitting
         return written.readings[order], f"The date of {{}} was read as --date-order {order}, like the others."
     choices = " or ".join(written.readings)
-    return (
-        None,
-        f"The date of {{}} is ambiguous, and was not used. Add --date-order {choices}, or write it as 2026-03-02.",
-    )
+    advice = f"Add --date-order {choices}, or write it as 2026-03-02."
+    return None, "The date of {} is ambiguous, and was not used. " + advice
 
 
 def _has_time(text: str) -> bool:

@@ -116,7 +116,7 @@ def test_a_time_zone_converts_the_starts_that_have_one_and_is_that_of_the_others
     [
         ("baby3_2026-03-02_0930.wav", "baby3"),
         ("site1_Baby_03_night_03-02-2026_0930.wav", "Baby_03"),
-        ("2026-03-02_0930_infant7.wav", "infant7"),
+        ("2026-03-02_0930_infant7b.wav", "infant7b"),
         ("baby3/REC_20260302_0930.wav", "baby3"),
         ("child2/Zoë 2026-03-02 09.30.wav", "Zoë"),
         ("smith/REC_20260302_0930.wav", ""),
