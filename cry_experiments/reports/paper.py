@@ -55,6 +55,10 @@ _EXHIBITS = {
         "{headline}. The net benefit of acting on all, on none, and on those whose risk reaches a threshold. A model "
         "helps where it beats both.",
     ),
+    "score_by_clips": (
+        "More clips from each subject",
+        "{headline}, without any threshold. The same subjects give at most so many clips, which are drawn at random.",
+    ),
     "subgroups": ("Scores by subgroup", "{headline}."),
     "confounds": ("The label without the cry", "{headline}. A simple model was given one of these at a time."),
     "families": ("Influence by family of features", "Of the final fit."),
@@ -134,6 +138,8 @@ def _collect_tables(record: RunRecord, report: Report, risks: RiskReport, subgro
     if risks.classes:
         curves = risks.decision_table
         tables["decision_curve"] = _Table(curves, curves[curves["Threshold"].isin(_PRINTED_THRESHOLDS)])
+    if report.clip_counts:
+        tables["score_by_clips"] = _Table(report.clip_counts.scores, report.clip_counts.table())
     if errors := report.errors:
         tables["subjects"] = _Table(errors.subjects, errors.subject_table(max_rows=None))
         tables["errors"] = _Table(errors.errors, errors.error_table())
@@ -159,6 +165,8 @@ def _collect_figures(report: Report, risks: RiskReport, subgroups: pd.DataFrame)
         figures["calibration"] = risks.plot_calibration
         figures["decision_curve"] = risks.plot_decision_curves
 
+    if report.clip_counts:
+        figures["score_by_clips"] = report.clip_counts.plot
     if report.errors and len(report.errors.subjects):
         figures["subjects"] = report.errors.plot_subjects
     if len(subgroups):
