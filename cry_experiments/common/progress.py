@@ -66,6 +66,7 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
 
 
 TRAINING = ""
+"""The stage of a model's own epochs. It has no name, so that its curves are logged as plain `train_loss` and so on."""
 
 
 class ProgressEvent(NamedTuple):

@@ -38,10 +38,10 @@ def read_inputs(
     for source in inputs:
         try:
             if isinstance(source, pd.DataFrame):
-                manifest = read_frame(source, None)
+                manifest = read_frame(source, label=None)
                 manifests.append(_keep_audio_columns(manifest, "The DataFrame") if takes_audio else manifest)
             elif not takes_audio and (source.suffix.lower() in SUFFIXES or is_table_folder(source)):
-                manifests.append(read_corpus(source, None))
+                manifests.append(read_corpus(source, label=None))
             else:
                 manifests.append(_read_audio(source, is_cut, by_subject))
         except InputError as error:
@@ -59,6 +59,7 @@ def batch_manifests(manifests: list[Manifest]) -> Iterator[Manifest]:
 
     audio = [manifest for manifest in manifests if manifest.kind == "audio"]
     if audio:
+        # `find_subjects` reads the subjects. Without them, a file that two inputs list is one row.
         clips = pd.concat([manifest.clips for manifest in audio]).drop(columns="subject", errors="ignore")
         skipped = [entry for manifest in audio for entry in manifest.skipped]
         notes = [note for manifest in audio for note in manifest.notes]
@@ -99,9 +100,12 @@ def _read_audio(path: Path, is_cut: bool, by_subject: bool) -> Manifest:
     else:
         files = [path]
 
-    if (is_cut or by_subject or not files) and is_table(path):
-        listed = _keep_audio_columns(read_corpus(path, None), str(path))
-        if not files or (is_cut and lists_segments(listed.clips)) or (by_subject and "subject" in listed.clips):
+    may_need_manifest = is_cut or by_subject or not files
+    if may_need_manifest and is_table(path):  # a table itself, or a folder with a manifest
+        listed = _keep_audio_columns(read_corpus(path, label=None), str(path))
+        gives_segments = is_cut and lists_segments(listed.clips)
+        gives_subjects = by_subject and "subject" in listed.clips
+        if not files or gives_segments or gives_subjects:
             return listed
     if not files:
         raise InputError(f"There is no audio in {path}.")

@@ -22,7 +22,10 @@ from cry_experiments.data.metadata import METADATA_PREFIX
 
 PARTS = ("cv", "test", "train", "validation")
 NO_CRY_SHARE = "no_cry_share"
-"""In an evaluation, a column with the share of the clips that got no answer, and so have no row."""
+"""In an evaluation, a column with the share of the clips that got no answer, and so have no row.
+
+Like the next two, it has one value for many rows. It is a column because every score comes from this table alone.
+"""
 SUBJECT_TEMPERATURE = "subject_temperature"
 """In the rows that a stored model answered, a column with the temperature that calibrates a subject's probabilities."""
 SUBJECT_THRESHOLD = "subject_threshold"
@@ -46,7 +49,7 @@ STRESS_PREFIX = "stress/"
 NO_CRY_PREFIX = "no_cry/"
 """Whether no cry is found in the clip under that condition."""
 
-# Prefixes of a shortcut's name, which say what kind it is.
+# Prefixes of a shortcut's name, which say what kind it is. A whole column's name is, say, `shortcut/column site`.
 FEATURE_PREFIX = "feature "
 """A table's most predictive feature."""
 WHOLE_NUMBERS_PREFIX = "whole numbers "

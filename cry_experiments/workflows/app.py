@@ -15,9 +15,9 @@ import pandas as pd
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun
-from cry_experiments.config import Config, Segmentation
+from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
-from cry_experiments.options import Names
+from cry_experiments.options import CorpusOptions, Names, SegmentationOptions, option_names
 from cry_experiments.reports.terminal import print_summary
 from cry_experiments.web.playback import RunErrors
 from cry_experiments.web.server import Site, bind_socket, serve
@@ -28,8 +28,6 @@ from feature_store.errors import InputError
 
 if TYPE_CHECKING:
     from cry_experiments.tracking.history import PastRun
-
-_CORPUS_OPTIONS = ("data", "label", "task", "label_pattern", "classes", "subject_pattern", *Segmentation.names())
 
 
 def app(
@@ -85,7 +83,9 @@ def site_of_run(run_id: str, data: Any) -> Site:
     run = find_scored_run(run_id)
     if run.params.get("features") == TABLE:
         raise InputError(f"Run {run.id} was scored on a table, so it has no audio to listen to. See `cry report`.")
-    options = {name: value for name, value in run.options.items() if name in _CORPUS_OPTIONS}
+    # A corpus that has moved may lack the columns that were only checked or logged.
+    corpus_options = set(option_names(CorpusOptions, SegmentationOptions)) - {"confounds", "log_columns"}
+    options = {name: value for name, value in run.options.items() if name in corpus_options}
     if data is not None:
         options["data"] = data
     config = Config.parse(options)
