@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from cry_experiments.common.text import abbreviate, count_noun, read_text
+from cry_experiments.common.text import abbreviate, casefold, count_noun, read_text
 from cry_experiments.config import Config
 from cry_experiments.data.annotations import annotate
 from cry_experiments.data.feature_spec import FeatureSpec
@@ -15,7 +16,7 @@ from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.labels import is_numeric, label_keys, parse_labels
 from cry_experiments.data.logged_manifest import parse_manifest
 from cry_experiments.data.manifest import PARTITIONS, Manifest
-from cry_experiments.data.metadata import METADATA_PREFIX, add_outer_groups
+from cry_experiments.data.metadata import METADATA_PREFIX, WITHHELD, add_outer_groups, check_column_names, get_metadata
 from cry_experiments.data.sources import Source
 from cry_experiments.data.table_features import choose_columns, take_columns
 from feature_store.audio import Span, Stream, find_audio
@@ -36,9 +37,28 @@ def find_logged_clips(source: Source, config: Config, spec: FeatureSpec) -> Mani
     elif "outer_group" not in logged:
         logged = add_outer_groups(logged, config.group)
 
-    if "row_sha256" in logged:
-        return _find_rows(logged, source, config, spec)
+    notes = _check_covariates(logged, config)
+    manifest = _find_rows(logged, source, config, spec) if "row_sha256" in logged else _find_audio(logged, source, path)
+    return replace(manifest, notes=notes)
 
+
+def _check_covariates(logged: pd.DataFrame, config: Config) -> list[str]:
+    """Refuse covariates that the run didn't log, and return a note if it may have rounded any."""
+    metadata = get_metadata(logged)
+    names = check_column_names(logged, config.covariates, "--covariates")
+    withheld = [name for name in names if (metadata[name] == WITHHELD).any()]
+    if withheld:
+        raise InputError(
+            f"The run didn't log its covariates {abbreviate(withheld)}, as they may identify someone. Take them out of "
+            "`covariates` in its config file, or give --data the corpus's own manifest without --manifest."
+        )
+    inexact = [name for name in names if name not in map(casefold, config.log_columns)]
+    if not inexact:
+        return []
+    return [f"The covariates {abbreviate(inexact)} are as logged, so any rounded or rare value changes their scores."]
+
+
+def _find_audio(logged: pd.DataFrame, source: Source, path: Path) -> Manifest:
     clips = logged.assign(path=_find_recordings(logged, source))
     if "start" in clips:
         clips["span"] = _read_spans(clips, path)

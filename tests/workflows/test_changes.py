@@ -100,6 +100,7 @@ def test_mistakes_in_repeating_get_a_message(first, cries, tmp_path):
     edited = tmp_path / "edited.csv"
     edited.write_text((files / "manifest.csv").read_text().replace(",pain,", ",Pain,", 1))
     mistakes = {
+        "didn't log its covariates nurse": {"manifest": files / "manifest.csv", "covariates": "nurse"},
         "a label in two spellings": {"manifest": edited},
         "add --manifest": {"data": tmp_path / "gone"},
         "A manifest of your own goes to --data": {"manifest": data},
