@@ -28,6 +28,8 @@ from cry_experiments.options import (
 from feature_store.errors import InputError, require_format, unknown_name_error
 
 FORMAT_VERSION = 3
+EARLIER_DETECTOR = "0.3.0"
+"""The name by which `--detector` takes the detector of that release."""
 PRESETS = Path(__file__).with_name("presets")
 
 FINAL_MODEL_OPTIONS = option_names(ScreeningOptions, RobustnessOptions)
@@ -190,6 +192,16 @@ class Config(
     def without_augmentation(self) -> Self:
         return self.model_copy(update={"augment": "none", "copies": None, "noise": None})
 
+    def as_in_earlier_releases(self) -> dict[str, Any]:
+        """Return the options that make it find cries as releases up to 0.3.0 did, where it has to find any."""
+        options = {}
+        if self.segment == "cries" and not self.detector:
+            options["detector"] = EARLIER_DETECTOR
+        if isinstance(self.features, str) and "prosody" in split_names(self.features):
+            names = ["prosody:1" if name == "prosody" else name for name in split_names(self.features)]
+            options["features"] = ",".join(names)
+        return options
+
     def options(self) -> dict[str, Any]:
         """Return the options that are set and that decide a single run's result. A run logs these."""
         unlogged = {"format_version", "settings", "fixed_settings", "preset"}
@@ -284,9 +296,11 @@ def _read_config_file(path: Path) -> dict[str, Any]:
             require_format("The file", int(version), FORMAT_VERSION)
         values = _drop_blanks(normalise_keys(values, Config.names()))
         values = _EARLIER_DEFAULTS.get(version, {}) | values | {"format_version": FORMAT_VERSION}
-        Config.parse(values)
+        config = Config.parse(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    if version in _EARLIER_DEFAULTS:
+        values |= config.as_in_earlier_releases()
     return values
 
 

@@ -140,7 +140,7 @@ class SegmentationOptions:
     detector: Annotated[
         str | None,
         Option(
-            "A cry detector that `cry segment --fit` made, by its run's id or its file.",
+            "A cry detector that `cry segment --fit` made, by its run's id or its file. `0.3.0` is that release's.",
             "RUN",
             default="the built-in one",
             accepts=PathLike,

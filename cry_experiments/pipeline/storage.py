@@ -22,7 +22,7 @@ from cry_experiments.pipeline.predictor import Predictor
 from feature_store.errors import InputError, require_format
 from feature_store.extractors.prosody import stored_spelling
 from feature_store.feature_set import FeatureSet
-from feature_store.segmenters.detector import Detector
+from feature_store.segmenters.detector import Detector, earlier_detector
 
 FORMAT_VERSION = 4
 _DESCRIPTION_FILE = "classifier.json"
@@ -67,7 +67,7 @@ def save_pipeline(pipeline: Pipeline, folder: Path) -> None:
         save_verdict(pipeline.verdict, folder)
     if pipeline.novelty:
         pipeline.novelty.save(folder)
-    if spec.segmentation.detector:
+    if spec.takes_audio:
         spec.cry_finder.detector.save(folder / _DETECTOR_FILE)
     save_arrays(provenance.peaks, folder / _PEAKS_FILE)
     (folder / _DESCRIPTION_FILE).write_text(json.dumps(description, indent=1), encoding="utf-8")
@@ -123,7 +123,7 @@ def _read_single_model(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpe
         framewise=bool(model.frames),
         level=stored["level"],
         names=stored["feature_names"],
-        detector=Detector.load(folder / _DETECTOR_FILE) if segmentation.detector else None,
+        detector=_read_detector(folder),
         hear=stored["hear"],
     )
     if spec.takes_audio and stored["extractor_settings"] != spec.extractor_settings:
@@ -139,6 +139,12 @@ def _read_ensemble(stored: dict[str, Any], folder: Path) -> tuple[FeatureSpec, P
     spec = JointSpec.from_members([member.spec for member in members])
     predictor = make_ensemble(spec, [member.predictor for member in members])
     return spec, replace(predictor, task=task_from_dict(stored["task"]), temperature=stored["temperature"])
+
+
+def _read_detector(folder: Path) -> Detector:
+    """Return the cry detector that a model was trained with. Earlier formats stored none but the user's own."""
+    path = folder / _DETECTOR_FILE
+    return Detector.load(path) if path.exists() else earlier_detector()
 
 
 def _read_verdict(folder: Path) -> Verdict | None:

@@ -140,8 +140,8 @@ class Study:
         return _IMPLIED_BY_OLD_FORMATS | stored.get("identity", {})
 
     @property
-    def counts_clips(self) -> bool:
-        """Whether an earlier release began it, whose trials weighted and scored clips whatever the label."""
+    def is_of_earlier_release(self) -> bool:
+        """Whether a release up to 0.3.0 began it."""
         stored = self.get_attribute("cry")
         return bool(stored) and stored["format_version"] < 3
 

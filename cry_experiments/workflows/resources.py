@@ -11,11 +11,11 @@ from pathlib import Path
 from cry_experiments.common.paths import code_fingerprint, home, scratch_folder
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate
-from cry_experiments.config import Config
+from cry_experiments.config import EARLIER_DETECTOR, Config
 from cry_experiments.data.feature_spec import FeatureSpec
 from feature_store.errors import InputError
 from feature_store.runtime.workers import Workers, run_on_each_worker
-from feature_store.segmenters.detector import Detector
+from feature_store.segmenters.detector import Detector, earlier_detector
 
 
 def make_workers(config: Config) -> Workers:
@@ -33,6 +33,8 @@ def load_detector(config: Config) -> Detector | None:
     """Return the detector in the file or the run that `--detector` names, or None without that option."""
     if not config.detector:
         return None
+    if config.detector == EARLIER_DETECTOR:
+        return earlier_detector()
     path = Path(config.detector).expanduser()
     if path.suffix or path.is_file():
         return Detector.load(path)

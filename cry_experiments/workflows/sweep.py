@@ -148,7 +148,7 @@ def open_parent_run(study: Study, experiment: Experiment, mlflow_experiment: str
 
 def run_trials(study: Study, parent: Run, experiment: Experiment, total: int, timeout: float | None = None) -> None:
     """Run trials until the study has `total` of them, or `timeout` seconds have passed. Each is logged as a run."""
-    if study.counts_clips:  # or new trials couldn't be ranked with its earlier ones
+    if study.is_of_earlier_release:  # its trials weighted and scored clips, and new ones are ranked with those
         clips = experiment.folds.clips.assign(**{UNIT: "clip"})
         experiment = replace(experiment, folds=replace(experiment.folds, clips=clips))
     remaining = total - len(study.finished)
@@ -176,6 +176,9 @@ def _load_experiment(study: Study, config: Config) -> Experiment:
     options = {name: getattr(config, name) or study.identity.get(name) for name in ("hear", "level", "augment")}
     if options["augment"] != NONE:
         options["copies"] = config.copies or int(study.identity.get("copies", 0)) or None
+
+    if study.is_of_earlier_release:
+        options |= config.as_in_earlier_releases()
 
     experiment = Experiment.of(config.model_copy(update=options), study.search.start)
     experiment.make_stress_test()  # so that a mistake in its options stops the sweep before the trials
@@ -241,7 +244,7 @@ def _log_history(
     for level in (assessment, assessment.by_clip):
         metrics |= correction.interval(level.verdict_parts["cv"].counts).metrics(f"corrected_{level.score_name}")
 
-    as_tuned = assessment.by_clip if study.counts_clips else assessment
+    as_tuned = assessment.by_clip if study.is_of_earlier_release else assessment
     cv_metric = f"cv_{as_tuned.score_name}"
     corrected = correction.interval(as_tuned.verdict_parts["cv"].counts)
 

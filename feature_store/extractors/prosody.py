@@ -15,6 +15,7 @@ from feature_store.extractors import Extractor
 from feature_store.runtime.files import short_digest
 from feature_store.segmenters.breaths import find_breaths
 from feature_store.segmenters.cries import Cries
+from feature_store.segmenters.detector import earlier_detector
 
 _MIN_PITCH = 150
 _MAX_PITCH = 1550
@@ -43,7 +44,7 @@ class Prosody(Extractor):
     """Gives statistics of pitch, voice quality, formants and rhythm. What needs a voice is NaN in a clip with none.
 
     Attributes:
-        method: 1 takes the detector's cries as they are. It is kept for the models that learnt from it.
+        method: 1 takes the cries of 0.3.0's detector as they are. It is kept for the models that learnt from it.
     """
 
     method: int = 2
@@ -98,7 +99,7 @@ class Prosody(Extractor):
 
     @property
     def _finder(self) -> Cries:
-        return Cries()
+        return Cries(earlier_detector()) if self.method == 1 else Cries()
 
     def _find_cries(self, samples: np.ndarray, has_voice: bool) -> np.ndarray:
         """Return the start and the end of each breath of crying."""

@@ -35,22 +35,21 @@ class MarkedRecording(NamedTuple):
 
 def fit_detector(
     recordings: Iterable[MarkedRecording],
-    start: Detector | None,
+    start: Detector,
     *,
     steps: int = 200,
     learning_rate: float = 5e-4,
     seed: int = 0,
     on_step: Callable[[int, float], None] | None = None,
 ) -> Detector:
-    """Return a new detector, fitted from the weights of `start`, or from random ones if that is None.
+    """Return a new detector, fitted from the weights of `start`. Each of its networks learns the marks by itself.
 
     The defaults suit fitting further. A step sees 72 s of sound, and `on_step` is called with its number and its loss.
     Spectrograms wait in a temporary file, of 115 MB for each hour, and only the excerpts that are drawn are read.
     """
     rng = np.random.default_rng(seed)
-    if start is None:
-        start = _random_detector(rng)
     weights = {name: torch.tensor(array, requires_grad=True) for name, array in start.weights.items()}
+    networks = network.split_networks(weights)
     matrices = [tensor for tensor in weights.values() if tensor.ndim == 2]
     vectors = [tensor for tensor in weights.values() if tensor.ndim == 1]
     optimizers = [
@@ -63,8 +62,8 @@ def fit_detector(
         for step in range(steps):
             features, crying = _draw_batch(sampler, _EXAMPLE_FRAMES[step % len(_EXAMPLE_FRAMES)])
             with torch.autocast("cpu", torch.bfloat16, enabled=_FAST_BFLOAT16):
-                logits = network.logits(features, weights, _convolve)
-            loss = functional.binary_cross_entropy_with_logits(logits.float(), crying)
+                logits = torch.stack([network.logits(features, each, _convolve, _average) for each in networks])
+            loss = functional.binary_cross_entropy_with_logits(logits.float(), crying.expand_as(logits))
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights.values(), 1)
 
@@ -77,16 +76,6 @@ def fit_detector(
             if on_step:
                 on_step(step, loss.item())
     return Detector({name: tensor.detach().numpy() for name, tensor in weights.items()})
-
-
-def _random_detector(rng: np.random.Generator) -> Detector:
-    weights = {}
-    for name, shape in network.SHAPES.items():
-        if len(shape) == 2:
-            weights[name] = rng.normal(scale=shape[1] ** -0.5, size=shape)
-        else:
-            weights[name] = np.zeros(shape)
-    return Detector(weights)
 
 
 def _draw_batch(sampler: ExampleSampler, n_frames: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -113,6 +102,13 @@ def _convolve(
     stride = (1, layer.band_stride)
     sums = functional.conv2d(values.permute(axes), kernel.permute(axes), bias, stride, padding, dilation)
     return sums.relu_().permute(np.argsort(axes).tolist())
+
+
+def _average(values: torch.Tensor) -> torch.Tensor:
+    """Average over the nearby frames in torch, where a matrix product is far faster than pooling."""
+    frames = torch.arange(values.shape[1])
+    is_near = (frames[:, None] - frames).abs() <= network.AVERAGED_FRAMES // 2
+    return torch.einsum("tu,eubc->etbc", is_near / network.AVERAGED_FRAMES, values)
 
 
 class _WrittenRecording(NamedTuple):

@@ -20,9 +20,11 @@ from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.served import ServedModel
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
+from cry_experiments.workflows.resources import make_feature_spec
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.maintenance import compact, list_stored_sets
+from feature_store.segmenters.detector import earlier_detector
 from feature_store.store import FeatureStore
 from tests.support import ROOT
 
@@ -53,6 +55,16 @@ def test_its_models_give_the_answers_that_they_gave(release):
         inputs = pd.read_csv(release / "egemaps.csv") if "table" in name else {"audio": map(Path.read_bytes, CLIPS)}
         answers = ServedModel(read_pipeline(release / name)).predict(pd.DataFrame(inputs))
         np.testing.assert_allclose(answers["p_pain"], expected, atol=1e-3, err_msg=name)
+
+
+def test_its_models_keep_the_detector_that_they_were_trained_with(release):
+    assert read_pipeline(release / "mlp").spec.cry_finder.detector == earlier_detector()
+
+
+def test_a_config_file_of_0_3_0_finds_cries_as_it_did(tmp_path):
+    (tmp_path / "config.yaml").write_text("format_version: 2\nsegment: cries\nfeatures: egemaps,prosody")
+    spec = make_feature_spec(resolve_config(config=tmp_path / "config.yaml"))
+    assert (spec.segmenter.detector, str(spec.feature_set)) == (earlier_detector(), "egemaps,prosody:1")
 
 
 def test_its_models_still_know_their_subjects(release):

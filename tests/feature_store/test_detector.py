@@ -10,7 +10,6 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 from scipy.signal import resample_poly
-from scipy.special import expit
 from sklearn.metrics import f1_score
 
 from cry_experiments.data.named.synthetic import Infant, write_wav
@@ -18,10 +17,10 @@ from feature_store.audio import Stream
 from feature_store.errors import InputError
 from feature_store.segmenters import fitting, network
 from feature_store.segmenters.cries import Cries, Hysteresis
-from feature_store.segmenters.detector import SHIPPED_WEIGHTS, Detector, shipped_detector
+from feature_store.segmenters.detector import SHIPPED_WEIGHTS, Detector, earlier_detector, shipped_detector
 from feature_store.segmenters.fitting import MarkedRecording, fit_detector
 from feature_store.segmenters.metrics import event_f1, frame_f1
-from feature_store.segmenters.spectrogram import BANDS, mel_filters, power_spectra, relative_log_power
+from feature_store.segmenters.spectrogram import BANDS, mel_filters, power_spectra
 from scripts.other_sounds import beeps, melody, siren
 from tests.sounds import adult, rustle, ward
 
@@ -34,19 +33,23 @@ def recording():
 def test_streaming_gives_the_scores_of_the_whole_recording(recording):
     samples, _ = recording
     bands = np.concatenate(list(power_spectra([samples]))) @ mel_filters()
-    whole = expit(network.logits(relative_log_power(bands)[None], shipped_detector().weights)[0])
+    whole = shipped_detector()._score_frames(bands, 0, len(bands))
     streamed = [np.concatenate(list(shipped_detector().frame_scores(np.array_split(samples, n)))) for n in (1, 777)]
     np.testing.assert_array_equal(*streamed)
     np.testing.assert_allclose(streamed[0], whole, atol=1e-4)
     assert len(whole) == 50 * 50
 
 
-def test_training_and_inference_run_the_same_network():
-    features = np.random.default_rng(0).standard_normal((2, 90, BANDS), np.float32)
-    weights = shipped_detector().weights
-    tensors = {name: torch.tensor(array) for name, array in weights.items()}
-    trained = network.logits(torch.tensor(features), tensors, fitting._convolve)
-    np.testing.assert_allclose(network.logits(features, weights), trained, atol=1e-3)
+def test_training_and_inference_run_the_same_networks():
+    features = np.random.default_rng(0).standard_normal((2, 300, BANDS), np.float32)
+    for weights in network.split_networks(shipped_detector().weights):
+        tensors = {name: torch.tensor(array) for name, array in weights.items()}
+        trained = network.logits(torch.tensor(features), tensors, fitting._convolve, fitting._average)
+        np.testing.assert_allclose(network.logits(features, weights), trained, atol=1e-3)
+
+
+def test_the_verifier_leaves_the_cuts_of_cries_as_they_are(recording):
+    np.testing.assert_array_equal(Cries().find([recording[0]]), Cries(earlier_detector()).find([recording[0]]))
 
 
 def test_level_and_bandwidth_dont_change_the_cries(recording, tmp_path):
@@ -94,7 +97,9 @@ def test_hysteresis(pieces):
 
 
 def test_a_detector_is_a_value_whose_weights_name_its_cuts(tmp_path):
-    other = Detector(shipped_detector().weights | {"output.bias": np.array([99])})
+    other = Detector(
+        shipped_detector().weights | {"output.bias": np.array([99]), "verifier.output.bias": np.array([99])}
+    )
     other.save(tmp_path / "other.safetensors")
     cries = pickle.loads(pickle.dumps(Cries(Detector.load(tmp_path / "other.safetensors"))))
     assert cries == Cries(other) != Cries()
@@ -103,14 +108,29 @@ def test_a_detector_is_a_value_whose_weights_name_its_cuts(tmp_path):
     assert SHIPPED_WEIGHTS.stat().st_size < 1e6
 
 
+def test_a_detector_of_format_1_keeps_its_digest_and_its_format(tmp_path):
+    earlier_detector().save(tmp_path / "earlier.safetensors")
+    opened = Detector.load(tmp_path / "earlier.safetensors")
+    assert (opened.digest, opened.format_version) == ("140cb8f05cae5d8f", 1)
+
+
+@pytest.mark.corpora
+def test_singers_whom_it_has_not_heard_are_no_cries_although_they_fooled_the_earlier_detector(corpora):
+    songs = sorted((corpora / "other-sounds").glob("vocadito/*")) + sorted((corpora / "other-sounds").glob("scratch/*"))
+    fooled = [
+        sum(len(cries.find(Stream(song))) > 0 for song in songs) for cries in (Cries(earlier_detector()), Cries())
+    ]
+    assert fooled[1] <= 0.1 * len(songs) < fooled[0]
+
+
 def test_another_file_is_refused_with_its_cause(tmp_path):
     weights, path = shipped_detector().weights, tmp_path / "weights.safetensors"
     with pytest.raises(InputError, match="Can't read"):
         Detector.load(path)
     for arrays, version, cause in [
         (weights, None, "not a cry detector"),
-        (weights, "2", "format version 2"),
-        (weights | {"output.bias": np.array([np.nan])}, "1", "damaged"),
+        (weights, "3", "format version 3"),
+        (weights | {"output.bias": np.array([np.nan])}, "2", "damaged"),
     ]:
         save_file(arrays, path, version and {"cry_detector_format_version": version})
         with pytest.raises(InputError, match=cause):
@@ -136,7 +156,7 @@ def test_f1_scores():
 def test_the_seed_decides_the_weights(recording):
     samples, spans = recording
     first, again, other = (
-        fit_detector([MarkedRecording([samples], spans)], None, steps=2, seed=seed) for seed in (1, 1, 2)
+        fit_detector([MarkedRecording([samples], spans)], shipped_detector(), steps=2, seed=seed) for seed in (1, 1, 2)
     )
     assert first == again != other
 
