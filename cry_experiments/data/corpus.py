@@ -25,6 +25,7 @@ from cry_experiments.data.manifest import Conflicting, Manifest, Skipped, get_sp
 from cry_experiments.data.marks.given_segments import apply_marks, check_marks_are_readable, require_marks
 from cry_experiments.data.metadata import METADATA_PREFIX, drop_feature_columns, get_metadata, select_shareable_metadata
 from cry_experiments.data.raters import combine_raters
+from cry_experiments.data.relocation import find_logged_clips
 from cry_experiments.data.sources import Source, locate
 from cry_experiments.data.subject_lists import record_subjects
 from cry_experiments.data.table_features import in_opensmile_set, match_columns
@@ -143,6 +144,8 @@ def load_corpus(
     """
     source = locate(config.data)
     manifest = read_labelled_clips(source, config, spec)
+    if config.manifest and manifest.kind == "table":  # its features have been chosen
+        spec = replace(spec, names=manifest.feature_names)
     if check is not None:
         check(manifest.clips)
     listed = manifest.listed
@@ -184,6 +187,8 @@ def load_corpus(
 
 def read_labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifest:
     """Return the source's labelled clips, in the segments that it marks. No audio is decoded yet."""
+    if config.manifest:
+        return find_logged_clips(source, config, spec)
     manifest = combine_raters(source.read(config.label), config)
     manifest = apply_marks(manifest, spec.segmentation, config.label, config.classes)
     check_marks_are_readable(manifest)
