@@ -30,6 +30,7 @@ _SETTINGS = "labelling.json"
 _COLUMNS = ["file", "start", "end", "subject", "label", "rater"]
 _SECONDS_COLUMNS = ["start", "end", "seconds"]
 _MAX_NAME_LENGTH = 60
+_LIKE_A_PATH = r"[/\\]|\.\w+$"
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ def parse_name(text: str, kind: str) -> str:
 
 
 def read_rows(path: Path, needed: Sequence[str]) -> pd.DataFrame:
-    """Return one of the folder's tables as text, but with its times as numbers. A missing one has no rows."""
+    """Return one of the folder's tables as text, but with its times as numbers. A missing one has no rows.
+
+    A row whose `file` is no path is left out, as it is a spreadsheet's total or a remark.
+    """
     times = [name for name in needed if name in _SECONDS_COLUMNS]
     if not path.exists() or len(read_text(path).strip().splitlines()) < 2:
         return pd.DataFrame(columns=needed, dtype=str).astype(dict.fromkeys(times, float))
@@ -83,6 +87,7 @@ def read_rows(path: Path, needed: Sequence[str]) -> pd.DataFrame:
     rows["subject"] = ["" if is_blank(cell) else cell for cell in rows.get("subject", [""] * len(rows))]
     if missing := [name for name in needed if name not in rows]:
         raise InputError(f"{path} has no column `{missing[0]}`. Its header should have {', '.join(needed)}.")
+    rows = rows[rows["file"].str.contains(_LIKE_A_PATH)]
     for name in times:
         seconds = rows[name].map(parse_seconds).astype(float)
         if seconds.isna().any():

@@ -88,11 +88,8 @@ def combine_raters(manifest: Manifest, config: Config | None = None) -> Manifest
     else:
         standing, reasons, notes = ratings, {}, []
     if label != "label" and "label" in clips:
-        heard = find_standing(tidy_ratings(ratings.assign(label=clips["label"])))
-        reasons |= dict.fromkeys(heard["item"][heard["answer"] == NO_CRY], f"{NO_CRY}: a rater heard none")
-    for name in clips.columns.intersection(["subject", "partition", "fold", label_files.COLUMN]):
-        values = clips[name][standing.index].map(casefold).groupby(standing["item"]).nunique()
-        reasons |= dict.fromkeys(values.index[values > 1], f"its raters' rows differ in `{name}`")
+        reasons |= _find_without_a_cry(ratings.assign(label=clips["label"]))
+    reasons |= _find_contradictions(clips.loc[standing.index], standing["item"])
 
     first_rows = ratings.drop_duplicates("item")["item"]
     skipped = [
@@ -145,6 +142,21 @@ def _decide_labels(ratings: pd.DataFrame, config: Config) -> tuple[pd.DataFrame,
             f"page, or with a row whose rater is `{CONSENSUS}`."
         )
     return standing, reasons, notes
+
+
+def _find_without_a_cry(ratings: pd.DataFrame) -> dict[int, str]:
+    """Return a reason for each item in which a rater heard no cry."""
+    standing = find_standing(tidy_ratings(ratings))
+    return dict.fromkeys(standing["item"][standing["answer"] == NO_CRY], f"{NO_CRY}: a rater heard none")
+
+
+def _find_contradictions(clips: pd.DataFrame, items: pd.Series) -> dict[int, str]:
+    """Return a reason for each item whose rows differ in something that is no matter of judgement."""
+    reasons: dict[int, str] = {}
+    for name in clips.columns.intersection(["subject", "partition", "fold", label_files.COLUMN]):
+        counts = clips[name].map(casefold).groupby(items).nunique()
+        reasons |= dict.fromkeys(counts.index[counts > 1], f"its raters' rows differ in `{name}`")
+    return reasons
 
 
 def _read_spans(clips: pd.DataFrame) -> list[Span | None]:

@@ -137,8 +137,8 @@ class Labelling:
     def _describe_figures(self, message: _Message) -> Response:
         """Return the figures and the disagreements. A rater gets only those on stretches that they have decided."""
         ratings = read_decisions(self.folder)
-        own_answers = ratings[ratings["rater"] != CONSENSUS]
-        disputed = own_answers[own_answers["item"].isin(find_disputed(own_answers))]
+        by_raters = ratings[ratings["rater"] != CONSENSUS]
+        disputed = by_raters[by_raters["item"].isin(find_disputed(by_raters))]
         disputed = disputed[disputed["item"].isin(self.stretches.queue.index)]
         if message.rater:
             disputed = disputed[disputed["item"].isin(_select_by_rater(ratings, _parse_rater(message.rater))["item"])]

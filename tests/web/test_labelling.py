@@ -218,6 +218,14 @@ def test_a_labelled_folder_is_a_corpus_of_what_is_decided(folder):
     assert list(read(folder, classes="pain,no cry").clips["label"]) == ["pain", "no cry"]
 
 
+def test_a_row_of_totals_is_no_decision(folder):
+    decide(folder, ("a", 0, 3, "1", "pain"), ("b", 9, 12, "2", "hunger"))
+    with (folder / "labels.csv").open("a") as file:
+        file.write("Total,9,15,,,3\n")
+    assert list(read_decisions(folder)["rater"]) == ["1", "2"]
+    assert list(read(folder).clips["label"]) == ["pain", "hunger"]
+
+
 def test_a_detector_is_given_only_what_was_heard(folder):
     decide(
         folder,
