@@ -255,7 +255,7 @@ def _read_marks(
                 raise
             notes.append(f"The detector is not scored against these marks. {error}")
             continue
-        tables.append(marked.clips.filter(["clip", "path", "cries", "heard", "seconds"]))
+        tables.append(marked.clips.filter(["clip", "path", "cries", "heard"]))
         notes += marked.notes
 
     for note in dict.fromkeys(notes):
@@ -336,7 +336,7 @@ def _score_detectors(
     from cry_experiments.workflows.fit_detector import fit_further  # torch is slow to import
 
     properties = pd.DataFrame(map(vars, outputs["shipped"].recordings))
-    marked = marked.assign(audio=properties["audio_sha256"], file_sha256=properties["file_sha256"])
+    marked = marked.assign(audio=properties["audio_sha256"], **properties[["file_sha256", "seconds"]])
     fitted = fit_further(marked, found, finder.detector, config, store)
     return fitted.scores, fitted
 

@@ -91,6 +91,10 @@ class Detector:
         with atomic_write(path) as temporary:
             temporary.write_bytes(save(self.weights, {_VERSION_KEY: str(self.format_version)}))
 
+    def without_verifier(self) -> "Detector":
+        """Return a detector that has only this one's first network."""
+        return Detector(network.split_networks(self.weights)[0])
+
     def frame_scores(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield, a piece at a time, a score from 0 to 1 for each 20 ms of 16 kHz samples. A cry scores high."""
         bands = np.empty((0, BANDS), np.float32)
@@ -145,4 +149,4 @@ def earlier_detector() -> Detector:
 
     It is the shipped detector's first network, and a test fails if that changes.
     """
-    return Detector(network.split_networks(shipped_detector().weights)[0])
+    return shipped_detector().without_verifier()

@@ -71,16 +71,42 @@ def test_a_difference_is_given_an_interval_over_subjects():
 
 
 @pytest.mark.slow
-def test_fitting_needs_marks_of_two_subjects(marked, tmp_path):
+def test_fitting_needs_subjects_and_two_bouts(marked, tmp_path):
     folder = tmp_path / "ward"
     with pytest.raises(InputError, match="no subject for 2 recordings"):
         segment(folder, fit=True)
-    with pytest.raises(InputError, match="two subjects or more"):
-        segment(folder, fit=True, subject_pattern="_(1)")
+    mark(folder / "a_1.txt", [(1, 2), (2.5, 3)], "cry")
+    with pytest.raises(InputError, match="are one bout"):
+        segment(folder / "a_1.wav", fit=True)
     with pytest.raises(InputError, match="needs marked cries"):
         segment(folder / "c_1.wav", fit=True)
     with pytest.raises(InputError, match="neither a file nor a run"):
         segment(folder, detector="0" * 32)
+
+
+@pytest.mark.slow
+def test_one_infant_is_scored_across_its_recordings_or_their_time(marked, client, tmp_path, monkeypatch):
+    fitted_to = []
+
+    def fit_nothing(recordings, start, **_):
+        fitted_to.append([recording.blocks for recording in recordings])
+        return start
+
+    monkeypatch.setattr("cry_experiments.workflows.fit_detector.fit_detector", fit_nothing)
+    folder = tmp_path / "ward"
+    result = segment(folder, fit=True, subject_pattern="_(1)")
+    assert "on 2 unseen recordings" in result.verdict
+    assert list(map(len, fitted_to)) == [1, 1, 2]
+
+    fitted_to.clear()
+    mark(folder / "a_1.txt", [(1, 2), (2.5, 3), (5, 7)], "cry")
+    (folder / "b_1.wav").write_bytes((folder / "a_1.wav").read_bytes())
+    mark(folder / "b_1.txt", [(1, 2)], "cry")
+    result = segment(folder, fit=True, subject_pattern="_(1)")
+    assert "on 2 unseen time spans" in result.verdict
+    assert "this home alone" in result.verdict
+    assert sorted(excerpt.span for (excerpt,) in fitted_to[:2]) == [(0, 4), (4, 8)]
+    assert result.scores["frame_f1"].iloc[1] == pytest.approx(result.scores["frame_f1"].iloc[0], abs=0.02)
 
 
 @pytest.mark.slow

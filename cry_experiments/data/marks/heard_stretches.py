@@ -19,7 +19,7 @@ _ROUNDING_SECONDS = 0.002
 
 
 def keep_heard_cries(marked: Manifest, folder: Path, finder: Cries) -> Manifest:
-    """Keep the recordings in which raters decided something. Add what was `heard` of each, and its `seconds`.
+    """Keep the recordings in which raters decided something. Add what was `heard` of each.
 
     `marked` has the `cries` in the folder's label files. A rater says whether a stretch holds crying, and those marks
     say where. So a recording keeps the marks in the stretches that hold a cry, and no others.
@@ -45,7 +45,7 @@ def keep_heard_cries(marked: Manifest, folder: Path, finder: Cries) -> Manifest:
         for span in missed:
             cries += _find_likeliest_cries(Excerpt(path, span, lengths[file]), finder)
             unmarked.append(segment_name(path.name, span))
-        rows.append(recording | {"cries": sorted(cries), "heard": _join_neighbours(spans), "seconds": lengths[file]})
+        rows.append(recording | {"cries": sorted(cries), "heard": _join_neighbours(spans)})
 
     notes = list(marked.notes)
     if is_disputed.any():
@@ -56,8 +56,7 @@ def keep_heard_cries(marked: Manifest, folder: Path, finder: Cries) -> Manifest:
             f"A cry was heard, but none is marked, in {abbreviate(unmarked)}. The most cry-like sound there is taken "
             "for it. To be exact, mark those cries in the label files."
         )
-    columns = [*recordings.columns.difference(["heard", "seconds"]), "heard", "seconds"]
-    return replace(marked, clips=pd.DataFrame(rows, columns=columns), notes=notes)
+    return replace(marked, clips=pd.DataFrame(rows, columns=recordings.columns.union(["heard"])), notes=notes)
 
 
 def cut_to_heard(cries: np.ndarray | list[Span], heard: list[Span] | None) -> list[Span]:
@@ -80,6 +79,7 @@ def _join_neighbours(spans: list[Span]) -> list[Span]:
 
 def _find_likeliest_cries(excerpt: Excerpt, finder: Cries) -> list[Span]:
     """Find cries in a stretch that is known to hold one, by scoring each frame in relation to the best."""
-    scores = np.concatenate(list(finder.detector.frame_scores(excerpt)))
+    # A rater has verified it. A verifier that disagrees would flatten the scores, and blur the cries' edges.
+    scores = np.concatenate(list(finder.detector.without_verifier().frame_scores(excerpt)))
     found = replace(finder.hysteresis, min_duration_confident=0).spans([scores / scores.max()])
     return finder.segments(found + excerpt.span.start, excerpt.span)
