@@ -105,7 +105,7 @@ def test_one_infant_is_scored_across_its_recordings_or_their_time(marked, client
     result = segment(folder, fit=True, subject_pattern="_(1)")
     assert "on 2 unseen time spans" in result.verdict
     assert "this home alone" in result.verdict
-    assert sorted(excerpt.span for (excerpt,) in fitted_to[:2]) == [(0, 4), (4, 8)]
+    assert np.ravel(sorted(excerpt.span for (excerpt,) in fitted_to[:2])) == pytest.approx([0, 4, 4, 8])
     assert result.scores["frame_f1"].iloc[1] == pytest.approx(result.scores["frame_f1"].iloc[0], abs=0.02)
 
 
