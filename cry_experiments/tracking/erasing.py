@@ -1,7 +1,6 @@
 """Erases a subject's traces from the tracking store and the registry. Each step may be repeated after a kill."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -57,10 +56,8 @@ class StoreErasure:
                 if erased != content:
                     (self.deleted if erased is None else self.cleaned).setdefault(run_id, []).append(name)
 
-        self.models: list[LoggedModel] = []
-        for model_id in traces.models:
-            with suppress(MlflowException):  # an earlier attempt has come this far
-                self.models.append(get_logged_model(self._client, model_id))
+        models = [get_logged_model(self._client, model_id) for model_id in traces.models]
+        self.models: list[LoggedModel] = [model for model in models if model]  # an earlier attempt purged the others
         self._all_versions: list[ModelVersion] = list(iterate_pages(self._client.search_model_versions))
         self.versions = [
             self._client.get_model_version(version.name, version.version)  # a search leaves the aliases out

@@ -18,6 +18,7 @@ import mlflow
 import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking.context.registry import resolve_tags as resolve_tags
 from mlflow.utils.credentials import get_default_host_creds
@@ -79,9 +80,14 @@ def delete_files(root: str, path: str | None = None) -> None:
     get_artifact_repository(root).delete_artifacts(path)
 
 
-def get_logged_model(client: MlflowClient, model_id: str) -> LoggedModel:
-    """Return a logged model even if it was deleted, which leaves its files in place."""
-    return client._tracking_client.store.get_logged_model(model_id, allow_deleted=True)
+def get_logged_model(client: MlflowClient, model_id: str) -> LoggedModel | None:
+    """Return a logged model even if it was deleted, which leaves its files in place. None if it was purged."""
+    try:
+        return client._tracking_client.store.get_logged_model(model_id, allow_deleted=True)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
 
 
 def purge_logged_model(client: MlflowClient, model_id: str) -> None:

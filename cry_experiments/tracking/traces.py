@@ -131,8 +131,9 @@ class StoreInventory:
         }
         for tags in self.tags.values():  # a search passes over the deleted ones
             if tags.model_id and tags.model_id not in models:
-                with suppress(MlflowException):
-                    models[tags.model_id] = get_logged_model(self.client, tags.model_id)
+                deleted = get_logged_model(self.client, tags.model_id)
+                if deleted:
+                    models[tags.model_id] = deleted
         return models
 
     def _identify_corpus(self, run_id: str) -> tuple[str, str]:

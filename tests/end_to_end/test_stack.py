@@ -23,6 +23,7 @@ from cry_experiments.tuning import locks
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
 from feature_store.audio import find_audio
+from feature_store.errors import InputError
 from tests.forgetting import QUICK, SUBJECT, digests_of, find_bytes, make_corpus, traces_pattern, withdraw, working_in
 from tests.pages import OCTETS, parts_of
 from tests.stack import Stack, compose_config, running_stack, write_env
@@ -248,6 +249,16 @@ def test_a_subject_is_forgotten_on_the_server_but_for_what_the_receipt_leaves_to
         client.delete_run(sweep.run_id)
         digests = digests_of(corpus, SUBJECT, folder / "home")
         pattern = traces_pattern(digests, withdraw(corpus, SUBJECT))
+
+        colleague = {"username": "colleague", "password": "a long enough password"}
+        admin = ("admin", stack.client["MLFLOW_TRACKING_PASSWORD"])
+        signup = f"{stack.client['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/users/create"
+        requests.post(signup, json=colleague, auth=admin, timeout=30).raise_for_status()
+        with pytest.MonkeyPatch.context() as login:
+            for name, value in colleague.items():
+                login.setenv(f"MLFLOW_TRACKING_{name.upper()}", value)
+            with pytest.raises(InputError, match="may not delete"):
+                cry.forget(SUBJECT, data=corpus, yes=True)
 
         receipt = cry.forget(SUBJECT, data=corpus, yes=True)
         assert (client.get_registered_model("forgetting").aliases, find_run(sweep.run_id).status) == ({}, "DELETED")

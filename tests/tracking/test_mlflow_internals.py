@@ -140,8 +140,7 @@ def test_a_deleted_models_files_are_listed_replaced_and_deleted_and_its_rows_pur
     internals.delete_files(root)
     internals.purge_logged_model(run.client, model_id)
     assert list(internals.list_files(root)) == []
-    with pytest.raises(mlflow.MlflowException, match="not found"):
-        internals.get_logged_model(run.client, model_id)
+    assert internals.get_logged_model(run.client, model_id) is None
 
 
 def test_edits_change_a_param_a_dataset_and_the_tags_of_a_deleted_run(run):
