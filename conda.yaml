@@ -24,7 +24,6 @@ dependencies:
       - optuna==5.1.0
       - pandas==3.1.2
       - platformdirs==4.16.0
-      - pooch==1.9.0
       - praatio==6.2.2
       - pyarrow==26.0.1
       - pydantic==2.14.4
@@ -32,6 +31,7 @@ dependencies:
       - pytorch-lightning==2.6.6
       - pytorch-tabnet==4.1.0
       - pyyaml==6.0.5
+      - requests==2.34.2
       - rich==15.0.0
       - safetensors==0.8.0
       - scikit-learn==1.9.1
@@ -44,4 +44,5 @@ dependencies:
       - torchmetrics==1.9.0
       - transformers==5.27.1
       - typer==0.31.1
+      - urllib3==2.8.1
       - uvicorn==0.58.0

@@ -175,6 +175,12 @@ class Config(
         return pattern
 
     @model_validator(mode="after")
+    def _check_one_source_of_subjects(self) -> Self:
+        if self.subject and self.subject_pattern:
+            raise ValueError("--subject and --subject-pattern each give the subjects. Choose one")
+        return self
+
+    @model_validator(mode="after")
     def _check_threshold(self) -> Self:
         if self.sensitivity and self.specificity:
             raise ValueError("--sensitivity and --specificity each set the threshold. Choose one")
@@ -253,6 +259,8 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     earlier = dict(earlier)
     if "search_space" in later:
         earlier.pop("grid", None)
+    if "subject" in later or "subject_pattern" in later:
+        earlier |= {"subject": None, "subject_pattern": None}
     if casefold(str(later.get("augment", ""))) == "none":
         earlier |= {"copies": None, "noise": None}
 

@@ -80,6 +80,9 @@ class CorpusOptions:
         Option("Takes labels from file names, by its first group. With a `/`, it is matched to the path.", "REGEX"),
     ] = None
     classes: Annotated[Names, Option("The classes to keep.", "A,B", default="all", accepts=NamesLike)] = ()
+    subject: Annotated[
+        str | None, Option("The column with the subjects' ids.", "COLUMN", default="`subject`, `infant` or the like")
+    ] = None
     subject_pattern: Annotated[
         str | None,
         Option(
@@ -135,7 +138,7 @@ class SegmentationOptions:
     ] = None
     tier: Annotated[
         str | None,
-        Option("The tier of a TextGrid or an ELAN file that marks the cries.", "NAME", default="the infant's"),
+        Option("The tier or the speaker that marks the cries, in a label file.", "NAME", default="the infant's"),
     ] = None
     detector: Annotated[
         str | None,

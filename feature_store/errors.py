@@ -17,6 +17,12 @@ class PastTheEndError(UnusableAudioError):
     """A segment that starts after its recording's end."""
 
 
+class UnknownNameError(InputError):
+    """A `name` that isn't among the valid ones."""
+
+    name = ""
+
+
 class NotStorableError(Exception):
     """A fitted model that can't be written without pickle. The message is the reason."""
 
@@ -26,7 +32,9 @@ def unknown_name_error(kind: str, name: str, valid: Iterable[str]) -> InputError
     choices = {choice.casefold(): choice for choice in sorted(valid)}
     nearest = get_close_matches(name.casefold(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean '{choices[nearest[0]]}'?" if nearest else ""
-    return InputError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(choices.values()) or 'none'}.")
+    error = UnknownNameError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(choices.values()) or 'none'}.")
+    error.name = name
+    return error
 
 
 def require_format(what: str, found: int, supported: int) -> None:

@@ -97,6 +97,7 @@ def audit(**options: Any) -> "Audit":
 @public(
     "detector",
     "tier",
+    "subject",
     "subject_pattern",
     "folds",
     "seed",
@@ -361,7 +362,7 @@ def select(
 
 @public(*_FINAL_MODEL, RuntimeOptions, without=["permutations"], heading=FIND, example="1a2b 3c4d 5e6f")
 def ensemble(
-    *runs: Annotated[str, Option("Run ids, or the four characters in their names.")], **options: Any
+    *runs: Annotated[str | Iterable[str], Option("Run ids, or the four characters in their names.")], **options: Any
 ) -> "Training":
     """Join runs into one model, which answers with their mean.
 
@@ -511,6 +512,7 @@ def register(
     SegmentationOptions,
     "positive",
     "prevalence",
+    "subject",
     "subject_pattern",
     "jobs",
     "cluster",
@@ -696,9 +698,10 @@ def _make_config(model: Any = None, **options: Any) -> "Config":
     return resolve_config(model, **options)
 
 
-def _split_run_ids(runs: Iterable[str]) -> list[str]:
-    """Return single ids, as `mlflow run` can pass several only in one text."""
-    return " ".join(runs).replace(",", " ").split()
+def _split_run_ids(runs: Iterable[str | Iterable[str]]) -> list[str]:
+    """Return single ids, however they were grouped. `mlflow run` can pass several only in one text."""
+    texts = [run if isinstance(run, str) else " ".join(run) for run in runs]
+    return " ".join(texts).replace(",", " ").split()
 
 
 def _flatten_paths(arguments: Iterable[Any]) -> list[Any]:

@@ -4,8 +4,8 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Iterable
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from cry_experiments.api.functions import HEADINGS
 from cry_experiments.api.signatures import PUBLIC_FUNCTIONS, Parameter, PublicFunction
-from feature_store.errors import InputError
+from feature_store.errors import InputError, UnknownNameError
 
 COMMANDS = [function for function in PUBLIC_FUNCTIONS if function.heading]
 
@@ -114,7 +114,10 @@ def _add_command(app: typer.Typer, function: PublicFunction) -> None:
             elif parameter.is_positional:
                 arguments.append(given.pop(parameter.name, parameter.default))
 
-        with redirect_stdout(sys.stderr):  # MLflow prints links to its server
+        with (
+            _suggesting_options([parameter.name for parameter in parameters], list(given.get("settings") or ())),
+            redirect_stdout(sys.stderr),
+        ):  # MLflow prints links to its server
             result = function.call(*arguments, **given)
         if function.name in _SERVERS:
             raise typer.Exit(result)
@@ -182,7 +185,6 @@ def _collect_settings(given: dict[str, Any], unknown_words: list[str]) -> None:
     """Turn `--set a=1` into `given["settings"]`, and so too `--a 1`, which is how `mlflow run -P a=1` arrives."""
     if (given.get("model") or "").startswith("--"):  # with no model named, the parser took a setting for one
         unknown_words = [given.pop("model"), *unknown_words]
-    _refuse_misspelt_options(unknown_words, given)
 
     assignments = []
     for text in given["settings"] or []:
@@ -201,13 +203,18 @@ def _collect_settings(given: dict[str, Any], unknown_words: list[str]) -> None:
         given["settings"][key.strip()] = value.strip()
 
 
-def _refuse_misspelt_options(words: list[str], options: Iterable[str]) -> None:
-    for word in words:
-        if word.startswith("--"):
-            key = word[2:].partition("=")[0]
-            nearest = get_close_matches(key.replace("-", "_"), list(options), n=1, cutoff=0.8)
-            if nearest:
-                raise InputError(f"Unknown option or setting '{key}'. Did you mean --{nearest[0].replace('_', '-')}?")
+@contextmanager
+def _suggesting_options(options: list[str], settings: list[str]) -> Iterator[None]:
+    """Where the model has no such setting, suggest the option that it may be a misspelling of."""
+    try:
+        yield
+    except UnknownNameError as error:
+        key = error.name.replace("-", "_")
+        nearest = get_close_matches(key, options, n=1, cutoff=0.8)
+        if nearest and key in [name.replace("-", "_") for name in settings]:
+            option = nearest[0].replace("_", "-")
+            raise InputError(f"Unknown option or setting '{error.name}'. Did you mean --{option}?") from error
+        raise
 
 
 def _print_result(result: Any, formats: list[str]) -> None:

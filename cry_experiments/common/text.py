@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_BLANKS = {"", "-", "?", ".", "na", "<na>", "n/a", "#n/a", "#n/d", "#nv", "nan", "null", "--undefined--"}
+_ERROR_CELL = re.compile(r"#[¡¿]?[^\W\d]{3,}(/0)?[!?]|Err:5\d\d")
 # What spreadsheets and editors save in. Each further code page has more tables misread: with the Greek one, `bébé`.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -22,16 +24,22 @@ _ENCODINGS = (
 )
 
 
-def read_text(path: Path) -> str:
-    """Return a text file's content, in whichever encoding it was saved."""
+def read_text(path: Path, notes: list[str] | None = None) -> str:
+    """Return a text file's content, in whichever encoding it was saved. A guessed code page is added to the `notes`."""
     import chardet  # a served model reads no files, and so does without it
 
     try:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    return data.decode(encoding or "utf-8", errors="replace")
+    guesses = chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    # With few accents, several code pages fit equally well. The Western one is the commonest.
+    best = max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == "Windows-1252"))
+    encoding = best["encoding"] or "utf-8"
+
+    if notes is not None and not data.isascii() and not encoding.lower().startswith("utf"):
+        notes.append(f"Text that is not UTF-8 was read as {encoding}. If any letters look wrong, save it as UTF-8.")
+    return data.decode(encoding, errors="replace")
 
 
 def clean_text(text: str) -> str:
@@ -56,8 +64,13 @@ def sorted_names(names: Iterable[str]) -> list[str]:
 
 
 def is_blank(cell: str) -> bool:
-    """Return whether a table's cell stands for no value."""
-    return casefold(cell) in ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
+    """Return whether a table's cell stands for no value. SPSS writes `.` for that, and Praat `--undefined--`."""
+    return casefold(cell) in _BLANKS or is_error_cell(cell)
+
+
+def is_error_cell(cell: str) -> bool:
+    """Return whether a cell holds a spreadsheet's error, such as `#NULL!` or `#WERT!`."""
+    return bool(_ERROR_CELL.fullmatch(cell.strip()))
 
 
 def abbreviate(names: Iterable[object], shown: int = 3) -> str:

@@ -116,6 +116,13 @@ def _tidy_columns(clips: pd.DataFrame, id_columns: pd.Index, label_option: str) 
             f"or list them in a manifest with a `{label}` column.{_suggest_patterns(clips)}"
         )
 
+    holds_json = clips[label].str.match(r"""\s*(\[\s*)?\{\s*["']""")
+    if holds_json.any():
+        raise InputError(
+            f"The cells of `{label}` hold JSON, such as '{clips[label][holds_json].iloc[0][:60]}'. "
+            "A label is one class or number, so give each row just that."
+        )
+
     others = [name for name in offered if name not in (*_ANNOTATIONS, label) and find_role(name, label) is None]
     metadata = clips[others].fillna("").apply(_unify_spelling).add_prefix(METADATA_PREFIX)
     clips = clips.assign(label=clips[label].str.replace(_FULL_STOP, "", regex=True))

@@ -184,8 +184,13 @@ def load_corpus(
 
 def read_labelled_clips(source: Source, config: Config, spec: FeatureSpec) -> Manifest:
     """Return the source's labelled clips, in the segments that it marks. No audio is decoded yet."""
-    manifest = combine_raters(source.read(config.label), config)
+    manifest = combine_raters(source.read(config.label, config.subject), config)
     manifest = apply_marks(manifest, spec.segmentation, config.label, config.classes)
+    if manifest.kind == "audio" and (config.use_columns or config.ignore_columns):
+        raise InputError(
+            f"--use-columns and --ignore-columns choose among a table's features, and {source.name} is audio. "
+            "Leave them out, or train on a table from `cry store export`."
+        )
     check_marks_are_readable(manifest)
     require_marks(manifest, config)
     manifest = annotate(annotate_with_numbers(manifest, config.covariates), config)

@@ -26,24 +26,24 @@ from feature_store.errors import InputError
 
 
 def read_inputs(
-    inputs: list[Path | pd.DataFrame], takes_audio: bool, is_cut: bool, by_subject: bool
+    inputs: list[Path | pd.DataFrame], takes_audio: bool, is_cut: bool, by_subject: bool, subject: str | None = None
 ) -> tuple[list[Manifest], list[Skipped]]:
     """Return a manifest for each input that could be read, and a reason for each of the rest.
 
     `takes_audio` is false for a model of tables. `is_cut` and `by_subject` say whether a folder's manifest is needed
-    for its segments, or for its subjects.
+    for its segments, or for its subjects. `subject` names their column.
     """
     manifests: list[Manifest] = []
     failures: list[Skipped] = []
     for source in inputs:
         try:
             if isinstance(source, pd.DataFrame):
-                manifest = read_frame(source, None)
+                manifest = read_frame(source, None, subject)
                 manifests.append(_keep_audio_columns(manifest, "The DataFrame") if takes_audio else manifest)
             elif not takes_audio and (source.suffix.lower() in SUFFIXES or is_table_folder(source)):
-                manifests.append(read_corpus(source, None))
+                manifests.append(read_corpus(source, None, subject))
             else:
-                manifests.append(_read_audio(source, is_cut, by_subject))
+                manifests.append(_read_audio(source, is_cut, by_subject, subject))
         except InputError as error:
             failures.append(Skipped(str(source) if isinstance(source, Path) else DATA_FRAME, str(error)))
 
@@ -74,7 +74,7 @@ def find_subjects(manifests: list[Manifest], pattern: str | None) -> pd.Series:
     if len(missing):
         raise InputError(
             f"--by-subject needs the subject of {abbreviate(missing)}. "
-            "Give a manifest with a `subject` column, or --subject-pattern."
+            "Give a manifest with a `subject` column, --subject or --subject-pattern."
         )
 
     subjects = subjects.groupby(subjects.map(subject_key).to_numpy()).transform("first")
@@ -87,7 +87,7 @@ def find_subjects(manifests: list[Manifest], pattern: str | None) -> pd.Series:
     return subjects[~subjects.index.duplicated()]
 
 
-def _read_audio(path: Path, is_cut: bool, by_subject: bool) -> Manifest:
+def _read_audio(path: Path, is_cut: bool, by_subject: bool, subject: str | None) -> Manifest:
     """List the audio at a path.
 
     A folder's manifest is read only for what the files can't say: where segments are, or whose they are.
@@ -100,7 +100,7 @@ def _read_audio(path: Path, is_cut: bool, by_subject: bool) -> Manifest:
         files = [path]
 
     if (is_cut or by_subject or not files) and is_table(path):
-        listed = _keep_audio_columns(read_corpus(path, None), str(path))
+        listed = _keep_audio_columns(read_corpus(path, None, subject), str(path))
         if not files or (is_cut and lists_segments(listed.clips)) or (by_subject and "subject" in listed.clips):
             return listed
     if not files:

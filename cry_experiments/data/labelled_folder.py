@@ -127,11 +127,11 @@ def find_labelled_folder(path: Path) -> Path | None:
     return folder if len(read_rows(folder / LABELS, _COLUMNS)) else None
 
 
-def read_labelled_corpus(folder: Path, label: str | None) -> Manifest:
+def read_labelled_corpus(folder: Path, label: str | None, subject: str | None = None) -> Manifest:
     """Return the rows of `labels.csv`, each with what the folder's manifest says of its recording."""
     manifest = read_corpus(folder / LABELS, label)
     clips = manifest.clips.copy()
-    recordings = read_corpus(folder, label).clips.drop_duplicates("path").set_index("path")
+    recordings = read_corpus(folder, label, subject).clips.drop_duplicates("path").set_index("path")
     recordings = recordings.drop(columns=["clip", *find_mark_columns(recordings)])
 
     for name, values in recordings.items():

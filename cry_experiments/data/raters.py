@@ -16,8 +16,8 @@ from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.labels import is_numeric, parse_labels
 from cry_experiments.data.manifest import Manifest, Skipped, segment_name
-from cry_experiments.data.marks import label_files, name_key, parse_span
-from cry_experiments.data.marks.listed_segments import TIER, find_key_columns
+from cry_experiments.data.marks import TIER, label_files, name_key, parse_span
+from cry_experiments.data.marks.listed_segments import find_key_columns
 from cry_experiments.data.tables.columns import bare_name, find_segment_columns
 from feature_store.audio import Span
 

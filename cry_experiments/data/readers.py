@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.text import abbreviate, casefold, count_noun
+from cry_experiments.common.text import abbreviate, casefold, count_noun, is_blank
 from cry_experiments.data.manifest import PARTITIONS, Manifest, Skipped, parse_partition
 from cry_experiments.data.marks import label_files
+from cry_experiments.data.marks.search import recording_name
+from cry_experiments.data.marks.tool_columns import standardise_columns
 from cry_experiments.data.named.synthetic import MARKER
 from cry_experiments.data.tables import SUFFIXES, read_table, table_from_frame
-from cry_experiments.data.tables.columns import find_role, looks_like_time
+from cry_experiments.data.tables.columns import find_role
 from cry_experiments.data.tables.table import Table
 from feature_store.audio import find_audio, walk_files
 from feature_store.errors import InputError
@@ -44,20 +46,25 @@ _PLACE = "place"
 _FILE_LABEL = "named label"
 
 
-def read_corpus(path: Path, label: str | None = "label") -> Manifest:
-    """Read a corpus of any layout. `label` is the column that is to be predicted, or None if no label is needed."""
+def read_corpus(path: Path, label: str | None = "label", subject: str | None = None) -> Manifest:
+    """Read a corpus of any layout.
+
+    `label` is the column that is to be predicted, or None if no label is needed. `subject` is the value of `--subject`.
+    """
     if is_table(path):
-        return _read_one_table(path, label)
+        return _read_one_table(path, label, subject)
     if is_table_folder(path):
-        return _read_table_folder(path, label)
+        return _read_table_folder(path, label, subject)
     if path.is_dir():
+        if subject:
+            raise InputError(f"--subject names a column, and {path} has no manifest. For names, use --subject-pattern.")
         return _read_class_folders(path)
     raise InputError(f"{path} is not a corpus. Give a folder of class folders, or a table: {', '.join(SUFFIXES)}.")
 
 
-def read_frame(frame: pd.DataFrame, label: str | None) -> Manifest:
+def read_frame(frame: pd.DataFrame, label: str | None, subject: str | None = None) -> Manifest:
     """Read a DataFrame as a table. Any paths in it start from the working folder."""
-    return _manifest_from_table(table_from_frame(frame, Path.cwd() / DATA_FRAME, label))
+    return _manifest_from_table(table_from_frame(frame, Path.cwd() / DATA_FRAME, label).with_subject(subject))
 
 
 def is_table(path: Path) -> bool:
@@ -83,7 +90,7 @@ def describe_unread_files(folder: Path, used: Iterable[Path]) -> list[str]:
     extensions: Counter[str] = Counter()
     for file in walk_files(folder.absolute()):
         extension = file.suffix.lower()
-        is_label_file = extension in label_files.SUFFIXES and (file.parent, casefold(file.stem)) in used_names
+        is_label_file = (file.parent, recording_name(file)) in used_names
         if file not in used_paths and not is_label_file:
             extensions[extension or "without an extension"] += 1
     if not extensions:
@@ -130,10 +137,10 @@ def _find_partition(name: Path) -> str:
 # One table, which either lists audio files or holds their features
 
 
-def _read_one_table(path: Path, label: str | None) -> Manifest:
+def _read_one_table(path: Path, label: str | None, subject: str | None) -> Manifest:
     """Read a table, or the manifest in a folder."""
     manifest_file = _find_manifest(path) if path.is_dir() else None
-    table = read_table(manifest_file or path, label)
+    table = read_table(manifest_file or path, label).with_subject(subject)
     manifest = _manifest_from_table(table)
     if not path.is_dir() or manifest.kind == "table":
         return manifest
@@ -182,7 +189,7 @@ def _read_audio_list(table: Table, columns: list[pd.Series]) -> Manifest | None:
 
     paths = paths.dropna()
     names = [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
-    clips = table.annotations().assign(**_format_time_columns(table))
+    clips = standardise_columns(table.annotations(), str(table.path))
     missing = clips.drop(paths.index).reindex(columns=["subject"], fill_value="")
     missing = missing.assign(clip=[entry.clip for entry in skipped], other_class=False)
     clips = clips.loc[paths.index].assign(clip=names, path=paths)
@@ -192,16 +199,7 @@ def _read_audio_list(table: Table, columns: list[pd.Series]) -> Manifest | None:
         as_written = found.written.map(lambda name: folder / name.replace("\\", "/") if name else "")
         clips[label_files.COLUMN] = found.paths.fillna(as_written).map(str)
         notes = notes + found.notes
-    return Manifest(clips, skipped, notes=list(dict.fromkeys(notes)), listed=missing)
-
-
-def _format_time_columns(table: Table) -> dict[str, list[str]]:
-    """Return, as text, the columns such as `duration` that in a table of features would be features."""
-    return {
-        casefold(name): ["" if np.isnan(value) else np.format_float_positional(value, trim="-") for value in values]
-        for name, values in zip(table.number_names, table.numbers.T, strict=True)
-        if looks_like_time(name)
-    }
+    return Manifest(clips, skipped, notes=list(dict.fromkeys([*table.notes, *notes])), listed=missing)
 
 
 class _FoundFiles(NamedTuple):
@@ -287,14 +285,14 @@ def _check_unambiguous(paths: pd.Series, leading: pd.Series, written: pd.Series)
 # Tables of features: one, or a folder with `train_<class>.csv` and `test_<class>.csv`
 
 
-def _read_table_folder(path: Path, label: str | None) -> Manifest:
+def _read_table_folder(path: Path, label: str | None, subject: str | None) -> Manifest:
     """Read the folder's only table, or those whose names give a partition."""
     files = _find_tables(path)
     used = files if len(files) == 1 else [file for file in files if _PARTITION_FILE_NAME.fullmatch(file.stem)]
     if not used:
         raise InputError(f"{path} has no audio, and no train_<class> table. Give one of {abbreviate(files)} as --data.")
 
-    manifest = _read_features([read_table(file, label) for file in used])
+    manifest = _read_features([read_table(file, label).with_subject(subject) for file in used])
     skipped = [Skipped(file.name, "not read: its name has no `train` or `test`") for file in files if file not in used]
     return replace(manifest, skipped=skipped, notes=manifest.notes + describe_unread_files(path, files))
 
@@ -310,8 +308,7 @@ def _find_tables(folder: Path) -> list[Path]:
 def _read_features(tables: Sequence[Table]) -> Manifest:
     """Return a clip for each row of the tables, with the features in the first table's order."""
     clips = pd.concat([_read_clips(table, is_one_of_several=len(tables) > 1) for table in tables]).fillna("")
-    # openSMILE's class column holds one placeholder throughout, unless it is told otherwise.
-    if clips[_FILE_LABEL].any() and clips.get("label", pd.Series()).nunique() < 2:
+    if _names_give_labels(clips):
         clips["label"] = clips[_FILE_LABEL]
 
     first = tables[0]
@@ -322,10 +319,25 @@ def _read_features(tables: Sequence[Table]) -> Manifest:
 
     clips = _name_clips(clips).drop(columns=[_PLACE, _FILE_LABEL]).assign(position=np.arange(len(clips)))
     unused = [
-        name for name in first.text if name and not find_role(name, first.label or "label") and "sha256" not in name
+        name
+        for name in first.text
+        if name
+        and not find_role(name, first.label or "label")
+        and "sha256" not in name
+        and casefold(name) != first.subject
     ]
-    notes = [f"Not features, as they hold text, ids or times: {abbreviate(unused, 12)}."] if unused else []
+    notes = list(dict.fromkeys(note for table in tables for note in table.notes))
+    if unused:
+        notes.append(f"Not features, as they hold text, ids or times: {abbreviate(unused, 12)}.")
     return Manifest(clips, notes=notes, kind="table", features=np.concatenate(blocks), feature_names=first.number_names)
+
+
+def _names_give_labels(clips: pd.DataFrame) -> bool:
+    """Return whether the tables' names say more than their labels, which in openSMILE's export may be a placeholder."""
+    labels = {casefold(label) for label in clips.get("label", ()) if not is_blank(label)}
+    if clips[_FILE_LABEL].nunique() > 1:
+        return len(labels) < 2
+    return bool(clips[_FILE_LABEL].any()) and labels <= {"unknown", "unassigned"}
 
 
 def _read_clips(table: Table, is_one_of_several: bool) -> pd.DataFrame:

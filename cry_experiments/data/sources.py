@@ -35,12 +35,12 @@ class Source:
     data: str
     frame: pd.DataFrame | None = None
 
-    def read(self, label: str | None) -> Manifest:
+    def read(self, label: str | None, subject: str | None = None) -> Manifest:
         """List its clips. `label` is the column that is to be predicted, or None if no label is needed."""
         if self.frame is not None:
-            return read_frame(self.frame, label)
+            return read_frame(self.frame, label, subject)
         labelled = find_labelled_folder(self.path)
-        return read_labelled_corpus(labelled, label) if labelled else read_corpus(self.path, label)
+        return read_labelled_corpus(labelled, label, subject) if labelled else read_corpus(self.path, label, subject)
 
     @property
     def synthetic(self) -> bool:
@@ -64,8 +64,7 @@ def locate(data: str | Path | pd.DataFrame, must_exist: bool = True) -> Source:
         )
 
     data = str(data)
-    is_class_folder = data == "pain" and Path(data).exists()
-    if data in _NAMED_CORPORA and not is_class_folder:
+    if data in _NAMED_CORPORA and not Path(data).exists():
         folder_name, fetch = _NAMED_CORPORA[data]
         folder = home() / "corpora" / folder_name
         return Source(data, fetch(folder) if must_exist else folder, data)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.data.groups import subject_key
+from cry_experiments.data.labels import label_keys
 from cry_experiments.data.manifest import Manifest, Skipped, file_of
 from cry_experiments.data.metadata import describes_a_recording, get_metadata
 from cry_experiments.data.tables.columns import is_opensmile_feature
@@ -21,6 +22,8 @@ _MAX_NAMES_LISTED = 30
 _MIN_OPENSMILE_FEATURES = 20
 _MIN_ROWS_TO_JUDGE = 12
 _MIN_SUBJECTS_TO_JUDGE = 4
+_MAX_COARSE_COLUMNS = 60
+_MIN_DIGITS_OF_A_COPY = 10
 
 
 def choose_columns(manifest: Manifest, use: Sequence[str], ignore: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -62,7 +65,8 @@ def take_columns(manifest: Manifest, wanted: list[str]) -> Manifest:
     values = manifest.features[cells] + np.float32(0)  # so that -0 hashes as 0
     values[~np.isfinite(values)] = np.nan
     digests = [hashlib.sha256(row.tobytes()).hexdigest() for row in values]
-    clips = _add_files(manifest.clips.assign(audio=digests, row_sha256=digests))
+    clips = _add_files(manifest.clips.assign(row_sha256=digests))
+    clips["audio"] = _tell_equal_rows_apart(clips, values)
 
     # openSMILE writes NaN for a clip that is too short, and zeros for silence.
     is_empty = np.array([np.isnan(row).all() or (len(row) > 20 and not row.any()) for row in values], bool)
@@ -74,6 +78,17 @@ def take_columns(manifest: Manifest, wanted: list[str]) -> Manifest:
         features=values[~is_empty] if is_empty.any() else values,
         feature_names=wanted,
     )
+
+
+def are_coarse(rows: np.ndarray) -> np.ndarray:
+    """Mark the rows with so few digits, such as an age and a sex, that two infants may well have the same.
+
+    A value's first digit isn't counted, as flags and scores mostly agree.
+    """
+    if rows.shape[1] > _MAX_COARSE_COLUMNS:
+        return np.zeros(len(rows), bool)
+    further_digits = [sum(len(f"{abs(value):.6e}"[2:8].rstrip("0")) for value in np.nan_to_num(row)) for row in rows]
+    return np.array(further_digits, int) < _MIN_DIGITS_OF_A_COPY
 
 
 def in_opensmile_set(names: Sequence[str]) -> np.ndarray:
@@ -99,6 +114,22 @@ def match_columns(names: Sequence[str], patterns: Sequence[str], other_names: Se
             raise unknown_name_error("column of numbers", pattern, (offered or names)[:40])
         is_matched |= matches[: len(names)]
     return is_matched
+
+
+def _tell_equal_rows_apart(clips: pd.DataFrame, values: np.ndarray) -> np.ndarray:
+    """Return each row's digest, or a new one if it is equal to another subject's or label's by chance."""
+    digests = clips["row_sha256"].to_numpy(object, copy=True)
+    subjects = _subject_keys(clips).to_numpy(object)
+    labels = label_keys(clips.get("label", pd.Series("", clips.index))).to_numpy(object)
+    keys = pd.Series(digests + subjects + "/" + labels)
+
+    equal_rows = keys.groupby(digests)
+    is_shared = (equal_rows.transform("nunique") > 1) | ((equal_rows.transform("size") > 1) & (subjects == ""))
+    repeats = keys.groupby(keys).cumcount()
+    shared = np.flatnonzero(is_shared)
+    for row in shared[are_coarse(values[shared])]:
+        digests[row] = hashlib.sha256(f"{keys[row]}/{repeats[row]}".encode()).hexdigest()
+    return digests
 
 
 def _add_files(clips: pd.DataFrame) -> pd.DataFrame:

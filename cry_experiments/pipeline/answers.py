@@ -107,6 +107,12 @@ class Answers:
         return [answer_as_json(row) for row in rows.to_dict("records")]
 
 
+def is_answered(answers: pd.DataFrame) -> pd.Series:
+    """Mark the rows that the model answered. `no cry` is such an answer where it is a class, and has a probability."""
+    is_class = answers.reindex(columns=[f"p_{NO_CRY}"]).iloc[:, 0].notna()
+    return answers["label"].notna() & ((answers["label"] != NO_CRY) | is_class)
+
+
 def answer_as_json(answer: dict[str, Any]) -> dict[str, Any]:
     """Return a row of answers with its probabilities under one key, and None for what is missing."""
     result: dict[str, Any] = {}

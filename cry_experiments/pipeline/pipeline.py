@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from cry_experiments.config import Segmentation
-from cry_experiments.data.extraction import LONG_SECONDS, NO_CRY
+from cry_experiments.data.extraction import LONG_SECONDS
 from cry_experiments.data.feature_spec import FeatureSpec, JointSpec
 from cry_experiments.data.groups import recording_digests, subject_key
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.marks.given_segments import apply_marks, lists_segments, require_marks
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification, Task
-from cry_experiments.pipeline.answers import Answers
+from cry_experiments.pipeline.answers import Answers, is_answered
 from cry_experiments.pipeline.cry_check import TrainingCries, cut_at_cries, mark_cryless
 from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.pipeline.novelty import NoveltyDetector
@@ -208,7 +208,7 @@ class Pipeline:
 
     def add_caveats(self, answers: pd.DataFrame) -> pd.DataFrame:
         """Add `unsure` and the `verdict` to each answer, and blank `how_often_right` where it doesn't hold."""
-        has_answer = answers["label"].notna() & (answers["label"] != NO_CRY)
+        has_answer = is_answered(answers)
         unlike = pd.Series(answers.get(UNLIKE_TRAINING, False), answers.index, dtype="boolean").fillna(False)
 
         unsure = pd.Series(self.verdict == "chance", answers.index, dtype="boolean") | unlike

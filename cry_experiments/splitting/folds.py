@@ -195,7 +195,7 @@ def choose_split_kind(clips: pd.DataFrame, config: Config) -> SplitKind:
     raise InputError(
         f"{len(without_subject):,} of {count_noun(len(clips), 'clip')} have no subject "
         f"({abbreviate(without_subject)}), so one infant could be on both sides of a split. Either:\n"
-        "  - give a manifest with a `subject` column;\n"
+        "  - give a manifest with a `subject` column, or name its column with --subject;\n"
         f"  - take subjects from the file names with --subject-pattern{example}\n"
         "  - or use --split clip, for a score that says nothing of unseen infants."
     )

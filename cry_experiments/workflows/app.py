@@ -29,7 +29,16 @@ from feature_store.errors import InputError
 if TYPE_CHECKING:
     from cry_experiments.tracking.history import PastRun
 
-_CORPUS_OPTIONS = ("data", "label", "task", "label_pattern", "classes", "subject_pattern", *Segmentation.names())
+_CORPUS_OPTIONS = (
+    "data",
+    "label",
+    "task",
+    "label_pattern",
+    "classes",
+    "subject",
+    "subject_pattern",
+    *Segmentation.names(),
+)
 
 
 def app(

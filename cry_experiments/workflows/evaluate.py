@@ -15,6 +15,7 @@ from cry_experiments.data.corpus import Corpus, load_corpus
 from cry_experiments.data.extraction import NO_CRY_FOUND
 from cry_experiments.data.labels import UNIT, Unit, classes_or_all, find_unit
 from cry_experiments.data.manifest import Manifest, Skipped, format_reason_counts, leave_out
+from cry_experiments.data.table_features import are_coarse
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import apply_temperature
 from cry_experiments.evaluation.feature_names import readable_name
@@ -162,6 +163,8 @@ def _select_unseen_clips(
 
     clips = corpus.clips.assign(label=pipeline.predictor.task.match_labels(corpus.clips["label"]))
     seen_audio = pipeline.provenance.has_seen_recording(clips, corpus.peaks)
+    if corpus.kind == "table" and corpus.has_subjects and pipeline.provenance.names_every_subject:
+        seen_audio &= ~are_coarse(corpus.features[clips.index])
     seen_subject = pipeline.provenance.has_seen_subject(clips) & (not distinct_subjects)
     seen_groups = clips["group"][seen_audio | seen_subject]
     reasons = {

@@ -70,7 +70,7 @@ def fit_further(
             return fit_detector(marked, start, steps=STEPS, seed=config.seed, on_step=on_step)
 
         run.log_params({"folds": n_folds, "seed": config.seed, "steps": STEPS})
-        run.log_params(config.model_dump(include={"detector", "tier", "subject_pattern"}, exclude_none=True))
+        run.log_params(config.model_dump(include={"detector", "tier", "subject", "subject_pattern"}, exclude_none=True))
         out_of_fold = _find_out_of_fold(recordings, fit)
         detector = fit(recordings)
         log_detector(run, detector)

@@ -10,11 +10,10 @@ from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_csv, format_duration
 from cry_experiments.config import Config
-from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.inputs import batch_manifests, find_subjects, read_inputs
 from cry_experiments.data.manifest import Manifest, Skipped
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING
-from cry_experiments.pipeline.answers import Answers, answer_as_json
+from cry_experiments.pipeline.answers import Answers, answer_as_json, is_answered
 from cry_experiments.pipeline.episodes import summarise_crying
 from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
 from cry_experiments.reports.terminal import Summary
@@ -52,7 +51,7 @@ def predict(
     pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
 
     is_cut = pipeline.spec.with_segmentation(config).segmentation.chosen or bool(config.tier)
-    manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject)
+    manifests, failures = read_inputs(paths, pipeline.spec.takes_audio, is_cut, by_subject, config.subject)
     subjects = find_subjects(manifests, config.subject_pattern) if by_subject else None
     answers = _answer_inputs(pipeline, manifests, failures, config, any_sound)
 
@@ -192,7 +191,7 @@ class Predictions(Answers, Result):
             yield f"How often right: the share of such answers that were right, on unseen subjects{adjusted}."
 
     def _suggest_options(self) -> Summary:
-        if (self.table["label"] == NO_CRY).any() and self.checks_for_cry:
+        if (self.table["label"].notna() & ~is_answered(self.table)).any() and self.checks_for_cry:
             yield "--any-sound gives an answer where no cry is found."
         if self.folder:
             pictures = ", and a picture of each recording that was cut" if self.crying else ""
@@ -232,7 +231,7 @@ def _answer_inputs(
 def _pool_by_subject(answers: Answers, subjects: pd.Series, pipeline: Pipeline) -> pd.DataFrame:
     """Return each subject's answer, pooled from those of its recordings that got one."""
     table = answers.table.assign(subject=answers.table["file"].map(subjects))
-    answered = table[table["label"].notna() & (table["label"] != NO_CRY)].infer_objects()
+    answered = table[is_answered(table)].infer_objects()
     predictor = pipeline.predictor
 
     # A model that was scored on subjects' segments counts each segment alike, and not each recording.

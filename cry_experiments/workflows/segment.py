@@ -17,10 +17,11 @@ from cry_experiments.data.annotations import read_subjects, unify_subjects
 from cry_experiments.data.extraction import extract_features
 from cry_experiments.data.labelled_folder import find_labelled_folder
 from cry_experiments.data.manifest import Manifest, list_unusable
-from cry_experiments.data.marks import label_files
+from cry_experiments.data.marks import TIER, label_files
 from cry_experiments.data.marks.given_segments import read_marked_cries
 from cry_experiments.data.marks.heard_stretches import cut_to_heard, keep_heard_cries
-from cry_experiments.data.marks.listed_segments import TIER
+from cry_experiments.data.marks.listed_segments import find_regions_column
+from cry_experiments.data.marks.tool_columns import VOCAL_MATURITY
 from cry_experiments.data.raters import combine_raters
 from cry_experiments.data.readers import read_corpus
 from cry_experiments.data.start_times import STARTED, Clock, find_subject_in_name, gather_start_columns, read_starts
@@ -127,7 +128,7 @@ def segment(
 
     rated_folders = [find_labelled_folder(path) for path in paths]
     paths = [rated or path for rated, path in zip(rated_folders, paths, strict=True)]
-    manifests = _add_subjects([_read_input(path) for path in paths], config.subject_pattern)
+    manifests = _add_subjects([_read_input(path, config.subject) for path in paths], config.subject_pattern)
     all_recordings = _join_recordings(manifests)
     record_inputs(manifests, paths)
     marked = _read_marks(manifests, rated_folders, finder, config, fit)
@@ -171,12 +172,12 @@ def segment(
     return result
 
 
-def _read_input(path: Path) -> Manifest:
+def _read_input(path: Path, subject: str | None) -> Manifest:
     """Return the recordings in a folder or a manifest, or the single one at `path`."""
     if not path.exists():
         raise InputError(f"{path} doesn't exist.")
     if path.is_dir() or path.suffix.lower() in SUFFIXES:
-        manifest = read_corpus(path)
+        manifest = read_corpus(path, subject=subject)
     else:
         manifest = Manifest(pd.DataFrame({"clip": [str(path)], "path": [path]}))
     if manifest.kind == "table":
@@ -215,7 +216,8 @@ def _join_recordings(manifests: list[Manifest]) -> Manifest:
         raise InputError("Give at least one file or folder.")
     tables = []
     for manifest in manifests:
-        replaced = [name for name in manifest.clips if name in (label_files.COLUMN, TIER) or TimeColumn.named(name)]
+        of_marks = (label_files.COLUMN, TIER, VOCAL_MATURITY, find_regions_column(manifest.clips))
+        replaced = [name for name in manifest.clips if name in of_marks or TimeColumn.named(name)]
         tables.append(manifest.clips.drop(columns=replaced))
     clips = pd.concat(tables, ignore_index=True)
     clips = clips.assign(clip=clips["path"].map(str), path=clips["path"].map(Path.resolve))

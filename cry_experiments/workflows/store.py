@@ -144,7 +144,7 @@ def extract(config: Config) -> Extraction:
     name_launcher_run("extract")
     spec = make_feature_spec(config)
     source = locate(config.data)
-    manifest = apply_marks(combine_raters(source.read(None)), spec.segmentation, None)
+    manifest = apply_marks(combine_raters(source.read(None, config.subject)), spec.segmentation, None)
     require_marks(manifest, config)
     record_subjects(manifest, source.path)
     manifest = spec.extract(manifest, open_feature_store(make_workers(config)))

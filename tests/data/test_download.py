@@ -22,14 +22,22 @@ def github(cries, tmp_path):
     shutil.make_archive(tmp_path / "served" / "corpus", "zip", repository.parent)
     (tmp_path / "served" / "page.zip").write_text("<html>Sign in</html>")
     requests = []
+    refusals = []
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if not refusals:
+                return super().do_GET()
+            self.send_response(refusals.pop())
+            self.send_header("Retry-After", "7")
+            return self.end_headers()
+
         def log_request(self, *_):
             requests.append(self.path)
 
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests)
+        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests, refusals=refusals)
         server.shutdown()
 
 
@@ -51,6 +59,20 @@ def test_a_bad_download_leaves_nothing(github, tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         download(tmp_path / "home" / "corpus", f"{github.url}/{name}.zip")
     assert not list((tmp_path / "home").glob("*/"))
+
+
+def test_a_download_waits_as_long_as_a_busy_server_asks_and_then_names_the_status(github, tmp_path, monkeypatch):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=waits.append))
+    (tmp_path / "served" / "AB_D01.wav").write_bytes(b"sound")
+    (tmp_path / "digests").write_text(f"{file_digest(tmp_path / 'served' / 'AB_D01.wav')}  AB_D01.wav")
+    fetch = partial(pain.download, tmp_path / "pain", f"{github.url}/", tmp_path / "digests")
+
+    github.refusals += [429] * 9
+    with pytest.raises(InputError, match="answers 429 Too Many Requests"):
+        fetch()
+    assert (fetch() / "AB_D01.wav").read_bytes() == b"sound"
+    assert waits == [7] * 8
 
 
 @pytest.mark.corpora

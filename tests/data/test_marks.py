@@ -234,6 +234,7 @@ def test_a_full_stop_after_a_mark_makes_no_other_sound(audio):
         "0.1,100,0.5,500,400\n0.8,800,1.2,1200,400",
         "Tier,Begin Time - hh:mm:ss.ms,End Time - hh:mm:ss.ms\n"
         "CHI,00:00:00.1,00:00:00.5\nMOT,00:00:00.55,00:00:00.75\nCHI,00:00:00.8,00:00:01.2",
+        "tmin,tmax\n0.1,0.5\n0.8,1.2",
         "t_start,t_end\n0.1,0.5\n0.8,1.2",
         "onset,duration\n0.1,0.4\n0.8,0.4",
         "start_ms,duration_ms\n100,400\n800,400",
@@ -250,11 +251,11 @@ def save_manifest(audio, times):
     (audio.parents[1] / "manifest.csv").write_text("\n".join(lines))
 
 
-@pytest.mark.parametrize("header", ["from,to", "tmin,tmax", "start_sample,end_sample", "time,other"])
+@pytest.mark.parametrize("header", ["from,to", "start_sample,end_sample", "time,other"])
 def test_other_columns_that_look_like_times_are_named(audio, header):
     name = f"'{header.partition(',')[0]}'"
     save_manifest(audio, f"{header}\n1,5\n8,12")
-    with pytest.raises(InputError, match=rf"{name}.*--segment none"):
+    with pytest.raises(InputError, match=rf"{name}.*one `start` and one `end`"):
         listed(audio)
     assert len(listed(audio, segment="none").clips) == 1
     save_manifest(audio, f"{header}\n1,5")

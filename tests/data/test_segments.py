@@ -55,7 +55,7 @@ def test_a_manifest_gives_segments_however_its_times_are_written(audio, tmp_path
     ("header", "cells", "cause"),
     [
         ("start,end", "3,2", "row 2: '3' to '2' is no segment"),
-        ("start,end", "2026-01-05,2026-01-06", "--segment none"),
+        ("start,end", "2026-01-05,2026-01-06", "mean something else, give them names"),
         ("start,end", "1,", "is no segment"),
         ("start,note", "1,x\npain/a.wav,pain,2,x", "one `start` and one `end`"),
         ("start_ms,end_ms", '"1,500","2,500"', "thousands"),
@@ -231,7 +231,7 @@ def test_times_that_mostly_lie_past_the_end_stop_the_run(cries, tmp_path):
         tmp_path / "manifest.csv"
     )
     for segmentation in ({}, {"window": 1}):
-        with pytest.raises(InputError, match=r"3 recordings have segments past their end.*--segment none"):
+        with pytest.raises(InputError, match=r"3 recordings have segments past their end.*`start_ms`"):
             load_corpus(tmp_path, features="mfcc", **segmentation)
 
 

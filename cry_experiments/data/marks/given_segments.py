@@ -6,8 +6,6 @@ A mark's text may mean a cry of its recording's class, a class, or another sound
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
@@ -21,12 +19,22 @@ from cry_experiments.data.manifest import (
     drop_repeated_rows,
     segment_name,
 )
-from cry_experiments.data.marks import CRY, Mark, label_files, name_key
-from cry_experiments.data.marks.label_files import MissingTierError, read_marks
-from cry_experiments.data.marks.listed_segments import TIER, add_listed_segments, find_key_columns
+from cry_experiments.data.marks import CRY, TIER, Mark, label_files, name_key
+from cry_experiments.data.marks.label_files import MissingTierError
+from cry_experiments.data.marks.listed_segments import (
+    add_listed_segments,
+    find_key_columns,
+    find_regions_column,
+    parse_regions,
+)
+from cry_experiments.data.marks.search import LabelFileSearch
+from cry_experiments.data.marks.tool_columns import VOCAL_MATURITY
 from cry_experiments.data.tables.columns import find_time_columns, looks_like_time
 from feature_store.audio import declared_seconds
 from feature_store.errors import InputError
+
+_MARK = "Mark"
+"""The column for each row's mark. A corpus's own columns are in lower case."""
 
 
 def apply_marks(
@@ -44,10 +52,10 @@ def apply_marks(
         return drop_repeated_rows(manifest)
 
     manifest = drop_repeated_rows(manifest, find_key_columns(manifest.clips))
-    manifest = add_listed_segments(manifest, segmentation.tier)
+    manifest = add_listed_segments(manifest, segmentation.tier, label)
     marked = _add_marks(manifest, segmentation.tier)
-    if marked is None:
-        return replace(manifest, clips=manifest.clips.drop(columns="span"))
+    if _MARK not in marked.clips:
+        return marked
     return _label_by_marks(marked, label or "label", classes)
 
 
@@ -64,7 +72,7 @@ def require_marks(manifest: Manifest, asked: Segmentation) -> None:
         option = "--tier" if asked.tier else "--segment given"
         raise InputError(
             f"{option} needs marks, and these recordings have none. "
-            "Put a label file (.txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
+            "Put a label file (such as .txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
             "`start` and `end`, or `label_file`. To have the cries found, use --segment cries instead."
         )
 
@@ -79,36 +87,46 @@ def check_times_past_the_end(clips: pd.DataFrame, skipped: list[Skipped]) -> Non
     if late and len(files) > max(1, clips["file"].nunique() / 5):
         raise InputError(
             f"{count_noun(len(files), 'recording')} have segments past their end, such as {late[0].clip}. "
-            "Times are seconds from the start of the file. If they mean something else, add --segment none."
+            "Times are seconds from the start of the file. Call columns of milliseconds `start_ms` and `end_ms`. "
+            "If the clips are cut already, call the columns `source_start` and `source_end`."
         )
 
 
 def find_mark_columns(clips: pd.DataFrame) -> list[str]:
     """Return the columns of a manifest that may say where its segments are."""
-    return [name for name in clips if name in (label_files.COLUMN, TIER) or looks_like_time(name)]
+    known = (label_files.COLUMN, TIER, VOCAL_MATURITY, find_regions_column(clips))
+    return [name for name in clips if name in known or looks_like_time(name)]
 
 
 def lists_segments(clips: pd.DataFrame) -> bool:
     """Return whether a manifest has label files, a start or an end, or rows of one recording that differ in a time."""
     has_times = any(column.kind != "duration" for column in find_time_columns(clips))
     distinct_rows = len(clips.drop_duplicates(["clip", *find_key_columns(clips)]))
-    return has_times or label_files.COLUMN in clips or distinct_rows > clips["clip"].nunique()
+    has_marks = label_files.COLUMN in clips or find_regions_column(clips) is not None
+    return has_times or has_marks or distinct_rows > clips["clip"].nunique()
 
 
-def _add_marks(manifest: Manifest, tier: str | None) -> Manifest | None:
-    """Return a row for each `mark`, which is None for a whole file. Return None if the corpus marks nothing."""
+def _add_marks(manifest: Manifest, tier: str | None) -> Manifest:
+    """Return a row for each mark, with None for a whole file. If the corpus marks nothing, no column is added."""
     clips = manifest.clips
-    named_files = clips.get(label_files.COLUMN, [""] * len(clips))
-    list_label_files = cache(_list_label_files)
+    named_files = list(clips.get(label_files.COLUMN, [""] * len(clips)))
+    regions = find_regions_column(clips)
+    search = LabelFileSearch(list(clips["path"]), named_files, tier)
 
     marks_by_row: list[list[Mark] | None] = []
     skipped = list(manifest.skipped)
     without_tier: list[Skipped] = []
     without_marks: list[Skipped] = []
     pauses: Counter[str] = Counter()
-    for name, path, span, named_file in zip(clips["clip"], clips["path"], clips["span"], named_files, strict=True):
+    for (row, name, path, span), named_file in zip(
+        clips[["clip", "path", "span"]].itertuples(), named_files, strict=True
+    ):
+        marks: list[Mark] | None
         try:
-            marks = [Mark(span, "")] if span else _find_marks(path, named_file, list_label_files(path.parent), tier)
+            if regions:
+                marks = parse_regions(clips.at[row, regions], row)
+            else:
+                marks = [Mark(span, "")] if span else search.find_marks(path, named_file)
         except MissingTierError as error:
             marks = []
             without_tier.append(Skipped(name, str(error)))
@@ -131,50 +149,23 @@ def _add_marks(manifest: Manifest, tier: str | None) -> Manifest | None:
 
     has_unreadable = any(isinstance(entry, UnreadableMarks) for entry in skipped)
     if not (any(marks_by_row) or any(named_files) or pauses or has_unreadable):
-        return None  # where nothing is marked, an empty file is no label file
+        search.used.clear()  # where nothing is marked, an empty file is no label file
+        return replace(manifest, clips=clips.drop(columns="span"), notes=manifest.notes + search.describe_unused())
 
-    notes = list(manifest.notes)
+    notes = list(dict.fromkeys([*manifest.notes, *search.notes, *search.describe_unused()]))
     if pauses:
         count = count_noun(pauses.total(), "mark")
         notes.append(f"Taken for pauses, as their text is punctuation alone: {count} ({abbreviate(pauses)}).")
-    marked = clips.drop(columns="span").assign(mark=pd.Series(marks_by_row, clips.index, object))
-    marked = marked.loc[[marks != [] for marks in marks_by_row]].explode("mark")
+    marked = clips.drop(columns=["span", regions] if regions else "span")
+    marked[_MARK] = pd.Series(marks_by_row, clips.index, object)
+    marked = marked.loc[[marks != [] for marks in marks_by_row]].explode(_MARK)
     return replace(manifest, clips=marked, skipped=skipped + without_marks, notes=notes)
 
 
-def _list_label_files(folder: Path) -> dict[str, list[Path]]:
-    """Return the folder's label files by their casefolded stem."""
-    by_stem: dict[str, list[Path]] = {}
-    for entry in folder.glob("*"):
-        if entry.suffix.lower() in label_files.SUFFIXES:
-            by_stem.setdefault(casefold(entry.stem), []).append(entry)
-    return by_stem
-
-
-def _find_marks(audio: Path, named_file: str, by_stem: dict[str, list[Path]], tier: str | None) -> list[Mark] | None:
-    """Return the marks in the named label file, or else in the one beside the audio, or None if there is none."""
-    if named_file:
-        marks = read_marks(Path(named_file), tier)
-        if marks is None:
-            raise InputError(f"{named_file} is no label file. A label is a start, an end and a text, parted by tabs.")
-        return marks
-
-    marks_by_file: dict[str, list[Mark]] = {}
-    for path in by_stem.get(casefold(audio.name)) or by_stem.get(casefold(audio.stem), []):
-        marks = read_marks(path, tier)
-        if marks is not None:
-            marks_by_file[path.name] = marks
-    # An export may lie beside the file that it came from, so several files are fine if they agree.
-    if len({tuple(sorted(marks)) for marks in marks_by_file.values()}) > 1:
-        names = abbreviate(sorted(marks_by_file))
-        raise InputError(f"{audio} has several label files beside it, which differ: {names}. Keep one.")
-    return next(iter(marks_by_file.values()), None)
-
-
 def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]) -> Manifest:
-    """Turn each clip's `mark` into its `span` and its `label`."""
-    marks = manifest.clips["mark"].to_list()
-    clips = manifest.clips.drop(columns="mark").assign(span=[mark.span if mark else None for mark in marks])
+    """Turn each clip's mark into its `span` and its `label`."""
+    marks = manifest.clips[_MARK].to_list()
+    clips = manifest.clips.drop(columns=_MARK).assign(span=[mark.span if mark else None for mark in marks])
     texts = pd.Series([mark.text if mark else "" for mark in marks], clips.index, str)
     inherited = clips.get("label", pd.Series("", clips.index, str))
     predicts_label = casefold(label) == "label"
@@ -193,6 +184,8 @@ def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]
     # A plain mark is a cry of its recording's class. Where the recording has none, a number is the label itself.
     is_plain = pd.Series([not mark or mark.is_plain for mark in marks], clips.index, bool)
     is_plain &= ~(is_number & (inherited == ""))
+    is_coded = pd.Series([bool(mark and mark.is_coded) for mark in marks], clips.index, bool)
+    is_plain &= ~(is_coded & is_class)
     if CRY in classes - recording_classes and predicts_label:  # `cry` is then a class, like any other
         inherited = inherited.mask(is_plain & clips["span"].notna(), CRY)
         clips["label"] = inherited
@@ -202,7 +195,8 @@ def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]
     clips["label"] = inherited.where(is_plain, texts)
     is_unknown = ~is_plain & ~is_class
     most_files_have_cries = (~is_unknown).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
-    if not is_unknown.any() or (most_files_have_cries and (len(classes) > 1 or not predicts_label)):
+    marks_other_sounds = most_files_have_cries or is_coded.any()
+    if not is_unknown.any() or (marks_other_sounds and (len(classes) > 1 or not predicts_label)):
         reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
         other_sounds = [
             Skipped(segment_name(row.clip, row.span), reason.format(row.label))

@@ -1,13 +1,16 @@
-"""Reads the segments that a manifest lists in its columns of times."""
+"""Reads the segments that a manifest lists: in its columns of times, or in the cells of Label Studio's export."""
 
+import json
+import re
 from dataclasses import replace
 
 import pandas as pd
 
-from cry_experiments.common.text import abbreviate, is_blank
+from cry_experiments.common.text import abbreviate, casefold, clean_text, is_blank, is_error_cell
 from cry_experiments.data.manifest import Manifest, Skipped, UnreadableMarks
-from cry_experiments.data.marks import Mark, Tier, name_key, parse_span
+from cry_experiments.data.marks import TIER, Mark, Tier, name_key, parse_seconds, parse_span, with_aclew_code
 from cry_experiments.data.marks.label_files import choose_tier
+from cry_experiments.data.marks.tool_columns import VOCAL_MATURITY
 from cry_experiments.data.tables.columns import (
     SegmentColumns,
     TimeColumn,
@@ -15,14 +18,14 @@ from cry_experiments.data.tables.columns import (
     find_time_columns,
     looks_like_time,
 )
-from feature_store.audio import Span
+from feature_store.audio import Span, declared_seconds
 from feature_store.errors import InputError
 
-TIER = "tier"
-_OTHER_MEANING = "If these columns mean something else, add --segment none."
+_OTHER_MEANING = "If these columns mean something else, give them names that suggest no time."
+_REGIONS = re.compile(r"""\[\s*\{.*["']start["']""", re.DOTALL)
 
 
-def add_listed_segments(manifest: Manifest, tier: str | None) -> Manifest:
+def add_listed_segments(manifest: Manifest, tier: str | None, label: str | None) -> Manifest:
     """Add the column `span`, with None for a whole file. Each column that looks like times is used or noted."""
     timelike = _find_timelike_columns(manifest.clips)
     times = _find_start_and_end(manifest.clips)
@@ -35,9 +38,41 @@ def add_listed_segments(manifest: Manifest, tier: str | None) -> Manifest:
             notes.append(f"Not used as segments, which need `start` and `end`: the manifest's {_quote(unused)}.")
         return replace(manifest, clips=manifest.clips.assign(span=None), notes=notes)
 
-    if unused := [name for name in timelike if not TimeColumn.named(name)]:
+    raven_files = [name for name in timelike if name in ("begin file", "begin path", "end file", "end path")]
+    if unused := [name for name in timelike if not TimeColumn.named(name) and name not in raven_files]:
         notes.append(f"Segments come from '{times.start.name}' and '{times.end.name}', not from {_quote(unused)}.")
-    return _add_spans(_keep_one_tier(replace(manifest, notes=notes), tier), times)
+    manifest = _keep_one_tier(replace(manifest, notes=notes), tier)
+    if VOCAL_MATURITY in manifest.clips and casefold(label or "") != VOCAL_MATURITY:
+        manifest = _keep_coded_cries(manifest)
+    return _add_spans(manifest, times)
+
+
+def find_regions_column(clips: pd.DataFrame) -> str | None:
+    """Return the column in which Label Studio's export has each recording's marks, as JSON."""
+    columns = [name for name in clips if any(isinstance(cell, str) and _REGIONS.match(cell) for cell in clips[name])]
+    # ChildProject's conversions of LENA's files have such cells too, beside their columns of times.
+    if not columns or find_segment_columns(clips.columns):
+        return None
+    if len(columns) > 1:
+        raise InputError(f"The manifest has marks in each of {_quote(columns)}. Put them in one column.")
+    return columns[0]
+
+
+def parse_regions(cell: str, row: int) -> list[Mark]:
+    """Return the marks in a cell of Label Studio's export."""
+    marks = []
+    try:
+        for region in [] if is_blank(cell) else json.loads(cell):
+            span = parse_span(str(region["start"]), str(region["end"]))
+            if span is None:
+                raise ValueError(region)
+            marks += [Mark(span, clean_text(text)) for text in region.get("labels") or [""]]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"The manifest, row {row}: '{cell[:60]}' should be Label Studio's list of regions, as JSON, "
+            "each with a `start`, a later `end` and its `labels`. Export it again."
+        ) from error
+    return marks
 
 
 def find_key_columns(clips: pd.DataFrame) -> list[str]:
@@ -50,15 +85,24 @@ def find_key_columns(clips: pd.DataFrame) -> list[str]:
 
 def _add_spans(manifest: Manifest, times: SegmentColumns) -> Manifest:
     clips = manifest.clips
-    _check_no_thousands(clips[[times.start.name, times.end.name]], times.start.unit)
     is_duration = times.end.kind == "duration"
+    _check_no_thousands(clips[[times.start.name, times.end.name]], times.start.unit, is_duration)
 
     spans: list[Span | None] = []
     is_readable: list[bool] = []
     skipped = list(manifest.skipped)
-    for row, name, start, end in clips[["clip", times.start.name, times.end.name]].itertuples():
-        span = parse_span(start, end, times.start.unit, is_duration)
-        is_whole_file = is_blank(start) and (is_blank(end) or is_duration)
+    # In audformat, a table of whole files may give each a start of 0 and no end.
+    has_segments = any(
+        parse_seconds(start) or not _is_open_ended(start, end)
+        for start, end in zip(clips[times.start.name], clips[times.end.name], strict=True)
+    )
+    for row, name, path, start, end in clips[["clip", "path", times.start.name, times.end.name]].itertuples():
+        if _is_open_ended(start, end):
+            span = parse_span(start, str(declared_seconds(path))) if has_segments else None
+            is_whole_file = not has_segments
+        else:
+            span = parse_span(start, end, times.start.unit, is_duration)
+            is_whole_file = is_blank(start) and not is_error_cell(start) and (is_blank(end) or is_duration)
         spans.append(span)
         is_readable.append(span is not None or is_whole_file)
         if not is_readable[-1]:
@@ -68,6 +112,22 @@ def _add_spans(manifest: Manifest, times: SegmentColumns) -> Manifest:
 
     clips = clips.assign(span=pd.Series(spans, clips.index, object))
     return replace(manifest, clips=clips.loc[is_readable], skipped=skipped)
+
+
+def _is_open_ended(start: str, end: str) -> bool:
+    """Return whether a segment lasts to its file's end. pandas writes that as `NaT`, or as an empty cell."""
+    return casefold(end) == "nat" or (not end and "day" in casefold(start))
+
+
+def _keep_coded_cries(manifest: Manifest) -> Manifest:
+    """Keep the rows that ACLEW's codes call crying, unless no row has a code."""
+    codes = manifest.clips[VOCAL_MATURITY]
+    if all(map(is_blank, codes)):
+        return manifest
+    is_cry = codes.map(lambda code: with_aclew_code(Mark(Span(0, 0), code)).is_plain).astype(bool)
+    others = manifest.clips[~is_cry][["clip", VOCAL_MATURITY]].itertuples()
+    skipped = [Skipped(name, f"another sound: it is coded '{code}' (row {row})") for row, name, code in others]
+    return replace(manifest, clips=manifest.clips[is_cry], skipped=manifest.skipped + skipped)
 
 
 def _keep_one_tier(manifest: Manifest, asked: str | None) -> Manifest:
@@ -119,9 +179,11 @@ def _check_not_segments(clips: pd.DataFrame, timelike: list[str]) -> None:
         )
 
 
-def _check_no_thousands(times: pd.DataFrame, unit: float) -> None:
+def _check_no_thousands(times: pd.DataFrame, unit: float, is_duration: bool) -> None:
     cells = times.stack()
-    decimal_marks = {mark for mark in ".," if cells.str.contains(mark, regex=False).any()}
+    # A duration is a column of numbers, which has had its decimal commas made points.
+    marked = times.iloc[:, 0] if is_duration else cells
+    decimal_marks = {mark for mark in ".," if marked.str.contains(mark, regex=False).any()}
     if len(decimal_marks) > 1 or (unit != 1 and cells.str.contains(r"[.,]\d{3}$").any()):
         raise InputError(
             "The manifest's times may have thousands separators. Write them without, with one decimal mark."

@@ -1,48 +1,66 @@
 """Reads label files in plain text, with a mark on each line.
 
-There are three layouts: a table with a header, ELAN's export without one, and Audacity's start, end and text.
+The layouts are RTTM, CHAT, a table with a header, ELAN's export without one, and Audacity's start, end and text.
 """
 
 import csv
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cry_experiments.common.text import clean_text, read_text
-from cry_experiments.data.marks import Mark, Tier, name_key, parse_seconds, parse_span
-from cry_experiments.data.tables.columns import TimeColumn, bare_name, find_role, find_segment_columns
+from cry_experiments.common.text import abbreviate, clean_text
+from cry_experiments.data.marks import Mark, Tier, group_by_tier, parse_mark, parse_seconds
+from cry_experiments.data.marks.headed_tables import Rows, read_headed_table
+from feature_store.audio import Span
 from feature_store.errors import InputError
 
-_Rows = dict[int, list[str]]
-"""The cells of each line, by the line's number."""
-
 _MAX_LINE_LENGTH = 10_000
-_HEADER_SEARCH_LINES = 30
 _MIN_EXPORT_MS = 100
 _TIME_CELL = re.compile(r"[.,]?\d[\d.,:]*(e[-+]?\d+)? ?s?", re.IGNORECASE)
 _IGNORED_LINE = re.compile(r'\\|"?#(file:| )')
 """A line that starts with a backslash holds the frequencies of the label above it. ELAN may begin with #file."""
-_TEXT_COLUMNS = ("annotation", "text", "labels")
+_RTTM_FIELDS = 8
+_CHAT_UTTERANCE = re.compile(r"^\*(\w+):(.*(?:\n[\t ].*)*)", re.MULTILINE)
+_CHAT_BULLET = re.compile(r"[\x15•](\d+)_(\d+)[\x15•]")
 
 
-def read_text_tiers(path: Path) -> list[Tier] | None:
-    """Return the tiers in a text file, or None if it holds something else, such as notes."""
-    lines = {number: line[:_MAX_LINE_LENGTH] for number, line in enumerate(read_text(path).splitlines(), 1)}
+@lru_cache(maxsize=4)  # one file may mark all recordings
+def parse_text_tiers(path: Path, text: str, needs_header: bool) -> list[Tier] | None:
+    """Return the tiers in a text file, or None if it holds something else, such as notes.
+
+    With `needs_header`, no column is known by its position.
+    """
+    if path.suffix.lower() == ".cha":
+        return _read_chat("\n".join(text.splitlines()))
+    lines = {number: line[:_MAX_LINE_LENGTH] for number, line in enumerate(text.splitlines(), 1)}
     lines = {number: line for number, line in lines.items() if line.strip(' \t;,"') and not _IGNORED_LINE.match(line)}
     rows_by_separator = {separator: _split_lines(lines, separator) for separator in "\t;, "}
 
+    for rows in rows_by_separator.values():
+        if any(map(_is_rttm_line, rows.values())):
+            return _read_rttm(path, rows)
     for separator in "\t;,":
-        rows = rows_by_separator[separator]
-        tiers = _read_with_header(path, rows) or _read_elan_export(path, rows)
+        tiers = read_headed_table(path, rows_by_separator[separator])
+        if tiers is not None:
+            return tiers or None
+    if needs_header:
+        return None
+
+    for separator in "\t;,":
+        tiers = _read_elan_export(path, rows_by_separator[separator])
         if tiers is not None:
             return tiers
 
     best_separator = max(rows_by_separator, key=lambda separator: len(_timed_rows(rows_by_separator[separator])))
-    return _read_audacity_labels(path, rows_by_separator[best_separator], best_separator)
+    tiers = _read_audacity_labels(path, rows_by_separator[best_separator], best_separator)
+    if tiers is None:
+        _check_holds_no_times(path, rows_by_separator["\t"])
+    return tiers
 
 
-def _split_lines(lines: dict[int, str], separator: str) -> _Rows:
-    rows: _Rows = {}
+def _split_lines(lines: dict[int, str], separator: str) -> Rows:
+    rows: Rows = {}
     for number, line in lines.items():
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         rows[number] = [clean_text(cell) for cell in cells]
@@ -57,29 +75,68 @@ def _is_time(cell: str) -> bool:
     return bool(_TIME_CELL.fullmatch(cell))
 
 
-def _make_mark(
-    path: Path, line: int, start: str, end: str, text: str, unit: float = 1, is_duration: bool = False
-) -> Mark:
-    span = parse_span(start, end, unit, is_duration)
-    if span is None:
-        raise InputError(
-            f"{path}, line {line}: '{start}' to '{end}' is no segment. "
-            "A label is a start, a later end and a text, parted by tabs, with times such as 75.5 or 1:15.5."
-        )
-    return Mark(span, clean_text(text))
+def _unknown_layout_error(path: Path, line: int, row: list[str]) -> InputError:
+    return InputError(
+        f"{path}, line {line}: the columns '{abbreviate(row, 8)}' are of no known layout. "
+        "Give the file a header that calls them `start` and `end`, in seconds, and `label` or the tiers' names."
+    )
 
 
-def _group_by_tier(marks: list[tuple[str, Mark]]) -> list[Tier]:
-    tiers: dict[str, Tier] = {}
-    for name, mark in marks:
-        tiers.setdefault(name_key(name), Tier(name, [])).marks.append(mark)
-    return list(tiers.values())
+def _check_no_header(path: Path, rows: Rows, first_line: int, width: int = 2) -> None:
+    """Refuse to know columns by their position where a header, of `width` names or more, says something else."""
+    above = [line for line in rows if line < first_line]
+    if above and sum(map(bool, rows[above[-1]])) >= width:
+        raise _unknown_layout_error(path, above[-1], rows[above[-1]])
+
+
+def _check_holds_no_times(path: Path, rows: Rows) -> None:
+    timed = [row for row in rows.values() if sum(_is_time(cell) and not cell.isdecimal() for cell in row) > 1]
+    if 2 * len(timed) >= len(rows):
+        raise _unknown_layout_error(path, *next(iter(rows.items())))
+
+
+# RTTM and CHAT
+
+
+def _is_rttm_line(row: list[str]) -> bool:
+    return len(row) >= _RTTM_FIELDS and row[0].upper() == "SPEAKER" and _is_time(row[3])
+
+
+def _read_rttm(path: Path, rows: Rows) -> list[Tier]:
+    """Return a tier for each speaker. A line has a type, file, channel, start, duration, two blanks and a speaker."""
+    marks: list[tuple[str, Mark]] = []
+    for line, row in rows.items():
+        if "SPEAKER" in row[0].upper().split()[:1]:
+            if len(row) < _RTTM_FIELDS:
+                raise InputError(f"{path}, line {line} is cut short. A line of RTTM has the speaker in its 8th field.")
+            mark = parse_mark(path, line, row[3], row[4], "", is_duration=True)
+            marks.append((row[7], mark._replace(recording=row[1])))
+    return group_by_tier(marks)
+
+
+def _read_chat(text: str) -> list[Tier] | None:
+    """Return a tier for each speaker, or None if the transcript is not linked to its recording."""
+    marks: list[tuple[str, Mark]] = []
+    with_unlinked_cries = set()
+    for speaker, utterance in _CHAT_UTTERANCE.findall(text):
+        bullets = _CHAT_BULLET.findall(utterance)
+        mark = Mark(Span(0, 0), clean_text(_CHAT_BULLET.sub("", utterance)))
+        is_cry = mark.is_coded and mark.is_plain  # in a transcript, `cry` is a word that was said
+        if bullets:
+            span = Span(int(bullets[0][0]) / 1000, int(bullets[-1][1]) / 1000)
+            marks.append((speaker, mark._replace(span=span, is_cry=is_cry)))
+        elif is_cry:
+            with_unlinked_cries.add(speaker)
+
+    problem = "has cries without times. Link them in CLAN"
+    tiers = [tier for tier in group_by_tier(marks) if tier.name not in with_unlinked_cries]
+    return tiers + [Tier(speaker, [], problem) for speaker in sorted(with_unlinked_cries)] if marks else None
 
 
 # Audacity's layout
 
 
-def _read_audacity_labels(path: Path, rows: _Rows, separator: str) -> list[Tier] | None:
+def _read_audacity_labels(path: Path, rows: Rows, separator: str) -> list[Tier] | None:
     # A note may begin with two numbers too, but then has neither a table's separator nor decimals.
     times = "".join(row[0] + row[1] for row in _timed_rows(rows))
     is_label_file = bool(times) if separator in "\t;" else bool(re.search(r"[.,]\d", times))
@@ -89,63 +146,21 @@ def _read_audacity_labels(path: Path, rows: _Rows, separator: str) -> list[Tier]
     marks: list[Mark] = []
     for line, row in rows.items():
         if marks or _count_leading_times(row):  # otherwise it is a title or a header
-            marks.append(_make_mark(path, line, _cell(row, 0), _cell(row, 1), " ".join(row[2:])))
+            if not marks:
+                _check_no_header(path, rows, line, width=max(len(row), 2) if separator == " " else 2)
+            texts = [cell for cell in row[2:] if cell]
+            if len(texts) > 1 and (separator == "\t" or _is_time(texts[0])):
+                raise _unknown_layout_error(path, line, row)
+            marks.append(parse_mark(path, line, _cell(row, 0), _cell(row, 1), " ".join(texts)))
     return [Tier("", marks)]
 
 
-def _timed_rows(rows: _Rows) -> list[list[str]]:
+def _timed_rows(rows: Rows) -> list[list[str]]:
     return [row for row in rows.values() if _count_leading_times(row) == 2]
 
 
 def _count_leading_times(row: list[str]) -> int:
     return sum(parse_seconds(cell) is not None for cell in row[:2])
-
-
-# A table with a header
-
-
-def _read_with_header(path: Path, rows: _Rows) -> list[Tier] | None:
-    """Read a table whose header names the times. Its tiers are named in a `Tier` column, or have a column each."""
-    for header_line in list(rows)[:_HEADER_SEARCH_LINES]:
-        if times := find_segment_columns(rows[header_line]):
-            break
-    else:
-        return None
-    header = rows[header_line]
-    start, end = times
-    body = {
-        line: {name: _cell(row, index) for index, name in enumerate(header)}
-        for line, row in rows.items()
-        if line > header_line and row != header
-    }
-    if body and not any(_is_time(row[start.name]) for row in body.values()):
-        return None
-
-    def read_mark(line: int, text_column: str | None) -> Mark:
-        row = body[line]
-        text = row[text_column] if text_column else ""
-        return _make_mark(path, line, row[start.name], row[end.name], text, start.unit, end.kind == "duration")
-
-    columns = [name for name in header if name and not TimeColumn.named(name) and find_role(name, "") != "file"]
-    tier_columns = [name for name in columns if bare_name(name) in ("tier", "tiername")]
-    text_columns = [name for name in columns if find_role(name, "") == "label" or bare_name(name) in _TEXT_COLUMNS]
-
-    if tier_columns:
-        candidates = text_columns or [name for name in reversed(columns) if name != tier_columns[0]]
-        text_column = candidates[0] if candidates else None
-        marks = [(row[tier_columns[0]], read_mark(line, text_column)) for line, row in body.items()]
-        return _group_by_tier(marks) or [Tier("", [])]
-
-    has_one_tier = len(columns) < 2 or columns[0] in text_columns
-    if has_one_tier:
-        text_column = columns[0] if columns else None
-        tier_name = text_column if text_column and not text_columns else ""
-        return [Tier(tier_name, [read_mark(line, text_column) for line in body])]
-
-    problem = ""
-    if blank_lines := [line for line, row in body.items() if not any(row[name] for name in columns)]:
-        problem = f"may or may not hold line {blank_lines[0]}, which has no text. Write one under its tier"
-    return [Tier(name, [read_mark(line, name) for line in body if body[line][name]], problem) for name in columns]
 
 
 # ELAN's export without a header
@@ -160,7 +175,7 @@ class _ExportLayout(NamedTuple):
     unit: float
 
 
-def _read_elan_export(path: Path, rows: _Rows) -> list[Tier] | None:
+def _read_elan_export(path: Path, rows: Rows) -> list[Tier] | None:
     """Read lines of tier, participant, start, end, duration and text.
 
     The tier, the participant and the duration may be left out, and each time may stand there in several formats.
@@ -171,13 +186,16 @@ def _read_elan_export(path: Path, rows: _Rows) -> list[Tier] | None:
         return None
 
     first_line = min(timed)
+    _check_no_header(path, rows, first_line)
     marks: list[tuple[str, Mark]] = []
     for line, row in rows.items():
         if line >= first_line:
+            if any(cell and not cell.lower().endswith(".eaf") for cell in row[layout.text + 1 :]):
+                raise _unknown_layout_error(path, line, row)
             tier_name = row[0] if layout.start > 0 else ""
             start, end, text = (_cell(row, index) for index in (layout.start, layout.end, layout.text))
-            marks.append((tier_name, _make_mark(path, line, start, end, text, layout.unit)))
-    return _group_by_tier(marks)
+            marks.append((tier_name, parse_mark(path, line, start, end, text, layout.unit)))
+    return group_by_tier(marks)
 
 
 def _find_export_layout(rows: list[list[str]]) -> _ExportLayout | None:

@@ -6,10 +6,10 @@ import tempfile
 import zipfile
 from pathlib import Path, PurePosixPath
 
-import pooch
 from filelock import FileLock
 
 from cry_experiments.common.progress import say
+from cry_experiments.data.named.downloading import download_file
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from feature_store.runtime.files import file_digest, short_digest
@@ -75,17 +75,15 @@ def _fetch(url: str, scratch: Path) -> Path | None:
     """Unpack the archive's cleaned audio, and return its folder, or None if the archive has none."""
     archive = scratch / "corpus.zip"
     audio = scratch / "audio"
+    advice = f"You can also unpack it yourself, and give its folder {CLEANED_FOLDER} as --data."
+    download_file(url, archive, advice)
     try:
-        pooch.HTTPDownloader()(url, archive, None)
         with zipfile.ZipFile(archive) as zipped:
             for member in zipped.infolist():
                 _, found, inner = member.filename.partition(f"/{CLEANED_FOLDER}/")
                 if found and inner:
                     member.filename = inner  # the full names pass Windows' limit for a path
                     zipped.extract(member, audio)
-    except (OSError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Couldn't download {url} ({type(error).__name__}). "
-            f"Check the connection, or unpack it yourself and give its folder {CLEANED_FOLDER} as --data."
-        ) from error
+    except zipfile.BadZipFile as error:
+        raise InputError(f"Couldn't download {url}: what arrived is no archive. {advice}") from error
     return audio if audio.exists() else None

@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pooch
 from filelock import FileLock
 
 from cry_experiments.common.progress import progress_bar, say
+from cry_experiments.data.named.downloading import download_file
 from feature_store.errors import InputError
 from feature_store.runtime.files import atomic_write, file_digest
 
@@ -53,14 +53,6 @@ def _is_intact(path: Path, digest: str) -> bool:
 
 def _fetch(url: str, path: Path, digest: str) -> None:
     with atomic_write(path) as temporary:
-        try:
-            pooch.HTTPDownloader()(url, temporary, None)
-        except OSError as error:
-            if error.errno:  # the fault is the disk's, and not the network's
-                raise
-            raise InputError(
-                f"Couldn't download {url} ({type(error).__name__}). Check the connection. "
-                "The same command goes on from the files that have arrived."
-            ) from error
+        download_file(url, temporary, "The same command goes on from the files that have arrived.")
         if not _is_intact(temporary, digest):
             raise InputError(f"{url} is not the expected recording, and was not kept. Try again.")

@@ -25,8 +25,10 @@ from cry_experiments.data.tables.table import (
     NumberedRow,
     Table,
     check_width,
+    find_descriptive_columns,
     parse_cells,
     score_header,
+    tidy_numbers,
 )
 from feature_store.errors import InputError
 
@@ -63,7 +65,7 @@ def table_from_frame(frame: pd.DataFrame, path: Path, label: str | None) -> Tabl
 
     number_names = [
         name
-        for name in frame.select_dtypes("number")
+        for name in frame.select_dtypes("number", exclude="timedelta")
         if not find_role(name, label or "label") and not is_bookkeeping(name)
     ]
     text = frame.drop(columns=number_names).astype("str").fillna("")
@@ -75,7 +77,11 @@ def table_from_frame(frame: pd.DataFrame, path: Path, label: str | None) -> Tabl
         row, column = np.argwhere(np.isinf(numbers))[0]
         name = number_names[column]
         bad_number = f"{path}, row {row + 1}, column '{name}': '{frame[name].iloc[row]}' {TOO_LARGE}"
-    return Table(path, text, numbers, number_names, label, bad_number)
+
+    descriptive = frame[[number_names[index] for index in find_descriptive_columns(number_names, numbers)]]
+    # pandas makes floats of whole numbers that have gaps.
+    written_numbers = descriptive.astype("str").fillna("").replace(r"\.0$", "", regex=True).apply(tidy_numbers)
+    return Table(path, text, numbers, number_names, written_numbers, label, bad_number)
 
 
 def _read_parquet(path: Path, label: str) -> Table:
@@ -85,7 +91,8 @@ def _read_parquet(path: Path, label: str) -> Table:
 
 def _read_delimited(path: Path, label: str) -> Table:
     """Read CSV with whichever separator gives the best header."""
-    lines = read_text(path).splitlines(keepends=True)
+    notes: list[str] = []
+    lines = read_text(path, notes).splitlines(keepends=True)
     if _is_arff(lines):  # openSMILE writes ARFF under whatever name it is given
         return _read_arff(path, label)
     widths = [line.count(separator) + 1 for line in lines[:HEADER_SEARCH_ROWS] for separator in _SEPARATORS]
@@ -101,7 +108,7 @@ def _read_delimited(path: Path, label: str) -> Table:
             return HeaderScore()
 
     best_separator = max(_SEPARATORS, key=score_separator)
-    return parse_cells(path, enumerate(split_lines(best_separator), start=1), label)
+    return replace(parse_cells(path, enumerate(split_lines(best_separator), start=1), label), notes=tuple(notes))
 
 
 def _best_header_score(rows: Iterator[Cells], label: str) -> HeaderScore:
@@ -118,7 +125,8 @@ def _is_arff(lines: list[str]) -> bool:
 
 
 def _read_arff(path: Path, label: str) -> Table:
-    lines = read_text(path).splitlines(keepends=True)
+    notes: list[str] = []
+    lines = read_text(path, notes).splitlines(keepends=True)
     data_line = next((index for index, line in enumerate(lines) if line.strip().lower() == "@data"), None)
     if data_line is None:
         raise InputError(f"{path} has no @data line, so it is not an ARFF file.")
@@ -134,7 +142,7 @@ def _read_arff(path: Path, label: str) -> Table:
                 quote = '"' if re.search(r'(^|,)\s*"', line) else "'"
                 yield number, next(csv.reader([line], quotechar=quote, skipinitialspace=True), [])
 
-    return parse_cells(path, rows(), label)
+    return replace(parse_cells(path, rows(), label), notes=tuple(notes))
 
 
 def _read_workbook(path: Path, label: str) -> Table:
@@ -156,7 +164,14 @@ def _read_workbook(path: Path, label: str) -> Table:
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Cells]:
-    return ([_format_cell(cell) for cell in row] for row in sheet.iter_rows())
+    """Yield each row's cells. A cell that is merged over several rows stands in each, but a wide title only once."""
+    merged = {
+        (row, area.min_col): sheet.cell(area.min_row, area.min_col)
+        for area in sheet.merged_cells.ranges
+        for row in range(area.min_row, area.max_row + 1)
+    }
+    for row in sheet.iter_rows():
+        yield [_format_cell(merged.get((cell.row, cell.column), cell)) for cell in row]
 
 
 def _format_cell(cell: Any) -> str:

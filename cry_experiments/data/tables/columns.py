@@ -37,6 +37,7 @@ _TIME_NAME = re.compile(
     r"(?:(?P<start>start|begin|onset)|(?P<end>end|stop|offset)|(?P<duration>duration|dur))"
     r"(?:time)?(?:in)?(?:(?P<ms>ms|msecs?|millis|milliseconds)|s|secs?|seconds|ssmsec|(?:hh)?mmss(?:ms)?)?"
 )
+_PRAAT_TIMES: dict[str, Literal["start", "end"]] = {"tmin": "start", "xmin": "start", "tmax": "end", "xmax": "end"}
 _TIME_WORDS = {
     *("start", "begin", "beginning", "onset", "end", "stop", "finish", "offset", "from", "to", "time", "duration"),
     *("tmin", "tmax", "xmin", "xmax", "t", "sec", "secs", "seconds", "ms", "msec"),
@@ -64,7 +65,7 @@ def find_role(name: str, label: str) -> str | None:
 def is_bookkeeping(name: str) -> bool:
     """Return whether the column holds ids, row numbers, frame times or coded labels, which must never be features."""
     time_column = TimeColumn.named(name)
-    if time_column and time_column.kind != "duration":
+    if time_column and time_column.kind != "duration" and bare_name(name) not in _PRAAT_TIMES:
         return True
 
     words = split_words(name)
@@ -95,6 +96,8 @@ class TimeColumn(NamedTuple):
     @classmethod
     def named(cls, name: str) -> Self | None:
         """Return None unless the name says which time of a segment the column holds, and in a known unit."""
+        if bare_name(name) in _PRAAT_TIMES:
+            return cls(name, _PRAAT_TIMES[bare_name(name)], 1)
         match = _TIME_NAME.fullmatch(bare_name(name))
         if match is None:
             return None
@@ -123,6 +126,10 @@ def find_segment_columns(names: Iterable[str]) -> SegmentColumns | None:
     the result is then None.
     """
     columns = find_time_columns(names)
+    if any(column.kind == "start" and bare_name(column.name) not in _PRAAT_TIMES for column in columns):
+        columns = [
+            column for column in columns if bare_name(column.name) not in _PRAAT_TIMES
+        ]  # `Tmax` may be a temperature
     starts = [column for column in columns if column.kind == "start"]
     ends = [column for column in columns if column.kind == "end"]
     if not ends:

@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice, starmap
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from cry_experiments.common.text import casefold, clean_text, is_blank
-from cry_experiments.data.tables.columns import ROLES, bare_name, find_role, is_bookkeeping, is_opensmile_feature
-from feature_store.errors import InputError
+from cry_experiments.data.tables.columns import (
+    ROLES,
+    TimeColumn,
+    bare_name,
+    find_role,
+    is_bookkeeping,
+    is_opensmile_feature,
+)
+from feature_store.errors import InputError, unknown_name_error
 
 Cells = list[str]
 NumberedRow = tuple[int, Cells]
@@ -22,6 +29,7 @@ HEADER_SEARCH_ROWS = 30
 TOO_LARGE = "is infinite, or too large to compute with. Correct it, or leave the cell empty if it is unknown."
 _TYPE_SAMPLE_ROWS = 50
 _MIN_FEATURES = 60
+_FILLED_SAMPLE_ROWS = 100
 _RESERVED_COLUMNS = ["", "clip", "path", "span", "position", "row"]
 _INFINITE = re.compile(r"[-+−]?(inf|infinity|∞|1\.#inf\d*)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
@@ -37,22 +45,43 @@ class Table:
         path: Names the table in messages. Its folder is where the paths in the table start.
         text: The text columns under the header's names, indexed by the row numbers that a spreadsheet shows.
         numbers: The other columns, as float32.
+        written_numbers: Those of them that may describe a recording, as text and with all their digits.
         label: The column that the user wants to predict, or None if no label is needed.
         bad_number: A message about the first cell that should be a number and isn't. It matters only if the numbers
             are used.
+        subject: The column that the user named as the subjects', if any.
+        notes: On how the file was read.
     """
 
     path: Path
     text: pd.DataFrame
     numbers: np.ndarray
     number_names: list[str]
+    written_numbers: pd.DataFrame
     label: str | None
     bad_number: str | None = None
+    subject: str | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def filled_number_columns(self) -> int:
         """How many columns of numbers have a value in their first rows."""
-        return int(np.isfinite(self.numbers[:100]).any(axis=0).sum())
+        return int(np.isfinite(self.numbers[:_FILLED_SAMPLE_ROWS]).any(axis=0).sum())
+
+    def with_subject(self, name: str | None) -> Self:
+        """Return the table with this column as the subjects', and so as no feature."""
+        if not name:
+            return self
+        offered = [column for column in [*self.text, *self.written_numbers] if column]
+        if casefold(name) not in map(casefold, offered):
+            raise InputError(f"{self.path}: {unknown_name_error('column for --subject', name, offered)}")
+        kept = [index for index, column in enumerate(self.number_names) if casefold(column) != casefold(name)]
+        return replace(
+            self,
+            subject=casefold(name),
+            numbers=self.numbers[:, kept],
+            number_names=[self.number_names[index] for index in kept],
+        )
 
     def columns_for(self, role: str) -> list[pd.Series]:
         """Return the filled columns that have one of the role's names, the most usual name first."""
@@ -67,10 +96,15 @@ class Table:
 
         The label, subject, partition and fold also stand under these standard names.
         """
-        table = pd.concat([self.text, self._descriptive_numbers()], axis=1).rename(columns=casefold)
-        table = table.loc[:, ~table.columns.duplicated()].drop(columns=_RESERVED_COLUMNS, errors="ignore")
+        table = pd.concat([self.text, self.written_numbers], axis=1).rename(columns=casefold)
+        table = table.loc[:, ~table.columns.duplicated()]
 
-        roles = ["subject", "partition", "fold"]
+        roles = ["partition", "fold"]
+        if self.subject:
+            table["subject"] = table.pop(self.subject)
+        else:
+            roles.insert(0, "subject")
+        table = table.drop(columns=_RESERVED_COLUMNS, errors="ignore")
         if casefold(self.label or "") == "label":
             roles.insert(0, "label")
         for role in roles:
@@ -85,17 +119,45 @@ class Table:
         columns = [column for column in columns if bare_name(column.name) == role] or columns
         if any(not column.map(casefold).equals(columns[0].map(casefold)) for column in columns):
             names = " and ".join(f"'{column.name}'" for column in columns)
-            raise InputError(f"{self.path}: {names} differ, and each could be the {role}. Name just one `{role}`.")
+            advice = f"Choose one with --{role}" if role in ("label", "subject") else f"Name just one `{role}`"
+            raise InputError(f"{self.path}: {names} differ, and each could be the {role}. {advice}.")
         return columns[0] if columns else None
 
-    def _descriptive_numbers(self) -> pd.DataFrame:
-        """Return the numbers that may describe a recording: codes and counts, or all in a table without features."""
-        columns = pd.DataFrame(self.numbers, self.text.index, self.number_names)
-        if len(self.number_names) >= _MIN_FEATURES:
-            columns = columns.loc[:, [not is_opensmile_feature(name) for name in self.number_names]]
-            is_whole = (columns[:100].fillna(0) % 1 == 0).all()
-            columns = columns.loc[:, is_whole].iloc[:, :_MIN_FEATURES]
-        return columns.map(lambda value: f"{value:.7g}" if np.isfinite(value) else "").astype("str")
+
+def find_descriptive_columns(names: Sequence[str], numbers: np.ndarray) -> list[int]:
+    """Return the columns of numbers that may describe a recording: codes and counts, or all in a table of few."""
+    opening = numbers[:_FILLED_SAMPLE_ROWS]
+    if np.isfinite(opening).any(axis=0).sum() < _MIN_FEATURES:
+        return list(range(len(names)))
+    is_whole = (np.nan_to_num(opening) % 1 == 0).all(axis=0)
+    return [index for index, name in enumerate(names) if is_whole[index] and not is_opensmile_feature(name)][:_MIN_FEATURES]
+
+
+def tidy_numbers(column: pd.Series) -> pd.Series:
+    """Return a column of numbers, as text, in their shortest spelling: `3,50` becomes `3.5`.
+
+    If that would lose anything, such as a long id's last digits or a code's leading zero, it stays as it is written.
+    """
+    column = column.map(lambda cell: "" if is_blank(cell) else _unquote(cell)).astype("str")
+    shortest = {cell: _shortest_spelling(cell) for cell in column.unique() if cell}
+    with_comma = [cell for cell in shortest if "," in cell]
+    time_column = TimeColumn.named(column.name)
+    may_have_thousands = (with_comma and not any(map(_DECIMAL_COMMA.search, with_comma))) or (
+        time_column and time_column.unit != 1
+    )
+    if may_have_thousands or None in shortest.values() or len(set(shortest.values())) < len(shortest):
+        return column
+    return column.map(shortest | {"": ""})
+
+
+def _shortest_spelling(cell: str) -> str | None:
+    try:
+        value = float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    spelling = f"{value:.7g}"
+    is_exact = float(spelling) == value and "e+" not in spelling and not re.match(r"0\d|\d+_", cell)
+    return spelling if is_exact else None
 
 
 class HeaderScore(NamedTuple):
@@ -153,9 +215,8 @@ def _parse_body(path: Path, names: Cells, sample: list[NumberedRow], rest: Itera
             text_indices.append(index)
 
     reader = _NumberReader(path, [names[index] for index in number_indices])
-    text_by_row: dict[int, Cells] = {}
-    numbers: list[np.ndarray] = []
-    for row, cells in chain(sample, rest):
+
+    def split(row: int, cells: Cells) -> tuple[int, Cells, np.ndarray]:
         if any(map(str.strip, cells[len(names) :])):
             raise InputError(
                 f"{path}, row {row}: {len(cells)} cells under a header of {len(names)}. "
@@ -163,12 +224,24 @@ def _parse_body(path: Path, names: Cells, sample: list[NumberedRow], rest: Itera
             )
         is_short = len(cells) < len(names)
         padded = cells + [""] * (len(names) - len(cells))
-        text_by_row[row] = [_unquote(padded[index]) for index in text_indices]
-        numbers.append(reader.read(row, [padded[index] for index in number_indices], is_short))
+        return row, padded, reader.read(row, [padded[index] for index in number_indices], is_short)
 
-    text_names = [names[index] for index in text_indices]
-    text = pd.DataFrame(list(text_by_row.values()), index=list(text_by_row), columns=text_names, dtype="str")
-    return Table(path, text, np.stack(numbers), reader.names, label, reader.describe_problem())
+    rows = starmap(split, chain(sample, rest))
+    opening = list(islice(rows, _FILLED_SAMPLE_ROWS))
+    descriptive = find_descriptive_columns(reader.names, np.stack([values for _, _, values in opening]))
+    kept_indices = text_indices + [number_indices[index] for index in descriptive]
+
+    text_by_row: dict[int, Cells] = {}
+    numbers: list[np.ndarray] = []
+    for row, cells, values in chain(opening, rows):
+        text_by_row[row] = [_unquote(cells[index]) for index in kept_indices]
+        numbers.append(values)
+
+    kept_names = [names[index] for index in kept_indices]
+    kept = pd.DataFrame(list(text_by_row.values()), index=list(text_by_row), columns=kept_names, dtype="str")
+    text = kept.iloc[:, : len(text_indices)]
+    written_numbers = kept.iloc[:, len(text_indices) :].apply(tidy_numbers)
+    return Table(path, text, np.stack(numbers), reader.names, written_numbers, label, reader.describe_problem())
 
 
 def _is_mostly_numbers(sample: Sequence[NumberedRow], index: int) -> bool:
@@ -238,7 +311,10 @@ class _NumberReader:
 
     def _note_decimal_marks(self, row: int, cells: Cells, joined: str) -> None:
         if "." in joined and "point" not in self._first_seen:
-            self._note("point", row, cells, next(index for index, cell in enumerate(cells) if "." in cell))
+            for index, cell in enumerate(cells):
+                if "." in cell and not is_blank(cell):
+                    self._note("point", row, cells, index)
+                    break
         if "," in joined and "decimal comma" not in self._first_seen:
             for index, cell in enumerate(cells):
                 if "," in cell:

@@ -1,0 +1,108 @@
+"""Gives the columns of ELAN, Raven and ChildProject the names and the meaning that a table of segments has here.
+
+It serves manifests and label files alike. Every cell is text.
+"""
+
+import re
+
+import pandas as pd
+
+from cry_experiments.common.text import casefold, is_blank
+from cry_experiments.data.marks import TIER, parse_seconds
+from cry_experiments.data.tables.columns import bare_name, find_segment_columns
+from feature_store.errors import InputError
+
+VOCAL_MATURITY = "vcm_type"
+"""ChildProject's column for ACLEW's codes."""
+
+_ELAN_TIME = re.compile(r"(?P<time>.+) - (?:(?P<clock>hh:mm:ss\.ms)|(?P<seconds>ss\.ms\w*)|ms\w*)")
+_ELAN_END = re.compile(r"\b(fin|end|eind|slut)")
+_CHILDPROJECT_SPEAKERS = ["chi", "och", "fem", "mal"]
+_CHILDPROJECT_COLUMNS = {"recordingfilename", "rawfilename", "speakertype", "vcmtype"}
+_MIN_CRY_MS = 100
+_WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|[1-9]\d{0,2}([.,]\d{3})+")
+"""One with thousands separators is refused later."""
+
+
+def standardise_columns(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Return the table with times that count from each file's start, in the unit that their names say."""
+    table = table.set_axis(translate_elan_header(list(table.columns)), axis=1)
+    return _standardise_childproject(_standardise_raven(table, source))
+
+
+def translate_elan_header(header: list[str]) -> list[str]:
+    """Return the header of ELAN's export in English, and any other header as it is.
+
+    In every language, ELAN writes a time's format after its name, and keeps the order of start, end and duration.
+    """
+    matches = [_ELAN_TIME.fullmatch(casefold(name)) for name in header]
+    times = list(dict.fromkeys(match["time"] for match in matches if match))
+    has_start_and_end = len(times) == 3 or (len(times) == 2 and _ELAN_END.search(times[1]))
+    if not has_start_and_end or find_segment_columns(header):
+        return header
+
+    english = dict(zip(times, ["begin time", "end time", "duration"], strict=False))
+    translated = list(header)
+    for index, match in enumerate(matches):
+        if match:
+            time_format = match["clock"] or ("ss.msec" if match["seconds"] else "msec")
+            translated[index] = f"{english[match['time']]} - {time_format}"
+    return translated
+
+
+def is_elan_header(header: list[str]) -> bool:
+    """Return whether the header names its times as ELAN's export does."""
+    return any(_ELAN_TIME.fullmatch(casefold(name)) for name in header)
+
+
+def _standardise_raven(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Raven counts `Begin Time` through all files that were opened together, and `File Offset` within each."""
+    names = {bare_name(name): name for name in table}
+    file_column = names.get("beginpath") or names.get("beginfile")
+    if "begintimes" not in names or "endtimes" not in names:
+        return table
+    begins = _to_seconds(table[names["begintimes"]])
+    ends = _to_seconds(table[names["endtimes"]])
+
+    if "fileoffsets" not in names:
+        if file_column and _follow_one_another(table[file_column], begins, ends):
+            raise InputError(
+                f"{source} has times that run on from file to file. In Raven, add the measurement 'File Offset (s)'."
+            )
+        return table
+
+    offsets = _to_seconds(table[names["fileoffsets"]])
+    if offsets.equals(begins):
+        return table
+    times = pd.DataFrame({names["begintimes"]: offsets, names["endtimes"]: offsets + ends - begins})
+    return table.assign(**times.map("{:.4f}".format)).drop(columns=names["fileoffsets"])
+
+
+def _follow_one_another(files: pd.Series, begins: pd.Series, ends: pd.Series) -> bool:
+    """Return whether there are several files, and each one's selections begin after all of those before it."""
+    first_begins = begins.groupby(files).min().sort_values()
+    earlier_ends = ends.groupby(files).max()[first_begins.index].shift(fill_value=0)
+    return len(first_begins) > 1 and bool((first_begins >= earlier_ends).all())
+
+
+def _standardise_childproject(table: pd.DataFrame) -> pd.DataFrame:
+    """ChildProject's `segment_onset` and `segment_offset` are whole milliseconds. Others' may be seconds."""
+    names = {bare_name(name): name for name in table}
+    if "speakertype" in names and TIER not in names and find_segment_columns(table.columns):
+        speakers = table[names["speakertype"]]
+        if speakers.map(casefold).isin(_CHILDPROJECT_SPEAKERS).any():
+            table = table.rename(columns={names["speakertype"]: TIER})
+    if "segmentonset" not in names or "segmentoffset" not in names:
+        return table
+
+    onsets = table[names["segmentonset"]]
+    offsets = table[names["segmentoffset"]]
+    are_whole = all(is_blank(cell) or _WHOLE_NUMBER.fullmatch(cell) for cell in [*onsets, *offsets])
+    are_too_long = (_to_seconds(offsets) - _to_seconds(onsets)).median() >= _MIN_CRY_MS
+    if are_whole and (_CHILDPROJECT_COLUMNS & set(names) or are_too_long):
+        return table.rename(columns={onsets.name: "start_ms", offsets.name: "end_ms"})
+    return table
+
+
+def _to_seconds(cells: pd.Series) -> pd.Series:
+    return cells.map(parse_seconds).astype(float)
