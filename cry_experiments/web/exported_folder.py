@@ -23,19 +23,9 @@ _CARD_TEXT = "model_card.md"
 _CARD_FIELDS = "model_card.json"
 _REQUIREMENTS = (
     *("anyascii", "av", "chardet", "cloudpickle", "filelock", "jinja2", "joblib", "markdown-it-py", "matplotlib"),
-    *("numpy", "openpyxl", "pandas", "platformdirs", "praatio", "pyarrow", "pydantic", "pympi-ling"),
-    *(
-        "pyyaml",
-        "requests",
-        "rich",
-        "safetensors",
-        "scikit-learn",
-        "scipy",
-        "starlette",
-        "threadpoolctl",
-        "typer",
-        "uvicorn",
-    ),
+    *("numpy", "openpyxl", "pandas", "platformdirs", "praatio", "pyarrow", "pydantic", "pympi-ling", "pyyaml"),
+    *("requests", "rich", "safetensors", "scikit-learn", "scipy", "starlette", "threadpoolctl", "typer", "urllib3"),
+    "uvicorn",
 )
 """What `app` and `predict` need, whatever the model."""
 _README = """\

@@ -72,7 +72,7 @@ def require_marks(manifest: Manifest, asked: Segmentation) -> None:
         option = "--tier" if asked.tier else "--segment given"
         raise InputError(
             f"{option} needs marks, and these recordings have none. "
-            "Put a label file (such as .txt, .TextGrid or .eaf) beside each under its name, or give a manifest the columns "
+            "Put a label file, such as a .txt, .TextGrid or .eaf, beside each under its name, or give a manifest "
             "`start` and `end`, or `label_file`. To have the cries found, use --segment cries instead."
         )
 

@@ -130,7 +130,9 @@ def find_descriptive_columns(names: Sequence[str], numbers: np.ndarray) -> list[
     if np.isfinite(opening).any(axis=0).sum() < _MIN_FEATURES:
         return list(range(len(names)))
     is_whole = (np.nan_to_num(opening) % 1 == 0).all(axis=0)
-    return [index for index, name in enumerate(names) if is_whole[index] and not is_opensmile_feature(name)][:_MIN_FEATURES]
+    return [index for index, name in enumerate(names) if is_whole[index] and not is_opensmile_feature(name)][
+        :_MIN_FEATURES
+    ]
 
 
 def tidy_numbers(column: pd.Series) -> pd.Series:
