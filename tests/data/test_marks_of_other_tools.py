@@ -64,6 +64,7 @@ LABEL_FILES = [
         "Temps de départ - ss.msec|temps de fin - ss.msec|Durée - ss.msec|CHI|MOT\n"
         "0.1|0.5|0.4|cry|\n0.55|0.75|0.2||chut\n0.8|1.2|0.4|cry|",
     ),
+    ("a.txt", "Durée - msec|Temps de départ - msec|CHI\n400|100|cry\n400|800|cry"),
     ("a.txt", "Anfangszeit - msec|Endzeit - msec|MOT|CHI\n100|500||cry\n550|750|psst|\n800|1200||cry"),
     (
         "a.cha",
@@ -84,7 +85,7 @@ def test_a_label_file_of_another_tool_gives_the_cries(folder, name, text):
     ("text", "cause"),
     [
         ("Durée|Début|Texte\n0.1|0.5|cry", "line 1: the columns 'Durée, Début, Texte'"),
-        ("Début - ss.msec|Durée - ss.msec|CHI\n0.1|0.4|cry", "Durée - ss.msec"),
+        ("Alku - ss.msec|Kesto - ss.msec|CHI\n0.1|0.4|cry", "Kesto - ss.msec"),
         ("onset_sample|offset_sample\n100|500", "onset_sample"),
         ("Qui|Durée|Début|Texte\nCHI|0.1|0.5|cry", "Qui"),
         ("1|1.2|1.9|cry", "line 1"),
@@ -190,7 +191,7 @@ def regions(label, *spans):
 MANIFESTS = [
     f"{RAVEN}|Begin File|File Offset (s)|Label\n"
     "1|S|1|0.1|0.5|3|9|a.wav|0.1|pain\n2|S|1|0.8|1.2|3|9|a.wav|0.8|pain\n3|S|1|3.5|4.0|3|9|b.wav|1.5|hunger",
-    "recording_filename,segment_onset,segment_offset,speaker_type,vcm_type,label\na.wav,100,500,CHI,Y,pain\n"
+    "recording_filename,segment_onset,segment_offset,Speaker Type,VCM Type,label\na.wav,1e+02,500,CHI,Y,pain\n"
     "a.wav,500,600,FEM,NA,pain\na.wav,600,700,CHI,L,pain\na.wav,800,1200,CHI,Y,pain\nb.wav,1500,2000,CHI,Y,hunger",
     "file,segment_onset,segment_offset,label\na.wav,100,500,pain\na.wav,800,1200,pain\nb.wav,1500,2000,hunger",
     "file,segment_onset,segment_offset,label\na.wav,0.1,0.5,pain\na.wav,0.8,1.2,pain\nb.wav,1.5,2,hunger",

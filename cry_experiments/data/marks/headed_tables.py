@@ -14,7 +14,7 @@ Rows = dict[int, list[str]]
 """The cells of each line, by the line's number."""
 
 _HEADER_SEARCH_LINES = 30
-_TIER_COLUMNS = (TIER, "tiername", "speaker")
+_TIER_COLUMNS = (TIER, "speaker")
 _TEXT_COLUMNS = ("annotation", "text", "labels", "vcmtype", "transcription")
 _RECORDING_COLUMNS = ("beginfile", "beginpath", "recordingfilename")
 _RAVEN_MEASUREMENT = re.compile(r"selection|view|channel|(begin|end) .*|.*\(.+\)")

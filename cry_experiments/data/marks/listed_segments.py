@@ -62,7 +62,7 @@ def parse_regions(cell: str, row: int) -> list[Mark]:
     """Return the marks in a cell of Label Studio's export."""
     marks = []
     try:
-        for region in [] if is_blank(cell) else json.loads(cell):
+        for region in [] if is_blank(cell) else json.loads(clean_text(cell)):
             span = parse_span(str(region["start"]), str(region["end"]))
             if span is None:
                 raise ValueError(region)

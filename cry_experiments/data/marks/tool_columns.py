@@ -7,7 +7,7 @@ import re
 
 import pandas as pd
 
-from cry_experiments.common.text import casefold, is_blank
+from cry_experiments.common.text import casefold
 from cry_experiments.data.marks import TIER, parse_seconds
 from cry_experiments.data.tables.columns import bare_name, find_segment_columns
 from feature_store.errors import InputError
@@ -16,38 +16,41 @@ VOCAL_MATURITY = "vcm_type"
 """ChildProject's column for ACLEW's codes."""
 
 _ELAN_TIME = re.compile(r"(?P<time>.+) - (?:(?P<clock>hh:mm:ss\.ms)|(?P<seconds>ss\.ms\w*)|ms\w*)")
-_ELAN_END = re.compile(r"\b(fin|end|eind|slut)")
+_ELAN_WORDS = {
+    "begin time": r"begin|start|anfang|départ|début|inici|börj|начал|開始|开始|시작",
+    "end time": r"\b(fin|end|eind|slut)|оконч|конеч|конц|終了|结束|종료",
+    "duration": r"\b(dur|dauer|duur|längd|varakt)|длительн|продолж|長さ|时长|持续",
+}
 _CHILDPROJECT_SPEAKERS = ["chi", "och", "fem", "mal"]
 _CHILDPROJECT_COLUMNS = {"recordingfilename", "rawfilename", "speakertype", "vcmtype"}
 _MIN_CRY_MS = 100
-_WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|[1-9]\d{0,2}([.,]\d{3})+")
-"""One with thousands separators is refused later."""
+_WITH_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+_SPELLINGS = {"vcmtype": VOCAL_MATURITY, "labelfile": "label_file", "tiername": TIER}
 
 
 def standardise_columns(table: pd.DataFrame, source: str) -> pd.DataFrame:
     """Return the table with times that count from each file's start, in the unit that their names say."""
     table = table.set_axis(translate_elan_header(list(table.columns)), axis=1)
+    for name in table:
+        spelling = _SPELLINGS.get(bare_name(name))
+        if spelling and spelling not in table:
+            table = table.rename(columns={name: spelling})
     return _standardise_childproject(_standardise_raven(table, source))
 
 
 def translate_elan_header(header: list[str]) -> list[str]:
-    """Return the header of ELAN's export in English, and any other header as it is.
+    """Return the header of ELAN's export in English, and any other header as it is."""
+    return header if find_segment_columns(header) else [_translate_elan_time(name) for name in header]
 
-    In every language, ELAN writes a time's format after its name, and keeps the order of start, end and duration.
-    """
-    matches = [_ELAN_TIME.fullmatch(casefold(name)) for name in header]
-    times = list(dict.fromkeys(match["time"] for match in matches if match))
-    has_start_and_end = len(times) == 3 or (len(times) == 2 and _ELAN_END.search(times[1]))
-    if not has_start_and_end or find_segment_columns(header):
-        return header
 
-    english = dict(zip(times, ["begin time", "end time", "duration"], strict=False))
-    translated = list(header)
-    for index, match in enumerate(matches):
-        if match:
-            time_format = match["clock"] or ("ss.msec" if match["seconds"] else "msec")
-            translated[index] = f"{english[match['time']]} - {time_format}"
-    return translated
+def _translate_elan_time(name: str) -> str:
+    """In every language, ELAN writes a time's format after its name."""
+    match = _ELAN_TIME.fullmatch(casefold(name))
+    if match is None:
+        return name
+    time_format = match["clock"] or ("ss.msec" if match["seconds"] else "msec")
+    meanings = [english for english, words in _ELAN_WORDS.items() if re.search(words, match["time"])]
+    return f"{meanings[0]} - {time_format}" if len(meanings) == 1 else name
 
 
 def is_elan_header(header: list[str]) -> bool:
@@ -97,7 +100,10 @@ def _standardise_childproject(table: pd.DataFrame) -> pd.DataFrame:
 
     onsets = table[names["segmentonset"]]
     offsets = table[names["segmentoffset"]]
-    are_whole = all(is_blank(cell) or _WHOLE_NUMBER.fullmatch(cell) for cell in [*onsets, *offsets])
+    # Thousands separators are refused later, as in any column of milliseconds.
+    are_whole = all(
+        (parse_seconds(cell) or 0) % 1 == 0 or _WITH_THOUSANDS.fullmatch(cell) for cell in [*onsets, *offsets]
+    )
     are_too_long = (_to_seconds(offsets) - _to_seconds(onsets)).median() >= _MIN_CRY_MS
     if are_whole and (_CHILDPROJECT_COLUMNS & set(names) or are_too_long):
         return table.rename(columns={onsets.name: "start_ms", offsets.name: "end_ms"})
