@@ -119,6 +119,12 @@ def test_a_file_that_may_hold_marks_and_is_not_read_is_named(folder, name, text)
     assert name in listing.notes[0]
 
 
+def test_the_marks_of_a_recording_that_is_not_listed_get_no_note(folder):
+    (folder / "c.wav").touch()
+    (folder / "c.TextGrid").touch()
+    assert list_clips(folder / "manifest.csv").notes == []
+
+
 def test_marks_made_by_ear_count_before_a_classifiers(folder):
     (folder / "a.TextGrid").write_text(textgrid({"cry": INFANT[:1]}))
     write(folder / "a.rttm", VOICES)

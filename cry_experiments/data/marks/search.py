@@ -7,13 +7,14 @@ from pathlib import Path
 from cry_experiments.common.text import abbreviate, casefold, count_noun, read_text
 from cry_experiments.data.marks import Mark
 from cry_experiments.data.marks.label_files import KEY_CHILD, SUFFIXES, read_marks
+from feature_store.audio import SUFFIXES as AUDIO_SUFFIXES
 from feature_store.errors import InputError
 
 _RAVEN_ENDING = re.compile(r"(\.table\.\d+)?\.selections$")
 _CORRECTED_BY_EAR = re.compile(r".*(?<!\.selections)\.(txt|textgrid|eaf)", re.IGNORECASE)
 """The label files that count first. A classifier's output or a conversion often lies beside them."""
 _HOLDS_MARKS = re.compile(r".*\.(textgrid|eaf|rttm|cha|its|trs|selections\.txt)", re.IGNORECASE)
-_MAY_HOLD_MARKS = {*SUFFIXES, ".xlsx", ".xls", ".json", ".jams", ".xml", ".lab", ".srt", ".vtt", ".ctm", ".stm", ".svl"}
+_MAY_HOLD_MARKS = {*SUFFIXES, ".its", ".trs", ".xlsx", ".json", ".jams", ".xml", ".lab", ".srt", ".vtt", ".ctm"}
 
 
 def recording_name(path: Path) -> str | None:
@@ -71,14 +72,19 @@ class LabelFileSearch:
     def describe_unused(self) -> list[str]:
         """Return a note that names the files that may hold marks and are not `used`, or no note if there are none."""
         stems = {(path.parent, casefold(path.stem)) for path in self._recordings}
+        other_stems = {
+            (file.parent, casefold(file.stem)) for file in self._files if file.suffix.lower() in AUDIO_SUFFIXES
+        }
+        other_stems -= stems
+
         unused = []
         for file in self._files:
-            if file.suffix.lower() in _MAY_HOLD_MARKS:
-                name = casefold(file.name)
-                is_named_alike = any((file.parent, name[: gap.start()]) in stems for gap in re.finditer(r"[\W_]", name))
-            else:
-                is_named_alike = False
-            if file not in self.used and (is_named_alike or _HOLDS_MARKS.fullmatch(file.name)):
+            if file in self.used or file.suffix.lower() not in _MAY_HOLD_MARKS:
+                continue
+            name = casefold(file.name)
+            beginnings = [(file.parent, name[: gap.start()]) for gap in re.finditer(r"[\W_]", name)]
+            is_of_another_recording = not other_stems.isdisjoint(beginnings)
+            if not is_of_another_recording and (not stems.isdisjoint(beginnings) or _HOLDS_MARKS.fullmatch(name)):
                 unused.append(file.name)
         if not unused:
             return []
