@@ -403,7 +403,7 @@ def compare(
     ],
     **options: Any,
 ) -> "Comparison":
-    """Rank the runs that share a corpus and folds.
+    """Rank runs on the same folds, or on the clips that they share.
 
     Returns:
         The `runs`, ranked, with their paired differences.
@@ -471,7 +471,7 @@ def pairwise(model: Model = "linear_svc", **options: Any) -> "PairwiseScores":
     return pairwise(_make_config(model, **options))
 
 
-@public(*_CROSS_VALIDATION, "settings", heading=INSPECT, example="--data my-corpus")
+@public(*_CROSS_VALIDATION, "settings", without=["manifest"], heading=INSPECT, example="--data my-corpus")
 def reproduce(**options: Any) -> "Reproduction":
     """Run the cry study of Deleanu (2020) on a corpus.
 

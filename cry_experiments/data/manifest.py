@@ -40,6 +40,7 @@ class Manifest:
         listed: The `clip` and `subject` of each row that the corpus lists, as far as they are known, and whether
             `--classes` leaves it out, in `other_class`.
         hear: Whether the features were extracted from each clip's cries, or from all of its sound.
+        is_cut: Whether the clips are to stay as they are, because a run has cut them already.
     """
 
     clips: pd.DataFrame
@@ -50,6 +51,7 @@ class Manifest:
     feature_names: list[str] = field(default_factory=list)
     extracted: int = 0
     hear: Hear = "recording"
+    is_cut: bool = False
     listed: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["clip", "subject", "other_class"]))
 
     @property
