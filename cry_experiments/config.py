@@ -39,6 +39,7 @@ _FIXED_BY_MANIFEST = (
     "label",
     "label_pattern",
     "classes",
+    "subject",
     "subject_pattern",
     "group",
     "segment",

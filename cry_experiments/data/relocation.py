@@ -148,7 +148,7 @@ def _digest_sound(path: Path) -> str | None:
 
 def _find_rows(logged: pd.DataFrame, source: Source, config: Config, spec: FeatureSpec) -> Manifest:
     """Return the clips with the rows of the source's table that have the same values."""
-    table = source.read(config.label)
+    table = source.read(config.label, config.subject)
     if table.kind != "table":
         raise InputError(f"The run was on a table of features, and {source.path} is audio. Give --data that table.")
     names = spec.names or choose_columns(annotate(table, config), spec.use_columns, spec.ignore_columns)[0]
