@@ -50,15 +50,15 @@ _DOUBLE_SIGN = re.compile(r"(?<=([-,]))(?=\1)")
 """Two hyphens would become a dash, and two commas a quotation mark."""
 _MAX_WORD_LENGTH = 18
 
-_DEFINITIONS = (
-    r"\providecommand{\unicodeword}[3]{\ifdefined\Umathchar\iffontchar\font#1 #2\else#3\fi\else#3\fi}%"
-    "\n"
-    r"\providecommand{\fitwidth}[1]{\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}%"
-)
+_DEFINITIONS = r"""\providecommand{\unicodeword}[3]{\ifdefined\Umathchar\iffontchar\font#1 #2\else#3\fi\else#3\fi}%
+\providecommand{\fitpage}[1]{\noindent\sbox0{#1}\ifdefined\resizebox
+  \ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi
+  \ifdim\dimexpr\ht0+\dp0>0.88\textheight\sbox0{\resizebox*{!}{0.88\textheight}{\usebox0}}\fi
+  \else\ifdim\wd0>\linewidth\sbox0{\tiny\tabcolsep=2pt #1}\fi\fi\usebox0}%"""
 _PREAMBLE = r"""% Compile with pdflatex, or with xelatex to keep names in other scripts as they are written.
 \documentclass[a4paper]{article}
 \usepackage[margin=2cm]{geometry}
-\usepackage{array,booktabs,graphicx,iftex}
+\usepackage{booktabs,graphicx,iftex}
 \ifPDFTeX
   \usepackage[T1]{fontenc}
   \usepackage{lmodern}
@@ -109,7 +109,7 @@ def render_document(title: str, markdown: str, exhibits: Sequence[Exhibit]) -> s
         if exhibit.has_table:
             blocks.append(rf"{{\small\input{{{exhibit.name}}}\par}}")
         if exhibit.has_figure:
-            blocks.append(rf"\fitwidth{{\includegraphics{{{exhibit.name}.pdf}}}}\par")
+            blocks.append(rf"\fitpage{{\includegraphics{{{exhibit.name}.pdf}}}}\par")
     return "\n".join([*blocks, r"\end{document}"]) + "\n"
 
 
@@ -125,7 +125,7 @@ def as_latex(table: pd.DataFrame) -> str:
         part_widths = [widths[column] for column in columns]
         part_is_number = [is_number[column] for column in columns]
         blocks += [_tabular(rows, part_widths, part_is_number) for rows in _split_rows(part, part_widths)]
-    needs = r"% Needs \usepackage{array,booktabs,graphicx} and, with pdflatex, \usepackage[T1]{fontenc}."
+    needs = r"% Needs \usepackage{booktabs,graphicx} and, with pdflatex, \usepackage[T1]{fontenc}."
     return "\n".join([needs, _DEFINITIONS, "\\par\\medskip\n".join(blocks)])
 
 
@@ -133,7 +133,8 @@ def escape_latex(text: str) -> str:
     """Return LaTeX that prints the text as it is, and that may break a line within a long word."""
     words = []
     for word in unicodedata.normalize("NFC", text).split():
-        pieces = textwrap.wrap(word, 6) if len(word) > _MAX_WORD_LENGTH else [word]
+        printable = "".join(filter(str.isprintable, word))
+        pieces = textwrap.wrap(printable, 6) if len(printable) > _MAX_WORD_LENGTH else [printable]
         words.append(r"\allowbreak{}".join(map(_escape_word, pieces)))
     return " ".join(words)
 
@@ -151,8 +152,7 @@ def _escape_word(word: str) -> str:
         else:
             latin = "".join(_GREEK.get(letter) or _translate(anyascii(letter)) for letter in piece)
             # A font that has the word's last letter in Unicode's order is taken to have them all.
-            printable = "".join(filter(str.isprintable, piece))
-            escaped += rf"\unicodeword{{{ord(max(piece))}}}{{{printable}}}{{{latin}}}"
+            escaped += rf"\unicodeword{{{ord(max(piece))}}}{{{piece}}}{{{latin}}}"
     return escaped
 
 
@@ -213,19 +213,20 @@ def _split_rows(texts: pd.DataFrame, widths: list[int]) -> Iterator[pd.DataFrame
 
 
 def _tabular(texts: pd.DataFrame, widths: list[int], is_number: list[bool]) -> str:
-    alignments = []
-    headings = []
-    for (name, cells), width, right in zip(texts.items(), widths, is_number, strict=True):
-        alignment = "r" if right else "l"
-        lines = [escape_latex(line) for line in textwrap.wrap(str(name), width)]
-        stacked = r"\\".join(lines)
-        if len(lines) > 1:
-            stacked = rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}"
-        headings.append(stacked)
-        if any(len(cell) > width for cell in cells):
-            alignment = rf">{{\raggedright\arraybackslash}}p{{{_EMS_PER_CHARACTER * width:.1f}em}}"
-        alignments.append(alignment)
-
-    rows = [" & ".join(map(escape_latex, row)) + r" \\" for row in texts.to_numpy()]
-    head = [rf"\fitwidth{{\begin{{tabular}}{{{''.join(alignments)}}}", r"\toprule", " & ".join(headings) + r" \\"]
+    alignments = ["r" if right else "l" for right in is_number]
+    headings = map(_format_heading, texts.columns, widths, alignments)
+    rows = [" & ".join(map(_format_cell, row, widths)) + r" \\" for row in texts.to_numpy()]
+    head = [rf"\fitpage{{\begin{{tabular}}{{{''.join(alignments)}}}", r"\toprule", " & ".join(headings) + r" \\"]
     return "\n".join([*head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"]) + "\n"
+
+
+def _format_heading(name: object, width: int, alignment: str) -> str:
+    lines = textwrap.wrap(str(name), width)
+    stacked = r"\\".join(map(escape_latex, lines))
+    return rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}" if len(lines) > 1 else stacked
+
+
+def _format_cell(text: str, width: int) -> str:
+    if len(text) <= width:
+        return escape_latex(text)
+    return rf"\parbox[t]{{{_EMS_PER_CHARACTER * width:.1f}em}}{{\raggedright {escape_latex(text)}\strut}}"

@@ -162,7 +162,7 @@ def test_the_document_compiles_whole_and_within_the_page(paper, tmp_path, engine
     if not (shutil.which(engine) and shutil.which("pdftotext")):
         pytest.skip(f"{engine} or pdftotext is not installed")
     folder = shutil.copytree(paper, tmp_path / "paper")
-    wide = pd.DataFrame(np.ones((60, 40))).add_prefix("column ").assign(text="μg 哭 ħ ș " + "W" * 90)
+    wide = pd.DataFrame(np.ones((60, 40))).add_prefix("column ").assign(text="μg 哭 ħ ș \a " + "W" * 90)
     (folder / "scores.tex").write_text(as_latex(wide), encoding="utf-8")
     subprocess.run([engine, "-halt-on-error", "report.tex"], cwd=folder, check=True, stdin=subprocess.DEVNULL)
 
