@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import json
 import os
 import shutil
 import socket
@@ -18,6 +19,7 @@ from cry_experiments.config import Config
 from cry_experiments.data import corpus
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.sources import locate
+from cry_experiments.tracking.runs import Run
 
 ROOT = Path(__file__).parents[1]
 CRY = [sys.executable, "-m", "cry_experiments"]
@@ -70,6 +72,22 @@ def manifest_of(cries, path, change=lambda table: table):
     table = change(pd.read_csv(cries / "manifest.csv"))
     table.assign(file=[cries / name for name in table["file"]]).to_csv(path, index=False)
     return path
+
+
+def log_released_run(client, experiment):
+    """Put the run of release 0.3.0 into a new experiment, and return its id."""
+    folder = ROOT / "tests" / "released" / "0.3.0" / "run"
+    logged = json.loads((folder / "run.json").read_text())
+    tags = logged["tags"] | {"cry.corpus": experiment}
+    run_id = client.create_run(client.create_experiment(experiment), tags=tags).info.run_id
+    model = client.create_logged_model(client.get_run(run_id).info.experiment_id, source_run_id=run_id)
+    run = Run(client, run_id)
+    run.set_tags({"cry.model_id": model.model_id})
+    run.log_params(logged["params"])
+    run.log_metrics(logged["metrics"])
+    run.log_folder(folder)
+    run.end("FINISHED")
+    return run_id
 
 
 def answers(url):
