@@ -120,6 +120,7 @@ def forget(
     subject: str,
     *,
     data: str | Path | pd.DataFrame | None = None,
+    subject_column: str | None = None,
     yes: bool = False,
     subject_pattern: str | None = None,
 ) -> Forgetting: ...

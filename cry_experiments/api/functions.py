@@ -228,6 +228,9 @@ def forget(
     subject: Annotated[str, Option("The infant's id.")],
     *,
     data: Annotated[DataLike | None, Option("The corpus in which it has that id. It may be gone.", "PATH")] = None,
+    subject_column: Annotated[
+        str | None, Option("The column with the ids, if other commands need `--subject` for it.", "COLUMN")
+    ] = None,
     yes: Annotated[bool, Option("Deletes without asking.")] = False,
     **options: Any,
 ) -> "Forgetting":
@@ -243,7 +246,7 @@ def forget(
 
     if data is None:
         raise InputError("Say in which corpus the infant has this id, with --data.")
-    return forget(str(subject), data, _make_config(**options).subject_pattern, yes)
+    return forget(str(subject), _make_config(data=data, subject=subject_column, **options), yes)
 
 
 @public(

@@ -12,7 +12,6 @@ from datetime import datetime
 from pathlib import Path
 
 import optuna
-import pandas as pd
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from rich.prompt import Confirm
@@ -28,9 +27,10 @@ from cry_experiments.common.paths import (
 from cry_experiments.common.progress import say
 from cry_experiments.common.text import abbreviate, clean_text, count_noun, hide_passwords, is_blank
 from cry_experiments.common.waiting import hold_file_lock, with_retries
+from cry_experiments.config import Config
 from cry_experiments.data.annotations import read_subjects
 from cry_experiments.data.groups import subject_key
-from cry_experiments.data.sources import Source, locate
+from cry_experiments.data.sources import locate
 from cry_experiments.data.subject_lists import add_digests, list_files, read_subject_lists, subject_lists_folder
 from cry_experiments.data.subject_search import Listing, SubjectSearch, join_names
 from cry_experiments.reports.terminal import Headline, Summary, print_summary
@@ -96,11 +96,11 @@ class Forgetting(Result):
         yield from (f"  - {note}" for note in self.out_of_reach)
 
 
-def forget(subject: str, data: str | Path | pd.DataFrame, subject_pattern: str | None, yes: bool) -> Forgetting:
+def forget(subject: str, config: Config, yes: bool) -> Forgetting:
     """List what is stored of a subject of a corpus. Erase it with `yes`, or if the user agrees at a terminal."""
     if is_blank(subject):
         raise InputError(f"'{subject}' stands for an unknown subject. Give an infant's id.")
-    erasure = _Erasure(clean_text(subject), locate(data, must_exist=False), subject_pattern)
+    erasure = _Erasure(clean_text(subject), config)
     listed = erasure.describe()
     if not listed.found:
         erasure.require_known_subject()
@@ -119,20 +119,20 @@ def forget(subject: str, data: str | Path | pd.DataFrame, subject_pattern: str |
 class _Erasure:
     """All that is stored of one subject. Making one changes nothing."""
 
-    def __init__(self, subject: str, source: Source, pattern: str | None) -> None:
+    def __init__(self, subject: str, config: Config) -> None:
         self._subject = subject
-        self._source = source
+        self._source = locate(config.data, must_exist=False)
         self._notes: list[str] = []
         self._inventory = StoreInventory()
         self._lists = read_subject_lists()
         features = open_feature_store().root
 
-        today = self._read_corpus(pattern)
+        today = self._read_corpus(config)
         by_list = {path.name: Listing(files.attrs["corpus"]) for path, files in self._lists.items()}
         for path, files in self._lists.items():
             by_list[path.name].add_table(files)
         listings = [*by_list.values(), *set(self._inventory.listings.values())]
-        self._search = SubjectSearch(subject, pattern, today, listings, list_sounds(features))
+        self._search = SubjectSearch(subject, config.subject_pattern, today, listings, list_sounds(features))
 
         self._traces = self._inventory.find_traces(self._search)
         for name, listing in by_list.items():
@@ -214,7 +214,7 @@ class _Erasure:
                 with_retries(_vacuum, STORE)(database)
             shutil.rmtree(self.journal)
 
-    def _read_corpus(self, pattern: str | None) -> Listing:
+    def _read_corpus(self, config: Config) -> Listing:
         """Return the recordings that the corpus has now."""
         source = self._source
         today = Listing(str(source.path))
@@ -222,12 +222,12 @@ class _Erasure:
             self._notes.append(f"{source.path} doesn't exist, so this goes by what was stored of it.")
             return today
         try:
-            manifest = source.read(None)
+            manifest = source.read(None, config.subject)
         except InputError as error:
             self._notes.append(f"The corpus can't be read, so this goes by what was stored of it. {error}")
             return today
 
-        clips = manifest.clips.assign(subject=read_subjects(manifest.clips, pattern))
+        clips = manifest.clips.assign(subject=read_subjects(manifest.clips, config.subject_pattern))
         if manifest.kind == "audio":
             today.add_table(add_digests(list_files(replace(manifest, clips=clips))))
         else:
@@ -347,7 +347,7 @@ class _Erasure:
             )
         yield "Other tracking stores, and the CRY_HOME of other users and machines. Run this command there too."
         yield (
-            "Your recordings and manifests; exported folders, tables and papers; models and detectors that were "
+            "Your recordings, manifests and labels; exported folders, tables and papers; models and detectors that were "
             "downloaded, or that a running server has loaded; logs; and backups."
         )
 

@@ -147,6 +147,8 @@ def test_features_that_were_only_extracted_go_but_not_a_namesakes_nor_a_shared_r
     table.loc[len(table)] = ["both.wav", shared["label"], "baby1-twin"]
     table.to_csv(other / "manifest.csv", index=False)
     cry.extract(data=other, features="mfcc", hear="recording", jobs=1)
+    table.assign(code=table["subject"], subject="mother").to_csv(other / "coded.csv", index=False)
+    assert cry.forget(SUBJECT, data=other / "coded.csv", subject_column="code").found
     gone = digests_of(other, SUBJECT, here / "home") - digests_of(other, "baby1-twin", here / "home")
     rows = {key: row for key, row in stored_rows(here / "home").items() if key[1] not in gone}
     runs = snapshot(here / "mlruns")
