@@ -347,7 +347,7 @@ class _Erasure:
             )
         yield "Other tracking stores, and the CRY_HOME of other users and machines. Run this command there too."
         yield (
-            "Your recordings, manifests and labels; exported folders, tables and papers; models and detectors that were "
+            "Your recordings and labels; exported folders, tables and papers; models and detectors that were "
             "downloaded, or that a running server has loaded; logs; and backups."
         )
 
