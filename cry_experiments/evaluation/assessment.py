@@ -1,17 +1,13 @@
 """What a table of predictions lets a run claim: its scores, its verdict, and the sentences that state them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from cry_experiments.common.text import abbreviate, count_noun
-from cry_experiments.data.labels import UNIT, Unit
 from cry_experiments.evaluation.added_value import AddedValue
-from cry_experiments.evaluation.breakdowns import StressScores, score_stress_conditions
-from cry_experiments.evaluation.calibration import apply_temperature, fit_temperature
 from cry_experiments.evaluation.confounds import (
     RECORDING_CONDITIONS,
     ConfoundCheck,
@@ -21,25 +17,11 @@ from cry_experiments.evaluation.confounds import (
 )
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
-from cry_experiments.evaluation.predictions import (
-    COVARIATES,
-    NO_CRY_SHARE,
-    PARTS,
-    SUBJECT_TEMPERATURE,
-    classes_of,
-    part_of,
-)
-from cry_experiments.evaluation.scores import ClassificationScores, OneClassScores, Scores, Verdict
+from cry_experiments.evaluation.parts import ScoredParts
+from cry_experiments.evaluation.predictions import COVARIATES, NO_CRY_SHARE, classes_of
+from cry_experiments.evaluation.scores import ClassificationScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
-from cry_experiments.evaluation.subjects import name_score, pool_by_subject, unit_of
-from cry_experiments.evaluation.task import (
-    Classification,
-    Regression,
-    Task,
-    pool_predictions,
-    task_from_predictions,
-    without_threshold,
-)
+from cry_experiments.evaluation.task import Classification, Regression, without_threshold
 from cry_experiments.splitting.folds import SplitKind
 
 MEANINGS: dict[Verdict, str] = {
@@ -52,20 +34,17 @@ MEANINGS: dict[Verdict, str] = {
 UNIT_NOTE = (
     "Each subject has one label, so the scores are by subject: each gets one answer, from the mean of its clips."
 )
-_MIN_SHARE_WITH_ONE_LABEL = 0.8
-"""Answers are pooled by subject only if this share of the subjects has a single label."""
 
 
 @dataclass(frozen=True)
-class Assessment:
+class Assessment(ScoredParts):
     """The scores and the verdict that follow from a run's table of predictions.
 
     Everything is computed from the table when it is first asked for, so a stored run is assessed just as a new one is.
     The table has up to four parts: `cv`, `test`, `train` and `validation`. The first two are held out. The headline is
     the test part if there is one, and otherwise the folds.
 
-    Where the label belongs to the subject, `unit` says so, and every part has a row for each subject. So the scores,
-    the shortcuts and the verdict are all by subject. `by_clip` is then the assessment of the single clips.
+    Where the label belongs to the subject, the scores, the shortcuts and the verdict are all by subject.
 
     It is the one description of a result: MLflow's metrics, the terminal, the HTML report, the model card and a paper's
     files all render it. Start with `verdict`, `headline`, `metrics()` and `sentence()`. Add a metric in `scores.py`.
@@ -79,121 +58,11 @@ class Assessment:
         found_by: For each shortcut that another run found in the same recordings, that run's name.
     """
 
-    predictions: pd.DataFrame
     split: SplitKind
     correction: Correction | None = None
     doubt: str | None = None
     prevalence: float | None = None
     found_by: Mapping[str, str] = field(default_factory=dict)
-
-    # Scores
-
-    @cached_property
-    def task(self) -> Task:
-        return task_from_predictions(self.predictions)
-
-    @cached_property
-    def unit(self) -> Unit:
-        """What the label belongs to, and so what the scores count."""
-        return unit_of(self.predictions)
-
-    @cached_property
-    def by_clip(self) -> "Assessment":
-        """The assessment of single clips, for their scores and their rows. Its verdict is not the run's."""
-        return self if self.unit == "clip" else replace(self, predictions=self.predictions.assign(**{UNIT: "clip"}))
-
-    @property
-    def score_name(self) -> str:
-        """The headline score as it stands in the metrics' names, such as `uar` or `subject_uar`."""
-        return name_score(self.task.metric, self.unit)
-
-    @property
-    def score_title(self) -> str:
-        """The headline score as a sentence calls it, such as 'UAR' or 'UAR by subject'."""
-        return self.task.metric_title + self.unit_suffix
-
-    @property
-    def unit_suffix(self) -> str:
-        """What follows a score's name in a sentence."""
-        return " by subject" if self.unit == "subject" else ""
-
-    @property
-    def pools_clips(self) -> bool:
-        """Whether the headline is by subject, and some subject has several clips."""
-        return self.headline.clips > len(self.headline.predictions)
-
-    @cached_property
-    def has_one_class(self) -> bool:
-        """Whether all rows have one class, as in a cohort of healthy infants."""
-        return bool(self.task.classes) and self.predictions["label"].nunique() == 1
-
-    @cached_property
-    def parts(self) -> dict[str, Scores]:
-        """The scores of each part that the table has. Their `predictions` have a row for each `unit`."""
-        present = set(self.predictions["part"])
-        tables = {part: part_of(self.predictions, part) for part in PARTS if part in present}
-        if self.unit == "subject":
-            tables = {part: pool_by_subject(table) for part, table in tables.items()}
-        return {part: self._score(table) for part, table in tables.items()}
-
-    def _score(self, rows: pd.DataFrame) -> Scores:
-        return OneClassScores(rows) if self.has_one_class else self.task.scores(rows)
-
-    @property
-    def held_out(self) -> dict[str, Scores]:
-        """The scores of the parts `cv` and `test`, where the table has them."""
-        return {part: scores for part, scores in self.parts.items() if part in ("cv", "test")}
-
-    @property
-    def headline_part(self) -> str:
-        """The part that a run reports first.
-
-        It is `train` only where a model is trained further on subjects that it knows, so that none can be held out.
-        """
-        for part in ("test", "cv"):
-            if part in self.parts:
-                return part
-        return "train"
-
-    @property
-    def headline(self) -> Scores:
-        return self.parts[self.headline_part]
-
-    @cached_property
-    def calibrated(self) -> pd.DataFrame:
-        """The headline's rows, with the probabilities of its classes at the stored model's temperature."""
-        rows = self.headline.predictions
-        if "cv" in self.parts:
-            return apply_temperature(rows, fit_temperature(self.parts["cv"].predictions))
-        if self.unit == "subject" and SUBJECT_TEMPERATURE in rows:
-            return apply_temperature(rows, rows[SUBJECT_TEMPERATURE].iloc[0])
-        return rows
-
-    @cached_property
-    def pooled(self) -> dict[tuple[str, str], Scores]:
-        """The scores at the other levels than the `unit`, by held-out part and level.
-
-        The level is `recording` if the clips are segments, `subject` if most subjects have one label, and `clip` if
-        all have.
-        """
-        if self.unit == "subject":
-            clips = {(part, "clip"): scores for part, scores in self.by_clip.held_out.items() if self.pools_clips}
-            return {key: scores for key, scores in self.by_clip.pooled.items() if key[1] == "recording"} | clips
-
-        columns_by_level = {}
-        if "file" in self.predictions:
-            columns_by_level["recording"] = "file"
-        has_one_label = self.predictions.groupby("subject")["label"].nunique() == 1
-        if self._has_subjects and has_one_label.mean() >= _MIN_SHARE_WITH_ONE_LABEL:
-            columns_by_level["subject"] = "subject"
-
-        pooled: dict[tuple[str, str], Scores] = {}
-        for part, scores in self.held_out.items():
-            for level, column in columns_by_level.items():
-                predictions = pool_predictions(scores.predictions, column)
-                if predictions["label"].nunique() > 1 or self.has_one_class:
-                    pooled[part, level] = self._score(predictions)
-        return pooled
 
     @cached_property
     def screening(self) -> dict[str, ScreeningScores]:
@@ -206,23 +75,9 @@ class Assessment:
         }
 
     @cached_property
-    def stress(self) -> list[StressScores]:
-        """The headline's clips under each condition of the stress test, if that was made."""
-        return score_stress_conditions(self.by_clip.headline)
-
-    @cached_property
     def added_value(self) -> AddedValue | None:
         """What the sound adds to the covariates in the headline, if the run had any. The verdict ignores this."""
         return AddedValue.of(self.verdict_parts[self.headline_part]) if COVARIATES in self.predictions else None
-
-    @property
-    def no_cry_share(self) -> float | None:
-        """In an evaluation, the share of the clips that got no answer."""
-        return float(self.predictions[NO_CRY_SHARE].iloc[0]) if NO_CRY_SHARE in self.predictions else None
-
-    @property
-    def _has_subjects(self) -> bool:
-        return bool(self.predictions["subject"].all())
 
     # The verdict
 
