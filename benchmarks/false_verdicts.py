@@ -2,7 +2,7 @@
 
 python -m benchmarks.false_verdicts [DRAWS [SHAPE ...]], where a shape is its position in the list below.
 python -m benchmarks.false_verdicts permutations [DRAWS] does the same for the permutation test.
-python -m benchmarks.false_verdicts subjects [DRAWS] does so for the scores by subject.
+python -m benchmarks.false_verdicts classes [DRAWS], or numbers, does so for the scores by subject.
 
 Folds, permutations and intervals are those of a real run. The model is a ridge classifier, which fits in no time.
 """
@@ -105,7 +105,6 @@ UNEQUAL_SHAPES = [
         Shape(60, THREE),
         Shape(100, (0.8, 0.2)),
         Shape(120, TWO, test_size=0.25),
-        Shape(200, TWO),
     )
 ]
 UNEQUAL_SIGNALS = (0, 1, 2)
@@ -121,15 +120,19 @@ class Outcome(NamedTuple):
 
 def random_corpus(shape: Shape, rng: np.random.Generator) -> tuple[Folds, np.ndarray]:
     """Gives folds, and features that say nothing of the label. A corpus that a run would refuse is drawn again."""
-    config = Config.parse({"test_size": shape.test_size, "split": shape.split})
     while True:
         subject, label, features = _random_clips(shape, rng)
-        names = [rng.bytes(8).hex() for _ in subject]
-        clips = pd.DataFrame({"clip": names, "audio": names, "recording": names, "subject": subject, "label": label})
-        if shape.sites:
-            clips["outer_group"] = subject % shape.sites
         with suppress(InputError):
-            return make_folds(clips.astype("str").assign(partition="development", fold=""), config), features
+            return _split_clips(shape, subject, label.astype(str), rng), features
+
+
+def _split_clips(shape: Shape, subject: np.ndarray, label: np.ndarray, rng: np.random.Generator) -> Folds:
+    names = [rng.bytes(8).hex() for _ in subject]
+    clips = pd.DataFrame({"clip": names, "audio": names, "recording": names, "subject": subject})
+    if shape.sites:
+        clips["outer_group"] = subject % shape.sites
+    config = Config.parse({"test_size": shape.test_size, "split": shape.split})
+    return make_folds(clips.astype("str").assign(label=label, partition="development", fold=""), config)
 
 
 def _random_clips(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -256,8 +259,8 @@ class _SubjectTrial:
     """
 
     def __init__(self, shape: Shape, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
-        folds, features = random_corpus(shape, self._rng)
+        rng = np.random.default_rng(seed)
+        folds, features = random_corpus(shape, rng)
         self._features = features[folds.clips.index]
         self._clips = folds.clips.filter(["subject", "group", "label", "fold"]).reset_index(drop=True)
         self._subjects = self._clips["subject"].to_numpy().astype(int)
@@ -266,10 +269,7 @@ class _SubjectTrial:
         self._is_scored = np.isin(self._fold, self._numbers) & folds.clips["scored"].to_numpy()
         self._clips["fold"] = self._clips["fold"].mask(self._fold == TEST)
 
-        sizes = _draw_clip_counts(shape, _NEW_SUBJECTS, self._rng)
-        self._new_subjects = np.repeat(np.arange(_NEW_SUBJECTS), sizes)
-        noise = shape.clip_noise * self._rng.standard_normal((sizes.sum(), shape.features), np.float32)
-        self._new_features = self._rng.normal(size=(_NEW_SUBJECTS, shape.features))[self._new_subjects] + noise
+        self._new_subjects, self._new_features = _draw_new_subjects(shape, rng)
 
     def classify(self, signal: float) -> list[bool]:
         """Gives whether UAR clears chance, and whether UAR, AUC, sensitivity and specificity cover their truths."""
@@ -329,49 +329,70 @@ class _SubjectTrial:
             _covers(screening.specificity, np.average(cleared, weights=others)),
         ]
 
-    def regress(self, signal: float) -> list[bool]:
-        """Gives whether R² clears chance, and whether R² and the mean error cover their truths."""
-        move = signal * np.eye(self._features.shape[1])[0]
-        values = self._rng.normal(size=self._subjects.max() + 1)[self._subjects]
-        features = self._features + np.outer(values, move)
-        new_values = self._rng.normal(size=_NEW_SUBJECTS)
-        new_means = pd.DataFrame(self._new_features).groupby(self._new_subjects).mean() + np.outer(new_values, move)
 
-        table = self._clips.assign(label=values, predicted=0.0, baseline=0.0)
-        errors = []
-        for number in self._numbers:
-            training = self._fold != number
-            weights = subject_weights(self._subjects[training])
-            coef, bias = fit_ridge(features[training], values[training, None], features.shape[1], weights)
-            table.loc[~training, "predicted"] = features[~training] @ coef[:, 0] + bias
-            table.loc[~training, "baseline"] = np.average(values[training], weights=weights)
-            errors.append(new_means.to_numpy() @ coef[:, 0] + bias - new_values)
-
-        scores = RegressionScores(pool_by_subject(table[self._is_scored]))
-        true_r2 = 1 - np.square(errors).mean() / new_values.var()
-        return [scores.above_chance, _covers(scores.score, true_r2), _covers(scores.mae, np.abs(errors).mean())]
+def _draw_new_subjects(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each new clip's subject, and its features."""
+    subjects = np.repeat(np.arange(_NEW_SUBJECTS), _draw_clip_counts(shape, _NEW_SUBJECTS, rng))
+    noise = shape.clip_noise * rng.standard_normal((len(subjects), shape.features), np.float32)
+    return subjects, rng.normal(size=(_NEW_SUBJECTS, shape.features))[subjects] + noise
 
 
 def _covers(estimate: Estimate, truth: float) -> bool:
     return bool(estimate.low <= truth <= estimate.high)
 
 
-def subject_draw(shape: Shape, seed: int, signals: Sequence[float] = UNEQUAL_SIGNALS) -> list[list[bool]]:
-    """Gives, for each signal on one corpus, the outcomes of its classes and then those of a number."""
+def draw_classes(shape: Shape, seed: int) -> list[list[bool]]:
+    """Gives the outcomes of `_SubjectTrial.classify` for each signal, on one corpus."""
     trial = _SubjectTrial(shape, seed)
-    with threadpool_limits(1):
-        return [trial.classify(signal) + trial.regress(signal) for signal in signals]
+    return [trial.classify(signal) for signal in UNEQUAL_SIGNALS]
 
 
-def subjects(draws: int = 1000) -> None:
-    """Cover is the lowest of that at each signal, and then their mean."""
-    covered = "Cover of UAR | Of AUC | Of sensitivity | Of specificity | Of R² | Of mean error"
-    print(f"| Corpus | False verdicts | For a number | {covered} |\n{'|---' * 9}|")
+def draw_numbers(shape: Shape, seed: int) -> list[list[bool]]:
+    """Gives, for each signal on one corpus, whether R² clears chance, and whether it and the mean error cover."""
+    rng = np.random.default_rng(seed)
+    subjects, _, noise = _random_clips(shape, rng)
+    values = rng.normal(size=shape.subjects)[subjects]
+    folds = _split_clips(shape, subjects, values, rng)
+    fold = folds.clips["fold"].to_numpy()
+    numbers = [TEST] if folds.has_test else folds.numbers
+    table = folds.clips.filter(["subject", "group", "label"]).assign(fold=np.where(fold == TEST, np.nan, fold))
+
+    new_subjects, new_clips = _draw_new_subjects(shape, rng)
+    new_noise = pd.DataFrame(new_clips).groupby(new_subjects).mean().to_numpy()
+    new_values = rng.normal(size=_NEW_SUBJECTS)
+
+    outcomes = []
+    for signal in UNEQUAL_SIGNALS:
+        move = signal * np.eye(shape.features)[0]
+        features = noise + np.outer(values, move)
+        predicted, baseline = np.zeros((2, len(values)))
+        errors = []
+        for number in numbers:
+            training = fold != number
+            weights = subject_weights(subjects[training])
+            coef, bias = fit_ridge(features[training], values[training, None], shape.features, weights)
+            predicted[~training] = features[~training] @ coef[:, 0] + bias
+            baseline[~training] = np.average(values[training], weights=weights)
+            errors.append((new_noise + np.outer(new_values, move)) @ coef[:, 0] + bias - new_values)
+
+        held_out = table.assign(predicted=predicted, baseline=baseline)[np.isin(fold, numbers)]
+        scores = RegressionScores(pool_by_subject(held_out))
+        covers_r2 = _covers(scores.score, 1 - np.square(errors).mean() / new_values.var())
+        outcomes.append([scores.above_chance, covers_r2, _covers(scores.mae, np.abs(errors).mean())])
+    return outcomes
+
+
+def by_subject(kind: str, draws: int = 1000) -> None:
+    """`kind` is `classes` or `numbers`. Cover is the lowest of that at each signal, and then their mean."""
+    draw = draw_classes if kind == "classes" else draw_numbers
+    scores = ["UAR", "AUC", "sensitivity", "specificity"] if kind == "classes" else ["R²", "mean error"]
+    print(f"| Corpus | False verdicts | Cover of {' | Of '.join(scores)} |\n{'|---' * (len(scores) + 2)}|")
     with Workers.of(None).start() as executor:
         for shape in UNEQUAL_SHAPES:
-            rates = np.mean(list(executor.map(subject_draw, repeat(shape), range(draws))), axis=0)
-            covers = [f"{cover.min():.1%}, {cover.mean():.1%}" for cover in rates[:, [1, 2, 3, 4, 6, 7]].T]
-            print(f"| {shape} | {rates[0, 0]:.1%} | {rates[0, 5]:.1%} | {' | '.join(covers)} |", flush=True)
+            rates = np.mean(list(executor.map(draw, repeat(shape), range(draws))), axis=0)
+            covers = [f"{cover.min():.1%}, {cover.mean():.1%}" for cover in rates[:, 1:].T]
+            print(f"| {shape} | {rates[0, 0]:.1%} | {' | '.join(covers)} |", flush=True)
+            print(rates[:, 1:].T.round(3).tolist())
 
 
 def intervals(draws: int = 1000, *chosen: int) -> None:
@@ -402,7 +423,7 @@ def permutations(draws: int = 1000) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["permutations"]:
         permutations(*map(int, sys.argv[2:]))
-    elif sys.argv[1:2] == ["subjects"]:
-        subjects(*map(int, sys.argv[2:]))
+    elif sys.argv[1:2] in (["classes"], ["numbers"]):
+        by_subject(sys.argv[1], *map(int, sys.argv[2:]))
     else:
         intervals(*map(int, sys.argv[1:]))

@@ -179,7 +179,9 @@ def _render_card(run: PastRun, assessment: Assessment, uri: str | None = None) -
 def _write_card_and_tags(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
     uri = f"models:/{version.name}/{version.version}"
     card = _render_card(run, assessment, uri)
-    notes = _find_user_lines(version.description or "", version.tags, card)
+    # Release 0.3.0's cards were by clip, and listed no evaluations.
+    as_released = "" if _LINE_DIGESTS_TAG in version.tags else render_model_card(run, assessment.by_clip, 1, uri)
+    notes = _find_user_lines(version.description or "", version.tags, card + as_released)
     description = "\n\n".join([card.rstrip(), _NOTES_HEADING, *notes]) if notes else card
     run.client.update_model_version(version.name, version.version, description)
 

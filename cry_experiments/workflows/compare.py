@@ -149,6 +149,8 @@ def _make_notes(ranked_runs: Sequence[PastRun], best_assessment: Assessment, met
 
     for run in ranked_runs:
         corrected = run.metrics.get(f"corrected_{metric}")
+        if corrected is None and run.logged_correction:  # an earlier release logged it by clip alone
+            corrected = run.score - run.logged_correction.optimism
         if corrected is not None:
             notes.append(
                 f"'{run.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
