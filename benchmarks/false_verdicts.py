@@ -97,7 +97,7 @@ SHAPES = [
     Shape(60, TWO, sites=3, site_share=0.2),
 ]
 PERMUTED_SHAPES = [Shape(20, TWO, features=1000, one_clip=True), Shape(40, TWO), LIKE_PAIN, LOPSIDED_SITES]
-# Of 100 such subjects, about 20 have one clip, and the largest has about 150. A clip says less than a voice does.
+# Of 100 such subjects, about 20 have one clip, and the largest has about 135. A clip says less than a voice does.
 UNEQUAL_SHAPES = [
     replace(shape, clip_spread=1.5, clip_noise=1.5)
     for shape in (
@@ -392,7 +392,6 @@ def by_subject(kind: str, draws: int = 1000) -> None:
             rates = np.mean(list(executor.map(draw, repeat(shape), range(draws))), axis=0)
             covers = [f"{cover.min():.1%}, {cover.mean():.1%}" for cover in rates[:, 1:].T]
             print(f"| {shape} | {rates[0, 0]:.1%} | {' | '.join(covers)} |", flush=True)
-            print(rates[:, 1:].T.round(3).tolist())
 
 
 def intervals(draws: int = 1000, *chosen: int) -> None:

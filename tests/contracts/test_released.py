@@ -16,15 +16,16 @@ from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.tracking.history import find_run
-from cry_experiments.tracking.runs import Run
 from cry_experiments.tracking.served import ServedModel
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
+from cry_experiments.workflows.resources import make_feature_spec
 from feature_store.errors import InputError
 from feature_store.extractors import load_extractor
 from feature_store.maintenance import compact, list_stored_sets
+from feature_store.segmenters.detector import earlier_detector
 from feature_store.store import FeatureStore
-from tests.support import ROOT
+from tests.support import ROOT, log_released_run
 
 RELEASED = ROOT / "tests" / "released"
 CLIPS = sorted(RELEASED.glob("*.wav"))
@@ -53,6 +54,16 @@ def test_its_models_give_the_answers_that_they_gave(release):
         inputs = pd.read_csv(release / "egemaps.csv") if "table" in name else {"audio": map(Path.read_bytes, CLIPS)}
         answers = ServedModel(read_pipeline(release / name)).predict(pd.DataFrame(inputs))
         np.testing.assert_allclose(answers["p_pain"], expected, atol=1e-3, err_msg=name)
+
+
+def test_its_models_keep_the_detector_that_they_were_trained_with(release):
+    assert read_pipeline(release / "mlp").spec.cry_finder.detector == earlier_detector()
+
+
+def test_a_config_file_of_0_3_0_finds_cries_as_it_did(tmp_path):
+    (tmp_path / "config.yaml").write_text("format_version: 2\nsegment: cries\nfeatures: egemaps,prosody")
+    spec = make_feature_spec(resolve_config(config=tmp_path / "config.yaml"))
+    assert (spec.segmenter.detector, str(spec.feature_set)) == (earlier_detector(), "egemaps,prosody:1")
 
 
 def test_its_models_still_know_their_subjects(release):
@@ -103,18 +114,9 @@ def test_its_tabnet_study_keeps_the_defaults_and_the_search_space_that_it_began_
 
 
 def test_its_run_is_compared_reported_and_registered(client, experiment):
-    logged = json.loads((RELEASED / "0.3.0" / "run" / "run.json").read_text())
-    tags = logged["tags"] | {"cry.corpus": experiment}
-    run_id = client.create_run(client.create_experiment(experiment), tags=tags).info.run_id
-    model = client.create_logged_model(client.get_run(run_id).info.experiment_id, source_run_id=run_id)
-    run = Run(client, run_id)
-    run.set_tags({"cry.model_id": model.model_id})
-    run.log_params(logged["params"])
-    run.log_metrics(logged["metrics"])
-    run.log_folder(RELEASED / "0.3.0" / "run")
-    run.end("FINISHED")
-    assert cry.compare(experiment=experiment).runs[0]["cv_uar"] == pytest.approx(logged["metrics"]["cv_uar"])
-    assert cry.report(run_id).verdict == cry.register(run_id, name=experiment).verdict == tags["cry.verdict"]
+    run = find_run(log_released_run(client, experiment))
+    assert cry.compare(experiment=experiment).runs[0]["cv_uar"] == pytest.approx(run.metrics["cv_uar"])
+    assert cry.report(run.id).verdict == cry.register(run.id, name=experiment).verdict == run.tags.verdict
 
 
 def test_its_config_file_hears_the_whole_recording():
