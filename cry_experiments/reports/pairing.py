@@ -40,7 +40,7 @@ class Pairing:
     @property
     def newest(self) -> RunRecord:
         """The run whose labels and subjects are today's."""
-        return max(self.runs, key=lambda run: run.started)
+        return max(self.runs, key=lambda run: run.corpus_recency)
 
     @cached_property
     def by_name(self) -> bool:
@@ -60,7 +60,8 @@ class Pairing:
         # The same options cut differently where the corpus has been marked anew.
         recordings = _intersect([clips["recording"] for clips in tables])
         keys = _intersect([clips["key"] for clips in tables])
-        return any(clips["key"][clips["recording"].isin(recordings)].isin(keys).mean() < MIN_SHARE for clips in tables)
+        of_shared_recordings = [clips[clips["recording"].isin(recordings)] for clips in tables]
+        return any(clips["key"].isin(keys).mean() < MIN_SHARE for clips in of_shared_recordings)
 
     @property
     def noun(self) -> str:
@@ -121,7 +122,8 @@ class Pairing:
         if self.by_name:
             notes.append("A run of an earlier release logged no manifest, so clips are paired by name and subject.")
 
-        unpaired = len(_intersect([clips[self._level] for clips in self._clips.values()])) - len(self._shared)
+        in_every_corpus = _intersect([clips[self._paired_column] for clips in self._clips.values()])
+        unpaired = len(in_every_corpus) - len(self._shared)
         if unpaired:
             several_labels = ", or it has several labels" if self.by_recording else ""
             notes.append(
@@ -144,7 +146,7 @@ class Pairing:
         return [run for corpus, run in by_corpus.items() if corpus != self.newest.tags.corpus]
 
     @property
-    def _level(self) -> str:
+    def _paired_column(self) -> str:
         return "recording" if self.by_recording else "key"
 
     @property
@@ -167,7 +169,7 @@ class Pairing:
         for run in self.runs:
             keys = self._clips[run.id].drop_duplicates("clip").set_index("clip")[["key", "recording"]]
             table = part_of(run.predictions, "cv").join(keys, on="clip", how="inner").drop_duplicates("key")
-            tables[run.id] = table.assign(paired=table[self._level])
+            tables[run.id] = table.assign(paired=table[self._paired_column])
         return tables
 
     @cached_property
@@ -179,6 +181,7 @@ class Pairing:
         return today[today["paired"].isin(keys)].drop_duplicates("paired").set_index("paired").filter(_TRUTH)
 
     def _list_fair_answers(self, run: RunRecord) -> pd.Series:
+        """Return the keys of what a run answered, without any whose infant or audio is in doubt."""
         answers = self._held_out[run.id]
         if run.tags.split == "subject":
             # Where today's ids show that the run had one infant in several folds, its fits knew that infant.

@@ -257,6 +257,11 @@ class RunRecord(ABC):
         """The fingerprints of its corpus and of its folds."""
         return self.tags.corpus, self.tags.folds
 
+    @property
+    def corpus_recency(self) -> tuple[bool, int]:
+        """A key that sorts runs from the oldest corpus to today's. With `--manifest`, a late run has an old corpus."""
+        return "manifest" not in self.params, self.started
+
     def require_all_rows(self) -> None:
         """Refuse a run that has lost rows, from which other figures would come than those that it logged."""
         if self.tags.forgotten:

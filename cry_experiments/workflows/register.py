@@ -95,7 +95,7 @@ def _find_best_run(experiment: str | None) -> PastRun:
     if not runs_by_kind:
         raise InputError("Every run has subjects on both sides of its split. Train again without --split clip.")
 
-    newest_first = sorted(runs_by_kind.values(), key=lambda runs: -max(run.started for run in runs))
+    newest_first = sorted(runs_by_kind.values(), key=lambda runs: max(run.corpus_recency for run in runs), reverse=True)
     latest, *others = [choose(runs) for runs in newest_first]
     if not all(_is_on_earlier_corpus(run, latest) for run in others):
         commands = "\n".join(_format_command(run) for run in rank_runs([latest, *others]))
@@ -104,7 +104,7 @@ def _find_best_run(experiment: str | None) -> PastRun:
             f"Name the one to register. These are the best of each kind:\n{commands}"
         )
     if others:
-        say(f"Taking the best run on the corpus as it was last trained on: '{latest.name}'.")
+        say(f"Taking the best run on the newest version of the corpus: '{latest.name}'.")
     return latest
 
 
@@ -113,7 +113,7 @@ def _is_on_earlier_corpus(run: PastRun, latest: PastRun) -> bool:
     if run.takes_audio != latest.takes_audio or run.operating_point != latest.operating_point:
         return False
     pairing = Pairing([run, latest])
-    return run.started < latest.started and pairing.find_obstacle(reference=run) is None and not pairing.by_recording
+    return pairing.newest is latest and pairing.find_obstacle(reference=run) is None and not pairing.by_recording
 
 
 def _format_command(run: PastRun) -> str:

@@ -71,6 +71,13 @@ def test_clips_are_paired_by_their_audio_and_scored_by_todays_labels():
     )
 
 
+def test_repeating_an_old_run_does_not_bring_its_labels_back():
+    corrected, mistaken = clips(), clips()
+    mistaken.loc[[1, 5], "label"] = "hunger"
+    pairing, _, repeated = pair(corrected, mistaken, new_params={"manifest": "first-run/manifest.csv"})
+    assert pairing.scores(repeated).predictions["label"].tolist() == corrected["label"].tolist()
+
+
 def test_no_answer_counts_that_was_trained_on_or_tested_or_whose_infant_a_fit_knew():
     before, after = clips(), clips(seed=1)
     before.loc[before["subject"] == "baby0", "part"] = "train"

@@ -169,7 +169,9 @@ def test_a_run_of_the_last_release_is_paired_by_its_names(first, client, experim
 
 
 @pytest.mark.corpora
-def test_on_a_corrected_and_grown_corpus_only_the_better_model_becomes_the_champion(corpora, tmp_path, experiment):
+def test_on_a_corrected_and_grown_corpus_only_the_better_model_becomes_the_champion(
+    corpora, client, tmp_path, experiment
+):
     def as_it_was(table):
         table = table[~table["subject"].isin(["VIC", "ZEP"])]
         mistaken = table[table["label"] == "pain"].drop_duplicates("subject").index[:5]
@@ -191,4 +193,8 @@ def test_on_a_corrected_and_grown_corpus_only_the_better_model_becomes_the_champ
     comparison = cry.compare(experiment=experiment)
     assert [run["run_id"] for run in comparison.runs] == [version.run_id for version in (better, champion, worse)]
     assert pd.DataFrame(comparison.changes)["change"].value_counts().to_dict() == {"added": 29, "relabelled": 5}
+    assert cry.register(experiment=experiment, name=experiment).run_id == better.run_id
+
+    files = artifact(client, champion.run_id, "")
+    cry.train(config=files / "config.yaml", manifest=files / "manifest.csv", experiment=experiment)
     assert cry.register(experiment=experiment, name=experiment).run_id == better.run_id
