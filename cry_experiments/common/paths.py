@@ -1,6 +1,7 @@
 """The folders that the project uses outside the tracking store: its home, its temporary folders and its own source."""
 
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -21,6 +22,8 @@ from feature_store.store import FeatureStore
 ROOT = Path(__file__).parents[2]
 """The folder that holds the project's packages, wherever they are installed."""
 PACKAGES = ("cry_experiments", "feature_store")
+_STORED_NAME = re.compile(r"[0-9a-f]{16}(\.parquet|\.json\.gz)?|\.[0-9a-f]{32}\.tmp")
+"""The name of what is stored under a `short_digest`, or of what a killed `atomic_write` has left."""
 
 
 def home() -> Path:
@@ -46,6 +49,11 @@ def checkpoints_folder() -> Path:
 def copies_folder() -> Path:
     """Return the folder that remembers which recordings of a corpus are duplicates."""
     return home() / "copies"
+
+
+def list_stored(folder: Path, pattern: str = "*") -> list[Path]:
+    """Return what this program has stored in a folder of its home, and nothing that the user keeps there."""
+    return sorted(path for path in folder.glob(pattern) if _STORED_NAME.fullmatch(path.name))
 
 
 @cache

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cry_experiments.common.paths import home
+from cry_experiments.common.paths import home, list_stored
 from cry_experiments.data.annotations import read_subjects
 from cry_experiments.data.manifest import Manifest, file_of
 from feature_store.errors import require_format
@@ -67,7 +67,7 @@ def subject_lists_folder() -> Path:
 def read_subject_lists() -> dict[Path, pd.DataFrame]:
     """Return each list that can be read, by its path. Its `attrs` name its `corpus`."""
     lists = {}
-    for path in sorted(subject_lists_folder().glob("*.parquet")):
+    for path in list_stored(subject_lists_folder(), "*.parquet"):
         with suppress(ValueError):  # it is damaged
             lists[path] = pd.read_parquet(path)
     for path, files in lists.items():

@@ -22,6 +22,7 @@ from cry_experiments.common.paths import (
     checkpoints_folder,
     copies_folder,
     home,
+    list_stored,
     open_feature_store,
     remove_abandoned_scratch,
 )
@@ -203,7 +204,7 @@ class _Erasure:
                 optuna.delete_study(study_name=name, storage=self._studies_url)
             for folder in checkpoints:
                 shutil.rmtree(folder)
-            for path in copies_folder().glob("*"):
+            for path in list_stored(copies_folder()):
                 path.unlink()
             for root in [Path(tempfile.gettempdir()), *home().glob("scratch/*/")]:
                 remove_abandoned_scratch(root)
@@ -258,7 +259,7 @@ class _Erasure:
         """Return all checkpoints but those of runs that are known to be on other corpora."""
         others = self._inventory.runs.keys() - self._traces.runs.keys()
         folders = []
-        for folder in checkpoints_folder().glob("*/"):
+        for folder in list_stored(checkpoints_folder(), "*/"):
             owner_file = folder / "run"
             if not owner_file.exists() or owner_file.read_text(encoding="utf-8") not in others:
                 folders.append(folder)
@@ -278,7 +279,7 @@ class _Erasure:
                     rest.to_parquet(temporary, index=False)
             if path != new_path:
                 path.unlink()
-        for path in set(subject_lists_folder().glob("*")) - read_subject_lists().keys():  # damaged, or unfinished
+        for path in set(list_stored(subject_lists_folder())) - read_subject_lists().keys():  # damaged, or unfinished
             path.unlink()
 
     def _describe_findings(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.paths import checkpoints_folder, copies_folder, open_feature_store
+from cry_experiments.common.paths import checkpoints_folder, copies_folder, list_stored, open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
@@ -184,13 +184,12 @@ def store_compact(unused_days: float | None = None) -> Compaction:
     for stored_set in sets:
         compact(stored_set.folder)
 
-    searches = [path for path in copies_folder().glob("*") if path.stat().st_mtime < used_since]
+    searches = [path for path in list_stored(copies_folder()) if path.stat().st_mtime < used_since]
     for path in searches:
         path.unlink()
 
-    stale = [
-        folder for folder in checkpoints_folder().glob("*/") if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS
-    ]
+    checkpoints = list_stored(checkpoints_folder(), "*/")
+    stale = [folder for folder in checkpoints if _idle_seconds(folder) > _SECONDS_TO_KEEP_CHECKPOINTS]
     for folder in stale:
         shutil.rmtree(folder)
 

@@ -31,6 +31,7 @@ from tests.forgetting import (
 )
 from tests.support import artifact, predictions_of
 
+KILLED = "0123456789abcdef"
 NOTE = "Listen to baby1, baby10 and baby1-twin. Fold 1 has subject 1."
 
 
@@ -47,8 +48,8 @@ def lab(tmp_path_factory):
         client.set_tag(run_id, "mlflow.note.content", NOTE)
         client.log_param(run_id, "worst", SUBJECT)
         client.update_registered_model("ward", NOTE)
-        (folder / "home" / "checkpoints" / "killed").mkdir()
-        (folder / "home" / "checkpoints" / "killed" / "fit").write_text(SUBJECT)
+        (folder / "home" / "checkpoints" / KILLED).mkdir()
+        (folder / "home" / "checkpoints" / KILLED / "fit").write_text(SUBJECT)
 
     whole = shutil.copytree(corpus, root / "whole")
     digests = digests_of(corpus, SUBJECT, folder / "home")
@@ -129,7 +130,7 @@ def test_a_typo_a_refusal_at_the_prompt_or_a_run_under_way_deletes_nothing(lab, 
     before = snapshot(here)
     with pytest.raises(InputError, match="Did you mean 'baby10'"):
         cry.forget("baby100", data=lab.corpus, yes=True)
-    with FileLock(here / "home" / "checkpoints" / "killed.lock"), pytest.raises(InputError, match="Stop it first"):
+    with FileLock(here / "home" / "checkpoints" / f"{KILLED}.lock"), pytest.raises(InputError, match="Stop it first"):
         cry.forget(SUBJECT, data=lab.corpus, yes=True)
 
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
@@ -157,6 +158,19 @@ def test_features_that_were_only_extracted_go_but_not_a_namesakes_nor_a_shared_r
     assert find_bytes(here, traces_pattern(gone, subject=b"(?!)")) == []
     assert f"features stay: {shared['file']}" in str(receipt.out_of_reach)
     assert f"another infant: {lab.corpus}" in str(receipt.out_of_reach)
+
+
+def test_what_the_user_keeps_in_cry_home_stays(lab, here):
+    names = ["subjects/baby2.wav", "subjects/weights.parquet", "copies/baby2.wav", "checkpoints/mine/last.ckpt"]
+    paths = [here / "home" / name for name in names]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        pd.DataFrame({"weight": [3400]}).to_parquet(path)
+        os.utime(path, (0, 0))
+        os.utime(path.parent, (0, 0))
+    cry.forget(SUBJECT, data=lab.corpus, yes=True)
+    cry.store_compact(unused_days=0)
+    assert [path for path in paths if not path.exists()] == []
 
 
 def test_compacting_drops_only_what_is_unused(lab, here, tmp_path):
