@@ -119,7 +119,11 @@ class Assessment(ScoredParts):
     @cached_property
     def checks(self) -> dict[str, ConfoundCheck]:
         """The check for confounds of each held-out part, and of the headline."""
-        return {part: ConfoundCheck(self.verdict_parts[part]) for part in (*self.held_out, self.headline_part)}
+        checks = {}
+        for part in (*self.held_out, self.headline_part):
+            clips = part_of(self.predictions, part) if self.unit == "subject" else None
+            checks[part] = ConfoundCheck(self.verdict_parts[part], clips)
+        return checks
 
     @property
     def failed_check(self) -> ConfoundCheck | None:

@@ -10,6 +10,8 @@ A score's gain is its distance above chance.
 from dataclasses import dataclass
 from functools import cached_property
 
+import pandas as pd
+
 from cry_experiments.common.text import abbreviate
 from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
@@ -60,11 +62,13 @@ class Shortcut:
         name: Its name in the table of predictions. A prefix gives its kind, as `predictions.py` lists them.
         scores: The scores of its answers.
         model: The scores of the model's answers.
+        by_clip: The scores of its answers before they were pooled by subject, if they were.
     """
 
     name: str
     scores: Scores
     model: Scores
+    by_clip: Scores | None = None
 
     @property
     def title(self) -> str:
@@ -114,7 +118,9 @@ class Shortcut:
             return False
         if self.name.startswith(AUDIO_CONFOUND_PREFIX):  # an audit or another run has judged it already
             return self.above_chance
-        if self.is_feature and _gain(self.scores) < _TOO_GOOD_FOR_A_FEATURE * (1 - self.scores.chance):
+        # A sound measure can be nearly perfect once a subject's clips are pooled. A leak is so for single clips too.
+        by_clip = self.by_clip or self.scores
+        if self.is_feature and _gain(by_clip) < _TOO_GOOD_FOR_A_FEATURE * (1 - by_clip.chance):
             return False
         if self.does_about_as_well:
             return True
@@ -123,9 +129,13 @@ class Shortcut:
 
 @dataclass(frozen=True)
 class ConfoundCheck:
-    """A model's scores on one held-out part, set against the shortcuts and the matched test in the same rows."""
+    """A model's scores on one held-out part, set against the shortcuts and the matched test in the same rows.
+
+    If the model's scores are by subject, `clips` has the predictions that were pooled.
+    """
 
     model: Scores
+    clips: pd.DataFrame | None = None
 
     @cached_property
     def confounds(self) -> list[Shortcut]:
@@ -148,7 +158,8 @@ class ConfoundCheck:
         shortcuts = []
         for column, answers in select_prefixed(table, SHORTCUT_PREFIX).dropna(axis=1).items():
             scores = score_predictions(table.assign(predicted=answers))
-            shortcuts.append(Shortcut(column.removeprefix(SHORTCUT_PREFIX), scores, self.model))
+            by_clip = None if self.clips is None else score_predictions(self.clips.assign(predicted=self.clips[column]))
+            shortcuts.append(Shortcut(column.removeprefix(SHORTCUT_PREFIX), scores, self.model, by_clip))
         return sorted(shortcuts, key=lambda shortcut: -shortcut.scores.score.value)
 
     @cached_property

@@ -128,7 +128,8 @@ class AuditReport:
         """The check of the quick model against the shortcuts: by subject if that was possible, or else by clip."""
         for split in ("subject", "clip"):
             if split in self.quick_scores:
-                return ConfoundCheck(score_by_unit(self.quick_scores[split].predictions))
+                clips = self.quick_scores[split].predictions
+                return ConfoundCheck(score_by_unit(clips), clips)
         return None
 
     @property

@@ -95,5 +95,6 @@ def test_the_quicker_linear_layer_gives_the_values_and_gradients_of_torchs(width
 def test_masks_are_the_librarys_in_float32_too(mask_type, stock, spread):
     scores = spread * torch.randn(40, WIDTH, generator=torch.Generator().manual_seed(0))
     expected = stock(dim=-1)(scores.double())
-    errors = (_tabnet_forward._scores_to_mask(scores, mask_type) - expected).abs().amax(dim=1) / expected.amax(dim=1)
+    mask = _tabnet_forward._SparseSoftmax.apply(scores, _tabnet_forward._POWERS[mask_type])
+    errors = (mask - expected).abs().amax(dim=1) / expected.amax(dim=1)
     assert errors.max() < 1e-4

@@ -150,7 +150,7 @@ def test_other_feature_values_are_another_experiment(table, options, experiment,
 
 def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, client, experiment, tmp_path):
     table = infants(signal=0, seed=1, features=7)
-    table["measure0"] += 0.78 * (table["label"] == "ill")
+    table["measure0"] += 0.62 * (table["label"] == "ill")
     table["audio_sha256"] = digests(table)
     runs = [
         cry.train("linear_svc", data=table, ignore_columns=[f"measure{n}" for n in range(7) if n != kept], **options)
@@ -167,7 +167,7 @@ def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, 
         cry.train("linear_svc", data=table, ignore_columns=[f"measure{n}" for n in range(1, 7)], **options).verdict,
     ]
     assert verdicts == ["chance"] * 6
-    assert cry.report(best.run_id).metrics["cv_p_value"] >= 0.05
+    assert cry.report(best.run_id).metrics["cv_subject_p_value"] >= 0.05
     assert cry.predict(best.model_uri, table[:1]).table["unsure"].all()
 
 
@@ -206,7 +206,7 @@ def test_a_column_of_unknown_meaning_is_named_everywhere_and_changes_no_verdict(
     card = client.get_model_version(experiment, cry.register(run.run_id, name=experiment).version).description
     terminal = " ".join(line for line in run.summary() if isinstance(line, str))
     for text in (terminal, card, artifact(client, run.run_id, "report.html").read_text(encoding="utf-8")):
-        assert all(f"the column {name.lower()} gives a UAR of 1.000" in text for name in columns)
+        assert all(f"the column {name.lower()} gives a UAR by subject of 1.000" in text for name in columns)
     assert run.verdict == "above_chance"
 
 
