@@ -18,7 +18,7 @@ from cry_experiments.evaluation.confounds import (
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.intervals import FEW_SUBJECTS, Estimate
 from cry_experiments.evaluation.parts import ScoredParts
-from cry_experiments.evaluation.predictions import COVARIATES, NO_CRY_SHARE, classes_of
+from cry_experiments.evaluation.predictions import COVARIATES, NO_CRY_SHARE, classes_of, part_of
 from cry_experiments.evaluation.scores import ClassificationScores, Scores, Verdict
 from cry_experiments.evaluation.screening import ScreeningScores
 from cry_experiments.evaluation.task import Classification, Regression, without_threshold
