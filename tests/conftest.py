@@ -10,6 +10,8 @@ from hypothesis import settings
 from cry_experiments.data.named.synthetic import generate
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Idle threads of OpenBLAS and OpenMP would spin, on the cores that the other test processes need.
+os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE"}
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

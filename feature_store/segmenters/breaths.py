@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.ndimage import median_filter
-from scipy.signal import find_peaks
 
 from feature_store.spectra import power_spectra
 
@@ -18,6 +17,8 @@ _MIN_FRAMES = 12
 
 def find_breaths(samples: np.ndarray, rate: int) -> np.ndarray:
     """Return the start and the end in seconds of each breath's sound. There is always at least one."""
+    from scipy.signal import find_peaks  # slow to import, and reading any model imports this file
+
     power, hertz = power_spectra(samples, rate, rate // _FRAME_RATE)
     levels = 10 * np.log10(power[:, (hertz > _MIN_HERTZ) & (hertz < _MAX_HERTZ)].sum(axis=1) + 1e-20)
     levels = median_filter(levels, 3, mode="mirror")

@@ -159,6 +159,7 @@ def test_one_alarm_in_every_recording_ties_none_together(tmp_path):
     assert load_corpus(tmp_path, features="mfcc", window=4).clips["recording"].nunique() == 4
 
 
+@pytest.mark.slow
 def test_a_clip_cut_from_a_long_recording_is_tied_to_it(tmp_path):
     samples = ward(np.random.default_rng(0), 400, cries=[demo_cry], others=())[0]
     (tmp_path / "pain").mkdir()

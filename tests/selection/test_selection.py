@@ -193,6 +193,7 @@ def test_stability_is_one_for_the_same_choice_and_zero_for_a_random_one():
     assert compute_stability(np.random.default_rng(0).binomial(5, 0.1, 5000) / 5, folds=5) == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_cell_of_the_select_table_is_what_train_gives_and_counts_as_a_candidate(cries, client, experiment):
     options = {"data": cries, "folds": 2, "jobs": 1, "augment": "none", "experiment": experiment}
     table = cry.select(models="naive_bayes,knn", selectors="infogain,ps_mcgp", settings=SMALL_BUDGET, **options)

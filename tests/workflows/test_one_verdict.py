@@ -92,6 +92,7 @@ def test_one_verdict_from_compare_to_the_page(cries, client, experiment, tmp_pat
     assert page.description["warnings"][0] == predicted.notes[0]
 
 
+@pytest.mark.slow
 def test_a_confound_found_later_holds_for_the_old_winner(table, options, client, experiment):
     sweep = {"trials": 2, "study": experiment, **options}
     first = cry.sweep("linear_svc", data=table, **sweep)
@@ -135,6 +136,7 @@ def test_holding_out_whole_sites_answers_the_confound_that_another_run_found(tab
 
 
 @pytest.mark.parametrize("change", ["values", "columns"])
+@pytest.mark.slow
 def test_other_feature_values_are_another_experiment(table, options, experiment, monkeypatch, change):
     monkeypatch.setattr(families, "_GENERAL_MODELS", ("linear_svc",))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)
@@ -294,6 +296,7 @@ def test_no_identifier_or_free_text_is_logged_unasked(table, options, client):
     assert set(predictions_of(client, asked.run_id)["metadata/postcode"]) == set(private["postcode"])
 
 
+@pytest.mark.slow
 def test_auto_says_what_train_says_of_a_class_that_cannot_be_scored(table, options, monkeypatch):
     monkeypatch.setattr(families, "_GENERAL_MODELS", ("linear_svc", "logistic"))
     monkeypatch.setattr(candidates, "_FAMILIES_TO_TUNE", 0)

@@ -102,6 +102,7 @@ def test_published_presets_hear_the_whole_recording():
     assert {resolve_config(model, preset=preset).hear for model, preset in presets} == {"recording"}
 
 
+@pytest.mark.slow
 def test_quiet_around_a_cry_changes_an_answer_only_if_the_whole_recording_is_heard(cries, tmp_path):
     clips = find_audio(cries)[::9]
     for clip in clips:

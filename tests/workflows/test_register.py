@@ -136,6 +136,7 @@ def test_evaluate_leaves_out_what_the_model_was_trained_on(half_model, cries, cl
     assert result.verdict == "above_chance"
 
 
+@pytest.mark.slow
 def test_equal_ids_can_be_other_infants_but_a_near_copy_gives_its_subject_away(
     half_model, cries, cueless_cries, tmp_path
 ):

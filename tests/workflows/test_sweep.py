@@ -157,6 +157,7 @@ def test_resuming_with_other_data_or_another_space_is_refused(sweep, cueless_cri
     assert len(study_named(experiment).trials) == 1
 
 
+@pytest.mark.slow
 def test_a_grid_runs_each_point_once_and_outlives_a_failing_trial(sweep, tmp_path, client, experiment):
     config = config_file(tmp_path, grid={"learning_rate": [1e30, 1e-3]}, settings={"hidden": [8, 8], "epochs": 4})
     assert sweep("mlp", config=config).best_settings == {"learning_rate": 1e-3}

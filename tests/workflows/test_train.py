@@ -103,7 +103,7 @@ print(mlflow.pyfunc.load_model(sys.argv[1]).predict({"audio": audio}).to_json(do
     ("corpus", "options", "split", "verdict"),
     [
         ("cries", {}, "subject", "above_chance"),
-        ("cueless_cries", {}, "subject", "chance"),
+        ("cueless_cries", {"copies": 1}, "subject", "chance"),
         ("cries", {"split": "clip"}, "clip", "leaky"),
     ],
 )

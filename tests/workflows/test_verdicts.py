@@ -26,6 +26,7 @@ def hum(samples):
     return samples + 0.01 * np.sin(2 * np.pi * 100 * np.arange(len(samples)) / 16000)
 
 
+@pytest.mark.slow
 def test_a_hum_in_one_class_is_confounded_and_not_promoted(cueless_cries, client, experiment, tmp_path):
     folder = class_folders(cueless_cries, tmp_path / "folders")
     for path in find_audio(folder / "pain"):
@@ -98,6 +99,7 @@ def test_a_split_by_clip_with_some_subjects_is_unverified(cries, tmp_path):
     assert cry.train("linear_svc", data=manifest, split="clip", **QUICK).verdict == "unverified"
 
 
+@pytest.mark.slow
 def test_volume_changes_an_answer_only_if_the_level_is_kept(cries, tmp_path):
     clip = find_audio(cries)[0]
     soundfile.write(tmp_path / "quiet.wav", decode(clip) / 16, 16000, "FLOAT")
