@@ -200,6 +200,7 @@ def test_where_no_label_is_needed_two_columns_for_it_do_no_harm(cries, tmp_path)
 
 def test_every_option_of_a_config_file_is_a_parameter():
     parameters = {*inspect.signature(cry.train).parameters, *inspect.signature(cry.sweep).parameters}
-    assert set(Config.names()) - parameters == {"format_version", "fixed_settings"}
+    of_the_file = {"format_version", "config_file", "corpus_fingerprint", "overrides_corpus"}
+    assert set(Config.names()) - parameters == {"fixed_settings", *of_the_file}
     with pytest.raises(InputError, match="Did you mean 'folds'"):
         cry.train(fold=3)
