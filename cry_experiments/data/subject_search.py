@@ -144,7 +144,7 @@ class SubjectSearch:
             if found:
                 return replace(join_names(found), has_rows=False)
 
-        is_version = listing in self._versions
+        is_version = listing in self._versions and not self._has_id_for_another(listing)
         entries = {entry for entry in listing.entries if self._is_its(entry)}
         # Another id is the subject's if all of its known recordings are, as in a copy of the corpus with pseudonyms.
         its_files = {(entry.name, entry.path) for entry in entries if entry.name}
@@ -220,6 +220,14 @@ class SubjectSearch:
 
     def _has_id(self, entry: Entry) -> bool:
         return subject_key(entry.subject) == self._key
+
+    def _has_id_for_another(self, listing: Listing) -> bool:
+        """Return whether a version of the corpus gave the id to an infant who has another id today."""
+        entries = [entry for entry in listing.entries if entry.digest and self._has_id(entry)]
+        if not entries or not self.digests or any(map(self._is_its, entries)):
+            return False
+        others = [entry for entry in listing.entries if entry.subject and not self._has_id(entry)]
+        return self._list_sounds(entries).isdisjoint(self._list_sounds(others))  # else it was listed twice
 
     def _is_its(self, entry: Entry) -> bool:
         """Return whether an entry is of a recording that is the subject's alone."""

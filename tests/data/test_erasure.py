@@ -1,6 +1,7 @@
 import pytest
 
 from cry_experiments.data.erasure import Names, is_ordinary
+from cry_experiments.data.subject_search import Entry, Listing, SubjectSearch
 
 DIGEST = "ab12" * 16
 NAMES = Names(
@@ -37,3 +38,13 @@ def test_a_file_is_erased_by_its_kind(name, content, erased):
 
 def test_numbers_and_the_programs_words_are_ordinary_ids():
     assert [is_ordinary(subject) for subject in ("7", "test", "F1", "baby12", "Ottilie")] == [True] * 3 + [False] * 2
+
+
+def test_an_infant_who_had_the_id_in_an_earlier_version_keeps_its_rows():
+    def version(**sounds):
+        return Listing("/ward", {Entry(f"{sound}.wav", "", subject, sound * 64) for subject, sound in sounds.items()})
+
+    first, renumbered, today = version(b1="a", b2="b"), version(b1="a", b9="b", b2="c"), version(b1="a", b9="b")
+    search = SubjectSearch("b2", None, today, [first, renumbered], {})
+    assert (search.find_names(first), search.digests) == (None, {"c" * 64})
+    assert search.find_names(renumbered).files == {"c.wav"}
