@@ -44,10 +44,10 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     """Return the labelled clips of the chosen classes, with the corpus's other columns as metadata."""
     clips = _fill_from_donateacry_names(manifest.clips)
     id_columns = clips.columns.intersection(_AUDIO_COLUMNS if manifest.kind == "audio" else _TABLE_COLUMNS)
-    label = casefold(config.label)
+    label_column = casefold(config.label)
     names = get_names(clips)
     if config.label_pattern:
-        clips[label] = _extract_from_names(names, config.label_pattern, "label")
+        clips[label_column] = _extract_from_names(names, config.label_pattern, "label")
     if config.subject_pattern:
         clips["subject"] = _extract_from_names(names, config.subject_pattern, "subject")
 
@@ -57,7 +57,8 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
     check_column_names(clips, config.log_columns, "--log-columns")
 
     is_unlabelled = clips["label"] == ""
-    skipped = _list_unlabelled(clips[is_unlabelled], label, has_row_numbers=manifest.clips.index.name == "row")
+    is_from_table = manifest.clips.index.name == "row"  # a table's reader indexes the clips by their row numbers
+    skipped = _list_unlabelled(clips[is_unlabelled], label_column, has_row_numbers=is_from_table)
     listed = clips[["clip", "subject"]]
     clips = _keep_classes(clips[~is_unlabelled], config.classes).drop(columns="row")
     listed = listed.assign(other_class=~is_unlabelled & ~listed.index.isin(clips.index))
@@ -68,7 +69,7 @@ def annotate(manifest: Manifest, config: Config) -> Manifest:
         manifest,
         clips=clips.assign(label=labels, partition=_parse_partitions(clips)),
         skipped=manifest.skipped + skipped,
-        notes=manifest.notes + notes + describe_trait_conflicts(clips, label),
+        notes=manifest.notes + notes + describe_trait_conflicts(clips, label_column),
         listed=pd.concat([_list_skipped(manifest, config.subject_pattern), listed], ignore_index=True),
     )
 

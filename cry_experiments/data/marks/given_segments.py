@@ -113,7 +113,7 @@ def _add_marks(manifest: Manifest, tier: str | None) -> Manifest:
     regions = find_regions_column(clips)
     search = LabelFileSearch(list(clips["path"]), named_files, tier)
 
-    marks_by_row: list[list[Mark] | None] = []
+    marks_by_row: list[list[Mark] | None] = []  # None keeps the whole file, and an empty list drops it
     skipped = list(manifest.skipped)
     without_tier: list[Skipped] = []
     without_marks: list[Skipped] = []
@@ -163,7 +163,13 @@ def _add_marks(manifest: Manifest, tier: str | None) -> Manifest:
 
 
 def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]) -> Manifest:
-    """Turn each clip's mark into its `span` and its `label`."""
+    """Turn each clip's mark into its `span` and its `label`. What a mark's text means depends on the corpus:
+
+    - A plain text, such as `cry`, a count or none, is a cry of its recording's class.
+    - A known class is that class.
+    - Any other text is another sound, and is skipped, if most recordings also have marks of the first two kinds.
+    - If they haven't, the label files have classes of their own, and their texts are the labels.
+    """
     marks = manifest.clips[_MARK].to_list()
     clips = manifest.clips.drop(columns=_MARK).assign(span=[mark.span if mark else None for mark in marks])
     texts = pd.Series([mark.text if mark else "" for mark in marks], clips.index, str)
@@ -194,9 +200,10 @@ def _label_by_marks(manifest: Manifest, label: str, known_classes: Iterable[str]
 
     clips["label"] = inherited.where(is_plain, texts)
     is_unknown = ~is_plain & ~is_class
-    most_files_have_cries = (~is_unknown).groupby(clips["clip"].to_numpy()).any().mean() > 0.5
-    marks_other_sounds = most_files_have_cries or is_coded.any()
-    if not is_unknown.any() or (marks_other_sounds and (len(classes) > 1 or not predicts_label)):
+    file_has_cries = (~is_unknown).groupby(clips["clip"].to_numpy()).any()
+    marks_other_sounds = file_has_cries.mean() > 0.5 or is_coded.any()
+    has_target_without_texts = len(classes) > 1 or not predicts_label
+    if not is_unknown.any() or (marks_other_sounds and has_target_without_texts):
         reason = "another sound: it is marked '{}'. If that is a class, name it and the others with --classes"
         other_sounds = [
             Skipped(segment_name(row.clip, row.span), reason.format(row.label))
