@@ -64,7 +64,7 @@ def _parse_column(column: pd.Series, clips: pd.DataFrame) -> pd.Series:
     if _restates_label(values, clips["label"]):
         raise _unfit(name, "only restates the label")
 
-    if values is numbers or values.nunique() <= MAX_CODES:
+    if is_numeric(values) or values.nunique() <= MAX_CODES:
         return values
     if numbers.count() > texts.count() / 2:
         others = abbreviate(map(repr, texts[numbers.isna()].dropna().unique()))

@@ -91,13 +91,13 @@ def characteristics_table(assessment: Assessment, label: str, covariates: Sequen
 
     lines = [["Subjects" if has_subjects else "Clips", *(f"{len(members):,}" for members in groups.values())]]
     if has_subjects:
-        lines += _describe_numbers("Clips of each", units.value_counts(), groups)
+        lines.append(_describe_numbers("Clips of each", units.value_counts(), groups))
     if assessment.task.classes:
         for name in sorted_names(rows["label"]):
             has_class = (rows["label"] == name).groupby(units).any()
             lines.append([f"{label}: {name}", *_format_shares(has_class, groups)])
     else:
-        lines += _describe_numbers(label, rows["label"].groupby(units).mean(), groups)
+        lines.append(_describe_numbers(label, rows["label"].groupby(units).mean(), groups))
 
     metadata = get_metadata(rows).astype("str").replace("", None)
     for name, values in metadata.items():
@@ -120,9 +120,8 @@ def _split_into_columns(assessment: Assessment, rows: pd.DataFrame, units: pd.Se
     classes = sorted_names(rows["label"]) if assessment.task.classes else []
     has_one_label = rows["label"].groupby(units).transform("nunique") == 1
     if len(classes) <= _MAX_CLASS_COLUMNS and has_one_label.groupby(units).first().mean() >= 0.5:
-        groups |= {f"Only {name}": units[has_one_label & (rows["label"] == name)] for name in classes}
-        if has_one_label.all():
-            groups = {heading.replace("Only", "Class", 1): members for heading, members in groups.items()}
+        heading = "Class" if has_one_label.all() else "Only"
+        groups |= {f"{heading} {name}": units[has_one_label & (rows["label"] == name)] for name in classes}
     if len(assessment.held_out) == 2:
         tested = part_of(rows, "test").index
         groups |= {"Development": units.drop(tested), "Test part": units[tested]}
@@ -133,7 +132,7 @@ def _describe_column(values: pd.Series, units: pd.Series, groups: dict[str, pd.I
     name = str(values.name)
     numbers = parse_numbers(values)
     if numbers.count() == values.count() and numbers.nunique() > MAX_CODES:
-        yield from _describe_numbers(name, numbers.groupby(units).mean(), groups)
+        yield _describe_numbers(name, numbers.groupby(units).mean(), groups)
     else:
         by_unit = values.groupby(units)
         categories = by_unit.first().mask(by_unit.nunique() > 1, _SEVERAL)
@@ -146,12 +145,12 @@ def _describe_column(values: pd.Series, units: pd.Series, groups: dict[str, pd.I
     yield [f"{name}: (missing)", *_format_shares(values.isna().groupby(units).all(), groups)]
 
 
-def _describe_numbers(name: str, numbers: pd.Series, groups: dict[str, pd.Index]) -> Iterator[list[str]]:
+def _describe_numbers(name: str, numbers: pd.Series, groups: dict[str, pd.Index]) -> list[str]:
     cells = []
     for members in groups.values():
         median, lower, upper = numbers.loc[members].quantile([0.5, 0.25, 0.75])
         cells.append("–" if pd.isna(median) else f"{median:.4g} ({lower:.4g} to {upper:.4g})")
-    yield [f"{name}, median (quartiles)", *cells]
+    return [f"{name}, median (quartiles)", *cells]
 
 
 def _format_shares(mask: pd.Series, groups: dict[str, pd.Index]) -> list[str]:

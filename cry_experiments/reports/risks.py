@@ -43,14 +43,13 @@ class RiskReport:
 
     @cached_property
     def classes(self) -> list[str]:
-        """The class that is screened for, or else each class. It has none that all rows have, or that none has."""
-        if not self.assessment.task.classes:
+        """The class that is screened for, or else each class. A class needs rows with it and rows without."""
+        if not self.assessment.task.classes or self._sound["label"].nunique() == 1:
             return []
-        counts = self._sound["label"].value_counts()
-        names = counts.index[counts < len(self._sound)]
+        present = self._sound["label"].value_counts().index
         if positive := self.assessment.task.recorded.get("positive"):
-            return [positive] if positive in names else []
-        return [name for name in self.assessment.task.classes if name in names[:_MAX_CLASSES]]
+            return [positive] if positive in present else []
+        return [name for name in self.assessment.task.classes if name in present[:_MAX_CLASSES]]
 
     @cached_property
     def models(self) -> dict[str, pd.DataFrame]:

@@ -6,15 +6,15 @@ held-out label reaches it. Both models get the same columns for the covariates, 
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cry_experiments.data.labels import is_numeric
+from cry_experiments.data.labels import Unit, is_numeric
 from cry_experiments.evaluation.predictions import COMBINED_PREFIX, COVARIATES, COVARIATES_PREFIX
-from cry_experiments.evaluation.subjects import is_by_subject
+from cry_experiments.evaluation.subjects import unit_of
 from cry_experiments.evaluation.task import Task, task_from_predictions
 from cry_experiments.splitting.folds import TEST
 
@@ -24,9 +24,28 @@ if TYPE_CHECKING:
 _MIN_PROBABILITY = 1e-6
 _MAX_CATEGORIES = 20
 _MAX_COLUMNS_TO_MULTIPLY = 8
-_SCALES = ((0.5, 0.1), (0.5, 1), (1, 3))
-"""Factors for the straight and the curved columns, from stiff to flexible. The penalty shrinks a small column more."""
 _PRODUCT_SCALE = 0.15
+
+
+class _Scales(NamedTuple):
+    """Factors for the straight and the curved columns. The penalty shrinks a small column more."""
+
+    straight: float
+    curved: float
+
+
+_STIFF_TO_FLEXIBLE = (_Scales(0.5, 0.1), _Scales(0.5, 1), _Scales(1, 3))
+
+
+class _Inputs(NamedTuple):
+    """The covariates' straight and curved columns and the sound's, with a row for each clip or subject."""
+
+    straight: np.ndarray
+    curved: np.ndarray
+    sound: np.ndarray
+
+    def clinical(self, scales: _Scales) -> np.ndarray:
+        return np.hstack([scales.straight * self.straight, scales.curved * self.curved])
 
 
 def add_covariate_answers(
@@ -38,59 +57,58 @@ def add_covariate_answers(
     indexed by the clips' names. Where the label belongs to the subject, so does each row that the models see.
     """
     task = task_from_predictions(predictions)
-    by_subject = is_by_subject(predictions)
+    unit = unit_of(predictions)
     held_out = predictions[predictions["part"].isin(["cv", "test"])]
     answers = []
     with threadpool_limits(1):
         for fold, rows in held_out.groupby(held_out["fold"].fillna(TEST)):
-            answers.append(_answer_fold(task, inner[fold].reset_index(drop=True), rows, covariates, by_subject))
+            answers.append(_answer_fold(task, inner[fold], rows, covariates, unit))
     return predictions.join(pd.concat(answers)).assign(**{COVARIATES: ",".join(covariates)})
 
 
 def _answer_fold(
-    task: Task, training: pd.DataFrame, held_out: pd.DataFrame, covariates: pd.DataFrame, by_subject: bool
+    task: Task, training: pd.DataFrame, held_out: pd.DataFrame, covariates: pd.DataFrame, unit: Unit
 ) -> pd.DataFrame:
     """Fit both models on the `training` predictions, and return their answers to the `held_out` ones."""
     from sklearn.preprocessing import StandardScaler
 
-    training_covariates = covariates.loc[training["clip"]].set_axis(training.index)
     # Knots and medians count a subject's value once, however many clips have it.
-    is_repeat = pd.concat([training_covariates, training["group"]], axis=1).duplicated()
-    encoders = _fit_encoders(training_covariates[~is_repeat])
+    values = covariates.loc[training["clip"]]
+    is_repeat = pd.concat([values, training["group"].set_axis(values.index)], axis=1).duplicated()
+    encoders = _fit_encoders(values[~is_repeat])
+    inputs = _encode(task, training, covariates, encoders, unit)
+    new_inputs = _encode(task, held_out, covariates, encoders, unit)
 
-    def encode(rows: pd.DataFrame, units: np.ndarray) -> list[np.ndarray]:
-        """Return the covariates' straight and curved columns and the sound's, each as the mean of a unit's clips."""
-        blocks = [encoder.transform(covariates.loc[rows["clip"]]) for encoder in encoders]
-        blocks.append(rows[list(task.columns) or ["predicted"]].to_numpy())
-        straight, curved, sound = (pd.DataFrame(block).groupby(units).mean().to_numpy() for block in blocks)
-        if task.classes:
-            sound = np.log(sound.clip(min=_MIN_PROBABILITY))
-            sound -= sound.mean(axis=1, keepdims=True)
-        return [straight, curved, sound]
-
-    training_units = pd.factorize(training["subject"] if by_subject else training.index)[0]
-    held_out_units = pd.factorize(held_out["subject"] if by_subject else held_out.index)[0]
-    units = training[["label", "fold"]].groupby(training_units).first()
+    units = training.drop_duplicates(unit)
     labels = units["label"].to_numpy()
-    straight, curved, sound = encode(training, training_units)
-    new_straight, new_curved, new_sound = encode(held_out, held_out_units)
+    folds = units["fold"].to_numpy(int)
+    scales = min(_STIFF_TO_FLEXIBLE, key=lambda scales: _cross_validate(task, inputs.clinical(scales), labels, folds))
+    clinical = inputs.clinical(scales)
+    new_clinical = new_inputs.clinical(scales)
 
-    def inner_error(scales: tuple[float, float]) -> float:
-        inputs = np.hstack([scales[0] * straight, scales[1] * curved])
-        return _cross_validate(task, inputs, labels, units["fold"].to_numpy(int))
+    scaler = StandardScaler().fit(inputs.sound)
+    combined = np.hstack([clinical, scaler.transform(inputs.sound)])
+    new_combined = np.hstack([new_clinical, scaler.transform(new_inputs.sound)])
 
-    straight_scale, curved_scale = min(_SCALES, key=inner_error)
-    clinical = np.hstack([straight_scale * straight, curved_scale * curved])
-    new_clinical = np.hstack([straight_scale * new_straight, curved_scale * new_curved])
-    scaler = StandardScaler().fit(sound)
-    combined = np.hstack([clinical, scaler.transform(sound)])
-    new_combined = np.hstack([new_clinical, scaler.transform(new_sound)])
+    alone = _as_answers(task, _fit_and_predict(task, clinical, labels, new_clinical))
+    with_sound = _as_answers(task, _fit_and_predict(task, combined, labels, new_combined))
+    answers = alone.add_prefix(COVARIATES_PREFIX).join(with_sound.add_prefix(COMBINED_PREFIX))
+    return answers.set_axis(held_out[unit].unique()).loc[held_out[unit]].set_axis(held_out.index)
 
-    answers = [
-        _as_answers(task, _fit_and_predict(task, clinical, labels, new_clinical)).add_prefix(COVARIATES_PREFIX),
-        _as_answers(task, _fit_and_predict(task, combined, labels, new_combined)).add_prefix(COMBINED_PREFIX),
-    ]
-    return pd.concat(answers, axis=1).iloc[held_out_units].set_axis(held_out.index)
+
+def _encode(
+    task: Task, predictions: pd.DataFrame, covariates: pd.DataFrame, encoders: list["TransformerMixin"], unit: Unit
+) -> _Inputs:
+    """Return a row for each `unit`, in the order of the predictions. A subject's row is the mean of its clips'."""
+
+    def pool(columns: np.ndarray) -> np.ndarray:
+        return pd.DataFrame(columns).groupby(predictions[unit].to_numpy(), sort=False).mean().to_numpy()
+
+    straight, curved = (pool(encoder.transform(covariates.loc[predictions["clip"]])) for encoder in encoders)
+    if not task.classes:
+        return _Inputs(straight, curved, pool(predictions[["predicted"]].to_numpy()))
+    logs = np.log(pool(predictions[list(task.columns)].to_numpy()).clip(min=_MIN_PROBABILITY))
+    return _Inputs(straight, curved, logs - logs.mean(axis=1, keepdims=True))
 
 
 def _fit_encoders(covariates: pd.DataFrame) -> list["TransformerMixin"]:
