@@ -70,7 +70,7 @@ def render_model_card(
         sections["External evaluations"] = render_evaluations(evaluations)
     sections["Limits"] = _describe_limits(run, assessment, bool(evaluations))
     if uri:
-        sections[_USAGE] = _describe_usage(uri, run.takes_audio)
+        sections[_USAGE] = _describe_usage(uri, run.takes_audio, assessment.pools_clips)
     sections["Licence"] = _describe_licence(run)
 
     blocks = [escape_markdown(assessment.sentence(run.tags.model, run.tags.corpus_name))]
@@ -231,10 +231,13 @@ def _describe_licence(run: RunRecord) -> str:
     return f"{opensmile} {terms}"
 
 
-def _describe_usage(uri: str, takes_audio: bool) -> str:
+def _describe_usage(uri: str, takes_audio: bool, by_subject: bool) -> str:
     file = "cry.wav" if takes_audio else "table.csv"
     quoted_uri = shlex.quote(uri)
     commands = f"cry predict {quoted_uri} {file}"
+    if by_subject:
+        table = "manifest.csv" if takes_audio else file
+        commands += f"\ncry predict {quoted_uri} {table} --by-subject    # the answers that the scores are of"
     if takes_audio:
         commands += f"\ncry app {quoted_uri}    # a page to drop recordings into"
     return f"""\
