@@ -209,6 +209,8 @@ def _make_notes(ranked: Sequence[ScoredRun]) -> list[str]:
     for scored in ranked:
         run = scored.run
         corrected = run.metrics.get(f"corrected_{run.score_name}")
+        if corrected is None and run.logged_correction:  # an earlier release logged it by clip alone
+            corrected = run.score - run.logged_correction.optimism
         if corrected is not None:
             notes.append(
                 f"'{run.name}' was chosen among others, so its score is optimistic: corrected, it is {corrected:.3f}."
