@@ -51,7 +51,7 @@ def test_mlflow_run_makes_one_complete_run(project_run, client):
     assert {file.path for file in client.list_artifacts(run_id)} == {
         *("config.yaml", "class_weights.json", "predictions.parquet", "predictions.csv", "report.html"),
         *("confusion_matrix.png", "confusion_matrix.json", "selected_features.csv"),
-        *("subjects.csv", "errors.csv", "feature_influence.csv", "versions.json", "manifest.csv"),
+        *("subjects.csv", "errors.csv", "feature_influence.csv", "versions.json", "manifest.csv", "flow.json"),
     }
 
 
