@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from difflib import get_close_matches
 from pathlib import Path
 
 import optuna
@@ -106,7 +107,7 @@ def forget(subject: str, config: Config, yes: bool) -> Forgetting:
     if not listed.found:
         erasure.require_known_subject()
         shutil.rmtree(erasure.journal, ignore_errors=True)
-        return replace(listed, erased=True)
+        return replace(listed, erased=True, out_of_reach=[*erasure.suggest_similar_ids(), *listed.out_of_reach])
 
     lines = [f"To be erased of {listed.subject} of {listed.corpus}:", *listed.details(), ""]
     if yes:
@@ -185,6 +186,13 @@ class _Erasure:
             *self._describe_what_stays(),
         ]
         raise InputError("\n".join([problem, *hints]))
+
+    def suggest_similar_ids(self) -> Iterator[str]:
+        """Yield a note if ids like this one are known, as it may be a typo and not an id that was forgotten before."""
+        others = [name for name in self._search.known_subjects if subject_key(name) != subject_key(self._subject)]
+        similar = get_close_matches(self._subject, others)
+        if similar:
+            yield f"Check the spelling. These subjects are still stored: {', '.join(similar)}."
 
     def carry_out(self) -> None:
         """Erase it all. The journal says what is left to do after a kill, so it is written first and deleted last."""
@@ -312,6 +320,11 @@ class _Erasure:
 
     def _describe_what_stays(self) -> Iterator[str]:
         search = self._search
+        if not self._inventory.runs:
+            yield (
+                "This tracking store has no runs, so no run or model was searched. If you have trained on this "
+                "corpus, repeat this command in the folder with mlflow.db, or set MLFLOW_TRACKING_URI."
+            )
         if search.shared:
             yield f"Another subject has these recordings too, so their features stay: {_list(sorted(search.shared))}."
         if search.unlisted:

@@ -99,6 +99,7 @@ def test_it_lists_first_and_then_leaves_no_byte_of_the_subject_and_all_of_the_ot
     with pytest.raises(InputError, match="no model, because it learnt from a subject who was forgotten"):
         cry.predict(f"runs:/{lab.run_id}/model", lab.corpus)
     assert cry.forget(SUBJECT, data=lab.corpus, yes=True).found == {}
+    assert "still stored: baby10" in cry.forget("baby100", data=lab.corpus, yes=True).out_of_reach[0]
 
 
 @pytest.mark.parametrize(("subject", "note"), [("1", NOTE.replace("subject 1", "subject forgotten")), ("pain", NOTE)])
@@ -124,6 +125,12 @@ def test_a_store_of_the_last_release_gives_the_digests_by_its_model(lab, here):
     artifact(connect(), lab.run_id, "manifest.csv").unlink()
     cry.forget(SUBJECT, data=lab.corpus, yes=True)
     assert (find_bytes(here, lab.pattern), stored_rows(here / "home")) == ([], lab.other_rows)
+
+
+def test_it_says_so_if_the_tracking_store_has_no_runs(lab, here):
+    with working_in(here / "elsewhere"):
+        notes = cry.forget(SUBJECT, data=lab.corpus).out_of_reach
+    assert any("no run or model was searched" in note for note in notes)
 
 
 def test_a_typo_a_refusal_at_the_prompt_or_a_run_under_way_deletes_nothing(lab, here, monkeypatch):
