@@ -118,9 +118,9 @@ class Shortcut:
             return False
         if self.name.startswith(AUDIO_CONFOUND_PREFIX):  # an audit or another run has judged it already
             return self.above_chance
-        # A sound measure can be nearly perfect once a subject's clips are pooled. A leak is so for single clips too.
-        by_clip = self.by_clip or self.scores
-        if self.is_feature and _gain(by_clip) < _TOO_GOOD_FOR_A_FEATURE * (1 - by_clip.chance):
+        # Pooling a subject's clips can make an honest measure nearly perfect. A leak is so by clip and by subject.
+        gain = min(_gain(self.scores), _gain(self.by_clip or self.scores))
+        if self.is_feature and gain < _TOO_GOOD_FOR_A_FEATURE * (1 - self.scores.chance):
             return False
         if self.does_about_as_well:
             return True

@@ -176,14 +176,14 @@ def test_the_best_of_seven_that_is_barely_above_chance_has_one_verdict(options, 
 def test_the_folds_alone_choose_and_the_test_part_then_judges(table, options, client, experiment):
     is_ill, is_tested = table["label"] == "ill", table.index >= 140
     table = table.assign(
-        measure0=table["measure1"] + is_ill * np.where(is_tested, -1.5, -1.3),
+        measure0=table["measure1"] + is_ill * np.where(is_tested, -1.5, -0.55),
         measure1=table["measure2"] + is_ill * np.where(is_tested, 0.8, -2.0),
         partition=np.where(is_tested, "test", "train"),
         audio_sha256=digests(table),
     ).drop(columns=["measure2", "measure3", "measure4", "measure5"])
     lucky, better = (cry.train("linear_svc", data=table, ignore_columns=f"measure{other}", **options) for other in "10")
     assert (lucky.verdict, better.verdict) == ("above_chance", "chance")
-    assert lucky.metrics["cv_uar"] < better.metrics["cv_uar"]
+    assert lucky.metrics["cv_subject_uar"] < better.metrics["cv_subject_uar"]
     registered = cry.register(name=experiment, experiment=experiment)
     assert (registered.run_id, registered.aliases) == (better.run_id, [])
     card = client.get_model_version(experiment, "1").description
