@@ -66,7 +66,7 @@ def test_a_column_that_describes_the_recording_must_not_tell_the_label(
 
 def test_a_shortcut_that_the_model_clearly_beats_is_a_line_in_the_report_and_the_card(cries, client, tmp_path):
     manifest = manifest_of(
-        cries, tmp_path / "m.csv", lambda clips: apart(clips, "x").assign(room=clips["label"] == "pain")
+        cries, tmp_path / "m.csv", lambda clips: apart(clips, "room").assign(room=clips["label"] == "pain")
     )
     run = cry.train("linear_svc", data=manifest, jobs=1)
     card = client.get_model_version("beaten", cry.register(run.run_id, name="beaten").version).description
