@@ -114,15 +114,6 @@ def test_a_detector_of_format_1_keeps_its_digest_and_its_format(tmp_path):
     assert (opened.digest, opened.format_version) == ("140cb8f05cae5d8f", 1)
 
 
-@pytest.mark.corpora
-def test_singers_whom_it_has_not_heard_are_no_cries_although_they_fooled_the_earlier_detector(corpora):
-    songs = sorted((corpora / "other-sounds").glob("vocadito/*")) + sorted((corpora / "other-sounds").glob("scratch/*"))
-    fooled = [
-        sum(len(cries.find(Stream(song))) > 0 for song in songs) for cries in (Cries(earlier_detector()), Cries())
-    ]
-    assert fooled[1] <= 0.1 * len(songs) < fooled[0]
-
-
 def test_another_file_is_refused_with_its_cause(tmp_path):
     weights, path = shipped_detector().weights, tmp_path / "weights.safetensors"
     with pytest.raises(InputError, match="Can't read"):

@@ -133,8 +133,7 @@ def test_a_fitted_detector_is_a_run_that_other_commands_use(marked, client, tmp_
 @pytest.mark.slow
 def test_a_model_carries_its_detector_wherever_it_is_served(marked, tmp_path):
     weights, file = shipped_detector().weights, tmp_path / "eager.safetensors"
-    last = list(weights)[-1]
-    Detector(weights | {last: weights[last] + 100}).save(file)
+    Detector(weights | {name: weights[name] + 100 for name in ("output.bias", "verifier.output.bias")}).save(file)
     data = labelled_wards(tmp_path / "corpus")
     run = cry.train("linear_svc", data=data, window=4, detector=file, features="mfcc", folds=2, jobs=1)
     file.unlink()
