@@ -7,7 +7,7 @@ import pytest
 
 import cry_experiments as cry
 from cry_experiments.models import load_model, model_names
-from cry_experiments.reports import methods, methods_pipeline
+from cry_experiments.reports import methods, methods_clinical, methods_pipeline
 from cry_experiments.reports.methods import REFERENCES
 
 
@@ -17,7 +17,9 @@ def methods_of(run, folder):
 
 
 def test_every_citation_has_its_reference_and_every_reference_is_cited():
-    source = "".join(Path(module.__file__).read_text("utf-8") for module in (methods, methods_pipeline))
+    source = "".join(
+        Path(module.__file__).read_text("utf-8") for module in (methods, methods_clinical, methods_pipeline)
+    )
     assert set(re.findall(r"\(([A-Z][^()\n]*, \d{4})\)", source)) == set(REFERENCES)
 
 
