@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor, CancelledError
 from pathlib import Path
 from typing import cast
 
-from cry_experiments.cli.commands import app, list_flags
+from cry_experiments.cli.commands import list_flags, make_app
 from cry_experiments.common.progress import show_progress
 from cry_experiments.common.text import hide_passwords
 from feature_store.errors import InputError
@@ -33,6 +33,7 @@ def main() -> None:
     if os.name == "nt" and "MLFLOW_RUN_ID" in os.environ:
         arguments = _remove_double_quoting(arguments)
     try:
+        app = make_app(arguments[0] if arguments else "")
         app(_remove_flag_values(arguments), prog_name="cry")
     except Exception as error:
         message = _explain_error(error)

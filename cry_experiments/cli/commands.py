@@ -66,7 +66,8 @@ class _OptionsUnderHeadings(TyperCommand):
                     formatter.write_dl(records)
 
 
-def _make_app() -> typer.Typer:
+def make_app(first_word: str = "") -> typer.Typer:
+    """Return the command line. If its first word names a command, only that one is built, which is quicker."""
     app = typer.Typer(
         cls=_CommandsUnderHeadings,
         help="Classify why a newborn cries, with scores that hold on unseen infants. "
@@ -83,7 +84,8 @@ def _make_app() -> typer.Typer:
     store = typer.Typer(help=store_help, no_args_is_help=True)
     app.add_typer(store, name="store")
 
-    for function in COMMANDS:
+    named = [function for function in COMMANDS if _split_name(function)[0] == first_word]
+    for function in named or COMMANDS:
         _add_command(store if _split_name(function)[0] == "store" else app, function)
     return app
 
@@ -224,6 +226,3 @@ def _print_result(result: Any, formats: list[str]) -> None:
         sys.stdout.write(result.as_csv())
     else:
         result.show()
-
-
-app = _make_app()

@@ -30,6 +30,7 @@ from feature_store.fingerprints import Peaks
 from feature_store.segmenters.cries import Cries
 from feature_store.segmenters.detector import Detector
 from feature_store.segmenters.fitting import MarkedRecording, fit_detector
+from feature_store.segmenters.metrics import frame_counts
 from feature_store.store import FeatureStore
 
 STEPS = 200
@@ -38,6 +39,8 @@ _CONTEXT_SECONDS = 10
 _MIN_GROUPS_FOR_INTERVAL = 5
 _MAX_TIME_SPANS = 10
 _MIN_PAUSE_SECONDS = 1
+_MIN_RECALL_TO_KEEP_VERIFIER = 0.75
+"""A detector that finds this share of the marked crying has a verifier that lets it through, and needs no other."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def fit_further(
     n_folds = n_groups if config.folds == "loo" else min(n_groups, config.folds)
     scored["fold"] = stratified_group_kfold(scored["cries"].map(bool), scored["group"], n_folds) + 1
     steps_done = itertools.count(1)
+    found_by_start = found.iloc[:, -1]
 
     with new_run("detector", "detector", config.experiment).ending() as run, progress_bar("Fitting") as advance:
 
@@ -76,7 +80,8 @@ def fit_further(
 
         def fit(training: pd.DataFrame) -> Detector:
             marked = [part for row in training.itertuples() for part in _list_marked_parts(row)]
-            return fit_detector(marked, start, steps=STEPS, seed=config.seed, on_step=on_step)
+            keep = _compute_recall(training, found_by_start) >= _MIN_RECALL_TO_KEEP_VERIFIER
+            return fit_detector(marked, start, steps=STEPS, seed=config.seed, keep_verifier=keep, on_step=on_step)
 
         run.log_params({"folds": n_folds, "held_out": unit, "seed": config.seed, "steps": STEPS})
         run.log_params(config.model_dump(include={"detector", "tier", "subject", "subject_pattern"}, exclude_none=True))
@@ -98,6 +103,13 @@ def fit_further(
         run.log_files({"folds.csv": format_csv(folds)})
         run.describe(verdict)
     return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict, detector)
+
+
+def _compute_recall(recordings: pd.DataFrame, found: pd.Series) -> float:
+    """Return the share of the marked crying that lies in found cries."""
+    n_found = sum(frame_counts(recording.cries, found[recording.row])[0] for recording in recordings.itertuples())
+    n_marked = sum(frame_counts(cries, cries)[0] for cries in recordings["cries"])
+    return n_found / max(n_marked, 1)
 
 
 def _link_copies(recordings: pd.DataFrame, store: FeatureStore) -> pd.DataFrame:

@@ -40,15 +40,19 @@ def fit_detector(
     steps: int = 200,
     learning_rate: float = 5e-4,
     seed: int = 0,
+    keep_verifier: bool = False,
     on_step: Callable[[int, float], None] | None = None,
 ) -> Detector:
     """Return a new detector, fitted from the weights of `start`. Each of its networks learns the marks by itself.
+
+    With `keep_verifier`, only the first network does. Marks without song or speech make a verifier forget those.
 
     The defaults suit fitting further. A step sees 72 s of sound, and `on_step` is called with its number and its loss.
     Spectrograms wait in a temporary file, of 115 MB for each hour, and only the excerpts that are drawn are read.
     """
     rng = np.random.default_rng(seed)
-    weights = {name: torch.tensor(array, requires_grad=True) for name, array in start.weights.items()}
+    names = network.SHAPES if keep_verifier else start.weights
+    weights = {name: torch.tensor(start.weights[name], requires_grad=True) for name in names}
     networks = network.split_networks(weights)
     matrices = [tensor for tensor in weights.values() if tensor.ndim == 2]
     vectors = [tensor for tensor in weights.values() if tensor.ndim == 1]
@@ -75,7 +79,7 @@ def fit_detector(
                 optimizer.zero_grad()
             if on_step:
                 on_step(step, loss.item())
-    return Detector({name: tensor.detach().numpy() for name, tensor in weights.items()})
+    return Detector(start.weights | {name: tensor.detach().numpy() for name, tensor in weights.items()})
 
 
 def _draw_batch(sampler: ExampleSampler, n_frames: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,9 +6,10 @@ from typer.main import get_command
 
 import cry_experiments as cry
 from cry_experiments.api.functions import HEADINGS
-from cry_experiments.cli.commands import COMMANDS, app
+from cry_experiments.cli.commands import COMMANDS, make_app
 from scripts import reference
 
+app = make_app()
 NAMES = [function.name.replace("_", " ") for function in COMMANDS]
 
 

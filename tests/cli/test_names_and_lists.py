@@ -8,7 +8,6 @@ import pytest
 from typer.testing import CliRunner
 
 import cry_experiments as cry
-from cry_experiments.cli.commands import app
 
 
 @pytest.mark.slow

@@ -78,7 +78,8 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
             words += ["--jobs=1", "--folds=2", "--augment=none"]
     example = blocks("docs/python.md", "python")[0].replace("folds=3", "folds=3, jobs=1, augment='none'")
     script = f"""
-from cry_experiments.cli.commands import app
+from cry_experiments.cli.commands import make_app
+app = make_app()
 for words in {commands}:
     assert not app(words, standalone_mode=False), words
 {example}
@@ -100,7 +101,8 @@ cry_experiments.train = functools.partial(cry_experiments.train, augment="none")
 {notebook.replace("recordings = []", f"recordings = [{str(find_audio(corpora / 'pain-cries')[0])!r}]")}
 assert run.metrics["cv_uar"] > 0.8 and registered.aliases == ["champion"]
 import mlflow
-from cry_experiments.cli.commands import app
+from cry_experiments.cli.commands import make_app
+app = make_app()
 for words in {commands}:
     latest = mlflow.search_runs(experiment_ids=["0"], output_format="list")[0].info.run_id
     assert not app([word.replace("RUN", latest) for word in words], standalone_mode=False), words

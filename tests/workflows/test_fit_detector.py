@@ -14,6 +14,7 @@ from cry_experiments.evaluation.detection import frame_f1_difference
 from cry_experiments.tracking.models import load_pipeline, load_run_detector
 from feature_store.errors import InputError
 from feature_store.segmenters.detector import Detector, shipped_detector
+from feature_store.segmenters.network import split_networks
 from tests.sounds import SOUNDS, labelled_wards, ward
 
 
@@ -122,6 +123,7 @@ def test_a_fitted_detector_is_a_run_that_other_commands_use(marked, client, tmp_
     assert (folds["fold"].nunique(), folds["subject"].nunique()) == (2, 3)
     fitted = load_run_detector(result.run_id)
     assert fitted != shipped_detector()
+    np.testing.assert_equal(*(split_networks(each.weights)[1] for each in (fitted, shipped_detector())))
     assert list(segment(tmp_path / "ward", detector=result.run_id).scores.index) == ["shipped", "given"]
 
     data = labelled_wards(tmp_path / "corpus")
