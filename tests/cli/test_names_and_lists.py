@@ -19,7 +19,7 @@ def test_a_setting_like_an_option_a_class_called_no_cry_and_a_list_of_runs(tmp_p
     options = {"data": tmp_path / "t.csv", "subject": "cot", "folds": 2, "jobs": 1}
 
     arguments = [f"--{name}={value}" for name, value in options.items()]
-    tree = CliRunner().invoke(app, ["train", "random_forest", "--max-features", "0.1", *arguments, "--json"])
+    tree = CliRunner().invoke(make_app(), ["train", "random_forest", "--max-features", "0.1", *arguments, "--json"])
     assert tree.exception is None
     first = json.loads(tree.stdout)["run_id"]
     assert client.get_run(first).data.params["max_features"] == "0.1"

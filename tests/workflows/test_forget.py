@@ -127,8 +127,9 @@ def test_a_store_of_the_last_release_gives_the_digests_by_its_model(lab, here):
     assert (find_bytes(here, lab.pattern), stored_rows(here / "home")) == ([], lab.other_rows)
 
 
-def test_it_says_so_if_the_tracking_store_has_no_runs(lab, here):
-    with working_in(here / "elsewhere"):
+def test_it_says_so_if_the_tracking_store_has_no_runs(lab, here, tmp_path):
+    with working_in(tmp_path / "elsewhere"), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CRY_HOME", str(here / "home"))
         notes = cry.forget(SUBJECT, data=lab.corpus).out_of_reach
     assert any("no run or model was searched" in note for note in notes)
 

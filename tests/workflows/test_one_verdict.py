@@ -189,7 +189,7 @@ def test_the_folds_alone_choose_and_the_test_part_then_judges(table, options, cl
     card = client.get_model_version(experiment, "1").description
     scores = card.partition("### Scores\n")[2].partition("- Verdict")[0].splitlines()
     assert all(line.startswith(("- Cross-validation", "- Test part")) for line in scores)
-    assert any(line.startswith("- Test part, recall") for line in scores)
+    assert any(line.startswith("- Test part by subject, recall") for line in scores)
 
 
 def test_a_site_that_equals_a_label_of_numbers_is_a_confound(table, options):
