@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import cry_experiments as cry
+from cry_experiments.cli.commands import make_app
 
 
 @pytest.mark.slow
