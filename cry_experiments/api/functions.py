@@ -59,7 +59,8 @@ PREPARE = "Prepare a corpus"
 FIND = "Find a model"
 INSPECT = "Look at the results"
 USE = "Use a model"
-HEADINGS = (PREPARE, FIND, INSPECT, USE)
+RERUN = "Rerun a published method"
+HEADINGS = (PREPARE, FIND, INSPECT, USE, RERUN)
 
 # Options that commands take together
 _CORPUS = (CorpusOptions, TableOptions, SegmentationOptions, FeatureOptions, "jobs", "cluster")
@@ -338,7 +339,7 @@ def sweep(
     *_CROSS_VALIDATION,
     "settings",
     "preset",
-    heading=FIND,
+    heading=RERUN,
     example="--data pain --models knn,linear_svc --selectors anova,cfs",
 )
 def select(
@@ -460,7 +461,7 @@ def curve(
     return curve(_make_config(model, **options), width)
 
 
-@public(*_CROSS_VALIDATION, *_ONE_MODEL, heading=INSPECT, example="linear_svc --data donateacry")
+@public(*_CROSS_VALIDATION, *_ONE_MODEL, heading=RERUN, example="linear_svc --data donateacry")
 def pairwise(model: Model = "linear_svc", **options: Any) -> "PairwiseScores":
     """Score a model on every pair of classes.
 
@@ -474,7 +475,7 @@ def pairwise(model: Model = "linear_svc", **options: Any) -> "PairwiseScores":
     return pairwise(_make_config(model, **options))
 
 
-@public(*_CROSS_VALIDATION, "settings", without=["manifest"], heading=INSPECT, example="--data my-corpus")
+@public(*_CROSS_VALIDATION, "settings", without=["manifest"], heading=RERUN, example="--data my-corpus")
 def reproduce(**options: Any) -> "Reproduction":
     """Run the cry study of Deleanu (2020) on a corpus.
 

@@ -31,6 +31,8 @@ def test_every_command_is_listed_once_under_what_it_is_for(capsys):
     sections = dict(section.partition(":\n")[::2] for section in help_of("", capsys).split("\n\n"))
     listed = [line.split()[0] for heading in HEADINGS for line in sections[heading].splitlines() if line[2] != " "]
     assert sorted(listed) == sorted({name.split()[0] for name in NAMES})
+    assert list(sections)[-2] == "Rerun a published method"
+    assert listed[-3:] == ["select", "pairwise", "reproduce"]
 
 
 @pytest.mark.parametrize("command", [*NAMES, "store"])
