@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,6 +114,19 @@ def wait_until(condition, seconds=120, step=0.1):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(step)
     return result
+
+
+@contextmanager
+def tracking_server(folder, port):
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    store = f"--backend-store-uri=sqlite:///{folder}/server.db"
+    with subprocess.Popen([*command, store], cwd=folder, env=environment, start_new_session=True) as server:
+        try:
+            wait_until(lambda: answers(f"http://127.0.0.1:{port}/health"))
+            yield
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 def free_port():

@@ -24,6 +24,8 @@ from cry_experiments.reports.plots import (
 from cry_experiments.reports.run_record import RunRecord
 
 MAX_RUNS_DRAWN = 9
+_RUNS_IN_A_TABLE = 3
+"""So many fit into the UI's preview on a laptop. More runs get more tables."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,15 @@ def compute_standings(names: Sequence[str], counts: Sequence[SubjectCounts]) -> 
         Standing(name, run_counts.interval(), difference_interval(run_counts, best))
         for name, run_counts in zip(names, counts, strict=True)
     ]
+
+
+def describe_lead(ranked: Sequence[Standing]) -> str:
+    """Return a sentence on whether the first run's lead may be luck. It is empty for a single run."""
+    others = ranked[1:]
+    close = [standing.name for standing in others if standing.difference.high >= 0]
+    if close:
+        return f"Its lead over {abbreviate(close, 2)} may be luck."
+    return "Its lead over every other run is beyond luck." if others else ""
 
 
 def plot_leaderboard(ranked: Sequence[Standing], chance: float, title: str, metric: str) -> bytes:
@@ -100,17 +111,32 @@ def render_comparison(
     if shared:
         text += f" They are of the {shared} that the runs share. A verdict is that of the run's whole corpus."
     sections = [
-        Section("Scores", text, scores),
-        _differences_section(drawn, plot, cut_note),
+        _leaderboard_section(ranked, plot),
+        Section("Scores", text, scores, max_columns=_RUNS_IN_A_TABLE),
+        _differences_section(drawn, cut_note),
         _answers_section(drawn, cut_note),
         _losses_section(runs[:MAX_RUNS_DRAWN], cut_note),
     ]
     if isinstance(ranked[0].scores, ClassificationScores):
         weights = _side_by_side(runs, "Class", [run.class_weights for run in runs])
-        sections.append(Section("Class weights", "Of the final fits.", weights))
+        sections.append(Section("Class weights", "Of the final fits.", weights, max_columns=_RUNS_IN_A_TABLE))
     sections.append(_settings_section(runs))
 
     return render_page(title, sentence, notes, sections, good=ranked[0].assessment.verdict == "above_chance")
+
+
+def _leaderboard_section(ranked: Sequence[ScoredRun], plot: bytes) -> Section:
+    standings = compute_standings([scored.run.name for scored in ranked], [scored.counts for scored in ranked])
+    table = pd.DataFrame(
+        {
+            "Run": f"{rank}. {standing.name}",
+            scored.scores.reported[0].title: standing.score.brief("z.3f", "z.2f"),
+            "From the best": standing.difference.brief("+z.3f", "+z.2f") if rank > 1 else "",
+            "Verdict": scored.assessment.verdict,
+        }
+        for rank, (scored, standing) in enumerate(zip(ranked, standings, strict=True), start=1)
+    )
+    return Section("Leaderboard", table=table, images=[plot])
 
 
 def _score_column(scored: ScoredRun, is_paired: bool) -> dict[str, object]:
@@ -130,7 +156,7 @@ def _score_column(scored: ScoredRun, is_paired: bool) -> dict[str, object]:
     return column
 
 
-def _differences_section(ranked: Sequence[ScoredRun], leaderboard: bytes, cut_note: str) -> Section:
+def _differences_section(ranked: Sequence[ScoredRun], cut_note: str) -> Section:
     runs = [scored.run for scored in ranked]
     counts = [scored.counts for scored in ranked]
     # Runs may share a name, if their user gave it, so each row has its rank too.
@@ -147,7 +173,7 @@ def _differences_section(ranked: Sequence[ScoredRun], leaderboard: bytes, cut_no
         "The column's score less the row's, on the same clips. "
         f"A difference whose 95% interval includes 0 may be luck.{cut_note}"
     )
-    return Section("Paired differences", text, _side_by_side(runs, "Less", columns), [leaderboard])
+    return Section("Paired differences", text, _side_by_side(runs, "Less", columns), max_columns=_RUNS_IN_A_TABLE)
 
 
 def _answers_section(ranked: Sequence[ScoredRun], cut_note: str) -> Section:
@@ -181,7 +207,7 @@ def _settings_section(runs: Sequence[RunRecord]) -> Section:
     table = _side_by_side(runs, "Setting", [_settings_column(run) for run in runs])
     differing = table[table.iloc[:, 1:].nunique(axis=1) > 1]
     text = "A dash marks a setting that the run doesn't have." if len(differing) else "None."
-    return Section("Settings that differ", text, differing)
+    return Section("Settings that differ", text, differing, max_columns=_RUNS_IN_A_TABLE)
 
 
 def _settings_column(run: RunRecord) -> dict[str, str]:

@@ -3,12 +3,15 @@
 Which metrics they hold is up to `Scores.reported`. Nothing here draws, so a command without plots needs no matplotlib.
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.confounds import ConfoundCheck
 from cry_experiments.evaluation.intervals import Estimate
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
+from cry_experiments.evaluation.subjects import name_score
 from feature_store.augmentation import CONDITIONS
 
 PART_TITLES = {"test": "Test part", "cv": "Cross-validation", "validation": "Validation rows", "train": "Training rows"}
@@ -24,6 +27,28 @@ def score_columns(scores: Scores, with_interval: bool = True) -> dict[str, objec
     if with_interval:
         columns[scores.reported[0].title] = scores.score
     return columns
+
+
+def format_score(name: str, score: Estimate | float) -> str:
+    """Return a score for the UI's table of runs, such as '0.612 (0.55 to 0.67) cv_uar'."""
+    number = score.brief("z.3f", "z.2f") if isinstance(score, Estimate) else f"{score:z.3f}"
+    return f"{number} {name}"
+
+
+def format_range(name: str, scores: Sequence[float]) -> str:
+    """Return the same for a run that has several scores and no headline."""
+    return f"{min(scores):z.3f} to {max(scores):z.3f} {name}"
+
+
+def format_headline(assessment: Assessment) -> str | None:
+    """Return the test part's score for the UI's table or else that of the folds, corrected if the run was chosen."""
+    part = assessment.headline_part
+    if part == "train":
+        return None
+    if part == "cv" and assessment.corrected:
+        return format_score(f"corrected_{assessment.score_name}", assessment.corrected)
+    name = name_score(assessment.headline.reported[0].name, assessment.unit)
+    return format_score(f"{part}_{name}", assessment.headline.score)
 
 
 def score_table(assessment: Assessment, held_out_only: bool = False) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from cry_experiments.common.text import abbreviate, count_noun, escape_markdown
@@ -53,11 +54,13 @@ def render_model_card(
     candidates: int,
     uri: str | None = None,
     evaluations: Sequence[ExternalEvaluation] = (),
+    store: Path | str | None = None,
 ) -> str:
     """Return the card of a cross-validated run's model.
 
     `assessment` is the run's among the other runs, and `candidates` the number of runs that its score is corrected for.
     The card's examples call the model by `uri`. Without one, the card has no examples.
+    `store` is the SQLite file or the URI of the tracking store in which that URI holds.
     """
     sections = {
         "Data": _describe_data(run, assessment),
@@ -71,6 +74,8 @@ def render_model_card(
     sections["Limits"] = _describe_limits(run, assessment, bool(evaluations))
     if uri:
         sections[_USAGE] = _describe_usage(uri, run.takes_audio, assessment.pools_clips)
+        if store:
+            sections[_USAGE] = f"{_describe_store(store)}\n\n{sections[_USAGE]}"
     sections["Licence"] = _describe_licence(run)
 
     blocks = [escape_markdown(assessment.sentence(run.tags.model, run.tags.corpus_name))]
@@ -229,6 +234,18 @@ def _describe_licence(run: RunRecord) -> str:
         return terms
     opensmile = "openSMILE's licence covers its features and models made with them, and allows non-commercial use only."
     return f"{opensmile} {terms}"
+
+
+def _describe_store(store: Path | str) -> str:
+    """Say where the calls work. A model's URI means nothing without its store."""
+    uri = f"sqlite:///{store.as_posix()}" if isinstance(store, Path) else store
+    variable = f"set MLFLOW_TRACKING_URI to {escape_markdown(uri)} first."
+    if isinstance(store, Path) and store.name == "mlflow.db":
+        return (
+            "These calls work in the folder of this mlflow.db. When the card was written, that was "
+            f"{escape_markdown(str(store.parent))}. In any other folder, {variable}"
+        )
+    return f"For these calls, {variable}"
 
 
 def _describe_usage(uri: str, takes_audio: bool, by_subject: bool) -> str:

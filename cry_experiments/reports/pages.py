@@ -4,10 +4,12 @@ A page stands alone: it has no scripts, and fetches nothing. Its templates are i
 estimates with intervals.
 """
 
+import math
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -25,6 +27,19 @@ class Section:
     images: Sequence[bytes] = ()
     side_by_side: bool = False
     """Whether the images share a row, as far as the page is wide enough."""
+    max_columns: int | None = None
+    """A table with more columns than this after its first is cut into several, each with that first column."""
+
+    @property
+    def tables(self) -> list[pd.DataFrame]:
+        """The parts of its table, of about equal width."""
+        if self.table is None or len(self.table) == 0:
+            return []
+        if self.max_columns is None:
+            return [self.table]
+        columns = np.arange(1, self.table.shape[1])
+        parts = np.array_split(columns, math.ceil(len(columns) / self.max_columns))
+        return [self.table.iloc[:, [0, *part]] for part in parts]
 
 
 def render_page(

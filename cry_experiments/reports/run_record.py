@@ -72,6 +72,8 @@ class RunTags(BaseModel):
     shortcuts: str | None = None
     """The fingerprint of the shortcuts that it found to tell the label, or `none`. Release 0.3.0 didn't log it."""
     verdict: Verdict | None = None
+    score: str | None = None
+    """Its headline score in words, for the UI's table. Runs of every kind have it in this one column."""
 
     sweep: str | None = None
     """The parent run of the sweep that made it."""

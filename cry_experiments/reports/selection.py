@@ -10,7 +10,7 @@ import pandas as pd
 
 from cry_experiments.evaluation.correction import compute_correction
 from cry_experiments.evaluation.feature_names import FEATURE_GROUPS, feature_group_of
-from cry_experiments.evaluation.intervals import SubjectCounts, difference_interval
+from cry_experiments.evaluation.intervals import Estimate, SubjectCounts, difference_interval
 from cry_experiments.reports.pages import Section, render_page
 from cry_experiments.reports.plots import GREY, canvas, render_figure
 
@@ -69,16 +69,25 @@ class SelectionReport:
         return pd.DataFrame(columns, pd.Index(self.feature_names, name="feature"))
 
     @property
+    def best(self) -> Pairing:
+        return max(self.counts, key=lambda pairing: self.counts[pairing].score)
+
+    @cached_property
+    def corrected(self) -> Estimate:
+        """The best score, corrected for its choice."""
+        counts = self.counts[self.best]
+        rivals = [rival for pairing, rival in self.counts.items() if pairing != self.best]
+        return compute_correction(counts, rivals).interval(counts)
+
+    @property
     def sentence(self) -> str:
-        best = max(self.counts, key=lambda pairing: self.counts[pairing].score)
+        best = self.best
         counts = self.counts[best]
-        rivals = [rival for pairing, rival in self.counts.items() if pairing != best]
-        corrected = compute_correction(counts, rivals).interval(counts)
         features = "on all features" if best.selector == ALL_FEATURES else f"with {best.selector}"
         score = f"a UAR{' by subject' if self.clip_counts else ''} of {counts.score:.3f}"
         return (
             f"On {self.corpus} the best of {len(self.counts)} is {best.model} {features}: {score}, "
-            f"or {corrected} corrected for that choice, where chance is {1 / counts.clips.shape[1]:.3f}."
+            f"or {self.corrected} corrected for that choice, where chance is {1 / counts.clips.shape[1]:.3f}."
         )
 
     def choices(self) -> pd.DataFrame:

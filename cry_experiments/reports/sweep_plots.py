@@ -1,6 +1,6 @@
 """The plots of a sweep, as PNG. A `history` has a row for each trial: its `state`, `won`, `score` and settings."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,13 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from cry_experiments.evaluation.intervals import Estimate
-from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, render_figure
+from cry_experiments.reports.plots import BLUE, GREY, ORANGE, canvas, format_label, render_figure
+from cry_experiments.tuning.importance import Importance
 
 _MAX_DISCRETE_NUMBERS = 4
 """A setting that took more numbers than this gets a continuous axis."""
+_MIN_COST_AXIS = 0.1
+"""On a shorter axis, a loss of no weight would fill the plot."""
 
 
 def plot_history(history: pd.DataFrame, corrected: Estimate, chance: float, metric: str) -> bytes:
@@ -39,13 +42,16 @@ def plot_history(history: pd.DataFrame, corrected: Estimate, chance: float, metr
         return render_figure(figure)
 
 
-def plot_setting_importances(importances: Mapping[str, float], metric: str) -> bytes:
-    """Draw how much each setting mattered to the score."""
-    names = sorted(importances, key=lambda name: importances[name])
-    with canvas(6, 1.4 + 0.25 * len(names)) as figure:
+def plot_setting_importances(importances: Sequence[Importance], metric: str) -> bytes:
+    """Draw how much lower the trials scored on each setting's worse side."""
+    ranked = sorted(importances, key=lambda importance: importance.cost)
+    with canvas(7, 1.4 + 0.25 * len(ranked)) as figure:
         axes = figure.subplots()
-        axes.barh(names, [importances[name] for name in names], color=BLUE)
-        axes.set(xlabel=f"Importance for {metric}", title="" if names else "Too few different scores to tell")
+        for importance in ranked:
+            label = format_label(f"{importance.setting} {importance.worse_values}", 44)
+            axes.barh(label, importance.cost, color=BLUE if importance.matters else GREY)
+        axes.set_xlim(0, max([_MIN_COST_AXIS, axes.get_xlim()[1]]))
+        axes.set(xlabel=f"Loss of {metric} (grey: may be luck)", title="" if ranked else "Too few trials to tell")
         return render_figure(figure)
 
 

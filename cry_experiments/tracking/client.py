@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
+from typing import cast
 from urllib.parse import unquote, urlsplit
 
 import mlflow
@@ -70,6 +71,33 @@ def connect() -> MlflowClient:
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
         cause = hide_passwords(str(error).splitlines()[0])
         raise InputError(f"Can't open the tracking store; check MLFLOW_TRACKING_URI. {cause}") from None
+
+
+def has_store() -> bool:
+    """Return False if `connect` would create the store. A command that only reads asks first, so as to leave none."""
+    _avoid_file_store()
+    database = find_local_database()
+    return database is None or database.exists()
+
+
+def require_store(problem: str) -> None:
+    """Refuse to look for something in a store that isn't there. `problem` is the message's first sentence."""
+    if not has_store():
+        raise InputError(
+            f"{problem} There is no tracking store at {find_local_database()}. "
+            "Go to the folder where the runs were made, or set MLFLOW_TRACKING_URI."
+        )
+
+
+def check_store() -> None:
+    """Meet any fault of the store now. A new one is left to its first run, if its folder can be written to."""
+    if has_store() or not os.access(cast(Path, find_local_database()).parent, os.W_OK):
+        connect()
+
+
+def locate_store() -> Path | str:
+    """Return the store's SQLite file, or else its URI without any password."""
+    return find_local_database() or hide_passwords(mlflow.get_tracking_uri())
 
 
 def resolve_experiment_name(asked: str | None) -> str:

@@ -16,13 +16,15 @@ from cry_experiments.common.waiting import with_retries
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.client import STORE, connect
+from cry_experiments.tracking.client import STORE, connect, require_store
 from cry_experiments.tracking.mlflow_internals import download, has_files
 from cry_experiments.tracking.runs import Run, from_mlflow_tags
 from cry_experiments.web.exported_folder import pin_version
 from feature_store.errors import InputError
 from feature_store.segmenters.detector import Detector
 
+_MODEL_NAME = "model"
+"""MLflow resolves `runs:/RUN/model` by the name of the logged model."""
 _FOLDER_NAME = "classifier"
 PIPELINE_FOLDER = f"data/{_FOLDER_NAME}"
 """Where the pipeline's files lie in a logged model."""
@@ -48,13 +50,12 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
         package = _copy_code(Path(scratch))
 
         # Left to itself, MLflow would file the model under the default experiment, and not under the run's.
-        name = re.sub(r"[^\w-]+", "-", run.name)
         params = run.client.get_run(run.id).data.params
-        model_id = run.client.create_logged_model(run.experiment_id, name, run.id, params=params).model_id
+        model_id = run.client.create_logged_model(run.experiment_id, _MODEL_NAME, run.id, params=params).model_id
         logged = with_retries(Model.log, STORE)(
             artifact_path=None,
             flavor=mlflow.pyfunc,
-            name=name,
+            name=_MODEL_NAME,
             run_id=run.id,
             model_id=model_id,
             loader_module=f"{package.name}.cry_experiments.tracking.served",
@@ -71,7 +72,9 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
 
 def load_pipeline(uri: str) -> Pipeline:
     """Read a logged model's data with this release's code. The code that the model carries is not even fetched."""
-    connect()
+    if uri.startswith(("models:", "runs:")):
+        require_store(f"Can't open the model {uri}.")
+        connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
             root = _resolve_model_uri(uri).rstrip("/")
@@ -102,6 +105,7 @@ def log_detector(run: Run, detector: Detector) -> None:
 
 def load_run_detector(run_id: str) -> Detector:
     """Return the cry detector that a run has logged."""
+    require_store(f"--detector {run_id} is neither a file nor a run with a detector.")
     client = connect()
     with tempfile.TemporaryDirectory() as scratch:
         try:
@@ -114,7 +118,10 @@ def load_run_detector(run_id: str) -> Detector:
 
 
 def _resolve_model_uri(uri: str) -> str:
-    """Return the URI of the run's model for `runs:/RUN/model`, whatever that model's name, and any other as it is."""
+    """Return the URI of the run's model for `runs:/RUN/model`, and any other as it is.
+
+    MLflow can't do so for a run of release 0.3.0, which named its model after itself.
+    """
     match = re.fullmatch(r"runs:/+(\w+)/model/?", uri)
     if match is None:
         return uri

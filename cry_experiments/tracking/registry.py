@@ -16,7 +16,7 @@ from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.reports.model_card import render_evaluations, render_model_card, without_usage
 from cry_experiments.reports.run_record import RunTags
-from cry_experiments.tracking.client import connect, local_store_lock
+from cry_experiments.tracking.client import connect, has_store, local_store_lock, locate_store, require_store
 from cry_experiments.tracking.evaluations import find_models_evaluated_alike, list_evaluations
 from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.mlflow_internals import MLFLOW_MODEL_VERSIONS
@@ -164,6 +164,7 @@ def read_verdict(uri: str) -> Verdict | None:
 
 def find_aliased_version(name: str, alias: str) -> int | None:
     """Return the number of the registered version that has the alias, or None while none has it."""
+    require_store(f"Can't open the model models:/{name}@{alias}.")
     try:
         return int(connect().get_model_version_by_alias(name, alias).version)
     except MlflowException as error:
@@ -173,7 +174,7 @@ def find_aliased_version(name: str, alias: str) -> int | None:
 
 
 def _render_card(run: PastRun, assessment: Assessment, uri: str | None = None) -> str:
-    return render_model_card(run, assessment, len(run.runs_on_same_folds()), uri, list_evaluations(run))
+    return render_model_card(run, assessment, len(run.runs_on_same_folds()), uri, list_evaluations(run), locate_store())
 
 
 def _write_card_and_tags(version: ModelVersion, run: PastRun, assessment: Assessment) -> None:
@@ -212,6 +213,8 @@ def _digest(line: str) -> str:
 
 def find_run_of_model(uri: str) -> PastRun | None:
     """Return the run that logged the model, if it is in the store and has a verdict."""
+    if not has_store():
+        return None
     client = connect()
     run_uri = re.match(r"runs:/+(\w+)/", uri)
     try:

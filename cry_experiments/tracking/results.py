@@ -19,6 +19,7 @@ from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.task import Classification
+from cry_experiments.reports.description import format_headline
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
 from cry_experiments.selection import FRONT_STAGE
@@ -129,17 +130,14 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
     run.flush()  # other runs take the verdict for the sign that the scores are there
     with run.batched():
         run.tag(RunTags(split=assessment.split, verdict=assessment.verdict, doubt=assessment.doubt))
+        run.tag(RunTags(score=format_headline(_as_logged(assessment, alone))))
         run.describe(f"Verdict: {assessment.verdict}. {report.sentence}")
     restate_other_runs(run.id)
 
 
 def logged_metrics(judged: Assessment, alone: Assessment) -> dict[str, float]:
-    """Return the metrics that a run logs.
-
-    They have a correction only if the run was chosen, as the correction for its rivals changes with every new run.
-    """
-    correction = judged.correction if alone.correction else None
-    return replace(alone, correction=correction).metrics()
+    """Return the metrics that a run logs."""
+    return _as_logged(judged, alone).metrics()
 
 
 def rebuild_report(run: PastRun, positive: str | None = None, prevalence: float | None = None) -> Report:
@@ -161,6 +159,11 @@ def rebuild_report(run: PastRun, positive: str | None = None, prevalence: float 
         importances=influence.set_index("feature")["share"] if len(influence) else None,
         effects=_read_table(run, _CUES_FILE),
     )
+
+
+def _as_logged(judged: Assessment, alone: Assessment) -> Assessment:
+    """Keep a correction only if the run was chosen, as the correction for its rivals changes with every new run."""
+    return replace(alone, correction=judged.correction if alone.correction else None)
 
 
 def _as_json(value: object) -> str:

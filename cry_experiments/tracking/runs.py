@@ -34,6 +34,7 @@ MAX_DESCRIPTION_LENGTH = 8000
 PARENT_TAG = "mlflow.parentRunId"
 TRAINING_PAGES = "workflowType=machine_learning"
 """Without this query in an address, MLflow's UI opens its pages for language models."""
+REPORT_FILE = "report.html"
 SHORT_ID_LENGTH = 4
 """How many characters of a run's id stand in its name."""
 
@@ -82,6 +83,7 @@ class Run:
         self._unsent_metrics: list[Metric] = []
         self._unsent_params: dict[str, str] = {}
         self._unsent_tags: dict[str, str] = {}
+        self._has_report = False
         self._is_batching = False
         self._next_flush = time.monotonic() + _SECONDS_BETWEEN_BATCHES
 
@@ -121,11 +123,15 @@ class Run:
         name = f"{start} {short_id} {rest}" if fits else f"{short_id} {start} {rest}"
         self.client.update_run(self.id, name=name.strip())
 
-    def describe(self, sentence: str, notes: Sequence[str] = (), links: Mapping[str, str] | None = None) -> None:
-        """Set the description that the UI shows. `links` maps the text of each link to an address from `page`."""
+    def describe(self, text: str, notes: Sequence[str] = (), links: Mapping[str, str] | None = None) -> None:
+        """Set the description that the UI shows. `links` maps the text of each link to an address from `page`.
+
+        A link to the report leads, if the run has logged one.
+        """
+        report_link = {"Report": self.page(REPORT_FILE)} if self._has_report else {}
         # The links come first, because the UI folds away all but a few lines.
-        anchors = " · ".join(f"[{escape_markdown(text)}]({page})" for text, page in (links or {}).items())
-        opening = "  \n".join(line for line in (anchors, escape_markdown(sentence)) if line)
+        anchors = [f"[{escape_markdown(title)}]({page})" for title, page in {**report_link, **(links or {})}.items()]
+        opening = "  \n".join(line for line in (" · ".join(anchors), *escape_markdown(text).splitlines()) if line)
         bullets = "\n".join(f"- {escape_markdown(note)}" for note in notes)
         description = f"{opening}\n\n{bullets}".strip()
         if len(description) > MAX_DESCRIPTION_LENGTH:
@@ -190,6 +196,8 @@ class Run:
             for name, content in files.items():
                 Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
             self.log_folder(Path(folder))
+        if REPORT_FILE in files:
+            self._has_report = True
 
     def log_folder(self, folder: Path) -> None:
         """Log all that is in a folder as artifacts."""

@@ -10,6 +10,7 @@ from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.subjects import name_score, unit_of
 from cry_experiments.evaluation.task import task_from_labels
+from cry_experiments.reports.description import format_headline, format_score
 from cry_experiments.reports.plots import plot_answers
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.splitting.folds import Folds
@@ -94,10 +95,14 @@ class TrialLog:
         run.log_metrics({f"running_{self.score_name}": trial_run.score, "fold_seconds": trial_run.fold_seconds})
 
         assessment = Assessment(trial_run.predictions, self.folds.kind, doubt=self.folds.doubt)
-        title = f"Trial {trial_run.trial.number}, {len(trial_run.fits)} of {len(self.folds.numbers)} folds"
+        folds_scored = f"{len(trial_run.fits)} of {len(self.folds.numbers)} folds"
+        title = f"Trial {trial_run.trial.number}, {folds_scored}"
         log_predictions(run, assessment, plot_answers(assessment.headline, title))
         if trial_run.state == TrialState.COMPLETE:  # a score on some folds would mislead beside those on all
             run.log_metrics(assessment.metrics())
+            run.tag(RunTags(score=format_headline(assessment)))
+        else:
+            run.tag(RunTags(score=format_score(f"on {folds_scored}", trial_run.score)))
 
 
 def end_unfinished_runs(parent: Run, elsewhere: Collection[str] = ()) -> None:

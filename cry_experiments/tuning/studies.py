@@ -258,14 +258,14 @@ class Study:
         used = self.search.default_point | trial.params | trial.user_attrs.get("resolved", {})
         return {name: used[name] for name in self.search.space}
 
-    def importances(self) -> dict[str, float]:
-        """Return how much each setting matters, or nothing until there are different scores to explain."""
-        names = list(self.search.space)
-        scores = {trial.value for trial in self._trials_in(TrialState.COMPLETE) if set(names) <= set(trial.params)}
-        if len(scores) < 2:
-            return {}
-        with warnings.catch_warnings(action="ignore"):
-            return optuna.importance.get_param_importances(self._study, params=names)
+    def differences_from_best(self) -> pd.Series:
+        """Return each trial's score less the best one's on the same folds, by number, if it has finished any fold."""
+        best = self.best.intermediate_values if self.best else {}
+        differences = {}
+        for trial in self.finished:
+            if trial.state != TrialState.FAIL and trial.last_step in best:
+                differences[trial.number] = trial.intermediate_values[trial.last_step] - best[trial.last_step]
+        return pd.Series(differences, dtype=float)
 
     def _trials_in(self, state: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=[state])

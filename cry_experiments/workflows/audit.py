@@ -17,6 +17,7 @@ from cry_experiments.evaluation.task import score_predictions, task_from_labels
 from cry_experiments.models import load_model
 from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.reports.audit import AuditReport, Findings
+from cry_experiments.reports.description import format_score
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds
@@ -77,7 +78,9 @@ def audit(config: Config) -> Audit:
         metric = task_from_labels(corpus.clips["label"]).metric
         metrics = {f"{metric}_by_{split}": scores.score.value for split, scores in report.quick_scores.items()}
         if report.check:
-            metrics |= report.check.metrics(name_score(metric, report.check.model.unit))
+            score_name = name_score(metric, report.check.model.unit)
+            run.tag(RunTags(score=format_score(f"quick model's {score_name}", report.check.model.score)))
+            metrics |= report.check.metrics(score_name)
             metrics |= ConfoundCheck(report.quick_scores.get("subject") or report.quick_scores["clip"]).metrics(metric)
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
 

@@ -13,10 +13,13 @@ from cry_experiments.reports.comparison import (
     ScoredRun,
     Standing,
     compute_standings,
+    describe_lead,
     plot_leaderboard,
     render_comparison,
 )
+from cry_experiments.reports.description import format_score
 from cry_experiments.reports.pairing import Pairing
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
@@ -104,14 +107,15 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     else:
         title = f"{count_noun(len(runs), 'run')} on {best.corpus_title}, split by {best.tags.split}"
         notes = notes + _make_notes(ranked) + _describe_other_choices(runs)
-    sentence = f"The best is {best.name}, with {finding}."
+    finding = f"{finding}. {describe_lead(standings)}".rstrip()
+    sentence = f"The best is {best.name}, with {finding}"
 
     plot = plot_leaderboard(standings, ranked[0].scores.chance, title, today.score_title)
     page = render_comparison(title, sentence, notes, ranked, plot, pairing.describe_shared() if pairing else None)
     table = format_csv(pd.DataFrame(rows))
     comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table, **files})
-    links = {"All side by side": comparison.page("report.html"), f"The best: {best.name}": best.page}
-    comparison.describe(f"{finding}.", [f"{title}.", *notes], links)
+    comparison.tag(RunTags(score=format_score(f"best {metric}", standings[0].score)))
+    comparison.describe(finding, [f"{title}.", *notes], {f"The best: {best.name}": best.page})
 
     report_path = comparison.locate_artifact("report.html")
     return Comparison(comparison.id, rows, changes.to_dict("records"), metric, title, sentence, notes, report_path)

@@ -11,6 +11,7 @@ from cry_experiments.common.text import count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.reports.curve import CurvePoint, CurveReport, Unit
+from cry_experiments.reports.description import format_score
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import Folds, NestedSubsets
@@ -159,5 +160,6 @@ def _log_curve(run: Run, report: CurveReport, notes: list[str]) -> None:
     if report.needed is not None:
         metrics["subjects_needed"] = report.needed
     run.log_metrics(metrics)
-    run.tag(RunTags(split=report.assessment.split))
+    score = format_score(f"curve_{report.assessment.score_name}", report.points[-1].score)
+    run.tag(RunTags(split=report.assessment.split, score=score))
     run.describe(f"{report.sentence} {report.sample_size}")

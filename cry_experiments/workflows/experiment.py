@@ -26,7 +26,7 @@ from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.splitting.folds import Folds, choose_split_kind, make_folds
-from cry_experiments.tracking.client import connect
+from cry_experiments.tracking.client import check_store
 from cry_experiments.tracking.models import load_pipeline
 from cry_experiments.training.checks import add_checks
 from cry_experiments.training.conditions import StressTest
@@ -77,7 +77,7 @@ class Experiment:
             model.device(config.device)  # refuses a device that this machine lacks
         if workers.forked:
             model.load_libraries()  # once, and not in each worker
-        connect()  # so that a fault in tracking is met before extraction
+        check_store()  # so that a fault in tracking is met before extraction
 
         spec = start.spec.with_segmentation(config) if start else FeatureSpec.of(config, model.frames)
         spec = spec.with_detector(load_detector(config))

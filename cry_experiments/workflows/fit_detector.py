@@ -21,6 +21,8 @@ from cry_experiments.data.groups import add_groups
 from cry_experiments.data.manifest import segment_name
 from cry_experiments.data.marks.heard_stretches import cut_to_heard
 from cry_experiments.evaluation.detection import frame_f1_difference, score_detectors
+from cry_experiments.reports.description import format_score
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.splitting import stratified_group_kfold
 from cry_experiments.tracking.models import log_detector
 from cry_experiments.tracking.runs import new_run
@@ -101,6 +103,7 @@ def fit_further(
             run.log_metrics(row.add_prefix(f"{name}_").to_dict())
         folds = scored[["clip", "subject", "fold", "file_sha256"]].rename(columns={"clip": "file"})
         run.log_files({"folds.csv": format_csv(folds)})
+        run.tag(RunTags(score=format_score("cv_frame_f1", scores["frame_f1"][_FITTED])))
         run.describe(verdict)
     return FittedDetector(run.id, scores.rename({_FITTED: f"{_FITTED}, out of fold"}), verdict, detector)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from cry_experiments.common.text import abbreviate, casefold, count_noun, format_csv
 from cry_experiments.config import Config
 from cry_experiments.evaluation.assessment import describe_doubts
+from cry_experiments.reports.description import format_range
 from cry_experiments.reports.pairs import PairwiseReport, SubsetResult
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
@@ -68,7 +69,8 @@ def pairwise_in_run(run: Run, experiment: Experiment) -> PairwiseScores:
     }
     run.log_files(files)
     run.log_metrics({f"pair_uar/{' - '.join(pair.classes)}": pair.uar for pair in report.pairs})
-    run.tag(RunTags(split=experiment.folds.kind))
+    score = format_range("pair_uar", [pair.uar for pair in report.pairs])
+    run.tag(RunTags(split=experiment.folds.kind, score=score))
     run.describe(report.sentence)
     return PairwiseScores(run.id, rows, report, notes, run.locate_artifact("report.html"))
 

@@ -16,7 +16,9 @@ from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.subjects import name_score, unit_of
 from cry_experiments.models import load_model, with_settings
+from cry_experiments.reports.description import format_range
 from cry_experiments.reports.reproduction import BASELINE, PUBLISHED_ACCURACIES, GridPoint, Recipe, StudyReport
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.runs import Run, new_run
@@ -95,6 +97,7 @@ def reproduce(config: Config) -> Reproduction:
         rows = report.rows()
         run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
+        run.tag(RunTags(score=format_range("uar of the recipes", [row["uar"] for row in rows])))
         run.describe(report.sentence)
     return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.locate_artifact("report.html"))
 

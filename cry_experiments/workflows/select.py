@@ -10,9 +10,10 @@ import pandas as pd
 from cry_experiments.common.text import format_csv
 from cry_experiments.config import Config, match_name, split_names
 from cry_experiments.evaluation.assessment import Assessment, describe_doubts
-from cry_experiments.evaluation.subjects import is_by_subject
+from cry_experiments.evaluation.subjects import is_by_subject, name_score, unit_of
 from cry_experiments.models import load_model, with_settings
 from cry_experiments.models.base import Model
+from cry_experiments.reports.description import format_headline, format_score
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.selection import ALL_FEATURES, Pairing, SelectionReport
 from cry_experiments.reports.terminal import Headline, Summary
@@ -85,6 +86,8 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
         run.log_files({f"{name}.csv": format_csv(table) for name, table in tables.items()})
         run.log_files({"report.html": report.html(), "differences.png": report.plot()})
+        score_name = name_score("uar", unit_of(experiment.folds.clips))
+        run.tag(RunTags(score=format_score(f"corrected_{score_name}", report.corrected)))
         run.describe(report.sentence)
     restate_other_runs(run.id)
 
@@ -134,7 +137,7 @@ def _score_pairings(parent: Run, experiment: Experiment, pairings: Mapping[Pairi
 def _log_as_trial(parent: Run, experiment: Experiment, assessment: Assessment) -> None:
     """Log a pairing like a sweep's trial, so that a model trained on this table's advice is corrected for it."""
     with parent.child(f"{experiment.model.short_name} {experiment.model.select}", "trial").ending() as run:
-        run.tag(RunTags(folds=experiment.folds.fingerprint))
+        run.tag(RunTags(folds=experiment.folds.fingerprint, score=format_headline(assessment)))
         log_config(run, experiment.config)
         run.log_files({"predictions.parquet": assessment.predictions.to_parquet(index=False)})
         run.log_metrics(assessment.metrics())

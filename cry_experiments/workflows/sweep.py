@@ -20,16 +20,23 @@ from cry_experiments.data.sources import locate
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.scores import Verdict
+from cry_experiments.reports.description import format_headline
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.sweep_plots import plot_history, plot_parallel_coordinates, plot_setting_importances
 from cry_experiments.reports.terminal import Headline, Summary
-from cry_experiments.tracking.client import DEFAULT_EXPERIMENT, connect, find_local_database, resolve_experiment_name
+from cry_experiments.tracking.client import (
+    DEFAULT_EXPERIMENT,
+    check_store,
+    find_local_database,
+    resolve_experiment_name,
+)
 from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.tracking.trials import TrialLog, end_unfinished_runs
 from cry_experiments.training.cross_validation import cv_scores
 from cry_experiments.training.pool import open_pool
+from cry_experiments.tuning.importance import compute_importances, describe_importances
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import Study, join_study
 from cry_experiments.tuning.trials import TrialRun, TrialRunner
@@ -60,11 +67,13 @@ class Sweep(Result):
     best_trial: int | None
     sentence: str = field(repr=False)
     notes: list[str] = field(repr=False)
+    what_mattered: str = field(default="", repr=False, kw_only=True)
 
     def summary(self) -> Summary:
         yield from self.notes
         yield Headline(f"\n{self.sentence}\n")
         yield _describe_best_trial(self.best_trial, self.trials, self.best_settings)
+        yield self.what_mattered
         yield f"Verdict: {self.verdict}"
         yield f"Study run {self.run_id}, winner {self.best_run_id}. Next: cry register"
 
@@ -77,7 +86,7 @@ def sweep(config: Config, trials: int | None, study: str | None, timeout: float 
     total = trials or grid_size or DEFAULT_TRIALS
     if grid_size:
         total = min(total, grid_size)
-    connect()
+    check_store()
     name = study or _default_study_name(model.short_name, config)
 
     with open_study(name, search, config) as opened:
@@ -198,12 +207,20 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
     history = study.history()
     settings = study.settings_of(best)
     _log_history(parent, study, history, assessment, experiment.config, best.value or 0)
+    what_mattered = _log_importances(parent, study, history, assessment)
     parent.tag(RunTags(verdict=assessment.verdict, split=assessment.split, winner=winner.id, best_trial=best.number))
-    parent.describe(
+    parent.tag(RunTags(score=format_headline(assessment)))
+    lines = [
+        _describe_best_trial(best.number, len(history), settings),
+        what_mattered,
         f"Verdict: {assessment.verdict}. {sentence}",
-        [_describe_best_trial(best.number, len(history), settings)],
-        {f"The winner: trial {best.number}, refitted": winner.page, "All trials": parent.page("trials.csv")},
-    )
+    ]
+    links = {
+        "Report": Run(winner.client, winner.id).page(REPORT_FILE),
+        f"The winner: trial {best.number}, refitted": winner.page,
+        "All trials": parent.page("trials.csv"),
+    }
+    parent.describe("\n".join(lines), links=links)
 
     return Sweep(
         run_id=parent.id,
@@ -215,6 +232,7 @@ def _conclude(study: Study, parent: Run, experiment: Experiment) -> Sweep:
         best_settings=settings,
         best_trial=best.number,
         sentence=sentence,
+        what_mattered=what_mattered,
         notes=experiment.notes + assessment.notes(),
     )
 
@@ -253,12 +271,21 @@ def _log_history(
             "best_config.yaml": best_config.to_yaml(),
             "trials.csv": format_csv(history.reset_index().rename(columns={"score": cv_metric})),
             "history.png": plot_history(history, corrected, assessment.parts["cv"].chance, cv_metric),
-            "importances.png": plot_setting_importances(study.importances(), cv_metric),
             "parallel_coordinates.png": plot_parallel_coordinates(history, cv_metric),
         }
     )
     metrics |= {f"best_{cv_metric}": best_score, COMPARISONS_METRIC: correction.comparisons}
     parent.log_metrics(metrics, step=len(history))
+
+
+def _log_importances(parent: Run, study: Study, history: pd.DataFrame, assessment: Assessment) -> str:
+    """Log the plot of how much each setting mattered, and return that in a sentence."""
+    differences = study.differences_from_best()
+    score = assessment.parts["cv"].score
+    settings = history.loc[differences.index, list(study.search.space)]
+    importances = compute_importances(settings, differences, margin=(score.high - score.low) / 2)
+    parent.log_files({"importances.png": plot_setting_importances(importances, f"cv_{assessment.score_name}")})
+    return describe_importances(importances, len(differences))
 
 
 def _describe_best_trial(number: int | None, trials: int, settings: dict[str, Any]) -> str:

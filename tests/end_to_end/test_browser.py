@@ -39,9 +39,11 @@ runs = {
     "confounded": cry.train("linear_svc", **quick | {"data": "sites.csv"}).run_id,
     "sweep": cry.sweep("linear_svc", trials=8, config="sweep.json", select="anova", **quick).run_id,
 }
+runs["tested"] = cry.train("linear_svc", **quick | {"data": "table.csv", "test_size": 0.3}).run_id
 baselines = cry.baselines(settings={"epochs": 15}, **quick)
 runs |= {"baselines": baselines.run_id, "best": baselines.runs[0]["run_id"]}
 runs |= {run["model"]: run["run_id"] for run in baselines.runs}
+cry.train("majority", **quick)
 runs["compare"] = cry.compare(experiment="ward study").run_id
 cry.register(runs["best"])
 pathlib.Path("runs.json").write_text(json.dumps(runs))
@@ -135,13 +137,40 @@ def in_training_mode(page):
     expect(page.get_by_role("link", name="Judges")).to_have_count(0)
 
 
+def shows_the_scores(page, ui):
+    for column in ("cry.score", "cry.verdict"):
+        expect(page.get_by_role("columnheader").get_by_text(column, exact=True)).to_be_in_viewport(ratio=1)
+    names = all_runs(page)
+    scores = {"mlp": "cv_uar", "tested": "test_uar", "sweep": "corrected_uar", "clean audit": "quick model's uar"}
+    for run, name in scores.items():
+        row = page.get_by_role("row").filter(has_text=names[ui.runs[run]]).get_attribute("row-index")
+        score = re.compile(rf"^\d\.\d{{3}} \(\d\.\d\d to \d\.\d\d\) {name}$")
+        expect(page.locator(f"[row-index='{row}']").get_by_text(score)).to_be_in_viewport(ratio=0.9)
+
+
 def test_the_printed_address_shows_the_named_experiments_scores_and_verdicts(page, ui):
     page.goto(ui.address)
     expect(page.get_by_text("ward study").first).to_be_visible()
-    for column in ("cv_uar", "cv_uar_low", "cv_uar_high", "cry.verdict"):
-        expect(page.get_by_role("columnheader").get_by_text(column, exact=True)).to_be_in_viewport(ratio=1)
+    shows_the_scores(page, ui)
     for verdict in ("above_chance", "confounded"):
         expect(page.get_by_role("gridcell", name=verdict).first).to_be_in_viewport()
+
+
+def test_the_scores_stay_after_back_a_reload_and_the_link_to_the_runs(page, ui):
+    page.goto(ui.address)
+    for come_back in (page.go_back, page.get_by_role("link", name="Runs", exact=True).first.click):
+        page.get_by_role("link", name=all_runs(page)[ui.runs["mlp"]], exact=True).click()
+        expect(page.get_by_role("link", name="Report", exact=True)).to_be_in_viewport()
+        come_back()
+        shows_the_scores(page, ui)
+    page.reload()
+    shows_the_scores(page, ui)
+
+
+def test_a_runs_first_link_opens_its_report(page, ui):
+    open_run(page, ui.runs["clean audit"])
+    follow(page, "Report")
+    expect(page.frame_locator("iframe").locator(".result")).to_contain_text("can support a claim")
 
 
 def test_names_differ_in_their_first_20_characters_and_pruned_trials_say_so(page, ui):
@@ -166,6 +195,11 @@ def test_a_comparison_says_what_the_terminal_does_and_links_to_the_best_run(page
     for text in ("where chance is 0.333", "Verdict: above_chance"):
         expect(page.get_by_text(text)).to_be_in_viewport()
     expect(page.get_by_text("so its score is optimistic: corrected, it is 0.")).to_be_attached()
+    expect(page.get_by_text("may be luck.")).to_be_attached()
+    follow(page, "Report")
+    report = page.frame_locator("iframe")
+    expect(report.get_by_role("row", name=re.compile(r"^5\. majority .* chance$"))).to_be_visible()
+    assert report.locator("table").evaluate_all("tables => tables.every(one => one.scrollWidth <= one.clientWidth)")
     open_run(page, ui.runs["baselines"])
     follow(page, f"The best: {all_runs(page)[ui.runs['best']]}")
     expect(page.get_by_role("heading", name=all_runs(page)[ui.runs["best"]])).to_be_visible()
@@ -173,11 +207,11 @@ def test_a_comparison_says_what_the_terminal_does_and_links_to_the_best_run(page
 
 def test_the_baselines_stand_in_columns_in_one_report(page, ui):
     open_run(page, ui.runs["baselines"])
-    follow(page, "All side by side")
+    follow(page, "Report")
     report, names = page.frame_locator("iframe"), all_runs(page)
     for model in ("tabnet", "mlp", "linear_svc"):  # over the scores, differences, class weights and settings
         expect(report.get_by_role("columnheader", name=names[ui.runs[model]])).to_have_count(4)
-    for row in (r"^tiredness( \d\.\d{3}){3}$", r"^C .*auto", r"^1\. .* \(-0\.\d+ to "):
+    for row in (r"^tiredness( \d\.\d{3}){3}$", r"^C .*auto", r"^1\. .* \(-0\.\d{3} to "):
         expect(report.get_by_role("row", name=re.compile(row))).to_have_count(1)
     expect(report.get_by_role("row", name=re.compile("^seed "))).to_have_count(0)
     for title in ("Loss curves", "Confusion matrices"):
@@ -211,6 +245,8 @@ def test_a_sweep_says_which_trial_won_and_loses_none(page, ui):
     assert trials["C"][0] == pytest.approx(1.25 / trials["keep"][0])
     open_run(page, ui.runs["sweep"])
     expect(page.get_by_role("link", name=f"The winner: trial {trials['trial'][trials['won']].item()},")).to_be_visible()
+    for text in (r"is the best of 8 trials: .*keep=\d", r"What mattered: keep of \d+ or less scored"):
+        expect(page.get_by_text(re.compile(text))).to_be_in_viewport()
     open_run(page, ui.runs["sweep"], "/artifacts/parallel_coordinates.png")
     expect(page.get_by_role("img", name="parallel_coordinates.png")).to_be_visible()
 
@@ -223,13 +259,14 @@ def test_the_champions_card_says_how_to_call_it(page, ui):
     assert printed_nothing_more(ui)
 
 
-def test_logged_models_have_names_and_datasets_and_the_champions_is_registered(page, ui):
+def test_logged_models_name_their_runs_and_datasets_and_the_champions_is_registered(page, ui):
     page.goto("/#/experiments/1/models")
-    names = [all_runs(page)[ui.runs[run]].replace(" ", "-") for run in ("best", "tabnet", "mlp", "linear_svc")]
+    names = [all_runs(page)[ui.runs[run]] for run in ("best", "tabnet", "mlp", "linear_svc")]
     for name in names:
-        expect(page.get_by_role("link", name=name)).to_be_visible()
-    page.get_by_role("link", name=names[0]).click()
-    expect(page.get_by_role("heading", name=names[0])).to_be_visible()
+        expect(page.get_by_role("link", name=name)).to_be_in_viewport()
+    open_run(page, ui.runs["best"])
+    page.get_by_role("link", name="model", exact=True).first.click()
+    expect(page.get_by_role("heading", name="model", exact=True)).to_be_visible()
     expect(page.get_by_role("link", name="cry-demo").first).to_be_visible()
     expect(page.get_by_role("button", name=re.compile(r"cries \(")).first).to_be_visible()
     expect(page.get_by_text("Not registered")).to_have_count(0)

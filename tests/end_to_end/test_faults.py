@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,16 @@ from feature_store.extractors import load_extractor
 from feature_store.maintenance import compact, list_stored_sets
 from feature_store.parts import part_paths
 from feature_store.store import FeatureStore
-from tests.support import CRY, answers, free_port, load_corpus, predictions_of, run_cry, runs_in, wait_until
+from tests.support import (
+    CRY,
+    free_port,
+    load_corpus,
+    predictions_of,
+    run_cry,
+    runs_in,
+    tracking_server,
+    wait_until,
+)
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 COMPARE13, LOGMEL = load_extractor("compare13"), load_extractor("logmel")
@@ -125,19 +133,6 @@ def test_a_store_that_is_down_at_the_start_is_named_at_once_and_its_password_is_
     result = run_cry("compare", env=os.environ | {"MLFLOW_TRACKING_URI": address}, timeout=60)
     assert (result.returncode, result.stderr.count("\n"), "a-secret" in result.stderr) == (2, 1, False)
     assert "MLFLOW_TRACKING_URI" in result.stderr
-
-
-@contextmanager
-def tracking_server(folder, port):
-    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    store = f"--backend-store-uri=sqlite:///{folder}/server.db"
-    with subprocess.Popen([*command, store], cwd=folder, env=environment, start_new_session=True) as server:
-        try:
-            wait_until(lambda: answers(f"http://127.0.0.1:{port}/health"))
-            yield
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.string_utils import mslex_quote
 from sqlalchemy import NullPool, create_engine
 
+import cry_experiments as cry
 from cry_experiments.cli import _remove_double_quoting
 from cry_experiments.common.paths import home
 from cry_experiments.models import load_model
@@ -35,6 +36,7 @@ from feature_store import pretrained
 from feature_store.audio import find_audio
 from feature_store.errors import InputError
 from tests.support import CRY, mlflow_run, run_cry, wait_until
+from tests.tables import feature_table
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
 
@@ -60,11 +62,31 @@ def files_in(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, getattr(signal, "SIGKILL", None)] * 2)
 def test_a_first_command_that_is_stopped_while_it_makes_the_store_works_again(default_store, tmp_path, stop):
-    with subprocess.Popen([*CRY, "compare"], cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+    audit = [*CRY, "audit", "--data", feature_table(tmp_path / "table.csv"), "--jobs", "1"]
+    with subprocess.Popen(audit, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
         wait_until((tmp_path / "mlflow.db").exists, step=0.005)
         time.sleep(random.Random(tmp_path.name).uniform(0, 1))
         process.send_signal(stop)
     assert "There is no finished training run" in run_cry("compare", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: cry.predict("models:/cry-classifier/1", "."), "no tracking store at .*mlflow.db. Go to the folder"),
+        (lambda: cry.load(f"runs:/{'a' * 32}/model"), "no tracking store"),
+        (lambda: cry.export("1a2b", "exported"), "1a2b"),
+        (lambda: cry.register("1a2b"), "There is no run '1a2b'.*no tracking store"),
+        (lambda: cry.compare(), "no finished training run"),
+        (lambda: cry.train("linear_svc", data="absent.csv"), "absent.csv"),
+        (lambda: cry.sweep("linear_svc", data="absent.csv"), "absent.csv"),
+    ],
+)
+def test_a_failed_call_leaves_no_empty_store(default_store, tmp_path, monkeypatch, call, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        call()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_store_that_mlflow_itself_left_half_made_is_made_again(default_store, tmp_path, monkeypatch):

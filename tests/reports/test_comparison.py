@@ -1,8 +1,9 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from cry_experiments.reports import comparison
-from cry_experiments.reports.comparison import ScoredRun, render_comparison
+from cry_experiments.reports.comparison import ScoredRun, compute_standings, describe_lead, render_comparison
 from cry_experiments.reports.run_record import RunRecord, RunTags
 
 
@@ -37,3 +38,23 @@ def test_runs_of_one_name_without_classes_or_losses_each_keep_their_column(monke
     assert page.count('alt="Answers against labels"') == 2
     assert all(text in page for text in ("Only the best 2 of 3 runs", "2. &lt;same&gt;", "No loss was logged"))
     assert not any(text in page for text in ("<same>", "Class weights", "seed"))
+
+
+def test_many_runs_are_all_on_the_leaderboard_and_share_out_their_columns():
+    page = render_comparison("", "", [], [regression_run(f"run{noise}", noise) for noise in range(1, 8)], b"")
+    assert all(f"<td>{rank}. run{rank}</td>" in page.partition("<h2>Scores")[0] for rank in range(1, 8))
+    for noises in ("1</td><td>2</td><td>3", "4</td><td>5", "6</td><td>7"):
+        assert f"<tr><td>noise</td><td>{noises}</td></tr>" in page
+
+
+@pytest.mark.parametrize(
+    ("noises", "sentence"),
+    [
+        ([1], ""),
+        ([1, 5], "Its lead over every other run is beyond luck."),
+        ([1, 1, 5], "Its lead over run1 may be luck."),
+    ],
+)
+def test_the_headline_says_when_a_lead_may_be_luck(noises, sentence):
+    runs = [regression_run(f"run{rank}", noise) for rank, noise in enumerate(noises)]
+    assert describe_lead(compute_standings([run.run.name for run in runs], [run.counts for run in runs])) == sentence

@@ -18,14 +18,14 @@ from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.tracking import served
 from cry_experiments.tracking.models import load_pipeline
 from feature_store.audio import find_audio
-from tests.support import answers, free_port, wait_until, with_this_python
+from tests.support import answers, free_port, tracking_server, wait_until, with_this_python
+from tests.tables import feature_table
 
 
 @pytest.fixture(scope="module")
 def model_uri(cries):
     run = cry.train("tabnet", data=cries, folds=1, jobs=1, settings={"epochs": 20})
-    cry.register(run.run_id, name="served", force=True)
-    return "models:/served@champion"
+    return f"runs:/{run.run_id}/model"
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +90,26 @@ def test_bad_audio_gets_a_400_that_names_the_cause(post, form, tmp_path):
             400,
             f"The audio in row 0 is {cause}",
         )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+def test_mlflow_takes_a_runs_model_from_a_server_that_keeps_the_artifacts(tmp_path, monkeypatch):
+    port = free_port()
+    table = feature_table(tmp_path / "table.csv")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server := f"http://127.0.0.1:{port}")
+    with tracking_server(tmp_path, port):
+        run = cry.train("linear_svc", data=table, folds=2, jobs=1)
+        uri = f"runs:/{run.run_id}/model"
+        expected = list(cry.predict(uri, table).table["label"])
+        assert mlflow.register_model(uri, "by mlflow").source == run.model_uri
+        card = mlflow.MlflowClient().get_model_version("ward", cry.register(name="ward").version).description
+        command = [sys.executable, "-m", "mlflow", "models", "predict", "-m", uri, "--env-manager", "local"]
+        command += ["-t", "csv", "-i", table, "-o", tmp_path / "answers.json"]
+        subprocess.run(command, check=True, env=with_this_python(), timeout=60)
+    answered = json.loads((tmp_path / "answers.json").read_text())["predictions"]
+    assert [answer["label"] for answer in answered] == expected
+    assert f"For these calls, set MLFLOW_TRACKING_URI to {server} first." in card
 
 
 def test_a_request_past_the_limit_is_refused(model_uri, monkeypatch):

@@ -1,15 +1,20 @@
 """Comparing, registering, predicting and evaluating."""
 
 import json
+import re
 import shutil
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 
 import cry_experiments as cry
 from cry_experiments.data.named.synthetic import write_wav
+from cry_experiments.tracking.client import find_local_database
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.models import load_pipeline
+from cry_experiments.tracking.registry import read_card
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from tests.support import artifact, manifest_of, mlflow_run, predictions_of, run_cry, runs_in
@@ -79,15 +84,40 @@ def test_register_picks_the_best_sound_run_once_and_writes_its_card(runs, client
     assert all(f"### {heading}" in card for heading in ("Data", "Protocol", "Scores", "Limits", "Licence"))
 
 
-def test_a_logged_model_has_a_name_a_dataset_and_one_link_to_its_version(runs, client, experiment):
+def test_a_logged_model_has_a_dataset_and_one_link_to_its_version(runs, client, experiment):
     run_id = runs["good"].run_id
     for _ in range(2):
         cry.register(run_id, name=experiment)
     model = client.get_logged_model(client.get_run(run_id).data.tags["cry.model_id"])
     assert json.loads(model.tags["mlflow.modelVersions"]).count({"name": experiment, "version": 1}) == 1
-    assert model.name.startswith(f"linear_svc-{run_id[:4]}-")
     assert [bool(metric.dataset_name) for metric in model.metrics if metric.key == "cv_uar"] == [True]
     assert load_pipeline(f"runs:/{run_id}/model").predictor.model.name == "linear_svc"
+
+
+def test_mlflow_takes_a_runs_model_by_the_usual_uri(runs, experiment):
+    run = runs["good"]  # one of several in its experiment, whose models have one name
+    uri = f"runs:/{run.run_id}/model"
+    assert mlflow.pyfunc.load_model(uri).metadata.run_id == run.run_id
+    version = mlflow.register_model(uri, experiment)
+    assert (version.source, version.run_id) == (run.model_uri, run.run_id)
+    assert load_pipeline(f"models:/{experiment}/1").predictor.model.name == "linear_svc"
+
+
+def test_the_card_says_where_its_calls_work(runs, client, experiment):
+    card = client.get_model_version(experiment, cry.register(runs["good"].run_id, name=experiment).version).description
+    assert f"that was {find_local_database().parent}. In any other folder, set MLFLOW_TRACKING_URI to sqlite:" in card
+    assert "mlflow.db" not in read_card(f"models:/{experiment}/1").text, "an exported card names no folder of the lab"
+
+
+def test_a_run_and_a_comparison_lead_with_their_report_and_have_a_score_for_the_table(runs):
+    run = runs["good"]
+    score = "{cv_uar:.3f} ({cv_uar_low:.2f} to {cv_uar_high:.2f})".format(**run.metrics)
+    comparison = cry.compare(run.run_id, runs["majority"].run_id)
+    for run_id, name in {run.run_id: "cv_uar", comparison.run_id: "best cv_uar"}.items():
+        logged = find_run(run_id)
+        assert logged.tags.score == f"{score} {name}"
+        assert re.match(rf"\[Report\]\(#/experiments/\d+/runs/{run_id}/artifacts/report.html", logged.description)
+    assert comparison.sentence.endswith("Its lead over every other run is beyond luck.")
 
 
 def test_the_champion_has_to_be_earned(runs, half_model, experiment):

@@ -19,6 +19,7 @@ from cry_experiments.common.progress import ProgressEvent
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.models import load_model, model_names
 from cry_experiments.pipeline.predictor import Preprocessor
+from cry_experiments.tracking.history import find_run
 from cry_experiments.tuning.pruning import EpochPruner, PrunedError
 from cry_experiments.tuning.search import Search
 from cry_experiments.tuning.studies import join_study
@@ -140,6 +141,15 @@ def test_a_study_is_a_parent_with_a_child_for_each_trial_and_a_refitted_winner(s
     assert (
         resolve_config(config=artifact(client, result.run_id, "best_config.yaml")).settings["C"] == winner.params["C"]
     )
+
+    parent = find_run(result.run_id)
+    links, best, mattered, verdict = parent.description.split("  \n")
+    assert links.startswith(f"[Report](#/experiments/{parent.experiment_id}/runs/{result.best_run_id}/artifacts/")
+    assert (f"C={result.best_settings['C']:.3g}" in best, verdict[:8]) == (True, "Verdict:")
+    assert mattered == "No setting clearly mattered in 3 trials."
+    assert parent.tags.score == winner.tags["cry.score"]
+    assert parent.tags.score.startswith(f"{winner.metrics['test_uar']:.3f} (")
+    assert all(child.data.tags["cry.score"].endswith(") cv_uar") for child in children)
 
     assert sweep(trials=3, test_size=0.25) == result
     assert len(runs_in(client, experiment)) == 5
