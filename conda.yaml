@@ -1,48 +1,151 @@
+# Written by `make lock`.
 # MLflow caches the environment by this file's text, so the versions stand here and not behind `-r`.
 name: cry-experiments
 channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - pytorch=2.13.0  # unlike PyPI's, it brings CUDA only to a machine with a GPU
   - pip
   - pip:
+      - aiohappyeyeballs==2.7.1
+      - aiohttp==3.14.5
+      - aiosignal==1.4.0
+      - alembic==1.20.1
+      - annotated-doc==0.0.7
       - annotated-types==0.9.0
       - anyascii==0.3.3
+      - anyio==4.17.0
+      - asttokens==3.0.2
+      - attrs==26.2.0
+      - audeer==2.7.1
+      - audformat==1.4.3
+      - audinterface==1.4.0
+      - audiofile==1.6.1
+      - audmath==1.4.5
+      - audobject==0.7.13
+      - audresample==1.3.6
       - av==18.1.1
+      - blinker==1.9.0
+      - cachetools==8.0.5
+      - certifi==2026.10.19.post1
+      - cffi==2.1.1
       - chardet==7.8.0
+      - charset-normalizer==3.5.3
+      - click==8.5.1
       - cloudpickle==3.1.3
+      - colorama==0.4.6 ; sys_platform == 'win32'
+      - colorlog==6.12.0
+      - contourpy==1.3.3
+      - cryptography==51.0.1
+      - cycler==0.12.1
+      - databricks-sdk==0.180.0
+      - docker==7.2.0
+      - et-xmlfile==2.0.0
+      - fastapi==0.170.9
       - filelock==4.7.0
+      - flask==3.1.3
+      - flask-cors==6.1.0
+      - fonttools==4.69.1
+      - frozenlist==1.8.0
+      - fsspec==2026.9.0
+      - gitdb==4.0.12
+      - gitpython==3.2.1
+      - google-auth==2.63.7
+      - graphene==3.4.3
+      - graphql-core==3.2.15
+      - graphql-relay==3.2.0
+      - gunicorn==27.0.1 ; sys_platform != 'win32'
+      - h11==0.16.0
+      - hf-xet==1.8.2 ; platform_machine == 'AMD64' or platform_machine == 'ARM64' or platform_machine == 'aarch64' or platform_machine == 'amd64' or platform_machine == 'arm64' or platform_machine == 'x86_64'
+      - httpcore2==2.18.4 ; sys_platform != 'emscripten'
+      - httpx2==2.18.4
+      - httpx2-jsfetch==1.0 ; python_full_version >= '3.12' and sys_platform == 'emscripten'
+      - huey==3.6.1
       - huggingface-hub==2.8.0
+      - idna==3.22
+      - iso3166==3.0.0
+      - iso639-lang==2.6.3
+      - itsdangerous==2.2.0
       - jinja2==3.1.6
       - joblib==1.6.0
+      - kernels==0.19.3
+      - kiwisolver==1.5.1
+      - lightning-utilities==0.15.3
+      - mako==1.4.3
       - markdown-it-py==4.4.0
+      - markupsafe==3.0.4
       - matplotlib==3.11.2
+      - mdurl==0.1.2
       - mlflow==3.19.0
+      - mlflow-skinny==3.19.0
+      - mlflow-tracing==3.19.0
+      - mpmath==1.3.0
+      - multidict==7.3.0
+      - narwhals==2.31.0
+      - networkx==3.6.1
       - numpy==2.4.6
       - openpyxl==3.1.5
       - opensmile==2.6.0
+      - opentelemetry-api==1.46.2
+      - opentelemetry-proto==1.46.2
+      - opentelemetry-sdk==1.46.2
+      - opentelemetry-semantic-conventions==0.67b2
       - optuna==5.1.0
+      - oyaml==1.0
+      - packaging==26.4
       - pandas==3.1.2
+      - pillow==13.0.0
       - platformdirs==4.16.0
       - praatio==6.2.2
+      - prettytable==3.19.0
+      - propcache==0.5.4
+      - protobuf==7.37.1
       - pyarrow==26.0.1
+      - pyasn1==0.6.5
+      - pyasn1-modules==0.4.2
+      - pycparser==3.12 ; implementation_name != 'PyPy'
       - pydantic==2.14.4
+      - pydantic-core==2.50.5
+      - pygments==2.21.1
       - pympi-ling==1.71
+      - pyparsing==3.3.4
+      - python-dateutil==2.9.0.post0
+      - python-dotenv==1.2.5
+      - python-multipart==0.0.37
       - pytorch-lightning==2.6.6
       - pytorch-tabnet==4.1.0
+      - pywin32==312 ; sys_platform == 'win32'
       - pyyaml==6.0.5
+      - regex==2026.12.32
       - requests==2.34.2
       - rich==15.0.0
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
+      - shellingham==1.5.4
+      - six==1.17.0
       - skops==0.16.0
+      - smmap==5.0.3
+      - soundfile==0.14.0
       - sqlalchemy==2.1.10
+      - sqlparse==0.6.1
       - starlette==1.11.2
+      - sympy==1.14.0
       - threadpoolctl==3.8.0
-      - torch==2.13.0
+      - tokenizers==0.23.3
+      - tomlkit==0.15.3
       - torchmetrics==1.9.0
+      - tqdm==4.70.2
       - transformers==5.27.1
+      - truststore==0.10.5 ; sys_platform != 'emscripten'
       - typer==0.31.1
+      - typing-extensions==4.16.0
+      - typing-inspection==0.4.5
+      - tzdata==2026.6 ; sys_platform == 'emscripten' or sys_platform == 'win32'
       - urllib3==2.8.1
       - uvicorn==0.58.0
+      - waitress==3.0.2 ; sys_platform == 'win32'
+      - wcwidth==0.9.7
+      - werkzeug==3.1.9
+      - yarl==1.25.1

@@ -40,7 +40,7 @@ Install Python {python}. Then, in a terminal in this folder, install the librari
 
     python -m venv libraries
     libraries/bin/python -m pip install -r requirements.txt
-
+{torch}
 {usage}
 
 On Windows, write libraries\\Scripts\\python for libraries/bin/python.
@@ -59,9 +59,14 @@ _USAGE_FOR_TABLES = f"""\
 This model takes a table of features, and no audio:
 
     libraries/bin/python {_PROGRAM_FOLDER} predict . TABLE"""
+_NOTE_ON_TORCH = """
+On Linux, that downloads several GB for GPUs. Without a GPU, put this command between the two:
+
+    libraries/bin/python -m pip install --no-deps --index-url https://download.pytorch.org/whl/cpu {pin}
+"""
 _NOTE_ON_WEIGHTS = (
     "Pretrained weights that its features need are not in this folder. The first start fetches them from "
-    "huggingface.co, which takes some hundred MB. On Linux, the libraries take several GB.\n"
+    "huggingface.co, which takes some hundred MB.\n"
 )
 
 
@@ -125,6 +130,7 @@ def _format_readme(pipeline: Pipeline, card: Card) -> str:
         about="\n".join([*wording.warnings, wording.scope]),
         card=_CARD_TEXT,
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        torch=_NOTE_ON_TORCH.format(pin=pin_version("torch")) if "torch" in pipeline.requirements else "",
         usage=_USAGE_FOR_AUDIO if pipeline.spec.takes_audio else _USAGE_FOR_TABLES,
         program=_PROGRAM_FOLDER,
         weights=_NOTE_ON_WEIGHTS if "transformers" in pipeline.spec.requirements else "",

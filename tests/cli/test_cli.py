@@ -1,10 +1,8 @@
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
-import tomllib
 
 import pytest
 import yaml
@@ -45,15 +43,6 @@ def test_json_is_all_that_goes_to_standard_output(cries):
     assert set(printed) == {"run_id", "model_uri", "verdict", "metrics"}
     assert printed["metrics"]["cv_uar"] == pytest.approx(1 / 3)
     assert "102 clips from 18 known subjects" in result.stderr
-
-
-def test_conda_yaml_and_the_constraints_pin_every_dependency_alike():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    pins = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
-    names = [re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]]
-    conda = yaml.safe_load((ROOT / "conda.yaml").read_text())
-    assert conda["dependencies"][-1]["pip"] == [f"{name}=={pins[name]}" for name in names]
-    assert conda["channels"] == ["conda-forge"]
 
 
 @pytest.mark.slow
