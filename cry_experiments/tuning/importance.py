@@ -6,6 +6,7 @@ Optuna's importances add up to 1, so they give a large share to some setting eve
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -88,12 +89,12 @@ def describe_importances(importances: Sequence[Importance], trials: int) -> str:
 
 
 def _list_cuts(name: str, values: pd.Series) -> Iterator[_Cut]:
-    """Yield both sides of each cut: at each number, and around each value that is no number."""
+    """Yield both sides of each cut: between two numbers, and around each value that is no number."""
     is_number = np.array([not isinstance(value, str | bool) for value in values], dtype=bool)
     numbers = values.where(is_number).to_numpy(float)
-    for number in np.unique(numbers[is_number]):
-        yield _Cut(name, f"of {number:.4g} or less", numbers <= number)
-        yield _Cut(name, f"of {number:.4g} or more", numbers >= number)
+    for lower, upper in pairwise(np.unique(numbers[is_number])):
+        yield _Cut(name, f"of {lower:.4g} or less", numbers <= lower)
+        yield _Cut(name, f"of {upper:.4g} or more", numbers >= upper)
 
     texts = values.to_numpy(str)
     distinct_texts = np.unique(texts[~is_number])

@@ -74,7 +74,7 @@ def test_a_first_command_that_is_stopped_while_it_makes_the_store_works_again(de
     ("call", "message"),
     [
         (lambda: cry.predict("models:/cry-classifier/1", "."), "no tracking store at .*mlflow.db. Go to the folder"),
-        (lambda: cry.load(f"runs:/{'a' * 32}/model"), "no tracking store"),
+        (lambda: cry.predict(f"runs:/{'a' * 32}/model", "."), "no tracking store"),
         (lambda: cry.export("1a2b", "exported"), "1a2b"),
         (lambda: cry.register("1a2b"), "There is no run '1a2b'.*no tracking store"),
         (lambda: cry.compare(), "no finished training run"),

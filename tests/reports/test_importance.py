@@ -19,7 +19,7 @@ def describe(settings, scores):
         ([0.01, 0.1, 1], [0.7, 0.7, 0.7], "No setting clearly mattered in 3 trials."),
         ([1], [0.7], "No setting clearly mattered in 1 trial."),
         ([0.01, 0.1, 1], [0.5, 0.7, 0.7], "What mattered: C of 0.01 or less scored 0.20 lower."),
-        (["auto", 0.1, 1], [0.7, 0.4, 0.4], "What mattered: C of 1 or less scored 0.30 lower."),
+        (["auto", 0.1, 1], [0.7, 0.4, 0.4], "What mattered: C other than auto scored 0.30 lower."),
         ([True, False], [0.7, 0.4], "What mattered: C of False scored 0.30 lower."),
     ],
 )
