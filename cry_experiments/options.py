@@ -1,8 +1,8 @@
 """The options that commands share, each declared once: its type, limits, default and help.
 
 `Config` inherits these classes, and so validates the options and reads them from config files. Each function in
-`api/functions.py` names the classes that it takes. After a change here, `make reference` writes the manual's tables
-and the stub for editors again.
+`api/functions.py` names the classes that it takes. After a change here, `make reference` writes the stub for editors
+again.
 
 This module imports no pydantic, so that `cry --help` stays quick.
 """
@@ -38,7 +38,6 @@ class Option:
         help: What the option does, in a sentence or two.
         metavar: What stands for its value in `--help`, such as `COLUMN`.
         default: The default in words, where the declared value doesn't say it.
-        manual: The page under `docs/` that explains it.
         accepts: The type that a Python caller may pass, where that is wider than the validated one.
         everyday: Whether `--help` lists it first.
         flag: Its name on the command line, where that isn't its own name with hyphens.
@@ -49,7 +48,6 @@ class Option:
     help: str
     metavar: str | None = None
     default: str | None = None
-    manual: str | None = None
     accepts: Any = None
     everyday: bool = False
     flag: str | None = None
@@ -65,7 +63,6 @@ class CorpusOptions:
         Option(
             "A folder, a manifest, a feature table, `pain`, `donateacry` or `demo`.",
             "PATH",
-            manual="data.md",
             accepts=DataLike,
             everyday=True,
         ),
@@ -75,7 +72,6 @@ class CorpusOptions:
         Option(
             "A run's `manifest.csv`. Its clips, labels and subjects are used, and found in `--data` under any names.",
             "FILE",
-            manual="changes.md#repeating-a-run",
             accepts=PathLike,
         ),
     ] = None
@@ -109,7 +105,6 @@ class CorpusOptions:
         Option(
             "Columns to log with the predictions, although they may identify someone.",
             "A,B",
-            manual="data.md#what-goes-to-the-tracking-store",
             accepts=NamesLike,
         ),
     ] = ()
@@ -136,7 +131,6 @@ class SegmentationOptions:
             "`cries` finds them. `given` uses the corpus's own segments. `none` takes whole files.",
             "HOW",
             default="the corpus's own segments, if any",
-            manual="segments.md",
         ),
     ] = None
     window: Annotated[
@@ -170,7 +164,6 @@ class FeatureOptions:
             "encoder: `whisper`, `wav2vec2`, `hubert` or `wavlm`, with `:NAME_OR_FOLDER` for other weights.",
             "A,B",
             default="the model's own",
-            manual="features.md",
             accepts=FeaturesLike,
             everyday=True,
         ),
@@ -181,7 +174,6 @@ class FeatureOptions:
             "`cries` cuts the quiet short. `recording` keeps it.",
             "WHAT",
             default="`cries`, for a corpus of cries",
-            manual="features.md#what-a-model-hears",
         ),
     ] = None
     level: Annotated[
@@ -190,7 +182,6 @@ class FeatureOptions:
             "`normalise` brings clips to one level. `keep` leaves their volume.",
             "HOW",
             default="`normalise`",
-            manual="features.md#level",
         ),
     ] = None
 
@@ -205,7 +196,6 @@ class AugmentationOptions:
             "`microphone`, `bandwidth` and `codec`.",
             "A,B",
             default="`all` for audio; `none` for a model of frames",
-            manual="features.md#augmentation",
             accepts=NamesLike,
             everyday=True,
         ),
@@ -224,7 +214,7 @@ class SplitOptions:
 
     split: Annotated[
         Literal["subject", "clip"],
-        Option("`subject`; or `clip`, which lets one infant be on both sides.", "BY", manual="scoring.md"),
+        Option("`subject`; or `clip`, which lets one infant be on both sides.", "BY"),
     ] = "subject"
     group: Annotated[
         str | None, Option("Holds out whole values of this column, such as sites, devices or families.", "COLUMN")
@@ -243,7 +233,7 @@ class SplitOptions:
 class ScreeningOptions:
     """Screening for one class."""
 
-    positive: Annotated[str | None, Option("The class that is screened for.", "CLASS", manual="paper.md")] = None
+    positive: Annotated[str | None, Option("The class that is screened for.", "CLASS")] = None
     sensitivity: Annotated[
         Share | None, Option("Sets the threshold so that this share of the positive class is found.", "SHARE")
     ] = None
@@ -261,7 +251,6 @@ class RobustnessOptions:
         Option(
             "Clinical columns, such as age and sex. The run then says whether the sound adds anything to them.",
             "A,B",
-            manual="paper.md#does-the-sound-add-anything",
             accepts=NamesLike,
         ),
     ] = ()
@@ -272,7 +261,6 @@ class RobustnessOptions:
         bool | None,
         Option(
             "Also scores the held-out clips in noise, in a room, at 8 kHz and over a phone.",
-            manual="scoring.md#stress-tests",
         ),
     ] = None
     stress_noise: Annotated[
@@ -289,18 +277,13 @@ class ModelOptions:
         Option(
             "A model's setting, such as `epochs=50`. On the command line, `--epochs 50` does the same.",
             "KEY=VALUE",
-            manual="models.md",
             accepts=Mapping[str, Any],
             everyday=True,
             flag="--set",
         ),
     ] = {}  # noqa: RUF012 (pydantic copies it)
-    preset: Annotated[
-        str | None, Option("A published recipe for the model.", "NAME", manual="models.md#published-recipes")
-    ] = None
-    from_model: Annotated[
-        str | None, Option("A stored network to train further.", "URI", manual="models.md#training-further")
-    ] = None
+    preset: Annotated[str | None, Option("A published recipe for the model.", "NAME")] = None
+    from_model: Annotated[str | None, Option("A stored network to train further.", "URI")] = None
     seed: Annotated[
         int,
         Interval(ge=0, lt=2**32),
@@ -320,7 +303,6 @@ class RecipeOptions:
             "Feature selection inside each fold: `anova`, `correlation`, `infogain`, `cfs`, `ps`, `ps_mcgp` or `none`.",
             "METHOD",
             default="the model's own",
-            manual="features.md#feature-selection",
         ),
     ] = None
     config: Annotated[
@@ -329,7 +311,6 @@ class RecipeOptions:
             "A YAML file of options and settings, such as a run's `config.yaml`. It overrides a preset, and other "
             "options override it.",
             "FILE",
-            manual="commands.md#config-files",
             accepts=PathLike,
         ),
     ] = None
@@ -367,7 +348,6 @@ class RuntimeOptions:
         Option(
             "A Dask scheduler whose workers do the work, such as `tcp://HOST:8786`.",
             "ADDRESS",
-            manual="lab.md#a-dask-cluster",
         ),
     ] = None
     device: Annotated[
@@ -375,7 +355,6 @@ class RuntimeOptions:
         Option(
             "For the networks: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a GPU if there is one.",
             "NAME",
-            manual="lab.md#gpus",
         ),
     ] = "auto"
     experiment: Annotated[str | None, Option("The MLflow experiment.", "NAME", default="MLflow's own")] = None
@@ -395,7 +374,7 @@ GROUPS = (
     SearchOptions,
     RuntimeOptions,
 )
-"""In the order of `--help` and the manual. A group's heading there is the first line of its docstring."""
+"""In the order of `--help`. A group's heading there is the first line of its docstring."""
 
 
 def option_names(*groups: type) -> list[str]:

@@ -1,4 +1,11 @@
-"""The store's file format. A part is an immutable Parquet file of rows, whose metadata says how they were made."""
+"""The store's file format. A part is an immutable Parquet file of rows, whose metadata says how they were made.
+
+    $CRY_HOME/features/<feature set>-<digest of its settings>/part-<SHA-256 of the part>.parquet
+
+The columns are the fields of `Recording`, and `features`: a fixed-size list of float32, or for frames a list of those.
+They are one column because thousands of plain ones are far slower to read. The schema's metadata has JSON under `cry`,
+with `format_version`, `extractor`, `settings` and `feature_names`. A part's modification time is that of its last use.
+"""
 
 import hashlib
 import json

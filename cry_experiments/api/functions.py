@@ -253,9 +253,7 @@ def forget(
 @public(
     *_CROSS_VALIDATION, ScreeningOptions, "covariates", "stress_noise", heading=FIND, example="--data pain --minutes 20"
 )
-def auto(
-    *, minutes: Annotated[float, Option("The time limit.", "N", manual="tuning.md#its-time")] = 20, **options: Any
-) -> "Auto":
+def auto(*, minutes: Annotated[float, Option("The time limit.", "N")] = 20, **options: Any) -> "Auto":
     """Find the best model in so many minutes. The same command resumes the search.
 
     It audits, tries features and models, tunes the promising ones, joins the best, and stress-tests the winner.
@@ -565,7 +563,7 @@ def app(
     *,
     classes: Annotated[
         NamesLike | None,
-        Option("The classes to label with.", "A,B", default="the last ones, or `cry`", manual="labelling.md"),
+        Option("The classes to label with.", "A,B", default="the last ones, or `cry`"),
     ] = None,
     sample: Annotated[
         int | None,
@@ -573,7 +571,6 @@ def app(
             "How many stretches to label at random, before the doubtful ones.",
             "N",
             default="the last number, or up to 100",
-            manual="labelling.md#the-figures",
             limits=(1, None),
         ),
     ] = None,
@@ -584,7 +581,6 @@ def app(
             "The address to serve on. One that other machines reach needs `CRY_APP_PASSWORD`.",
             "ADDRESS",
             default="127.0.0.1",
-            manual="using.md#the-page",
         ),
     ] = None,
     port: Annotated[

@@ -81,7 +81,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class PublicFunction:
-    """A function of the package's interface, with what the command line and the manual say of it.
+    """A function of the package's interface, with what the command line says of it.
 
     Attributes:
         call: The function as users call it.

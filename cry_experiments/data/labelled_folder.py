@@ -2,6 +2,9 @@
 
 They are all in `labels.csv`, which is a manifest with a row for each rater and stretch. It is read anew and replaced
 whole for each decision, under a lock. So a kill leaves it whole, and several servers may share it.
+
+Its columns are `file`, `start`, `end`, `subject`, `label` and `rater`, and its rows are in the order of deciding.
+`labelling.json` has their `format_version`, with `classes` and `sample`.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""The flow of participants: how many clips and subjects a corpus lists, and how many each reason leaves out."""
+"""The flow of participants: how many clips and subjects a corpus lists, and how many each reason leaves out.
+
+A run's `flow.json` counts the `clips` and `subjects` that were `used`, and those `excluded` for each reason. An unknown
+number of subjects is `null`.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""Lists of whose recordings were read. By them `cry forget` finds an infant's features once its audio is gone."""
+"""Lists of whose recordings were read. By them `cry forget` finds an infant's features once its audio is gone.
+
+`$CRY_HOME/subjects` has a Parquet file for each version of a corpus, with `clip`, `subject`, `path` and `file_sha256`.
+Its pandas `attrs` have `format_version` and the path of the `corpus`. Its modification time is that of its last use.
+"""
 
 import os
 from collections.abc import Sequence

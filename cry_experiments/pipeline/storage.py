@@ -1,4 +1,31 @@
-"""Saves and reads a pipeline, as JSON, safetensors and skops, and never pickle. docs/formats.md has the format."""
+"""Saves and reads a pipeline, as JSON, safetensors and skops, and never pickle.
+
+A model, and an exported folder, have these in `data/classifier/`:
+
+    classifier.json           The description, below
+    preprocessor.safetensors  The selected columns, and their imputing, scaling and clipping
+    weights.safetensors       The model's arrays. A scikit-learn estimator has `estimator.skops` in their place
+    detector.safetensors      The cry detector, for a model of audio
+    novelty.safetensors       The distribution of the training features, and the limits for an unlike input
+    seen.safetensors          The spectrogram peaks and the contours of the training audio
+    verdict.json              Its run's verdict. This is the only file that is ever written again
+    member0/, member1/        An ensemble's members, each with these same files
+
+The keys of `classifier.json` are `format_version` and these:
+
+    model, built_in, settings           The model and its settings, with the values that validation chose
+    members                             The number of an ensemble's members, or 0
+    task, temperature                   Its classes, any threshold, how often it was right, and its calibration
+    subject_task, subject_temperature   The same for a subject's pooled clips. Without them, subjects get the clips'
+    feature_set, extractor_settings,
+    feature_names, hear, level          How its features are made
+    cutting                             How it cuts recordings. Version 1 has none, and takes them whole
+    training_cries                      How long its training clips were, and how surely a clip must sound like a cry
+    synthetic                           Whether it learnt from synthetic cries
+    salt, seen_subjects, seen_audio     Digests of the subjects and the audio that it was trained on
+
+An exported folder also has `model_card.json`, with `title`, `verdict`, `target`, `mean_absolute_error` and `run_id`.
+"""
 
 import json
 from dataclasses import asdict, replace

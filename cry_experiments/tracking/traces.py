@@ -1,4 +1,7 @@
-"""Finds what the tracking store holds of one subject: in which runs it is named, and which models learnt from it."""
+"""Finds what the tracking store holds of one subject: in which runs it is named, and which models learnt from it.
+
+While `cry forget` works, its journal in `$CRY_HOME/forgetting` holds the `Traces` as JSON. It is deleted last.
+"""
 
 import json
 import re

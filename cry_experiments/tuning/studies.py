@@ -1,4 +1,13 @@
-"""An Optuna study that outlasts its process, and that several workers on several machines can share."""
+"""An Optuna study that outlasts its process, and that several workers on several machines can share.
+
+It is an ordinary study, with these user attributes:
+
+    The study  cry                   `format_version`, and what a resumed sweep must match
+               run_id                Its parent run
+    A trial    run_id, host, worker  Its child run, and who ran it
+               resolved              What `auto` stood for
+               fold_seconds, chance  What later trials of a network are pruned against
+"""
 
 import uuid
 import warnings

@@ -1,4 +1,9 @@
-"""`cry segment`: finds cries, scores them against any marks, and writes them out as a diary and a corpus."""
+"""`cry segment`: finds cries, scores them against any marks, and writes them out as a diary and a corpus.
+
+The folder's `segments.json` has `format_version`, and under `detector` the weights' digest and the thresholds. A folder
+without that file has no diary. The rest are Audacity labels, and the UTF-8 tables that docs/diary.md describes. In
+those, `file` is an absolute path. Dates and times are in ISO 8601, with an offset only where one is known.
+"""
 
 import json
 import shlex

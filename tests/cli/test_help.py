@@ -57,6 +57,5 @@ def test_help_in_python_explains_each_parameter(name):
     assert [key for key in inspect.signature(function).parameters if f"    {key}: " not in function.__doc__] == []
 
 
-def test_the_stub_and_the_tables_of_the_manual_are_current():
+def test_the_stub_is_current():
     assert reference.STUB.read_text(encoding="utf-8") == reference.format_stub(), "Run `make reference`."
-    assert reference.MANUAL.read_text(encoding="utf-8") == reference.format_manual(), "Run `make reference`."

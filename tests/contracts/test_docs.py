@@ -63,11 +63,12 @@ def test_the_commands_run_one_after_another_in_an_empty_folder(cries, tmp_path):
 
     sections = [
         ("README.md", None),
-        ("docs/tuning.md", None),
+        ("docs/models.md", None),
         ("docs/using.md", "Predicting"),
         ("docs/using.md", "Evaluating on another corpus"),
         ("docs/features.md", "Feature selection"),
-        ("docs/segments.md", None),
+        ("docs/data.md", "Long recordings"),
+        ("docs/labelling.md", None),
     ]
     lines = [line for page, section in sections for block in blocks(page, "sh", section) for line in block.splitlines()]
     commands = [shlex.split(line.replace("--trials 30", "--trials 1"), comments=True) for line in lines]

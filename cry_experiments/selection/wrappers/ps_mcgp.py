@@ -2,6 +2,17 @@
 
 MCGP is multi-objective genetic programming. This file has its generations. `_mcgp_trees.py` breeds the networks'
 structures, and `_mcgp_weights.py` fits their weights.
+
+The objectives are accuracy, a low correlation between inputs, and few connections. VEGA, the vector-evaluated genetic
+algorithm, draws the parents. Where the paper is silent, or is departed from:
+
+- PS's variance is of features scaled to 0 to 1. Its third criterion has no formula, and is left out.
+- Accuracy is the UAR on a share of the training subjects, which neither PS nor the weights see.
+- There is an output for each class, where the paper has one in all.
+- A new block draws features in proportion to their F, or so few generations would find nothing among thousands.
+- The best network by each objective survives, and the most accurate of all generations is chosen.
+- The activations, the blocks' sizes, the first weights, the mutations, the measure of few connections and the steps of
+  self-configuration are this project's choices.
 """
 
 from collections.abc import Iterator, Sequence
