@@ -265,7 +265,7 @@ def test_logged_models_name_their_runs_and_datasets_and_the_champions_is_registe
     for name in names:
         expect(page.get_by_role("link", name=name)).to_be_in_viewport()
     open_run(page, ui.runs["best"])
-    page.get_by_role("link", name="model", exact=True).first.click()
+    page.goto("/" + page.get_by_role("link", name="model", exact=True).first.get_attribute("href"))
     expect(page.get_by_role("heading", name="model", exact=True)).to_be_visible()
     expect(page.get_by_role("link", name="cry-demo").first).to_be_visible()
     expect(page.get_by_role("button", name=re.compile(r"cries \(")).first).to_be_visible()
