@@ -502,7 +502,12 @@ def reproduce(
     experiment: str | None = None,
 ) -> Reproduction: ...
 def register(
-    run_id: str | None = None, *, name: str | None = None, force: bool = False, experiment: str | None = None
+    run_id: str | None = None,
+    *,
+    name: str | None = None,
+    force: bool = False,
+    meanings: Mapping[str, str] | Sequence[str] | None = None,
+    experiment: str | None = None,
 ) -> Registration: ...
 def predict(
     model_uri: str | Path,
@@ -562,7 +567,9 @@ def evaluate(
     cluster: str | None = None,
     experiment: str | None = None,
 ) -> Evaluation: ...
-def export(model_uri: str | Path, folder: str | Path) -> ExportedModel: ...
+def export(
+    model_uri: str | Path, folder: str | Path, *, meanings: Mapping[str, str] | Sequence[str] | None = None
+) -> ExportedModel: ...
 def load(
     *,
     frames: bool = False,

@@ -4,7 +4,7 @@
 when it is called, which keeps `cry --help` quick.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Union
 
@@ -79,6 +79,15 @@ Model = Annotated[
 ModelUri = Annotated[PathLike, Option("Such as `models:/cry-classifier@champion`, or a folder that `export` wrote.")]
 Paths = PathLike | Iterable[PathLike]
 Out = Annotated[PathLike | None, Option("A new folder for the files that are written.", "FOLDER")]
+Meanings = Annotated[
+    Mapping[str, str] | Sequence[str] | None,
+    Option(
+        "Your line on what a class meant, which the page shows. Repeat it for each class.",
+        "CLASS=TEXT",
+        manual="using.md#the-page",
+        flag="--meaning",
+    ),
+]
 AnySound = Annotated[bool, Option("Gives a class even where no cry is found.")]
 Overwrite = Annotated[bool, Option("Replaces files that exist.")]
 
@@ -498,6 +507,7 @@ def register(
         Option("The registered model's name.", "NAME", default="`cry-classifier`, or `cry-demo` for synthetic data"),
     ] = None,
     force: Annotated[bool, Option("Makes it the champion whatever its scores.")] = False,
+    meanings: Meanings = None,
     **options: Any,
 ) -> "Registration":
     """Put a run's model into the registry.
@@ -509,7 +519,7 @@ def register(
     """
     from cry_experiments.workflows.register import register
 
-    return register(run_id or None, name, force, options.get("experiment"))
+    return register(run_id or None, name, force, options.get("experiment"), meanings)
 
 
 @public(
@@ -651,7 +661,9 @@ def evaluate(
 
 
 @public(heading=USE, example="models:/cry-classifier@champion for-the-ward")
-def export(model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder.")]) -> "ExportedModel":
+def export(
+    model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder.")], *, meanings: Meanings = None
+) -> "ExportedModel":
     """Write a model into a folder to hand over.
 
     The folder has the model, its card, and the program that opens them.
@@ -661,7 +673,7 @@ def export(model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder
     """
     from cry_experiments.workflows.stored_models import export
 
-    return export(str(model_uri), folder)
+    return export(str(model_uri), folder, meanings)
 
 
 @public(*_CORPUS, SplitOptions, without=["log_columns"])

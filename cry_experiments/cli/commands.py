@@ -155,7 +155,7 @@ def _declare(parameter: Parameter) -> inspect.Parameter:
         return _keyword(parameter.name, Annotated[str | None, argument], default)
 
     value_type: Any = str
-    if parameter.name == "settings":
+    if parameter.name in ("settings", "meanings"):
         value_type = list[str]
     elif parameter.types in [(bool,), (int,), (float,)]:
         value_type = parameter.types[0]

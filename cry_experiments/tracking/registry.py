@@ -30,6 +30,7 @@ from feature_store.runtime.files import short_digest
 CHAMPION = "champion"
 _LINE_DIGESTS_TAG = tag_name("card")
 """A version's tag with a digest of each line of its card, by which the user's own lines are told from those."""
+_MEANINGS_TAG = tag_name("meanings")
 _NOT_FOUND_CODES = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 _NOTES_HEADING = "### Notes"
 
@@ -56,8 +57,11 @@ class RegisteredModel:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise InputError(f"Can't register under the name '{name}': {error.message}") from error
 
-    def register_run(self, run: PastRun, assessment: Assessment) -> Version:
-        """Return the run's version, which is made if it has none, with its tags and its card brought up to date."""
+    def register_run(self, run: PastRun, assessment: Assessment, meanings: dict[str, str]) -> Version:
+        """Return the run's version, which is made if it has none, with its tags and its card brought up to date.
+
+        `meanings` are added to the version's lines on what its classes meant.
+        """
         model_id = str(run.tags.model_id)
         with local_store_lock():
             versions = self._client.search_model_versions(f"run_id = '{run.id}'")
@@ -67,6 +71,9 @@ class RegisteredModel:
             else:
                 first = self._client.create_model_version(self.name, f"models:/{model_id}", run.id, model_id=model_id)
             self._link_logged_model(model_id, int(first.version))
+        if meanings:
+            text = json.dumps(_read_meanings(first) | meanings, ensure_ascii=False)
+            self._client.set_model_version_tag(self.name, first.version, _MEANINGS_TAG, text)
         _write_card_and_tags(first, run, assessment)
         return self._read_version(first.version)
 
@@ -153,7 +160,8 @@ def read_card(uri: str) -> Card:
         text = _render_card(run, judge(run))
 
     mean_absolute_error = run.metrics.get("test_mae", run.metrics.get("cv_mae"))
-    return Card(title, verdict, text, run.params.get("label", "label"), mean_absolute_error, run.id)
+    meanings = _read_meanings(version) if version else {}
+    return Card(title, verdict, text, run.params.get("label", "label"), mean_absolute_error, run.id, meanings)
 
 
 def read_verdict(uri: str) -> Verdict | None:
@@ -162,14 +170,19 @@ def read_verdict(uri: str) -> Verdict | None:
     return current_verdict(run) if run else None
 
 
-def find_aliased_version(name: str, alias: str) -> int | None:
-    """Return the number of the registered version that has the alias, or None while none has it."""
+def find_aliased_version(name: str, alias: str) -> tuple[int, int | None] | None:
+    """Return the number of the version that has the alias and when its card last changed, or None if none has it."""
     try:
-        return int(connect().get_model_version_by_alias(name, alias).version)
+        version = connect().get_model_version_by_alias(name, alias)
     except MlflowException as error:
         if error.error_code in _NOT_FOUND_CODES:
             return None
         raise InputError(f"The registry doesn't say which version {name}@{alias} is ({error.error_code}).") from error
+    return int(version.version), version.last_updated_timestamp
+
+
+def _read_meanings(version: ModelVersion) -> dict[str, str]:
+    return dict(json.loads(version.tags.get(_MEANINGS_TAG, "{}")))
 
 
 def _render_card(run: PastRun, assessment: Assessment, uri: str | None = None) -> str:

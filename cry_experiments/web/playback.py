@@ -15,6 +15,7 @@ import pandas as pd
 
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.breakdowns import find_worst_errors
+from cry_experiments.web.wording import in_plain_words
 from feature_store.audio import SAMPLE_RATE, Span, Stream, decode
 from feature_store.errors import UnusableAudioError
 from feature_store.segmenters.cries import Cries
@@ -102,7 +103,7 @@ class RunErrors:
             else:
                 samples = decode(clip.path)
         except UnusableAudioError as reason:
-            return AudioResponse({"problem": f"Its audio is {reason}."})
+            return AudioResponse({"problem": f"Its audio is {in_plain_words(str(reason))}."})
         return AudioResponse({}, samples, self.cry_finder.find([samples]).tolist())
 
 

@@ -65,7 +65,7 @@ class Site:
     notice: str | None = None
     """Why there is no model."""
     refresh: Callable[["Site"], None] | None = None
-    """A function that is called whenever the page is opened, and may change the model."""
+    """A function that is called whenever the page asks what is served, every few seconds. It may change the model."""
     page: str = "index.html"
     routes: Sequence[Route] = ()
     """What another page than the model's asks for."""

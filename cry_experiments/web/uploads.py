@@ -12,14 +12,23 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from cry_experiments.common.paths import scratch_folder
-from cry_experiments.data.extraction import extract_features
+from cry_experiments.data.extraction import LONG_SECONDS, extract_features
 from cry_experiments.data.feature_spec import NO_AUDIO
 from cry_experiments.data.manifest import Manifest
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.pipeline.answers import Answers, answer_as_json
+from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.web.playback import AudioResponse
-from cry_experiments.web.wording import Card, Wording, describe_episodes, describe_unusable
+from cry_experiments.web.wording import (
+    Card,
+    Statement,
+    Wording,
+    describe_crying,
+    describe_episodes,
+    describe_unusable,
+    in_plain_words,
+)
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.runtime.files import short_digest
@@ -27,7 +36,6 @@ from feature_store.segmenters import EVERYWHERE
 from feature_store.store import FeatureStore
 
 _CLIP_NAME = "the recording"
-_TRAINED_ON_IT = "The model learnt from this very recording, so a right answer here is no test of it."
 
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
 
@@ -48,10 +56,12 @@ class PageModel:
         """What the page is told of the model, as JSON."""
         wording = Wording(self.pipeline, self.card)
         return {
-            "id": short_digest(asdict(self.card)),
+            "id": short_digest([self.pipeline.provenance.salt, self.card.title, wording.warnings]),
             "title": self.card.title,
             "warnings": wording.warnings,
             "scope": wording.scope,
+            "meanings": list(self.card.meanings.items()),
+            "limits": wording.limits,
             "card": render_card(self.card),
             "of_cries": self.pipeline.cries is not None,
         }
@@ -78,9 +88,11 @@ class PageModel:
                 return AudioResponse({"statement": asdict(describe_unusable(str(reason)))})
 
             answers, cries = self._predict(upload)
-            if any(digest.startswith(stream.digest) for digest in self.pipeline.provenance.audio):
-                answers = replace(answers, notes=[*answers.notes, _TRAINED_ON_IT])
-            return AudioResponse(self._describe_answers(answers), samples, cries)
+            is_trained_on = any(digest.startswith(stream.digest) for digest in self.pipeline.provenance.audio)
+            facts = self._describe_answers(answers, is_trained_on)
+            if _CLIP_NAME in answers.crying or stream.seconds > LONG_SECONDS:
+                facts["crying"] = describe_crying(Crying(cries, stream.seconds))
+            return AudioResponse(facts, samples, cries)
 
     def _predict(self, path: Path, any_sound: bool = False) -> tuple[Answers, list[Span]]:
         """Return the pipeline's answers for a recording, and the cries in it."""
@@ -94,7 +106,7 @@ class PageModel:
         cries = [span for values in found.values for span in finder.segments(values, EVERYWHERE)]
         return answers, cries
 
-    def _describe_answers(self, answers: Answers) -> dict[str, Any]:
+    def _describe_answers(self, answers: Answers, is_trained_on: bool) -> dict[str, Any]:
         """Return the answer for the whole recording and for each of its parts, as JSON for the page."""
         answer = answer_as_json(answers.table.to_dict("records")[0])
         if answer["error"]:
@@ -108,15 +120,21 @@ class PageModel:
             statement = describe_episodes(part_statements)
         else:
             statement = wording.describe_answer(answer)
+
+        def as_json(statement: Statement) -> dict[str, Any]:
+            # The share was counted on unseen subjects, and doesn't hold for a training recording.
+            return asdict(replace(statement, how_often_right=None) if is_trained_on else statement)
+
         return {
-            "model": self.description["id"],
-            "statement": asdict(statement),
+            "model": {key: self.description[key] for key in ("id", "title", "warnings")},
+            "is_trained_on": is_trained_on,
+            "statement": as_json(statement),
             "part": "Episode" if are_episodes else "Segment",
             "timeline": [
-                {"start": part["start"], "end": part["end"], "statement": asdict(part_statement)}
+                {"start": part["start"], "end": part["end"], "statement": as_json(part_statement)}
                 for part, part_statement in zip(parts, part_statements, strict=True)
             ],
-            "notes": answers.notes,
+            "notes": [in_plain_words(note) for note in answers.notes],
         }
 
 

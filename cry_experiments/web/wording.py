@@ -1,16 +1,19 @@
 """A stored model's card, and its answers in words, for someone who has not seen its run."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cry_experiments.common.text import abbreviate, count_noun
+from cry_experiments.common.text import abbreviate, casefold, clean_text, count_noun
 from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.evaluation.calibration import SimilarAnswers
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.task import HOW_OFTEN_RIGHT, UNLIKE_TRAINING, Classification
+from cry_experiments.pipeline.episodes import Crying
 from cry_experiments.pipeline.pipeline import UNSURE, Pipeline
+from feature_store.errors import InputError, unknown_name_error
 
 _VERDICT_WARNINGS: dict[Verdict | None, str] = {
     "chance": "This model is not shown to be better than a guess on {subjects} that it has never heard.",
@@ -20,6 +23,13 @@ _VERDICT_WARNINGS: dict[Verdict | None, str] = {
     None: "Nothing is known here of how this model scored.",
 }
 _SYNTHETIC_WARNING = "This model learnt from synthetic cries: its answers say nothing about real ones."
+_PLAIN_REASONS = {
+    r"silent: it never rises above \S+ dBFS": "silent, or far too quiet",
+    r"corrupt, or not a supported audio format \([^)]*\)": "not a recording, or too damaged to open",
+    r"\bcorrupt: ": "damaged: ",
+    r"unmeasurable: .*? gave no values for it": "not a sound that this model can measure",
+}
+_MAX_MEANING_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Card:
         target: The name of the column that the model predicts.
         mean_absolute_error: Its error on unseen subjects, if the target is a number.
         run_id: The run that trained it, so that an evaluation of an exported folder goes on the registered card.
+        meanings: The researcher's line on what a class meant, by the class's name.
     """
 
     title: str = "A model without a card"
@@ -39,6 +50,7 @@ class Card:
     target: str = "label"
     mean_absolute_error: float | None = None
     run_id: str | None = None
+    meanings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,10 @@ class Statement:
     headline: str
     detail: str
     how_often_right: float | None = None
+    """Only an `answer` has it. Beside "unsure", a high share would pass for the more reliable answer."""
     probabilities: Sequence[tuple[str, float]] = ()
+    meaning: str | None = None
+    """What the class that was answered meant in the study."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,18 @@ class Wording:
             scope += " It gives any sound an answer, cry or not."
         return scope
 
+    @property
+    def limits(self) -> list[str]:
+        """How far the model can be trusted, for a reader to whom its card would say little."""
+        tested = f"It was tested on {self._subjects} that it had never heard, and did better than a guess."
+        limits = self.warnings or [f"{tested} It can still be wrong."]
+        if self.pipeline.predictor.subject_task:
+            limits.append("It was tested on several recordings of each together, and this page answers each alone.")
+        if self.pipeline.predictor.task.classes:
+            limits.append("It can't recognise anything that is not among its answers.")
+        limits.append("It may do worse on another ward, with another microphone or at another age.")
+        return limits
+
     def describe_answer(self, answer: Mapping[str, Any]) -> Statement:
         """Return the statement for a recording's or an episode's answer, as `answer_as_json` gives it."""
         if answer["label"] == NO_CRY and not answer["probabilities"]:
@@ -106,17 +133,18 @@ class Wording:
     def _describe_class(self, answer: Mapping[str, Any], task: Classification) -> Statement:
         label = answer["label"]
         probabilities = list(answer["probabilities"].items())
+        meaning = self.card.meanings.get(label)
 
-        def unsure(reason: str, how_often_right: float | None = None) -> Statement:
+        def unsure(reason: str) -> Statement:
             detail = f"The model leans to {label}, but {reason}"
-            return Statement("unsure", "unsure", "Unsure", detail, how_often_right, probabilities)
+            return Statement("unsure", "unsure", "Unsure", detail, None, probabilities)
 
         if self.pipeline.verdict == "chance":
             return unsure("it is no better than a guess.")
         is_vouched_for = not self.warnings and HOW_OFTEN_RIGHT in answer
         if not task.reliability or not (is_vouched_for or answer[UNSURE]):
             detail = self.warnings[0] if self.warnings else "It isn't known how often such an answer is right."
-            return Statement("doubtful", label, f"The model says {label}", detail, None, probabilities)
+            return Statement("doubtful", label, f"The model says {label}", detail, None, probabilities, meaning)
 
         class_index = task.classes.index(label)
         probability = answer["probabilities"][label]
@@ -135,9 +163,9 @@ class Wording:
             f"time{among}. Always guessing {label} was right {similar.class_share:.0%} of the time."
         )
         if answer[UNSURE]:
-            return unsure(f"hardly beats a guess here. {track_record}", how_often_right)
+            return unsure(f"hardly beats a guess here. {track_record}")
         headline = f"This sounds like {label}" if how_often_right > 0.5 else f"This may be {label}"
-        return Statement("answer", label, headline, track_record, how_often_right, probabilities)
+        return Statement("answer", label, headline, track_record, how_often_right, probabilities, meaning)
 
     def _describe_number(self, value: float) -> Statement:
         target = self.card.target
@@ -172,4 +200,50 @@ def describe_episodes(episodes: Sequence[Statement]) -> Statement:
 
 def describe_unusable(reason: str) -> Statement:
     """Return the statement for a file that gets no answer, for a reason such as "silent"."""
-    return Statement("unusable", "not usable", "This file can't be used", f"It is {reason}.")
+    return Statement("unusable", "not usable", "This file can't be used", f"It is {in_plain_words(reason)}.")
+
+
+def in_plain_words(text: str) -> str:
+    """Reword any reasons in a text for which a sound was refused, where they are in an engineer's terms."""
+    for pattern, plain in _PLAIN_REASONS.items():
+        text = re.sub(pattern, plain, text)
+    return text
+
+
+def describe_crying(crying: Crying) -> dict[str, Any]:
+    """Return how long a recording's crying lasts: in words, and in the `seconds` that `cry predict` gives."""
+    seconds = crying.by_hour().drop(columns="hour").sum().round(3).to_dict()
+    headline = f"Crying for {_format_time(seconds['crying_seconds'])} of {_format_time(crying.seconds)}"
+    detail = f"Without the pauses between single cries, it is {_format_time(seconds['cry_unit_seconds'])}."
+    return {"headline": headline if crying.cries else None, "detail": detail, "seconds": seconds}
+
+
+def _format_time(seconds: float) -> str:
+    if seconds < 1:
+        return "under a second"
+    minutes, rest = divmod(round(seconds), 60)
+    return " ".join(f"{number}\u00a0{unit}" for number, unit in [(minutes, "min"), (rest, "s")] if number)
+
+
+def parse_meanings(given: Mapping[str, str] | Sequence[str] | None, classes: Sequence[str]) -> dict[str, str]:
+    """Return the lines of `--meaning`, under the model's spelling of its classes."""
+    if given and not classes:
+        raise InputError("--meaning is for classes, and this model predicts a number. Leave it out.")
+    if isinstance(given, Mapping):
+        pairs = [(str(name), str(line)) for name, line in given.items()]
+    else:
+        texts = [given] if isinstance(given, str) else given or []
+        pairs = [text.partition("=")[::2] for text in texts]
+
+    spellings = {casefold(name): name for name in classes}
+    meanings = {}
+    for name, line in pairs:
+        if not 0 < len(clean_text(line)) <= _MAX_MEANING_LENGTH:
+            raise InputError(
+                f"--meaning for '{name}' needs a line of up to {_MAX_MEANING_LENGTH} characters. "
+                f'Write it as --meaning "{classes[0]}=What that meant in your study".'
+            )
+        if casefold(name) not in spellings:
+            raise unknown_name_error("class, before = in --meaning,", name, classes)
+        meanings[spellings[casefold(name)]] = clean_text(line)
+    return meanings

@@ -139,14 +139,17 @@ def _open_warm_model(source: str) -> PageModel:
 
 
 class _AliasFollower:
-    """A site's `refresh` function, which keeps it on whichever version of a registered model has an alias."""
+    """A site's `refresh` function, which keeps it on whichever version of a registered model has an alias.
+
+    A version is opened again when its card changes, as its verdict may have.
+    """
 
     def __init__(self, uri: str) -> None:
         match = re.fullmatch("models:/([^/]+)@([^/@]+)", uri)
         if not match:
             raise InputError("--follow needs a URI with an alias, such as models:/cry-classifier@champion.")
         self._name, self._alias = match.groups()
-        self._version: int | None = None
+        self._version: tuple[int, int | None] | None = None
         self._lock = threading.Lock()
 
     def __call__(self, site: Site) -> None:
@@ -163,16 +166,17 @@ class _AliasFollower:
             if site.notice and site.notice != last_notice:
                 warn(site.notice)
 
-    def _change_to(self, version: int | None, site: Site) -> None:
+    def _change_to(self, version: tuple[int, int | None] | None, site: Site) -> None:
         if version is None:
             self._remove_model(
                 site, f"There is no {self._alias} of {self._name} yet. The page changes as soon as one is registered."
             )
         elif version != self._version:
+            number, _ = version
             try:
-                site.model = _open_warm_model(f"models:/{self._name}/{version}")
+                site.model = _open_warm_model(f"models:/{self._name}/{number}")
             except InputError as error:
-                self._remove_model(site, f"Version {version} of {self._name} can't be served. {error}")
+                self._remove_model(site, f"Version {number} of {self._name} can't be served. {error}")
             else:
                 site.notice = None
                 self._version = version

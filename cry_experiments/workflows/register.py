@@ -1,5 +1,6 @@
 """`cry register`: makes a version of a run's model, and the champion if it has earned that."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cry_experiments.common.progress import say
@@ -12,6 +13,7 @@ from cry_experiments.tracking.history import PastRun, find_trained_run, find_tra
 from cry_experiments.tracking.registry import CHAMPION, RegisteredModel, Version, registered_scores
 from cry_experiments.tracking.restating import judge_and_restate
 from cry_experiments.tracking.verdicts import choose, current_verdict, has_lost_its_search, rank_runs
+from cry_experiments.web.wording import parse_meanings
 from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -54,7 +56,13 @@ class Registration(Result):
             yield f"Next: cry predict models:/{self.name}/{self.version} FILES"
 
 
-def register(run_id: str | None, name: str | None, force: bool, experiment: str | None) -> Registration:
+def register(
+    run_id: str | None,
+    name: str | None,
+    force: bool,
+    experiment: str | None,
+    meanings: Mapping[str, str] | Sequence[str] | None,
+) -> Registration:
     """Register the model of a run or, without an id, that of the experiment's best run."""
     name_launcher_run("register")
     run = find_trained_run(run_id) if run_id else _find_best_run(experiment)
@@ -64,9 +72,10 @@ def register(run_id: str | None, name: str | None, force: bool, experiment: str 
         raise InputError(f"Run {run.id} has no model, because {run.tags.not_stored}.")
 
     assessment = judge_and_restate(run)
+    meanings = parse_meanings(meanings, assessment.task.classes)
     default_name = "cry-demo" if run.tags.synthetic else "cry-classifier"
     registered = RegisteredModel(name or default_name)
-    version = registered.register_run(run, assessment)
+    version = registered.register_run(run, assessment, meanings)
     objection, evidence = _challenge(run, assessment, registered.champion())
     if force or objection is None:
         version = registered.set_champion(version)

@@ -5,6 +5,7 @@ A folder needs no tracking store, so MLflow is imported only where it is used.
 
 import re
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline, write_folder
-from cry_experiments.web.wording import Card, Wording
+from cry_experiments.web.wording import Card, Wording, parse_meanings
 from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -72,7 +73,7 @@ class ExportedModel(Result):
             yield f"Next: cry predict {self.folder} TABLE"
 
 
-def export(model_uri: str, target: str | Path) -> ExportedModel:
+def export(model_uri: str, target: str | Path, meanings: Mapping[str, str] | Sequence[str] | None) -> ExportedModel:
     """Write a model, its card and the program that opens them into a new folder."""
     name_launcher_run("export")
     folder = Path(target).expanduser().resolve()
@@ -84,6 +85,7 @@ def export(model_uri: str, target: str | Path) -> ExportedModel:
 
     pipeline = open_pipeline(model_uri)
     card = open_card(model_uri)
+    card = replace(card, meanings=card.meanings | parse_meanings(meanings, pipeline.predictor.task.classes))
     try:
         write_folder(pipeline, card, folder)
     except BaseException:  # half a folder would be handed over, or stand in the way of the next try

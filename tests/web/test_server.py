@@ -11,13 +11,14 @@ import requests
 import uvicorn
 
 import cry_experiments as cry
+from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.pipeline.storage import read_pipeline
 from cry_experiments.web import server, uploads
 from cry_experiments.web.exported_folder import write_folder
 from cry_experiments.web.server import Site, create_app
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.web.wording import Card
-from feature_store.audio import decode
+from feature_store.audio import SAMPLE_RATE, decode
 from feature_store.errors import InputError
 from tests.feature_store.test_audio import encode
 from tests.pages import OCTETS, parts_of
@@ -83,9 +84,16 @@ def test_any_format_comes_back_as_a_wav_file_that_a_browser_plays(address, tmp_p
     assert parts["facts"]["statement"]["kind"] == "doubtful"
 
 
-def test_what_is_no_audio_or_too_long_gets_its_reason(address, monkeypatch):
-    for content in (b"", b"file,label\n"):
-        assert answer(address, content)["facts"]["statement"]["kind"] == "unusable"
+def test_what_is_no_audio_or_too_long_gets_its_reason_in_plain_words(address, monkeypatch, tmp_path):
+    write_wav(tmp_path / "silent.wav", np.zeros(SAMPLE_RATE))
+    for content, detail in {
+        b"": "It is empty: the file has no bytes.",
+        b"file,label\n": "It is not a recording, or too damaged to open.",
+        (tmp_path / "silent.wav").read_bytes(): "It is silent, or far too quiet.",
+        CLIP.read_bytes()[:5000]: "It is damaged: cut off after",
+    }.items():
+        statement = answer(address, content)["facts"]["statement"]
+        assert (statement["kind"], statement["detail"][: len(detail)]) == ("unusable", detail)
     monkeypatch.setattr(uploads, "MAX_SECONDS", 0.2)
     assert "too long" in answer(address, CLIP.read_bytes())["facts"]["statement"]["detail"]
 

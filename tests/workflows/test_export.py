@@ -15,11 +15,12 @@ from packaging.utils import canonicalize_name
 
 import cry_experiments as cry
 from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
-from cry_experiments.workflows.app import site_of_run
+from cry_experiments.web.server import Site
+from cry_experiments.workflows.app import _AliasFollower, site_of_run
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from tests.sounds import labelled_wards
-from tests.support import manifest_of, predictions_of
+from tests.support import manifest_of, predictions_of, run_cry
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +47,22 @@ def test_the_folder_names_no_subject_and_no_clip_and_is_never_overwritten(run, f
     assert "synthetic" in (folder / "README.txt").read_text(encoding="utf-8")
     with pytest.raises(InputError, match="is not empty"):
         cry.export(run.model_uri, folder)
+
+
+def test_what_a_class_meant_goes_from_the_registry_to_a_followed_page_and_a_folder(run, tmp_path):
+    uri, site = "models:/explained@champion", Site()
+    follow = _AliasFollower(uri)
+    for given in ({"pain": "A prick"}, {"hunger": "Avant la tétée"}, None):
+        cry.register(run.run_id, name="explained", meanings=given)
+        follow(site)
+    assert site.model.card.meanings == {"pain": "A prick", "hunger": "Avant la tétée"}
+
+    done = run_cry(
+        "export", uri, tmp_path / "ward", "--meaning", "Pain=NIPS >= 4, twice", "--meaning", "tiredness=Late"
+    )
+    assert done.returncode == 0, done.stderr
+    expected = {"pain": "NIPS >= 4, twice", "hunger": "Avant la tétée", "tiredness": "Late"}
+    assert read_exported_card(tmp_path / "ward").meanings == expected
 
 
 def test_its_own_program_predicts_with_no_store_and_only_its_requirements(run, folder, cries, tmp_path):

@@ -1,88 +1,141 @@
 // Recordings that are dropped, chosen or recorded, and their answers.
 
-import { button, byId, element, formatTime, paged, percent, request, setText } from "./elements.js";
+import { announce, button, byId, element, formatTime, paged, percent, request, saveAs, setText } from "./elements.js";
+import { isRecording, toggleRecording } from "./microphone.js";
 import { readAudioResponse, soundView, stop } from "./sound.js";
 
-const results = [];
-const waitingFiles = [];
+const TRAINED_ON_IT = "The model learnt from this very recording, so a right answer here is no test of it.";
+
+// Each has its `file`, its `row` in the table, and the server's latest `reply`.
+const recordings = [];
+const queue = [];
 let about; // what the server says of its model and its limits
 let refresh; // asks the server for that again
-let shownResult = null;
+let shown = null;
 let isBusy = false;
-let recorder = null;
+
+const isWaiting = ({ reply }) => reply.statement.kind === "waiting";
+const isOutdated = ({ reply }) => reply.model && reply.model.id !== about.model.id;
+const needsResending = (recording) => recording.reply.statement.kind === "failed" || isOutdated(recording);
 
 export function showUploadForm(latestAbout, refreshAbout) {
+  const hasChanged = about && about.model.id !== latestAbout.model.id;
   about = latestAbout;
   refresh = refreshAbout;
   byId("invitation").textContent = about.model.of_cries ? "Drop a cry here, or record one" : "Drop a recording here";
   byId("limits").textContent =
     `Any audio or video, up to ${about.max_seconds / 60} minutes and ${about.max_bytes / 1e6}\u00a0MB. Nothing is kept.`;
+  if (hasChanged) {
+    announce(`The model has changed. New answers come from ${about.model.title}.`);
+    recordings.forEach(drawRow);
+    drawOverview();
+    if (shown) drawResult();
+  }
 }
 
-async function fetchAnswer(file) {
-  const refusal = (headline, detail) => ({
-    statement: { kind: "unusable", answer: "not usable", headline, detail, probabilities: [] },
-  });
+function emptyReply(kind, answer, headline, detail) {
+  return { statement: { kind, answer, headline, detail, probabilities: [] }, timeline: [], notes: [] };
+}
+
+async function fetchReply(file) {
   if (file.size > about.max_bytes) {
     const sizes = `It has ${Math.ceil(file.size / 1e6)} MB, and the limit is ${about.max_bytes / 1e6} MB.`;
-    return refusal("This file is too large", `${sizes} Cut it into parts.`);
+    return emptyReply("unusable", "not usable", "This file is too large", `${sizes} Cut it into parts.`);
   }
   try {
-    const answer = await readAudioResponse(await request("answer", "application/octet-stream", file));
-    if (answer.model && answer.model !== about.model.id) await refresh();
-    return answer;
+    const reply = await readAudioResponse(await request("answer", "application/octet-stream", file));
+    if (isOutdated({ reply })) await refresh();
+    return { timeline: [], notes: [], ...reply };
   } catch (error) {
-    return refusal("This file got no answer", error.message);
+    return emptyReply("failed", "no answer", "This recording got no answer", error.message);
   }
 }
 
-// Answers files one at a time, and shows the result of the first.
-async function addFiles(files) {
-  waitingFiles.push(...files);
+function addFiles(files, isFromMicrophone = false) {
+  const added = files.map((file) => ({ file, isFromMicrophone, row: element("tr", "") }));
+  recordings.push(...added);
+  byId("rows").append(...added.map(({ row }) => row));
+  send(added);
+}
+
+// Shows the first of these recordings, and has them answered one at a time, before any that wait already.
+async function send(batch) {
+  if (!batch.length) return;
+  for (const recording of batch) {
+    recording.reply = emptyReply("waiting", "not answered yet", "Listening…", "");
+    drawRow(recording);
+  }
+  queue.unshift(...batch);
+  drawOverview();
+  show(batch[0]);
+
   if (isBusy) return;
   isBusy = true;
-  let isFirst = true;
-  while (waitingFiles.length) {
-    const file = waitingFiles.shift();
-    const more = waitingFiles.length ? `, with ${waitingFiles.length} more to come` : "";
-    setText("progress", `Listening to ${file.name}${more}…`);
-    if (isFirst) show(null);
-    const answer = await fetchAnswer(file);
-    const result = { name: file.name, timeline: [], notes: [], ...answer, answeredBy: about.model };
-    results.push(result);
-    addRow(result);
-    if (isFirst) show(result);
-    isFirst = false;
+  while (queue.length) {
+    const recording = queue.shift();
+    recording.reply = await fetchReply(recording.file);
+    drawRow(recording);
+    drawOverview();
+    if (recording === shown) show(recording);
   }
-  setText("progress", null);
   isBusy = false;
 }
 
-function show(result) {
-  stop();
-  shownResult?.row.removeAttribute("aria-current");
-  shownResult = result;
-  if (result) {
-    result.row.setAttribute("aria-current", "true");
-    byId("result").replaceChildren(resultView(result));
-  } else {
-    byId("result").replaceChildren();
-  }
+function show(recording) {
+  shown?.row.removeAttribute("aria-current");
+  shown = recording;
+  shown.row.setAttribute("aria-current", "true");
+  drawResult();
+  byId("result").querySelector(".lead").scrollIntoView({ block: "nearest" });
 }
 
-function resultView(result) {
-  const { name, statement, timeline, notes } = result;
-  const isWhole = timeline.length === 1 && timeline[0].end - timeline[0].start > 0.8 * result.seconds;
-  return element(
+function drawResult() {
+  if (!byId("ask").hidden) stop();
+  const { reply } = shown;
+  const { statement, timeline, notes } = reply;
+  const isWhole = timeline.length === 1 && timeline[0].end - timeline[0].start > 0.8 * reply.seconds;
+  const view = element(
     "article",
     `panel result ${statement.kind}`,
-    element("p", "file", name),
-    element("h2", "", statement.headline),
-    element("p", "detail", statement.detail),
-    result.sound && soundView(result),
+    leadView(shown),
+    reply.sound && soundView(reply),
     ...notes.map((note) => element("p", "quiet", note)),
     statement.probabilities.length && probabilityView(statement.probabilities),
-    timeline.length && !isWhole && paged(timeline, (part, place) => partView(result, part, place), 20),
+    actionsView(shown),
+    timeline.length && !isWhole && paged(timeline, (part, place) => partView(reply, part, place), 20),
+  );
+  byId("result").replaceChildren(view);
+}
+
+// The answer in words, with all that must be read beside it.
+function leadView(recording) {
+  const { statement, crying, model, is_trained_on: isTrainedOn } = recording.reply;
+  return element(
+    "div",
+    "lead",
+    element("p", "file", recording.file.name),
+    element("h2", "", statement.headline),
+    statement.meaning && element("p", "meaning", `In the study, ${statement.answer} meant: ${statement.meaning}`),
+    element("p", "detail", statement.detail),
+    crying?.headline && element("p", "crying", element("strong", "", `${crying.headline}. `), crying.detail),
+    isTrainedOn && element("p", "caution", TRAINED_ON_IT),
+    isOutdated(recording) && element("p", "caution", `This answer is from an earlier model: ${model.title}.`),
+  );
+}
+
+function actionsView(recording) {
+  const { file, reply, isFromMicrophone } = recording;
+  const save = () => {
+    saveAs(file, file.name);
+    recording.isSaved = true;
+  };
+  const mayResend = (isFromMicrophone && !isWaiting(recording)) || needsResending(recording);
+  return element(
+    "div",
+    "actions",
+    isFromMicrophone && button("", "Save recording", save),
+    mayResend && button("", "Send again", () => send([recording])),
+    reply.model && button("", "Download answer", () => download([recording], `${file.name} answer.csv`)),
   );
 }
 
@@ -101,91 +154,86 @@ function probabilityView(probabilities) {
   );
 }
 
-function partView(result, { start, end, statement }, place) {
-  const name = `${result.part} ${place + 1}`;
+function partView(reply, { start, end, statement }, place) {
+  const name = `${reply.part} ${place + 1}`;
   return element(
     "section",
     `part ${statement.kind}`,
     element("h3", "", element("span", "quiet", `${name}, ${formatTime(start)} to ${formatTime(end)}`), statement.headline),
     element("p", "quiet", statement.detail),
-    soundView(result, { start, end, name, small: true }),
+    soundView(reply, { start, end, name, small: true }),
   );
 }
 
-function addRow(result) {
-  const { kind, answer, how_often_right: right } = result.statement;
-  const open = button("link", result.name, () => {
-    show(result);
-    byId("result").scrollIntoView({ block: "nearest" });
-  });
-  const cells = [open, element("span", `tag ${kind}`, answer), right == null ? "" : percent(right)];
-  result.row = element("tr", "", ...cells.map((cell) => element("td", "", cell)));
-  byId("rows").append(result.row);
-  byId("overview").hidden = results.length < 2;
+function drawRow(recording) {
+  const { statement, crying, is_trained_on: isTrainedOn } = recording.reply;
+  const remarks = [
+    crying?.headline,
+    isTrainedOn && "Trained on this recording",
+    isOutdated(recording) && "From an earlier model",
+  ];
+  let right = statement.kind === "doubtful" ? "not known" : "";
+  if (statement.how_often_right != null) right = percent(statement.how_often_right);
+  recording.row.replaceChildren(
+    element("td", "", button("link", recording.file.name, () => show(recording))),
+    element(
+      "td",
+      "",
+      element("span", `tag ${statement.kind}`, statement.answer),
+      ...remarks.map((remark) => remark && element("p", "quiet", remark)),
+    ),
+    element("td", "", right),
+  );
 }
 
-// A row for each recording, and then one for each of its episodes.
-function tableRows({ name, statement, timeline, answeredBy }) {
-  return [{ start: null, end: null, statement }, ...timeline].map(({ start, end, statement }) => ({
-    file: name,
+// Returns "3 of 10" while some recordings wait for their answers, and otherwise null.
+function progress() {
+  const done = recordings.filter((recording) => !isWaiting(recording)).length;
+  return done < recordings.length ? `${done} of ${recordings.length}` : null;
+}
+
+function drawOverview() {
+  const areSeveral = recordings.length > 1;
+  const done = progress();
+  const toResend = recordings.filter(needsResending).length;
+  byId("overview").hidden = !areSeveral;
+  setText("progress", areSeveral && done ? `${done} recordings are done…` : null);
+  setText("download", done ? `Download ${done} answers` : "Download table");
+  setText("resend", toResend ? `Send ${toResend} again` : null);
+}
+
+// A row for the recording, and then one for each of its episodes.
+function tableRows({ file, reply }) {
+  const whole = { start: null, end: null, statement: reply.statement, seconds: reply.crying?.seconds };
+  return [whole, ...reply.timeline].map(({ start, end, statement, seconds }) => ({
+    file: file.name,
+    row: start === null ? "recording" : reply.part.toLowerCase(),
     start,
     end,
     answer: statement.answer,
     how_often_right: statement.how_often_right ?? null,
     explanation: statement.detail,
-    model: answeredBy?.title ?? null,
-    warning: answeredBy?.warnings.join(" ") ?? null,
+    note: [reply.is_trained_on && TRAINED_ON_IT, ...reply.notes].filter(Boolean).join(" "),
+    model: reply.model?.title ?? null,
+    warning: reply.model?.warnings.join(" ") ?? null,
+    ...seconds,
     ...Object.fromEntries(statement.probabilities.map(([label, share]) => [`p_${label}`, share])),
   }));
 }
 
-async function download() {
+async function download(chosen, name) {
+  const replies = chosen.map(({ reply }) => reply);
   try {
-    const table = await request("table", "application/json", JSON.stringify(results.flatMap(tableRows)));
-    const href = URL.createObjectURL(await table.blob());
-    Object.assign(element("a", ""), { href, download: "answers.csv" }).click();
+    const table = await request("table", "application/json", JSON.stringify(chosen.flatMap(tableRows)));
+    saveAs(await table.blob(), name);
+    replies.forEach((reply) => (reply.isDownloaded = true));
   } catch (error) {
-    setText("progress", error.message);
+    announce(`Nothing was downloaded. ${error.message}`);
   }
 }
 
-async function record() {
-  if (recorder) return recorder.stop();
-  const control = byId("record");
-  setText("microphone", null);
-  if (!navigator.mediaDevices) {
-    return setText("microphone", "A browser records only over HTTPS or on the server itself. Choose a recorded file.");
-  }
-  control.disabled = true;
-  try {
-    // These filters are made for speech, and the model learnt from sound without them.
-    const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
-    recorder = new MediaRecorder(await navigator.mediaDevices.getUserMedia({ audio }), { audioBitsPerSecond: 128000 });
-  } catch (error) {
-    return setText("microphone", `The microphone can't be used (${error.message}). Allow it, or choose a file.`);
-  } finally {
-    control.disabled = false;
-  }
-  stop();
-  const chunks = [];
-  const started = new Date();
-  const tick = () => {
-    const seconds = Math.floor((Date.now() - started) / 1000);
-    control.textContent = `Stop ${formatTime(seconds)}`;
-    if (seconds >= about.max_seconds - 60) recorder.stop();
-  };
-  const timer = setInterval(tick, 250);
-  recorder.ondataavailable = ({ data }) => chunks.push(data);
-  recorder.onstop = () => {
-    clearInterval(timer);
-    recorder.stream.getTracks().forEach((track) => track.stop());
-    recorder = null;
-    Object.assign(control, { textContent: "Record", className: "" });
-    addFiles([new File(chunks, `Recording at ${started.toLocaleTimeString()}`)]);
-  };
-  recorder.start();
-  control.className = "recording";
-  tick();
+function wouldBeLost(recording) {
+  return isWaiting(recording) || !recording.reply.isDownloaded || (recording.isFromMicrophone && !recording.isSaved);
 }
 
 // Returns the file that an entry of a drop stands for, or all files under a folder, with their paths as names.
@@ -214,8 +262,12 @@ byId("files").onchange = ({ target }) => {
   addFiles([...target.files]);
   target.value = "";
 };
-byId("record").onclick = record;
-byId("download").onclick = download;
+byId("record").onclick = () => toggleRecording(about.max_seconds, (file) => addFiles([file], true));
+byId("resend").onclick = () => send(recordings.filter(needsResending));
+byId("download").onclick = () => download(recordings, progress() ? `answers, ${progress()}.csv` : "answers.csv");
+window.onbeforeunload = (event) => {
+  if (isRecording() || recordings.some(wouldBeLost)) event.preventDefault();
+};
 document.ondragover = (event) => {
   event.preventDefault();
   byId("drop").classList.add("over");

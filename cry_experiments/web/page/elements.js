@@ -20,6 +20,16 @@ export function setText(id, text) {
   byId(id).hidden = !text;
 }
 
+// Shows a message at the foot of the window, wherever the page is scrolled to, until it is dismissed.
+export function announce(text) {
+  const dismiss = button("", "OK", () => byId("news").replaceChildren());
+  byId("news").replaceChildren(element("p", "", text), dismiss);
+}
+
+export function saveAs(blob, name) {
+  Object.assign(element("a", ""), { href: URL.createObjectURL(blob), download: name }).click();
+}
+
 export function formatTime(seconds) {
   const whole = Math.round(seconds);
   return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;

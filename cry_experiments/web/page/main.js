@@ -3,32 +3,56 @@
 import { showUploadForm } from "./answers.js";
 import { byId, element, request, setText } from "./elements.js";
 import { showErrors } from "./errors.js";
+import { stopRecording } from "./microphone.js";
 import { stop } from "./sound.js";
 
-const MILLISECONDS_BETWEEN_TRIES = 5000;
-let currentTab = "errors";
+const MILLISECONDS_BETWEEN_CHECKS = 3000;
+let about = {};
+
+// The model may change, with --follow or a restart of the server. A run doesn't.
+async function keepRefreshing() {
+  await refresh();
+  if (!about.run) setTimeout(keepRefreshing, MILLISECONDS_BETWEEN_CHECKS);
+}
 
 async function refresh() {
-  const about = await request("about").then((response) => response.json(), (error) => ({ notice: error.message }));
-  const { model, run, notice } = about;
-  const title = run?.title ?? model?.title ?? "Cry";
+  const latest = await request("about")
+    .then((response) => response.json())
+    .catch((error) => ({ ...about, notice: error.message }));
+  // While no model is served, the last one's answers stay, and so does its card.
+  latest.model ??= about.model;
+  setText("notice", latest.notice);
+  const earlier = about;
+  about = latest;
+  if (JSON.stringify([earlier.model, earlier.run]) !== JSON.stringify([about.model, about.run])) draw();
+}
+
+function draw() {
+  const { model, run } = about;
+  let title = "Cry";
+  if (run) title = run.title;
+  else if (model) title = model.of_cries ? "Cry analysis" : "Sound analysis";
   document.title = title;
   byId("title").textContent = title;
-  setText("notice", notice);
   showWarnings(about);
 
-  byId("about").hidden = !model;
-  byId("to-card").hidden = !model;
   if (model) {
-    byId("scope").textContent = model.scope;
-    byId("card").innerHTML = model.card; // the server has escaped its text
+    showModel(model);
     showUploadForm(about, refresh);
   }
   if (run) showErrors(run);
-
   byId("tabs").hidden = !(model && run);
-  openTab(run ? currentTab : "ask", about);
-  if (!model && !run) setTimeout(refresh, MILLISECONDS_BETWEEN_TRIES);
+  openTab(run ? "errors" : "ask");
+}
+
+function showModel({ title, scope, meanings, limits, card }) {
+  byId("about").hidden = false;
+  byId("to-card").hidden = false;
+  setText("scope", scope);
+  byId("meanings").replaceChildren(...meanings.flatMap(([name, line]) => [element("dt", "", name), element("dd", "", line)]));
+  byId("model-limits").replaceChildren(...limits.map((limit) => element("p", "", limit)));
+  setText("model-name", `Its name: ${title}`);
+  byId("card").innerHTML = card; // the server has escaped its text
 }
 
 function showWarnings({ model, run }) {
@@ -39,14 +63,14 @@ function showWarnings({ model, run }) {
   byId("warnings").hidden = !warnings.length;
 }
 
-function openTab(name, about) {
+function openTab(name) {
   stop();
-  currentTab = name;
+  if (name !== "ask") stopRecording();
   for (const [tab, content] of Object.entries({ errors: about.run, ask: about.model })) {
     byId(tab).hidden = !content || tab !== name;
     byId(`${tab}-tab`).ariaPressed = String(tab === name);
-    byId(`${tab}-tab`).onclick = () => openTab(tab, about);
+    byId(`${tab}-tab`).onclick = () => openTab(tab);
   }
 }
 
-refresh();
+keepRefreshing();
