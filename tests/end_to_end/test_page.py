@@ -29,8 +29,9 @@ QUIET_SECONDS = 2
 # Keeps the microphone's tracks, and lets a test hold uploads back or fail them, as a slow or a stopped server would.
 INSTRUMENTS = """
     Object.assign(window, { tracks: [], uploadsAllowed: Infinity, isDown: false });
-    const getUserMedia = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-    navigator.mediaDevices.getUserMedia = async (wanted) => {
+    const devices = navigator.mediaDevices ?? {}; // a blank page has none
+    const getUserMedia = devices.getUserMedia?.bind(devices);
+    devices.getUserMedia = async (wanted) => {
         const stream = await getUserMedia(wanted);
         tracks.push(...stream.getTracks());
         return stream;
@@ -108,7 +109,7 @@ def record(page, stop):
 
 
 def assert_has_quiet_around_its_cries(page):
-    expect(page.locator(".legend")).to_contain_text("found")
+    expect(page.locator(".legend").first).to_contain_text("found")
     whole, marks = page.locator(".picture").first.bounding_box(), page.locator(".picture").first.locator(".cry")
     first, last = marks.first.bounding_box(), marks.last.bounding_box()
     assert first["x"] > whole["x"] + 0.1 * whole["width"]
