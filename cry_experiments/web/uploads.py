@@ -31,11 +31,14 @@ from cry_experiments.web.wording import (
 )
 from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
+from feature_store.fingerprints import Peaks
 from feature_store.runtime.files import short_digest
 from feature_store.segmenters import EVERYWHERE
 from feature_store.store import FeatureStore
 
 _CLIP_NAME = "the recording"
+_MAX_PADDING_ROWS = 20
+"""How much a change of format may add to a recording's fingerprint, which has a row for every 16 ms."""
 
 _one_at_a_time = threading.Lock()  # openSMILE is not safe in threads, and an hour of sound takes much memory
 
@@ -88,11 +91,24 @@ class PageModel:
                 return AudioResponse({"statement": asdict(describe_unusable(str(reason)))})
 
             answers, cries = self._predict(upload)
-            is_trained_on = any(digest.startswith(stream.digest) for digest in self.pipeline.provenance.audio)
-            facts = self._describe_answers(answers, is_trained_on)
+            facts = self._describe_answers(answers, self._was_trained_on(stream.digest, samples))
             if _CLIP_NAME in answers.crying or stream.seconds > LONG_SECONDS:
                 facts["crying"] = describe_crying(Crying(cries, stream.seconds))
             return AudioResponse(facts, samples, cries)
+
+    def _was_trained_on(self, digest: str, samples: np.ndarray) -> bool:
+        """Return whether a recording was trained on, perhaps in another format or at another volume."""
+        provenance = self.pipeline.provenance
+        fingerprint = Peaks().find([samples])
+        # A search of a large corpus would hold up every answer, so only recordings of about this length are compared.
+        as_long = {
+            name: peaks
+            for name, peaks in provenance.peaks.items()
+            if abs(len(peaks) - len(fingerprint)) <= _MAX_PADDING_ROWS
+        }
+        clips = pd.DataFrame({"audio": [digest]})
+        seen = replace(provenance, peaks=as_long).has_seen_recording(clips, pd.Series({digest: fingerprint}))
+        return bool(seen.item())
 
     def _predict(self, path: Path, any_sound: bool = False) -> tuple[Answers, list[Span]]:
         """Return the pipeline's answers for a recording, and the cries in it."""

@@ -109,8 +109,9 @@ def record(page, stop):
 
 
 def assert_has_quiet_around_its_cries(page):
-    expect(page.locator(".legend").first).to_contain_text("found")
-    whole, marks = page.locator(".picture").first.bounding_box(), page.locator(".picture").first.locator(".cry")
+    expect(page.locator(".result .legend").first).to_contain_text("found")
+    picture = page.locator(".result .picture").first
+    whole, marks = picture.bounding_box(), picture.locator(".cry")
     first, last = marks.first.bounding_box(), marks.last.bounding_box()
     assert first["x"] > whole["x"] + 0.1 * whole["width"]
     assert last["x"] + last["width"] < whole["x"] + 0.95 * whole["width"]
@@ -286,7 +287,7 @@ def test_a_recording_outlives_a_stopped_server_a_reload_and_the_other_tab(guessi
 
 def test_a_file_added_during_a_batch_is_shown_and_a_partial_download_says_so(guessing, cries, cueless_cries, tmp_path):
     batch, late = find_audio(cries)[:12], tmp_path / "late.wav"
-    write_wav(late, decode(find_audio(cueless_cries)[0]))
+    write_wav(late, 0.5 * decode(find_audio(cueless_cries)[0]))  # a training clip, but not to the byte
     with opened(guessing, (390, 844)) as page:
         page.get_by_role("button", name="Your own recording").click()
         page.evaluate("uploadsAllowed = 0")
