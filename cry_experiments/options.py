@@ -210,9 +210,7 @@ class AugmentationOptions:
             everyday=True,
         ),
     ] = None
-    copies: Annotated[
-        int | None, Ge(1), Option("How many altered copies each clip gets.", "N", default="4, or 1 in `cry auto`")
-    ] = None
+    copies: Annotated[int | None, Ge(1), Option("How many altered copies each clip gets.", "N", default="1")] = None
     noise: Annotated[
         str | None,
         Option("Your own recordings of noise or voices, for the altered copies.", "FOLDER", accepts=PathLike),

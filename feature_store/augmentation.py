@@ -1,21 +1,18 @@
 """Ways to alter a clip's sound: random augmentations to train on, and fixed conditions to test under."""
 
 import hashlib
-import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import av
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
 from feature_store import noises
-from feature_store.audio import decode
-from feature_store.errors import InputError, UnusableAudioError
+from feature_store.noises import RecordedNoise
 from feature_store.preprocessing import equalise, loud_level
 from feature_store.runtime.files import short_digest
 from feature_store.spectra import apply_filter
@@ -41,11 +38,9 @@ MATCHED_NOISE_DB = 22
 _MATCHED_DIRECT_DB = -10
 """As if far from the microphone. More of the direct sound would bring more of the first room with it."""
 
-_VERSION = 1
-"""The version of all that an `Alteration` does. A change needs a new number, or the store would give old rows."""
-_HARDEST_KINDS = (("voices",), ("noise",), ("voices",), ("bandwidth", "codec"))
-"""A clip's augmentations take these in turn. Voices come twice, because a voice is the noise most like a cry."""
-_CHANCE_OF_ANOTHER_KIND = 0.25
+_CHANCES = {"reverberation": 0.15, "noise": 1, "voices": 1, "microphone": 0.15, "bandwidth": 0.25, "codec": 0.25}
+"""How often each kind is applied. A clip may have only one augmentation, so each has the two that cost a model most."""
+_SNR_DB = {"noise": (15, 40), "voices": (12, 32)}
 _MAX_NOISE_SECONDS = 30
 
 
@@ -67,24 +62,6 @@ _PHONE_CODEC = Codec("g723_1", 8000, 6300)
 _PCM_8_KHZ = Codec("pcm_s16le", 8000, 128_000)
 
 
-@dataclass(frozen=True)
-class RecordedNoise:
-    """The user's recordings of noise, as a `Noise`: each call returns a random excerpt of one of them.
-
-    Attributes:
-        digests: The digests of their audio, in sorted order. The paths are in the same order.
-    """
-
-    paths: tuple[Path, ...] = ()
-    digests: tuple[str, ...] = ()
-
-    def __call__(self, length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-        number = rng.integers(len(self.paths))
-        sound, audible_positions = _decode_noise(self.paths[number], self.digests[number], rate)
-        start = rng.choice(audible_positions) - rng.integers(length // 2)
-        return sound.take(start + np.arange(length), mode="wrap")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Alteration(ABC):
     """The base of the transforms in this file. A subclass defines `alter`.
@@ -93,12 +70,14 @@ class Alteration(ABC):
     fields' names and values are part of that seed, and of the folder's name in the store.
     """
 
-    recordings: RecordedNoise = RecordedNoise()
+    version: ClassVar[int]
+    """A change to what a subclass does needs a new number, or the store would give old rows."""
+    recordings: RecordedNoise = field(default_factory=RecordedNoise)
 
     @property
     def settings(self) -> Mapping[str, str]:
         fields = vars(self) | {"recordings": self.recordings.digests}
-        return {"alteration": short_digest([_VERSION, fields])}
+        return {"alteration": short_digest([self.version, fields])}
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
         seed = hashlib.sha256(samples.tobytes() + self.settings["alteration"].encode()).digest()
@@ -113,25 +92,21 @@ class Alteration(ABC):
 
 @dataclass(frozen=True)
 class TrainingAugmentation(Alteration):
-    """A random mix of effects to train on. One kind is always applied, and each other kind by chance.
+    """A random mix of effects to train on. Each kind is applied by chance, and at least one always is.
 
     Attributes:
         kinds: The `KINDS` to draw from.
         number: Which of a clip's augmentations this is.
     """
 
+    version = 2
     kinds: tuple[str, ...]
     number: int
 
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
-        # The turns start at a place that depends on the clip, so a clip with one augmentation may get any of them.
-        turn = (self.number + np.abs(samples).argmax()) % len(_HARDEST_KINDS)
-        hardest = [kind for kind in _HARDEST_KINDS[turn] if kind in self.kinds]
-        certain_kind = rng.choice(hardest or self.kinds)
-
-        for kind in self.kinds:
-            if kind == certain_kind or rng.random() < _CHANCE_OF_ANOTHER_KIND:
-                samples = self._apply(kind, samples, rate, rng)
+        drawn = [kind for kind in self.kinds if rng.random() < _CHANCES[kind]]
+        for kind in drawn or [rng.choice(self.kinds)]:
+            samples = self._apply(kind, samples, rate, rng)
         return samples
 
     def _apply(self, kind: str, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -140,7 +115,7 @@ class TrainingAugmentation(Alteration):
                 return add_reverberation(samples, rate, rng.uniform(0.15, 0.9), rng.uniform(-3, 15), rng)
             case "noise" | "voices":
                 noise = self._choose_noise(kind, rng)
-                return add_noise(samples, rate, noise, rng.uniform(10, 30), rng)
+                return add_noise(samples, rate, noise, rng.uniform(*_SNR_DB[kind]), rng)
             case "microphone":
                 return apply_filter(samples, rate, partial(noises.random_response, deviation_db=3, rng=rng))
             case "bandwidth":
@@ -150,21 +125,18 @@ class TrainingAugmentation(Alteration):
                 return apply_codec(codec, samples, rate)
 
     def _choose_noise(self, kind: str, rng: np.random.Generator) -> noises.Noise:
-        if kind == "voices":
-            generated = noises.voices
-        elif rng.random() < 0.1:
-            generated = noises.hum
-        else:
-            generated = noises.coloured
-
         if self.recordings.paths and rng.random() < 0.5:
             return self.recordings
-        return generated
+        if kind == "voices":
+            return noises.training_speech
+        return noises.hum if rng.random() < 0.1 else noises.coloured
 
 
 @dataclass(frozen=True)
 class MatchedConditions(Alteration):
     """Makes all clips sound as if recorded alike: with one microphone, in like rooms, and over a narrow, noisy line."""
+
+    version = 1
 
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
         room_seconds = rng.uniform(*MATCHED_ROOM_SECONDS)
@@ -178,6 +150,7 @@ class MatchedConditions(Alteration):
 class StressCondition(Alteration):
     """One of the stress test's `CONDITIONS`, by name."""
 
+    version = 2
     name: str
 
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -191,7 +164,7 @@ class StressCondition(Alteration):
             case "rain":
                 return add_noise(samples, rate, noises.rain, 20, rng)
             case "speech":
-                return add_noise(samples, rate, noises.talker, 20, rng)
+                return add_noise(samples, rate, noises.stress_speech, 20, rng)
             case _:
                 return add_noise(samples, rate, self.recordings, 20, rng)
 
@@ -200,20 +173,6 @@ def _telephone_gain(hertz: np.ndarray) -> np.ndarray:
     """Return the gain at each frequency. Both edges are steep, as a gentle one would let a room's rumble through."""
     low, high = MATCHED_BAND_HERTZ
     return np.interp(hertz, [0.9 * low, 1.1 * low, 0.9 * high, 1.05 * high], [0, 1, 1, 0])
-
-
-@lru_cache(maxsize=16)
-def _decode_noise(path: Path, digest: str, rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the samples, and positions in them that are no pause. The digest keeps a changed file out of the cache."""
-    try:
-        sound = decode(path, rate)
-    except UnusableAudioError as error:  # it would pass for a fault of the clip, whose augmentation would be left out
-        raise InputError(f"{socket.gethostname()} can't read the noise {path} ({error}).") from None
-
-    frame_length = rate // 20
-    frames = sound[: len(sound) // frame_length * frame_length].reshape(-1, frame_length)
-    levels = frames.std(axis=1)
-    return sound, frame_length * np.flatnonzero(levels >= levels.max() / 30)
 
 
 # The effects of a room, a microphone and a line. Each keeps the clip's length.
@@ -258,6 +217,8 @@ def apply_codec(codec: Codec, samples: np.ndarray, rate: int) -> np.ndarray:
     encoder.layout = "mono"
     encoder.bit_rate = codec.bit_rate
     encoder.format = encoder.codec.audio_formats[0]
+    if codec.name == "libopus":
+        encoder.options = {"compression_level": "0"}  # the quickest, at the same bit rate
 
     gain = 0.7 / np.abs(samples).max()
     padded = np.pad(gain * samples, (0, rate // 5)).astype(np.float32)  # a codec delays its output

@@ -1,15 +1,49 @@
-"""Generated background sounds. Each returns the number of samples that it is asked for, at any level."""
+"""Background sounds, generated or recorded. Each returns the number of samples that it is asked for, at any level."""
 
+import socket
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
+from scipy.fft import irfft, rfft, rfftfreq
+
+from feature_store.audio import decode
+from feature_store.errors import InputError, UnusableAudioError
 
 Noise = Callable[[int, int, np.random.Generator], np.ndarray]
 """A source of noise. It takes a length, a sample rate and a generator, and returns that many samples."""
 
-_MIN_FORMANTS = (280, 850, 2300, 3300, 4400, 5600)
-_MAX_FORMANTS = (850, 2400, 3100, 4200, 5400, 7200)
+TRAINING_SPEECH = Path(__file__).with_name("speech") / "training.opus"
+STRESS_SPEECH = Path(__file__).with_name("speech") / "stress.opus"
+
+
+@dataclass(frozen=True)
+class RecordedNoise:
+    """The user's recordings of noise, as a `Noise`: each call returns a random excerpt of one of them.
+
+    Attributes:
+        digests: The digests of their audio, in sorted order. The paths are in the same order.
+    """
+
+    paths: tuple[Path, ...] = ()
+    digests: tuple[str, ...] = ()
+
+    def __call__(self, length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+        number = rng.integers(len(self.paths))
+        return _random_excerpt(self.paths[number], length, rate, rng, self.digests[number])
+
+
+def training_speech(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+    """Return one of the recorded speakers, as another microphone would give them."""
+    speech = _random_excerpt(TRAINING_SPEECH, length, rate, rng)
+    return irfft(rfft(speech) * random_response(rfftfreq(length, 1 / rate), 4, rng), length)
+
+
+def stress_speech(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
+    """Return a recorded speaker whom training never hears."""
+    return _random_excerpt(STRESS_SPEECH, length, rate, rng)
 
 
 def coloured(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -40,65 +74,32 @@ def rain(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     return noise
 
 
-def talker(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-    """Return an adult's syllables, without words."""
-    pitch = np.exp(rng.uniform(np.log(85), np.log(330)))
-    brightness = rng.uniform(0, 1.8)
-
-    sounds: list[np.ndarray] = []
-    while sum(map(len, sounds)) < length:
-        if rng.random() < 0.4:
-            gain = rng.uniform(0.1, 0.7)
-            sounds.append(gain * _fricative(_fft_length(rng.uniform(0.03, 0.12), rate), rate, rng))
-        gain = rng.lognormal(0, 0.4)
-        sounds.append(gain * _vowel(_fft_length(rng.uniform(0.08, 0.3), rate), rate, pitch, brightness, rng))
-        mean_pause = 0.3 if rng.random() < 0.12 else 0.015
-        sounds.append(np.zeros(int(rng.exponential(mean_pause) * rate)))
-
-    # Without this roughness, a model tells these syllables from real ones by how smoothly they rise and fall.
-    speech = np.concatenate(sounds)[:length] * 10 ** (4 * _random_curve(length, rate / 50, rng) / 20)
-    speech += _unit_variance(coloured(length, rate, rng)) * 10 ** (rng.uniform(-60, -25) / 20)
-    return irfft(rfft(speech) * random_response(rfftfreq(length, 1 / rate), 4, rng), length)
-
-
-def voices(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-    """Return one talker or, less often, several at once."""
-    n_talkers = rng.choice([1, 1, 1, 2, 4])
-    return np.sum([talker(length, rate, rng) for _ in range(n_talkers)], axis=0)
-
-
-def random_response(hertz: np.ndarray, deviation_db: float, rng: np.random.Generator, knots: int = 10) -> np.ndarray:
+def random_response(hertz: np.ndarray, deviation_db: float, rng: np.random.Generator) -> np.ndarray:
     """Return a random frequency response, with its knots evenly spaced on the mel scale."""
     mels = np.log1p(hertz / 700) / np.log1p(8000 / 700)
-    return 10 ** (np.interp(mels, np.linspace(0, 1, knots), rng.normal(0, deviation_db, knots)) / 20)
+    knots_db = rng.normal(0, deviation_db, 10)
+    return 10 ** (np.interp(mels, np.linspace(0, 1, len(knots_db)), knots_db) / 20)
 
 
-def _vowel(length: int, rate: int, pitch: float, brightness: float, rng: np.random.Generator) -> np.ndarray:
-    """Return glottal pulses at a gliding pitch, through resonances that change a dozen times a second."""
-    progress = np.linspace(0, 1, length)
-    cycles = np.cumsum(pitch * np.exp(np.interp(progress, [0, 0.5, 1], rng.normal(0, 0.13, 3)))) / rate
-    spectrum = rfft(cycles % 1 - 0.5 + rng.normal(0, 0.005, length))
-    hertz = rfftfreq(length, 1 / rate)
-
-    vowel = np.zeros(length)
-    n_timbres = 2 + length * 12 // rate
-    for number in range(n_timbres):
-        formants = rng.uniform(_MIN_FORMANTS, _MAX_FORMANTS)[:, None]
-        resonances = (formants**2 / (formants**2 - hertz**2 + 1j * hertz * (50 + formants / 25))).prod(axis=0)
-        response = resonances * (1 + hertz / 1000) ** brightness * random_response(hertz, 7, rng, 20)
-        crossfade = (1 - np.abs(progress * (n_timbres - 1) - number)).clip(0) ** 2
-        vowel += _unit_variance(irfft(spectrum * response, length)) * crossfade
-    return vowel * np.hanning(length) ** 0.4
+def _random_excerpt(path: Path, length: int, rate: int, rng: np.random.Generator, digest: str = "") -> np.ndarray:
+    """Return an excerpt that has some sound in its first half. A short recording is repeated."""
+    sound, audible_positions = _decode_noise(path, digest, rate)
+    start = rng.choice(audible_positions) - rng.integers(length // 2)
+    return sound.take(start + np.arange(length), mode="wrap")
 
 
-def _fricative(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-    band = np.exp(-(((rfftfreq(length, 1 / rate) - rng.uniform(2500, 7000)) / 2000) ** 2))
-    return _unit_variance(irfft(rfft(rng.standard_normal(length)) * band, length)) * np.hanning(length)
+@lru_cache(maxsize=16)
+def _decode_noise(path: Path, digest: str, rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the samples, and positions in them that are no pause. The digest keeps a changed file out of the cache."""
+    try:
+        sound = decode(path, rate)
+    except UnusableAudioError as error:  # it would pass for a fault of the clip, whose augmentation would be left out
+        raise InputError(f"{socket.gethostname()} can't read the noise {path} ({error}).") from None
 
-
-def _fft_length(seconds: float, rate: int) -> int:
-    """Return a number of samples that lasts about this long, and is quick to transform."""
-    return next_fast_len(int(seconds * rate), real=True)
+    frame_length = rate // 20
+    frames = sound[: len(sound) // frame_length * frame_length].reshape(-1, frame_length)
+    levels = frames.std(axis=1)
+    return sound, frame_length * np.flatnonzero(levels >= levels.max() / 30)
 
 
 def _random_curve(length: int, step: float, rng: np.random.Generator) -> np.ndarray:

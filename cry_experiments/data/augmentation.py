@@ -14,16 +14,18 @@ from cry_experiments.config import Config, split_names
 from cry_experiments.data.corpus import Corpus
 from cry_experiments.data.extraction import extract_features
 from feature_store.audio import MAX_SECONDS, find_audio
-from feature_store.augmentation import KINDS, RecordedNoise, TrainingAugmentation
+from feature_store.augmentation import KINDS, TrainingAugmentation
 from feature_store.errors import InputError, unknown_name_error
 from feature_store.fingerprints import Peaks
 from feature_store.fingerprints.duplicates import group_duplicates
+from feature_store.noises import RecordedNoise
 from feature_store.runtime.files import short_digest
 from feature_store.store import FeatureStore
 
 ALL = "all"
 NONE = "none"
-DEFAULT_AUGMENTED_PER_CLIP = 4
+DEFAULT_AUGMENTED_PER_CLIP = 1
+"""Each costs as much as the features did, and the first gains most."""
 MAX_AUGMENTED_CLIPS = 3000
 
 

@@ -85,7 +85,7 @@ def describe_features(record: RunRecord) -> Iterator[str]:
 
     descriptions = [_describe_feature_set(feature_set, options["model"]) for feature_set in feature_sets]
     yield f"The features were {join_with_and(descriptions)}."
-    yield from _describe_augmentation(options)
+    yield from _describe_augmentation(record)
 
 
 def describe_model(record: RunRecord, has_classes: bool) -> Iterator[str]:
@@ -155,7 +155,8 @@ def _describe_feature_set(feature_set: str, model: str) -> str:
     return text
 
 
-def _describe_augmentation(options: Mapping[str, Any]) -> Iterator[str]:
+def _describe_augmentation(record: RunRecord) -> Iterator[str]:
+    options = record.options
     augment = options.get("augment")
     if augment == NONE:
         return
@@ -167,7 +168,9 @@ def _describe_augmentation(options: Mapping[str, Any]) -> Iterator[str]:
         return
 
     kinds = KINDS if augment == ALL else augment.split(",")
-    sounds = "generated sounds"
+    sounds = "generated noise and recorded speech (Asterisk's prompts)"
+    if record.versions.get("cry-experiments", "0.3.0") == "0.3.0":
+        sounds = "generated sounds"
     if "noise" in options:
         sounds += ", and with recordings of our own ({what they hold})"
     yield (

@@ -27,7 +27,7 @@ _FOLDER_NAME = "classifier"
 PIPELINE_FOLDER = f"data/{_FOLDER_NAME}"
 """Where the pipeline's files lie in a logged model."""
 _DETECTOR_FILE = "detector.safetensors"
-_NOT_FOR_SERVING = ("cli", "workflows", "web", "reports", "tuning", "training", "presets")
+_NOT_FOR_SERVING = ("cli", "workflows", "web", "reports", "tuning", "training", "presets", "speech")
 _REQUIREMENTS = (
     *("mlflow", "numpy", "pandas", "scipy", "pydantic", "pyyaml", "safetensors"),
     *("av", "pyarrow", "joblib", "cloudpickle", "filelock", "platformdirs", "rich", "annotated-types"),

@@ -15,7 +15,7 @@ import numpy as np
 from cry_experiments.common.deadline import OutOfTime, check_time, seconds_left, time_share
 from cry_experiments.common.progress import say
 from cry_experiments.config import Config
-from cry_experiments.data.augmentation import NONE
+from cry_experiments.data.augmentation import ALL, NONE
 from cry_experiments.evaluation.ensembles import is_near_best
 from cry_experiments.models import load_model
 from cry_experiments.models.base import Model
@@ -31,8 +31,6 @@ from feature_store.errors import InputError
 _TRIALS = 12
 _FAMILIES_TO_TUNE = 2
 _MIN_FEATURES_TO_SELECT = 2000
-_AUGMENTATIONS_PER_CLIP = 1
-"""Each costs as much as the features did, and the first gains most."""
 _STEP_SHARE = 0.6
 """A step's share of the time that is left, so that one slow step doesn't shut out all later ones."""
 
@@ -80,7 +78,7 @@ class Candidates:
         Unless `augmented`, the clips are augmented only if the user has asked for that.
         """
         if augmented or (self.config.sets_augmentation and self.config.augment != NONE):
-            config = self.config.model_copy(update={"copies": self.config.copies or _AUGMENTATIONS_PER_CLIP})
+            config = self.config.model_copy(update={"augment": self.config.augment or ALL})
         else:
             config = self.config.without_augmentation()
 

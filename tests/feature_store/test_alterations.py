@@ -7,11 +7,11 @@ from feature_store.augmentation import (
     CONDITIONS,
     KINDS,
     USER_NOISE,
-    RecordedNoise,
     StressCondition,
     TrainingAugmentation,
 )
 from feature_store.errors import InputError, UnusableAudioError
+from feature_store.noises import RecordedNoise
 from tests.sounds import demo_cry
 
 ALTERATIONS = [TrainingAugmentation((kind,), 0) for kind in KINDS] + [

@@ -89,7 +89,7 @@ def test_a_fit_validates_on_no_copy():
 def test_copies_change_no_fold_and_a_large_corpus_gets_fewer(tones, monkeypatch):
     plain = Experiment.of(resolve_config("linear_svc", **tones, augment="None"))
     monkeypatch.setattr(augmentation, "MAX_AUGMENTED_CLIPS", 60)
-    few = Experiment.of(resolve_config("linear_svc", **tones))
+    few = Experiment.of(resolve_config("linear_svc", **tones, copies=4))
     assert (len(plain.corpus.features), len(few.corpus.features)) == (48, 48 + 60)
     assert few.folds.fingerprint == plain.folds.fingerprint
     assert sorted(few.folds.augmented_rows.value_counts()) == [1] * 36 + [2] * 12
@@ -98,34 +98,34 @@ def test_copies_change_no_fold_and_a_large_corpus_gets_fewer(tones, monkeypatch)
     ).all()
 
 
-def test_fewer_copies_are_the_first_of_the_usual_ones_and_a_run_repeats_them(tones):
-    usual, one = (Experiment.of(resolve_config("linear_svc", **tones, copies=copies)) for copies in (None, 1))
-    np.testing.assert_array_equal(one.corpus.features, usual.corpus.features[: 2 * 48])
-    assert len(Experiment.of(one.config).folds.augmented_rows) == 48
-    assert one.notes == usual.notes
+def test_more_copies_begin_with_the_usual_ones_and_a_run_repeats_them(tones):
+    usual, three = (Experiment.of(resolve_config("linear_svc", **tones, copies=copies)) for copies in (None, 3))
+    np.testing.assert_array_equal(usual.corpus.features, three.corpus.features[: 2 * 48])
+    assert len(Experiment.of(three.config).folds.augmented_rows) == 3 * 48
+    assert three.notes == usual.notes
     with pytest.raises(InputError, match="--copies has no use"):
         Experiment.of(resolve_config("linear_svc", **tones, copies=1, augment="none"))
 
 
 def test_a_run_with_copies_can_be_repeated_without_them(tones, tmp_path):
     (file := tmp_path / "config.yaml").write_text(Experiment.of(resolve_config("linear_svc", **tones)).config.to_yaml())
-    assert resolve_config(config=file).copies == 4
+    assert resolve_config(config=file).copies == 1
     assert Experiment.of(resolve_config(config=file, augment="None")).folds.augmented_rows.empty
 
 
 def test_a_resumed_study_keeps_its_number_of_copies(tones, client, experiment):
     options = tones | {"study": experiment, "experiment": experiment}
-    cry.sweep("linear_svc", trials=1, copies=1, **options)
+    cry.sweep("linear_svc", trials=1, copies=2, **options)
     resumed = cry.sweep("linear_svc", trials=2, **options)
-    assert (resumed.trials, client.get_run(resumed.best_run_id).data.params["copies"]) == (2, "1")
+    assert (resumed.trials, client.get_run(resumed.best_run_id).data.params["copies"]) == (2, "2")
     with pytest.raises(InputError, match="copies"):
-        cry.sweep("linear_svc", trials=3, copies=2, **options)
+        cry.sweep("linear_svc", trials=3, copies=1, **options)
 
 
 def test_a_model_of_frames_gets_copies_only_if_they_are_asked_for(tones):
     options = tones | {"features": "mfcc"}
     assert Experiment.of(resolve_config("ivector", **options)).folds.augmented_rows.empty
-    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.augmented_rows) == 4 * 48
+    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.augmented_rows) == 48
 
 
 def test_published_recipes_and_released_config_files_have_none(tmp_path):
