@@ -40,7 +40,7 @@ _MATCHED_DIRECT_DB = -10
 
 _CHANCES = {"reverberation": 0.15, "noise": 1, "voices": 1, "microphone": 0.15, "bandwidth": 0.25, "codec": 0.25}
 """How often each kind is applied. A clip may have only one augmentation, so each has the two that cost a model most."""
-_SNR_DB = {"noise": (15, 40), "voices": (12, 32)}
+_TRAINING_SNR_DB = (12, 32)
 _MAX_NOISE_SECONDS = 30
 
 
@@ -115,7 +115,7 @@ class TrainingAugmentation(Alteration):
                 return add_reverberation(samples, rate, rng.uniform(0.15, 0.9), rng.uniform(-3, 15), rng)
             case "noise" | "voices":
                 noise = self._choose_noise(kind, rng)
-                return add_noise(samples, rate, noise, rng.uniform(*_SNR_DB[kind]), rng)
+                return add_noise(samples, rate, noise, rng.uniform(*_TRAINING_SNR_DB), rng)
             case "microphone":
                 return apply_filter(samples, rate, partial(noises.random_response, deviation_db=3, rng=rng))
             case "bandwidth":
