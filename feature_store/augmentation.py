@@ -81,7 +81,7 @@ class Alteration(ABC):
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
         seed = hashlib.sha256(samples.tobytes() + self.settings["alteration"].encode()).digest()
-        altered = self.alter(samples.astype(float), rate, np.random.default_rng(int.from_bytes(seed)))
+        altered = self.alter(samples.astype(np.float32), rate, np.random.default_rng(int.from_bytes(seed)))
         overload = max(np.abs(altered).max() / 0.99, 1)
         return (altered / overload).astype(np.float32)
 
@@ -142,7 +142,7 @@ class MatchedConditions(Alteration):
         room_seconds = rng.uniform(*MATCHED_ROOM_SECONDS)
         in_room = add_reverberation(equalise(samples, rate), rate, room_seconds, _MATCHED_DIRECT_DB, rng)
         on_line = apply_filter(in_room, rate, _telephone_gain)
-        hiss = apply_filter(rng.standard_normal(len(samples)), rate, _telephone_gain)
+        hiss = apply_filter(rng.standard_normal(len(samples)).astype(np.float32), rate, _telephone_gain)
         return on_line + hiss * loud_level(on_line, rate) / hiss.std() * 10 ** (-MATCHED_NOISE_DB / 20)
 
 
@@ -182,9 +182,10 @@ def add_noise(
     samples: np.ndarray, rate: int, noise: noises.Noise, snr_db: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Add noise to a clip. `snr_db` is the ratio of the whole clip's power to the whole noise's."""
-    length = next_fast_len(min(len(samples), _MAX_NOISE_SECONDS * rate), real=True)
+    length = min(len(samples), _MAX_NOISE_SECONDS * rate)
     sound = np.resize(noise(length, rate, rng), len(samples))
-    return samples + sound * samples.std() / max(sound.std(), 1e-9) * 10 ** (-snr_db / 20)
+    gain = samples.std() / max(sound.std(), 1e-9) * 10 ** (-snr_db / 20)
+    return samples + (gain * sound).astype(samples.dtype)
 
 
 def add_reverberation(
@@ -194,7 +195,7 @@ def add_reverberation(
     times = np.arange(int(seconds * rate)) / rate
     response = rng.standard_normal(len(times)) * 10 ** (-3 * times / seconds) * (times > 0.003)
     response[0] = np.linalg.norm(response) * 10 ** (direct_db / 20)
-    response = response / np.linalg.norm(response)
+    response = (response / np.linalg.norm(response)).astype(samples.dtype)
 
     size = next_fast_len(len(samples) + len(response), real=True)
     return irfft(rfft(samples, size) * rfft(response, size), size)[: len(samples)]

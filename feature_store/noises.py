@@ -3,14 +3,14 @@
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from scipy.fft import irfft, rfft, rfftfreq
 
 from feature_store.audio import decode
 from feature_store.errors import InputError, UnusableAudioError
+from feature_store.spectra import apply_filter
 
 Noise = Callable[[int, int, np.random.Generator], np.ndarray]
 """A source of noise. It takes a length, a sample rate and a generator, and returns that many samples."""
@@ -38,7 +38,7 @@ class RecordedNoise:
 def training_speech(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     """Return one of the recorded speakers, as another microphone would give them."""
     speech = _random_excerpt(TRAINING_SPEECH, length, rate, rng)
-    return irfft(rfft(speech) * random_response(rfftfreq(length, 1 / rate), 4, rng), length)
+    return apply_filter(speech, rate, partial(random_response, deviation_db=4, rng=rng))
 
 
 def stress_speech(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -48,10 +48,11 @@ def stress_speech(length: int, rate: int, rng: np.random.Generator) -> np.ndarra
 
 def coloured(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
     """Return noise that lies between hiss and rumble, and is steady, swelling or crackling."""
-    hertz = rfftfreq(length, 1 / rate)
-    slope = (50 + hertz) ** -rng.uniform(-0.2, 0.7)
-    noise = irfft(rfft(rng.standard_normal(length)) * slope * random_response(hertz, 3, rng), length)
 
+    def gain(hertz: np.ndarray) -> np.ndarray:
+        return (50 + hertz) ** -rng.uniform(-0.2, 0.7) * random_response(hertz, 3, rng)
+
+    noise = apply_filter(rng.standard_normal(length, np.float32), rate, gain)
     depth_db = rng.choice([0, 2, 4, 8])
     envelope = _random_curve(length, rate / 300 ** rng.random(), rng)
     return noise * 10 ** (depth_db * envelope / 20)

@@ -29,7 +29,9 @@ def power_spectra(samples: np.ndarray, rate: int, hop: int) -> tuple[np.ndarray,
 def apply_filter(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Filter a clip. `gain` takes frequencies in hertz, and returns the factor for each."""
     size = next_fast_len(len(samples) + rate // 20, real=True)
-    return irfft(rfft(samples, size) * gain(rfftfreq(size, 1 / rate)), size)[: len(samples)]
+    spectrum = rfft(samples, size)
+    spectrum *= gain(rfftfreq(size, 1 / rate))  # in place, so that single precision stays single, and twice as quick
+    return irfft(spectrum, size)[: len(samples)]
 
 
 def mel_filters(rate: int, window: int, bands: int) -> np.ndarray:
