@@ -1,6 +1,7 @@
-"""python -m benchmarks.commands CORPUS [svm | tabnet | sweep ...]: whole commands, against nkululeko and release 0.2.0.
+"""python -m benchmarks.commands CORPUS [PART ...]: whole commands, against nkululeko and release 0.3.0.
 
-Both are installed once, in environments of their own, under `.bench` or the folder that CRY_BENCH_ENVIRONMENTS names.
+The parts are svm, tabnet, demo, sweep and tenfold. The rivals are installed once, in environments of their own, under
+`.bench` or the folder that CRY_BENCH_ENVIRONMENTS names.
 """
 
 import compileall
@@ -13,20 +14,23 @@ import tempfile
 import time
 import venv
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.measuring import HEADER, Cost, Result, row
+from benchmarks.measuring import HEADER, Cost, Result, measured, row
 from cry_experiments.common.paths import PACKAGES
 from cry_experiments.config import Config
 from cry_experiments.data.corpus import read_labelled_clips
 from cry_experiments.data.feature_spec import FeatureSpec
+from cry_experiments.data.named.synthetic import DEMO_SHAPE, generate
 from cry_experiments.data.sources import locate
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENTS = Path(os.environ.get("CRY_BENCH_ENVIRONMENTS", ROOT / ".bench")).resolve()
-PEER, RELEASE = "nkululeko==1.14.1", f"git+{ROOT.as_uri()}@5c5d538"
+PEER, RELEASE = "nkululeko==1.14.1", f"git+{ROOT.as_uri()}@ccb1c74"
+RELEASE_NAME = "0.3.0"
+PARTS = ("svm", "tabnet", "demo", "sweep", "tenfold")
 WARM_RUNS = 3
 
 
@@ -72,6 +76,10 @@ class Program:
                 raise RuntimeError(f"{done.args} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
         return Cost(min(seconds), detail=done.stdout)
 
+    def cold(self) -> "Program":
+        """Gives the same command with an empty folder."""
+        return replace(self, folder=Path(tempfile.mkdtemp(dir=self.folder.parent)))
+
 
 def peer_configuration(data: str, folder: Path) -> Path:
     """ComParE, standardised, and a linear SVM with balanced classes on five folds by speaker."""
@@ -101,41 +109,61 @@ def peer_configuration(data: str, folder: Path) -> Path:
 
 
 def run(data: str, *parts: str) -> Iterator[Result]:
-    parts, data = parts or ("svm", "tabnet", "sweep"), str(locate(data).path)
+    parts = parts or PARTS
+    data = str(locate(data).path)
     for package in PACKAGES:  # as pip has done for the others
         compileall.compile_dir(ROOT / package, quiet=1)
+
     with tempfile.TemporaryDirectory() as scratch:
         ours = Program((sys.executable, "-m", "cry_experiments"), Path(scratch, "ours"), ROOT)
         if "svm" in parts:
             peer = Program((installed("nkululeko", PEER), "-m", "nkululeko.nkululeko"), Path(scratch, "peer"))
-            yield from _against_the_peer(data, ours, peer, peer_configuration(data, Path(scratch)))
-        if {"tabnet", "sweep"} & set(parts):
-            python = installed("release", "--constraint", str(ROOT / "constraints.txt"), RELEASE)
+            yield from _against_the_peer(data, ours.cold(), peer, peer_configuration(data, Path(scratch)))
+        if {"tabnet", "demo", "sweep"} & set(parts):
+            python = installed(RELEASE_NAME, "--constraint", str(ROOT / "constraints.txt"), RELEASE)
             release = Program((python, "-m", "cry_experiments"), Path(scratch, "release"))
             yield from _against_the_release(data, (ours, release), parts)
+        if "tenfold" in parts:
+            yield from _at_ten_times_the_size(ours, Path(scratch))
 
 
 def _against_the_peer(data: str, ours: Program, peer: Program, configuration: Path) -> Iterator[Result]:
     for state, runs in (("cold", 1), ("warm", WARM_RUNS)):
         our_cost = ours("train", "linear_svc", "--data", data, "--augment", "none", runs=runs)
-        yield Result(f"`cry train linear_svc`, {state}", our_cost, peer("--config", configuration, runs=runs), PEER)
+        matched = "with" if "Matched" in our_cost.detail else "without"
+        work = f"`cry train linear_svc --augment none`, {state}, {matched} a matched test"
+        yield Result(work, our_cost, peer("--config", configuration, runs=runs), PEER)
 
 
 def _against_the_release(data: str, programs: tuple[Program, Program], parts: tuple[str, ...]) -> Iterator[Result]:
-    note, clip = "release 0.2.0", read_labelled_clips(locate(data), Config(), FeatureSpec()).clips["path"].iloc[0]
-    for program in programs:  # fills its feature store, and makes its tracking store
-        program("train", "linear_svc", "--data", data)
-    if "tabnet" in parts:
-        trained = [program("train", "tabnet", "--data", data, runs=2) for program in programs]
-        yield Result("`cry train tabnet`, warm", *trained, note)
-        models = [re.findall(r"cry predict (\S+)", cost.detail)[-1] for cost in trained]
-        costs = [
-            program("predict", model, clip, runs=WARM_RUNS) for program, model in zip(programs, models, strict=True)
-        ]
-        yield Result("`cry predict`, one clip, TabNet", *costs, note)
+    note = f"release {RELEASE_NAME}"
+    if "demo" in parts:
+        yield Result("The demo's first run", *(program.cold()("train", "tabnet") for program in programs), note)
+    if not {"tabnet", "sweep"} & set(parts):
+        return
+
+    for state in ("cold", "warm"):
+        trained = [program("train", "tabnet", "--data", data) for program in programs]
+        yield Result(f"`cry train tabnet`, {state}", *trained, note)
+
+    clip = read_labelled_clips(locate(data), Config(), FeatureSpec()).clips["path"].iloc[0]
+    models = [re.findall(r"cry predict (\S+)", cost.detail)[-1] for cost in trained]
+    costs = [program("predict", model, clip, runs=WARM_RUNS) for program, model in zip(programs, models, strict=True)]
+    yield Result("`cry predict`, one clip, TabNet", *costs, note)
+
     if "sweep" in parts:
         costs = [program("sweep", "tabnet", "--data", data, "--trials", "10") for program in programs]
         yield Result("`cry sweep tabnet`, ten trials", *costs, note)
+
+
+def _at_ten_times_the_size(ours: Program, scratch: Path) -> Iterator[Result]:
+    """Train from an empty store on generated cries: as many as a usual corpus has, and ten times that."""
+    for times in (1, 10):
+        shape = dict.fromkeys(DEMO_SHAPE, (50 * times, 10 * times))
+        corpus = generate(scratch / f"corpus{times}", shape, infants=20 * times)
+        with measured() as cost:
+            ours.cold()("train", "tabnet", "--data", corpus)
+        yield Result(f"`cry train tabnet`, cold, {len(shape) * 50 * times:,} generated clips", cost, None)
 
 
 if __name__ == "__main__":
