@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import av
@@ -80,14 +80,20 @@ class Alteration(ABC):
         return {"alteration": short_digest([self.version, fields])}
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
-        seed = hashlib.sha256(samples.tobytes() + self.settings["alteration"].encode()).digest()
-        altered = self.alter(samples.astype(np.float32), rate, np.random.default_rng(int.from_bytes(seed)))
-        overload = max(np.abs(altered).max() / 0.99, 1)
-        return (altered / overload).astype(np.float32)
+        return _alter_once(self, samples.astype(np.float32).tobytes(), rate).copy()
 
     @abstractmethod
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
         """Return the altered samples, of the same length and at any level."""
+
+
+@lru_cache(maxsize=1)
+def _alter_once(alteration: Alteration, clip: bytes, rate: int) -> np.ndarray:
+    """Return the altered samples. They are kept, because an extractor and its by-products ask for them in turn."""
+    seed = hashlib.sha256(clip + alteration.settings["alteration"].encode()).digest()
+    altered = alteration.alter(np.frombuffer(clip, np.float32), rate, np.random.default_rng(int.from_bytes(seed)))
+    overload = max(np.abs(altered).max() / 0.99, 1)
+    return (altered / overload).astype(np.float32)
 
 
 @dataclass(frozen=True)

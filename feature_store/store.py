@@ -64,7 +64,7 @@ class _FileRequest(NamedTuple):
     digest: str
     spans: list[Span]
     """The segments to extract. If there are none, the whole file is one clip."""
-    by_products: tuple[StreamExtractor, ...] = ()
+    by_products: tuple[BaseExtractor, ...] = ()
     """Other extractors to run on the same samples, if the file is decoded whole and at their rate."""
 
 
@@ -87,12 +87,12 @@ Progress = Callable[[int, int], None]
 class FeatureStore:
     """A folder of stored features. It extracts only those that it doesn't have yet."""
 
-    def __init__(self, root: Path, workers: Workers = Workers(), by_products: Sequence[StreamExtractor] = ()) -> None:
+    def __init__(self, root: Path, workers: Workers = Workers(), by_products: Sequence[BaseExtractor] = ()) -> None:
         self.root = root
         self.workers = workers
         self._by_products = by_products
 
-    def with_by_products(self, *extractors: StreamExtractor) -> "FeatureStore":
+    def with_by_products(self, *extractors: BaseExtractor) -> "FeatureStore":
         """Return a store that also fills these extractors' rows from the clips that it decodes for another."""
         return FeatureStore(self.root, self.workers, extractors)
 
@@ -173,8 +173,9 @@ class FeatureStore:
             found = [row for row in rows if extractor.name in row.by_products]
             if not found:
                 continue
-            # A stream extractor that runs alone stores no loudness, and these rows must be the same.
-            recordings = [replace(row.recording, loudness=np.nan) for row in found]
+            recordings = [row.recording for row in found]
+            if isinstance(extractor, StreamExtractor):  # alone it stores no loudness, and these rows must be the same
+                recordings = [replace(recording, loudness=np.nan) for recording in recordings]
             part = Part(extractor.name, extractor.settings, extractor.feature_names(), recordings)
             write_part(self.folder(extractor), part, [row.by_products[extractor.name] for row in found])
 
@@ -324,12 +325,18 @@ def _extract_whole_file(request: _FileRequest, extractor: BaseExtractor) -> Row:
         stream = Stream(request.path, extractor.sample_rate, MAX_SECONDS)
         samples = stream.read_all()
         if stream.rate == SAMPLE_RATE:
-            by_products = {other.name: other.find([samples]) for other in request.by_products}
+            by_products = {other.name: _extract_by_product(other, samples) for other in request.by_products}
         values = cast(Extractor, extractor).extract(samples)
         loudness = _rms_dbfs(samples)
 
     recording = Recording(request.digest, stream.digest, stream.seconds, stream.source_rate, stream.codec, loudness)
     return Row(recording, values, by_products)
+
+
+def _extract_by_product(extractor: BaseExtractor, samples: np.ndarray) -> np.ndarray:
+    if isinstance(extractor, StreamExtractor):
+        return extractor.find([samples])
+    return cast(Extractor, extractor).extract(samples)
 
 
 class _Segment(NamedTuple):

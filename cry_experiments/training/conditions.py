@@ -75,9 +75,9 @@ class MatchedTest:
     def of(cls, folds: Folds, spec: FeatureSpec, store: FeatureStore) -> Self:
         """Extract the features of the clips under matched conditions, and try the shortcuts on what is left."""
         say("The recording conditions tell the label, so the clips are scored again under matched ones.")
-        rows, features = spec.measure_transformed(folds.clips, MatchedConditions(), store)
-        clips = folds.clips.loc[rows].reset_index(drop=True)
         extractor = TransformedExtractor(ClipStatistics(), MatchedConditions(), "-altered")
+        rows, features = spec.measure_transformed(folds.clips, MatchedConditions(), store.with_by_products(extractor))
+        clips = folds.clips.loc[rows].reset_index(drop=True)
         statistics = extract_features(clips, extractor, store, "Listening to what is left of the room").values
 
         unaugmented = replace(folds, clips=clips, augmented_rows=folds.augmented_rows[:0])

@@ -33,7 +33,14 @@ def test_a_copy_is_another_sound_of_the_same_length_and_always_the_same(cry, alt
         assert (copy.shape, copy.dtype) == (samples.shape, np.float32)
         assert 0 < np.abs(copy).max() < 1
         assert not np.allclose(copy, samples, atol=1e-5)
+        alteration(samples[1:], rate)  # or the last copy would only be handed out again
         np.testing.assert_array_equal(copy, alteration(samples.copy(), rate))
+
+
+def test_a_default_copy_has_a_background_where_the_clip_is_silent(cry):
+    for length in range(8000, 8010):
+        copy = TrainingAugmentation(KINDS, 0)(np.pad(cry[:length], (32_000, 0)), 16_000)
+        assert -45 < 20 * np.log10(copy[:30_000].std() / copy.std()) < -5
 
 
 def test_each_alteration_has_its_own_place_in_the_store():

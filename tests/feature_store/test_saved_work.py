@@ -7,16 +7,18 @@ import pytest
 
 from feature_store import parts
 from feature_store.audio import find_audio
-from feature_store.extractors import load_extractor
+from feature_store.augmentation import MatchedConditions
+from feature_store.extractors import TransformedExtractor, load_extractor
 from feature_store.fingerprints import Peaks
 from feature_store.preprocessing import NOISE_FLOOR_DBFS, add_noise_floor
-from feature_store.recording_statistics import RecordingStatistics
+from feature_store.recording_statistics import ClipStatistics, RecordingStatistics
 from feature_store.store import FeatureStore
 
 MFCC = load_extractor("mfcc")
+MATCHED_STATISTICS = TransformedExtractor(ClipStatistics(), MatchedConditions(), "-altered")
 
 
-@pytest.mark.parametrize("other", [Peaks(), RecordingStatistics()])
+@pytest.mark.parametrize("other", [Peaks(), RecordingStatistics(), MATCHED_STATISTICS])
 def test_a_by_product_is_what_its_extractor_finds_alone_and_is_stored_once(other, cries, tmp_path):
     clips, store = find_audio(cries)[:3], FeatureStore(tmp_path / "together")
     store.features(clips[:1], other)
