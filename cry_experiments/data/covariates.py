@@ -10,7 +10,7 @@ from cry_experiments.common.text import abbreviate, casefold, split_words
 from cry_experiments.config import Config
 from cry_experiments.data.labels import is_numeric, parse_numbers
 from cry_experiments.data.manifest import Manifest
-from cry_experiments.data.metadata import check_column_names, get_metadata
+from cry_experiments.data.metadata import check_column_names, get_metadata, holds_codes
 from cry_experiments.data.tables.columns import find_role
 from feature_store.errors import InputError
 
@@ -57,7 +57,7 @@ def require_no_features(covariates: Collection[str], features: Collection[str]) 
 def _parse_column(column: pd.Series, clips: pd.DataFrame) -> pd.Series:
     name = str(column.name)
     texts = column.where(column != "")
-    numbers = parse_numbers(texts)
+    numbers = pd.Series(np.nan, texts.index) if holds_codes(name) else parse_numbers(texts)
     values = numbers if numbers.count() == texts.count() else texts
     if values.nunique() < 2:
         raise _unfit(name, "has the same value for every clip, or none")

@@ -31,6 +31,10 @@ _SUBJECT_OR_LABEL_WORDS = _TRAIT_WORDS | {"age", "life", "old", "label", "class"
 _PLACES = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
 _RECORDING_COMPOUND = re.compile(rf"(recording|{_PLACES})(model|brand|number|date|time)?(id|name|code|type)?s?$")
 """Headers arrive in lower case, so `RecordingSite` is one word."""
+_CODED_THINGS = rf"{_PLACES}|institution|unit|bed|incubator|region|country|mic|phone|family|household|cohort|study|batch"
+_CODED_COLUMN = re.compile(
+    rf"(recording|study|birth)? ?({_CODED_THINGS}) ?(id|no|nr|number|code|type|model)?|.* (id|code)"
+)
 
 
 def get_metadata(clips: pd.DataFrame) -> pd.DataFrame:
@@ -54,6 +58,11 @@ def describes_a_recording(name: str) -> bool:
     if name.startswith(AUDIO_CONFOUND_PREFIX) or any(map(_RECORDING_COMPOUND.search, words - {"recording"})):
         return True
     return any(map(_RECORDING_WORD.fullmatch, words)) and not words & _SUBJECT_OR_LABEL_WORDS
+
+
+def holds_codes(name: str) -> bool:
+    """Return whether a column's name says that its numbers are only names, as those of sites are."""
+    return bool(_CODED_COLUMN.fullmatch(" ".join(re.findall(r"[^\W_]+", casefold(name)))))
 
 
 def find_possible_confounds(clips: pd.DataFrame, label: str, named: Collection[str]) -> pd.DataFrame:
@@ -162,6 +171,8 @@ def _anonymise_measure(values: pd.Series, numbers: pd.Series, subjects: pd.Serie
 
     rounded = numbers.map(_round_significant)
     is_changed = values.index.isin(numbers.index[rounded != numbers])
+    if is_changed.any() and holds_codes(str(values.name)):  # rounding would merge two sites
+        return None
     return values.mask(is_changed, rounded.map("{:g}".format))
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.text import abbreviate, casefold, count_noun
+from cry_experiments.common.text import abbreviate, casefold, count_noun, split_words
 from cry_experiments.data.groups import subject_key
 from cry_experiments.data.labels import label_keys
 from cry_experiments.data.manifest import Manifest, Skipped, file_of
@@ -18,6 +18,8 @@ from feature_store.errors import InputError, unknown_name_error
 
 _PREFIXED_NAME = re.compile(r"[a-z]\w*\.[a-zA-Z]")
 """In an export of several feature sets, each name starts with that of its set."""
+_CLINICAL_WORDS = {"age", "sex", "gender", "birth", "birthweight", "gestation", "gestational", "apgar", "parity", "bmi"}
+"""With one row for each infant, only its name tells such a column from a feature."""
 _MAX_NAMES_LISTED = 30
 _MIN_OPENSMILE_FEATURES = 20
 _MIN_ROWS_TO_JUDGE = 12
@@ -158,10 +160,13 @@ def _guess_non_features(names: Sequence[str], values: np.ndarray, clips: pd.Data
         is_whole = (np.nan_to_num(values[:50]) % 1 == 0).all(axis=0)
     # A numbered name, such as `channel_12`, is one of a row of features.
     is_descriptive = np.array([describes_a_recording(name) and not re.search(r"\d", name) for name in names])
+    is_clinical = np.array([bool(split_words(name) & _CLINICAL_WORDS) for name in names])
     return {
         "they number rows, subjects or classes": _find_codes(values, clips, is_whole),
         "they describe the recording": is_whole & is_descriptive,
         "they are constant within each subject": _find_subject_constants(values, clips),
+        # A table that has no other columns is meant as it is.
+        "they describe the infant": is_clinical & ~is_clinical.all(),
     }
 
 

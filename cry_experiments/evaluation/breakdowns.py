@@ -8,7 +8,7 @@ import pandas as pd
 from cry_experiments.common.text import casefold, is_blank, sorted_names
 from cry_experiments.data.extraction import NO_CRY
 from cry_experiments.data.labels import parse_numbers
-from cry_experiments.data.metadata import get_metadata
+from cry_experiments.data.metadata import get_metadata, holds_codes
 from cry_experiments.evaluation.intervals import Estimate, difference_interval
 from cry_experiments.evaluation.predictions import NO_CRY_PREFIX, STRESS_PREFIX, select_prefixed
 from cry_experiments.evaluation.scores import ClassificationScores, Scores
@@ -18,7 +18,7 @@ from feature_store.errors import InputError, unknown_name_error
 MISSING = "(missing)"
 """The name of the subgroup whose value is blank."""
 _MAX_DISTINCT_NUMBERS = 6
-"""A column with more distinct numbers than this is cut into ranges."""
+"""A column with more distinct numbers than this is cut into ranges, unless they are codes."""
 _RANGES = 3
 
 
@@ -79,7 +79,7 @@ def split_into_subgroups(predictions: pd.DataFrame, column: str) -> dict[str, pd
 
     # Values that differ only in spelling, as "F" and "f" or "1" and "1.0" do, are named by the first of them.
     names = values.groupby(values.map(casefold)).transform("first")
-    if numbers.nunique() > _MAX_DISTINCT_NUMBERS:
+    if numbers.nunique() > _MAX_DISTINCT_NUMBERS and not holds_codes(str(values.name)):
         names.update(_name_ranges(numbers.dropna(), names, predictions["group"]))
     else:
         names.update(names.groupby(numbers).transform("first"))

@@ -40,6 +40,8 @@ COVARIATES_PREFIX = "covariates/"
 """The answers of the covariates alone."""
 COMBINED_PREFIX = "combined/"
 """The answers of the covariates and the sound together."""
+TRAINING_SHARE_PREFIX = "training_share/"
+"""In an evaluation, a class's share among the subjects that the model was trained on."""
 SHORTCUT_PREFIX = "shortcut/"
 """The answers of a shortcut."""
 MATCHED_PREFIX = "matched/"
@@ -80,6 +82,12 @@ def make_predictions_table(
 def classes_of(predictions: pd.DataFrame) -> list[str]:
     """Return the classes that the table has probabilities for. A regression has none."""
     return [column.removeprefix("p_") for column in predictions.columns if column.startswith("p_")]
+
+
+def training_shares_of(predictions: pd.DataFrame) -> pd.Series:
+    """Return each class's share in the training of an evaluated model. It is empty where that isn't recorded."""
+    shares = select_prefixed(predictions, TRAINING_SHARE_PREFIX).iloc[0]
+    return shares.rename(lambda name: name.removeprefix(TRAINING_SHARE_PREFIX))
 
 
 def part_of(predictions: pd.DataFrame, part: str) -> pd.DataFrame:

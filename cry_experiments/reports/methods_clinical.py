@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from cry_experiments.evaluation.assessment import Assessment
+from cry_experiments.evaluation.predictions import training_shares_of
 from cry_experiments.reports.run_record import RunRecord
 
 
@@ -45,6 +46,8 @@ def describe_risks(record: RunRecord, assessment: Assessment) -> Iterator[str]:
         yield "As risks, held-out probabilities were scaled by a temperature that was fitted on other folds."
     if record.balances_classes:
         source = "in cross-validation" if "cv" in assessment.parts else "in this corpus"
+        if len(training_shares_of(assessment.predictions)):
+            source = "in the model's training data"
         yield (
             "They take the classes to be equally likely, so they were adjusted by Bayes' rule to the classes' shares "
             f"{source}."

@@ -8,7 +8,7 @@ import pandas as pd
 from cry_experiments.common.text import casefold, count_noun, sorted_names
 from cry_experiments.data.covariates import MAX_CODES
 from cry_experiments.data.labels import parse_numbers
-from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, get_metadata
+from cry_experiments.data.metadata import AUDIO_CONFOUND_PREFIX, get_metadata, holds_codes
 from cry_experiments.data.participants import Count, Flow
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.predictions import part_of
@@ -131,7 +131,7 @@ def _split_into_columns(assessment: Assessment, rows: pd.DataFrame, units: pd.Se
 def _describe_column(values: pd.Series, units: pd.Series, groups: dict[str, pd.Index]) -> Iterator[list[str]]:
     name = str(values.name)
     numbers = parse_numbers(values)
-    if numbers.count() == values.count() and numbers.nunique() > MAX_CODES:
+    if numbers.count() == values.count() and numbers.nunique() > MAX_CODES and not holds_codes(name):
         yield _describe_numbers(name, numbers.groupby(units).mean(), groups)
     else:
         by_unit = values.groupby(units)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import apply_temperature
 from cry_experiments.evaluation.ensembles import fit_fold_temperatures
+from cry_experiments.evaluation.predictions import training_shares_of
 from cry_experiments.evaluation.risks import Risks, calibration_line, net_benefit, reweight_classes
 from cry_experiments.evaluation.scores import ClassificationScores
 from cry_experiments.evaluation.screening import ScreeningScores, calibration_curve
@@ -138,7 +139,10 @@ class RiskReport:
 
     @cached_property
     def _shares(self) -> pd.Series:
-        """Each class's share in cross-validation. An evaluation has only its own."""
+        """Each class's share in training. Its share in an evaluated corpus would flatter the intercept."""
+        shares = training_shares_of(self.assessment.predictions)
+        if len(shares):
+            return shares[shares > 0]
         scores = self.assessment.parts.get("cv", self.assessment.headline)
         return scores.predictions["label"].value_counts(normalize=True)
 

@@ -19,10 +19,10 @@ from cry_experiments.data.table_features import are_coarse
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import apply_temperature
 from cry_experiments.evaluation.feature_names import readable_name
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, TRAINING_SHARE_PREFIX, make_predictions_table
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.subjects import is_by_subject
-from cry_experiments.evaluation.task import Task
+from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
@@ -214,7 +214,7 @@ def _predict_clips(
         pooled = pipeline.predict(Manifest(long_clips[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(pooled.set_index("file"))
     predictions = make_predictions_table(clips, "test", answers, predictor.task.columns)
-    predictions = predictions.assign(**predictor.task.recorded)
+    predictions = predictions.assign(**predictor.task.recorded, **_training_shares(predictor.task))
     if is_by_subject(clips) and predictor.subject_task and predictor.task.classes:
         # As in a training run's table, a subject's mean is of the probabilities before calibration.
         predictions = apply_temperature(predictions, 1 / predictor.temperature).assign(**predictor.recorded)
@@ -226,6 +226,14 @@ def _predict_clips(
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long_clips.index)), corpus.spec, store)
         predictions = add_matched_answers(predictions, test.predict_with(predictor))
     return predictions
+
+
+def _training_shares(task: Task) -> dict[str, float]:
+    """Return the columns by which a report turns probabilities into risks without looking at the new labels."""
+    if not (isinstance(task, Classification) and task.reliability):
+        return {}
+    shares = task.reliability.class_sizes / task.reliability.class_sizes.sum()
+    return {TRAINING_SHARE_PREFIX + name: share for name, share in zip(task.classes, shares, strict=True)}
 
 
 def _make_shortcut_folds(clips: pd.DataFrame) -> Folds:

@@ -132,6 +132,12 @@ def test_marks_made_by_ear_count_before_a_classifiers(folder):
     assert "a.rttm" in list_clips(folder).notes[0]
 
 
+def test_a_classifiers_marks_are_said_to_hold_more_than_cries(folder):
+    write(folder / "a.rttm", VOICES)
+    write(folder / "b.rttm", rttm(("b", "1 1", "KCHI")))
+    assert sum("all of an infant's sounds" in note for note in list_clips(folder / "manifest.csv").notes) == 1
+
+
 def test_one_rttm_file_marks_each_recording_and_another_child_is_not_the_infant(folder):
     write(folder / "b.rttm", rttm(("b", "1 1", "CHI")))
     write(folder / "a.rttm", VOICES)

@@ -110,6 +110,15 @@ def test_equal_rows_are_copies_only_if_they_have_many_digits(tmp_path, subjects)
     assert len(load_corpus(save(tmp_path / "t.csv", **rows, **dict(zip("xyz", measures.T, strict=True)))).skipped) == 2
 
 
+def test_clinical_columns_are_no_features_with_one_row_for_each_infant(tmp_path):
+    columns = {"f0_average": [410.5, 388.1, 452.9, 431.2], "AgeDays": [9, 3, 30, 4], "apgar5": [4, 9, 5, 10]}
+    path = save(tmp_path / "t.csv", subject=list("abcd"), label=LABELS, **columns)
+    corpus = load_corpus(path)
+    assert corpus.feature_names == ["f0_average"]
+    assert "Not features, as they describe the infant: AgeDays, apgar5." in corpus.notes
+    assert load_corpus(path, use_columns="apgar5").feature_names == ["f0_average", "apgar5"]
+
+
 @pytest.mark.parametrize("option", ["use_columns", "ignore_columns"])
 def test_choosing_columns_of_audio_is_refused(folder, option):
     with pytest.raises(InputError, match="is audio"):

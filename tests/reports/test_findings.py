@@ -12,6 +12,7 @@ from cry_experiments.evaluation.screening import calibration_curve, roc_band
 from cry_experiments.reports.errors import ErrorReport
 from cry_experiments.reports.latex import as_latex
 from cry_experiments.reports.pages import as_csv
+from cry_experiments.reports.participants import characteristics_table
 from cry_experiments.reports.run import Report
 from cry_experiments.reports.subgroups import subgroup_table
 from feature_store.errors import InputError
@@ -104,6 +105,18 @@ def test_calibrated_probabilities_lie_on_the_diagonal():
 def test_every_clip_is_in_one_subgroup(values, expected):
     groups = split_into_subgroups(predictions(len(values), 2, **{"age days": values}), "Age_Days")
     assert [(name, len(rows) // 2) for name, rows in groups.items()] == list(expected.items())
+
+
+@pytest.mark.parametrize(
+    ("column", "count"), [("site", 9), ("ward_no", 9), ("recording device", 9), ("days in hospital", 3), ("year", 3)]
+)
+def test_numbered_sites_are_not_cut_into_ranges(column, count):
+    assert len(split_into_subgroups(predictions(9, **{column: [*"123456789"]}), column)) == count
+
+
+def test_numbered_sites_are_counted_and_not_averaged():
+    table = characteristics_table(assessed(predictions(9, site=[*"123456789"], age=[*"123456789"])), "label", [])
+    assert {"site: 9", "age, median (quartiles)"} < set(table["Characteristic"])
 
 
 def test_an_unknown_column_lists_those_there_are():

@@ -10,6 +10,8 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import cry_experiments as cry
 from benchmarks.added_value import Design, draw_corpus, measure_gain
 from cry_experiments.config import Config
+from cry_experiments.data.covariates import parse_covariates
+from cry_experiments.data.metadata import select_shareable_metadata
 from cry_experiments.data.participants import count_flow
 from cry_experiments.reports.latex import as_latex
 from cry_experiments.training.covariates import add_covariate_answers
@@ -116,6 +118,19 @@ def test_an_unfit_covariate_is_refused(name, message):
     table = table.assign(outcome=["no", "yes"] * 6, initials=list("abcdefghijkl"), weeks=[*range(30, 41), "38+2"])
     with pytest.raises(InputError, match=message):
         list_clips(table.assign(ward="a"), covariates=name)
+
+
+def test_a_numbered_site_is_a_category_and_is_never_rounded_into_another():
+    numbers = np.arange(32)
+    columns = {"site": 1001 + numbers // 4, "weight": 1001 + numbers // 4}
+    table = pd.DataFrame({"subject": numbers, "label": numbers % 2, "measure": numbers**0.5, **columns})
+    clips = list_clips(table, covariates="site,weight").clips
+
+    covariates = parse_covariates(clips, Config.parse({"covariates": "site,weight"}))
+    assert (covariates["site"].iloc[0], covariates["weight"].iloc[0]) == ("1001", 1001)
+    logged = select_shareable_metadata(clips.assign(group=clips["subject"]), [])
+    assert "metadata/weight" in logged
+    assert "metadata/site" not in logged
 
 
 def test_the_flow_counts_subjects_that_are_left_out_wholly(cries, tmp_path):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
+from cry_experiments.reports.risks import RiskReport
 from feature_store.errors import InputError
 from tests.support import artifact, manifest_of, run_cry
 
@@ -95,6 +96,22 @@ def test_an_evaluation_is_reported(screened, cueless_cries, tmp_path):
     methods = (tmp_path / "methods.md").read_text("utf-8")
     assert screened.model_uri in methods
     assert "cross-validat" not in methods
+    assert "shares in the model's training data" in methods
+
+
+def test_an_evaluations_intercept_shows_that_the_class_is_rarer_there():
+    rng = np.random.default_rng(0)
+
+    def cohort(name, ill, healthy):
+        is_ill = np.arange(ill + healthy) < ill
+        table = pd.DataFrame(rng.normal(size=(len(is_ill), 2)) + is_ill[:, None]).add_prefix("measure_")
+        return table.assign(subject=name + table.index.astype(str), label=np.where(is_ill, "ill", "healthy"))
+
+    run = cry.train("logistic", data=cohort("a", 40, 40), distinct_subjects=True, folds=2, jobs=1)
+    evaluation = cry.evaluate(run.model_uri, data=cohort("b", 20, 180), distinct_subjects=True, jobs=1)
+    calibration = RiskReport(evaluation.report.assessment, is_balanced=True).calibration_table()
+    intercept = calibration.set_index(["Class", "Model"])["Intercept"]["ill", "Sound"]
+    assert intercept.value == pytest.approx(np.log(20 / 180), abs=0.5)
 
 
 def test_a_numeric_target_has_its_largest_errors_and_subgroups(tmp_path):

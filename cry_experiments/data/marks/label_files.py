@@ -69,6 +69,8 @@ def read_marks(
         raise InputError(f"{path} has several tiers called '{name}'. Give each its own name.")
     if chosen[0].problem:
         raise InputError(f"{path}: the tier '{name}' {chosen[0].problem}, or choose another with --tier.")
+    if name == KEY_CHILD and path.suffix.lower() == ".rttm":
+        notes.append(f"{KEY_CHILD} marks all of an infant's sounds. In training, --segment cries keeps only its cries.")
     return chosen[0].marks
 
 
