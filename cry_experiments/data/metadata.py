@@ -31,7 +31,9 @@ _SUBJECT_OR_LABEL_WORDS = _TRAIT_WORDS | {"age", "life", "old", "label", "class"
 _PLACES = r"site|hospital|clinic|cent(er|re)|ward|room|location|device|microphone|recorder"
 _RECORDING_COMPOUND = re.compile(rf"(recording|{_PLACES})(model|brand|number|date|time)?(id|name|code|type)?s?$")
 """Headers arrive in lower case, so `RecordingSite` is one word."""
-_CODED_THINGS = rf"{_PLACES}|institution|unit|bed|incubator|region|country|mic|phone|family|household|cohort|study|batch"
+_CODED_THINGS = (
+    rf"{_PLACES}|institution|unit|bed|incubator|region|country|mic|phone|family|household|cohort|study|batch"
+)
 _CODED_COLUMN = re.compile(
     rf"(recording|study|birth)? ?({_CODED_THINGS}) ?(id|no|nr|number|code|type|model)?|.* (id|code)"
 )
