@@ -299,7 +299,7 @@ class ModelOptions:
         str | None, Option("A published recipe for the model.", "NAME", manual="models.md#published-recipes")
     ] = None
     from_model: Annotated[
-        str | None, Option("A stored network to train further.", "URI", manual="models.md#training-further")
+        str | None, Option("A stored network to train further, by its URI or its run's id.", "URI", manual="models.md#training-further")
     ] = None
     seed: Annotated[
         int,
@@ -326,8 +326,8 @@ class RecipeOptions:
     config: Annotated[
         str | None,
         Option(
-            "A YAML file of options and settings, such as a run's `config.yaml`. It overrides a preset, and other "
-            "options override it.",
+            "A YAML file of options and settings, or a run's id for its `config.yaml`. It overrides a preset, and "
+            "other options override it.",
             "FILE",
             manual="commands.md#config-files",
             accepts=PathLike,

@@ -76,7 +76,9 @@ Model = Annotated[
         "`fisher_vector`; or your own estimator, as `file.py:name`."
     ),
 ]
-ModelUri = Annotated[PathLike, Option("Such as `models:/cry-classifier@champion`, or a folder that `export` wrote.")]
+ModelUri = Annotated[
+    PathLike, Option("Such as `models:/cry-classifier@champion`, a run's id, or a folder that `export` wrote.")
+]
 Paths = PathLike | Iterable[PathLike]
 Out = Annotated[PathLike | None, Option("A new folder for the files that are written.", "FOLDER")]
 AnySound = Annotated[bool, Option("Gives a class even where no cry is found.")]
@@ -560,8 +562,12 @@ def predict(
 @public(heading=USE, example="models:/cry-classifier@champion")
 def app(
     source: Annotated[
-        PathLike, Option("A model's URI, a run's id, or a folder that `export` or `segment` wrote.")
-    ] = "models:/cry-classifier@champion",
+        PathLike | None,
+        Option(
+            "A model's URI, a run's id, or a folder that `export` or `segment` wrote.",
+            default="`models:/cry-classifier@champion`, or the exported folder that you are in",
+        ),
+    ] = None,
     *,
     classes: Annotated[
         NamesLike | None,
@@ -604,7 +610,7 @@ def app(
     from cry_experiments.workflows.app import app
 
     names = _make_config(classes=classes).classes if classes else ()
-    return app(str(source), data, host, port, follow, names, sample)
+    return app(str(source) if source else None, data, host, port, follow, names, sample)
 
 
 @public(
@@ -697,9 +703,9 @@ def estimator(model: Model = "tabnet", *, random_state: int = 0, device: str = "
 
 
 def _make_config(model: Any = None, **options: Any) -> "Config":
-    from cry_experiments.config import resolve_config
+    from cry_experiments.workflows.run_ids import resolve_config_with_runs
 
-    return resolve_config(model, **options)
+    return resolve_config_with_runs(model, **options)
 
 
 def _split_run_ids(runs: Iterable[str | Iterable[str]]) -> list[str]:

@@ -62,6 +62,11 @@ def _explain_error(error: Exception) -> str | None:
         return f"A disk is full: {place}. What was stored before is intact. Make room. {_HOW_TO_RESUME}"
     if isinstance(error, BrokenExecutor | CancelledError) or type(error).__name__ == "KilledWorker":
         return f"A worker died or was cut off. If memory ran out, lower --jobs. {_HOW_TO_RESUME}"
+    if isinstance(error, ModuleNotFoundError) and error.name in ("mlflow", "optuna"):  # as in an exported folder
+        return (
+            f"This needs {error.name}, which is not installed. The program in an exported folder has only `app` and "
+            "`predict`, for that folder: see its README.txt. For the rest, install cry-experiments."
+        )
     return None
 
 

@@ -74,7 +74,7 @@ def scratch_folder(shared: bool) -> Iterator[Path]:
     root.mkdir(parents=True, exist_ok=True)
 
     remove_abandoned_scratch(root)
-    with _lock_and_remove(root / f"cry-scratch-{uuid.uuid4().hex}") as folder:
+    with lock_and_remove(root / f"cry-scratch-{uuid.uuid4().hex}") as folder:
         folder.mkdir(mode=0o777 if shared else 0o700)
         yield folder
 
@@ -82,16 +82,18 @@ def scratch_folder(shared: bool) -> Iterator[Path]:
 def remove_abandoned_scratch(root: Path) -> None:
     """Remove the scratch folders that killed processes have left in `root`."""
     for abandoned in root.glob("cry-scratch-*/"):
-        with suppress(OSError), _lock_and_remove(abandoned):  # it fails if the folder is in use, or another user's
+        with suppress(OSError), lock_and_remove(abandoned):  # it fails if the folder is in use, or another user's
             pass
 
 
 @contextmanager
-def _lock_and_remove(folder: Path) -> Iterator[Path]:
+def lock_and_remove(folder: Path) -> Iterator[Path]:
+    """Hold a folder for a block, and then remove it. Raises filelock's `Timeout` if another process holds it."""
     lock = folder.with_suffix(".lock")
     with FileLock(lock, timeout=0):
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-    lock.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows removes no open file, and there filelock does it afterwards
+                lock.unlink()

@@ -20,7 +20,7 @@ from cry_experiments.config import Config, resolve_config
 from cry_experiments.reports.run_record import RunRecord, RunTags, Tuning
 from cry_experiments.tracking.client import connect, resolve_experiment_name
 from cry_experiments.tracking.mlflow_internals import download
-from cry_experiments.tracking.runs import DESCRIPTION_TAG, SHORT_ID_LENGTH, as_query, format_run_page, from_mlflow_tags
+from cry_experiments.tracking.runs import DESCRIPTION_TAG, as_query, format_run_page, from_mlflow_tags
 from feature_store.errors import InputError
 
 _START_OF_AN_ID = re.compile("[0-9a-f]{4,31}")
@@ -133,28 +133,42 @@ class PastRun(RunRecord):
         return {file.path for file in self.client.list_artifacts(self.id)}
 
 
+def complete_run_id(start: str) -> str:
+    """Return the id of the one run whose id starts so. A whole id is returned as it is."""
+    if not _START_OF_AN_ID.fullmatch(start):
+        return start
+    matches = list(search_runs(connect(), None, f"attributes.run_id LIKE '{start}%'"))
+    if not matches:
+        raise _no_such_run(start)
+    if len(matches) > 1:
+        listed = abbreviate((f"{run.id} ({run.name})" for run in matches), 5)
+        raise InputError(f"The ids of {len(matches)} runs start with {start}: {listed}. Give more of the id.")
+    return matches[0].id
+
+
 def find_run(run_id: str) -> PastRun:
-    """Return a run by its id, or by the start of the id that stands in its name."""
+    """Return a run by its id, or by the first four characters of it or more."""
     client = connect()
-    if _START_OF_AN_ID.fullmatch(run_id):
-        query = f"attributes.run_name LIKE '%{run_id[:SHORT_ID_LENGTH]}%'"
-        candidates = client.search_runs(list_experiment_ids(client), query)
-        matches = [run.info.run_id for run in candidates if run.info.run_id.startswith(run_id)]
-        if len(matches) == 1:
-            run_id = matches[0]
     try:
-        return PastRun.of(client, client.get_run(run_id))
+        return PastRun.of(client, client.get_run(complete_run_id(run_id)))
     except MlflowException as error:
-        raise InputError(f"There is no run '{run_id}' in this tracking store. `cry compare` lists run ids.") from error
+        raise _no_such_run(run_id) from error
 
 
-def find_trained_run(run_id: str) -> PastRun:
-    """Return a finished and scored run of `train` or `ensemble`, or the winner of a search. Refuse any other."""
+def find_run_with_model(run_id: str) -> PastRun:
+    """Return a finished run of `train` or `ensemble`, or the winner of a search. Refuse any other."""
     run = _find_run_or_winner(run_id)
     if run.status != "FINISHED":
         raise InputError(f"Run {run_id} is {run.status}, and only a finished run has scores and a model.")
     if run.tags.kind != "train":
         raise InputError(f"Run {run_id} is of the kind '{run.tags.kind}', and has no model.")
+    return run
+
+
+def find_trained_run(run_id: str) -> PastRun:
+    """Return a run with a model and a score to rank it by. Refuse any other."""
+    run = find_run_with_model(run_id)
+    run.require_all_rows()
     if math.isnan(run.score):
         raise InputError(
             f"Run {run_id} was trained further on subjects that it knew, so it has no score to be ranked by. "
@@ -166,6 +180,7 @@ def find_trained_run(run_id: str) -> PastRun:
 def find_scored_run(run_id: str) -> PastRun:
     """Return a finished and scored run of `train` or `evaluate`, or the winner of a search. Refuse any other."""
     run = _find_run_or_winner(run_id)
+    run.require_all_rows()
     if run.status != "FINISHED":
         raise InputError(f"Run {run.id} is {run.status}, and only a finished run has scores.")
     if run.tags.kind not in ("train", "evaluate"):
@@ -222,8 +237,11 @@ def list_experiment_ids(client: MlflowClient) -> list[str]:
 def _find_run_or_winner(run_id: str) -> PastRun:
     """Return a run by its id. For the run of a sweep or of `cry auto`, return its winner."""
     run = find_run(run_id)
-    run.require_all_rows()
     return find_run(run.tags.winner) if run.tags.winner else run
+
+
+def _no_such_run(run_id: str) -> InputError:
+    return InputError(f"There is no run '{run_id}' in this tracking store. `cry compare` lists run ids.")
 
 
 def _search_by_experiment_name(name: str, query: str) -> list[PastRun]:

@@ -93,6 +93,12 @@ def pin_version(package: str) -> str:
     return f"{package}=={version(package).partition('+')[0]}"
 
 
+def find_surrounding_folder() -> Path | None:
+    """Return the exported folder that this program is a part of, or else the current folder if that is one."""
+    candidates = [ROOT.parent] if ROOT.name == _PROGRAM_FOLDER else []
+    return next((folder for folder in [*candidates, Path.cwd()] if (folder / _PIPELINE_FOLDER).is_dir()), None)
+
+
 def read_exported_pipeline(folder: Path) -> Pipeline:
     """Read the model in a folder with this release's code. The program in the folder is not run."""
     if not (folder / _PIPELINE_FOLDER).is_dir():
@@ -101,6 +107,9 @@ def read_exported_pipeline(folder: Path) -> Pipeline:
             f"{folder} {fault}. "
             "Give a folder that `cry export` wrote, or a URI such as models:/cry-classifier@champion."
         )
+    # Without its card, a model would be used without its warnings and its licence. MLflow's folder never has one.
+    if not (folder / _CARD_FIELDS).exists() and not (folder / "MLmodel").exists():
+        raise InputError(f"The model in {folder} is incomplete: it has no {_CARD_FIELDS}. Copy or export it again.")
     try:
         pipeline = read_pipeline(folder / _PIPELINE_FOLDER)
     except (FileNotFoundError, json.JSONDecodeError, SafetensorError) as error:

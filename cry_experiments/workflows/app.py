@@ -19,26 +19,33 @@ from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
 from cry_experiments.options import CorpusOptions, Names, SegmentationOptions, option_names
 from cry_experiments.reports.terminal import print_summary
+from cry_experiments.web.exported_folder import find_surrounding_folder
 from cry_experiments.web.playback import RunErrors
 from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
+from cry_experiments.workflows.run_ids import is_run_id, resolve_model
 from cry_experiments.workflows.stored_models import open_card, open_pipeline
 from feature_store.errors import InputError
 
 if TYPE_CHECKING:
     from cry_experiments.tracking.history import PastRun
 
+_CHAMPION = "models:/cry-classifier@champion"
+
 
 def app(
-    source: str, data: Any, host: str | None, port: int | None, follow: bool, classes: Names, sample: int | None
+    source: str | None, data: Any, host: str | None, port: int | None, follow: bool, classes: Names, sample: int | None
 ) -> int:
     """Serve the page for a model's URI, a run's id or a folder of `export` or `segment`, until it is stopped."""
+    if source is None:
+        exported = None if follow else find_surrounding_folder()
+        source = str(exported or _CHAMPION)
     folder = Path(source).expanduser().absolute()
     is_labelling = (folder / "episodes.csv").is_file() or (folder / "cries.csv").is_file()
     if (classes or sample) and not is_labelling:
         raise InputError("--classes and --sample are for labelling. Give a folder that `cry segment` wrote.")
-    is_run = bool(re.fullmatch("[0-9a-f]{4,32}", source)) and not Path(source).exists()
+    is_run = is_run_id(source)
     if data is not None and not is_run:
         raise InputError("--data says where a run's corpus is now. Give a run's id, or leave it out.")
 
@@ -52,7 +59,7 @@ def app(
         elif is_run:
             site = site_of_run(source, data)
         else:
-            site = Site(_open_warm_model(source))
+            site = Site(_open_warm_model(resolve_model(source)))
         serve(site, listening)
     return 0
 

@@ -65,7 +65,7 @@ def compare(run_ids: Sequence[str], experiment: str | None) -> Comparison:
     """Rank the given runs or, without ids, the experiment's runs that can be paired with its latest one."""
     notes = []
     if run_ids:
-        runs = [find_trained_run(run_id) for run_id in dict.fromkeys(run_ids)]
+        runs = list({run.id: run for run in map(find_trained_run, run_ids)}.values())
         _check_can_be_ranked(runs)
     else:
         all_runs = find_trained_runs(experiment)

@@ -39,6 +39,7 @@ from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.conditions import MatchedTest, StressTest, add_matched_answers
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.run_ids import resolve_model
 from cry_experiments.workflows.stored_models import find_training_run_id, open_pipeline
 from feature_store.errors import InputError, unknown_name_error
 from feature_store.store import FeatureStore
@@ -69,6 +70,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a stored model on the clips that it has not been trained on, and log that as a run."""
     distinct_subjects = bool(config.distinct_subjects)
+    model_uri = resolve_model(model_uri)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from cry_experiments.common.folders import atomic_folder, require_new_folder
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import warn
 from cry_experiments.common.text import format_csv, format_duration
@@ -19,13 +20,13 @@ from cry_experiments.pipeline.pipeline import UNSURE, VERDICT, Pipeline
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.web.wording import Card, Wording
 from cry_experiments.workflows.resources import (
-    check_empty_folder,
     load_detector,
     make_workers,
     name_launcher_run,
     output_stems,
 )
 from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.run_ids import resolve_model
 from cry_experiments.workflows.stored_models import open_pipeline
 
 _SINGLE_CLIPS_NOTE = (
@@ -46,8 +47,8 @@ def predict(
 ) -> "Predictions":
     """Open a stored model, and answer for each of the files, folders and tables."""
     name_launcher_run("predict")
-    folder = check_empty_folder(out) if out else None
-    pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
+    folder = require_new_folder(out) if out else None
+    pipeline = open_pipeline(resolve_model(model_uri)).with_detector(load_detector(config))
     pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
 
     is_cut = pipeline.spec.with_segmentation(config).segmentation.chosen or bool(config.tier)
@@ -75,7 +76,8 @@ def predict(
         prevalence=config.prevalence,
     )
     if folder:
-        result.write(folder)
+        with atomic_folder(folder) as unfinished:
+            result.write(unfinished)
     return _with_cries_as_timeline(result) if cries else result
 
 

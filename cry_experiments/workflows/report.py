@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cry_experiments.common.folders import atomic_folder
 from cry_experiments.common.text import abbreviate, casefold, count_noun
 from cry_experiments.config import Config, split_names
 from cry_experiments.evaluation.scores import Verdict
@@ -123,23 +124,22 @@ def _as_records(table: pd.DataFrame) -> list[dict[str, object]]:
 
 def _write_files(files: Mapping[str, bytes], folder: Path, force: bool) -> list[Path]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        index = folder / _INDEX_FILE
-        earlier = index.read_text(encoding="utf-8").splitlines() if index.exists() else []
-        replaced = sorted(path for path in folder.iterdir() if path.name.casefold() in {*files, *earlier})
-        if replaced and not force:
-            raise InputError(
-                f"{folder} has {abbreviate(path.name for path in replaced)} already. "
-                "Give --out a new folder, or add --force to replace them."
-            )
+        with atomic_folder(folder, merge=True) as unfinished:
+            index = folder / _INDEX_FILE
+            earlier = index.read_text(encoding="utf-8").splitlines() if index.exists() else []
+            replaced = sorted(path for path in folder.glob("*") if path.name.casefold() in {*files, *earlier})
+            if replaced and not force:
+                raise InputError(
+                    f"{folder} has {abbreviate(path.name for path in replaced)} already. "
+                    "Give --out a new folder, or add --force to replace them."
+                )
 
-        for path in replaced:
-            path.unlink()
-        index.write_text("".join(f"{name}\n" for name in files), encoding="utf-8")
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
+            (unfinished / _INDEX_FILE).write_text("".join(f"{name}\n" for name in files), encoding="utf-8")
+            for name, content in files.items():
+                (unfinished / name).write_bytes(content)
+            for path in replaced:  # last, so that a full disk leaves the earlier report whole
+                if path.name not in files:
+                    path.unlink()
     except OSError as error:
-        raise InputError(
-            f"Can't write to {error.filename or folder}: {error.strerror}. --out takes a folder."
-        ) from error
+        raise InputError(f"Can't write the report to {folder}: {error.strerror}.") from error
     return [folder / name for name in files]

@@ -62,14 +62,6 @@ def name_launcher_run(command: str) -> None:
         new_run(command, command)
 
 
-def check_empty_folder(out: str | Path) -> Path:
-    """Return the folder that `--out` names. Refuse one with files in it, which may have been corrected by ear."""
-    folder = Path(out).expanduser().absolute()
-    if folder.is_file() or any(folder.glob("*")):
-        raise InputError(f"{folder} is not empty. Give --out a new folder.")
-    return folder
-
-
 def numbered_folder(name: str) -> Path:
     """Return the first of `name`, `name-2`, `name-3` and so on that doesn't exist."""
     folder = Path(name)

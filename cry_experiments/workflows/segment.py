@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from cry_experiments.common.folders import atomic_folder, require_new_folder
 from cry_experiments.common.paths import open_feature_store
 from cry_experiments.common.progress import progress_bar, say, warn
 from cry_experiments.common.text import abbreviate, count_noun, format_csv
@@ -33,7 +34,6 @@ from cry_experiments.reports.diary import Diary
 from cry_experiments.reports.recording_plots import plot_spectrograms
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.workflows.resources import (
-    check_empty_folder,
     launched_by_mlflow,
     make_feature_spec,
     make_workers,
@@ -121,7 +121,7 @@ def segment(
 ) -> FoundCries:
     """Find the cries in recordings, and write them to a folder. With `fit`, also fit the detector to their marks."""
     launched = launched_by_mlflow()  # read now, because a new run takes the variable away
-    folder = check_empty_folder(out) if out else numbered_folder(_DEFAULT_FOLDER)
+    folder = require_new_folder(out) if out else None
     workers = make_workers(config)
     store = open_feature_store(workers)
     finder = make_feature_spec(config).cry_finder
@@ -157,14 +157,16 @@ def segment(
         cries = cries.join(_measure_cries(diary.cries, store))
     without_a_cry = sorted(set(recordings["clip"]) - set(cries["file"]))
     labelled = "label" in recordings and recordings["label"].replace("", None).nunique() > 1
+    folder = folder or numbered_folder(_DEFAULT_FOLDER)  # only now, as another command may have taken a name
     result = FoundCries(cries, diary.episodes, diary.by_day, without_a_cry, folder, labelled)
     if scores is not None:
         result = replace(result, scores=scores, marked_recordings=len(marked), only_heard=any(rated_folders))
     if fitted:
         result = replace(result, run_id=fitted.run_id, verdict=fitted.verdict)
 
-    _write_folder(folder, recordings, diary, cries, finder)
-    _write_recordings(folder, diary, pictures, workers)
+    with atomic_folder(folder) as unfinished:
+        _write_folder(unfinished, recordings, diary, cries, finder)
+        _write_recordings(unfinished, diary, pictures, workers)
     for note in diary.notes():
         warn(note)
     if launched:
@@ -360,7 +362,6 @@ def _write_folder(folder: Path, recordings: pd.DataFrame, diary: Diary, cries: p
         "episodes.csv": diary.episodes,
         "cries.csv": annotated(cries.assign(file=diary.cries["file"])),
     }
-    folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         (folder / name).write_text(format_csv(table, missing="NA"), encoding="utf-8")
     description = {"format_version": FORMAT_VERSION, "detector": dict(finder.settings)}

@@ -208,12 +208,11 @@ def store_compact(unused_days: float | None = None) -> Compaction:
 
 def store_export(path: str | Path, config: Config, force: bool) -> Export:
     """Write a corpus's features as one wide CSV or Parquet table, with all that a run on that table needs."""
-    path = Path(path)
+    path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise InputError(f"Can't tell which format {path} should have. End its name with .parquet or .csv.")
-    if path.exists() and not force:
-        raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
+    _check_may_write(path, force)
 
     corpus = load_corpus(config, make_feature_spec(config), open_feature_store(make_workers(config)))
     for clip, reason in corpus.skipped:
@@ -225,7 +224,15 @@ def store_export(path: str | Path, config: Config, force: bool) -> Export:
             temporary.write_text(format_csv(table), encoding="utf-8")
         else:
             table.to_parquet(temporary, index=False, use_dictionary=False, write_statistics=False)
+        _check_may_write(path, force)  # another command may have written it since
     return Export(path, len(table), len(corpus.feature_names))
+
+
+def _check_may_write(path: Path, force: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Choose another name.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists. Choose another name, or add --force to replace it.")
 
 
 def _remove_unused_features(folders: list[Path], used_since: float) -> None:

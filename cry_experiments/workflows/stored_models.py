@@ -4,10 +4,10 @@ A folder needs no tracking store, so MLflow is imported only where it is used.
 """
 
 import re
-import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cry_experiments.common.folders import atomic_folder, require_new_folder
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.reports.terminal import Summary
@@ -15,7 +15,7 @@ from cry_experiments.web.exported_folder import read_exported_card, read_exporte
 from cry_experiments.web.wording import Card, Wording
 from cry_experiments.workflows.resources import name_launcher_run
 from cry_experiments.workflows.result import Result
-from feature_store.errors import InputError
+from cry_experiments.workflows.run_ids import resolve_model
 
 _URI = re.compile(r"[a-z][\w+.-]+:/")
 """A single letter before the colon is a Windows drive."""
@@ -75,18 +75,10 @@ class ExportedModel(Result):
 def export(model_uri: str, target: str | Path) -> ExportedModel:
     """Write a model, its card and the program that opens them into a new folder."""
     name_launcher_run("export")
-    folder = Path(target).expanduser().resolve()
-    if folder.is_file() or any(folder.glob("*")):
-        raise InputError(f"{folder} is not empty. Export to a new folder.")
-    for parent in folder.parents:
-        if parent.is_file():
-            raise InputError(f"{parent} is a file. Export to a new folder.")
-
+    folder = require_new_folder(target)
+    model_uri = resolve_model(model_uri)
     pipeline = open_pipeline(model_uri)
     card = open_card(model_uri)
-    try:
-        write_folder(pipeline, card, folder)
-    except BaseException:  # half a folder would be handed over, or stand in the way of the next try
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+    with atomic_folder(folder) as unfinished:
+        write_folder(pipeline, card, unfinished)
     return ExportedModel(folder, card.verdict, Wording(pipeline, card).warnings, pipeline.spec.takes_audio)
