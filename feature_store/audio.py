@@ -11,13 +11,16 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from feature_store.errors import UnusableAudioError
+from feature_store.errors import TooLongError, UnusableAudioError
+from feature_store.runtime.interruptions import allow_interruption
 from feature_store.tracks import Track, open_track
 
 SAMPLE_RATE = 16_000
 MIN_SECONDS = 0.1
 MAX_SECONDS = 3600
-"""The limit for a clip, which is held whole in memory. A recording that is cut into segments may be of any length."""
+"""The limit for sound that is held whole in memory. A recording that is cut into segments may be of any length."""
+MAX_CLIP_SECONDS = 600
+"""The limit for a clip that features are extracted from. Trimming and altering it take about 100 MB a minute."""
 SILENCE = 10 ** (-72 / 20)
 
 # openSMILE wraps +1.0 round to -32,768.
@@ -103,6 +106,7 @@ class Stream:
             pieces.append(frame.to_ndarray()[0])
             count += frame.samples
             if count >= _SECONDS_PER_BLOCK * self.rate:
+                allow_interruption()
                 yield _clip_to_full_scale(np.concatenate(pieces))
                 pieces = []
                 count = 0
@@ -258,7 +262,7 @@ def _mix_to_mono(stretches: Iterable[np.ndarray], rate: int) -> Iterator[np.ndar
 
 def _check_not_too_long(seconds: float, max_seconds: float) -> None:
     if seconds > max_seconds:
-        raise UnusableAudioError(f"too long: the limit is {max_seconds // 60:.0f} minutes")
+        raise TooLongError(f"too long: the limit is {max_seconds // 60:.0f} minutes")
 
 
 def _check_not_too_short(seconds: float) -> None:

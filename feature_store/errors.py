@@ -17,6 +17,10 @@ class PastTheEndError(UnusableAudioError):
     """A segment that starts after its recording's end."""
 
 
+class TooLongError(UnusableAudioError):
+    """More sound than may be held in memory."""
+
+
 class UnknownNameError(InputError):
     """A `name` that isn't among the valid ones."""
 

@@ -15,14 +15,20 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, check_audible
-from feature_store.errors import InputError, PastTheEndError, UnusableAudioError
+from feature_store.audio import MAX_CLIP_SECONDS, SAMPLE_RATE, Span, Stream, check_audible, declared_seconds
+from feature_store.errors import InputError, PastTheEndError, TooLongError, UnusableAudioError
 from feature_store.extractors import BaseExtractor, Extractor, StreamExtractor
 from feature_store.parts import Part, Recording, StoredFrames, read_parts, write_part
+from feature_store.runtime import can_fork
 from feature_store.runtime.files import file_digest, mark_used, short_digest
+from feature_store.runtime.interruptions import allow_interruption
 from feature_store.runtime.workers import Workers
 
+TOO_LONG = f"too long: a clip may last {MAX_CLIP_SECONDS // 60} minutes. Cut it, as --segment cries and --window do"
+
 _MAX_SECONDS_OF_FRAMES_PER_REQUEST = 7200
+_SECONDS_BETWEEN_CHECKS = 0.2
+_LONG_CLIP_SECONDS = 60
 _SECONDS_IN_A_BATCH = 3
 # A worker takes time to start, so it must have this much to do. A forked one starts sooner.
 _MIN_CLIPS_PER_WORKER = 64
@@ -118,7 +124,9 @@ class FeatureStore:
 
         keys = [_clip_key(digests.get(clip.path, ""), clip.span) for clip in asked]
         collector = self._read(keys, extractor, in_memory)
-        n_stored = len(collector.recordings)
+        if not isinstance(extractor, StreamExtractor):
+            unusable = _find_too_long(asked, collector.recordings) | unusable
+        n_stored = len(collector.recordings.keys() - unusable.keys())
 
         missing = [asked[positions[0]] for positions in collector.missing.values() if positions[0] not in unusable]
         names = extractor.feature_names() if missing else []
@@ -137,10 +145,10 @@ class FeatureStore:
                 collector.add(path, part, values)
                 self._write_by_products(rows)
 
-        usable = sorted(collector.recordings)
+        usable = sorted(collector.recordings.keys() - unusable.keys())
         return Features(
             recordings=[collector.recordings[position] for position in usable],
-            values=collector.values[usable] if collector.missing else collector.values,
+            values=collector.values[usable] if unusable else collector.values,
             names=collector.names,
             unusable=unusable,
             extracted=len(usable) - n_stored,
@@ -221,6 +229,23 @@ def _digest_files(clips: Sequence[Clip]) -> tuple[dict[Path, str], dict[Path, Un
     return digests, unreadable
 
 
+def _find_too_long(clips: Sequence[Clip], stored: Mapping[int, Recording]) -> dict[int, UnusableAudioError]:
+    """Return an error for each segment that is too long, and for such a clip that an earlier release has stored."""
+    errors: dict[int, UnusableAudioError] = {}
+    for position, (path, span, _) in enumerate(clips):
+        if span and span.end - span.start > MAX_CLIP_SECONDS:
+            seconds = declared_seconds(path)
+            is_past_the_end = 0 < seconds < span.end - 1  # as when milliseconds are taken for seconds
+            errors[position] = _past_the_end_error(seconds) if is_past_the_end else TooLongError(TOO_LONG)
+        elif not span and position in stored and stored[position].seconds > MAX_CLIP_SECONDS:
+            errors[position] = TooLongError(TOO_LONG)
+    return errors
+
+
+def _past_the_end_error(seconds: float) -> PastTheEndError:
+    return PastTheEndError(f"past the end: the recording lasts {seconds:.2f} s")
+
+
 def _make_requests(clips: Sequence[Clip], digests: dict[Path, str], framewise: bool) -> list[_FileRequest]:
     """Group clips so that a file is read once for all its segments, or again if their frames would fill the memory."""
     requests: dict[tuple[Path, float | None], _FileRequest] = {}
@@ -250,11 +275,11 @@ def _extract_batches(
     started = time.monotonic()
     for done, rows in enumerate(_run_requests(requests, extractor, workers), start=1):
         batch |= rows
-        progress(done, len(requests))
         if done == len(requests) or time.monotonic() - started > _SECONDS_IN_A_BATCH:
             yield batch
             batch = {}
             started = time.monotonic()
+        progress(done, len(requests))  # last, as it may stop the work, and a long file's rows must not be lost
 
 
 def _clip_key(digest: str, span: Span | None) -> str:
@@ -265,6 +290,10 @@ def _clip_key(digest: str, span: Span | None) -> str:
 def _run_requests(requests: Sequence[_FileRequest], extractor: BaseExtractor, workers: Workers) -> Iterator[Batch]:
     """Yield each file's rows as they are finished."""
     workers = _limit_workers(workers, requests)
+    # Ctrl-C doesn't reach into openSMILE or Praat, but a worker can be killed.
+    if workers.inline and not isinstance(extractor, StreamExtractor) and any(map(_has_long_clip, requests)):
+        workers = replace(workers, separate=can_fork())
+
     # loky's manager thread fails if it is stopped with more work than its queue holds.
     if workers.inline:
         max_running = 1
@@ -281,9 +310,16 @@ def _run_requests(requests: Sequence[_FileRequest], extractor: BaseExtractor, wo
                 running.add(executor.submit(_run_request, request, extractor))
             if not running:
                 return
-            done, running = wait(running, return_when=FIRST_COMPLETED)
+            done, running = wait(running, _SECONDS_BETWEEN_CHECKS, FIRST_COMPLETED)
+            if not done:
+                allow_interruption()
             for future in done:
                 yield future.result()
+
+
+def _has_long_clip(request: _FileRequest) -> bool:
+    seconds = [span.end - span.start for span in request.spans] or [declared_seconds(request.path)]
+    return max(seconds) > _LONG_CLIP_SECONDS
 
 
 def _limit_workers(workers: Workers, requests: Sequence[_FileRequest]) -> Workers:
@@ -305,6 +341,8 @@ def _run_request(request: _FileRequest, extractor: BaseExtractor) -> Batch:
             rows = _extract_segments(request, cast(Extractor, extractor))
         else:
             rows = {request.digest: _extract_whole_file(request, extractor)}
+    except TooLongError:
+        return {request.digest: TooLongError(TOO_LONG)}
     except UnusableAudioError as error:
         keys = [_clip_key(request.digest, span) for span in request.spans] or [request.digest]
         return dict.fromkeys(keys, error.with_traceback(None))
@@ -321,7 +359,7 @@ def _extract_whole_file(request: _FileRequest, extractor: BaseExtractor) -> Row:
         values = extractor.find(stream)
         loudness = np.nan
     else:
-        stream = Stream(request.path, extractor.sample_rate, MAX_SECONDS)
+        stream = Stream(request.path, extractor.sample_rate, MAX_CLIP_SECONDS)
         samples = stream.read_all()
         if stream.rate == SAMPLE_RATE:
             by_products = {other.name: other.find([samples]) for other in request.by_products}
@@ -347,7 +385,7 @@ def _extract_segments(request: _FileRequest, extractor: Extractor) -> Batch:
         seconds = len(samples) / stream.rate
         try:
             if not seconds and span.end > span.start:
-                raise PastTheEndError(f"past the end: the recording lasts {stream.seconds:.2f} s")
+                raise _past_the_end_error(stream.seconds)
             check_audible(samples, seconds)
             segments.append(_Segment(span, extractor.extract(samples), seconds, _rms_dbfs(samples)))
         except UnusableAudioError as error:

@@ -1,21 +1,23 @@
 """Asks the feature store about a table of clips: for features, for how like a cry each is, or where to cut."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cry_experiments.common.deadline import with_pace_check
+from cry_experiments.common.deadline import check_time, with_pace_check
 from cry_experiments.common.progress import progress_bar
 from cry_experiments.common.text import abbreviate, count_noun
 from cry_experiments.config import Segmentation
 from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import Manifest, NoCry, PastTheEnd, Skipped, get_spans, list_unusable, segment_name
-from feature_store.audio import declared_seconds
+from feature_store.audio import MAX_CLIP_SECONDS, declared_seconds
 from feature_store.errors import InputError
 from feature_store.extractors import BaseExtractor, StreamExtractor, Transform, TransformedExtractor
 from feature_store.runtime.files import short_digest
+from feature_store.runtime.interruptions import interrupted_by
 from feature_store.segmenters import EVERYWHERE, Segmenter
 from feature_store.segmenters.cries import Cries, CryScore, Hysteresis
 from feature_store.segmenters.detector import Detector
@@ -39,7 +41,7 @@ def extract_features(
     """Return the clips' features from the store. Those that it lacks are computed, behind a progress bar."""
     digests = clips.get("digest", [None] * len(clips))
     wanted = list(map(Clip, clips["path"], get_spans(clips), digests))
-    with progress_bar(title) as advance:
+    with progress_bar(title) as advance, interrupted_by(check_time):
         return store.features(wanted, extractor, with_pace_check(advance), in_memory)
 
 
@@ -100,7 +102,7 @@ def cut_recordings(
     if segmenter:
         manifest = _find_segments(manifest, segmenter, store)
     elif segmentation.segment == "given" or manifest.is_segmented:
-        manifest = _skip_long_recordings(manifest)
+        manifest = skip_long_recordings(manifest, LONG_SECONDS, _NOT_CUT)
     elif segmentation.segment != "none":
         manifest = _take_whole(manifest)
     return name_segments(manifest)
@@ -137,12 +139,12 @@ def _find_segments(manifest: Manifest, segmenter: Segmenter, store: FeatureStore
     return replace(manifest, clips=clips, skipped=manifest.skipped + skipped)
 
 
-def _skip_long_recordings(manifest: Manifest) -> Manifest:
-    """Leave out the long recordings that have no segments, in a corpus where others do."""
+def skip_long_recordings(manifest: Manifest, max_seconds: float, reason: str) -> Manifest:
+    """Leave out the longer recordings that have no segments, without decoding them."""
     clips = manifest.clips
     rows = zip(clips["path"], get_spans(clips), strict=True)
-    is_long = np.array([not span and declared_seconds(path) > LONG_SECONDS for path, span in rows], bool)
-    skipped = [Skipped(name, _NOT_CUT) for name in clips["clip"][is_long]]
+    is_long = np.array([not span and declared_seconds(path) > max_seconds for path, span in rows], bool)
+    skipped = [Skipped(name, reason) for name in clips["clip"][is_long]]
     return replace(manifest, clips=clips[~is_long], skipped=manifest.skipped + skipped)
 
 
@@ -163,16 +165,22 @@ def _take_whole(manifest: Manifest) -> Manifest:
     if not long_seconds:
         return manifest
 
-    names = abbreviate(clips["clip"][clips["path"].isin(long_seconds)])
-    description = f"{count_noun(len(long_seconds), 'recording')} of over a minute ({names})"
+    def describe(paths: Collection[Path]) -> str:
+        names = abbreviate(clips["clip"][clips["path"].isin(paths)])
+        return f"{count_noun(len(paths), 'recording')} of over a minute ({names})"
+
     estimated_short_total = (len(clips) - len(long_seconds)) * np.median(short_seconds or [0])
     if sum(long_seconds.values()) > estimated_short_total:
         raise InputError(
-            f"The corpus is mostly {description}. Each would become one row, voices, alarms and all. Either:\n"
+            f"The corpus is mostly {describe(long_seconds)}. "
+            "Each would become one row, voices, alarms and all. Either:\n"
             "  - add --segment cries, to find the cries in them;\n"
             "  - give segments: `start` and `end` columns in a manifest, or Audacity label files, Praat TextGrids "
             "or ELAN files beside the audio;\n"
             "  - cut them into windows, with --window SECONDS and --hop SECONDS;\n"
-            "  - or add --segment none, to take them whole."
+            f"  - or add --segment none, to take them whole, if they last up to {MAX_CLIP_SECONDS // 60} minutes."
         )
-    return replace(manifest, notes=[*manifest.notes, f"Taken whole: {description}. See --segment."])
+    whole = [path for path, seconds in long_seconds.items() if seconds <= MAX_CLIP_SECONDS]  # the store refuses others
+    if not whole:
+        return manifest
+    return replace(manifest, notes=[*manifest.notes, f"Taken whole: {describe(whole)}. See --segment."])

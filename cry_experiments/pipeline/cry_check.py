@@ -20,14 +20,15 @@ from cry_experiments.data.extraction import (
     extract_features,
     name_segments,
     sample_cry_scores,
+    skip_long_recordings,
 )
 from cry_experiments.data.feature_spec import FeatureSpec
 from cry_experiments.data.manifest import Manifest, NoCry, list_unusable
 from cry_experiments.pipeline.episodes import Crying, overlaps
-from feature_store.audio import Span
+from feature_store.audio import MAX_CLIP_SECONDS, Span
 from feature_store.segmenters import EVERYWHERE
 from feature_store.segmenters.cries import Hysteresis
-from feature_store.store import FeatureStore
+from feature_store.store import TOO_LONG, FeatureStore
 
 _SINGLE_CRY_SECONDS = 3
 _MAX_LENGTH_RATIO = 3
@@ -109,6 +110,8 @@ def cut_at_cries(
     Return the clips, and the crying of each recording that was cut at its cries.
     """
     segmentation = spec.segmentation
+    if asked.segment == "none" and not asked.window:  # refused now, and not after the search for cries
+        manifest = skip_long_recordings(manifest, MAX_CLIP_SECONDS, TOO_LONG)
     usable, seconds, cries = _find_cries(manifest, spec, store)
     clips = usable.clips
     is_unmarked = _spans_of(clips).isna()

@@ -19,6 +19,7 @@ from threadpoolctl import ThreadpoolController
 from feature_store.errors import InputError
 from feature_store.extractors import Extractor, extractor_names
 from feature_store.pretrained import Pretrained, find_pretrained
+from feature_store.runtime.interruptions import allow_interruption
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -112,8 +113,11 @@ class Encoder(Extractor):
     def _encode(self, samples: np.ndarray, device: str) -> np.ndarray:
         network = _prepare_network(type(self), self.pretrained, device)
         pieces = np.array_split(samples, math.ceil(len(samples) / self.max_samples(network)))
+        moments = []
         with _one_thread(), _without_tf32(device):
-            moments = [[_moments(states) for states in self.hidden_states(network, piece)] for piece in pieces]
+            for piece in pieces:
+                allow_interruption()
+                moments.append([_moments(states) for states in self.hidden_states(network, piece)])
         _release_free_memory()
 
         mean, mean_square = np.mean(moments, axis=0).swapaxes(0, 1)

@@ -37,6 +37,8 @@ class Workers:
 
     count: int = 1
     cluster: str | None = None
+    separate: bool = False
+    """Whether even a single worker is a process of its own, which can be stopped inside a library's long call."""
 
     @classmethod
     def of(cls, jobs: int | None, cluster: str | None = None) -> Self:
@@ -49,7 +51,7 @@ class Workers:
     @property
     def inline(self) -> bool:
         """Whether work runs in this process, as it is submitted."""
-        return self.count == 1 and not self.cluster
+        return self.count == 1 and not self.cluster and not self.separate
 
     @property
     def forked(self) -> bool:
