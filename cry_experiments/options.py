@@ -299,7 +299,10 @@ class ModelOptions:
         str | None, Option("A published recipe for the model.", "NAME", manual="models.md#published-recipes")
     ] = None
     from_model: Annotated[
-        str | None, Option("A stored network to train further, by its URI or its run's id.", "URI", manual="models.md#training-further")
+        str | None,
+        Option(
+            "A stored network to train further, by its URI or its run's id.", "URI", manual="models.md#training-further"
+        ),
     ] = None
     seed: Annotated[
         int,

@@ -272,7 +272,9 @@ def _metadata_columns(corpus: Corpus, label: str) -> pd.DataFrame:
     """Return what a run on the table needs for its confound checks, but no column that it could take for a feature."""
     columns = find_possible_confounds(corpus.metadata, label, ())
     columns = columns.join(corpus.clips.filter(["source_rate", "codec"]).astype("str"), suffixes=("", "_of_file"))
-    return columns.loc[:, (columns.nunique() > 1) & ~columns.apply(_looks_like_a_feature)]
+    return columns[
+        [name for name, cells in columns.items() if cells.nunique() > 1 and not _looks_like_a_feature(cells)]
+    ]
 
 
 def _looks_like_a_feature(column: pd.Series) -> bool:

@@ -18,8 +18,9 @@ from cry_experiments.web.exported_folder import read_exported_card, read_exporte
 from cry_experiments.workflows.app import site_of_run
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
+from tests.pages import running_app
 from tests.sounds import labelled_wards
-from tests.support import manifest_of, predictions_of
+from tests.support import answers, manifest_of, predictions_of
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +72,15 @@ def test_its_own_program_predicts_with_no_store_and_only_its_requirements(run, f
         canonicalize_name(owners[name][0]) for name in ours - {"cry_experiments", "feature_store"} if name in owners
     }
     assert {"numpy", "typer"} <= needed <= installed
+
+
+def test_its_own_program_opens_it_unasked_and_says_what_it_lacks(folder, tmp_path):
+    (tmp_path / "mlflow.py").write_text("raise ModuleNotFoundError(name='mlflow')")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
+    with running_app(program=[sys.executable, folder / "cry"], **options) as address:
+        assert answers(address)
+    done = subprocess.run([sys.executable, folder / "cry", "app", "1a2b"], capture_output=True, text=True, **options)
+    assert (done.returncode, "README.txt" in done.stderr) == (2, True)
 
 
 def test_a_registered_version_gives_its_own_card_and_its_runs_verdict(run, client, tmp_path):

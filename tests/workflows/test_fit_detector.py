@@ -127,7 +127,9 @@ def test_a_fitted_detector_is_a_run_that_other_commands_use(marked, client, tmp_
     assert list(segment(tmp_path / "ward", detector=result.run_id).scores.index) == ["shipped", "given"]
 
     data = labelled_wards(tmp_path / "corpus")
-    run = cry.train("linear_svc", data=data, segment="cries", detector=result.run_id, features="mfcc", folds=2, jobs=1)
+    run = cry.train(
+        "linear_svc", data=data, segment="cries", detector=result.run_id[:4], features="mfcc", folds=2, jobs=1
+    )
     assert yaml.safe_load(run.report.config)["detector"] == result.run_id
     assert load_pipeline(run.model_uri).spec.detector == fitted
 
