@@ -281,7 +281,9 @@ class ModelOptions:
         ),
     ] = {}  # noqa: RUF012 (pydantic copies it)
     preset: Annotated[str | None, Option("A published recipe for the model.", "NAME")] = None
-    from_model: Annotated[str | None, Option("A stored network to train further, by its URI or its run's id.", "URI")] = None
+    from_model: Annotated[
+        str | None, Option("A stored network to train further, by its URI or its run's id.", "URI")
+    ] = None
     seed: Annotated[
         int,
         Interval(ge=0, lt=2**32),

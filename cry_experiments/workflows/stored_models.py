@@ -4,11 +4,7 @@ A folder needs no tracking store, so MLflow is imported only where it is used.
 """
 
 import re
-<<<<<<< HEAD
-=======
-import shutil
 from collections.abc import Mapping, Sequence
->>>>>>> main
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -84,15 +80,7 @@ def export(model_uri: str, target: str | Path, meanings: Mapping[str, str] | Seq
     model_uri = resolve_model(model_uri)
     pipeline = open_pipeline(model_uri)
     card = open_card(model_uri)
-<<<<<<< HEAD
+    card = replace(card, meanings=card.meanings | parse_meanings(meanings, pipeline.predictor.task.classes))
     with atomic_folder(folder) as unfinished:
         write_folder(pipeline, card, unfinished)
-=======
-    card = replace(card, meanings=card.meanings | parse_meanings(meanings, pipeline.predictor.task.classes))
-    try:
-        write_folder(pipeline, card, folder)
-    except BaseException:  # half a folder would be handed over, or stand in the way of the next try
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
->>>>>>> main
     return ExportedModel(folder, card.verdict, Wording(pipeline, card).warnings, pipeline.spec.takes_audio)

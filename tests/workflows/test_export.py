@@ -21,11 +21,7 @@ from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
 from tests.pages import running_app
 from tests.sounds import labelled_wards
-<<<<<<< HEAD
-from tests.support import answers, manifest_of, predictions_of
-=======
-from tests.support import manifest_of, predictions_of, run_cry
->>>>>>> main
+from tests.support import answers, manifest_of, predictions_of, run_cry
 
 pytestmark = pytest.mark.slow
 
