@@ -281,7 +281,9 @@ class ModelOptions:
         ),
     ] = {}  # noqa: RUF012 (pydantic copies it)
     preset: Annotated[str | None, Option("A published recipe for the model.", "NAME")] = None
-    from_model: Annotated[str | None, Option("A stored network to train further.", "URI")] = None
+    from_model: Annotated[
+        str | None, Option("A stored network to train further, by its URI or its run's id.", "URI")
+    ] = None
     seed: Annotated[
         int,
         Interval(ge=0, lt=2**32),
@@ -306,8 +308,8 @@ class RecipeOptions:
     config: Annotated[
         str | None,
         Option(
-            "A YAML file of options and settings, such as a run's `config.yaml`. It overrides a preset, and other "
-            "options override it.",
+            "A YAML file of options and settings, or a run's id for its `config.yaml`. It overrides a preset, and "
+            "other options override it.",
             "FILE",
             accepts=PathLike,
         ),
