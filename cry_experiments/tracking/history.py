@@ -18,7 +18,7 @@ from cry_experiments.common.progress import warn
 from cry_experiments.common.text import abbreviate
 from cry_experiments.config import Config, resolve_config
 from cry_experiments.reports.run_record import RunRecord, RunTags, Tuning
-from cry_experiments.tracking.client import connect, resolve_experiment_name
+from cry_experiments.tracking.client import connect, has_store, require_store, resolve_experiment_name
 from cry_experiments.tracking.mlflow_internals import download
 from cry_experiments.tracking.runs import DESCRIPTION_TAG, as_query, format_run_page, from_mlflow_tags
 from feature_store.errors import InputError
@@ -137,6 +137,7 @@ def complete_run_id(start: str) -> str:
     """Return the id of the one run whose id starts so. A whole id is returned as it is."""
     if not _START_OF_AN_ID.fullmatch(start):
         return start
+    require_store(f"There is no run '{start}'.")
     matches = list(search_runs(connect(), None, f"attributes.run_id LIKE '{start}%'"))
     if not matches:
         raise _no_such_run(start)
@@ -148,6 +149,7 @@ def complete_run_id(start: str) -> str:
 
 def find_run(run_id: str) -> PastRun:
     """Return a run by its id, or by the first four characters of it or more."""
+    require_store(f"There is no run '{run_id}'.")
     client = connect()
     try:
         return PastRun.of(client, client.get_run(complete_run_id(run_id)))
@@ -245,6 +247,8 @@ def _no_such_run(run_id: str) -> InputError:
 
 
 def _search_by_experiment_name(name: str, query: str) -> list[PastRun]:
+    if not has_store():
+        return []
     client = connect()
     experiment = client.get_experiment_by_name(name)
     return list(search_runs(client, experiment.experiment_id, query)) if experiment else []

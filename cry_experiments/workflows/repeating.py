@@ -23,7 +23,7 @@ from cry_experiments.evaluation.predictions import (
 )
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.splitting.folds import TEST, Folds
-from cry_experiments.tracking.client import connect
+from cry_experiments.tracking.client import connect, has_store
 from cry_experiments.tracking.history import search_runs
 from cry_experiments.tracking.runs import Run, as_query
 from feature_store.errors import InputError
@@ -123,6 +123,8 @@ def _list_logged_manifests(config: Config) -> Iterator[_Logged]:
     beside = Path(str(config.config_file)).with_name(MANIFEST_FILE)
     with suppress(InputError):  # there may be none, or the corpus's own
         yield _Logged(parse_manifest(read_text(beside), str(beside)), str(beside))
+    if not has_store():
+        return
     for run in search_runs(connect(), None, as_query(RunTags(manifest=config.corpus_fingerprint))):
         with suppress(InputError):  # a run may have lost files or rows
             if run.manifest is not None:
