@@ -6,10 +6,14 @@ CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes || echo no)
 CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
+PIP_INSTALL := .venv/bin/python -m pip install --constraint constraints.txt --no-compile
+UV_INSTALL := .venv/bin/uv pip install --constraint constraints.txt --python .venv
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export UV_PYTHON_DOWNLOADS := never
+# Installing compiles nothing, which saves most of its time. So Python must keep what it compiles on import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run ui app stack test lint reference bench lock
 
@@ -52,28 +56,19 @@ lock:
 	$(PIP_INSTALL) uv
 	.venv/bin/python -m scripts.lock $(ARGS)
 
+# uv is the quicker, but only pip knows of a mirror or a certificate in pip's settings.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP_INSTALL) uv
-	$(if $(filter Linux-no,$(shell uname)-$(CUDA)),$(install_cpu_torch))
-	$(call install,.)
+ifeq ($(shell uname)-$(CUDA),Linux-no)
+# PyPI's torch brings 3 GB of CUDA. One that is installed already, or in pip's find-links, needs no download.
+	$(PIP_INSTALL) --no-deps --no-index torch 2>/dev/null \
+	  || $(PIP_INSTALL) --no-deps --index-url $(CPU_TORCH_INDEX) torch \
+	  || { echo "Could not get torch for the CPU. Add CUDA=yes to take PyPI's, which downloads 3 GB." >&2; exit 1; }
+endif
+	$(UV_INSTALL) --editable . || $(PIP_INSTALL) --editable .
 	touch $@
 
 $(DEV_INSTALLED): $(INSTALLED)
-	$(call install,".[dev]")
+	$(UV_INSTALL) --editable ".[dev]" || $(PIP_INSTALL) --editable ".[dev]"
 	touch $@
-
-PIP_INSTALL := .venv/bin/python -m pip install --constraint constraints.txt --no-compile
-
-# On Linux, PyPI's torch brings 3 GB of CUDA. One that is installed already, or in pip's find-links, needs no download.
-define install_cpu_torch
-$(PIP_INSTALL) --no-deps --no-index torch 2>/dev/null || $(PIP_INSTALL) --no-deps --index-url $(CPU_TORCH_INDEX) torch \
-  || { echo "Could not get torch for the CPU. Add CUDA=yes to take PyPI's, which downloads 3 GB." >&2; exit 1; }
-endef
-
-# uv is the quicker, but only pip knows of a mirror in pip's settings.
-# Compiling every module takes longer than installing it. Python compiles those that it imports, unless it may keep none.
-define install
-.venv/bin/uv pip install --python .venv --constraint constraints.txt --editable $(1) || $(PIP_INSTALL) --editable $(1)
-$(if $(PYTHONDONTWRITEBYTECODE),.venv/bin/python -m compileall -qq -j0 -x /tests/ .venv/lib cry_experiments feature_store || true)
-endef
