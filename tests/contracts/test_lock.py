@@ -1,15 +1,18 @@
 """constraints.txt and conda.yaml, which `make lock` writes, and what make installs from them."""
 
+import re
 import shutil
 import subprocess
+import sys
 import tomllib
-from importlib.metadata import requires
+from importlib.metadata import packages_distributions, requires
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from cry_experiments.common.paths import PACKAGES
 from tests.support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -38,6 +41,16 @@ def test_the_lock_has_a_version_in_range_for_each_dependency_and_names_no_place(
         if requirement.name != PROJECT["name"]:
             assert versions(LOCK)[canonicalize_name(requirement.name)] in requirement.specifier
     assert [pin for pin in LOCK if "/" in pin or "+" in pin] == []
+
+
+def test_what_a_module_imports_as_it_loads_is_a_dependency_and_no_extra():
+    code = "\n".join(path.read_text("utf-8") for name in PACKAGES for path in (ROOT / name).rglob("*.py"))
+    modules = set(re.findall(r"^(?:from (?=\S+ import )|import )(\w+)", code, re.MULTILINE))
+    modules -= {*sys.stdlib_module_names, *PACKAGES}
+    dependencies = {Requirement(line).name for line in PROJECT["dependencies"]}
+    providers = packages_distributions()
+    assert "numpy" in modules
+    assert {name for name in modules if dependencies.isdisjoint(map(canonicalize_name, providers[name]))} == set()
 
 
 def test_conda_has_the_locks_version_of_all_that_a_run_needs_and_no_more():
