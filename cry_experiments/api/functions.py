@@ -4,7 +4,7 @@
 when it is called, which keeps `cry --help` quick.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Union
 
@@ -76,9 +76,19 @@ Model = Annotated[
         "`fisher_vector`; or your own estimator, as `file.py:name`."
     ),
 ]
-ModelUri = Annotated[PathLike, Option("Such as `models:/cry-classifier@champion`, or a folder that `export` wrote.")]
+ModelUri = Annotated[
+    PathLike, Option("Such as `models:/cry-classifier@champion`, a run's id, or a folder that `export` wrote.")
+]
 Paths = PathLike | Iterable[PathLike]
 Out = Annotated[PathLike | None, Option("A new folder for the files that are written.", "FOLDER")]
+Meanings = Annotated[
+    Mapping[str, str] | Sequence[str] | None,
+    Option(
+        "Your line on what a class meant, which the page shows. Repeat it for each class.",
+        "CLASS=TEXT",
+        flag="--meaning",
+    ),
+]
 AnySound = Annotated[bool, Option("Gives a class even where no cry is found.")]
 Overwrite = Annotated[bool, Option("Replaces files that exist.")]
 
@@ -496,6 +506,7 @@ def register(
         Option("The registered model's name.", "NAME", default="`cry-classifier`, or `cry-demo` for synthetic data"),
     ] = None,
     force: Annotated[bool, Option("Makes it the champion whatever its scores.")] = False,
+    meanings: Meanings = None,
     **options: Any,
 ) -> "Registration":
     """Put a run's model into the registry.
@@ -507,7 +518,7 @@ def register(
     """
     from cry_experiments.workflows.register import register
 
-    return register(run_id or None, name, force, options.get("experiment"))
+    return register(run_id or None, name, force, options.get("experiment"), meanings)
 
 
 @public(
@@ -558,8 +569,12 @@ def predict(
 @public(heading=USE, example="models:/cry-classifier@champion")
 def app(
     source: Annotated[
-        PathLike, Option("A model's URI, a run's id, or a folder that `export` or `segment` wrote.")
-    ] = "models:/cry-classifier@champion",
+        PathLike | None,
+        Option(
+            "A model's URI, a run's id, or a folder that `export` or `segment` wrote.",
+            default="`models:/cry-classifier@champion`, or the exported folder that you are in",
+        ),
+    ] = None,
     *,
     classes: Annotated[
         NamesLike | None,
@@ -600,7 +615,7 @@ def app(
     from cry_experiments.workflows.app import app
 
     names = _make_config(classes=classes).classes if classes else ()
-    return app(str(source), data, host, port, follow, names, sample)
+    return app(str(source) if source else None, data, host, port, follow, names, sample)
 
 
 @public(
@@ -647,7 +662,9 @@ def evaluate(
 
 
 @public(heading=USE, example="models:/cry-classifier@champion for-the-ward")
-def export(model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder.")]) -> "ExportedModel":
+def export(
+    model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder.")], *, meanings: Meanings = None
+) -> "ExportedModel":
     """Write a model into a folder to hand over.
 
     The folder has the model, its card, and the program that opens them.
@@ -657,7 +674,7 @@ def export(model_uri: ModelUri, folder: Annotated[PathLike, Option("A new folder
     """
     from cry_experiments.workflows.stored_models import export
 
-    return export(str(model_uri), folder)
+    return export(str(model_uri), folder, meanings)
 
 
 @public(*_CORPUS, SplitOptions, without=["log_columns"])
@@ -693,9 +710,9 @@ def estimator(model: Model = "tabnet", *, random_state: int = 0, device: str = "
 
 
 def _make_config(model: Any = None, **options: Any) -> "Config":
-    from cry_experiments.config import resolve_config
+    from cry_experiments.workflows.run_ids import resolve_config_with_runs
 
-    return resolve_config(model, **options)
+    return resolve_config_with_runs(model, **options)
 
 
 def _split_run_ids(runs: Iterable[str | Iterable[str]]) -> list[str]:

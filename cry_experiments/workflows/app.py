@@ -19,26 +19,33 @@ from cry_experiments.config import Config
 from cry_experiments.data.feature_spec import TABLE, FeatureSpec
 from cry_experiments.options import CorpusOptions, Names, SegmentationOptions, option_names
 from cry_experiments.reports.terminal import print_summary
+from cry_experiments.web.exported_folder import find_surrounding_folder
 from cry_experiments.web.playback import RunErrors
 from cry_experiments.web.server import Site, bind_socket, serve
 from cry_experiments.web.uploads import PageModel
 from cry_experiments.workflows.resources import make_feature_spec, make_workers
+from cry_experiments.workflows.run_ids import is_run_id, resolve_model
 from cry_experiments.workflows.stored_models import open_card, open_pipeline
 from feature_store.errors import InputError
 
 if TYPE_CHECKING:
     from cry_experiments.tracking.history import PastRun
 
+_CHAMPION = "models:/cry-classifier@champion"
+
 
 def app(
-    source: str, data: Any, host: str | None, port: int | None, follow: bool, classes: Names, sample: int | None
+    source: str | None, data: Any, host: str | None, port: int | None, follow: bool, classes: Names, sample: int | None
 ) -> int:
     """Serve the page for a model's URI, a run's id or a folder of `export` or `segment`, until it is stopped."""
+    if source is None:
+        exported = None if follow else find_surrounding_folder()
+        source = str(exported or _CHAMPION)
     folder = Path(source).expanduser().absolute()
     is_labelling = (folder / "episodes.csv").is_file() or (folder / "cries.csv").is_file()
     if (classes or sample) and not is_labelling:
         raise InputError("--classes and --sample are for labelling. Give a folder that `cry segment` wrote.")
-    is_run = bool(re.fullmatch("[0-9a-f]{4,32}", source)) and not Path(source).exists()
+    is_run = is_run_id(source)
     if data is not None and not is_run:
         raise InputError("--data says where a run's corpus is now. Give a run's id, or leave it out.")
 
@@ -52,7 +59,7 @@ def app(
         elif is_run:
             site = site_of_run(source, data)
         else:
-            site = Site(_open_warm_model(source))
+            site = Site(_open_warm_model(resolve_model(source)))
         serve(site, listening)
     return 0
 
@@ -139,14 +146,17 @@ def _open_warm_model(source: str) -> PageModel:
 
 
 class _AliasFollower:
-    """A site's `refresh` function, which keeps it on whichever version of a registered model has an alias."""
+    """A site's `refresh` function, which keeps it on whichever version of a registered model has an alias.
+
+    A version is opened again when its card changes, as its verdict may have.
+    """
 
     def __init__(self, uri: str) -> None:
         match = re.fullmatch("models:/([^/]+)@([^/@]+)", uri)
         if not match:
             raise InputError("--follow needs a URI with an alias, such as models:/cry-classifier@champion.")
         self._name, self._alias = match.groups()
-        self._version: int | None = None
+        self._version: tuple[int, int | None] | None = None
         self._lock = threading.Lock()
 
     def __call__(self, site: Site) -> None:
@@ -163,16 +173,17 @@ class _AliasFollower:
             if site.notice and site.notice != last_notice:
                 warn(site.notice)
 
-    def _change_to(self, version: int | None, site: Site) -> None:
+    def _change_to(self, version: tuple[int, int | None] | None, site: Site) -> None:
         if version is None:
             self._remove_model(
                 site, f"There is no {self._alias} of {self._name} yet. The page changes as soon as one is registered."
             )
         elif version != self._version:
+            number, _ = version
             try:
-                site.model = _open_warm_model(f"models:/{self._name}/{version}")
+                site.model = _open_warm_model(f"models:/{self._name}/{number}")
             except InputError as error:
-                self._remove_model(site, f"Version {version} of {self._name} can't be served. {error}")
+                self._remove_model(site, f"Version {number} of {self._name} can't be served. {error}")
             else:
                 site.notice = None
                 self._version = version

@@ -19,10 +19,10 @@ from cry_experiments.data.table_features import are_coarse
 from cry_experiments.evaluation.assessment import Assessment
 from cry_experiments.evaluation.calibration import apply_temperature
 from cry_experiments.evaluation.feature_names import readable_name
-from cry_experiments.evaluation.predictions import NO_CRY_SHARE, make_predictions_table
+from cry_experiments.evaluation.predictions import NO_CRY_SHARE, TRAINING_SHARE_PREFIX, make_predictions_table
 from cry_experiments.evaluation.scores import Verdict
 from cry_experiments.evaluation.subjects import is_by_subject
-from cry_experiments.evaluation.task import Task
+from cry_experiments.evaluation.task import Classification, Task
 from cry_experiments.options import DEFAULT_FOLDS
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
@@ -39,6 +39,7 @@ from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.conditions import MatchedTest, StressTest, add_matched_answers
 from cry_experiments.workflows.resources import load_detector, make_workers
 from cry_experiments.workflows.result import Result
+from cry_experiments.workflows.run_ids import resolve_model
 from cry_experiments.workflows.stored_models import find_training_run_id, open_pipeline
 from feature_store.errors import InputError, unknown_name_error
 from feature_store.store import FeatureStore
@@ -69,6 +70,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a stored model on the clips that it has not been trained on, and log that as a run."""
     distinct_subjects = bool(config.distinct_subjects)
+    model_uri = resolve_model(model_uri)
     pipeline = open_pipeline(model_uri).with_detector(load_detector(config))
     pipeline = pipeline.with_positive_class(config.positive, config.prevalence)
     config = config.model_copy(update={"task": pipeline.predictor.task.name})
@@ -214,7 +216,7 @@ def _predict_clips(
         pooled = pipeline.predict(Manifest(long_clips[["clip", "path"]]), store, config.segmentation, any_sound).table
         answers.update(pooled.set_index("file"))
     predictions = make_predictions_table(clips, "test", answers, predictor.task.columns)
-    predictions = predictions.assign(**predictor.task.recorded)
+    predictions = predictions.assign(**predictor.task.recorded, **_training_shares(predictor.task))
     if is_by_subject(clips) and predictor.subject_task and predictor.task.classes:
         # As in a training run's table, a subject's mean is of the probabilities before calibration.
         predictions = apply_temperature(predictions, 1 / predictor.temperature).assign(**predictor.recorded)
@@ -226,6 +228,14 @@ def _predict_clips(
         test = MatchedTest.of(replace(folds, clips=folds.clips.drop(long_clips.index)), corpus.spec, store)
         predictions = add_matched_answers(predictions, test.predict_with(predictor))
     return predictions
+
+
+def _training_shares(task: Task) -> dict[str, float]:
+    """Return the columns by which a report turns probabilities into risks without looking at the new labels."""
+    if not (isinstance(task, Classification) and task.reliability):
+        return {}
+    shares = task.reliability.class_sizes / task.reliability.class_sizes.sum()
+    return {TRAINING_SHARE_PREFIX + name: share for name, share in zip(task.classes, shares, strict=True)}
 
 
 def _make_shortcut_folds(clips: pd.DataFrame) -> Folds:

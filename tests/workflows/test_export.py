@@ -15,11 +15,13 @@ from packaging.utils import canonicalize_name
 
 import cry_experiments as cry
 from cry_experiments.web.exported_folder import read_exported_card, read_exported_pipeline
-from cry_experiments.workflows.app import site_of_run
+from cry_experiments.web.server import Site
+from cry_experiments.workflows.app import _AliasFollower, site_of_run
 from feature_store.audio import decode, find_audio
 from feature_store.errors import InputError
+from tests.pages import running_app
 from tests.sounds import labelled_wards
-from tests.support import manifest_of, predictions_of
+from tests.support import answers, manifest_of, predictions_of, run_cry
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +50,22 @@ def test_the_folder_names_no_subject_and_no_clip_and_is_never_overwritten(run, f
         cry.export(run.model_uri, folder)
 
 
+def test_what_a_class_meant_goes_from_the_registry_to_a_followed_page_and_a_folder(run, tmp_path):
+    uri, site = "models:/explained@champion", Site()
+    follow = _AliasFollower(uri)
+    for given in ({"pain": "A prick"}, {"hunger": "Avant la tétée"}, None):
+        cry.register(run.run_id, name="explained", meanings=given)
+        follow(site)
+    assert site.model.card.meanings == {"pain": "A prick", "hunger": "Avant la tétée"}
+
+    done = run_cry(
+        "export", uri, tmp_path / "ward", "--meaning", "Pain=NIPS >= 4, twice", "--meaning", "tiredness=Late"
+    )
+    assert done.returncode == 0, done.stderr
+    expected = {"pain": "NIPS >= 4, twice", "hunger": "Avant la tétée", "tiredness": "Late"}
+    assert read_exported_card(tmp_path / "ward").meanings == expected
+
+
 def test_its_own_program_predicts_with_no_store_and_only_its_requirements(run, folder, cries, tmp_path):
     clip = find_audio(cries)[0]
     command = [sys.executable, "-X", "importtime", folder / "cry", "predict", folder, clip, "--json", "--jobs=1"]
@@ -71,6 +89,15 @@ def test_its_own_program_predicts_with_no_store_and_only_its_requirements(run, f
         canonicalize_name(owners[name][0]) for name in ours - {"cry_experiments", "feature_store"} if name in owners
     }
     assert {"numpy", "typer"} <= needed <= installed
+
+
+def test_its_own_program_opens_it_unasked_and_says_what_it_lacks(folder, tmp_path):
+    (tmp_path / "mlflow.py").write_text("raise ModuleNotFoundError(name='mlflow')")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
+    with running_app(program=[sys.executable, folder / "cry"], **options) as address:
+        assert answers(address)
+    done = subprocess.run([sys.executable, folder / "cry", "app", "1a2b"], capture_output=True, text=True, **options)
+    assert (done.returncode, "README.txt" in done.stderr) == (2, True)
 
 
 def test_a_registered_version_gives_its_own_card_and_its_runs_verdict(run, client, tmp_path):
