@@ -48,6 +48,7 @@ LABEL_FILES = [
     ("a.txt", f"{RAVEN}|Call type\n1|S|1|0.1|0.5|3.0|9.0|\n2|S|1|0.8|1.2|3.0|9.0|cry\n3|S|1|1.3|1.4|3.0|9.0|door"),
     ("a.rttm", VOICES),
     ("a.rttm", VOICES.replace(" ", "|")),
+    ("a.rttm", VOICES.replace("SPEAKER", "Speaker.", 1) + "NON-SPEECH a 1 1.5 0.2 <NA> noise <NA> <NA> <NA>"),
     ("a.txt", "tmin|tier|text|tmax\n0.1|cry|cry|0.5\n0.5|cry|silent|0.8\n0.6|mother|hush|0.7\n0.8|cry|cry|1.2"),
     ("a.Table", "line|tmin|text|tmax\n1|0.1|cry|0.5\n2|0.8|cry|1.2"),
     ("a.csv", "onset_s,offset_s,label\n0.1,0.5,cry\n0.8,1.2,cry"),
@@ -91,6 +92,9 @@ def test_a_label_file_of_another_tool_gives_the_cries(folder, name, text):
         ("1|1.2|1.9|cry", "line 1"),
         ("a|1|1.2|1.6|cry|0.9", "line 1"),
         ("von|wer|was|bis\n0.1|CHI|cry|0.5", "von"),
+        (VOICES.replace("SPEAKER", "SPAEKER", 1), "line 1: 'SPAEKER' is no type"),
+        ("start_ms|end_ms\n100|500\n800|1,200", "line 3.*thousands"),
+        ("segment_onset|segment_offset|speaker_type\n100|500|CHI\n1.200|1.800|CHI", "line 3.*thousands"),
     ],
 )
 def test_an_unknown_layout_is_refused_without_advice_to_drop_it(folder, text, cause):

@@ -21,6 +21,7 @@ _CHAT_CRY = re.compile(r"(&=|\[=! )(cry|cries|crying)\b")
 _ACLEW_CODES = {"y": True, "c": False, "n": False, "l": False, "u": False, "j": False}
 """Whether each code of vocal maturity is crying. The others are babble of two kinds, laughter, unsure and junk."""
 _PLAIN_CRY_TEXT = re.compile(r"[(\[<]?(cry|cries|crying|sound|sounding|label)?[ _#-]*\d*[)\]>]?\.?")
+_WITH_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _TIME = re.compile(r"(?:(\d+) days? )?(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d+) ?s?", re.IGNORECASE)
 
 
@@ -97,6 +98,10 @@ def parse_mark(
     path: Path, line: int, start: str, end: str, text: str, unit: float = 1, is_duration: bool = False
 ) -> Mark:
     """Return the mark on a line of a label file, and refuse one whose times are no span."""
+    if may_have_thousands(start, unit) or may_have_thousands(end, unit):
+        raise InputError(
+            f"{path}, line {line}: '{start}' to '{end}' may have thousands separators. Write them without."
+        )
     span = parse_span(start, end, unit, is_duration)
     if span is None:
         raise InputError(
@@ -104,6 +109,11 @@ def parse_mark(
             "A label is a start, a later end and a text, parted by tabs, with times such as 75.5 or 1:15.5."
         )
     return Mark(span, clean_text(text))
+
+
+def may_have_thousands(time: str, unit: float) -> bool:
+    """Return whether a time in milliseconds is written like `2,200`, which may be 2.2 of them or 2200."""
+    return unit != 1 and bool(_WITH_THOUSANDS.fullmatch(time))
 
 
 def parse_seconds(text: str) -> float | None:

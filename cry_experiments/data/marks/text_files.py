@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cry_experiments.common.text import abbreviate, clean_text
-from cry_experiments.data.marks import Mark, Tier, group_by_tier, parse_mark, parse_seconds
+from cry_experiments.data.marks import Mark, Tier, group_by_tier, name_key, parse_mark, parse_seconds
 from cry_experiments.data.marks.headed_tables import Rows, read_headed_table
 from feature_store.audio import Span
 from feature_store.errors import InputError
@@ -21,6 +21,10 @@ _TIME_CELL = re.compile(r"[.,]?\d[\d.,:]*(e[-+]?\d+)? ?s?", re.IGNORECASE)
 _IGNORED_LINE = re.compile(r'\\|"?#(file:| )')
 """A line that starts with a backslash holds the frequencies of the label above it. ELAN may begin with #file."""
 _RTTM_FIELDS = 8
+_OTHER_RTTM_TYPES = {
+    *("segment", "noscore", "no_rt_metadata", "lexeme", "non-lex", "non-speech"),
+    *("filler", "edit", "ip", "su", "cb", "a/p", "spkr-info"),
+}
 _CHAT_UTTERANCE = re.compile(r"^\*(\w+):(.*(?:\n[\t ].*)*)", re.MULTILINE)
 _CHAT_BULLET = re.compile(r"[\x15•](\d+)_(\d+)[\x15•]")
 
@@ -106,11 +110,16 @@ def _read_rttm(path: Path, rows: Rows) -> list[Tier]:
     """Return a tier for each speaker. A line has a type, file, channel, start, duration, two blanks and a speaker."""
     marks: list[tuple[str, Mark]] = []
     for line, row in rows.items():
-        if "SPEAKER" in row[0].upper().split()[:1]:
+        kind = name_key(row[0]).partition(" ")[0]
+        if kind == "speaker":
             if len(row) < _RTTM_FIELDS:
                 raise InputError(f"{path}, line {line} is cut short. A line of RTTM has the speaker in its 8th field.")
             mark = parse_mark(path, line, row[3], row[4], "", is_duration=True)
             marks.append((row[7], mark._replace(recording=row[1])))
+        elif kind not in _OTHER_RTTM_TYPES and not kind.startswith(";") and _is_time(_cell(row, 3)):
+            raise InputError(
+                f"{path}, line {line}: '{row[0]}' is no type of RTTM. A speaker's line begins with SPEAKER."
+            )
     return group_by_tier(marks)
 
 

@@ -8,7 +8,7 @@ import re
 import pandas as pd
 
 from cry_experiments.common.text import casefold
-from cry_experiments.data.marks import TIER, parse_seconds
+from cry_experiments.data.marks import TIER, may_have_thousands, parse_seconds
 from cry_experiments.data.tables.columns import bare_name, find_segment_columns
 from feature_store.errors import InputError
 
@@ -24,7 +24,6 @@ _ELAN_WORDS = {
 _CHILDPROJECT_SPEAKERS = ["chi", "och", "fem", "mal"]
 _CHILDPROJECT_COLUMNS = {"recordingfilename", "rawfilename", "speakertype", "vcmtype"}
 _MIN_CRY_MS = 100
-_WITH_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _SPELLINGS = {"vcmtype": VOCAL_MATURITY, "labelfile": "label_file", "tiername": TIER}
 
 
@@ -102,7 +101,7 @@ def _standardise_childproject(table: pd.DataFrame) -> pd.DataFrame:
     offsets = table[names["segmentoffset"]]
     # Thousands separators are refused later, as in any column of milliseconds.
     are_whole = all(
-        (parse_seconds(cell) or 0) % 1 == 0 or _WITH_THOUSANDS.fullmatch(cell) for cell in [*onsets, *offsets]
+        (parse_seconds(cell) or 0) % 1 == 0 or may_have_thousands(cell, 0.001) for cell in [*onsets, *offsets]
     )
     are_too_long = (_to_seconds(offsets) - _to_seconds(onsets)).median() >= _MIN_CRY_MS
     if are_whole and (_CHILDPROJECT_COLUMNS & set(names) or are_too_long):
