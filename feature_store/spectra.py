@@ -32,6 +32,13 @@ def apply_filter(samples: np.ndarray, rate: int, gain: Callable[[np.ndarray], np
     return irfft(rfft(samples, size) * gain(rfftfreq(size, 1 / rate)), size)[: len(samples)]
 
 
+def convolve(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """Return the full convolution, by FFT. SciPy's own comes with scipy.signal, which is slow to import."""
+    length = len(samples) + len(response) - 1
+    size = next_fast_len(length, real=True)
+    return irfft(rfft(samples, size) * rfft(response, size), size)[:length]
+
+
 def mel_filters(rate: int, window: int, bands: int) -> np.ndarray:
     """Return the matrix from power spectra to bands: triangles on HTK's mel scale, from 0 Hz to half the rate."""
     edges = 700 * (np.geomspace(1, 1 + rate / 2 / 700, bands + 2) - 1)

@@ -9,8 +9,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from filelock import FileLock
+from numpy.polynomial.polynomial import polyval
 
 from feature_store.audio import SAMPLE_RATE
+from feature_store.spectra import convolve
 
 MARKER = "SYNTHETIC.txt"
 """A file that marks its folder as generated, wherever the folder is moved."""
@@ -92,11 +94,12 @@ class Infant:
         harmonics = np.arange(1, int(0.5 * SAMPLE_RATE / pitch.max()) + 1)
         resonance = (1 / (1 + ((harmonics[:, None] * pitch.mean() - self.formants) / 400) ** 2)).sum(axis=1)
         levels = (0.3 + resonance) * harmonics ** (0.22 * manner.brightness - 1.2)
-        voiced = levels @ np.sin(np.outer(harmonics, 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE))
+        fundamental = np.exp(2j * np.pi * np.cumsum(pitch) / SAMPLE_RATE)
+        voiced = polyval(fundamental, [0, *levels]).imag  # its powers are its harmonics, and cost far less than sines
         voice = voiced / voiced.std() + 0.08 * np.exp(0.5 * manner.breath) * rng.normal(size=len(progress))
 
         envelope = np.sin(np.pi * progress).clip(0) ** 0.4 * np.exp(0.3 * level_wander)
-        in_room = np.convolve(np.pad(voice * envelope, (800, 0)), self.room)
+        in_room = convolve(np.pad(voice * envelope, (800, 0)), self.room)
         return self.gain * in_room / in_room.std() + self.hum * rng.normal(size=len(in_room))
 
 
