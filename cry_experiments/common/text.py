@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _BLANKS = {"", "-", "?", ".", "na", "<na>", "n/a", "#n/a", "#n/d", "#nv", "nan", "null", "--undefined--"}
 _ERROR_CELL = re.compile(r"#[¡¿]?[^\W\d]{3,}(/0)?[!?]|Err:5\d\d")
+_PLAIN_ASCII = re.compile(rb"[ -~\t\r\n]*")
 # What spreadsheets and editors save in. Each further code page has more tables misread: with the Greek one, `bébé`.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -26,12 +27,15 @@ _ENCODINGS = (
 
 def read_text(path: Path, notes: list[str] | None = None) -> str:
     """Return a text file's content, in whichever encoding it was saved. A guessed code page is added to the `notes`."""
-    import chardet  # a served model reads no files, and so does without it
-
     try:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    if _PLAIN_ASCII.fullmatch(data):
+        return data.decode()
+
+    import chardet  # slow to start, and a served model does without it
+
     guesses = chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
     # With few accents, several code pages fit equally well. The Western one is the commonest.
     best = max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == "Windows-1252"))

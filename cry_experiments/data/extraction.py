@@ -37,7 +37,8 @@ def extract_features(
     clips: pd.DataFrame, extractor: BaseExtractor, store: FeatureStore, title: str, in_memory: bool = False
 ) -> Features:
     """Return the clips' features from the store. Those that it lacks are computed, behind a progress bar."""
-    digests = clips.get("digest", [None] * len(clips))
+    # Clips that have been measured before have their files' digests, which saves reading those files again.
+    digests = recording_digests(clips["file_sha256"]) if "file_sha256" in clips else [None] * len(clips)
     wanted = list(map(Clip, clips["path"], get_spans(clips), digests))
     with progress_bar(title) as advance:
         return store.features(wanted, extractor, with_pace_check(advance), in_memory)
@@ -47,8 +48,7 @@ def extract_per_recording(
     clips: pd.DataFrame, extractor: StreamExtractor, store: FeatureStore, title: str
 ) -> pd.Series:
     """Return what the extractor finds in each whole recording, indexed by the digest of its audio."""
-    files = clips[["path"]].assign(digest=recording_digests(clips["file_sha256"]))
-    files = files.set_axis(recording_digests(clips["audio"]))
+    files = clips[["path", "file_sha256"]].set_axis(recording_digests(clips["audio"]))
     files = files[~files.index.duplicated()].sort_index()
 
     found = extract_features(files, extractor, store, title, in_memory=True)

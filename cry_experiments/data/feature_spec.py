@@ -10,7 +10,6 @@ import pandas as pd
 
 from cry_experiments.config import Config, Segmentation
 from cry_experiments.data.extraction import are_cries, cut_recordings, extract_features, sample_cry_scores
-from cry_experiments.data.groups import recording_digests
 from cry_experiments.data.manifest import Manifest, list_unusable
 from cry_experiments.data.marks.given_segments import check_times_past_the_end
 from cry_experiments.data.table_features import choose_columns, take_columns
@@ -160,7 +159,7 @@ class FeatureSpec:
         self, clips: pd.DataFrame, transform: Transform, store: FeatureStore
     ) -> tuple[pd.Index, np.ndarray]:
         """Return the index and the features of those of a corpus's clips that are still usable after a transform."""
-        wanted = clips.filter(["clip", "path", "span"]).assign(digest=recording_digests(clips["file_sha256"]))
+        wanted = clips.filter(["clip", "path", "span", "file_sha256"])
         measured = replace(self, transform=transform).measure(Manifest(wanted.reset_index(names="original")), store)
         return pd.Index(measured.clips["original"]), measured.features
 

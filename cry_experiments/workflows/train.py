@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -122,13 +123,16 @@ def train_in_run(run: Run, experiment: Experiment, correction: Correction | None
     Give a `correction` if the run was chosen among others. It then also logs its score corrected for its rivals, or
     by `correction` if that is larger.
     """
-    with run.batched():
-        log_config(run, experiment.config)
-        run.log_params({"device": experiment.device})
-        run.log_corpus(experiment.corpus, "training", experiment.skipped)
-        run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.name_fingerprint))
+    with (
+        experiment.workers.in_background(partial(_fit_novelty, experiment)) as get_novelty,
+        checkpoint_folder(run, experiment) as checkpoints,
+    ):
+        with run.batched():
+            log_config(run, experiment.config)
+            run.log_params({"device": experiment.device})
+            run.log_corpus(experiment.corpus, "training", experiment.skipped)
+            run.tag(RunTags(folds=experiment.folds.fingerprint, clips=experiment.folds.name_fingerprint))
 
-    with checkpoint_folder(run, experiment) as checkpoints:
         trained = _cross_validate(run, experiment, checkpoints)
         unjudged = experiment.assess([trained.predictions], correction)
         report = _make_report(experiment, trained, judge_new_run(run, unjudged))
@@ -136,7 +140,7 @@ def train_in_run(run: Run, experiment: Experiment, correction: Correction | None
         log_fit_settings(run, trained.final.resolved_settings, trained.final.class_weights)
         if experiment.model.select != "none":
             log_selection(run, trained.final, experiment.corpus.feature_names)
-        pipeline = _make_pipeline(experiment, trained)
+        pipeline = _make_pipeline(experiment, trained, get_novelty())
         return log_model_and_report(run, pipeline, report, unjudged, extra_metrics, experiment.workers)
 
 
@@ -332,7 +336,7 @@ def _run_permutation_test(run: Run, experiment: Experiment, report: Report, perm
     return {name.removesuffix(metric) + "permutation_p_value": p_value for name, p_value in p_values.items()}
 
 
-def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline:
+def _make_pipeline(experiment: Experiment, trained: CrossValidation, novelty: NoveltyDetector) -> Pipeline:
     """Return the model to store: the final predictor, with all that it must know about its training data."""
     corpus = experiment.corpus
     clips = experiment.folds.development
@@ -343,10 +347,13 @@ def _make_pipeline(experiment: Experiment, trained: CrossValidation) -> Pipeline
     provenance = replace(provenance, peaks=provenance.peaks | noise_peaks)
 
     cries = _measure_training_cries(experiment)
-    with threadpool_limits(1):
-        novelty = NoveltyDetector.fit(corpus, clips)
     pipeline = Pipeline(corpus.spec, trained.predictor, provenance, cries, novelty)
     return pipeline.with_positive_class(experiment.config.positive)
+
+
+def _fit_novelty(experiment: Experiment) -> NoveltyDetector:
+    with threadpool_limits(1):
+        return NoveltyDetector.fit(experiment.corpus, experiment.folds.development)
 
 
 def _measure_training_cries(experiment: Experiment) -> TrainingCries | None:

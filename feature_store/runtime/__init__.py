@@ -6,12 +6,15 @@ forked, or have its garbage collector tuned.
 
 import atexit
 import gc
+import os
 import sys
 import threading
 import time
 
 _FULL_COLLECTION_THRESHOLD = 1000
 _SECONDS_FOR_THREADS_TO_END = 0.1
+_LOG2_CYCLES_TO_SPIN = 18
+"""By default each idle thread of OpenBLAS spins for 0.1 s after every product and every fork, on a worker's core."""
 _is_dedicated = False
 
 
@@ -24,6 +27,7 @@ def dedicate() -> None:
     _is_dedicated = True
     gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_THRESHOLD)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", str(_LOG2_CYCLES_TO_SPIN))  # read when NumPy is imported
 
 
 def is_dedicated() -> bool:
