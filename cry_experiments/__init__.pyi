@@ -529,7 +529,7 @@ def predict(
     cluster: str | None = None,
 ) -> Predictions: ...
 def app(
-    source: str | Path = "models:/cry-classifier@champion",
+    source: str | Path | None = None,
     *,
     classes: str | Sequence[str] | None = None,
     sample: int | None = None,
