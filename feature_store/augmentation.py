@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import av
@@ -80,14 +80,20 @@ class Alteration(ABC):
         return {"alteration": short_digest([self.version, fields])}
 
     def __call__(self, samples: np.ndarray, rate: int) -> np.ndarray:
-        seed = hashlib.sha256(samples.tobytes() + self.settings["alteration"].encode()).digest()
-        altered = self.alter(samples.astype(float), rate, np.random.default_rng(int.from_bytes(seed)))
-        overload = max(np.abs(altered).max() / 0.99, 1)
-        return (altered / overload).astype(np.float32)
+        return _alter_once(self, samples.astype(np.float32).tobytes(), rate).copy()
 
     @abstractmethod
     def alter(self, samples: np.ndarray, rate: int, rng: np.random.Generator) -> np.ndarray:
         """Return the altered samples, of the same length and at any level."""
+
+
+@lru_cache(maxsize=1)
+def _alter_once(alteration: Alteration, clip: bytes, rate: int) -> np.ndarray:
+    """Return the altered samples. They are kept, because an extractor and its by-products ask for them in turn."""
+    seed = hashlib.sha256(clip + alteration.settings["alteration"].encode()).digest()
+    altered = alteration.alter(np.frombuffer(clip, np.float32), rate, np.random.default_rng(int.from_bytes(seed)))
+    overload = max(np.abs(altered).max() / 0.99, 1)
+    return (altered / overload).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -142,7 +148,7 @@ class MatchedConditions(Alteration):
         room_seconds = rng.uniform(*MATCHED_ROOM_SECONDS)
         in_room = add_reverberation(equalise(samples, rate), rate, room_seconds, _MATCHED_DIRECT_DB, rng)
         on_line = apply_filter(in_room, rate, _telephone_gain)
-        hiss = apply_filter(rng.standard_normal(len(samples)), rate, _telephone_gain)
+        hiss = apply_filter(rng.standard_normal(len(samples)).astype(np.float32), rate, _telephone_gain)
         return on_line + hiss * loud_level(on_line, rate) / hiss.std() * 10 ** (-MATCHED_NOISE_DB / 20)
 
 
@@ -182,9 +188,10 @@ def add_noise(
     samples: np.ndarray, rate: int, noise: noises.Noise, snr_db: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Add noise to a clip. `snr_db` is the ratio of the whole clip's power to the whole noise's."""
-    length = next_fast_len(min(len(samples), _MAX_NOISE_SECONDS * rate), real=True)
+    length = min(len(samples), _MAX_NOISE_SECONDS * rate)
     sound = np.resize(noise(length, rate, rng), len(samples))
-    return samples + sound * samples.std() / max(sound.std(), 1e-9) * 10 ** (-snr_db / 20)
+    gain = samples.std() / max(sound.std(), 1e-9) * 10 ** (-snr_db / 20)
+    return samples + (gain * sound).astype(samples.dtype)
 
 
 def add_reverberation(
@@ -194,7 +201,7 @@ def add_reverberation(
     times = np.arange(int(seconds * rate)) / rate
     response = rng.standard_normal(len(times)) * 10 ** (-3 * times / seconds) * (times > 0.003)
     response[0] = np.linalg.norm(response) * 10 ** (direct_db / 20)
-    response = response / np.linalg.norm(response)
+    response = (response / np.linalg.norm(response)).astype(samples.dtype)
 
     size = next_fast_len(len(samples) + len(response), real=True)
     return irfft(rfft(samples, size) * rfft(response, size), size)[: len(samples)]
