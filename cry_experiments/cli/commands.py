@@ -80,6 +80,7 @@ def make_app(first_word: str = "") -> typer.Typer:
         # `mlflow run -P test_size=0.2` arrives as --test_size.
         context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
     )
+    app.callback()(_declare_version)
     store_help = _format_help("List, verify, compact or export the feature store.", "store list")
     store = typer.Typer(help=store_help, no_args_is_help=True)
     app.add_typer(store, name="store")
@@ -88,6 +89,24 @@ def make_app(first_word: str = "") -> typer.Typer:
     for function in named or COMMANDS:
         _add_command(store if _split_name(function)[0] == "store" else app, function)
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if not asked:
+        return
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        print(f"cry-experiments {version('cry-experiments')}")
+    except PackageNotFoundError:  # as in an exported folder
+        raise InputError("This copy of cry-experiments is not installed, so it doesn't know its version.") from None
+    raise typer.Exit
+
+
+def _declare_version(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def _split_name(function: PublicFunction) -> list[str]:

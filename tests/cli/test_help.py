@@ -1,5 +1,6 @@
 import inspect
 import shlex
+from importlib import metadata
 
 import pytest
 from typer.main import get_command
@@ -7,6 +8,7 @@ from typer.main import get_command
 import cry_experiments as cry
 from cry_experiments.api.functions import HEADINGS
 from cry_experiments.cli.commands import COMMANDS, make_app
+from feature_store.errors import InputError
 from scripts import reference
 
 app = make_app()
@@ -43,6 +45,17 @@ def test_every_command_has_one_example_that_parses(command, capsys):
     assert program == "cry"
     assert name.startswith(command)
     assert left_over == []
+
+
+def test_version_is_that_of_the_installed_package(capsys):
+    app(["--version"], standalone_mode=False)
+    assert capsys.readouterr().out == f"cry-experiments {metadata.version('cry-experiments')}\n"
+
+
+def test_version_of_a_copy_that_is_not_installed_is_a_message(monkeypatch):
+    monkeypatch.setattr(metadata, "version", lambda _: metadata.distribution("not-installed"))
+    with pytest.raises(InputError, match="not installed"):
+        app(["--version"], standalone_mode=False)
 
 
 def test_the_options_of_train_stand_in_groups_with_the_everyday_ones_first(capsys):
