@@ -13,6 +13,8 @@ class ModelFamily:
     features: str | None
     """None stands for a table's own columns."""
     models: tuple[str, ...]
+    is_slow: bool = False
+    """Whether it waits until the others have their augmentations, which it would otherwise leave no time for."""
 
     @property
     def name(self) -> str:
@@ -26,7 +28,7 @@ _AUDIO_FAMILIES = (
     ModelFamily("mfcc", ("fisher_vector", "ivector")),
     ModelFamily("whisper", _ENCODER_MODELS),
     ModelFamily("whisper:openai/whisper-small", _ENCODER_MODELS),
-    ModelFamily("logmel", ("cnn",)),
+    ModelFamily("logmel", ("cnn",), is_slow=True),
 )
 
 

@@ -39,7 +39,8 @@ from feature_store.errors import InputError
 from feature_store.runtime.files import short_digest
 
 _TRAINING_SHARE = 0.75  # of all the time
-_REFINING_SHARE = 0.6  # of the time that training leaves
+_AUGMENTING_SHARE = 0.9  # of the time that training leaves
+_REFINING_SHARE = 0.5  # of the time that augmenting leaves; the rest is for the stress test
 _STUDY_SHARE = 0.04  # of all the time, for each study
 _SECONDS_TO_CONCLUDE = 15
 
@@ -146,14 +147,21 @@ def _open_search_run(
 
 
 def _search(candidates: Candidates, minutes: float) -> None:
-    """Audit the corpus and train every family, then augment and tune the promising ones."""
+    """Audit the corpus, train the families and augment the promising ones. Slow families and tuning come last."""
     model_families = choose_model_families(candidates.reference.corpus.kind == "table", candidates.config.features)
+    quick_families = [model_family for model_family in model_families if not model_family.is_slow]
+    slow_families = [model_family for model_family in model_families if model_family.is_slow]
+
     with time_share(_TRAINING_SHARE):
         _audit_once(candidates)
-        for model_family in model_families:
+        for model_family in quick_families:
             candidates.train(model_family)
+    with time_share(_AUGMENTING_SHARE):
+        candidates.augment(quick_families)
     with time_share(_REFINING_SHARE):
-        candidates.augment(model_families)
+        for model_family in slow_families:
+            candidates.train(model_family)
+        candidates.augment(slow_families)
         candidates.tune(_STUDY_SHARE * minutes * 60)
 
 
