@@ -9,7 +9,7 @@ import sqlite3
 import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from mlflow.entities import LoggedModel
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking.context.registry import resolve_tags as resolve_tags
+from mlflow.utils import environment
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.file_utils import path_to_local_sqlite_uri as path_to_local_sqlite_uri
@@ -135,6 +136,20 @@ def request_status(server: str, endpoint: str, timeout: int) -> int:
     """Send one GET request to a tracking server, with MLflow's login and no retries, and return its HTTP status."""
     login = get_default_host_creds(server)
     return http_request(login, endpoint, "GET", max_retries=0, timeout=timeout, raise_on_status=False).status_code
+
+
+@contextmanager
+def without_requirement_check() -> Iterator[None]:
+    """Let the block log models whose requirements were read from this environment, and so can't differ from it.
+
+    To compare them, MLflow would list the files of every installed package, which takes longer than the logging.
+    """
+    check = environment.warn_dependency_requirement_mismatches
+    environment.warn_dependency_requirement_mismatches = lambda model_requirements: None
+    try:
+        yield
+    finally:
+        environment.warn_dependency_requirement_mismatches = check
 
 
 def create_server_app() -> "FastAPI":

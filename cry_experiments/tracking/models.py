@@ -17,7 +17,7 @@ from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.storage import FORMAT_VERSION, read_pipeline, save_pipeline
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.client import STORE, connect, require_store
-from cry_experiments.tracking.mlflow_internals import download, has_files
+from cry_experiments.tracking.mlflow_internals import download, has_files, without_requirement_check
 from cry_experiments.tracking.runs import Run, from_mlflow_tags
 from cry_experiments.web.exported_folder import pin_version
 from feature_store.errors import InputError
@@ -44,7 +44,7 @@ def log_pipeline(run: Run, pipeline: Pipeline) -> str:
     """
     requirements = [pin_version(name) for name in dict.fromkeys([*_REQUIREMENTS, *pipeline.requirements])]
     run.flush()
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(), without_requirement_check():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be audio, on the server
         save_pipeline(pipeline, Path(scratch, _FOLDER_NAME))
         package = _copy_code(Path(scratch))

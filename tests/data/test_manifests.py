@@ -102,6 +102,13 @@ def test_a_small_manifest_is_read_in_its_encoding(folder, encoding, labels):
     assert list(read(save(folder / "m.csv", [HEADER, *rows], encoding)).clips["label"]) == labels
 
 
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_plain_letters_are_read_in_any_encoding(tmp_path, encoding):
+    text = "file,label\r\n" + "a.wav,pain\r\n" * 5
+    (tmp_path / "m.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "m.csv") == text
+
+
 def test_utf8_is_known_by_its_last_line(tmp_path):
     text = "a.wav,pain\n" * 100_000 + "b.wav,é\n"
     (tmp_path / "m.csv").write_bytes(text.encode())

@@ -44,6 +44,16 @@ def test_no_other_file_imports_an_undocumented_module_of_mlflow():
             assert set(imported) <= DOCUMENTED_MODULES, path
 
 
+def test_a_models_requirements_are_checked_unless_that_is_turned_off(tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr("mlflow.utils.requirements_utils._check_requirement_satisfied", checked.append)
+    with internals.without_requirement_check():
+        mlflow.pyfunc.save_model(tmp_path / "first", loader_module="any", pip_requirements=["numpy"])
+    assert not checked
+    mlflow.pyfunc.save_model(tmp_path / "second", loader_module="any", pip_requirements=["numpy"])
+    assert "numpy" in checked
+
+
 def test_a_download_from_a_run_or_a_model_shuts_down_its_thread_pool(run, model_id, tmp_path, monkeypatch):
     repositories = []
     get_repository = internals.get_artifact_repository
