@@ -9,13 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import av
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
 
 from feature_store import noises
 from feature_store.noises import RecordedNoise
 from feature_store.preprocessing import equalise, loud_level
 from feature_store.runtime.files import short_digest
-from feature_store.spectra import apply_filter
+from feature_store.spectra import apply_filter, convolve
 
 KINDS = ("reverberation", "noise", "voices", "microphone", "bandwidth", "codec")
 """The kinds of training augmentation, in the order in which they reach a real recording."""
@@ -202,9 +201,7 @@ def add_reverberation(
     response = rng.standard_normal(len(times)) * 10 ** (-3 * times / seconds) * (times > 0.003)
     response[0] = np.linalg.norm(response) * 10 ** (direct_db / 20)
     response = (response / np.linalg.norm(response)).astype(samples.dtype)
-
-    size = next_fast_len(len(samples) + len(response), real=True)
-    return irfft(rfft(samples, size) * rfft(response, size), size)[: len(samples)]
+    return convolve(samples, response)[: len(samples)]
 
 
 def limit_band(samples: np.ndarray, rate: int, low: float, high: float) -> np.ndarray:

@@ -57,8 +57,11 @@ def require_no_features(covariates: Collection[str], features: Collection[str]) 
 def _parse_column(column: pd.Series, clips: pd.DataFrame) -> pd.Series:
     name = str(column.name)
     texts = column.where(column != "")
-    numbers = pd.Series(np.nan, texts.index) if holds_codes(name) else parse_numbers(texts)
-    values = numbers if numbers.count() == texts.count() else texts
+    numbers = parse_numbers(texts)
+    if holds_codes(name):
+        values = texts.replace(r"^(\d+)[.,]0$", r"\1", regex=True)  # pandas saves 1 as 1.0 if its column has gaps
+    else:
+        values = numbers if numbers.count() == texts.count() else texts
     if values.nunique() < 2:
         raise _unfit(name, "has the same value for every clip, or none")
     if _restates_label(values, clips["label"]):
@@ -66,11 +69,13 @@ def _parse_column(column: pd.Series, clips: pd.DataFrame) -> pd.Series:
 
     if is_numeric(values) or values.nunique() <= MAX_CODES:
         return values
-    if numbers.count() > texts.count() / 2:
+    if numbers.count() > texts.count() / 2 and not holds_codes(name):
         others = abbreviate(map(repr, texts[numbers.isna()].dropna().unique()))
         raise _unfit(name, f"holds numbers, but also {others}", "Write plain numbers, and leave unknown ones empty.")
     subjects = clips["subject"].where(clips["subject"] != "", clips["clip"])
     if values.nunique() > subjects.nunique() / 2:
+        if holds_codes(name):
+            raise _unfit(name, f"has {values.nunique():,} different codes, which few subjects share")
         problem = f"has {values.nunique():,} different texts, as ids, dates and notes do"
         raise _unfit(name, problem, "Turn it into numbers or a few categories, or leave it out.")
     return values

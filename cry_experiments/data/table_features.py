@@ -161,13 +161,15 @@ def _guess_non_features(names: Sequence[str], values: np.ndarray, clips: pd.Data
     # A numbered name, such as `channel_12`, is one of a row of features.
     is_descriptive = np.array([describes_a_recording(name) and not re.search(r"\d", name) for name in names])
     is_clinical = np.array([bool(split_words(name) & _CLINICAL_WORDS) for name in names])
-    return {
+    guesses = {
         "they number rows, subjects or classes": _find_codes(values, clips, is_whole),
         "they describe the recording": is_whole & is_descriptive,
         "they are constant within each subject": _find_subject_constants(values, clips),
-        # A table that has no other columns is meant as it is.
-        "they describe the infant": is_clinical & ~is_clinical.all(),
     }
+    is_left = ~np.any(list(guesses.values()), axis=0)
+    if not is_clinical[is_left].all():  # a table that has no other features is meant as it is
+        guesses["they describe the infant"] = is_clinical
+    return guesses
 
 
 def _find_codes(values: np.ndarray, clips: pd.DataFrame, is_whole: np.ndarray) -> np.ndarray:

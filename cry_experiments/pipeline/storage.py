@@ -24,7 +24,7 @@ The keys of `classifier.json` are `format_version` and these:
     synthetic                           Whether it learnt from synthetic cries
     salt, seen_subjects, seen_audio     Digests of the subjects and the audio that it was trained on
 
-An exported folder also has `model_card.json`, with `title`, `verdict`, `target`, `mean_absolute_error` and `run_id`.
+An exported folder also has `model_card.json`, with the fields of `web.wording.Card` other than its text.
 """
 
 import json

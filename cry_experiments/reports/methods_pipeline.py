@@ -169,7 +169,7 @@ def _describe_augmentation(record: RunRecord) -> Iterator[str]:
 
     kinds = KINDS if augment == ALL else augment.split(",")
     sounds = "generated noise and recorded speech (Asterisk's prompts)"
-    if record.versions.get("cry-experiments", "0.3.0") == "0.3.0":
+    if record.tags.augmentation_version == 1:
         sounds = "generated sounds"
     if "noise" in options:
         sounds += ", and with recordings of our own ({what they hold})"

@@ -43,6 +43,8 @@ class RunTags(BaseModel):
     """The command that made it, or `trial`."""
     model: str = ""
     model_id: str | None = None
+    augmentation_version: int = 1
+    """How any altered copies were made. Release 0.3.0 didn't log it."""
     not_stored: str | None = None
     """Why it has no model."""
     checks_for_cry: bool = False

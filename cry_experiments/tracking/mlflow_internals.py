@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 import mlflow
 import sqlalchemy
@@ -21,7 +22,6 @@ from mlflow.entities import LoggedModel
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking.context.registry import resolve_tags as resolve_tags
-from mlflow.utils import environment
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.file_utils import path_to_local_sqlite_uri as path_to_local_sqlite_uri
@@ -144,12 +144,8 @@ def without_requirement_check() -> Iterator[None]:
 
     To compare them, MLflow would list the files of every installed package, which takes longer than the logging.
     """
-    check = environment.warn_dependency_requirement_mismatches
-    environment.warn_dependency_requirement_mismatches = lambda model_requirements: None
-    try:
+    with patch("mlflow.utils.environment.warn_dependency_requirement_mismatches"):
         yield
-    finally:
-        environment.warn_dependency_requirement_mismatches = check
 
 
 def create_server_app() -> "FastAPI":

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
@@ -170,8 +171,14 @@ def read_verdict(uri: str) -> Verdict | None:
     return current_verdict(run) if run else None
 
 
-def find_aliased_version(name: str, alias: str) -> tuple[int, int | None] | None:
-    """Return the number of the version that has the alias and when its card last changed, or None if none has it."""
+class AliasedVersion(NamedTuple):
+    number: int
+    card_changed: int | None
+    """In milliseconds since 1970."""
+
+
+def find_aliased_version(name: str, alias: str) -> AliasedVersion | None:
+    """Return the version that has the alias, or None if none has it."""
     if not has_store():
         return None
     try:
@@ -180,7 +187,7 @@ def find_aliased_version(name: str, alias: str) -> tuple[int, int | None] | None
         if error.error_code in _NOT_FOUND_CODES:
             return None
         raise InputError(f"The registry doesn't say which version {name}@{alias} is ({error.error_code}).") from error
-    return int(version.version), version.last_updated_timestamp
+    return AliasedVersion(int(version.version), version.last_updated_timestamp)
 
 
 def _read_meanings(version: ModelVersion) -> dict[str, str]:

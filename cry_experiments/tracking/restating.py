@@ -16,7 +16,7 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.tracking.history import PastRun, find_run, search_runs
 from cry_experiments.tracking.models import PIPELINE_FOLDER
 from cry_experiments.tracking.registry import update_cards, update_evaluated_cards
-from cry_experiments.tracking.runs import DESCRIPTION_TAG, Run, as_query
+from cry_experiments.tracking.runs import DESCRIPTION_TAG, REPORT_FILE, Run, as_query
 from cry_experiments.tracking.verdicts import BEATS_CHANCE, NO_SHORTCUTS, judge, judge_briefly
 from feature_store.errors import InputError
 
@@ -91,12 +91,12 @@ def _restate(run: PastRun, assessment: Assessment) -> None:
     if run.is_evaluation:
         update_evaluated_cards(run)
 
-    report = run.artifact("report.html")
+    report = run.artifact(REPORT_FILE)
     if report:
         style = "good" if verdict == "above_chance" else "warning"
         headline = f'<p class="result {style}">{escape(sentence)}</p>'
         html = _REPORT_HEADLINE.sub(lambda _: headline, report.decode(), count=1)
-        Run(run.client, run.id).log_files({"report.html": html})
+        Run(run.client, run.id).log_files({REPORT_FILE: html})
 
     # The run's own tag goes last, so that the next command finishes what an interrupted one began.
     line = escape_markdown(f"Verdict: {verdict}. {sentence}")

@@ -25,10 +25,11 @@ from cry_experiments.reports.run_record import CLASS_WEIGHTS, VERSIONS, RunTags
 from cry_experiments.selection import FRONT_STAGE
 from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.tracking.restating import judge_and_restate, restate_other_runs
-from cry_experiments.tracking.runs import Run
+from cry_experiments.tracking.runs import REPORT_FILE, Run
 from cry_experiments.tracking.verdicts import judge, judge_briefly, shortcuts_fingerprint
 from cry_experiments.training.fitting import Fit
 from cry_experiments.training.fold_jobs import FINAL
+from feature_store.augmentation import TrainingAugmentation
 from feature_store.errors import InputError
 
 _CUES_FILE = "cues.csv"
@@ -40,7 +41,7 @@ def log_config(run: Run, config: Config) -> None:
     """Log the options and the model's settings, as params and as config.yaml."""
     run.log_params(config.options() | config.settings)
     run.log_files({"config.yaml": config.to_yaml()})
-    run.tag(RunTags(model=PurePath(config.model).name))
+    run.tag(RunTags(model=PurePath(config.model).name, augmentation_version=TrainingAugmentation.version))
 
 
 def log_progress(run: Run, fold: int, event: ProgressEvent) -> None:
@@ -125,7 +126,7 @@ def log_report(run: Run, report: Report, alone: Assessment, html: Callable[[], s
     files[VERSIONS] = _as_json(_read_versions([*_LIBRARIES, *report.libraries]))
     run.log_files(files)
     _log_scores(run, logged_metrics(assessment, alone), [assessment.score_name, assessment.task.metric])
-    run.log_files({"report.html": html() if html else report.html()})
+    run.log_files({REPORT_FILE: html() if html else report.html()})
 
     run.flush()  # other runs take the verdict for the sign that the scores are there
     with run.batched():

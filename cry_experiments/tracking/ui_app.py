@@ -8,6 +8,7 @@ from string import Template
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.routing import Route
 
@@ -100,7 +101,7 @@ def _choose_experiment(client: MlflowClient) -> str:
 def add_missing_scores(client: MlflowClient) -> None:
     """Fill the column of scores for the runs that have none, such as those of earlier releases."""
     for run in list(search_runs(client, None, f"{_SCORE_COLUMN} IS NULL and attributes.status = 'FINISHED'")):
-        with suppress(InputError):  # a search's winner may be gone
+        with suppress(InputError, MlflowException):  # a search's winner may be gone, or the store read-only
             score = _read_headline(find_run(run.tags.winner) if run.tags.winner else run)
             if score:
                 Run(client, run.id).tag(RunTags(score=score))

@@ -189,7 +189,7 @@ def _describe_site(site: Site, request: Request) -> Response:
             "run": site.errors.description if site.errors else None,
             "notice": site.notice,
             "max_bytes": MAX_UPLOAD_BYTES,
-            "max_seconds": MAX_SECONDS,
+            "max_seconds": site.model.max_seconds if site.model else MAX_SECONDS,
         }
     )
 

@@ -29,7 +29,7 @@ from cry_experiments.web.wording import (
     describe_unusable,
     in_plain_words,
 )
-from feature_store.audio import MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
+from feature_store.audio import MAX_CLIP_SECONDS, MAX_SECONDS, SAMPLE_RATE, Span, Stream, declared_seconds
 from feature_store.errors import InputError, UnusableAudioError
 from feature_store.fingerprints import Peaks
 from feature_store.runtime.files import short_digest
@@ -69,6 +69,11 @@ class PageModel:
             "of_cries": self.pipeline.cries is not None,
         }
 
+    @property
+    def max_seconds(self) -> int:
+        """The longest recording that it answers. A model that doesn't cut one takes it as a single clip."""
+        return MAX_SECONDS if self.pipeline.cries or self.pipeline.spec.segmenter else MAX_CLIP_SECONDS
+
     def warm_up(self) -> None:
         """Answer a tone, so that no visitor waits for libraries and weights to load."""
         with scratch_folder(shared=False) as folder, _one_at_a_time:
@@ -83,9 +88,9 @@ class PageModel:
         """
         with _one_at_a_time:
             try:
-                if declared_seconds(upload) > MAX_SECONDS:  # a browser's recording says so only in its packets
-                    raise UnusableAudioError(f"too long: the limit is {MAX_SECONDS // 60} minutes")
-                stream = Stream(upload, max_seconds=MAX_SECONDS)
+                if declared_seconds(upload) > self.max_seconds:  # a browser's recording says so only in its packets
+                    raise UnusableAudioError(f"too long: the limit is {self.max_seconds // 60} minutes")
+                stream = Stream(upload, max_seconds=self.max_seconds)
                 samples = stream.read_all()
             except UnusableAudioError as reason:
                 return AudioResponse({"statement": asdict(describe_unusable(str(reason)))})

@@ -6,6 +6,7 @@ An exported folder is served without MLflow, so `tracking` is imported only insi
 import re
 import socket
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,8 +31,10 @@ from feature_store.errors import InputError
 
 if TYPE_CHECKING:
     from cry_experiments.tracking.history import PastRun
+    from cry_experiments.tracking.registry import AliasedVersion
 
 _CHAMPION = "models:/cry-classifier@champion"
+_SECONDS_BETWEEN_ATTEMPTS = 60
 
 
 def app(
@@ -156,7 +159,8 @@ class _AliasFollower:
         if not match:
             raise InputError("--follow needs a URI with an alias, such as models:/cry-classifier@champion.")
         self._name, self._alias = match.groups()
-        self._version: tuple[int, int | None] | None = None
+        self._version: AliasedVersion | None = None
+        self._failure: tuple[AliasedVersion | None, float] = (None, 0)
         self._lock = threading.Lock()
 
     def __call__(self, site: Site) -> None:
@@ -173,20 +177,26 @@ class _AliasFollower:
             if site.notice and site.notice != last_notice:
                 warn(site.notice)
 
-    def _change_to(self, version: tuple[int, int | None] | None, site: Site) -> None:
+    def _change_to(self, version: "AliasedVersion | None", site: Site) -> None:
         if version is None:
             self._remove_model(
                 site, f"There is no {self._alias} of {self._name} yet. The page changes as soon as one is registered."
             )
-        elif version != self._version:
-            number, _ = version
+        elif version not in (self._version, self._recently_failed()):
             try:
-                site.model = _open_warm_model(f"models:/{self._name}/{number}")
+                site.model = _open_warm_model(f"models:/{self._name}/{version.number}")
             except InputError as error:
-                self._remove_model(site, f"Version {number} of {self._name} can't be served. {error}")
+                self._failure = (version, time.monotonic())
+                if self._version is None or self._version.number != version.number:
+                    self._remove_model(site, f"Version {version.number} of {self._name} can't be served. {error}")
             else:
                 site.notice = None
                 self._version = version
+
+    def _recently_failed(self) -> "AliasedVersion | None":
+        """Return a version that isn't worth opening again yet. Each open page asks every few seconds."""
+        version, failed_at = self._failure
+        return version if time.monotonic() - failed_at < _SECONDS_BETWEEN_ATTEMPTS else None
 
     def _remove_model(self, site: Site, notice: str) -> None:
         site.model = None

@@ -22,7 +22,7 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import make_folds
 from cry_experiments.tracking.restating import restate_other_runs
-from cry_experiments.tracking.runs import new_run
+from cry_experiments.tracking.runs import REPORT_FILE, new_run
 from cry_experiments.tracking.verdicts import shortcuts_fingerprint
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.conditions import add_matched_test_if_needed
@@ -85,7 +85,7 @@ def audit(config: Config) -> Audit:
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
 
         run.log_metrics({**counts, **metrics})
-        run.log_files({"report.html": report.html(), "duplicates.csv": format_csv(report.findings.duplicates)})
+        run.log_files({REPORT_FILE: report.html(), "duplicates.csv": format_csv(report.findings.duplicates)})
         run.describe(report.sentence, report.concerns() + report.notes)
         if "subject" in report.quick_scores:  # the shortcuts found by subject hold for every run on the corpus
             predictions = report.quick_scores["subject"].predictions
@@ -93,7 +93,7 @@ def audit(config: Config) -> Audit:
             assessment = Assessment(predictions, "subject", doubt=report.doubt)
             run.tag(RunTags(shortcuts=shortcuts_fingerprint(assessment)))
     restate_other_runs(run.id)
-    return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.locate_artifact("report.html"))
+    return Audit(run.id, **counts, metrics=metrics, report=report, report_path=run.locate_artifact(REPORT_FILE))
 
 
 def build_audit_report(corpus: Corpus, config: Config) -> AuditReport:

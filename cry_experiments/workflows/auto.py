@@ -19,7 +19,7 @@ from cry_experiments.evaluation.correction import COMPARISONS_METRIC, Correction
 from cry_experiments.evaluation.ensembles import average_predictions, choose_members
 from cry_experiments.evaluation.predictions import part_of
 from cry_experiments.evaluation.subjects import score_by_unit
-from cry_experiments.reports.description import stress_table
+from cry_experiments.reports.description import format_headline, stress_table
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_run, find_tagged_runs
@@ -295,5 +295,6 @@ def _log_outcome(parent: Run, result: Auto, winner: PastRun, assessment: Assessm
     metrics |= {f"best_{name}": score for name, score in cv_scores(assessment).items()}
     parent.log_metrics(metrics, step=result.trials)
     parent.tag(RunTags(verdict=result.verdict, split=assessment.split, winner=winner.id))
+    parent.tag(RunTags(score=format_headline(assessment)))
     links = {"The winner": winner.page, "All candidates": parent.page("candidates.csv")}
     parent.describe(f"Verdict: {result.verdict}. {result.sentence}", result.notes, links)

@@ -23,7 +23,7 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.tracking.history import PastRun, find_trained_run, find_trained_runs
 from cry_experiments.tracking.restating import judge_and_restate
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.tracking.verdicts import choose, rank_runs
 from cry_experiments.workflows.result import Result
 from feature_store.errors import InputError
@@ -113,11 +113,11 @@ def compare_in_run(comparison: Run, runs: Sequence[PastRun], notes: list[str]) -
     plot = plot_leaderboard(standings, ranked[0].scores.chance, title, today.score_title)
     page = render_comparison(title, sentence, notes, ranked, plot, pairing.describe_shared() if pairing else None)
     table = format_csv(pd.DataFrame(rows))
-    comparison.log_files({"report.html": page, "leaderboard.png": plot, "leaderboard.csv": table, **files})
+    comparison.log_files({REPORT_FILE: page, "leaderboard.png": plot, "leaderboard.csv": table, **files})
     comparison.tag(RunTags(score=format_score(f"best {metric}", standings[0].score)))
     comparison.describe(finding, [f"{title}.", *notes], {f"The best: {best.name}": best.page})
 
-    report_path = comparison.locate_artifact("report.html")
+    report_path = comparison.locate_artifact(REPORT_FILE)
     return Comparison(comparison.id, rows, changes.to_dict("records"), metric, title, sentence, notes, report_path)
 
 

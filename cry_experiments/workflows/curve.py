@@ -16,7 +16,7 @@ from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.splitting.folds import Folds, NestedSubsets
 from cry_experiments.tracking.results import log_config
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.training.conditions import add_matched_test_if_needed
 from cry_experiments.training.variants import Variant
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
@@ -80,7 +80,7 @@ def curve(config: Config, width: float | None = None) -> LearningCurve:
         _log_curve(run, report, notes)
 
         points = report.table().to_dict("records")
-        path = run.locate_artifact("report.html")
+        path = run.locate_artifact(REPORT_FILE)
         return LearningCurve(run.id, points, report.width, width, report.needed, report, notes, path)
 
 
@@ -150,7 +150,7 @@ def _log_curve(run: Run, report: CurveReport, notes: list[str]) -> None:
         "curve.csv": format_csv(report.table()),
         "curve.png": report.plot(),
         "predictions.parquet": pd.concat(predictions).to_parquet(index=False),
-        "report.html": report.html(notes),
+        REPORT_FILE: report.html(notes),
     }
     run.log_files(files)
 

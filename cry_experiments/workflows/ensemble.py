@@ -25,6 +25,7 @@ from cry_experiments.pipeline.ensemble import ENSEMBLE, make_ensemble
 from cry_experiments.pipeline.pipeline import Pipeline
 from cry_experiments.pipeline.predictor import Predictor
 from cry_experiments.reports.run import Report
+from cry_experiments.reports.run_record import RunTags
 from cry_experiments.splitting.folds import TEST
 from cry_experiments.tracking.history import PastRun, find_trained_run
 from cry_experiments.tracking.models import load_pipeline
@@ -245,6 +246,7 @@ def _log_ensemble(
 
     with new_run(run_name, "train", config.experiment).ending() as run:
         log_config(run, config)
+        run.tag(RunTags(augmentation_version=max(member.tags.augmentation_version for member in members)))
         run.inherit_corpus(first.id)
         inherited = {name: first.artifact(name) for name in (MANIFEST_FILE, FLOW_FILE, "skipped.csv")}
         run.log_files({name: content for name, content in inherited.items() if content})

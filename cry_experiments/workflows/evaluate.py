@@ -34,7 +34,7 @@ from cry_experiments.splitting.folds import TEST, Folds
 from cry_experiments.tracking.history import find_run
 from cry_experiments.tracking.registry import update_evaluated_cards
 from cry_experiments.tracking.results import judge_new_run, log_report
-from cry_experiments.tracking.runs import new_run
+from cry_experiments.tracking.runs import REPORT_FILE, new_run
 from cry_experiments.training.checks import add_shortcuts, find_subject_doubt
 from cry_experiments.training.conditions import MatchedTest, StressTest, add_matched_answers
 from cry_experiments.workflows.resources import load_detector, make_workers
@@ -114,7 +114,7 @@ def evaluate(
         report = Report(f"the stored {name}", corpus.source.title, assessment, notes, yaml.safe_dump(params))
         log_report(run, report, unjudged)
     update_evaluated_cards(find_run(run.id))
-    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.locate_artifact("report.html"))
+    return Evaluation(run.id, assessment.verdict, assessment.metrics(), report, run.locate_artifact(REPORT_FILE))
 
 
 def _parse_label_map(pairs: str | Sequence[str] | None, task: Task) -> dict[str, str]:

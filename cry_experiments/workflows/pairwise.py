@@ -14,7 +14,7 @@ from cry_experiments.reports.pairs import PairwiseReport, SubsetResult
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.results import log_config
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.training.checks import add_shortcuts
 from cry_experiments.training.fold_jobs import FINAL
 from cry_experiments.training.variants import Variant
@@ -65,14 +65,14 @@ def pairwise_in_run(run: Run, experiment: Experiment) -> PairwiseScores:
         "pairwise_matrix.png": report.plot_matrix(),
         "growing_sets.png": report.plot_growing_sets(),
         "predictions.parquet": pd.concat(predictions).to_parquet(index=False),
-        "report.html": report.html(notes),
+        REPORT_FILE: report.html(notes),
     }
     run.log_files(files)
     run.log_metrics({f"pair_uar/{' - '.join(pair.classes)}": pair.uar for pair in report.pairs})
     score = format_range("pair_uar", [pair.uar for pair in report.pairs])
     run.tag(RunTags(split=experiment.folds.kind, score=score))
     run.describe(report.sentence)
-    return PairwiseScores(run.id, rows, report, notes, run.locate_artifact("report.html"))
+    return PairwiseScores(run.id, rows, report, notes, run.locate_artifact(REPORT_FILE))
 
 
 def make_class_variants(experiment: Experiment) -> dict[tuple[str, ...], Variant]:

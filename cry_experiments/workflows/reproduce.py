@@ -21,7 +21,7 @@ from cry_experiments.reports.reproduction import BASELINE, PUBLISHED_ACCURACIES,
 from cry_experiments.reports.run_record import RunTags
 from cry_experiments.reports.terminal import Summary
 from cry_experiments.tracking.history import find_run
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.tracking.verdicts import judge_briefly
 from cry_experiments.training.fold_jobs import FINAL, FoldJob, fit_fold
 from cry_experiments.training.variants import Variant
@@ -95,11 +95,11 @@ def reproduce(config: Config) -> Reproduction:
             notes=notes,
         )
         rows = report.rows()
-        run.log_files({"report.html": report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
+        run.log_files({REPORT_FILE: report.html(), "recipes.csv": format_csv(pd.DataFrame(rows))})
         run.log_metrics({f"uar/{row['recipe'].replace(',', '')}": row["uar"] for row in rows})
         run.tag(RunTags(score=format_range("uar of the recipes", [row["uar"] for row in rows])))
         run.describe(report.sentence)
-    return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.locate_artifact("report.html"))
+    return Reproduction(run.id, rows, [report.sentence, *report.all_notes], run.locate_artifact(REPORT_FILE))
 
 
 def _keep_study_classes(config: Config) -> Config:

@@ -20,7 +20,7 @@ from cry_experiments.reports.terminal import Headline, Summary
 from cry_experiments.selection import selector_names
 from cry_experiments.tracking.restating import restate_other_runs
 from cry_experiments.tracking.results import log_config
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.training.variants import ScoredVariant, Variant
 from cry_experiments.workflows.experiment import Experiment, require_from_scratch
 from cry_experiments.workflows.result import Result
@@ -85,7 +85,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
         report = _score_pairings(run, experiment, pairings)
         tables = {"scores": report.scores, "selectors": report.choices(), "features": report.shares.reset_index()}
         run.log_files({f"{name}.csv": format_csv(table) for name, table in tables.items()})
-        run.log_files({"report.html": report.html(), "differences.png": report.plot()})
+        run.log_files({REPORT_FILE: report.html(), "differences.png": report.plot()})
         score_name = name_score("uar", unit_of(experiment.folds.clips))
         run.tag(RunTags(score=format_score(f"corrected_{score_name}", report.corrected)))
         run.describe(report.sentence)
@@ -93,7 +93,7 @@ def select(config: Config, models: str | Sequence[str] | None, selectors: str | 
 
     choices = report.choices().astype(object).where(pd.notna, None)
     return SelectorScores(
-        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.locate_artifact("report.html")
+        run.id, report.scores.to_dict("records"), choices.to_dict("records"), report, run.locate_artifact(REPORT_FILE)
     )
 
 

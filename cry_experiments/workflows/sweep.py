@@ -188,6 +188,8 @@ def _load_experiment(study: Study, config: Config) -> Experiment:
 
     if study.is_of_earlier_release:
         options |= config.as_in_earlier_releases()
+        if options["augment"] != NONE:
+            say("This study began with another kind of altered copies. Its old and new trials may score differently.")
 
     experiment = Experiment.of(config.model_copy(update=options), study.search.start)
     experiment.make_stress_test()  # so that a mistake in its options stops the sweep before the trials

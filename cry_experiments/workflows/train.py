@@ -41,7 +41,7 @@ from cry_experiments.tracking.results import (
     log_selection,
     logged_metrics,
 )
-from cry_experiments.tracking.runs import Run, new_run
+from cry_experiments.tracking.runs import REPORT_FILE, Run, new_run
 from cry_experiments.training.conditions import add_matched_test_if_needed
 from cry_experiments.training.covariates import add_covariate_answers
 from cry_experiments.training.cross_validation import (
@@ -190,7 +190,7 @@ def log_model_and_report(
         verdict=verdict,
         metrics=logged_metrics(report.assessment, unjudged) | extra_metrics,
         report=report,
-        report_path=run.locate_artifact("report.html"),
+        report_path=run.locate_artifact(REPORT_FILE),
         takes_audio=pipeline.spec.takes_audio,
     )
 

@@ -118,6 +118,15 @@ def test_clinical_columns_are_no_features_with_one_row_for_each_infant(tmp_path)
     assert "Not features, as they describe the infant: AgeDays, apgar5." in corpus.notes
     assert load_corpus(path, use_columns="apgar5").feature_names == ["f0_average", "apgar5"]
 
+    path = save(tmp_path / "t.csv", subject=list("abcd"), label=LABELS, age=[9, 3, 30, 4], apgar5=[4, 9, 5, 10])
+    assert load_corpus(path).feature_names == ["age", "apgar5"]
+
+
+def test_a_table_of_clinical_columns_may_number_its_rows(tmp_path):
+    ages = np.random.default_rng(0).uniform(1, 90, 16)
+    path = save(tmp_path / "t.csv", label=["pain", "hunger"] * 8, counter=range(16), age=ages)
+    assert load_corpus(path).feature_names == ["age"]
+
 
 @pytest.mark.parametrize("option", ["use_columns", "ignore_columns"])
 def test_choosing_columns_of_audio_is_refused(folder, option):

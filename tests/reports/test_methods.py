@@ -40,6 +40,14 @@ def test_the_mixing_and_the_sample_rate_are_stated(cries, tmp_path, features, ra
 
 
 @pytest.mark.slow
+def test_altered_copies_are_described_as_the_runs_release_made_them(cries, client, tmp_path):
+    run = cry.train("linear_svc", data=cries, features="mfcc", folds=2, jobs=1)
+    assert "generated noise and recorded speech" in methods_of(run, tmp_path / "today")
+    client.delete_tag(run.run_id, "cry.augmentation_version")
+    assert "with generated sounds" in methods_of(run, tmp_path / "earlier")
+
+
+@pytest.mark.slow
 def test_the_baseline_of_each_part_and_the_sites_are_stated(tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"subject": range(80), "site": np.arange(80) % 8, "measure": rng.normal(size=80)})

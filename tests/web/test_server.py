@@ -94,7 +94,7 @@ def test_what_is_no_audio_or_too_long_gets_its_reason_in_plain_words(address, mo
     }.items():
         statement = answer(address, content)["facts"]["statement"]
         assert (statement["kind"], statement["detail"][: len(detail)]) == ("unusable", detail)
-    monkeypatch.setattr(uploads, "MAX_SECONDS", 0.2)
+    monkeypatch.setattr(uploads.PageModel, "max_seconds", 0.2)
     assert "too long" in answer(address, CLIP.read_bytes())["facts"]["statement"]["detail"]
 
 

@@ -120,6 +120,16 @@ def test_an_unfit_covariate_is_refused(name, message):
         list_clips(table.assign(ward="a"), covariates=name)
 
 
+def test_codes_are_one_category_with_or_without_a_decimal_point_and_rare_ones_are_refused():
+    numbers = np.arange(24)
+    columns = {"site": ["1", "2.0", "2", "1.0"] * 6, "family": (numbers % 14).astype(str)}
+    table = pd.DataFrame({"subject": numbers, "label": numbers % 2, "measure": numbers**0.5, **columns})
+    clips = list_clips(table, covariates="site").clips.assign(**{"metadata/site": columns["site"]})
+    assert set(parse_covariates(clips, Config.parse({"covariates": "site"}))["site"]) == {"1", "2"}
+    with pytest.raises(InputError, match="has 14 different codes"):
+        parse_covariates(clips, Config.parse({"covariates": "family"}))
+
+
 def test_a_numbered_site_is_a_category_and_is_never_rounded_into_another():
     numbers = np.arange(32)
     columns = {"site": 1001 + numbers // 4, "weight": 1001 + numbers // 4}

@@ -66,6 +66,24 @@ def test_what_a_class_meant_goes_from_the_registry_to_a_followed_page_and_a_fold
     assert read_exported_card(tmp_path / "ward").meanings == expected
 
 
+def test_a_followed_page_keeps_its_model_if_a_new_card_fails_and_waits_before_it_tries_again(run, client, monkeypatch):
+    site, follow = Site(), _AliasFollower("models:/flaky@champion")
+    cry.register(run.run_id, name="flaky")
+    follow(site)
+    attempts = []
+
+    def fail(source):
+        attempts.append(source)
+        raise InputError("The store is away.")
+
+    monkeypatch.setattr("cry_experiments.workflows.app._open_warm_model", fail)
+    client.update_model_version("flaky", 1, "A new card")
+    follow(site)
+    follow(site)
+    assert attempts == ["models:/flaky/1"]
+    assert site.model is not None
+
+
 def test_its_own_program_predicts_with_no_store_and_only_its_requirements(run, folder, cries, tmp_path):
     clip = find_audio(cries)[0]
     command = [sys.executable, "-X", "importtime", folder / "cry", "predict", folder, clip, "--json", "--jobs=1"]
