@@ -53,7 +53,6 @@ _WIDE_RECIPE = _TALL_RECIPE | {
 }
 """For a large table with thousands of features, which a network overfits without noise."""
 _SHALLOW_RECIPE: dict[str, Any] = {
-    "keep": 2048,
     "n_independent": 0,
     "mask_gain": 1e-4,
     "steps": 250,
@@ -100,12 +99,12 @@ class TabNet(Network):
         _SHALLOW_RECIPE,
         _TALL_RECIPE,
         _SHALLOW_RECIPE | {"keep": 1024, "n_d": 64, "steps": 400, "residual_noise": 1},
-        {"n_steps": 2, "keep": 2048, "steps": 250, "input_noise": 0.7, "residual_noise": 1},
+        {"n_steps": 2, "steps": 250, "input_noise": 0.7, "residual_noise": 1},
         _TALL_RECIPE | {"n_steps": 5, "mask_gain": "learnt", "lambda_sparse": 0.005, "steps": 1500},
     )
 
     select: str = "anova"
-    keep: PositiveInt = 4096
+    keep: PositiveInt = 2048
     n_d: PositiveInt = 32
     n_a: PositiveInt = 4
     n_steps: PositiveInt = 1
