@@ -128,9 +128,9 @@ def test_flat_masks_are_not_shown():
     )
 
 
-def test_a_small_corpus_gets_the_released_defaults_and_a_released_config_keeps_them_at_any_size():
+def test_a_released_config_keeps_its_recipe_for_small_corpora_at_any_size():
     stored = load_model("tabnet", resolve_config(config=RELEASED / "tabnet.yaml").settings)
-    assert stored == load_model("tabnet", {}).with_recipe()
+    assert stored == load_model("tabnet", {"keep": 4096}).with_recipe()
     assert stored.rivals(50_000, 11) == stored.rivals(50_000, 4096) == {}
 
 

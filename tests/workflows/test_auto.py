@@ -123,5 +123,5 @@ def test_a_table_in_memory_gets_a_winner_although_a_candidate_crashes(monkeypatc
     table = table.assign(label=table.sum(axis=1), subject=[f"s{row // 3}" for row in range(120)])
     found = cry.auto(data=table, folds=2, jobs=1, experiment=experiment)
     assert (found.verdict, found.trials) == ("above_chance", 3)
-    assert find_run(found.run_id).tags.score.startswith("corrected_")
+    assert find_run(found.run_id).tags.score.endswith("corrected_r2")
     assert "MemoryError" in found.notes[0]
