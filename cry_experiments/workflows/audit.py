@@ -82,6 +82,8 @@ def audit(config: Config) -> Audit:
             run.tag(RunTags(score=format_score(f"quick model's {score_name}", report.check.model.score)))
             metrics |= report.check.metrics(score_name)
             metrics |= ConfoundCheck(report.quick_scores.get("subject") or report.quick_scores["clip"]).metrics(metric)
+        if report.objection:  # an audit has no verdict, so a high score would look like good news
+            run.tag(RunTags(score=f"Can't support a claim: {report.objection}"))
         counts = report.findings.counts() | {"unusable": len(report.unusable)}
 
         run.log_metrics({**counts, **metrics})

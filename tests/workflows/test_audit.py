@@ -10,6 +10,7 @@ import cry_experiments as cry
 from cry_experiments.config import Config
 from cry_experiments.data.named.synthetic import write_wav
 from cry_experiments.splitting.folds import make_folds
+from cry_experiments.tracking.history import find_run
 from feature_store.audio import decode, find_audio
 from tests.alterations import altered_copy
 from tests.support import artifact, class_folders, load_corpus, manifest_of
@@ -64,6 +65,7 @@ def test_a_sample_rate_that_goes_with_the_label_is_a_shortcut(cueless_cries, tmp
     audit = cry.audit(data=folder, classes="hunger,pain", jobs=1)
     assert (audit.metrics["shortcut_uar/sample rate"], audit.metrics["shortcut_uar/codec"]) == (1, 0.5)
     assert "can't support a claim" in audit.report.sentence
+    assert find_run(audit.run_id).tags.score.startswith("Can't support a claim: the label can be told without")
 
 
 @pytest.mark.parametrize("by", ["subject", "clip"])

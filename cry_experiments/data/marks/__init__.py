@@ -106,7 +106,7 @@ def parse_mark(
     if span is None:
         raise InputError(
             f"{path}, line {line}: '{start}' to '{end}' is no segment. "
-            "A label is a start, a later end and a text, parted by tabs, with times such as 75.5 or 1:15.5."
+            f"A mark needs a start and {'a duration' if is_duration else 'a later end'}, such as 75.5 or 1:15.5."
         )
     return Mark(span, clean_text(text))
 
