@@ -9,10 +9,11 @@ import sqlite3
 import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 import mlflow
 import sqlalchemy
@@ -135,6 +136,16 @@ def request_status(server: str, endpoint: str, timeout: int) -> int:
     """Send one GET request to a tracking server, with MLflow's login and no retries, and return its HTTP status."""
     login = get_default_host_creds(server)
     return http_request(login, endpoint, "GET", max_retries=0, timeout=timeout, raise_on_status=False).status_code
+
+
+@contextmanager
+def without_requirement_check() -> Iterator[None]:
+    """Let the block log models whose requirements were read from this environment, and so can't differ from it.
+
+    To compare them, MLflow would list the files of every installed package, which takes longer than the logging.
+    """
+    with patch("mlflow.utils.environment.warn_dependency_requirement_mismatches"):
+        yield
 
 
 def create_server_app() -> "FastAPI":
