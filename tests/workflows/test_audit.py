@@ -65,7 +65,7 @@ def test_a_sample_rate_that_goes_with_the_label_is_a_shortcut(cueless_cries, tmp
     audit = cry.audit(data=folder, classes="hunger,pain", jobs=1)
     assert (audit.metrics["shortcut_uar/sample rate"], audit.metrics["shortcut_uar/codec"]) == (1, 0.5)
     assert "can't support a claim" in audit.report.sentence
-    assert find_run(audit.run_id).tags.score.startswith("Can't support a claim: the label can be told without")
+    assert find_run(audit.run_id).tags.score == "Can't support a claim: subjects are missing"
 
 
 @pytest.mark.parametrize("by", ["subject", "clip"])
