@@ -31,7 +31,7 @@ ENVIRONMENTS = Path(os.environ.get("CRY_BENCH_ENVIRONMENTS", ROOT / ".bench")).r
 PEER, RELEASE = "nkululeko==1.14.1", f"git+{ROOT.as_uri()}@ccb1c74"
 RELEASE_NAME = "0.3.0"
 PARTS = ("svm", "tabnet", "demo", "sweep", "tenfold")
-WARM_RUNS = 3
+RUNS = {"cold": 1, "warm": 3}
 
 
 def installed(name: str, *requirements: str) -> Path:
@@ -128,7 +128,7 @@ def run(data: str, *parts: str) -> Iterator[Result]:
 
 
 def _against_the_peer(data: str, ours: Program, peer: Program, configuration: Path) -> Iterator[Result]:
-    for state, runs in (("cold", 1), ("warm", WARM_RUNS)):
+    for state, runs in RUNS.items():
         our_cost = ours("train", "linear_svc", "--data", data, "--augment", "none", runs=runs)
         matched = "with" if "Matched" in our_cost.detail else "without"
         work = f"`cry train linear_svc --augment none`, {state}, {matched} a matched test"
@@ -142,13 +142,15 @@ def _against_the_release(data: str, programs: tuple[Program, Program], parts: tu
     if not {"tabnet", "sweep"} & set(parts):
         return
 
-    for state in ("cold", "warm"):
-        trained = [program("train", "tabnet", "--data", data) for program in programs]
+    for state, runs in RUNS.items():
+        trained = [program("train", "tabnet", "--data", data, runs=runs) for program in programs]
         yield Result(f"`cry train tabnet`, {state}", *trained, note)
 
     clip = read_labelled_clips(locate(data), Config(), FeatureSpec()).clips["path"].iloc[0]
     models = [re.findall(r"cry predict (\S+)", cost.detail)[-1] for cost in trained]
-    costs = [program("predict", model, clip, runs=WARM_RUNS) for program, model in zip(programs, models, strict=True)]
+    costs = [
+        program("predict", model, clip, runs=RUNS["warm"]) for program, model in zip(programs, models, strict=True)
+    ]
     yield Result("`cry predict`, one clip, TabNet", *costs, note)
 
     if "sweep" in parts:
