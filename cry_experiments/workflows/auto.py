@@ -147,7 +147,7 @@ def _open_search_run(
 
 
 def _search(candidates: Candidates, minutes: float) -> None:
-    """Audit the corpus, train the families and augment the promising ones. Slow families and tuning come last."""
+    """Audit the corpus, train the families and augment the promising ones. Tuning and slow families come last."""
     model_families = choose_model_families(candidates.reference.corpus.kind == "table", candidates.config.features)
     quick_families = [model_family for model_family in model_families if not model_family.is_slow]
     slow_families = [model_family for model_family in model_families if model_family.is_slow]
@@ -159,10 +159,10 @@ def _search(candidates: Candidates, minutes: float) -> None:
     with time_share(_AUGMENTING_SHARE):
         candidates.augment(quick_families)
     with time_share(_REFINING_SHARE):
+        candidates.tune(_STUDY_SHARE * minutes * 60)
         for model_family in slow_families:
             candidates.train(model_family)
         candidates.augment(slow_families)
-        candidates.tune(_STUDY_SHARE * minutes * 60)
 
 
 def _audit_once(candidates: Candidates) -> None:

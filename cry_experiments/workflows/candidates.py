@@ -84,8 +84,8 @@ class Candidates:
 
         experiment = None  # the first step loads it, and the others share it
         for step, model in self._remaining_steps(model_family, augmented).items():
-            # Families are augmented in the order of their worth, so that may take all the time. So may the first run.
-            may_take_all_time = (augmented and experiment is None) or not self.runs
+            # A family's first step extracts for all its models, and the later families are slower or less promising.
+            may_take_all_time = experiment is None or not self.runs
             with self._attempt(step, 1 if may_take_all_time else _STEP_SHARE):
                 check_time()
                 say(f"Trying {step}.")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cry_experiments as cry
-from cry_experiments.common.deadline import OutOfTime, time_limit, with_pace_check
+from cry_experiments.common.deadline import OutOfTime, check_time, time_limit, with_pace_check
 from cry_experiments.models.classic._estimators import RbfSvc
 from cry_experiments.tracking.history import PastRun, find_run
 from cry_experiments.training.conditions import StressTest
@@ -96,6 +96,18 @@ def test_it_resumes_after_a_kill_and_prints_what_a_sweep_does(cueless_cries, cli
 def test_too_little_time_is_said_plainly(few_families, cries, experiment):
     with pytest.raises(InputError, match="--minutes"):
         cry.auto(data=cries, minutes=1e-4, experiment=experiment)
+
+
+def test_a_later_family_may_take_most_of_the_time_to_extract(monkeypatch, few_families, cueless_cries, experiment):
+    load = candidates.Candidates._load
+
+    def load_in_forty_minutes(self, config):
+        check_time(still_needed=40 * 60)
+        return load(self, config)
+
+    monkeypatch.setattr(candidates.Candidates, "_load", load_in_forty_minutes)
+    found = cry.auto(data=cueless_cries, minutes=60, folds=3, augment="none", experiment=experiment, jobs=1)
+    assert "linear_svc on mfcc" in list(found.tried["Candidate"])
 
 
 def test_work_stops_as_soon_as_its_pace_shows_that_it_cannot_end_in_time(monkeypatch):
