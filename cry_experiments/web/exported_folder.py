@@ -76,7 +76,8 @@ def write_folder(pipeline: Pipeline, card: Card, folder: Path) -> None:
     provenance = replace(pipeline.provenance, subjects=[""])
     save_pipeline(replace(pipeline, provenance=provenance), folder / _PIPELINE_FOLDER)
 
-    unwanted = shutil.ignore_patterns("__pycache__", "*.sha256")  # a named corpus's checksums list its clips
+    # A named corpus's checksums list its clips, and the recorded speech is only for training.
+    unwanted = shutil.ignore_patterns("__pycache__", "*.sha256", "speech")
     for name in PACKAGES:
         shutil.copytree(ROOT / name, folder / _PROGRAM_FOLDER / name, ignore=unwanted)
     shutil.copy(ROOT / "cry_experiments" / "__main__.py", folder / _PROGRAM_FOLDER)
