@@ -1,4 +1,4 @@
-"""python -m benchmarks.noise CORPORA: the default TabNet on `pain-cries`, when its held-out clips are changed.
+"""python -m benchmarks.noise CORPORA [COPIES]: the default TabNet on `pain-cries`, when held-out clips are changed.
 
 Each clip is answered by the fit that held out its infant. A clip in which no cry is found counts as wrong.
 """
@@ -86,8 +86,8 @@ def answer(by_fold: dict[int, Predictor], clips: pd.DataFrame, features: np.ndar
     return labels
 
 
-def main(corpora: Path) -> None:
-    experiment = Experiment.of(resolve_config("tabnet", data=corpora / "pain-cries"))
+def main(corpora: Path, copies: int | None = None) -> None:
+    experiment = Experiment.of(resolve_config("tabnet", data=corpora / "pain-cries", copies=copies))
     store = open_feature_store(experiment.workers)
     clips = experiment.folds.clips
     spec = experiment.corpus.spec
@@ -112,4 +112,4 @@ if __name__ == "__main__":
     dedicate()
     folder = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        main(folder)
+        main(folder, *map(int, sys.argv[2:]))

@@ -200,7 +200,7 @@ class AugmentationOptions:
             everyday=True,
         ),
     ] = None
-    copies: Annotated[int | None, Ge(1), Option("How many altered copies each clip gets.", "N", default="1")] = None
+    copies: Annotated[int | None, Ge(1), Option("How many altered copies each clip gets.", "N", default="2")] = None
     noise: Annotated[
         str | None,
         Option("Your own recordings of noise or voices, for the altered copies.", "FOLDER", accepts=PathLike),

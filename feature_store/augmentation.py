@@ -38,7 +38,7 @@ _MATCHED_DIRECT_DB = -10
 """As if far from the microphone. More of the direct sound would bring more of the first room with it."""
 
 _CHANCES = {"reverberation": 0.15, "noise": 1, "voices": 1, "microphone": 0.15, "bandwidth": 0.25, "codec": 0.25}
-"""How often each kind is applied. A clip may have only one augmentation, so each has the two that cost a model most."""
+"""How often each kind is applied. A clip has few augmentations, so each has the two that cost a model most."""
 _TRAINING_SNR_DB = (12, 32)
 _MAX_NOISE_SECONDS = 30
 

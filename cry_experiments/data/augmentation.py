@@ -24,8 +24,8 @@ from feature_store.store import FeatureStore
 
 ALL = "all"
 NONE = "none"
-DEFAULT_AUGMENTED_PER_CLIP = 1
-"""Each costs as much as the features did, and the first gains most."""
+DEFAULT_AUGMENTED_PER_CLIP = 2
+"""Each costs as much as the features did. With one, a model does worse in noise, and more than two gain little."""
 MAX_AUGMENTED_CLIPS = 3000
 
 

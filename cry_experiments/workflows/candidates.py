@@ -31,6 +31,8 @@ from feature_store.errors import InputError
 _TRIALS = 12
 _FAMILIES_TO_TUNE = 2
 _MIN_FEATURES_TO_SELECT = 2000
+_AUGMENTED_PER_CLIP = 1
+"""Fewer than a single run's, because each copy takes minutes with pretrained features."""
 _STEP_SHARE = 0.6
 """A step's share of the time that is left, so that one slow step doesn't shut out all later ones."""
 
@@ -78,7 +80,8 @@ class Candidates:
         Unless `augmented`, the clips are augmented only if the user has asked for that.
         """
         if augmented or (self.config.sets_augmentation and self.config.augment != NONE):
-            config = self.config.model_copy(update={"augment": self.config.augment or ALL})
+            options = {"augment": self.config.augment or ALL, "copies": self.config.copies or _AUGMENTED_PER_CLIP}
+            config = self.config.model_copy(update=options)
         else:
             config = self.config.without_augmentation()
 

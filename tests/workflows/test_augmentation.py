@@ -100,7 +100,7 @@ def test_copies_change_no_fold_and_a_large_corpus_gets_fewer(tones, monkeypatch)
 
 def test_more_copies_begin_with_the_usual_ones_and_a_run_repeats_them(tones):
     usual, three = (Experiment.of(resolve_config("linear_svc", **tones, copies=copies)) for copies in (None, 3))
-    np.testing.assert_array_equal(usual.corpus.features, three.corpus.features[: 2 * 48])
+    np.testing.assert_array_equal(usual.corpus.features, three.corpus.features[: 3 * 48])
     assert len(Experiment.of(three.config).folds.augmented_rows) == 3 * 48
     assert three.notes == usual.notes
     with pytest.raises(InputError, match="--copies has no use"):
@@ -109,7 +109,7 @@ def test_more_copies_begin_with_the_usual_ones_and_a_run_repeats_them(tones):
 
 def test_a_run_with_copies_can_be_repeated_without_them(tones, tmp_path):
     (file := tmp_path / "config.yaml").write_text(Experiment.of(resolve_config("linear_svc", **tones)).config.to_yaml())
-    assert resolve_config(config=file).copies == 1
+    assert resolve_config(config=file).copies == 2
     assert Experiment.of(resolve_config(config=file, augment="None")).folds.augmented_rows.empty
 
 
