@@ -125,7 +125,7 @@ def test_a_resumed_study_keeps_its_number_of_copies(tones, client, experiment):
 def test_a_model_of_frames_gets_copies_only_if_they_are_asked_for(tones):
     options = tones | {"features": "mfcc"}
     assert Experiment.of(resolve_config("ivector", **options)).folds.augmented_rows.empty
-    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.augmented_rows) == 48
+    assert len(Experiment.of(resolve_config("ivector", **options, augment="noise")).folds.augmented_rows) == 2 * 48
 
 
 def test_published_recipes_and_released_config_files_have_none(tmp_path):
